@@ -1,0 +1,95 @@
+package infer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+)
+
+// Code is the stable name of a kind of failure. Callers see it on every door.
+type Code string
+
+// The codes. Status gives the HTTP status of each.
+const (
+	InvalidInput     Code = "invalid_input"
+	Forbidden        Code = "forbidden"
+	NotFound         Code = "not_found"
+	MethodNotAllowed Code = "method_not_allowed"
+	Conflict         Code = "conflict"
+	TooLarge         Code = "too_large"
+	Cancelled        Code = "cancelled"
+	ModelFailed      Code = "model_failed"
+	ModelCrashed     Code = "model_crashed"
+	ModelHung        Code = "model_hung"
+	Internal         Code = "internal"
+	Unsupported      Code = "unsupported"
+	QueueFull        Code = "queue_full"
+	Unavailable      Code = "unavailable"
+	DeadlineExceeded Code = "deadline_exceeded"
+)
+
+// Status is the HTTP status for the code, which NATS callers get in a header.
+func (c Code) Status() int {
+	switch c {
+	case InvalidInput:
+		return http.StatusBadRequest
+	case Forbidden:
+		return http.StatusForbidden
+	case NotFound:
+		return http.StatusNotFound
+	case MethodNotAllowed:
+		return http.StatusMethodNotAllowed
+	case Conflict, Cancelled:
+		return http.StatusConflict
+	case TooLarge:
+		return http.StatusRequestEntityTooLarge
+	case Unsupported:
+		return http.StatusNotImplemented
+	case QueueFull, Unavailable:
+		return http.StatusServiceUnavailable
+	case DeadlineExceeded:
+		return http.StatusGatewayTimeout
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+// BadRequest reports whether the same request would fail again on a healthy model.
+func (c Code) BadRequest() bool { return c == InvalidInput || c == TooLarge }
+
+// Error is a failure as callers see it. Its JSON form is the error body of every door.
+type Error struct {
+	Message string `json:"error"`
+	Code    Code   `json:"code"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf makes an Error.
+func Errorf(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// AsError gives err's whole message the code of the Error that it wraps. Without
+// one, the end of a context keeps its meaning and anything else is Internal.
+func AsError(err error) *Error { return Classify(err, Internal) }
+
+// Classify is AsError with another code for errors that carry none.
+func Classify(err error, fallback Code) *Error {
+	code := fallback
+	if coded, ok := errors.AsType[*Error](err); ok {
+		code = coded.Code
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		code = DeadlineExceeded
+	} else if errors.Is(err, context.Canceled) {
+		code = Cancelled
+	}
+	return &Error{Code: code, Message: err.Error()}
+}
+
+// HasCode reports whether err wraps an Error with the given code.
+func HasCode(err error, code Code) bool {
+	coded, ok := errors.AsType[*Error](err)
+	return ok && coded.Code == code
+}

@@ -1,0 +1,96 @@
+// Package infer defines requests, replies and errors, and the two seams that
+// work passes through: Handler, which the worker loop feeds, and Runner, which
+// a runtime provides.
+package infer
+
+import (
+	"context"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// Request is one call of one model version.
+type Request struct {
+	// ID matches replies to the request. The mesh assigns it; it is not the caller's own id.
+	ID string
+	// Deadline is when the caller stops waiting. Zero means never.
+	Deadline time.Time
+	// Parameters are the caller's. They overlay the model's own.
+	Parameters Parameters
+	// Headers travel with the request to every step, and never reach the model.
+	Headers map[string]string
+	// Inputs are in the order of the model's signature.
+	Inputs []tensor.Tensor
+	// Outputs names the outputs that are wanted. Empty means all.
+	Outputs []string
+}
+
+// Expired reports whether the deadline had passed at now.
+func (r *Request) Expired(now time.Time) bool {
+	return !r.Deadline.IsZero() && !now.Before(r.Deadline)
+}
+
+// Reply is one frame of the answer to a request.
+type Reply struct {
+	Outputs []tensor.Tensor
+	// Err is set in place of Outputs, and only on the final frame.
+	Err *Error
+	// Final marks the last frame.
+	Final bool
+}
+
+// Job is a request in the hands of a Handler.
+type Job struct {
+	Request
+	// Context ends when the work is no longer wanted. Its cause says why.
+	Context context.Context
+	// RunTimeout is how long one run of the model may take before it counts as hung.
+	RunTimeout time.Duration
+	// Durable marks a task. Its lane counts attempts, so a handler never retries it.
+	Durable bool
+	// Progress takes a share from 0 to 1. It is nil when nobody listens.
+	Progress func(float64)
+	// Emit sends a reply frame. It may be called from any goroutine, but not
+	// concurrently, and exactly one call must carry Final.
+	Emit func(Reply)
+}
+
+// Succeed ends the job with its outputs.
+func (j *Job) Succeed(outputs []tensor.Tensor) { j.Emit(Reply{Outputs: outputs, Final: true}) }
+
+// Fail ends the job with an error.
+func (j *Job) Fail(err error) { j.Emit(Reply{Err: AsError(err), Final: true}) }
+
+// Handler does the work of one model version for one slot of the worker loop,
+// which calls it from a single goroutine.
+type Handler interface {
+	// Room says how many rows the handler can take now. While that is 0, freed is
+	// a channel that receives or closes when it is worth asking again.
+	Room() (rows int, freed <-chan struct{})
+	// Handle takes jobs and returns when it is ready to be asked for Room again.
+	// It may answer them before it returns, or later from other goroutines.
+	Handle(jobs []*Job)
+}
+
+// Batch is what a model computes on at once: one request, or the merged rows of several.
+type Batch struct {
+	// Inputs are in the order of the signature, without optional inputs that were left out.
+	Inputs []tensor.Tensor
+	// Parameters are the model's, overlaid with the request's.
+	Parameters Parameters
+	// Timeout is how long the model may compute before it counts as hung. Time
+	// spent restarting an instance does not count. Zero means no limit.
+	Timeout time.Duration
+	// Progress takes a share from 0 to 1. It is nil when nobody listens.
+	Progress func(float64)
+}
+
+// Runner is one loaded instance of a model. Its methods are not called concurrently.
+type Runner interface {
+	// Run computes the outputs, which must stay valid after later runs. It must
+	// not change the inputs. When ctx ends it stops as soon as it can. An error
+	// that is not an *Error counts as ModelFailed.
+	Run(ctx context.Context, batch Batch) ([]tensor.Tensor, error)
+	Close() error
+}

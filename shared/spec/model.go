@@ -1,0 +1,89 @@
+package spec
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+)
+
+const maxNameLength = 100
+
+// A dot must stand between other characters, since names are used in subjects and paths.
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
+
+// CheckName says why name cannot be a model's.
+func CheckName(name string) error {
+	if len(name) > maxNameLength || !namePattern.MatchString(name) {
+		return fmt.Errorf("%q cannot be a model's name: use up to %d letters, digits, '-' and '_', with single dots between them",
+			name, maxNameLength)
+	}
+	return nil
+}
+
+// Model is everything that is served under one name.
+type Model struct {
+	Name string `json:"name"`
+	// Versions has at least one entry, in rising order. All have the same Service.
+	Versions []*Version `json:"versions"`
+	// Traffic weighs the versions that calls without a version go to. Empty means the highest.
+	Traffic map[int]int `json:"traffic,omitempty"`
+}
+
+// Latest returns the highest version.
+func (m *Model) Latest() *Version { return m.Versions[len(m.Versions)-1] }
+
+// Service is the service that hosts the model.
+func (m *Model) Service() Service { return m.Latest().Service }
+
+// Version returns the version with the given number, or a NotFound error.
+func (m *Model) Version(number int) (*Version, error) {
+	for _, v := range m.Versions {
+		if v.Number == number {
+			return v, nil
+		}
+	}
+	return nil, infer.Errorf(infer.NotFound, "model %q has no version %d; it has %s",
+		m.Name, number, strings.Join(m.VersionNames(), ", "))
+}
+
+// VersionNames lists the version numbers as text.
+func (m *Model) VersionNames() []string {
+	names := make([]string, len(m.Versions))
+	for i, v := range m.Versions {
+		names[i] = strconv.Itoa(v.Number)
+	}
+	return names
+}
+
+// Defaults returns the versions that a call without a version may go to.
+func (m *Model) Defaults() []*Version {
+	if len(m.Traffic) == 0 {
+		return m.Versions[len(m.Versions)-1:]
+	}
+	var versions []*Version
+	for _, v := range m.Versions {
+		if m.Traffic[v.Number] > 0 {
+			versions = append(versions, v)
+		}
+	}
+	return versions
+}
+
+// Pick returns the version with the given number, and for 0 draws one by Traffic.
+func (m *Model) Pick(number int) (*Version, error) {
+	if number != 0 {
+		return m.Version(number)
+	}
+	picked, total := m.Latest(), 0
+	for _, v := range m.Versions {
+		weight := m.Traffic[v.Number]
+		if total += weight; weight > 0 && rand.IntN(total) < weight {
+			picked = v
+		}
+	}
+	return picked, nil
+}

@@ -1,0 +1,89 @@
+package tensor
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+// The binary form of a list of tensors, all little-endian:
+//
+//	uint32 count, then for each tensor
+//	uint32 name length, name, uint8 datatype, uint8 rank, uint64 for each dimension,
+//	uint64 data length, uint8 padding length, padding, data
+//
+// The padding aligns the data within the buffer, so that readers can use it in place.
+const (
+	alignment     = 8
+	fixedOverhead = 4 + 1 + 1 + 8 + 1
+)
+
+var errCutShort = errors.New("tensor data is cut short")
+
+// BinarySize is an upper bound on the bytes that AppendBinary adds.
+func BinarySize(tensors []Tensor) int {
+	size := 4
+	for _, t := range tensors {
+		size += fixedOverhead + alignment + len(t.Name) + 8*len(t.Shape) + len(t.Data)
+	}
+	return size
+}
+
+// AppendBinary adds the binary form of tensors to buf.
+func AppendBinary(buf []byte, tensors []Tensor) []byte {
+	buf = binary.LittleEndian.AppendUint32(buf, uint32(len(tensors)))
+	for _, t := range tensors {
+		buf = AppendElement(buf, t.Name)
+		buf = append(buf, byte(t.Datatype), byte(len(t.Shape)))
+		for _, dim := range t.Shape {
+			buf = binary.LittleEndian.AppendUint64(buf, uint64(dim))
+		}
+		buf = binary.LittleEndian.AppendUint64(buf, uint64(len(t.Data)))
+		padding := -(len(buf) + 1) & (alignment - 1)
+		buf = append(buf, byte(padding))
+		buf = append(buf, make([]byte, padding)...)
+		buf = append(buf, t.Data...)
+	}
+	return buf
+}
+
+// CutBinary reads what AppendBinary wrote and returns the bytes after it. The
+// tensors are validated, and share buf's memory.
+func CutBinary(buf []byte) (tensors []Tensor, rest []byte, err error) {
+	if len(buf) < 4 {
+		return nil, nil, errCutShort
+	}
+	count, rest := int(binary.LittleEndian.Uint32(buf)), buf[4:]
+	if count > len(rest)/fixedOverhead {
+		return nil, nil, errCutShort
+	}
+	tensors = make([]Tensor, count)
+	for i := range tensors {
+		if tensors[i], rest, err = cutTensor(rest); err != nil {
+			return nil, nil, err
+		}
+	}
+	return tensors, rest, nil
+}
+
+func cutTensor(buf []byte) (Tensor, []byte, error) {
+	if len(buf) < fixedOverhead || int(binary.LittleEndian.Uint32(buf)) > len(buf)-fixedOverhead {
+		return Tensor{}, nil, errCutShort
+	}
+	name, buf := cutElement(buf)
+	t := Tensor{Name: string(name), Datatype: Datatype(buf[0]), Shape: make(Shape, buf[1])}
+	buf = buf[2:]
+	if len(buf) < 8*len(t.Shape)+9 {
+		return Tensor{}, nil, errCutShort
+	}
+	for i := range t.Shape {
+		t.Shape[i], buf = int(binary.LittleEndian.Uint64(buf)), buf[8:]
+	}
+	size, padding := binary.LittleEndian.Uint64(buf), int(buf[8])
+	buf = buf[9:]
+	if padding > len(buf) || size > uint64(len(buf)-padding) {
+		return Tensor{}, nil, errCutShort
+	}
+	buf = buf[padding:]
+	t.Data = buf[:size:size]
+	return t, buf[size:], t.Validate()
+}
