@@ -18,7 +18,13 @@ type Operation interface {
 	Complete(v *Version, files fs.FS) error
 }
 
-var operations = map[string]func() Operation{}
+var operations = map[string]func() Operation{
+	"classify": func() Operation { return new(ClassifyOptions) },
+	"http":     func() Operation { return new(HTTPOptions) },
+	"image":    func() Operation { return new(ImageOptions) },
+	"pool":     func() Operation { return new(PoolOptions) },
+	"tokenize": func() Operation { return new(TokenizeOptions) },
+}
 
 // OperationNames lists the values that `op` may have.
 func OperationNames() []string { return slices.Sorted(maps.Keys(operations)) }
