@@ -1,45 +1,181 @@
-// Package batch feeds jobs to one instance of a model.
+// Package batch feeds jobs to one instance of a model. It merges the rows of
+// small requests, splits large ones, and makes a bad request fail alone.
 package batch
 
 import (
-	"context"
+	"cmp"
+	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+const (
+	// uncounted stands for the rows of a job that must reach the model whole.
+	uncounted = -1
+	// unpadded stands for the length of a job that is never padded.
+	unpadded = -1
+	// maxEmptyRows bounds a request whose rows hold no data, since its size does not.
+	maxEmptyRows = 1 << 16
 )
 
 // Handler is the infer.Handler for one infer.Runner.
 type Handler struct {
 	version *spec.Version
 	runner  infer.Runner
+	// maxRows is 0 when each request must arrive whole.
+	maxRows int
+	padding padding
+
+	// The last overlay, since callers tend to repeat their parameters.
+	given, overlaid infer.Parameters
+	// Scratch space, which holds no references between calls of Handle.
+	waiting, group []member
+	parts          []tensor.Tensor
 }
 
-// New returns a Handler. merge is the effective batching, or nil when each request must arrive whole.
-func New(v *spec.Version, _ *spec.Batch, runner infer.Runner) *Handler {
-	return &Handler{version: v, runner: runner}
+var _ infer.Handler = (*Handler)(nil)
+
+// member is a job with what decides which others it may share a run with.
+type member struct {
+	*infer.Job
+	parameters infer.Parameters
+	rows       int
+	// length is dimension 1 of the inputs that may be padded.
+	length int
 }
 
-// Room is the most rows that the model takes at once.
-func (h *Handler) Room() (rows int, freed <-chan struct{}) { return 1, nil }
+// New returns a Handler for jobs that have passed v.CheckRequest. merge is the
+// batching in effect, or nil when each request must arrive whole. The Handler
+// never waits for more jobs, so MaxWait is left to its caller.
+func New(v *spec.Version, merge *spec.Batch, runner infer.Runner) *Handler {
+	h := &Handler{version: v, runner: runner}
+	if merge != nil {
+		h.maxRows = max(merge.MaxRows, 1)
+		h.padding = newPadding(v, merge.Pad)
+	}
+	return h
+}
 
-// Handle runs jobs on the calling goroutine and has ended each when it returns.
+// Room is the most rows that the model takes at once, or 1 if rows are not counted.
+func (h *Handler) Room() (rows int, freed <-chan struct{}) { return max(h.maxRows, 1), nil }
+
+// Handle runs any number of jobs on the calling goroutine. It ends each as soon
+// as its own batch is done, and all of them before it returns.
 func (h *Handler) Handle(jobs []*infer.Job) {
+	h.waiting = h.waiting[:0]
 	for _, job := range jobs {
-		parameters, err := h.version.Parameters.Overlay(job.Parameters)
-		if err != nil {
+		if m, err := h.admit(job); err != nil {
 			job.Fail(err)
-			continue
+		} else {
+			h.waiting = append(h.waiting, m)
 		}
-		outputs, err := h.runner.Run(job.Context, infer.Batch{Inputs: job.Inputs, Parameters: parameters, Timeout: job.RunTimeout, Progress: job.Progress})
-		if err != nil {
-			job.Fail(infer.Classify(err, infer.ModelFailed))
-			continue
+	}
+	for waiting := h.waiting; len(waiting) > 0; {
+		waiting = h.takeGroup(waiting)
+		h.runGroup(h.group)
+		clear(h.group)
+	}
+	clear(h.waiting)
+}
+
+func (h *Handler) admit(job *infer.Job) (member, error) {
+	m := member{Job: job, parameters: h.version.Parameters, rows: uncounted, length: unpadded}
+	if job.Parameters != "" {
+		if job.Parameters != h.given {
+			overlaid, err := h.version.Parameters.Overlay(job.Parameters)
+			if err != nil {
+				return m, err
+			}
+			h.given, h.overlaid = job.Parameters, overlaid
 		}
-		job.Succeed(outputs)
+		m.parameters = h.overlaid
+	}
+	if h.maxRows == 0 {
+		return m, nil
+	}
+	if m.rows = countRows(job.Inputs); m.rows != uncounted {
+		m.length = h.padding.length(job.Inputs)
+	}
+	if m.rows > maxEmptyRows && tensor.DataSize(job.Inputs) == 0 {
+		return m, infer.Errorf(infer.TooLarge, "the request has %d rows that hold no data; the limit is %d", m.rows, maxEmptyRows)
+	}
+	return m, nil
+}
+
+// countRows is dimension 0 of the inputs, if they all have the same.
+func countRows(inputs []tensor.Tensor) int {
+	rows := uncounted
+	for i, input := range inputs {
+		if len(input.Shape) == 0 || i > 0 && input.Rows() != rows {
+			return uncounted
+		}
+		rows = input.Rows()
+	}
+	return rows
+}
+
+// takeGroup moves the first member, and all that may share a run with it, to
+// h.group. It returns the others. Both keep their order.
+func (h *Handler) takeGroup(waiting []member) []member {
+	first := waiting[0]
+	h.group = append(h.group[:0], first)
+	if !h.merges(first) {
+		return waiting[1:]
+	}
+	others := waiting[:0]
+	for _, m := range waiting[1:] {
+		if h.merges(m) && h.alike(first, m) {
+			h.group = append(h.group, m)
+		} else {
+			others = append(others, m)
+		}
+	}
+	return others
+}
+
+func (h *Handler) merges(m member) bool { return m.rows > 0 && m.rows < h.maxRows }
+
+// alike reports whether two members may share a run. Their timeouts must agree,
+// or a live request could hang for as long as a task may.
+func (h *Handler) alike(a, b member) bool {
+	if a.parameters != b.parameters || a.RunTimeout != b.RunTimeout || (a.length == unpadded) != (b.length == unpadded) {
+		return false
+	}
+	return slices.EqualFunc(a.Inputs, b.Inputs, func(x, y tensor.Tensor) bool {
+		if x.Name != y.Name || len(x.Shape) != len(y.Shape) {
+			return false
+		}
+		if a.length != b.length && h.padding.pads(x) {
+			return slices.Equal(x.Shape[2:], y.Shape[2:])
+		}
+		return x.Stacks(y)
+	})
+}
+
+// runGroup packs members that are alike into batches, shortest first, and runs each.
+func (h *Handler) runGroup(group []member) {
+	if group[0].length != unpadded {
+		slices.SortStableFunc(group, func(a, b member) int { return cmp.Compare(a.length, b.length) })
+	}
+	for len(group) > 0 {
+		size := h.batchSize(group)
+		// An instance that cannot restart now gets a new chance with the next batch.
+		_ = h.settle(group[:size])
+		group = group[size:]
 	}
 }
 
-// Probe says why the model's requests must not be merged, or returns nil.
-func Probe(_ context.Context, v *spec.Version, _ infer.Runner) error {
-	return infer.Errorf(infer.Unsupported, "%v cannot be probed", v)
+// batchSize says how many members from the start of a sorted group make one batch.
+func (h *Handler) batchSize(group []member) int {
+	rows, positions := 0, 0
+	for i, m := range group {
+		rows += m.rows
+		positions += m.rows * m.length
+		if i > 0 && (rows > h.maxRows || m.length != unpadded && !worthPadding(positions, rows*m.length)) {
+			return i
+		}
+	}
+	return len(group)
 }

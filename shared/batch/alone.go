@@ -1,0 +1,113 @@
+package batch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// answerAlone answers a job that shares no run, or returns why it could not.
+func (h *Handler) answerAlone(m member) error {
+	var outputs []tensor.Tensor
+	var err error
+	job := lone{handler: h, member: m, mayRetry: !m.Durable}
+	switch {
+	case m.rows == 0:
+		outputs = m.keepWanted(emptyOutputs(h.version.Outputs))
+	case m.rows > h.maxRows:
+		outputs, err = job.runInParts()
+	default:
+		outputs, err = job.run(m.Inputs, m.rows, m.Progress)
+	}
+	if err == nil {
+		m.Succeed(outputs)
+	}
+	return err
+}
+
+func emptyOutputs(infos []tensor.Info) []tensor.Tensor {
+	outputs := make([]tensor.Tensor, len(infos))
+	for i, info := range infos {
+		shape := make(tensor.Shape, max(len(info.Shape), 1))
+		for axis := 1; axis < len(shape); axis++ {
+			shape[axis] = max(info.Shape[axis], 0)
+		}
+		outputs[i] = tensor.Tensor{Name: info.Name, Datatype: info.Datatype, Shape: shape}
+	}
+	return outputs
+}
+
+// lone is a job that has the model to itself.
+type lone struct {
+	member
+	handler *Handler
+	// mayRetry allows one crash, since the instance may have died for another reason.
+	mayRetry bool
+}
+
+// run computes the wanted outputs for all or some of the job's rows.
+func (l *lone) run(inputs []tensor.Tensor, rows int, progress func(float64)) ([]tensor.Tensor, error) {
+	batch := infer.Batch{Inputs: inputs, Parameters: l.parameters, Timeout: l.RunTimeout, Progress: progress}
+	outputs, err := l.handler.compute(l.Context, batch, rows)
+	if l.mayRetry && infer.HasCode(err, infer.ModelCrashed) {
+		l.mayRetry = false
+		if err = l.unwanted(time.Now()); err == nil {
+			outputs, err = l.handler.compute(l.Context, batch, rows)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.handler.padding.observe(l.member, outputs)
+	return l.keepWanted(outputs), nil
+}
+
+// runInParts splits a job that has more rows than the model takes, and rejoins its outputs.
+func (l *lone) runInParts() ([]tensor.Tensor, error) {
+	readers := newRowReaders(l.Inputs)
+	var answers [][]tensor.Tensor
+	for done := 0; done < l.rows; {
+		if err := l.unwanted(time.Now()); err != nil {
+			return nil, err
+		}
+		rows := min(l.handler.maxRows, l.rows-done)
+		inputs := make([]tensor.Tensor, len(readers))
+		for i := range readers {
+			inputs[i] = readers[i].next(rows)
+		}
+		progress := l.partProgress(done, rows)
+		outputs, err := l.run(inputs, rows, progress)
+		if err != nil {
+			return nil, err
+		}
+		answers = append(answers, outputs)
+		if err := l.checkJoins(answers[0], outputs); err != nil {
+			return nil, err
+		}
+		if done += rows; progress != nil {
+			progress(1)
+		}
+	}
+	return joinEach(answers)
+}
+
+// partProgress scales the progress of one part to that of the whole job.
+func (l *lone) partProgress(done, rows int) func(float64) {
+	report, total := l.Progress, float64(l.rows)
+	if report == nil {
+		return nil
+	}
+	return func(share float64) { report((float64(done) + share*float64(rows)) / total) }
+}
+
+func (l *lone) checkJoins(first, next []tensor.Tensor) error {
+	if slices.EqualFunc(first, next, func(a, b tensor.Tensor) bool { return a.Name == b.Name && a.Stacks(b) }) {
+		return nil
+	}
+	return infer.Errorf(infer.ModelFailed,
+		"model %q ran the request's %d rows in parts of %d, whose outputs cannot be joined: one gave %s and another %s; "+
+			"send fewer rows, raise `batch.max_rows`, or set `batch: false`",
+		l.handler.version.Model, l.rows, l.handler.maxRows, describe(first), describe(next))
+}

@@ -1,0 +1,135 @@
+package batch
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// settle ends every member of one batch, halving it until each failure belongs
+// to one job. It returns an error only if the instance is unavailable.
+func (h *Handler) settle(members []member) error {
+	members = dropUnwanted(members)
+	if len(members) == 0 {
+		return nil
+	}
+	var err error
+	if len(members) == 1 {
+		err = h.answerAlone(members[0])
+	} else {
+		err = h.answerMerged(members)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case infer.HasCode(err, infer.Unavailable):
+		failAll(dropUnwanted(members), err)
+		return err
+	case slices.ContainsFunc(members, func(m member) bool { return m.Context.Err() != nil }):
+		// The run was interrupted, so its failure says nothing about the others.
+		return h.settle(members)
+	case len(members) == 1:
+		members[0].Fail(err)
+		return nil
+	}
+	half := len(members) / 2
+	if err := h.settle(members[:half]); err != nil {
+		failAll(dropUnwanted(members[half:]), err)
+		return err
+	}
+	return h.settle(members[half:])
+}
+
+func failAll(members []member, err error) {
+	for _, m := range members {
+		m.Fail(err)
+	}
+}
+
+// dropUnwanted fails the members that nobody waits for, and returns the others in place.
+func dropUnwanted(members []member) []member {
+	now := time.Now()
+	wanted := members[:0]
+	for _, m := range members {
+		if err := m.unwanted(now); err != nil {
+			m.Fail(err)
+		} else {
+			wanted = append(wanted, m)
+		}
+	}
+	return wanted
+}
+
+func (m member) unwanted(now time.Time) error {
+	if m.Context.Err() != nil {
+		return context.Cause(m.Context)
+	}
+	if m.Expired(now) {
+		return infer.Errorf(infer.DeadlineExceeded, "the deadline passed before the model could finish the request")
+	}
+	return nil
+}
+
+func (m member) wants(output string) bool {
+	return len(m.Outputs) == 0 || slices.Contains(m.Outputs, output)
+}
+
+// keepWanted removes, in place, the outputs that the job did not ask for.
+func (m member) keepWanted(outputs []tensor.Tensor) []tensor.Tensor {
+	return slices.DeleteFunc(outputs, func(t tensor.Tensor) bool { return !m.wants(t.Name) })
+}
+
+// runContext ends when the context of any member does. It costs nothing when
+// they all have the same, as live jobs do.
+func runContext(members []member) (ctx context.Context, release func()) {
+	first := members[0].Context
+	differs := func(m member) bool { return m.Context.Done() != first.Done() }
+	if !slices.ContainsFunc(members, differs) {
+		return first, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(first)
+	var stops []func() bool
+	for _, m := range members {
+		if other := m.Context; differs(m) {
+			stops = append(stops, context.AfterFunc(other, func() { cancel(context.Cause(other)) }))
+		}
+	}
+	return ctx, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		cancel(nil)
+	}
+}
+
+// compute runs the model once and checks its outputs, whose slice is the
+// caller's to change. Unless rows is uncounted, each output must have that many.
+func (h *Handler) compute(ctx context.Context, batch infer.Batch, rows int) ([]tensor.Tensor, error) {
+	outputs, err := h.runGuarded(ctx, batch)
+	if err != nil {
+		return nil, infer.Classify(err, infer.ModelFailed)
+	}
+	if outputs, err = h.version.CheckOutputs(outputs); err != nil || rows == uncounted {
+		return outputs, err
+	}
+	for _, output := range outputs {
+		if len(output.Shape) == 0 || output.Rows() != rows {
+			return nil, infer.Errorf(infer.ModelFailed,
+				"model %q was given %d rows, but its output %q has shape %v; return one row for each input row, or set `batch: false`",
+				h.version.Model, rows, output.Name, output.Shape)
+		}
+	}
+	return outputs, nil
+}
+
+func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []tensor.Tensor, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = infer.Errorf(infer.ModelFailed, "model %q panicked: %v", h.version.Model, cause)
+		}
+	}()
+	return h.runner.Run(ctx, batch)
+}
