@@ -1,0 +1,172 @@
+package codec
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// maxEmptyArrays bounds the brackets written for a tensor with no elements, whose shape may be vast.
+const maxEmptyArrays = 1 << 20
+
+// AppendAnswer adds the JSON answer to buf, in the call's form. If the call
+// names outputs, only those are written, in its order.
+func AppendAnswer(buf []byte, call Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
+	outputs = requested(outputs, call.Outputs)
+	size := 128 + len(model) + len(call.ID)
+	for _, t := range outputs {
+		if err := t.Validate(); err != nil {
+			return buf, infer.Errorf(infer.ModelFailed, "model %q: %v", model, err)
+		}
+		if call.Form == Predict && len(t.Data) == 0 && emptyArrays(t.Shape) > maxEmptyArrays {
+			return buf, infer.Errorf(infer.TooLarge, "output %q has shape %v, which is more than %d empty arrays; call the model through /v2",
+				t.Name, t.Shape, maxEmptyArrays)
+		}
+		size += 64 + len(t.Name) + guessTextSize(t)
+	}
+	buf = slices.Grow(buf, size)
+	if call.Form == V2 {
+		return appendV2Answer(buf, call.ID, model, version, outputs), nil
+	}
+	return appendPredictAnswer(buf, call.OutputInfos, model, version, outputs), nil
+}
+
+func requested(outputs []tensor.Tensor, names []string) []tensor.Tensor {
+	if len(names) == 0 || slices.EqualFunc(outputs, names, func(t tensor.Tensor, name string) bool { return t.Name == name }) {
+		return outputs
+	}
+	chosen := make([]tensor.Tensor, 0, len(names))
+	for _, name := range names {
+		if t, ok := tensor.Find(outputs, name); ok {
+			chosen = append(chosen, t)
+		}
+	}
+	return chosen
+}
+
+// emptyArrays counts the innermost arrays of a shape that has a dimension of 0.
+func emptyArrays(shape tensor.Shape) int { return shape[:slices.Index(shape, 0)].Elements() }
+
+func guessTextSize(t tensor.Tensor) int {
+	if t.Datatype == tensor.Bytes {
+		return base64.StdEncoding.EncodedLen(len(t.Data))
+	}
+	return 3 * len(t.Data)
+}
+
+func appendPredictAnswer(buf []byte, infos []tensor.Info, model string, version int, outputs []tensor.Tensor) []byte {
+	buf = appendString(append(buf, `{"model":`...), model)
+	buf = strconv.AppendInt(append(buf, `,"version":`...), int64(version), 10)
+	buf = append(buf, `,"outputs":{`...)
+	for i, t := range outputs {
+		if i > 0 {
+			buf = append(buf, ',')
+		}
+		info, _ := tensor.FindInfo(infos, t.Name)
+		w := elementWriter{datatype: t.Datatype, rest: t.Data, binary: info.ContentType != "" && !isTextType(info.ContentType)}
+		buf = w.appendNested(append(appendString(buf, t.Name), ':'), t.Shape)
+	}
+	return append(buf, "}}"...)
+}
+
+func appendV2Answer(buf []byte, id, model string, version int, outputs []tensor.Tensor) []byte {
+	buf = appendString(append(buf, `{"model_name":`...), model)
+	buf = append(strconv.AppendInt(append(buf, `,"model_version":"`...), int64(version), 10), '"')
+	if id != "" {
+		buf = appendString(append(buf, `,"id":`...), id)
+	}
+	buf = append(buf, `,"outputs":[`...)
+	for i, t := range outputs {
+		if i > 0 {
+			buf = append(buf, ',')
+		}
+		buf = appendString(append(buf, `{"name":`...), t.Name)
+		buf = appendString(append(buf, `,"datatype":`...), t.Datatype.String())
+		buf = append(buf, `,"shape":[`...)
+		for j, dim := range t.Shape {
+			if j > 0 {
+				buf = append(buf, ',')
+			}
+			buf = strconv.AppendInt(buf, int64(dim), 10)
+		}
+		w := elementWriter{datatype: t.Datatype, rest: t.Data}
+		buf = append(w.appendNested(append(buf, `],"data":`...), tensor.Shape{t.Shape.Elements()}), '}')
+	}
+	return append(buf, "]}"...)
+}
+
+func isTextType(contentType string) bool {
+	media := mediaType(contentType)
+	return strings.HasPrefix(media, "text/") || isJSONType(media) || media == "application/xml" || strings.HasSuffix(media, "+xml")
+}
+
+func appendString[T string | []byte](buf []byte, text T) []byte {
+	// The only error is invalid UTF-8, which is replaced. Elements are checked beforehand.
+	buf, _ = jsontext.AppendQuote(buf, text)
+	return buf
+}
+
+// elementWriter writes the elements of a valid tensor as JSON, one after another.
+type elementWriter struct {
+	datatype tensor.Datatype
+	rest     []byte
+	// binary makes every BYTES element base64, and not only those that are not UTF-8.
+	binary bool
+}
+
+func (w *elementWriter) appendNested(buf []byte, shape tensor.Shape) []byte {
+	if len(shape) == 0 {
+		return w.appendNext(buf)
+	}
+	buf = append(buf, '[')
+	for i := range shape[0] {
+		if i > 0 {
+			buf = append(buf, ',')
+		}
+		buf = w.appendNested(buf, shape[1:])
+	}
+	return append(buf, ']')
+}
+
+func (w *elementWriter) take(size int) []byte {
+	taken := w.rest[:size]
+	w.rest = w.rest[size:]
+	return taken
+}
+
+func (w *elementWriter) appendNext(buf []byte) []byte {
+	order := binary.LittleEndian
+	switch w.datatype {
+	case tensor.FP32:
+		return appendFloat(buf, float64(math.Float32frombits(order.Uint32(w.take(4)))), 32)
+	case tensor.FP64:
+		return appendFloat(buf, math.Float64frombits(order.Uint64(w.take(8))), 64)
+	case tensor.FP16, tensor.BF16:
+		return appendFloat(buf, float64(shortestHalf(w.datatype, order.Uint16(w.take(2)))), 32)
+	case tensor.Bool:
+		return strconv.AppendBool(buf, w.take(1)[0] != 0)
+	case tensor.Bytes:
+		element := w.take(int(order.Uint32(w.take(4))))
+		if !w.binary && utf8.Valid(element) {
+			return appendString(buf, element)
+		}
+		return append(base64.StdEncoding.AppendEncode(append(buf, `{"b64":"`...), element), `"}`...)
+	default:
+		var wide [8]byte
+		spare := 64 - 8*copy(wide[:], w.take(w.datatype.Size()))
+		value := order.Uint64(wide[:])
+		if isSigned(w.datatype) {
+			return strconv.AppendInt(buf, int64(value<<spare)>>spare, 10)
+		}
+		return strconv.AppendUint(buf, value, 10)
+	}
+}

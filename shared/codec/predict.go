@@ -1,0 +1,197 @@
+package codec
+
+import (
+	"bytes"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// DecodePredict reads a body of the easy door: a JSON object keyed by input
+// name, an array of such records, a multipart form, or a raw file.
+func DecodePredict(v *spec.Version, contentType string, body []byte) (Call, error) {
+	inputs, err := predictInputs(v, contentType, body)
+	if err != nil {
+		return Call{}, err
+	}
+	return Call{Form: Predict, Inputs: inputs, OutputInfos: v.Outputs}, nil
+}
+
+func predictInputs(v *spec.Version, contentType string, body []byte) ([]tensor.Tensor, error) {
+	media := mediaType(contentType)
+	file, takesFile := fileInput(v)
+	switch {
+	case len(body) == 0 && !takesFile && !needsInput(v):
+		return nil, nil
+	case len(body) == 0:
+		return nil, invalid("the body is empty; %s", expectedBody(v))
+	case media == formData:
+		return readMultipart(v, contentType, body)
+	case media == octetStream && !takesFile:
+		return nil, invalid("a body of type %s is a raw file, but %s; send that as application/json", octetStream, expectedBody(v))
+	case media == octetStream:
+		return []tensor.Tensor{fileTensor(file, body)}, nil
+	}
+
+	text := jsonText(body)
+	s := scanner{text: text}
+	opener := s.peek()
+	// With no file to fall back on, or a type that says JSON, a bracket is evidence enough.
+	bracketed := (opener == '{' || opener == '[') && (!takesFile || isJSONType(media))
+	switch {
+	case opensObject(v, text) || (bracketed && opener == '{'):
+		inputs := readObject(v, &s)
+		return inputs, s.finish()
+	case opensRecords(v, text):
+		inputs := readRecords(v, &s)
+		return inputs, s.finish()
+	case bracketed || (opener == '\'' && opensObject(v, text[s.pos+1:])):
+		if err := checkSyntax(text); err != nil {
+			return nil, err
+		}
+	}
+	if !takesFile {
+		return nil, invalid("the body is not a JSON object, an array of records or a multipart form; %s", expectedBody(v))
+	}
+	return []tensor.Tensor{fileTensor(file, body)}, nil
+}
+
+// opensObject reports whether text is meant as a JSON object, even one whose
+// quotes a shell has mangled, and is not a file that merely starts with a brace.
+func opensObject(v *spec.Version, text []byte) bool {
+	s := scanner{text: text}
+	if !s.word("{") {
+		return false
+	}
+	if c := s.peek(); c == '"' || c == '}' {
+		return true
+	}
+	for _, opening := range [...]string{`'`, `\"`, `“`, `//`, `/*`} {
+		if s.word(opening) {
+			return true
+		}
+	}
+	name, _, found := bytes.Cut(text[s.pos:], []byte(":"))
+	return found && inputIndex(v, bytes.TrimSpace(name)) >= 0
+}
+
+func opensRecords(v *spec.Version, text []byte) bool {
+	s := scanner{text: text}
+	if !s.word("[") {
+		return false
+	}
+	if s.word("]") {
+		s.expectEnd()
+		return s.err == nil
+	}
+	return opensObject(v, text[s.pos:])
+}
+
+func needsInput(v *spec.Version) bool {
+	for i := range v.Inputs {
+		if !v.Inputs[i].Optional {
+			return true
+		}
+	}
+	return false
+}
+
+// fileInput returns the input that a raw file goes to: the only one, or the only required one, if it is BYTES.
+func fileInput(v *spec.Version) (*tensor.Info, bool) {
+	var found *tensor.Info
+	for i := range v.Inputs {
+		if info := &v.Inputs[i]; !info.Optional || len(v.Inputs) == 1 {
+			if found != nil {
+				return nil, false
+			}
+			found = info
+		}
+	}
+	return found, found != nil && found.Datatype == tensor.Bytes
+}
+
+func fileTensor(info *tensor.Info, content []byte) tensor.Tensor {
+	shape := tensor.Shape{1}
+	if !info.AnyRank {
+		shape = fitShape(info, nil)
+	}
+	return tensor.NewBytes(info.Name, shape, [][]byte{content})
+}
+
+func readObject(v *spec.Version, s *scanner) []tensor.Tensor {
+	inputs := make([]tensor.Tensor, 0, len(v.Inputs))
+	for i := 0; s.more('}', i); i++ {
+		name := s.key()
+		index := inputIndex(v, name)
+		if index < 0 {
+			s.fail(invalid("%v; %s", unknownInput(v, name), expectedBody(v)))
+			break
+		}
+		info := &v.Inputs[index]
+		if _, twice := tensor.Find(inputs, info.Name); twice {
+			s.fail(givenTwice(info.Name))
+			break
+		}
+		if info.Optional && s.word("null") {
+			continue
+		}
+		a := newArray(info.Name, info.Datatype)
+		a.readAll(s)
+		inputs = append(inputs, a.tensor(fitShape(info, a.shape())))
+	}
+	return inputs
+}
+
+func readRecords(v *spec.Version, s *scanner) []tensor.Tensor {
+	columns := make([]array, len(v.Inputs))
+	for i, info := range v.Inputs {
+		columns[i] = newArray(info.Name, info.Datatype)
+	}
+	rows := 0
+	for ; s.more(']', rows); rows++ {
+		if s.peek() != '{' {
+			s.fail(invalid("record %d must be an object, as record 0 is, not %s", rows, clip(s.skip())))
+			break
+		}
+		readRecord(v, s, columns, rows)
+	}
+	if s.err != nil {
+		return nil
+	}
+	inputs := make([]tensor.Tensor, 0, len(columns))
+	for i := range columns {
+		info, column := &v.Inputs[i], &columns[i]
+		if column.rows() > 0 {
+			inputs = append(inputs, column.tensor(fitRows(info, column.shape())))
+		} else if rows == 0 && !info.Optional {
+			inputs = append(inputs, column.tensor(fitShape(info, tensor.Shape{0})))
+		}
+	}
+	return inputs
+}
+
+func readRecord(v *spec.Version, s *scanner, columns []array, row int) {
+	for i := 0; s.more('}', i); i++ {
+		name := s.key()
+		index := inputIndex(v, name)
+		if index < 0 {
+			s.fail(invalid("record %d: %v", row, unknownInput(v, name)))
+			return
+		}
+		switch info, column := &v.Inputs[index], &columns[index]; {
+		case column.rows() > row:
+			s.fail(invalid("record %d: %v", row, givenTwice(info.Name)))
+		case info.Optional && !info.Datatype.IsFloat() && s.word("null"):
+		case column.rows() < row:
+			s.fail(invalid("record %d has input %q, but record 0 does not; every record needs the same inputs", row, info.Name))
+		default:
+			column.readRow(s)
+		}
+	}
+	for i := range columns {
+		if rows := columns[i].rows(); rows > 0 && rows <= row {
+			s.fail(invalid("record %d lacks input %q, which record 0 has; every record needs the same inputs", row, columns[i].name))
+			return
+		}
+	}
+}
