@@ -1,0 +1,73 @@
+package modeldir
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
+
+// hashChunk is how much of a file is hashed between looks at the context.
+const hashChunk = 16 << 20
+
+// Fingerprint is a digest of the paths, sizes and modification times of the files
+// that Load would read. It opens none of them, so it is cheap enough to poll. A
+// model whose folder is broken changes the fingerprint and is left for Load to report.
+func Fingerprint(dir string) (string, error) {
+	dirs, err := findModels(dir)
+	if err != nil {
+		return "", err
+	}
+	hash := sha256.New()
+	for _, found := range dirs {
+		layout, err := scanModel(found.path)
+		fmt.Fprintf(hash, "model %q %v\n", found.name, err)
+		for _, layer := range append(layout.versions, layout.top) {
+			fmt.Fprintf(hash, "version %d\n", layer.number)
+			files := layer.files
+			if layer.config != nil {
+				files = append(files, *layer.config)
+			}
+			for _, file := range files {
+				fmt.Fprintf(hash, "%q %d %d\n", file.name, file.info.Size(), file.info.ModTime().UnixNano())
+			}
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16]), nil
+}
+
+// digest hashes a local file, once for all versions, and records where it is.
+func (d *draft) digest(ctx context.Context, local string) (spec.File, error) {
+	if known, ok := d.digests[local]; ok {
+		return known, nil
+	}
+	absolute, err := filepath.Abs(local)
+	if err != nil {
+		return spec.File{}, err
+	}
+	file, err := os.Open(local)
+	if err != nil {
+		return spec.File{}, err
+	}
+	defer file.Close()
+	hash, size := sha256.New(), int64(0)
+	for ctx.Err() == nil {
+		n, err := io.CopyN(hash, file, hashChunk)
+		size += n
+		if errors.Is(err, io.EOF) {
+			stored := spec.File{Digest: hex.EncodeToString(hash.Sum(nil)), Size: size}
+			d.digests[local], d.Paths[stored.Digest] = stored, absolute
+			return stored, nil
+		}
+		if err != nil {
+			return spec.File{}, err
+		}
+	}
+	return spec.File{}, ctx.Err()
+}

@@ -1,0 +1,90 @@
+package modeldir
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+const (
+	maxVersion       = 999_999_999
+	maxTrafficWeight = 1_000_000
+	maxInstances     = 1024
+	maxCount         = 1_000_000_000
+	maxAttempts      = 1000
+
+	// largestQueued is the most that one request takes in a queue; a larger one travels outside it.
+	largestQueued = mebibyte
+	// queuedCallers is 64 callers at once, with room for envelopes and for rows above the estimate.
+	queuedCallers = 80
+	// assumedDimension stands for a dynamic dimension other than 0.
+	assumedDimension = 512
+	leastQueueBytes  = 16 * mebibyte
+)
+
+// setLimits fills in instances, timeouts and queue bounds. It needs the signature.
+func (b *builder) setLimits() error {
+	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: time.Minute}
+	b.Tasks = spec.Tasks{Attempts: 3, Timeout: 6 * time.Hour, Keep: day, MaxQueued: 1_000_000}
+	queue, tasks, maxBytes := b.config.Queue, b.config.Tasks, defaultQueueBytes(b.Inputs)
+	err := cmp.Or(
+		setWithin(&b.Instances, b.config.Instances, at("instances"), 1, maxInstances),
+		setWithin(&b.Queue.MaxRequests, queue.MaxRequests, at("queue", "max_requests"), 1, maxCount),
+		setWithin(&maxBytes, queue.MaxBytes, at("queue", "max_bytes"), 2*largestQueued, 64*gibibyte),
+		setWithin(&b.Queue.Timeout, queue.Timeout, at("queue", "timeout"), time.Millisecond, time.Hour),
+		setWithin(&b.Tasks.Attempts, tasks.Attempts, at("tasks", "attempts"), 1, maxAttempts),
+		setWithin(&b.Tasks.Timeout, tasks.Timeout, at("tasks", "timeout"), time.Millisecond, 30*day),
+		setWithin(&b.Tasks.Keep, tasks.Keep, at("tasks", "keep"), time.Second, 365*day),
+		setWithin(&b.Tasks.MaxQueued, tasks.MaxQueued, at("tasks", "max_queued"), 1, maxCount),
+	)
+	if err != nil {
+		return err
+	}
+	b.Queue.MaxBytes, b.Timeout = int64(maxBytes), b.Queue.Timeout
+	if b.Batch != nil && b.Batch.MaxWait >= b.Queue.Timeout {
+		return failf(at("batch", "max_wait"), "is %s; it must be less than queue.timeout, which is %s",
+			spell(b.Batch.MaxWait), spell(b.Queue.Timeout))
+	}
+	return setWithin(&b.Timeout, b.config.Timeout, at("timeout"), time.Millisecond, day)
+}
+
+// defaultQueueBytes follows the size of a one-row request, since the broker
+// reserves the bound and cannot afford a generous one for every model.
+func defaultQueueBytes(inputs []tensor.Info) byteSize {
+	var request byteSize
+	for _, info := range inputs {
+		size := byteSize(info.Datatype.Size())
+		if info.Datatype == tensor.Bytes || info.AnyRank {
+			size = largestQueued
+		}
+		for i, dim := range info.Shape {
+			if dim == -1 && i == 0 {
+				continue
+			}
+			if dim == -1 {
+				dim = assumedDimension
+			}
+			size = min(size*min(byteSize(dim), largestQueued), largestQueued)
+		}
+		request += size
+	}
+	return max(leastQueueBytes, queuedCallers*min(request, largestQueued))
+}
+
+// setWithin replaces a default with the given value, if there is one.
+func setWithin[T cmp.Ordered](target, given *T, path []string, least, most T) error {
+	if given == nil {
+		return nil
+	}
+	*target = *given
+	return checkRange(path, *given, least, most)
+}
+
+func checkRange[T cmp.Ordered](path []string, value, least, most T) error {
+	if value < least || value > most {
+		return failf(path, "is %s; it must be from %s to %s", spell(value), spell(least), spell(most))
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package modeldir
+
+import (
+	"mime"
+	"strconv"
+	"strings"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// declareSignature copies the declared tensors into the version. A datatype that
+// was left out stays 0, and a shape nil, for the runtime to fill in.
+func (b *builder) declareSignature() (err error) {
+	outputs := make([]tensorConfig, len(b.config.Outputs))
+	for i, output := range b.config.Outputs {
+		if output.From != "" && b.Runtime != spec.RuntimeEnsemble {
+			return failf(at("outputs", strconv.Itoa(i), "from"), "belongs to an ensemble, but the runtime is %s", b.Runtime)
+		}
+		outputs[i] = output.tensorConfig
+	}
+	if b.Inputs, err = declare("inputs", b.config.Inputs); err != nil {
+		return err
+	}
+	b.Outputs, err = declare("outputs", outputs)
+	return err
+}
+
+func declare(key string, configs []tensorConfig) ([]tensor.Info, error) {
+	var infos []tensor.Info
+	for i, c := range configs {
+		path := at(key, strconv.Itoa(i))
+		if c.Name == "" {
+			return nil, failf(path, "needs a name")
+		}
+		if _, twice := tensor.FindInfo(infos, c.Name); twice {
+			return nil, failf(below(path, "name"), "is %q, like an earlier one; names must differ", c.Name)
+		}
+		if len(c.Shape) > tensor.MaxRank {
+			return nil, failf(below(path, "shape"), "has %d dimensions; the limit is %d", len(c.Shape), tensor.MaxRank)
+		}
+		if c.ContentType != "" {
+			if media, _, err := mime.ParseMediaType(c.ContentType); err != nil || !strings.Contains(media, "/") {
+				return nil, failf(below(path, "content_type"), "must be a media type such as image/png, not %q", c.ContentType)
+			}
+		}
+		info := tensor.Info{Name: c.Name, Datatype: c.Datatype, Optional: c.Optional, ContentType: c.ContentType}
+		if c.Shape != nil {
+			info.Shape = make(tensor.Shape, len(c.Shape))
+			for j, dim := range c.Shape {
+				info.Shape[j] = int(dim)
+			}
+		}
+		infos = append(infos, info)
+	}
+	return infos, nil
+}
+
+// requireComplete is for tensors that nothing but model.yaml describes.
+func requireComplete(key string, infos []tensor.Info) error {
+	if len(infos) == 0 {
+		return failf(at(key), "must be declared, such as %s: [{name: x, datatype: FP32, shape: [-1, 4]}]", key)
+	}
+	for i, info := range infos {
+		path := at(key, strconv.Itoa(i))
+		if info.Datatype == 0 {
+			return failf(path, "(%q) needs a datatype, such as FP32, INT64 or BYTES", info.Name)
+		}
+		if info.Shape == nil {
+			return failf(path, "(%q) needs a shape, such as [-1, 4], where -1 is any size", info.Name)
+		}
+		if err := checkContentType(path, info); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkContentType(path []string, info tensor.Info) error {
+	if info.ContentType != "" && info.Datatype != tensor.Bytes {
+		return failf(below(path, "content_type"), "is for BYTES, but %q is %v", info.Name, info.Datatype)
+	}
+	return nil
+}
+
+func tensorNames(infos []tensor.Info) []string {
+	names := make([]string, len(infos))
+	for i, info := range infos {
+		names[i] = info.Name
+	}
+	return names
+}
