@@ -4,6 +4,7 @@
 package codec
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -58,19 +59,21 @@ func isV2(v *spec.Version, text []byte) bool {
 		return false
 	}
 	for i := 0; s.more('}', i); i++ {
-		switch key := s.key(); string(key) {
-		case "inputs":
+		key := s.key()
+		if string(key) == "inputs" {
 			return describesTensors(v, &s)
-		case "id", "outputs", "parameters":
-		default:
-			// Stopping here spares most easy bodies a second pass.
-			if inputIndex(v, key) >= 0 {
-				return false
-			}
+		}
+		// Stopping here spares most easy bodies a second pass.
+		if !isV2Key(key) && inputIndex(v, key) >= 0 {
+			return false
 		}
 		s.skip()
 	}
 	return false
+}
+
+func isV2Key(key []byte) bool {
+	return slices.Contains([]string{"inputs", "id", "parameters", "outputs"}, string(key))
 }
 
 func describesTensors(v *spec.Version, s *scanner) bool {

@@ -54,7 +54,7 @@ func expectedBody(v *spec.Version) string {
 	}
 	text := fmt.Sprintf("model %q takes a JSON object such as {%s}", v.Model, strings.Join(members, ", "))
 	if _, ok := fileInput(v); ok {
-		text += ", or a file as the whole body"
+		text += ", or a file as the whole body (of type " + octetStream + " if it looks like JSON)"
 	}
 	return text
 }

@@ -45,7 +45,7 @@ func predictInputs(v *spec.Version, contentType string, body []byte) ([]tensor.T
 	case opensRecords(v, text):
 		inputs := readRecords(v, &s)
 		return inputs, s.finish()
-	case bracketed || (opener == '\'' && opensObject(v, text[s.pos+1:])):
+	case bracketed || isWrappedRequest(v, text):
 		if err := checkSyntax(text); err != nil {
 			return nil, err
 		}
@@ -73,6 +73,37 @@ func opensObject(v *spec.Version, text []byte) bool {
 	}
 	name, _, found := bytes.Cut(text[s.pos:], []byte(":"))
 	return found && inputIndex(v, bytes.TrimSpace(name)) >= 0
+}
+
+// isWrappedRequest reports whether text is a request behind something that came
+// along with it: a shell's quote, comments, or the fence of a Markdown block.
+func isWrappedRequest(v *spec.Version, text []byte) bool {
+	s := scanner{text: text}
+	if s.word("'") {
+		return opensObject(v, text[s.pos:]) || opensRecords(v, text[s.pos:])
+	}
+	s.passComments()
+	s.word("[")
+	if !s.word("{") {
+		return false
+	}
+	// A document may start with any JSON example, so only this model's keys count.
+	key := s.key()
+	return inputIndex(v, key) >= 0 || isV2Key(key)
+}
+
+// passComments moves past any comments and Markdown fences that come next.
+func (s *scanner) passComments() {
+	for {
+		end := "\n"
+		if s.word("/*") {
+			end = "*/"
+		} else if !s.word("//") && !s.word("#") && !s.word("```") {
+			return
+		}
+		_, rest, _ := bytes.Cut(s.text[s.pos:], []byte(end))
+		s.pos = len(s.text) - len(rest)
+	}
 }
 
 func opensRecords(v *spec.Version, text []byte) bool {

@@ -55,6 +55,8 @@ func (s *scanner) failExpecting(want string) {
 		hint = "; JSON takes plain double quotes, so check the shell's quoting"
 	case '/', '#':
 		hint = "; JSON has no comments"
+	case '`':
+		hint = "; remove the Markdown fence"
 	case ']', '}':
 		if bytes.HasSuffix(bytes.TrimSpace(s.text[:s.pos]), []byte(",")) {
 			hint = "; remove the comma before it"
