@@ -1,0 +1,191 @@
+package python
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"os"
+	"syscall"
+	"time"
+)
+
+const (
+	// interruptWait is how long a cancelled predict has to stop before its process is killed.
+	interruptWait = 2 * time.Second
+	// exitWait is how long a process that should be ending has to do so.
+	exitWait = 2 * time.Second
+	// socketBuffer lets an image cross in one write.
+	socketBuffer = 4 << 20
+	readBuffer   = 64 << 10
+)
+
+// errUnread marks a call that the child cannot have begun, because it ended before reading it.
+var errUnread = errors.New("the call was not read")
+
+// child is the parent's side of the conversation with one host process.
+type child struct {
+	*process
+	conn   *net.UnixConn
+	reader *bufio.Reader
+	// cancels is the pipe that names the call which a signal is meant for.
+	cancels  *os.File
+	lastCall uint32
+	// broken is set once the conversation cannot go on.
+	broken bool
+}
+
+func startChild(python, script string, log *slog.Logger) (*child, error) {
+	conn, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	cancelled, cancels, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	defer cancelled.Close()
+	p, err := startProcess(python, script, []*os.File{theirs, cancelled}, log)
+	if err != nil {
+		return nil, errors.Join(err, conn.Close(), cancels.Close())
+	}
+	go func() {
+		// A process that the model forked in native code could keep the socket open.
+		<-p.exited
+		_, _ = conn.CloseRead(), conn.CloseWrite()
+	}()
+	return &child{process: p, conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), cancels: cancels}, nil
+}
+
+func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
+	// macOS has no SOCK_CLOEXEC, and the lock keeps the descriptors from other children.
+	syscall.ForkLock.RLock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fds[0])
+		syscall.CloseOnExec(fds[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, fmt.Errorf("making a socket pair: %w", err)
+	}
+	for _, fd := range fds {
+		_ = syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, socketBuffer)
+	}
+	file, theirs := os.NewFile(uintptr(fds[0]), "parent"), os.NewFile(uintptr(fds[1]), "child")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn.(*net.UnixConn), theirs, nil
+}
+
+// request is one frame for the child.
+type request struct {
+	kind frameKind
+	// message is the body, after headerSize bytes of space.
+	message  []byte
+	timeout  time.Duration
+	progress func(float64)
+}
+
+// call sends a request and returns its answer. When ctx ends it interrupts a predict, or
+// kills a child that is doing anything else. After an error the child is broken, and the
+// caller must end it; past the timeout that error is os.ErrDeadlineExceeded.
+func (c *child) call(ctx context.Context, r request) (frame, error) {
+	// Numbers wrap around, and skip 0, which the host uses for no call.
+	number := c.lastCall%math.MaxUint32 + 1
+	c.lastCall = number
+	putHeader(r.message, r.kind, number)
+	var deadline time.Time
+	if r.timeout > 0 {
+		deadline = time.Now().Add(r.timeout)
+	}
+	_ = c.conn.SetDeadline(deadline)
+	if ctx.Done() != nil {
+		acted := make(chan struct{})
+		stop := context.AfterFunc(ctx, func() {
+			defer close(acted)
+			if r.kind == kindPredict {
+				c.interrupt(number)
+			} else {
+				c.kill()
+			}
+		})
+		defer func() {
+			// The next call must not get this one's deadline.
+			if !stop() {
+				<-acted
+			}
+		}()
+	}
+	answer, err := c.exchange(r, number)
+	c.broken = err != nil
+	return answer, err
+}
+
+func (c *child) exchange(r request, number uint32) (frame, error) {
+	_, err := c.conn.Write(r.message)
+	for err == nil {
+		var answer frame
+		if answer, err = readFrame(c.reader, number); err != nil {
+			break
+		}
+		if answer.kind != kindProgress {
+			return answer, nil
+		}
+		share := math.Float64frombits(binary.LittleEndian.Uint64(answer.body))
+		if r.progress != nil && share >= 0 && share <= 1 {
+			r.progress(share)
+		}
+	}
+	// Linux resets a connection whose other end closes with data unread.
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+		return frame{}, errUnread
+	}
+	return frame{}, err
+}
+
+func (c *child) interrupt(number uint32) {
+	deadline := time.Now().Add(interruptWait)
+	_, _ = c.conn.SetDeadline(deadline), c.cancels.SetWriteDeadline(deadline)
+	_, _ = c.cancels.Write(binary.LittleEndian.AppendUint32(nil, number))
+	_ = c.host.Process.Signal(syscall.SIGUSR1)
+}
+
+// explain ends a child whose call failed with err, and says what happened to it.
+func (c *child) explain(err error) string {
+	fault := err.Error()
+	if !errors.Is(err, errProtocol) {
+		if c.awaitExit(exitWait) {
+			return "its Python process " + c.describeExit()
+		}
+		fault = "closed its socket to jetinfer (descriptor 3)"
+	}
+	c.killFor(fault)
+	return "its Python process " + fault
+}
+
+// usable reports whether a call is worth trying.
+func (c *child) usable() bool {
+	select {
+	case <-c.exited:
+		return false
+	default:
+		return !c.broken
+	}
+}
+
+// release kills the process if it is still running, and waits for its end. Unlike
+// the other methods, it may be called during a call.
+func (c *child) release() {
+	c.kill()
+	<-c.exited
+	_, _ = c.conn.Close(), c.cancels.Close()
+}

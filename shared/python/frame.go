@@ -1,0 +1,92 @@
+package python
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// A frame is a little-endian header (uint32 kind, uint32 call number, uint64 body
+// length) and a body. The parent sends one, and the child answers with any number
+// of progress frames and then one other, all with the same call number.
+type frameKind uint32
+
+const (
+	kindLoad        frameKind = iota + 1 // a loadConfig as JSON
+	kindPredict                          // uint32 length, the parameters as JSON, binary tensors
+	kindUnload                           // empty
+	kindDone                             // binary tensors after predict, else JSON
+	kindProgress                         // a float64
+	kindRefused                          // a failure as JSON: predict raised ValueError
+	kindFailed                           // a failure as JSON
+	kindInterrupted                      // the call was cancelled
+)
+
+const (
+	headerSize = 16
+	// maxReply bounds the outputs of one run.
+	maxReply = 1 << 30
+	// trustedSize is the most that is allocated for a body before any of it has arrived.
+	trustedSize = 16 << 20
+)
+
+// errProtocol means that something other than the host wrote to the socket.
+var errProtocol = errors.New("sent a broken reply")
+
+type frame struct {
+	kind frameKind
+	body []byte
+}
+
+// failure is an exception. Traceback is empty where the host itself found the mistake.
+type failure struct{ Message, Traceback string }
+
+func (f frame) failure() failure {
+	var result failure
+	if err := json.Unmarshal(f.body, &result); err != nil {
+		result.Message = errProtocol.Error()
+	}
+	return result
+}
+
+// String gives the most that is known.
+func (f failure) String() string {
+	if f.Traceback == "" {
+		return f.Message
+	}
+	return "\n" + f.Traceback
+}
+
+// putHeader fills the space that was left at the start of message.
+func putHeader(message []byte, kind frameKind, call uint32) {
+	binary.LittleEndian.PutUint32(message, uint32(kind))
+	binary.LittleEndian.PutUint32(message[4:], call)
+	binary.LittleEndian.PutUint64(message[8:], uint64(len(message)-headerSize))
+}
+
+// readFrame reads one frame of the child's into memory of its own.
+func readFrame(r io.Reader, call uint32) (frame, error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return frame{}, err
+	}
+	kind, size := frameKind(binary.LittleEndian.Uint32(header[:])), binary.LittleEndian.Uint64(header[8:])
+	if kind < kindDone || kind > kindInterrupted || binary.LittleEndian.Uint32(header[4:]) != call ||
+		size > maxReply || kind == kindProgress && size != 8 {
+		return frame{}, fmt.Errorf("%w (header %x)", errProtocol, header)
+	}
+	body := make([]byte, min(size, trustedSize))
+	for have := 0; ; {
+		if _, err := io.ReadFull(r, body[have:]); err != nil {
+			return frame{}, err
+		}
+		if have = len(body); have == int(size) {
+			return frame{kind, body}, nil
+		}
+		grown := make([]byte, min(int(size), 4*have))
+		copy(grown, body)
+		body = grown
+	}
+}

@@ -1,0 +1,1 @@
+"""Hosts a model class for jetinfer. Models import nothing from here."""

@@ -1,0 +1,103 @@
+"""Imports the user's file and checks the class in it."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import linecache
+import os
+import sys
+import types
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# The name of a model's module where its own would replace another.
+SPARE_MODULE_NAME = "jetinfer_model"
+# The standard library imports these late, when a model's file of the same name would be found first.
+LATE_IMPORTS = ("ast", "tokenize", "unicodedata")
+
+
+class ContractError(Exception):
+    """The model's file or class does not have the form that jetinfer calls."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a model's load gets."""
+
+    dir: Path
+    device: str
+    parameters: dict[str, Any]
+
+
+def import_entry(folder: Path, entry: str) -> types.ModuleType:
+    """Imports a file under its own name, so that pickles and the files beside it can refer to it."""
+    for late in LATE_IMPORTS:
+        importlib.import_module(late)
+    _keep_bytecode_out(folder)
+    path = folder / entry
+    if not path.is_file():
+        raise ContractError(f"the model's folder has no file {entry}")
+    sys.path[:0] = dict.fromkeys([str(path.parent), str(folder)])
+    sys.argv = [str(path)]
+    name = path.stem if path.stem not in sys.modules and "." not in path.stem else SPARE_MODULE_NAME
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def import_source(source: str) -> types.ModuleType:
+    """Imports a model that is built into jetinfer."""
+    filename = "built-in model"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    module = sys.modules[SPARE_MODULE_NAME] = types.ModuleType(SPARE_MODULE_NAME)
+    exec(compile(source, filename, "exec"), module.__dict__)
+    return module
+
+
+def _keep_bytecode_out(folder: Path) -> None:
+    """Python's own switch would also stop caching for packages, which slows every start."""
+    loader = importlib.machinery.SourceFileLoader
+    write = loader.set_data
+
+    def write_elsewhere(self: Any, path: str, *args: Any, **kwargs: Any) -> None:
+        if not Path(os.path.abspath(path)).is_relative_to(folder):
+            write(self, path, *args, **kwargs)
+
+    loader.set_data = write_elsewhere  # type: ignore[method-assign]
+    # For the Pythons that the model starts.
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+
+
+def create_model(module: types.ModuleType, entry: str) -> Any:
+    if not callable(getattr(module, "Model", None)):
+        raise ContractError(f"{entry} must define a class named Model")
+    return module.Model()
+
+
+def declared_arguments(model: Any) -> set[str]:
+    """Returns which of parameters and progress the model's predict takes."""
+    predict = getattr(model, "predict", None)
+    if not callable(predict):
+        raise ContractError("class Model must have a method predict(self, inputs)")
+    if inspect.isgeneratorfunction(inspect.unwrap(predict)) or inspect.isasyncgenfunction(predict):
+        raise ContractError("predict is a generator, and streaming is not supported yet; return one dict")
+    for name in ("load", "predict", "unload"):
+        if inspect.iscoroutinefunction(getattr(model, name, None)):
+            raise ContractError(f"{name} must not be async; call asyncio.run in a plain method")
+    signature = inspect.signature(predict)
+    names = set(list(signature.parameters)[1:])
+    if "state" in names:
+        raise ContractError("predict takes state, and sequences are not supported yet")
+    declared = names & {"parameters", "progress"}
+    try:
+        signature.bind({}, **dict.fromkeys(declared))
+    except TypeError as error:
+        raise ContractError(
+            f"predict{signature} must take inputs, and may take parameters and progress by name: {error}"
+        ) from None
+    return declared

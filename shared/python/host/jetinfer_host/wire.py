@@ -1,0 +1,109 @@
+"""The frames on the socket to the parent, and the tensors in them. frame.go describes the format."""
+
+import json
+import socket
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+LOAD, PREDICT, UNLOAD, DONE, PROGRESS, REFUSED, FAILED, INTERRUPTED = range(1, 9)
+
+HEADER = struct.Struct("<IIQ")
+UINT32 = struct.Struct("<I")
+MAX_RANK = 32
+# By rank: the dimensions, the length of the data and the length of the padding.
+LAYOUTS = [struct.Struct(f"<{rank + 1}QB") for rank in range(MAX_RANK + 1)]
+
+BYTES, BF16 = 13, 14
+# By datatype number: the protocol's name, and the dtype that models see.
+DATATYPES: dict[int, tuple[str, np.dtype[Any]]] = {
+    1: ("BOOL", np.dtype("bool")),
+    2: ("UINT8", np.dtype("uint8")),
+    3: ("UINT16", np.dtype("uint16")),
+    4: ("UINT32", np.dtype("uint32")),
+    5: ("UINT64", np.dtype("uint64")),
+    6: ("INT8", np.dtype("int8")),
+    7: ("INT16", np.dtype("int16")),
+    8: ("INT32", np.dtype("int32")),
+    9: ("INT64", np.dtype("int64")),
+    10: ("FP16", np.dtype("float16")),
+    11: ("FP32", np.dtype("float32")),
+    12: ("FP64", np.dtype("float64")),
+    BYTES: ("BYTES", np.dtype("object")),
+    BF16: ("BF16", np.dtype("float32")),
+}
+
+
+class Channel:
+    """The socket to the parent, which sends one frame and then waits for its answer."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
+        self._scratch = bytearray(64 << 10)
+        self.send = self._socket.sendall
+        self.close = self._socket.close
+
+    def receive(self) -> tuple[int, int, bytearray]:
+        """Returns a frame's kind, its call number, and the whole frame in memory of its own."""
+        scratch = self._scratch
+        have = self._socket.recv_into(scratch)
+        if have < HEADER.size:
+            self._fill(memoryview(scratch)[have : HEADER.size])
+            have = HEADER.size
+        kind, call, size = HEADER.unpack_from(scratch)
+        if have == HEADER.size + size:
+            return kind, call, scratch[:have]
+        frame = bytearray(HEADER.size + size)
+        frame[:have] = scratch[:have]
+        self._fill(memoryview(frame)[have:])
+        return kind, call, frame
+
+    def _fill(self, view: memoryview) -> None:
+        while view:
+            count = self._socket.recv_into(view)
+            if count == 0:
+                raise EOFError("the parent closed the socket")
+            view = view[count:]
+
+
+def json_frame(kind: int, call: int, **fields: object) -> bytes:
+    body = json.dumps(fields).encode()
+    return HEADER.pack(kind, call, len(body)) + body
+
+
+def read_tensors(frame: bytearray, at: int) -> dict[str, Array]:
+    """Reads the tensors at an offset. Numeric arrays share the frame's memory."""
+    tensors: dict[str, Array] = {}
+    (count,) = UINT32.unpack_from(frame, at)
+    at += 4
+    for _ in range(count):
+        end = at + 4 + UINT32.unpack_from(frame, at)[0]
+        name = frame[at + 4 : end].decode()
+        datatype = frame[end]
+        layout = LAYOUTS[frame[end + 1]]
+        *shape, size, padding = layout.unpack_from(frame, end + 2)
+        at = end + 2 + layout.size + padding
+        if datatype < BYTES:
+            tensors[name] = np.ndarray(shape, DATATYPES[datatype][1], frame, at)
+        elif datatype == BYTES:
+            tensors[name] = _read_elements(bytes(memoryview(frame)[at : at + size])).reshape(shape)
+        else:
+            halves = np.frombuffer(frame, np.uint16, size // 2, at)
+            tensors[name] = (halves.astype(np.uint32) << 16).view(np.float32).reshape(shape)
+        at += size
+    return tensors
+
+
+def _read_elements(data: bytes) -> Array:
+    elements = []
+    end = 0
+    while end < len(data):
+        start = end + 4
+        end = start + UINT32.unpack_from(data, end)[0]
+        elements.append(data[start:end])
+    return np.array(elements, dtype=object)

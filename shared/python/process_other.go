@@ -1,0 +1,10 @@
+//go:build !linux
+
+package python
+
+import "syscall"
+
+// hostAttributes leaves it to the guard alone to end an orphaned host.
+func hostAttributes(group int) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pgid: group}
+}
