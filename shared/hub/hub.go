@@ -1,26 +1,119 @@
-// Package hub pins and fetches files of Hugging Face repositories.
+// Package hub pins files of Hugging Face repositories to a commit, and fetches
+// them into the cache that the Hub's own tools use.
+//
+// Errors that come from the Hub carry a code: NotFound, Forbidden, or Unavailable
+// when trying later may help.
 package hub
 
 import (
-	"context"
+	"cmp"
 	"errors"
+	"fmt"
+	"io"
+	"io/fs"
 	"log/slog"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
 
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"golang.org/x/term"
 )
 
-// Client talks to one Hub and keeps its files in the standard cache.
-type Client struct{ log *slog.Logger }
+const (
+	defaultEndpoint = "https://huggingface.co"
+	defaultStall    = 10 * time.Second
+	firstBackoff    = 500 * time.Millisecond
+)
 
-// NewClient reads the Hub's standard environment variables.
-func NewClient(log *slog.Logger) *Client { return &Client{log: log} }
+// Client talks to one Hub. It is safe for concurrent use, also by several
+// processes that share a cache.
+type Client struct {
+	log *slog.Logger
+	// invalid is a mistake in the environment. It is reported on use, so that it
+	// does not stop models that need no Hub.
+	invalid  error
+	endpoint *url.URL
+	cacheDir string
+	hasToken bool
+	offline  bool
+	// stall is how long the Hub may stay silent during a request.
+	stall   time.Duration
+	backoff time.Duration
+	http    *http.Client
 
-// Resolve pins the files that source names to a commit.
-func (c *Client) Resolve(_ context.Context, _ string, _ []string) ([]spec.HubFile, error) {
-	return nil, errors.ErrUnsupported
+	// terminal is nil when progress goes to the log. One download at a time holds bar and draws on it.
+	terminal io.Writer
+	bar      sync.Mutex
 }
 
-// Fetch returns the file's path in the cache, and downloads it if needed.
-func (c *Client) Fetch(_ context.Context, _ spec.HubFile) (string, error) {
-	return "", errors.ErrUnsupported
+// NewClient reads the Hub's standard environment variables and its token file.
+func NewClient(log *slog.Logger) *Client {
+	c := &Client{log: log, offline: isSet("HF_HUB_OFFLINE"), stall: defaultStall, backoff: firstBackoff}
+	if term.IsTerminal(int(os.Stderr.Fd())) && !isSet("HF_HUB_DISABLE_PROGRESS_BARS") {
+		c.terminal = os.Stderr
+	}
+	c.invalid = c.configure()
+	return c
+}
+
+func (c *Client) configure() (err error) {
+	c.endpoint, err = url.Parse(strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), defaultEndpoint), "/"))
+	if err != nil || c.endpoint.Host == "" || c.endpoint.Scheme != "https" && c.endpoint.Scheme != "http" {
+		return fmt.Errorf("HF_ENDPOINT must be a URL such as %s", defaultEndpoint)
+	}
+	if seconds := os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT"); seconds != "" {
+		stall, err := time.ParseDuration(seconds + "s")
+		if err != nil || stall < 0 || strings.Trim(seconds, "0123456789.") != "" {
+			return fmt.Errorf("HF_HUB_DOWNLOAD_TIMEOUT is %q; it must be a number of seconds", seconds)
+		}
+		c.stall = cmp.Or(stall, defaultStall)
+	}
+
+	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
+	c.cacheDir, err = expandPath(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")))
+	if err != nil {
+		return fmt.Errorf("finding the Hub's cache folder (set HF_HOME): %w", err)
+	}
+	token := strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN")))
+	if token == "" {
+		token = c.readToken(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token")))
+	}
+	c.hasToken = token != ""
+	c.http = &http.Client{Transport: authorizer{origin: c.endpoint, token: token}}
+	return nil
+}
+
+// readToken returns "" if there is no token to be had, since public files need none.
+func (c *Client) readToken(path string) string {
+	path, err := expandPath(path)
+	if err != nil {
+		return ""
+	}
+	token, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		c.log.Warn("cannot read the Hugging Face token", "error", err)
+	}
+	return strings.TrimSpace(string(token))
+}
+
+// expandPath reads "~" and variables as the Hub's tools do.
+func expandPath(path string) (string, error) {
+	path = os.ExpandEnv(filepath.ToSlash(path))
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", err
+		}
+		path = home + path[1:]
+	}
+	return filepath.Abs(path)
+}
+
+func isSet(variable string) bool {
+	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv(variable)))
 }
