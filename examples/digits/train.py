@@ -7,6 +7,7 @@
 #     "pillow==13.0.0",
 #     "scikit-learn==1.9.1",
 #     "skl2onnx==1.20.0",
+#     "threadpoolctl==3.8.0",
 # ]
 # ///
 """Trains the three classifiers, and writes their ONNX files, the samples and held_out.json."""
@@ -26,6 +27,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
 
 HERE = Path(__file__).parent
 SEED = 0
@@ -93,8 +95,8 @@ def write_sample(classifiers: Classifiers, digit: int, candidates: Greys) -> Non
         Image.fromarray(greys.reshape(SIDE, SIDE)).resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST)
         for greys in candidates
     ]
-    shrunk = np.array([np.ravel(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)) for image in images])
-    scores = mean_probabilities(classifiers, shrunk)[:, digit]
+    shrunk = np.array([image.resize((SIDE, SIDE), Image.Resampling.BILINEAR) for image in images])
+    scores = mean_probabilities(classifiers, shrunk.reshape(candidates.shape))[:, digit]
     if scores.max() < 0.7:
         raise RuntimeError(f"no enlarged {digit} is recognised with confidence")
     (HERE / "samples").mkdir(exist_ok=True)
@@ -132,4 +134,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with threadpool_limits(1):  # the order of sums, and so the weights, would follow the number of CPUs
+        main()
