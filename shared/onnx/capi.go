@@ -24,7 +24,7 @@ import (
 )
 
 // capi is the C API of the loaded library.
-type capi struct{ c C.api }
+type capi struct{ c *C.api }
 
 // openAPI finds the C API of the library that the binding has loaded from path.
 func openAPI(path string) (*capi, error) {
@@ -34,8 +34,8 @@ func openAPI(path string) (*capi, error) {
 	}
 	cPath := C.CString(path)
 	defer C.free(unsafe.Pointer(cPath))
-	a := &capi{c: C.api{cpu_memory: unsafe.Pointer(memory)}}
-	if err := a.check(C.open_api(&a.c, cPath)); err != nil {
+	a := &capi{c: &C.api{cpu_memory: unsafe.Pointer(memory)}}
+	if err := a.check(C.open_api(a.c, cPath)); err != nil {
 		return nil, err
 	}
 	if a.c.table == nil {
@@ -49,15 +49,15 @@ func (a *capi) check(status *C.status) error {
 	if status == nil {
 		return nil
 	}
-	defer C.release_status(&a.c, status)
+	defer C.release_status(a.c, status)
 	return &statusError{
-		message:         C.GoString(C.status_message(&a.c, status)),
-		invalidArgument: C.status_code(&a.c, status) == C.code_invalid_argument,
+		message:         C.GoString(C.status_message(a.c, status)),
+		invalidArgument: C.status_code(a.c, status) == C.code_invalid_argument,
 	}
 }
 
 func (a *capi) release(values ...*C.value) {
-	C.release_values(&a.c, unsafe.SliceData(values), C.size_t(len(values)))
+	C.release_values(a.c, unsafe.SliceData(values), C.size_t(len(values)))
 }
 
 // handle reads the C pointer that one of the binding's objects keeps in unexported fields.
@@ -119,7 +119,7 @@ func (c *caller) run(inputs []tensor.Tensor) ([]tensor.Tensor, error) {
 			return nil, err
 		}
 	}
-	err := c.api.check(C.run(&c.api.c, c.session, c.options,
+	err := c.api.check(C.run(c.api.c, c.session, c.options,
 		unsafe.SliceData(c.inputNames), unsafe.SliceData(c.inputValues), C.size_t(len(c.inputValues)),
 		unsafe.SliceData(c.outputNames), unsafe.SliceData(c.outputValues), C.size_t(len(c.outputValues))))
 	if err != nil {
@@ -160,9 +160,9 @@ func (c *caller) addInput(t tensor.Tensor) error {
 	element := C.int(onnxfile.ElementType(t.Datatype))
 	var made C.value_result
 	if t.Datatype == tensor.Bytes {
-		made = C.new_tensor(&c.api.c, shape, rank, element)
+		made = C.new_tensor(c.api.c, shape, rank, element)
 	} else {
-		made = C.wrap_tensor(&c.api.c, c.pin(t), C.size_t(len(t.Data)), shape, rank, element)
+		made = C.wrap_tensor(c.api.c, c.pin(t), C.size_t(len(t.Data)), shape, rank, element)
 	}
 	if err := c.api.check(made.status); err != nil {
 		return err
@@ -190,7 +190,7 @@ func (c *caller) pin(t tensor.Tensor) unsafe.Pointer {
 
 func (a *capi) writeStrings(value *C.value, elements [][]byte) error {
 	for i, element := range elements {
-		buffer := C.resize_string(&a.c, value, C.size_t(i), C.size_t(len(element)))
+		buffer := C.resize_string(a.c, value, C.size_t(i), C.size_t(len(element)))
 		if err := a.check(buffer.status); err != nil {
 			return err
 		}
@@ -203,7 +203,7 @@ var errAbsent = errors.New("the value is absent")
 
 // readTensor copies a value into Go's memory.
 func (a *capi) readTensor(value *C.value) (tensor.Tensor, error) {
-	view := C.view_tensor(&a.c, value)
+	view := C.view_tensor(a.c, value)
 	if err := a.check(view.status); err != nil {
 		return tensor.Tensor{}, err
 	}
@@ -230,12 +230,13 @@ func (a *capi) readTensor(value *C.value) (tensor.Tensor, error) {
 }
 
 func (a *capi) readStrings(value *C.value, count int) ([]byte, error) {
-	total := C.strings_size(&a.c, value)
+	total := C.strings_size(a.c, value)
 	if err := a.check(total.status); err != nil {
 		return nil, err
 	}
 	text, offsets := make([]byte, total.size+1), make([]C.size_t, count+1)
-	if err := a.check(C.copy_strings(&a.c, value, unsafe.Pointer(&text[0]), total.size, &offsets[0], C.size_t(count))); err != nil {
+	status := C.copy_strings(a.c, value, unsafe.Pointer(unsafe.SliceData(text)), total.size, unsafe.SliceData(offsets), C.size_t(count))
+	if err := a.check(status); err != nil {
 		return nil, err
 	}
 	offsets[count] = total.size
@@ -248,14 +249,14 @@ func (a *capi) readStrings(value *C.value, count int) ([]byte, error) {
 
 // readZipMap turns a sequence of maps into rows of scores. See onnxfile.Model.ZipMaps.
 func (a *capi) readZipMap(sequence *C.value, columns []int) (tensor.Tensor, error) {
-	length := C.sequence_length(&a.c, sequence)
+	length := C.sequence_length(a.c, sequence)
 	if err := a.check(length.status); err != nil {
 		return tensor.Tensor{}, err
 	}
 	rows, classes := int(length.size), len(columns)
 	scores := make([]float32, rows*classes)
 	for row := range rows {
-		got := C.map_values(&a.c, sequence, C.int(row))
+		got := C.map_values(a.c, sequence, C.int(row))
 		if err := a.check(got.status); err != nil {
 			return tensor.Tensor{}, err
 		}

@@ -49,7 +49,10 @@ GRAPHS = [
     "parse (string[n] a) => (float[n] y) { y = Cast<to = 1>(a) }",
     "zeros (int64[1] a) => (float[n] y) { y = ConstantOfShape(a) }",
     "constant () => (float[2] y) { y = Constant<value = float[2] {1, 2}>() }",
-    "maybe (optional(float[n]) x) => (bool given, optional(float[n]) y) { given = OptionalHasElement(x) y = Identity(x) }",
+    """maybe (optional(float[n]) x) => (bool given, optional(float[n]) y) {
+        given = OptionalHasElement(x)
+        y = Identity(x)
+    }""",
     "unknown_op (float[n] x) => (float[n] y) { y = NoSuchOperator(x) }",
     """count (int64 steps) => (float y) <float zero = {0}, float one = {1}, bool always = {1}> {
         y = Loop(steps, always, zero) <body = step (int64 i, bool go, float sum) => (bool again, float next) {
