@@ -20,7 +20,7 @@ type ClassifyOptions struct {
 
 // Complete implements Operation.
 func (o *ClassifyOptions) Complete(v *Version, files fs.FS) error {
-	classes, err := o.countClasses(v, files)
+	classes, err := o.countClasses(files)
 	if err != nil {
 		return err
 	}
@@ -46,12 +46,12 @@ func (o *ClassifyOptions) OutputShape(rows int) tensor.Shape {
 	return tensor.Shape{rows, o.TopK}
 }
 
-// countClasses returns the number of labels, or -1 where they cannot be counted yet.
-func (o *ClassifyOptions) countClasses(v *Version, files fs.FS) (int, error) {
+// countClasses returns the number of labels, or -1 without any.
+func (o *ClassifyOptions) countClasses(files fs.FS) (int, error) {
 	switch {
 	case o.Labels.File != "":
-		if local, err := fileOption("labels", &o.Labels.File, v, files); !local {
-			return -1, err
+		if err := fileOption("labels", &o.Labels.File, files); err != nil {
+			return 0, err
 		}
 	case o.Labels.List == nil:
 		return -1, nil

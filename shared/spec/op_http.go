@@ -186,6 +186,9 @@ func checkLookupOutputs(outputs []tensor.Info) error {
 			Message: "the http operation needs its outputs declared, as in outputs: [{name: age, datatype: FP32, shape: [-1]}]"}
 	}
 	for i, output := range outputs {
+		if !output.Datatype.Valid() {
+			return declarationError("outputs", i, "datatype", "%q needs a datatype, such as FP32", output.Name)
+		}
 		if output.AnyRank || len(output.Shape) == 0 || output.Shape[0] != -1 || output.Shape[1:].Validate() != nil {
 			return declarationError("outputs", i, "shape",
 				"%q has shape %v, but the http operation needs -1 for the keys and then fixed sizes, as in [-1, 4]", output.Name, output.Shape)

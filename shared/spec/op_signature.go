@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -47,20 +48,20 @@ func countOption(key string, value *int, fallback, limit int) error {
 	return nil
 }
 
-// fileOption cleans the name of a file that an option refers to, and checks that
-// replicas will have it. local is false for a hub file that only they fetch.
-func fileOption(key string, name *string, v *Version, files fs.FS) (local bool, err error) {
+// fileOption cleans the name of a file that an option refers to, and checks that it is there.
+func fileOption(key string, name *string, files fs.FS) error {
 	*name = path.Clean(*name)
 	if !fs.ValidPath(*name) {
-		return false, optionError(key, "names %q, which is outside the model's folder", *name)
+		return optionError(key, "names %q, which is outside the model's folder", *name)
 	}
-	if info, err := fs.Stat(files, *name); err == nil && !info.IsDir() {
-		return true, nil
+	switch info, err := fs.Stat(files, *name); {
+	case errors.Is(err, fs.ErrNotExist), err == nil && info.IsDir():
+		return optionError(key, "names %q, but the model's folder has no such file", *name)
+	case err != nil:
+		return optionError(key, "names %q, which cannot be read: %v", *name, err)
+	default:
+		return nil
 	}
-	if slices.ContainsFunc(v.HubFiles, func(file HubFile) bool { return file.Path == *name }) {
-		return false, nil
-	}
-	return false, optionError(key, "names %q, but the model's folder has no such file", *name)
 }
 
 // acceptInput returns an operation's input, narrowed by what model.yaml declared
@@ -95,6 +96,7 @@ func setSignature(v *Version, op string, inputs, outputs []tensor.Info) error {
 	return nil
 }
 
+// checkDeclarations lets a declaration leave out its datatype or its shape.
 func checkDeclarations(op, list string, declarations, actual []tensor.Info) error {
 	for i, declared := range declarations {
 		info, ok := tensor.FindInfo(actual, declared.Name)
@@ -102,10 +104,10 @@ func checkDeclarations(op, list string, declarations, actual []tensor.Info) erro
 		case !ok:
 			return declarationError(list, i, "name", "the %s operation has no %q among its %s; it has %s",
 				op, declared.Name, list, tensor.Names(actual))
-		case declared.Datatype != info.Datatype:
+		case declared.Datatype.Valid() && declared.Datatype != info.Datatype:
 			return declarationError(list, i, "datatype", "%q is declared as %v, but this %s operation has %v; leave %s out to use its own",
 				info.Name, declared.Datatype, op, info.Datatype, list)
-		case !declared.AnyRank && !shapeImplies(info.Shape, declared.Shape):
+		case declared.Shape != nil && !declared.AnyRank && !shapeImplies(info.Shape, declared.Shape):
 			return declarationError(list, i, "shape", "%q is declared with shape %v, but this %s operation has %v; leave %s out to use its own",
 				info.Name, declared.Shape, op, info.Shape, list)
 		case declared.Optional && !info.Optional:

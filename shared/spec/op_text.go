@@ -25,7 +25,7 @@ type TokenizeOptions struct {
 // Complete implements Operation.
 func (o *TokenizeOptions) Complete(v *Version, files fs.FS) error {
 	o.Tokenizer = cmp.Or(o.Tokenizer, defaultTokenizer)
-	if _, err := fileOption("tokenizer", &o.Tokenizer, v, files); err != nil {
+	if err := fileOption("tokenizer", &o.Tokenizer, files); err != nil {
 		return err
 	}
 	if err := countOption("max_length", &o.MaxLength, defaultMaxLength, maxMaxLength); err != nil {
