@@ -12,7 +12,7 @@ import (
 func TestNearest(t *testing.T) {
 	keys := []string{"inputs", "outputs", "name", "datatype", "max_rows", "max_wait", "x"}
 	for word, want := range map[string]string{
-		"input": "inputs", "output": "outputs", "INPUTS": "inputs", "nmae": "name", "type": "datatype",
+		"input": "inputs", "output": "outputs", "INPUTS": "inputs", "anme": "name", "type": "datatype",
 		"maxRows": "max_rows", "max-wait": "max_wait", "X": "x",
 		"y": "", "colour": "", "": "", strings.Repeat("name", 100): "",
 	} {
