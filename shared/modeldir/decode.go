@@ -213,6 +213,10 @@ func (n *node) boolean() (value, ok bool) {
 }
 
 func (n *node) number() (float64, bool) {
+	if strings.HasPrefix(n.text, "0x") || strings.HasPrefix(n.text, "0o") {
+		value, err := strconv.ParseInt(n.text, 0, 54)
+		return float64(value), err == nil
+	}
 	if !numberPattern.MatchString(n.text) {
 		return 0, false
 	}

@@ -14,6 +14,9 @@ import (
 
 // completeEnsemble checks the structure. The outputs wait until every model has been read.
 func (b *builder) completeEnsemble() error {
+	if len(b.Inputs) == 0 {
+		return failf(at("inputs"), "must be declared for an ensemble, such as [{name: x, datatype: FP32, shape: [-1, 4]}]")
+	}
 	if err := requireComplete("inputs", b.Inputs); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/suggest"
@@ -63,6 +64,27 @@ func (s *fileSet) Open(name string) (fs.File, error) {
 	return opened, nil
 }
 
+// Stat implements fs.StatFS, so that asking whether a Hub file exists downloads nothing.
+func (s *fileSet) Stat(name string) (fs.FileInfo, error) {
+	if f := s.byName[name]; f.hub != nil {
+		return hubFileInfo{f.hub}, nil
+	}
+	local, err := s.localPath(name)
+	if err != nil {
+		return nil, err
+	}
+	return os.Stat(local)
+}
+
+type hubFileInfo struct{ file *spec.HubFile }
+
+func (i hubFileInfo) Name() string     { return path.Base(i.file.Path) }
+func (i hubFileInfo) Size() int64      { return i.file.Size }
+func (hubFileInfo) Mode() fs.FileMode  { return 0o444 }
+func (hubFileInfo) ModTime() time.Time { return time.Time{} }
+func (hubFileInfo) IsDir() bool        { return false }
+func (hubFileInfo) Sys() any           { return nil }
+
 func (s *fileSet) localPath(name string) (string, error) {
 	f, ok := s.byName[name]
 	switch {
@@ -109,13 +131,6 @@ func (s *fileSet) addSources(sources, include []string, own bool) error {
 			return fail("%v", err)
 		}
 		for _, hubFile := range pinned {
-			hubFile.Path = hubFile.RepoPath
-			if !isRepository(source) {
-				hubFile.Path = path.Base(hubFile.RepoPath)
-			}
-			if !fs.ValidPath(hubFile.Path) {
-				return fail("%s has a file %q, which would be outside the model's folder", source, hubFile.Path)
-			}
 			if other, taken := s.byName[hubFile.Path]; taken && (other.hub == nil || *other.hub != hubFile) {
 				return fail("%s would put a file at %q, where there is already %v; remove one, or narrow the source with include",
 					source, hubFile.Path, other)

@@ -1,6 +1,7 @@
 package modeldir
 
 import (
+	"cmp"
 	"mime"
 	"strconv"
 	"strings"
@@ -56,11 +57,12 @@ func declare(key string, configs []tensorConfig) ([]tensor.Info, error) {
 	return infos, nil
 }
 
+func (b *builder) requireCompleteSignature() error {
+	return cmp.Or(requireComplete("inputs", b.Inputs), requireComplete("outputs", b.Outputs))
+}
+
 // requireComplete is for tensors that nothing but model.yaml describes.
 func requireComplete(key string, infos []tensor.Info) error {
-	if len(infos) == 0 {
-		return failf(at(key), "must be declared, such as %s: [{name: x, datatype: FP32, shape: [-1, 4]}]", key)
-	}
 	for i, info := range infos {
 		path := at(key, strconv.Itoa(i))
 		if info.Datatype == 0 {

@@ -141,7 +141,7 @@ func (b *builder) completePython() error {
 	if len(b.Inputs) == 0 || len(b.Outputs) == 0 {
 		return fmt.Errorf("a Python model must declare inputs and outputs in %s, each a list such as [{name: x, datatype: FP32, shape: [-1, 4]}]", configName)
 	}
-	return cmp.Or(requireComplete("inputs", b.Inputs), requireComplete("outputs", b.Outputs))
+	return b.requireCompleteSignature()
 }
 
 func (b *builder) completeOperation() error {
@@ -158,10 +158,10 @@ func (b *builder) completeOperation() error {
 			return err
 		}
 	}
-	if err := op.Complete(b.Version, b.files); err != nil {
+	if err := b.requireCompleteSignature(); err != nil {
 		return err
 	}
-	if err := cmp.Or(requireComplete("inputs", b.Inputs), requireComplete("outputs", b.Outputs)); err != nil {
+	if err := op.Complete(b.Version, b.files); err != nil {
 		return err
 	}
 	var err error

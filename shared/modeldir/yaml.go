@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -14,6 +15,8 @@ import (
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
 const (
@@ -21,6 +24,21 @@ const (
 	maxValues = 200_000
 	maxDepth  = 64
 )
+
+// Inside braces the lexer ends a key at any colon, against the YAML standard, and
+// so breaks tensor names such as input:0 and onnx::Gemm_0. Colons that cannot end
+// a key are hidden from it as hiddenColon, a Unicode noncharacter.
+const hiddenColon = "\ufdd0"
+
+var innerColons = regexp.MustCompile(`[^\s"':]:+[^\s,\[\]{}:]`)
+
+func hideColons(text string) string {
+	hide := func(match string) string { return strings.ReplaceAll(match, ":", hiddenColon) }
+	// Twice, since matches cannot overlap, as they would in a:b:c.
+	return innerColons.ReplaceAllStringFunc(innerColons.ReplaceAllStringFunc(text, hide), hide)
+}
+
+func showColons(text string) string { return strings.ReplaceAll(text, hiddenColon, ":") }
 
 // position is a line of a file. It is how errors begin.
 type position struct {
@@ -129,7 +147,7 @@ func (c *converter) at(t *token.Token) position {
 }
 
 func (c *converter) parse(text string) (*ast.File, error) {
-	tokens, depth := lexer.Tokenize(text), 0
+	tokens, depth := lexer.Tokenize(hideColons(text)), 0
 	// The parser's memory grows with the square of the depth.
 	for _, t := range tokens {
 		switch t.Type {
@@ -143,12 +161,27 @@ func (c *converter) parse(text string) (*ast.File, error) {
 	}
 	parsed, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if syntax, ok := errors.AsType[yaml.Error](err); ok {
-		return nil, c.at(syntax.GetToken()).errorf("invalid YAML: %s", syntax.GetMessage())
+		where := c.at(syntax.GetToken())
+		return nil, where.errorf("invalid YAML: %s%s", syntax.GetMessage(), syntaxHint(text, where.line))
 	}
 	if err != nil {
 		return nil, c.at(nil).errorf("invalid YAML: %v", err)
 	}
 	return parsed, nil
+}
+
+// syntaxHint names the usual causes that the parser's message leaves obscure.
+func syntaxHint(text string, number int) string {
+	lines := strings.Split(text, "\n")
+	switch line := lines[min(max(number, 1), len(lines))-1]; {
+	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+		return "; indent with spaces, not tabs"
+	case strings.ContainsRune(line, '\u00a0'):
+		return "; the line has a no-break space, as text copied from a web page may"
+	case strings.Contains(line, spec.KeyPlaceholder) || strings.Contains(line, "${"):
+		return "; put text that has braces in quotes"
+	}
+	return ""
 }
 
 func (c *converter) convert(source ast.Node) (*node, error) {
@@ -160,10 +193,12 @@ func (c *converter) convert(source ast.Node) (*node, error) {
 	switch source := source.(type) {
 	case *ast.NullNode:
 	case *ast.StringNode:
-		n.kind, n.text = kindScalar, source.Value
+		n.kind, n.text = kindScalar, showColons(source.Value)
 		n.quoted = source.Token.Type == token.SingleQuoteType || source.Token.Type == token.DoubleQuoteType
 	case *ast.LiteralNode:
-		n.kind, n.text, n.quoted = kindScalar, source.Value.Value, true
+		n.kind, n.text, n.quoted = kindScalar, showColons(source.Value.Value), true
+	case *ast.InfinityNode, *ast.NanNode:
+		err = n.errorf("%s cannot be stored; use a finite number, or put it in quotes if it is text", source.GetToken().Value)
 	case *ast.MappingKeyNode:
 		return c.convert(source.Value)
 	case *ast.TagNode:
@@ -196,7 +231,7 @@ func (c *converter) convert(source ast.Node) (*node, error) {
 }
 
 func (c *converter) tagged(source *ast.TagNode) (*node, error) {
-	tag := source.Start.Value
+	tag := showColons(source.Start.Value)
 	if !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map"}, tag) {
 		return nil, c.at(source.Start).errorf("the YAML tag %s is not supported; write the plain value", tag)
 	}
@@ -269,9 +304,9 @@ func (c *converter) pair(source *ast.MappingValueNode) (pair, error) {
 	if err != nil {
 		return pair{}, err
 	}
-	// YAML reads {a:1} as the key "a:1" with no value.
-	if value.kind == kindNull && !key.quoted && strings.ContainsAny(key.text, ":=") {
-		return pair{}, key.errorf("%q has no value; write key: value, with a space after the colon", key.text)
+	// YAML reads {a: 0,5} as a: 0 and a second key, 5, with no value.
+	if source.Start.Type != token.MappingValueType {
+		return pair{}, key.errorf("%q has no value; put a space after a key's colon, a point in decimals, and quotes around text that has a comma", key.text)
 	}
 	return pair{position: key.position, key: key.text, value: value}, nil
 }
