@@ -45,7 +45,8 @@ func packageInstaller(ctx context.Context) ([]string, error) {
 	}
 	for _, name := range []string{os.Getenv(pythonVariable), "python3", "python"} {
 		if name != "" && exec.CommandContext(ctx, name, "-m", "pip", "--version").Run() == nil {
-			return []string{name, "-m", "pip", "install", "--no-compile"}, nil
+			// pip holds a wheel's Requires-Python against the running Python, whatever --python-version says.
+			return []string{name, "-m", "pip", "install", "--no-compile", "--ignore-requires-python"}, nil
 		}
 	}
 	if ctx.Err() != nil {
