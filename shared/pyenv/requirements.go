@@ -61,11 +61,7 @@ func readManifest(requirements Requirements) (*manifest, error) {
 			}
 		}
 	}
-	top := m.lists[requirementsFile]
-	for _, requirement := range requirements.Packages {
-		top += requirement + "\n"
-	}
-	m.lists[requirementsFile] = top
+	m.lists[requirementsFile] += strings.Join(requirements.Packages, "\n")
 	return m, nil
 }
 

@@ -17,6 +17,8 @@ import (
 const (
 	// interruptWait is how long a cancelled predict has to stop before its process is killed.
 	interruptWait = 2 * time.Second
+	// signalInterval repeats the signal: one that arrives just before a blocking call does not wake it.
+	signalInterval = 100 * time.Millisecond
 	// exitWait is how long a process that should be ending has to do so.
 	exitWait = 2 * time.Second
 	// socketBuffer lets an image cross in one write.
@@ -109,11 +111,11 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 	}
 	_ = c.conn.SetDeadline(deadline)
 	if ctx.Done() != nil {
-		acted := make(chan struct{})
+		ended, acted := make(chan struct{}), make(chan struct{})
 		stop := context.AfterFunc(ctx, func() {
 			defer close(acted)
 			if r.kind == kindPredict {
-				c.interrupt(number)
+				c.interrupt(number, ended)
 			} else {
 				c.kill()
 			}
@@ -121,6 +123,7 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 		defer func() {
 			// The next call must not get this one's deadline.
 			if !stop() {
+				close(ended)
 				<-acted
 			}
 		}()
@@ -152,11 +155,19 @@ func (c *child) exchange(r request, number uint32) (frame, error) {
 	return frame{}, err
 }
 
-func (c *child) interrupt(number uint32) {
+// interrupt signals the host until the call has ended, which the new deadline ensures.
+func (c *child) interrupt(number uint32, ended <-chan struct{}) {
 	deadline := time.Now().Add(interruptWait)
 	_, _ = c.conn.SetDeadline(deadline), c.cancels.SetWriteDeadline(deadline)
 	_, _ = c.cancels.Write(binary.LittleEndian.AppendUint32(nil, number))
-	_ = c.host.Process.Signal(syscall.SIGUSR1)
+	for {
+		_ = c.host.Process.Signal(syscall.SIGUSR1)
+		select {
+		case <-ended:
+			return
+		case <-time.After(signalInterval):
+		}
+	}
 }
 
 // explain ends a child whose call failed with err, and says what happened to it.

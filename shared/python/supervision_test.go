@@ -22,8 +22,8 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
-// stuck holds the GIL in native code, and returns to it after any signal.
-const stuck = "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); progress(0.5); ctypes.PyDLL(None).sleep(600)"
+// stuck holds the GIL in native code, which no interrupt ends.
+const stuck = "signal.signal(signal.SIGUSR1, signal.SIG_IGN); progress(0.5); ctypes.PyDLL(None).sleep(600)"
 
 func pid(t *testing.T, text string) int {
 	t.Helper()
