@@ -8,11 +8,14 @@ import (
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
+// maxJoinedBytes bounds the answer to a split request, whose small rows may each give a large one.
+const maxJoinedBytes = 512 << 20
+
 // answerAlone answers a job that shares no run, or returns why it could not.
 func (h *Handler) answerAlone(m member) error {
 	var outputs []tensor.Tensor
 	var err error
-	job := lone{handler: h, member: m, mayRetry: !m.Durable}
+	job := lone{handler: h, member: m, mayRetry: m.Lane != infer.Tasks}
 	switch {
 	case m.rows == 0:
 		outputs = m.keepWanted(emptyOutputs(h.version.Outputs))
@@ -68,6 +71,7 @@ func (l *lone) run(inputs []tensor.Tensor, rows int, progress func(float64)) ([]
 func (l *lone) runInParts() ([]tensor.Tensor, error) {
 	readers := newRowReaders(l.Inputs)
 	var answers [][]tensor.Tensor
+	size := 0
 	for done := 0; done < l.rows; {
 		if err := l.unwanted(time.Now()); err != nil {
 			return nil, err
@@ -81,6 +85,10 @@ func (l *lone) runInParts() ([]tensor.Tensor, error) {
 		outputs, err := l.run(inputs, rows, progress)
 		if err != nil {
 			return nil, err
+		}
+		if size += tensor.DataSize(outputs); size > maxJoinedBytes {
+			return nil, infer.Errorf(infer.TooLarge, "model %q gave %d bytes for the first %d of %d rows; the limit for one answer is %d",
+				l.handler.version.Model, size, done+rows, l.rows, maxJoinedBytes)
 		}
 		answers = append(answers, outputs)
 		if err := l.checkJoins(answers[0], outputs); err != nil {

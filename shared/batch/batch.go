@@ -59,7 +59,7 @@ func New(v *spec.Version, merge *spec.Batch, runner infer.Runner) *Handler {
 }
 
 // Room is the most rows that the model takes at once, or 1 if rows are not counted.
-func (h *Handler) Room() (rows int, freed <-chan struct{}) { return max(h.maxRows, 1), nil }
+func (h *Handler) Room(infer.Lane) int { return max(h.maxRows, 1) }
 
 // Handle runs any number of jobs on the calling goroutine. It ends each as soon
 // as its own batch is done, and all of them before it returns.

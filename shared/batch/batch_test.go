@@ -16,9 +16,9 @@ import (
 )
 
 func TestRoom(t *testing.T) {
-	rows, _ := newRig(version(-1), nil, echo).Room()
+	rows := newRig(version(-1), nil, echo).Room(infer.Live)
 	require.Equal(t, 1, rows)
-	rows, _ = newRig(version(-1), &spec.Batch{MaxRows: 8}, echo).Room()
+	rows = newRig(version(-1), &spec.Batch{MaxRows: 8}, echo).Room(infer.Live)
 	require.Equal(t, 8, rows)
 }
 

@@ -29,7 +29,9 @@ func TestBadRequestFailsAlone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b, c, bad := column(1), column(2), column(3), column(4)
-			bad.Durable = test.durable
+			if test.durable {
+				bad.Lane = infer.Tasks
+			}
 			r := newRig(version(-1), &spec.Batch{MaxRows: 4}, failOn(4, test.err))
 			r.handle(t, a, b, c, bad)
 			requireEchoed(t, a, b, c)

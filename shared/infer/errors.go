@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 )
 
 // Code is the stable name of a kind of failure. Callers see it on every door.
@@ -92,4 +93,13 @@ func Classify(err error, fallback Code) *Error {
 func HasCode(err error, code Code) bool {
 	coded, ok := errors.AsType[*Error](err)
 	return ok && coded.Code == code
+}
+
+// Shortened returns e with a message that is fit to be stored or sent, whatever a model put in it.
+func (e *Error) Shortened() *Error {
+	const keep = 2 << 10
+	if len(e.Message) <= 2*keep {
+		return e
+	}
+	return &Error{Code: e.Code, Message: strings.ToValidUTF8(e.Message[:keep]+" ... "+e.Message[len(e.Message)-keep:], "")}
 }

@@ -47,8 +47,8 @@ type Job struct {
 	Context context.Context
 	// RunTimeout is how long one run of the model may take before it counts as hung.
 	RunTimeout time.Duration
-	// Durable marks a task. Its lane counts attempts, so a handler never retries it.
-	Durable bool
+	// Lane is where the job came from. The tasks lane counts attempts, so a handler never retries its jobs.
+	Lane Lane
 	// Progress takes a share from 0 to 1. It is nil when nobody listens.
 	Progress func(float64)
 	// Emit sends a reply frame. It may be called from any goroutine, but not
@@ -65,9 +65,9 @@ func (j *Job) Fail(err error) { j.Emit(Reply{Err: AsError(err), Final: true}) }
 // Handler does the work of one model version for one slot of the worker loop,
 // which calls it from a single goroutine.
 type Handler interface {
-	// Room says how many rows the handler can take now. While that is 0, freed is
-	// a channel that receives or closes when it is worth asking again.
-	Room() (rows int, freed <-chan struct{})
+	// Room says how many rows the handler can take from a lane now. It is asked
+	// again whenever one of the handler's jobs has ended.
+	Room(lane Lane) int
 	// Handle takes jobs and returns when it is ready to be asked for Room again.
 	// It may answer them before it returns, or later from other goroutines.
 	Handle(jobs []*Job)

@@ -7,52 +7,35 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
 const day = 24 * time.Hour
 
-var (
-	sizePattern = regexp.MustCompile(`(?i)^([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?$`)
-	daysPattern = regexp.MustCompile(`^([0-9]{1,5})d$`)
-)
+var daysPattern = regexp.MustCompile(`^([0-9]{1,5})d$`)
 
-// byteSize is written as 67108864, 64MiB or 64MB.
-type byteSize int64
+// byteSize is a spec.Size that model.yaml can hold.
+type byteSize spec.Size
 
 const (
-	mebibyte byteSize = 1 << 20
-	gibibyte byteSize = 1 << 30
+	mebibyte = byteSize(spec.MiB)
+	gibibyte = byteSize(spec.GiB)
 )
 
 func (s *byteSize) decodeNode(n *node, path []string) error {
-	match := sizePattern.FindStringSubmatch(strings.ReplaceAll(n.text, "_", ""))
-	if match == nil {
+	size, ok := spec.ParseSize(n.text)
+	if !ok {
 		return failf(path, "must be a size such as 64MiB or 1GiB, not %v", n)
 	}
-	size, err := strconv.ParseFloat(match[1], 64)
-	if prefix := strings.ToLower(match[2]); prefix != "" {
-		base := 1000.0
-		if match[3] != "" {
-			base = 1024
-		}
-		size *= math.Pow(base, float64(strings.Index("kmgt", prefix)+1))
-	}
-	if err != nil || size >= math.MaxInt64 {
+	if size == math.MaxInt64 {
 		return failf(path, "is %v, which is too large", n)
 	}
 	*s = byteSize(size)
 	return nil
 }
 
-func (s byteSize) String() string {
-	switch {
-	case s > 0 && s%gibibyte == 0:
-		return fmt.Sprintf("%dGiB", s/gibibyte)
-	case s > 0 && s%mebibyte == 0:
-		return fmt.Sprintf("%dMiB", s/mebibyte)
-	}
-	return fmt.Sprintf("%d bytes", int64(s))
-}
+func (s byteSize) String() string { return spec.Size(s).String() }
 
 // parseDuration reads Go's durations and whole days. A bare number is refused,
 // since seconds and milliseconds are equally likely.

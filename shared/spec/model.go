@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -86,4 +87,11 @@ func (m *Model) Pick(number int) (*Version, error) {
 		}
 	}
 	return picked, nil
+}
+
+// Calls reports whether any version is an ensemble with the named model as a step.
+func (m *Model) Calls(name string) bool {
+	return slices.ContainsFunc(m.Versions, func(v *Version) bool {
+		return v.Ensemble != nil && slices.ContainsFunc(v.Ensemble.Steps, func(step Step) bool { return step.Model == name })
+	})
 }

@@ -1,0 +1,154 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// DefaultURL is where commands look for the broker.
+const DefaultURL = "nats://" + DefaultListen
+
+const retryInterval = 200 * time.Millisecond
+
+// Address says how to reach a broker.
+type Address struct {
+	// URL may list several servers, separated by commas.
+	URL    string
+	server *server.Server
+}
+
+// String gives the URL without credentials.
+func (a Address) String() string {
+	servers := strings.Split(a.URL, ",")
+	for i, text := range servers {
+		if parsed, err := url.Parse(strings.TrimSpace(text)); err == nil && parsed.Host != "" {
+			servers[i] = parsed.Scheme + "://" + parsed.Host
+		} else {
+			servers[i] = text[strings.LastIndex(text, "@")+1:]
+		}
+	}
+	return strings.Join(servers, ",")
+}
+
+// Conn is a service's link to the broker. It reconnects for as long as it is open.
+// While it is cut, publishing fails instead of buffering: a memory stream starts
+// again at sequence 1 after a restart, and an old ack would delete a new request.
+type Conn struct {
+	NATS *nats.Conn
+	JS   jetstream.JetStream
+	// Bulk is a second connection, so that files and large payloads never delay small messages.
+	Bulk jetstream.JetStream
+
+	mu          sync.Mutex // guards reconnected
+	reconnected chan struct{}
+}
+
+// Connect waits until the broker can be reached or ctx ends. name appears in the broker's monitoring.
+func Connect(ctx context.Context, address Address, name string, log *slog.Logger) (*Conn, error) {
+	c := &Conn{reconnected: make(chan struct{})}
+	var err error
+	c.JS, err = dial(ctx, address, log, nats.Name(name),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			if err != nil {
+				log.Warn("lost the broker; reconnecting", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(*nats.Conn) {
+			log.Info("reconnected to the broker")
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			close(c.reconnected)
+			c.reconnected = make(chan struct{})
+		}))
+	if err != nil {
+		return nil, err
+	}
+	c.NATS = c.JS.Conn()
+	if c.Bulk, err = dial(ctx, address, log, nats.Name(name+" bulk")); err != nil {
+		c.NATS.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func dial(ctx context.Context, address Address, log *slog.Logger, options ...nats.Option) (jetstream.JetStream, error) {
+	options = append(options,
+		nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(),
+		nats.PingInterval(3*time.Second), nats.MaxPingsOutstanding(3),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("broker error", "error", err) }))
+	if address.server != nil {
+		options = append(options, nats.InProcessServer(address.server))
+	}
+	for attempt := 0; ; attempt++ {
+		js, err := dialOnce(ctx, address.URL, options)
+		if err == nil {
+			return js, nil
+		}
+		if !mayComeUp(err) {
+			return nil, fmt.Errorf("connecting to the broker at %v: %w", address, err)
+		}
+		if attempt == 0 {
+			log.Info("waiting for the broker; `jetinfer broker` starts one", "url", address.String())
+		}
+		if Sleep(ctx, retryInterval) != nil {
+			return nil, fmt.Errorf("no broker at %v (%w); start one with `jetinfer broker`, or set --nats: %w", address, err, context.Cause(ctx))
+		}
+	}
+}
+
+func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream.JetStream, error) {
+	conn, err := nats.Connect(url, options...)
+	if err != nil {
+		return nil, err
+	}
+	js, err := jetstream.New(conn)
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		_, err = js.AccountInfo(ctx)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return js, nil
+}
+
+// mayComeUp tells a broker that is not there yet from a wrong address, login or set-up.
+func mayComeUp(err error) bool {
+	if _, malformed := errors.AsType[*url.Error](err); malformed {
+		return false
+	}
+	_, network := errors.AsType[*net.OpError](err)
+	return network || Transient(err)
+}
+
+// Reconnected returns a channel that closes at the next reconnection.
+func (c *Conn) Reconnected() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reconnected
+}
+
+// Epoch changes with every reconnection. Sequence numbers from another epoch may mean other messages.
+func (c *Conn) Epoch() uint64 { return c.NATS.Stats().Reconnects }
+
+// Close sends what is still buffered and disconnects.
+func (c *Conn) Close() {
+	if c.NATS.IsConnected() {
+		_ = c.NATS.FlushTimeout(2 * time.Second)
+	}
+	c.NATS.Close()
+	c.Bulk.Conn().Close()
+}

@@ -1,0 +1,203 @@
+// Package broker runs the embedded NATS server and connects to any NATS server.
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// DefaultListen is the address of an embedded broker that was given none.
+const DefaultListen = "127.0.0.1:4222"
+
+// maxPayload is the most that the server allows without a warning. The mesh itself
+// stays under 1 MiB; this spares NATS callers the payload bucket for most photos.
+const maxPayload = 8 << 20
+
+// Sync says when the broker forces its writes to disk.
+type Sync string
+
+// The sync policies.
+const (
+	// SyncAlways syncs before each acknowledgement, so that stored work survives a power cut.
+	SyncAlways Sync = "always"
+	// SyncInterval syncs every two minutes. Stored work still survives a killed process.
+	SyncInterval Sync = "interval"
+)
+
+// ServerConfig sets up an embedded broker. Its fields override those of File.
+type ServerConfig struct {
+	// Listen is host:port, where port 0 picks a free one. Empty means File's, or else DefaultListen.
+	Listen string
+	// DataDir holds the streams. Empty means File's, or else DefaultDataDir.
+	DataDir        string
+	DefaultDataDir string
+	// Sync is SyncAlways when empty.
+	Sync Sync
+	// File is an optional nats-server configuration file.
+	File string
+	// Insecure allows listening beyond loopback without credentials.
+	Insecure bool
+}
+
+// Server is a running embedded broker.
+type Server struct {
+	server   *server.Server
+	dataDir  string
+	dataLock *flock.Flock
+}
+
+// Start returns once the broker accepts connections.
+func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server, error) {
+	options, err := config.options()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{dataDir: options.StoreDir}
+	if s.dataLock, err = lockData(s.dataDir); err != nil {
+		return nil, err
+	}
+	if s.server, err = server.NewServer(options); err != nil {
+		return nil, errors.Join(fmt.Errorf("configuring the broker: %w", err), s.dataLock.Close())
+	}
+	logger := &serverLogger{log: log, fatal: make(chan error, 1)}
+	s.server.SetLogger(logger, false, false)
+	s.server.Start()
+	for !s.server.ReadyForConnections(50 * time.Millisecond) {
+		select {
+		case err = <-logger.fatal:
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		default:
+			continue
+		}
+		s.Close()
+		return nil, fmt.Errorf("starting the broker: %w", err)
+	}
+	return s, nil
+}
+
+// URL is where other processes reach the broker.
+func (s *Server) URL() string { return s.server.ClientURL() }
+
+// DataDir is where the broker keeps its streams.
+func (s *Server) DataDir() string { return s.dataDir }
+
+// Address reaches the broker from this process, without a socket.
+func (s *Server) Address() Address { return Address{URL: s.URL(), server: s.server} }
+
+// Close stops the broker and waits until its data is written.
+func (s *Server) Close() {
+	s.server.Shutdown()
+	s.server.WaitForShutdown()
+	_ = s.dataLock.Close()
+}
+
+func (c ServerConfig) options() (*server.Options, error) {
+	options := &server.Options{}
+	if c.File != "" {
+		if err := options.ProcessConfigFile(c.File); err != nil {
+			return nil, fmt.Errorf("reading the broker's configuration: %w", err)
+		}
+	}
+	options.JetStream = true
+	options.NoSigs = true // The server's own handlers would exit the process.
+	if options.MaxPayload == 0 {
+		options.MaxPayload = maxPayload
+	}
+	if c.DataDir != "" {
+		options.StoreDir = c.DataDir
+	} else if options.StoreDir == "" {
+		options.StoreDir = c.DefaultDataDir
+	}
+	switch c.Sync {
+	case SyncAlways, "":
+		options.SyncAlways = true
+	case SyncInterval:
+		options.SyncAlways = false
+	default:
+		return nil, fmt.Errorf("--sync is %q; use %q or %q", c.Sync, SyncAlways, SyncInterval)
+	}
+	return options, c.setListen(options)
+}
+
+func (c ServerConfig) setListen(options *server.Options) error {
+	if c.Listen != "" {
+		host, port, err := net.SplitHostPort(c.Listen)
+		if err == nil {
+			options.Port, err = strconv.Atoi(port)
+		}
+		if err != nil {
+			return fmt.Errorf("--listen is %q; use host:port, as in %s", c.Listen, DefaultListen)
+		}
+		if options.Host = host; host == "" {
+			options.Host = net.IPv4zero.String()
+		}
+		if options.Port == 0 {
+			options.Port = server.RANDOM_PORT
+		}
+	} else if options.Host == "" {
+		options.Host = "127.0.0.1"
+	}
+	if IsLoopback(options.Host) || c.Insecure || hasCredentials(options) {
+		return nil
+	}
+	return fmt.Errorf("the broker would listen on %s without credentials, and whoever reaches it can run code on every replica; "+
+		"set up authorization with --config, or pass --insecure", options.Host)
+}
+
+func hasCredentials(o *server.Options) bool {
+	return o.NoAuthUser == "" && (o.Authorization != "" || o.Username != "" || len(o.Users) > 0 ||
+		len(o.Nkeys) > 0 || len(o.TrustedOperators) > 0 || o.TLSVerify)
+}
+
+// IsLoopback reports whether a host name or address, without a port, can only mean this machine.
+func IsLoopback(host string) bool {
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
+// lockData keeps a second broker out of the folder; two would corrupt it.
+func lockData(dir string) (*flock.Flock, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("making the data folder (choose another with --data): %w", err)
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, fmt.Errorf("locking the data folder: %w", err)
+	}
+	if !locked {
+		return nil, fmt.Errorf("another broker is using the data folder %s; stop it, or choose another with --data", dir)
+	}
+	return lock, nil
+}
+
+// serverLogger passes on the server's warnings and errors. A fatal one, such as
+// a port in use, becomes Start's error.
+type serverLogger struct {
+	log   *slog.Logger
+	fatal chan error
+}
+
+func (l *serverLogger) Noticef(format string, args ...any) { l.log.Debug(fmt.Sprintf(format, args...)) }
+func (l *serverLogger) Warnf(format string, args ...any)   { l.log.Warn(fmt.Sprintf(format, args...)) }
+func (l *serverLogger) Errorf(format string, args ...any)  { l.log.Error(fmt.Sprintf(format, args...)) }
+func (l *serverLogger) Debugf(string, ...any)              {}
+func (l *serverLogger) Tracef(string, ...any)              {}
+
+func (l *serverLogger) Fatalf(format string, args ...any) {
+	select {
+	case l.fatal <- fmt.Errorf(format, args...):
+	default:
+		l.Errorf(format, args...)
+	}
+}

@@ -1,0 +1,194 @@
+// Package payload keeps what is too large for a message in JetStream object stores.
+package payload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+)
+
+// An object store sends a whole object without waiting, and one large put
+// overruns the stream's inbound queue. So content is stored as a series of
+// objects, NAME/0, NAME/1 and so on, and few are sent at once.
+const (
+	partSize      = 8 << 20
+	chunkSize     = 512 << 10
+	maxTransfers  = 4
+	partTimeout   = 10 * time.Second
+	deleteTimeout = 5 * time.Second
+)
+
+// Bucket is an object store that is created on first use, and again after it has vanished.
+type Bucket struct {
+	js        jetstream.JetStream
+	config    jetstream.ObjectStoreConfig
+	transfers chan struct{}
+
+	mu     sync.Mutex // guards opened
+	opened *store
+}
+
+// NewBucket does not touch the broker.
+func NewBucket(conn *broker.Conn, config jetstream.ObjectStoreConfig) *Bucket {
+	return &Bucket{js: conn.Bulk, config: config, transfers: make(chan struct{}, maxTransfers)}
+}
+
+// Objects returns the object store itself, for objects that are not in parts.
+func (b *Bucket) Objects(ctx context.Context) (jetstream.ObjectStore, error) { return b.open(ctx) }
+
+func (b *Bucket) open(ctx context.Context) (*store, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.opened == nil {
+		opened, err := openStore(ctx, b.js, b.config)
+		if err != nil {
+			return nil, fmt.Errorf("opening bucket %s: %w", b.config.Bucket, err)
+		}
+		b.opened = opened
+	}
+	return b.opened, nil
+}
+
+// transfer runs one bounded operation on the store. If the store has vanished,
+// as one in memory does when the broker restarts, it is created anew for a second try.
+func (b *Bucket) transfer(ctx context.Context, do func(context.Context, *store) error) error {
+	select {
+	case b.transfers <- struct{}{}:
+		defer func() { <-b.transfers }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, partTimeout)
+	defer cancel()
+	for attempt := 0; ; attempt++ {
+		s, err := b.open(ctx)
+		if err != nil {
+			return err
+		}
+		if err = do(ctx, s); err == nil || attempt > 0 {
+			return err
+		}
+		if _, gone := b.js.Stream(ctx, s.streamName); !errors.Is(gone, jetstream.ErrStreamNotFound) {
+			return err
+		}
+		b.mu.Lock()
+		b.opened = nil
+		b.mu.Unlock()
+	}
+}
+
+// Put stores size bytes of content. After an error, nothing of it is left. A
+// bucket without room gives QueueFull, and one that never could have it TooLarge.
+func (b *Bucket) Put(ctx context.Context, name string, content io.ReaderAt, size int64) error {
+	for part := range parts(size) {
+		if err := ctx.Err(); err != nil {
+			b.Delete(ctx, name, part*partSize)
+			return err
+		}
+		// A put that is cancelled midway cannot clean up, and leaves chunks that no name leads to.
+		err := b.transfer(context.WithoutCancel(ctx), func(ctx context.Context, s *store) error {
+			if s.maxBytes > 0 && size > s.maxBytes {
+				return infer.Errorf(infer.TooLarge, "the bucket holds %d bytes at most", s.maxBytes)
+			}
+			meta := jetstream.ObjectMeta{Name: partName(name, part), Opts: &jetstream.ObjectMetaOptions{ChunkSize: b.ChunkSize()}}
+			_, err := s.Put(ctx, meta, io.NewSectionReader(content, part*partSize, min(partSize, size-part*partSize)))
+			return err
+		})
+		if err == nil {
+			continue
+		}
+		b.Delete(ctx, name, (part+1)*partSize)
+		if broker.Full(err) {
+			return infer.Errorf(infer.QueueFull, "the broker has no room for another %d bytes in bucket %s (%v)", size, b.config.Bucket, err)
+		}
+		return fmt.Errorf("storing %d bytes in bucket %s: %w", size, b.config.Bucket, err)
+	}
+	return nil
+}
+
+// ChunkSize is the size of the messages that objects are sent in.
+func (b *Bucket) ChunkSize() uint32 { return uint32(min(chunkSize, b.js.Conn().MaxPayload()/2)) }
+
+// Get writes the content that Put stored. Missing content wraps jetstream.ErrObjectNotFound.
+func (b *Bucket) Get(ctx context.Context, name string, size int64, to io.Writer) error {
+	for part := range parts(size) {
+		err := b.transfer(ctx, func(ctx context.Context, s *store) error {
+			object, err := s.Get(ctx, partName(name, part))
+			if err != nil {
+				return err
+			}
+			defer object.Close()
+			// Reading to the end is what checks the object's digest.
+			_, err = io.Copy(to, io.LimitReader(object, partSize+1))
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("reading %s from bucket %s: %w", name, b.config.Bucket, err)
+		}
+	}
+	return nil
+}
+
+// Has reports whether all of the content is stored.
+func (b *Bucket) Has(ctx context.Context, name string, size int64) (bool, error) {
+	s, err := b.open(ctx)
+	for part := int64(0); part < parts(size) && err == nil; part++ {
+		_, err = s.GetInfo(ctx, partName(name, part))
+	}
+	if errors.Is(err, jetstream.ErrObjectNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Delete removes content as far as it can, even after ctx has ended. What it misses expires or is swept.
+func (b *Bucket) Delete(ctx context.Context, name string, size int64) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
+	defer cancel()
+	s, err := b.open(ctx)
+	for part := int64(0); part < parts(size) && err == nil; part++ {
+		var object *jetstream.ObjectInfo
+		if object, err = s.GetInfo(ctx, partName(name, part)); err == nil {
+			err = s.purge(ctx, object)
+		}
+	}
+}
+
+// Sweep deletes content that is older than minAge and that wanted does not claim.
+func (b *Bucket) Sweep(ctx context.Context, minAge time.Duration, wanted func(name string) (bool, error)) error {
+	s, err := b.open(ctx)
+	if err != nil {
+		return err
+	}
+	objects, err := s.List(ctx)
+	if err != nil && !errors.Is(err, jetstream.ErrNoObjectsFound) {
+		return fmt.Errorf("listing bucket %s: %w", b.config.Bucket, err)
+	}
+	for _, object := range objects {
+		if time.Since(object.ModTime) < minAge {
+			continue
+		}
+		keep, err := wanted(object.Name[:max(strings.LastIndex(object.Name, "/"), 0)])
+		if err == nil && !keep {
+			err = s.purge(ctx, object)
+		}
+		if err != nil {
+			return fmt.Errorf("sweeping bucket %s: %w", b.config.Bucket, err)
+		}
+	}
+	return nil
+}
+
+func parts(size int64) int64 { return (size + partSize - 1) / partSize }
+
+func partName(name string, part int64) string { return name + "/" + strconv.FormatInt(part, 10) }

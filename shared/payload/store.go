@@ -1,0 +1,62 @@
+package payload
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+)
+
+// minBucketSize is the least that a bucket shrinks to on a broker with little room.
+const minBucketSize = 32 << 20
+
+// store is an open object store together with the stream beneath it.
+type store struct {
+	jetstream.ObjectStore
+	stream     jetstream.Stream
+	streamName string
+	maxBytes   int64
+}
+
+func openStore(ctx context.Context, js jetstream.JetStream, config jetstream.ObjectStoreConfig) (*store, error) {
+	objects, err := js.ObjectStore(ctx, config.Bucket)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		objects, err = createStore(ctx, js, config)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &store{ObjectStore: objects, streamName: "OBJ_" + config.Bucket}
+	if s.stream, err = js.Stream(ctx, s.streamName); err != nil {
+		return nil, err
+	}
+	s.maxBytes = s.stream.CachedInfo().Config.MaxBytes
+	return s, nil
+}
+
+func createStore(ctx context.Context, js jetstream.JetStream, config jetstream.ObjectStoreConfig) (jetstream.ObjectStore, error) {
+	// The broker reserves MaxBytes at once, and may have less.
+	for ; ; config.MaxBytes /= 2 {
+		objects, err := js.CreateObjectStore(ctx, config)
+		if errors.Is(err, jetstream.ErrBucketExists) {
+			return js.ObjectStore(ctx, config.Bucket)
+		}
+		if !broker.Full(err) || config.MaxBytes <= minBucketSize {
+			return objects, err
+		}
+	}
+}
+
+// purge removes an object by the subjects that the object store's format gives it.
+// The library's Delete first writes a tombstone, which a full bucket refuses and
+// which stays for ever in one without a TTL.
+func (s *store) purge(ctx context.Context, object *jetstream.ObjectInfo) error {
+	prefix := "$O." + object.Bucket
+	if err := s.stream.Purge(ctx, jetstream.WithPurgeSubject(prefix+".C."+object.NUID)); err != nil {
+		return err
+	}
+	return s.stream.Purge(ctx, jetstream.WithPurgeSubject(prefix+".M."+base64.URLEncoding.EncodeToString([]byte(object.Name))))
+}

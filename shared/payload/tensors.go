@@ -1,0 +1,52 @@
+package payload
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// headerRoom is left in each message for NATS headers.
+const headerRoom = 8 << 10
+
+// Fits reports whether a body of the given size can travel in one message.
+func Fits(conn *broker.Conn, size int) bool {
+	return size+headerRoom <= min(wire.MaxMessageSize, int(conn.NATS.MaxPayload()))
+}
+
+// PutTensors stores tensors under a new name that starts with prefix.
+func (b *Bucket) PutTensors(ctx context.Context, prefix string, tensors []tensor.Tensor) (wire.Stored, error) {
+	content := tensor.AppendBinary(make([]byte, 0, tensor.BinarySize(tensors)), tensors)
+	stored := wire.Stored{Name: prefix + nuid.Next(), Size: int64(len(content))}
+	if err := b.Put(ctx, stored.Name, bytes.NewReader(content), stored.Size); err != nil {
+		return wire.Stored{}, err
+	}
+	return stored, nil
+}
+
+// GetTensors reads what PutTensors stored.
+func (b *Bucket) GetTensors(ctx context.Context, stored wire.Stored) ([]tensor.Tensor, error) {
+	// Size is only the sender's word, so the buffer grows with what really arrives.
+	content := bytes.NewBuffer(make([]byte, 0, min(max(stored.Size, 0), partSize)+bytes.MinRead))
+	if err := b.Get(ctx, stored.Name, stored.Size, content); err != nil {
+		return nil, err
+	}
+	tensors, _, err := tensor.CutBinary(content.Bytes())
+	if err != nil {
+		return nil, fmt.Errorf("reading %s from bucket %s: %w", stored.Name, b.config.Bucket, err)
+	}
+	return tensors, nil
+}
+
+// DeleteTensors removes what PutTensors stored. It does nothing for the zero Stored.
+func (b *Bucket) DeleteTensors(ctx context.Context, stored wire.Stored) {
+	if stored.Name != "" {
+		b.Delete(ctx, stored.Name, stored.Size)
+	}
+}

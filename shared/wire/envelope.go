@@ -1,0 +1,172 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// Every message starts with its kind and its format version. Numbers are
+// little-endian, and text follows its uint32 length.
+const (
+	kindEnvelope  = 'Q'
+	kindFrames    = 'A'
+	formatVersion = 1
+)
+
+// Stored points to tensors that were too large for their message and are in a
+// payload bucket, in their binary form. The zero value means that they are inline.
+type Stored struct {
+	Name string `json:"name"`
+	Size int64  `json:"size"`
+}
+
+// Envelope is the body of a queued message.
+type Envelope struct {
+	// Inbox is the token of the sender's ReplySubject. It is empty for a task.
+	Inbox    string
+	Requests []Request
+}
+
+// Request is a request in an envelope.
+type Request struct {
+	infer.Request
+	Stored Stored
+}
+
+// Frame is one reply to a request.
+type Frame struct {
+	infer.Reply
+	RequestID string
+	// Number counts the frames of one request from 0.
+	Number int
+	Stored Stored
+}
+
+// Size is an upper bound on the length of the encoded envelope.
+func (e Envelope) Size() int {
+	size := 16 + len(e.Inbox)
+	for _, r := range e.Requests {
+		size += 40 + len(r.ID) + len(r.Parameters) + len(r.Stored.Name) + tensor.BinarySize(r.Inputs)
+		for key, value := range r.Headers {
+			size += 8 + len(key) + len(value)
+		}
+		for _, name := range r.Outputs {
+			size += 4 + len(name)
+		}
+	}
+	return size
+}
+
+// Encode returns the message body.
+func (e Envelope) Encode() []byte {
+	buf := append(make([]byte, 0, e.Size()), kindEnvelope, formatVersion)
+	buf = appendCount(appendText(buf, e.Inbox), len(e.Requests))
+	for _, r := range e.Requests {
+		var deadline int64
+		if !r.Deadline.IsZero() {
+			deadline = r.Deadline.UnixMicro()
+		}
+		buf = binary.LittleEndian.AppendUint64(appendText(buf, r.ID), uint64(deadline))
+		buf = appendCount(appendText(buf, string(r.Parameters)), len(r.Headers))
+		for key, value := range r.Headers {
+			buf = appendText(appendText(buf, key), value)
+		}
+		buf = appendCount(buf, len(r.Outputs))
+		for _, name := range r.Outputs {
+			buf = appendText(buf, name)
+		}
+		buf = appendTensors(buf, r.Stored, r.Inputs)
+	}
+	return buf
+}
+
+// DecodeEnvelope reads a message body. The tensors are valid and share its memory.
+func DecodeEnvelope(body []byte) (Envelope, error) {
+	in := newReader(body, kindEnvelope)
+	e := Envelope{Inbox: in.text()}
+	if !isToken(e.Inbox) {
+		return Envelope{}, errors.New("the envelope's inbox is not one subject token")
+	}
+	for n := in.count(); n > 0 && in.err == nil; n-- {
+		var r Request
+		r.ID = in.text()
+		if deadline := int64(in.uint64()); deadline != 0 {
+			r.Deadline = time.UnixMicro(deadline)
+		}
+		r.Parameters = infer.Parameters(in.text())
+		for n := in.count(); n > 0 && in.err == nil; n-- {
+			if r.Headers == nil {
+				r.Headers = map[string]string{}
+			}
+			key := in.text()
+			r.Headers[key] = in.text()
+		}
+		for n := in.count(); n > 0 && in.err == nil; n-- {
+			r.Outputs = append(r.Outputs, in.text())
+		}
+		r.Stored, r.Inputs = in.tensors()
+		e.Requests = append(e.Requests, r)
+	}
+	return e, in.finish()
+}
+
+// Size is an upper bound on the length of the frame, encoded alone.
+func (f Frame) Size() int {
+	size := 48 + len(f.RequestID) + len(f.Stored.Name) + tensor.BinarySize(f.Outputs)
+	if f.Err != nil {
+		size += len(f.Err.Code) + len(f.Err.Message)
+	}
+	return size
+}
+
+// EncodeFrames returns the body of a reply message.
+func EncodeFrames(frames ...Frame) []byte {
+	size := 0
+	for _, f := range frames {
+		size += f.Size()
+	}
+	buf := appendCount(append(make([]byte, 0, size), kindFrames, formatVersion), len(frames))
+	for _, f := range frames {
+		var final byte
+		if f.Final {
+			final = 1
+		}
+		buf = append(appendCount(appendText(buf, f.RequestID), f.Number), final)
+		var failure infer.Error
+		if f.Err != nil {
+			failure = *f.Err
+		}
+		buf = appendText(appendText(buf, string(failure.Code)), failure.Message)
+		buf = appendTensors(buf, f.Stored, f.Outputs)
+	}
+	return buf
+}
+
+// DecodeFrames reads a reply message. The tensors are valid and share its memory.
+func DecodeFrames(body []byte) ([]Frame, error) {
+	in := newReader(body, kindFrames)
+	var frames []Frame
+	for n := in.count(); n > 0 && in.err == nil; n-- {
+		f := Frame{RequestID: in.text(), Number: in.count()}
+		f.Final = in.take(1)[0] == 1
+		if code, message := in.text(), in.text(); code != "" {
+			f.Err = &infer.Error{Code: infer.Code(code), Message: message}
+		}
+		f.Stored, f.Outputs = in.tensors()
+		frames = append(frames, f)
+	}
+	return frames, in.finish()
+}
+
+func isToken(text string) bool {
+	for _, c := range []byte(text) {
+		if (c < '0' || c > '9') && (c < 'A' || c > 'Z') && (c < 'a' || c > 'z') {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,87 @@
+// Package wire owns everything that processes must agree on to meet over NATS:
+// subjects, headers, stream and bucket settings, and the envelope.
+package wire
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+)
+
+// Release is the version of jetinfer that processes announce.
+const Release = "0.1.0"
+
+// Public subjects. Each is followed by a model's name.
+const (
+	InferPrefix = "jetinfer.infer."
+)
+
+// DoorGroup is the queue group of every process that admits NATS callers.
+const DoorGroup = "jetinfer"
+
+// Public headers.
+const (
+	HeaderContentType = "Content-Type"
+	HeaderParameters  = "Jetinfer-Parameters"
+	HeaderVersion     = "Jetinfer-Version"
+	HeaderTimeout     = "Jetinfer-Timeout"
+	HeaderObject      = "Jetinfer-Object"
+)
+
+const internalPrefix = "jetinfer.internal."
+
+// Subjects on which processes announce themselves.
+const (
+	// ReportSubject carries each process's status report.
+	ReportSubject = internalPrefix + "report"
+	// RollCallSubject asks every process for its report at once.
+	RollCallSubject = internalPrefix + "rollcall"
+)
+
+// Escape makes a model's name fit in one subject token and in a stream's name.
+// Names never hold a tilde, so no two collide.
+func Escape(model string) string { return strings.ReplaceAll(model, ".", "~") }
+
+// LiveSubject is where live requests for a version are published.
+func LiveSubject(model string, version int) string {
+	return lanePrefix(infer.Live, model) + strconv.Itoa(version)
+}
+
+func lanePrefix(lane infer.Lane, model string) string {
+	return internalPrefix + string(lane) + "." + Escape(model) + "."
+}
+
+// InboxPrefix starts every subject on which the caller with the given token listens.
+// A queue's acknowledgement of a request comes on the prefix and the request's id.
+func InboxPrefix(inbox string) string { return internalPrefix + "inbox." + inbox + "." }
+
+// ReplySubject is where that caller takes reply frames. Envelopes carry only
+// the token, so that no message can make a replica publish elsewhere.
+func ReplySubject(inbox string) string { return InboxPrefix(inbox) + "_frames" }
+
+// PullSubject is where pulls from a version's consumer are sent.
+func PullSubject(lane infer.Lane, model string, version int) string {
+	return "$JS.API.CONSUMER.MSG.NEXT." + StreamName(lane, model) + "." + ConsumerName(version)
+}
+
+// DeleteSubject is where a message is deleted from a model's queue.
+func DeleteSubject(lane infer.Lane, model string) string {
+	return "$JS.API.STREAM.MSG.DELETE." + StreamName(lane, model)
+}
+
+// Reserved reports whether a subject belongs to the mesh or the broker, and so
+// cannot be an outside caller's reply address.
+func Reserved(subject string) bool {
+	return strings.HasPrefix(subject, "jetinfer.") || strings.HasPrefix(subject, "$")
+}
+
+// Header returns a header's value whatever its letter case, which NATS keeps and clients treat differently.
+func Header(headers map[string][]string, name string) string {
+	for key, values := range headers {
+		if strings.EqualFold(key, name) && len(values) > 0 {
+			return values[0]
+		}
+	}
+	return ""
+}
