@@ -1,0 +1,264 @@
+package call
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+const (
+	firstRetry = 2 * time.Millisecond
+	// maxRetryDoublings caps the pause between tries at about a quarter of a second.
+	maxRetryDoublings = 7
+)
+
+type state int
+
+const (
+	// unsent: a timer or a goroutine is about to publish.
+	unsent state = iota
+	// sent: published, and not yet acknowledged by the queue.
+	sent
+	queued
+	finished
+)
+
+// Call is a live request that waits for its reply. It does not wait for the
+// queue's acknowledgement first: a refusal simply arrives in place of the reply.
+type Call struct {
+	caller   *Caller
+	version  *spec.Version
+	request  infer.Request
+	timeout  time.Duration
+	whenFull WhenFull
+	done     func(infer.Reply)
+	gauges   *status.Gauges
+
+	mu       sync.Mutex // guards the rest
+	state    state
+	deadline *time.Timer
+	retries  int
+	resent   bool
+	epoch    uint64
+	// pubAck is kept unparsed; its sequence number is needed only to withdraw.
+	pubAck []byte
+	stored wire.Stored
+	// obstacle is what last kept the request out of the queue.
+	obstacle error
+}
+
+type pubAck struct {
+	Error    *jetstream.APIError `json:"error"`
+	Sequence uint64              `json:"seq"`
+}
+
+// Cancel fails the call with cause and withdraws the request. It does nothing to a finished call.
+func (c *Call) Cancel(cause error) {
+	c.mu.Lock()
+	if c.state == finished {
+		c.mu.Unlock()
+		return
+	}
+	c.withdraw()
+	c.finish(infer.Reply{Err: infer.AsError(cause), Final: true})
+}
+
+func (c *Call) expire() {
+	c.mu.Lock()
+	reason := "see /api/queues for its replicas and backlog"
+	if c.state != queued && c.obstacle != nil {
+		reason = fmt.Sprintf("the request could not be queued: %v", c.obstacle)
+	}
+	c.mu.Unlock()
+	c.Cancel(infer.Errorf(infer.DeadlineExceeded, "%v did not answer within %v; %s",
+		c.version, max(c.timeout, 0).Round(time.Millisecond), reason))
+}
+
+// answered ends the call with a replica's reply. That replica deletes the request.
+func (c *Call) answered(reply infer.Reply) {
+	c.mu.Lock()
+	if c.state == finished {
+		c.mu.Unlock()
+		return
+	}
+	if c.resent {
+		c.withdraw() // The reply may be to an earlier copy.
+	}
+	c.finish(reply)
+}
+
+// finish releases c.mu before it calls done.
+func (c *Call) finish(reply infer.Reply) {
+	c.setState(finished)
+	c.deadline.Stop()
+	c.mu.Unlock()
+	c.caller.forget(c.request.ID)
+	c.gauges.InFlight.Add(-1)
+	c.done(reply)
+}
+
+func (c *Call) setState(next state) {
+	if was, is := c.state < queued, next < queued; was && !is {
+		c.gauges.Pending.Add(-1)
+	} else if is && !was {
+		c.gauges.Pending.Add(1)
+	}
+	c.state = next
+}
+
+// send publishes the request without blocking. c.mu is held.
+func (c *Call) send() {
+	request := wire.Request{Request: c.request, Stored: c.stored}
+	if c.stored.Name != "" {
+		request.Inputs = nil
+	}
+	envelope := wire.Envelope{Inbox: c.caller.inbox, Requests: []wire.Request{request}}
+	conn := c.caller.conn
+	if c.stored.Name == "" && !payload.Fits(conn, envelope.Size()) {
+		c.caller.spawn(c.storeInputs)
+		return
+	}
+	c.epoch = conn.Epoch()
+	subject := wire.LiveSubject(c.version.Model, c.version.Number)
+	if err := conn.NATS.PublishRequest(subject, c.caller.inboxPrefix+c.request.ID, envelope.Encode()); err != nil {
+		c.retry(fmt.Errorf("the broker cannot be reached (%w)", err))
+		return
+	}
+	c.setState(sent)
+}
+
+func (c *Call) storeInputs() {
+	ctx, cancel := context.WithDeadline(c.caller.ctx, c.request.Deadline)
+	defer cancel()
+	stored, err := c.caller.requests.PutTensors(ctx, "", c.request.Inputs)
+	if err != nil {
+		c.refused(err)
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stored = stored; c.state == finished {
+		c.deleteStored()
+	} else {
+		c.send()
+	}
+}
+
+// acknowledged takes the queue's answer to the publish.
+func (c *Call) acknowledged(msg *nats.Msg) {
+	var ack pubAck
+	switch {
+	case broker.NoResponders(msg):
+		c.caller.spawn(c.restoreQueue)
+	case bytes.HasPrefix(msg.Data, []byte(`{"error"`)) && json.Unmarshal(msg.Data, &ack) == nil && ack.Error != nil:
+		if broker.Full(ack.Error) {
+			c.refused(infer.Errorf(infer.QueueFull, "the queue of model %q is full (%s; it holds %d requests or %d bytes)",
+				c.version.Model, ack.Error.Description, c.version.Queue.MaxRequests, c.version.Queue.MaxBytes))
+		} else {
+			c.refused(ack.Error)
+		}
+	default:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.state == sent {
+			c.pubAck = msg.Data
+			c.setState(queued)
+		}
+	}
+}
+
+func (c *Call) restoreQueue() {
+	err := c.caller.catalog.RestoreQueues(c.version.Model)
+	if err == nil {
+		_, err = c.caller.catalog.Model(c.caller.ctx, c.version.Model)
+	}
+	if err == nil {
+		err = nats.ErrNoResponders
+	}
+	c.refused(err)
+}
+
+// refused decides between failing and trying again.
+func (c *Call) refused(err error) {
+	if infer.HasCode(err, infer.TooLarge) || infer.HasCode(err, infer.NotFound) ||
+		infer.HasCode(err, infer.QueueFull) && c.whenFull == Refuse {
+		c.Cancel(err)
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.state < queued {
+		c.retry(err)
+	}
+}
+
+// retry sends again after a pause that grows, with jitter so that waiting steps take turns. c.mu is held.
+func (c *Call) retry(obstacle error) {
+	c.obstacle = obstacle
+	c.setState(unsent)
+	pause := firstRetry << min(c.retries, maxRetryDoublings)
+	c.retries++
+	time.AfterFunc(pause/2+rand.N(pause/2), func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.state != unsent {
+			return
+		}
+		if c.epoch != c.caller.conn.Epoch() {
+			c.deleteStored() // The broker may have lost them.
+		}
+		c.send()
+	})
+}
+
+func (c *Call) resendIfStale() {
+	c.mu.Lock()
+	stale := c.epoch != c.caller.conn.Epoch()
+	c.mu.Unlock()
+	if stale {
+		c.resend()
+	}
+}
+
+// resend queues the request anew. If the first copy survived, it and its stored inputs are a replica's to settle.
+func (c *Call) resend() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.state == sent || c.state == queued {
+		c.stored, c.resent = wire.Stored{}, true
+		c.setState(unsent)
+		c.send()
+	}
+}
+
+// withdraw frees the request's place in the queue, so that it is not computed. c.mu is held.
+func (c *Call) withdraw() {
+	var ack pubAck
+	conn := c.caller.conn
+	if c.state == queued && c.epoch == conn.Epoch() && json.Unmarshal(c.pubAck, &ack) == nil {
+		_ = conn.NATS.PublishRequest(wire.DeleteSubject(infer.Live, c.version.Model), c.caller.inboxPrefix+"_withdrawn",
+			fmt.Appendf(nil, `{"seq":%d,"no_erase":true}`, ack.Sequence))
+	}
+	c.deleteStored()
+}
+
+func (c *Call) deleteStored() {
+	if stored := c.stored; stored.Name != "" {
+		c.stored = wire.Stored{}
+		c.caller.spawn(func() { c.caller.requests.DeleteTensors(c.caller.ctx, stored) })
+	}
+}

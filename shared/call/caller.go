@@ -1,0 +1,227 @@
+// Package call is the one request path behind every door and every ensemble
+// step: validate, enqueue, await.
+package call
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/registry"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// maxUnreadReplies bounds the bytes of replies that have arrived and wait for the receiving goroutine.
+const maxUnreadReplies = 1 << 30
+
+// WhenFull says what a call does about a full queue.
+type WhenFull int
+
+const (
+	// Refuse fails with QueueFull at once. It is for outside callers, who can go elsewhere or slow down.
+	Refuse WhenFull = iota
+	// Wait tries again until the deadline. It is for steps, whose request has already cost work.
+	Wait
+)
+
+// Caller sends live requests and receives their replies, all on one subscription.
+type Caller struct {
+	conn      *broker.Conn
+	catalog   *registry.Catalog
+	announcer *status.Announcer
+	log       *slog.Logger
+	requests  *payload.Bucket
+	replies   *payload.Bucket
+
+	inbox        string
+	inboxPrefix  string
+	replySubject string
+	sub          *nats.Subscription
+	ctx          context.Context
+	stop         context.CancelFunc
+
+	mu         sync.Mutex // guards calls and lastID, and orders background's Go before its Wait
+	calls      map[string]*Call
+	lastID     uint64
+	background sync.WaitGroup
+}
+
+// NewCaller subscribes to the caller's inbox.
+func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.Announcer, log *slog.Logger) (*Caller, error) {
+	c := &Caller{
+		conn: conn, catalog: catalog, announcer: announcer, log: log, inbox: nuid.Next(), calls: map[string]*Call{},
+		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
+	}
+	c.inboxPrefix, c.replySubject = wire.InboxPrefix(c.inbox), wire.ReplySubject(c.inbox)
+	var err error
+	if c.sub, err = conn.NATS.Subscribe(c.inboxPrefix+"*", c.receive); err == nil {
+		err = c.sub.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, maxUnreadReplies)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("subscribing to replies: %w", err)
+	}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	reconnected := conn.Reconnected()
+	c.spawn(func() { c.resendAfterReconnects(reconnected) })
+	return c, nil
+}
+
+// Close fails the calls that are still open.
+func (c *Caller) Close() {
+	for _, call := range c.open() {
+		call.Cancel(infer.Errorf(infer.Unavailable, "this jetinfer process is shutting down"))
+	}
+	c.mu.Lock()
+	c.stop()
+	c.mu.Unlock()
+	_ = c.sub.Unsubscribe()
+	c.background.Wait()
+}
+
+// Do calls a model for an outside caller and waits for its outputs. If ctx ends first, the request is withdrawn.
+func (c *Caller) Do(ctx context.Context, v *spec.Version, request infer.Request) ([]tensor.Tensor, error) {
+	replies := make(chan infer.Reply, 1)
+	call, err := c.Start(v, request, Refuse, func(reply infer.Reply) { replies <- reply })
+	if err != nil {
+		return nil, err
+	}
+	var reply infer.Reply
+	select {
+	case reply = <-replies:
+	case <-ctx.Done():
+		call.Cancel(context.Cause(ctx))
+		reply = <-replies
+	}
+	if reply.Err != nil {
+		return nil, reply.Err
+	}
+	return reply.Outputs, nil
+}
+
+// Start checks a request against v's signature and queues it. Its deadline is at most
+// the queue's timeout away. Unless Start fails, done is called exactly once, usually on
+// the goroutine that receives all replies, which waits for it.
+func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull, done func(infer.Reply)) (*Call, error) {
+	if err := v.CheckRequest(&request); err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	if latest := now.Add(v.Queue.Timeout); request.Deadline.IsZero() || request.Deadline.After(latest) {
+		request.Deadline = latest
+	}
+	call := &Call{
+		caller: c, version: v, request: request, whenFull: whenFull, done: done,
+		timeout: request.Deadline.Sub(now), gauges: c.announcer.Gauges(v.Model),
+	}
+	call.gauges.InFlight.Add(1)
+	call.gauges.Pending.Add(1)
+
+	call.mu.Lock()
+	defer call.mu.Unlock()
+	c.mu.Lock()
+	c.lastID++
+	call.request.ID = strconv.FormatUint(c.lastID, 36)
+	c.calls[call.request.ID] = call
+	c.mu.Unlock()
+	call.deadline = time.AfterFunc(call.timeout, call.expire)
+	call.send()
+	return call, nil
+}
+
+func (c *Caller) receive(msg *nats.Msg) {
+	if msg.Subject != c.replySubject {
+		if call := c.find(strings.TrimPrefix(msg.Subject, c.inboxPrefix)); call != nil {
+			call.acknowledged(msg)
+		}
+		return
+	}
+	frames, err := wire.DecodeFrames(msg.Data)
+	if err != nil {
+		c.log.Warn("ignoring a reply", "error", err)
+		return
+	}
+	for _, frame := range frames {
+		if frame.Stored.Name != "" {
+			c.spawn(func() { c.receiveStored(frame) })
+		} else if call := c.find(frame.RequestID); call != nil && frame.Final {
+			call.answered(frame.Reply)
+		}
+	}
+}
+
+// receiveStored fetches a reply's tensors, and deletes them even if nobody waits any more.
+func (c *Caller) receiveStored(frame wire.Frame) {
+	defer c.replies.DeleteTensors(c.ctx, frame.Stored)
+	call := c.find(frame.RequestID)
+	if call == nil {
+		return
+	}
+	var err error
+	if frame.Outputs, err = c.replies.GetTensors(c.ctx, frame.Stored); err != nil {
+		call.resend() // The broker restarted with the reply in its memory.
+		return
+	}
+	call.answered(frame.Reply)
+}
+
+// resendAfterReconnects covers both what a restarted broker forgot and replies sent while the link was cut.
+func (c *Caller) resendAfterReconnects(reconnected <-chan struct{}) {
+	for {
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-reconnected:
+		}
+		reconnected = c.conn.Reconnected()
+		restored := map[string]bool{}
+		for _, call := range c.open() {
+			if model := call.version.Model; !restored[model] {
+				restored[model] = true
+				_ = c.catalog.RestoreQueues(model) // A call that still finds no queue tries this again.
+			}
+			call.resendIfStale()
+		}
+	}
+}
+
+// spawn runs work in the background, unless the caller has closed.
+func (c *Caller) spawn(work func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() == nil {
+		c.background.Go(work)
+	}
+}
+
+func (c *Caller) find(id string) *Call {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.calls[id]
+}
+
+func (c *Caller) forget(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.calls, id)
+}
+
+func (c *Caller) open() []*Call {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.calls))
+}

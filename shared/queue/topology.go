@@ -1,0 +1,94 @@
+// Package queue creates the streams that hold each model's work, pulls from them and measures them.
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// Lanes lists the lanes that every model has, the most urgent first.
+func Lanes() []infer.Lane { return []infer.Lane{infer.Live} }
+
+// Provision creates a model's streams and consumers, or brings them up to date.
+func Provision(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
+	return build(ctx, js, model, js.CreateOrUpdateStream)
+}
+
+// Restore creates whatever of a model's streams and consumers is missing, as
+// those in memory are after a broker restart. It leaves existing bounds alone.
+func Restore(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
+	return build(ctx, js, model, func(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+		stream, err := js.Stream(ctx, config.Name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return js.CreateStream(ctx, config)
+		}
+		return stream, err
+	})
+}
+
+type streamMaker func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)
+
+func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeStream streamMaker) error {
+	for _, config := range wire.Streams(model) {
+		_, err := makeStream(ctx, config)
+		if broker.Full(err) {
+			return fmt.Errorf("the broker has no room for stream %s, which reserves %d bytes; lower queue.max_bytes or give the broker more: %w",
+				config.Name, max(config.MaxBytes, 0), err)
+		}
+		if err != nil {
+			return fmt.Errorf("creating stream %s: %w", config.Name, err)
+		}
+	}
+	for _, lane := range Lanes() {
+		for _, v := range model.Versions {
+			if _, err := js.CreateOrUpdateConsumer(ctx, wire.StreamName(lane, model.Name), wire.Consumer(lane, v)); err != nil {
+				return fmt.Errorf("creating the %s consumer of %v: %w", lane, v, err)
+			}
+		}
+	}
+	return nil
+}
+
+// Prune deletes the empty consumers of versions that none of the given states of one model has.
+func Prune(ctx context.Context, js jetstream.JetStream, states ...*spec.Model) error {
+	keep := map[string]bool{}
+	for _, model := range states {
+		for _, v := range model.Versions {
+			keep[wire.ConsumerName(v.Number)] = true
+		}
+	}
+	for _, lane := range Lanes() {
+		name := wire.StreamName(lane, states[0].Name)
+		consumers, err := listConsumers(ctx, js, name)
+		if err != nil {
+			return err
+		}
+		for _, consumer := range consumers {
+			if keep[consumer.Name] || held(consumer) > 0 {
+				continue
+			}
+			if err := js.DeleteConsumer(ctx, name, consumer.Name); err != nil {
+				return fmt.Errorf("deleting consumer %s of stream %s: %w", consumer.Name, name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// Remove deletes a model's streams, with everything in them.
+func Remove(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
+	for _, config := range wire.Streams(model) {
+		if err := js.DeleteStream(ctx, config.Name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return fmt.Errorf("deleting stream %s: %w", config.Name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,172 @@
+package registry
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/suggest"
+)
+
+const rewatchPause = 250 * time.Millisecond
+
+// Catalog is a copy of the registry's records that keeps itself up to date.
+type Catalog struct {
+	*Registry
+	log     *slog.Logger
+	current atomic.Pointer[snapshot]
+	stop    context.CancelFunc
+	stopped chan struct{}
+}
+
+// snapshot is never changed; replaced closes when there is a newer one.
+type snapshot struct {
+	records  map[string]Record
+	replaced chan struct{}
+}
+
+// Watch opens the registry and returns once every record has been read. ctx bounds only that.
+func Watch(ctx context.Context, conn *broker.Conn, log *slog.Logger) (*Catalog, error) {
+	registry, err := Open(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	c := &Catalog{Registry: registry, log: log, stop: stop, stopped: make(chan struct{})}
+	empty := &snapshot{replaced: make(chan struct{})}
+	c.current.Store(empty)
+	go c.run(watching)
+	select {
+	case <-empty.replaced:
+		return c, nil
+	case <-ctx.Done():
+		c.Close()
+		return nil, context.Cause(ctx)
+	}
+}
+
+// Close stops the updates.
+func (c *Catalog) Close() {
+	c.stop()
+	<-c.stopped
+}
+
+// Records returns all records, which must not be changed, and a channel that closes when they are outdated.
+func (c *Catalog) Records() (map[string]Record, <-chan struct{}) {
+	current := c.current.Load()
+	return current.records, current.replaced
+}
+
+// Models lists the active models by name.
+func (c *Catalog) Models() []*spec.Model {
+	var models []*spec.Model
+	for _, record := range c.current.Load().records {
+		if record.Active != nil {
+			models = append(models, record.Active)
+		}
+	}
+	slices.SortFunc(models, func(a, b *spec.Model) int { return strings.Compare(a.Name, b.Name) })
+	return models
+}
+
+// Model returns an active model, or a NotFound error.
+func (c *Catalog) Model(ctx context.Context, name string) (*spec.Model, error) {
+	if model := c.current.Load().records[name].Active; model != nil {
+		return model, nil
+	}
+	// A call that follows a push at once may be ahead of the copy.
+	if record, err := c.Get(ctx, name); err == nil && record.Active != nil {
+		return record.Active, nil
+	}
+	var names []string
+	for _, model := range c.Models() {
+		names = append(names, model.Name)
+	}
+	if nearest, ok := suggest.Nearest(name, names); ok {
+		return nil, infer.Errorf(infer.NotFound, "there is no model %.200q; did you mean %q?", name, nearest)
+	}
+	return nil, infer.Errorf(infer.NotFound, "there is no model %.200q", name)
+}
+
+// Resolve returns the version that a call goes to. Number 0 means the default.
+func (c *Catalog) Resolve(ctx context.Context, name string, number int) (*spec.Version, error) {
+	model, err := c.Model(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	v, err := model.Pick(number)
+	if err != nil {
+		if record, _ := c.Get(ctx, name); record.Active != nil {
+			return record.Active.Pick(number)
+		}
+	}
+	return v, err
+}
+
+func (c *Catalog) run(ctx context.Context) {
+	defer close(c.stopped)
+	for {
+		if err := c.follow(ctx); err != nil && ctx.Err() == nil && !broker.Transient(err) {
+			c.log.Warn("watching models", "error", err)
+		}
+		if broker.Sleep(ctx, rewatchPause) != nil {
+			return
+		}
+	}
+}
+
+// follow reads all records and then their changes, until the connection is
+// renewed: a watcher takes many seconds to notice by itself that its consumer is gone.
+func (c *Catalog) follow(ctx context.Context) error {
+	reconnected := c.conn.Reconnected()
+	bucket, err := openRecords(ctx, c.conn.JS)
+	if err != nil {
+		return err
+	}
+	watcher, err := bucket.WatchAll(ctx)
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop() //nolint:errcheck // The watcher's consumer expires by itself.
+	records, caughtUp := map[string]Record{}, false
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-reconnected:
+			return nil
+		case entry, open := <-watcher.Updates():
+			if !open {
+				return nats.ErrDisconnected
+			}
+			if entry == nil {
+				caughtUp = true
+			} else {
+				c.apply(records, entry)
+			}
+			if caughtUp {
+				close(c.current.Swap(&snapshot{records: maps.Clone(records), replaced: make(chan struct{})}).replaced)
+			}
+		}
+	}
+}
+
+func (c *Catalog) apply(records map[string]Record, entry jetstream.KeyValueEntry) {
+	if entry.Operation() != jetstream.KeyValuePut {
+		delete(records, entry.Key())
+	} else if record, err := decode(entry); err != nil {
+		c.log.Error("ignoring a model", "error", err)
+	} else {
+		records[entry.Key()] = record
+	}
+}

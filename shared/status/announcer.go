@@ -1,0 +1,154 @@
+package status
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+const (
+	reportInterval = time.Second
+	// maxErrorLength keeps the report of many failed models within one message.
+	maxErrorLength = 4 << 10
+)
+
+// Announcer publishes a report every second, on every change of state and on
+// request. It also registers the process with NATS's service discovery.
+type Announcer struct {
+	conn     *broker.Conn
+	service  micro.Service
+	rollCall *nats.Subscription
+	gauges   sync.Map // model name to *Gauges
+	due      chan struct{}
+	closing  chan struct{}
+	closed   chan struct{}
+
+	mu        sync.Mutex // guards report and revisions
+	report    Report
+	revisions map[string][]Revision
+}
+
+// Announce starts reporting for a service instance that was started for the given models.
+func Announce(conn *broker.Conn, service spec.Service, names []string) (*Announcer, error) {
+	host, _ := os.Hostname()
+	a := &Announcer{
+		conn: conn, revisions: map[string][]Revision{},
+		due: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{}),
+		report: Report{Service: service, Host: host, PID: os.Getpid(), Started: time.Now().UTC(), Names: names},
+	}
+	var err error
+	a.service, err = micro.AddService(conn.NATS, micro.Config{
+		Name: "jetinfer-" + string(service), Version: wire.Release,
+		Description: strings.TrimSpace(fmt.Sprintf("jetinfer %s %s", service, strings.Join(names, " "))),
+		Metadata:    map[string]string{"host": host, "models": strings.Join(names, ",")},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("registering the %s service: %w", service, err)
+	}
+	a.report.ID = a.service.Info().ID
+	if a.rollCall, err = conn.NATS.Subscribe(wire.RollCallSubject, func(*nats.Msg) { a.reportSoon() }); err != nil {
+		_ = a.service.Stop()
+		return nil, fmt.Errorf("subscribing to roll calls: %w", err)
+	}
+	go a.run()
+	return a, nil
+}
+
+// ID names this service instance in the mesh.
+func (a *Announcer) ID() string { return a.report.ID }
+
+// Gauges returns the gauges of a registered model.
+func (a *Announcer) Gauges(model string) *Gauges {
+	gauges, ok := a.gauges.Load(model)
+	if !ok {
+		gauges, _ = a.gauges.LoadOrStore(model, &Gauges{})
+	}
+	return gauges.(*Gauges)
+}
+
+// SetRevisions replaces what is reported about a model's revisions.
+func (a *Announcer) SetRevisions(model string, revisions []Revision) {
+	for i, revision := range revisions {
+		if excess := len(revision.Error) - maxErrorLength; excess > 0 {
+			revisions[i].Error = "..." + revision.Error[excess:] // A traceback ends with its cause.
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.revisions[model] = revisions; len(revisions) == 0 {
+		delete(a.revisions, model)
+	}
+	a.reportSoon()
+}
+
+// SetDraining reports that the process takes no new work.
+func (a *Announcer) SetDraining() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.report.Draining = true
+	a.reportSoon()
+}
+
+// Close sends a last report.
+func (a *Announcer) Close() {
+	_ = a.rollCall.Unsubscribe()
+	_ = a.service.Stop()
+	close(a.closing)
+	<-a.closed
+}
+
+func (a *Announcer) reportSoon() {
+	select {
+	case a.due <- struct{}{}:
+	default:
+	}
+}
+
+func (a *Announcer) run() {
+	defer close(a.closed)
+	ticker := time.NewTicker(reportInterval)
+	defer ticker.Stop()
+	for {
+		a.publish(a.current())
+		select {
+		case <-ticker.C:
+		case <-a.due:
+		case <-a.closing:
+			a.publish(Report{ID: a.ID(), Gone: true})
+			return
+		}
+	}
+}
+
+func (a *Announcer) current() Report {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	report := a.report
+	report.Models = map[string]ModelReport{}
+	for model, revisions := range a.revisions {
+		report.Models[model] = ModelReport{Revisions: revisions}
+	}
+	for model, gauges := range a.gauges.Range {
+		if name, counts := model.(string), gauges.(*Gauges).read(); counts != (Counts{}) {
+			report.Models[name] = ModelReport{Revisions: a.revisions[name], Counts: counts}
+		}
+	}
+	return report
+}
+
+// publish drops a report that cannot be sent; the next one replaces it.
+func (a *Announcer) publish(report Report) {
+	if body, err := json.Marshal(report); err == nil {
+		_ = a.conn.NATS.Publish(wire.ReportSubject, body)
+	}
+}

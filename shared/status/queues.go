@@ -1,0 +1,61 @@
+package status
+
+import (
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/queue"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// Queues says where one model's requests are, across the mesh. Its JSON form is public.
+type Queues struct {
+	Model    string       `json:"model"`
+	Service  spec.Service `json:"service"`
+	Replicas int          `json:"replicas"`
+	// Lanes is empty while JetStream's state cannot be read.
+	Lanes            map[infer.Lane]Lane `json:"lanes"`
+	Pending          int64               `json:"pending"`
+	BatchWaiting     int64               `json:"batch_waiting"`
+	Running          int64               `json:"running"`
+	CallbacksWaiting int64               `json:"callbacks_waiting"`
+	InFlight         int64               `json:"in_flight"`
+}
+
+// Lane is the state of one queue.
+type Lane struct {
+	Waiting          int64   `json:"waiting"`
+	Bytes            int64   `json:"bytes"`
+	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+}
+
+// Summarize joins the reports with JetStream's state, which is nil if it could not be read.
+func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Depth) Queues {
+	var counts Counts
+	replicas := 0
+	for _, report := range reports {
+		counts.add(report.Models[model.Name].Counts)
+		if report.Serves(model.Name, 0) {
+			replicas++
+		}
+	}
+	queues := Queues{
+		Model: model.Name, Service: model.Service(), Replicas: replicas, Lanes: map[infer.Lane]Lane{},
+		Pending: counts.Pending, BatchWaiting: counts.BatchWaiting, Running: counts.Running,
+		CallbacksWaiting: counts.CallbacksWaiting, InFlight: counts.InFlight,
+	}
+	if depths == nil {
+		return queues
+	}
+	for _, name := range queue.Lanes() {
+		depth := depths[wire.StreamName(name, model.Name)]
+		// JetStream counts messages that were handed back or postponed together with running ones.
+		lane := Lane{Waiting: depth.Undelivered + max(depth.Unsettled-counts.held(name), 0), Bytes: depth.Bytes}
+		if lane.Waiting > 0 {
+			lane.OldestAgeSeconds = max(time.Since(depth.Oldest).Seconds(), 0)
+		}
+		queues.Lanes[name] = lane
+	}
+	return queues
+}
