@@ -1,0 +1,106 @@
+// Package gateway is the service that takes HTTP callers into the mesh and reports its state.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/jetinfer/jetinfer/services/gateway/internal/httpapi"
+	"github.com/jetinfer/jetinfer/services/gateway/internal/monitor"
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/natsdoor"
+	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/status"
+)
+
+// DefaultHTTP is the address of a gateway that was given none.
+const DefaultHTTP = "127.0.0.1:8000"
+
+// Config sets up one gateway.
+type Config struct {
+	node.Config
+	// HTTP is the host:port to listen on, where port 0 picks a free one.
+	HTTP string
+	// Insecure allows listening beyond loopback, where anyone who reaches the gateway may call it.
+	Insecure bool
+	// AllowedHosts are further names under which the gateway may be addressed, as behind a proxy.
+	AllowedHosts []string
+	// Ready, if set, gets the base URL once requests are answered.
+	Ready func(url string)
+}
+
+// Run serves until ctx ends, and then answers the requests that it has accepted.
+func Run(ctx context.Context, config Config) error {
+	listener, local, err := listen(config)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	n, err := node.Join(ctx, config.Config, status.Gateway, nil)
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	mesh, err := monitor.New(n)
+	if err != nil {
+		return err
+	}
+	defer mesh.Close()
+	door := natsdoor.New(n)
+	if err := door.Open(natsdoor.AllModels); err != nil {
+		return err
+	}
+
+	server := &http.Server{
+		Handler:           httpapi.New(n, mesh, httpapi.Options{Local: local, AllowedHosts: config.AllowedHosts}),
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       5 * time.Minute,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    128 << 10,
+		ErrorLog:          slog.NewLogLogger(n.Log.Handler(), slog.LevelWarn),
+	}
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	if config.Ready != nil {
+		config.Ready("http://" + listener.Addr().String())
+	}
+	select {
+	case err = <-served:
+	case <-ctx.Done():
+	}
+	n.Announcer.SetDraining()
+	var draining sync.WaitGroup
+	draining.Go(door.Close)
+	defer draining.Wait()
+	return errors.Join(err, shutDown(server, config.DrainTimeout))
+}
+
+func listen(config Config) (listener net.Listener, local bool, err error) {
+	host, _, err := net.SplitHostPort(config.HTTP)
+	if err != nil {
+		return nil, false, fmt.Errorf("--http is %q; use host:port, as in %s", config.HTTP, DefaultHTTP)
+	}
+	if local = broker.IsLoopback(host); !local && !config.Insecure {
+		return nil, false, fmt.Errorf("--http %s listens beyond this machine, and the gateway has no credentials to ask for; "+
+			"pass --insecure if the network is trusted", config.HTTP)
+	}
+	if listener, err = net.Listen("tcp", config.HTTP); err != nil {
+		return nil, false, fmt.Errorf("%w; choose another address with --http", err)
+	}
+	return listener, local, nil
+}
+
+func shutDown(server *http.Server, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if server.Shutdown(ctx) != nil {
+		return server.Close()
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package httpapi
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+type modelMetadata struct {
+	Name     string        `json:"name"`
+	Versions []string      `json:"versions"`
+	Platform spec.Runtime  `json:"platform"`
+	Inputs   []tensor.Info `json:"inputs"`
+	Outputs  []tensor.Info `json:"outputs"`
+}
+
+func describe(model *spec.Model, v *spec.Version) modelMetadata {
+	return modelMetadata{Name: model.Name, Versions: model.VersionNames(), Platform: v.Runtime, Inputs: v.Inputs, Outputs: v.Outputs}
+}
+
+func (*api) serverMetadata(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, http.StatusOK, map[string]any{"name": "jetinfer", "version": wire.Release, "extensions": []string{}})
+}
+
+func (*api) serverLive(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, http.StatusOK, map[string]bool{"live": true})
+}
+
+// serverReady leaves the models out of it: one that has no replica must not take the gateway out of service.
+func (a *api) serverReady(w http.ResponseWriter, _ *http.Request) error {
+	if !a.Conn.NATS.IsConnected() {
+		return infer.Errorf(infer.Unavailable, "the gateway has lost the broker")
+	}
+	return writeJSON(w, http.StatusOK, map[string]bool{"ready": true})
+}
+
+func (a *api) modelMetadata(w http.ResponseWriter, r *http.Request) error {
+	model, versions, err := a.addressed(r)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, describe(model, versions[len(versions)-1]))
+}
+
+func (a *api) modelReady(w http.ResponseWriter, r *http.Request) error {
+	model, versions, err := a.addressed(r)
+	if err != nil {
+		return err
+	}
+	reports := a.mesh.Reports()
+	for _, v := range versions {
+		if err := a.checkServed(r, reports, v); err != nil {
+			return err
+		}
+	}
+	return writeJSON(w, http.StatusOK, map[string]any{"name": model.Name, "ready": true})
+}
+
+// checkServed says what a version, or a step of it, lacks to answer now.
+func (a *api) checkServed(r *http.Request, reports []status.Report, v *spec.Version) error {
+	if !slices.ContainsFunc(reports, func(report status.Report) bool { return report.Serves(v.Model, v.Number) }) {
+		for _, report := range reports {
+			if revision, ok := report.Revision(v); ok && revision.State == status.Failed {
+				return infer.Errorf(infer.Unavailable, "%v failed to load: %s", v, revision.Error)
+			}
+		}
+		return infer.Errorf(infer.Unavailable, "%v has no replica that is ready; `jetinfer %s %s` starts one", v, v.Service, v.Model)
+	}
+	if v.Ensemble == nil {
+		return nil
+	}
+	for _, step := range v.Ensemble.Steps {
+		if step.Model == "" {
+			continue
+		}
+		member, err := a.Catalog.Resolve(r.Context(), step.Model, step.Version)
+		if err == nil {
+			err = a.checkServed(r, reports, member)
+		}
+		if err != nil {
+			return infer.Errorf(infer.Unavailable, "step %q of ensemble %q: %v", step.Name, v.Model, err)
+		}
+	}
+	return nil
+}
+
+// addressed returns the model in the path, and the versions that a call to that path may reach.
+func (a *api) addressed(r *http.Request) (*spec.Model, []*spec.Version, error) {
+	number, err := call.ParseVersion(chi.URLParam(r, "version"))
+	if err != nil {
+		return nil, nil, err
+	}
+	model, err := a.Catalog.Model(r.Context(), chi.URLParam(r, "name"))
+	if err != nil {
+		return nil, nil, err
+	}
+	if number == 0 {
+		return model, model.Defaults(), nil
+	}
+	v, err := model.Version(number)
+	return model, []*spec.Version{v}, err
+}
+
+func (a *api) models(w http.ResponseWriter, _ *http.Request) error {
+	models := []modelMetadata{}
+	for _, model := range a.Catalog.Models() {
+		defaults := model.Defaults()
+		models = append(models, describe(model, defaults[len(defaults)-1]))
+	}
+	return writeJSON(w, http.StatusOK, map[string]any{"models": models})
+}
+
+func (a *api) queues(w http.ResponseWriter, _ *http.Request) error {
+	queues, _ := a.mesh.Queues()
+	return writeJSON(w, http.StatusOK, map[string]any{"queues": queues})
+}
+
+func (a *api) replicas(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, http.StatusOK, map[string]any{"replicas": a.mesh.Reports()})
+}

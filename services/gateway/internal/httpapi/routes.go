@@ -1,0 +1,109 @@
+// Package httpapi is the gateway's HTTP door.
+package httpapi
+
+import (
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jetinfer/jetinfer/services/gateway/internal/monitor"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/node"
+)
+
+const (
+	// largeAnswer is more than a socket is sure to buffer, so writing it can block on the client.
+	largeAnswer  = 16 << 10
+	writeTimeout = 5 * time.Minute
+)
+
+// Options say who may address the gateway.
+type Options struct {
+	// Local means that the gateway listens on loopback only.
+	Local        bool
+	AllowedHosts []string
+}
+
+type api struct {
+	*node.Node
+	mesh    *monitor.Monitor
+	buffers bufferPool
+}
+
+// New returns the handler of all routes.
+func New(n *node.Node, mesh *monitor.Monitor, options Options) http.Handler {
+	a := &api{Node: n, mesh: mesh}
+	router := chi.NewRouter()
+	get := func(pattern string, h handler) { router.Method(http.MethodGet, pattern, h) }
+	post := func(pattern string, h handler) { router.Method(http.MethodPost, pattern, h) }
+
+	get("/v2", a.serverMetadata)
+	get("/v2/health/live", a.serverLive)
+	get("/v2/health/ready", a.serverReady)
+	for _, model := range []string{"/v2/models/{name}", "/v2/models/{name}/versions/{version}"} {
+		get(model, a.modelMetadata)
+		get(model+"/ready", a.modelReady)
+		post(model+"/infer", a.inferV2)
+	}
+	post("/api/models/{name}/predict", a.predict)
+	get("/api/models", a.models)
+	get("/api/queues", a.queues)
+	get("/api/replicas", a.replicas)
+	router.Method(http.MethodGet, "/metrics", mesh.Metrics())
+
+	router.NotFound(handler(func(_ http.ResponseWriter, r *http.Request) error {
+		return infer.Errorf(infer.NotFound, "there is no route %.200q; GET /api/models lists the models, and POST /api/models/NAME/predict calls one", r.URL.Path)
+	}).ServeHTTP)
+	router.MethodNotAllowed(handler(func(w http.ResponseWriter, r *http.Request) error {
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			if router.Match(chi.NewRouteContext(), method, r.URL.Path) {
+				w.Header().Add("Allow", method)
+			}
+		}
+		return infer.Errorf(infer.MethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, w.Header().Get("Allow"), r.Method)
+	}).ServeHTTP)
+	return handler(func(w http.ResponseWriter, r *http.Request) error {
+		err := options.checkBrowser(r)
+		if err == nil {
+			router.ServeHTTP(w, r)
+		}
+		return err
+	})
+}
+
+// handler is the one place where errors become HTTP answers.
+type handler func(http.ResponseWriter, *http.Request) error
+
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	err := h(w, r)
+	if err == nil {
+		return
+	}
+	failure := infer.AsError(err).Shortened()
+	if failure.Code.Status() == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
+	}
+	_ = writeJSON(w, failure.Code.Status(), failure) // Two strings always encode.
+}
+
+func writeJSON(w http.ResponseWriter, status int, value any) error {
+	body, err := json.Marshal(value)
+	if err == nil {
+		write(w, status, "application/json", append(body, '\n'))
+	}
+	return err
+}
+
+// write ignores errors, which mean that the client has left.
+func write(w http.ResponseWriter, status int, contentType string, body []byte) {
+	w.Header()["Content-Type"] = []string{contentType}
+	if len(body) > largeAnswer {
+		controller := http.NewResponseController(w)
+		_ = controller.SetWriteDeadline(time.Now().Add(writeTimeout))
+		defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // As above.
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(body)
+}

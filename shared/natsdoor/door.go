@@ -1,0 +1,116 @@
+// Package natsdoor answers plain NATS clients. Gateways and replicas hold its
+// subjects as one queue group, which only admits a request to the model's queue.
+package natsdoor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// AllModels stands for every model in Open.
+const AllModels = ">"
+
+// Door is one process's share of the public subjects.
+type Door struct {
+	node    *node.Node
+	objects *payload.Bucket
+	ctx     context.Context
+	abandon context.CancelCauseFunc
+	// busy counts subscriptions that may still deliver, and requests not yet answered.
+	busy sync.WaitGroup
+
+	mu   sync.Mutex // guards subs
+	subs map[string][]*nats.Subscription
+}
+
+// handler answers one request. rest is what follows the subject's prefix.
+type handler func(x *exchange, rest string) error
+
+// New returns a door that is open for no model yet.
+func New(n *node.Node) *Door {
+	d := &Door{node: n, objects: payload.NewBucket(n.Conn, wire.CallerPayloadsBucket()), subs: map[string][]*nats.Subscription{}}
+	d.ctx, d.abandon = context.WithCancelCause(context.Background())
+	return d
+}
+
+// Open admits callers of a model, or of AllModels. It does nothing if that is so already, or after Close.
+func (d *Door) Open(model string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.subs == nil || d.subs[model] != nil {
+		return nil
+	}
+	return d.subscribe(model, wire.InferPrefix, model, d.infer)
+}
+
+func (d *Door) subscribe(model, prefix, rest string, handle handler) error {
+	sub, err := d.node.Conn.NATS.QueueSubscribe(prefix+rest, wire.DoorGroup, func(msg *nats.Msg) {
+		d.admit(msg, strings.TrimPrefix(msg.Subject, prefix), handle)
+	})
+	if err != nil {
+		return fmt.Errorf("subscribing to %s%s: %w", prefix, rest, err)
+	}
+	d.busy.Add(1)
+	sub.SetClosedHandler(func(string) { d.busy.Done() })
+	d.subs[model] = append(d.subs[model], sub)
+	return nil
+}
+
+// Shut stops admitting callers of a model. Those already on their way are still answered.
+func (d *Door) Shut(model string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.shut(model)
+}
+
+func (d *Door) shut(model string) {
+	for _, sub := range d.subs[model] {
+		if !d.node.Conn.NATS.IsConnected() || sub.Drain() != nil {
+			_ = sub.Unsubscribe()
+		}
+	}
+	delete(d.subs, model)
+}
+
+// Close shuts the door and waits for the answers it owes, failing those that outlast the drain timeout.
+func (d *Door) Close() {
+	d.mu.Lock()
+	for model := range d.subs {
+		d.shut(model)
+	}
+	d.subs = nil
+	d.mu.Unlock()
+	abandon := func() { d.abandon(infer.Errorf(infer.Unavailable, "this jetinfer process is shutting down")) }
+	timeout := time.AfterFunc(d.node.DrainTimeout, abandon)
+	defer timeout.Stop()
+	d.busy.Wait()
+	abandon()
+}
+
+func (d *Door) admit(msg *nats.Msg, rest string, handle handler) {
+	if msg.Reply == "" || wire.Reserved(msg.Reply) {
+		return
+	}
+	x := &exchange{door: d, msg: msg}
+	if err := x.reserve(call.RequestOverhead + int64(len(msg.Data))); err != nil {
+		x.fail(err)
+		return
+	}
+	d.busy.Go(func() {
+		defer x.release()
+		if err := handle(x, rest); err != nil {
+			x.fail(err)
+		}
+	})
+}

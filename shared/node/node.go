@@ -1,0 +1,84 @@
+// Package node joins a service to the mesh, with the parts that every service needs.
+package node
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/registry"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+)
+
+// DefaultDrainTimeout is Config.DrainTimeout unless the operator says otherwise.
+const DefaultDrainTimeout = 30 * time.Second
+
+// Config is what all services are configured with.
+type Config struct {
+	Broker broker.Address
+	// DrainTimeout is how long accepted work may go on after the service is told to stop.
+	DrainTimeout time.Duration
+	// MaxRequestSize bounds the body of an outside caller. 0 means call.DefaultMaxRequestSize.
+	MaxRequestSize int64
+	Log            *slog.Logger
+}
+
+// Node is one service instance's presence in the mesh.
+type Node struct {
+	Config
+	Conn      *broker.Conn
+	Catalog   *registry.Catalog
+	Announcer *status.Announcer
+	Caller    *call.Caller
+	Budget    *call.Budget
+
+	closers []func()
+}
+
+// Join waits for the broker until ctx ends. names are the models that a replica was started for.
+func Join(ctx context.Context, config Config, service spec.Service, names []string) (*Node, error) {
+	config.Log = config.Log.With("service", string(service))
+	for {
+		n := &Node{Config: config, Budget: call.NewBudget(config.MaxRequestSize)}
+		err := n.open(ctx, service, names)
+		if err == nil {
+			return n, nil
+		}
+		n.Close()
+		// The broker may go away again between any two steps.
+		if !broker.Transient(err) || broker.Sleep(ctx, time.Second) != nil {
+			return nil, err
+		}
+	}
+}
+
+func (n *Node) open(ctx context.Context, service spec.Service, names []string) (err error) {
+	if n.Conn, err = broker.Connect(ctx, n.Broker, "jetinfer "+string(service), n.Log); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.Conn.Close)
+	if n.Catalog, err = registry.Watch(ctx, n.Conn, n.Log); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.Catalog.Close)
+	if n.Announcer, err = status.Announce(n.Conn, service, names); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.Announcer.Close)
+	if n.Caller, err = call.NewCaller(n.Conn, n.Catalog, n.Announcer, n.Log); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.Caller.Close)
+	return nil
+}
+
+// Close leaves the mesh.
+func (n *Node) Close() {
+	for _, closer := range slices.Backward(n.closers) {
+		closer()
+	}
+}

@@ -1,0 +1,136 @@
+// Package replica hosts models for a service: it loads what the registry holds,
+// rolls over to new revisions, announces how that went, and drains.
+package replica
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/jetinfer/jetinfer/shared/hub"
+	"github.com/jetinfer/jetinfer/shared/natsdoor"
+	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/registry"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/worker"
+)
+
+// maxLoads bounds the revisions that one replica fetches and loads at once.
+const maxLoads = 8
+
+// Config is the configuration of every service that hosts models.
+type Config struct {
+	node.Config
+	// Names are the models to host. Empty means all of the service, now and later.
+	Names []string
+}
+
+// Loader makes a version ready to work, from the folder that holds its files. ctx
+// bounds only the loading. unload is called once the target has ended its last job.
+type Loader func(ctx context.Context, n *node.Node, v *spec.Version, dir string) (target *worker.Target, unload func(), err error)
+
+type replica struct {
+	*node.Node
+	service           spec.Service
+	names             []string
+	load              Loader
+	loads             chan struct{}
+	door              *natsdoor.Door
+	hub               *hub.Client
+	requests, replies *payload.Bucket
+	hosts             map[string]*host
+}
+
+// Run hosts the service's models until ctx ends, and then drains.
+func Run(ctx context.Context, config Config, service spec.Service, load Loader) error {
+	for _, name := range config.Names {
+		if err := spec.CheckName(name); err != nil {
+			return err
+		}
+	}
+	n, err := node.Join(ctx, config.Config, service, config.Names)
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	r := &replica{
+		Node: n, service: service, names: config.Names, load: load, loads: make(chan struct{}, maxLoads),
+		door: natsdoor.New(n), hub: hub.NewClient(n.Log), hosts: map[string]*host{},
+		requests: payload.NewBucket(n.Conn, wire.RequestsBucket()), replies: payload.NewBucket(n.Conn, wire.RepliesBucket()),
+	}
+	defer r.drain()
+	if err := r.checkNames(); err != nil {
+		return err
+	}
+	for {
+		records, outdated := r.Catalog.Records()
+		r.follow(records)
+		select {
+		case <-outdated:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (r *replica) checkNames() error {
+	records, _ := r.Catalog.Records()
+	for _, name := range r.names {
+		if model := records[name].Active; model == nil {
+			r.Log.Info("waiting for the model to be pushed", "model", name)
+		} else if model.Service() != r.service {
+			return fmt.Errorf("model %q belongs to another service; start it with `jetinfer %s %s`", name, model.Service(), name)
+		}
+	}
+	return nil
+}
+
+// follow tells each model's host what it should have now.
+func (r *replica) follow(records map[string]registry.Record) {
+	for name, record := range records {
+		if r.hosts[name] == nil && len(r.own(record).States()) > 0 {
+			r.hosts[name] = startHost(r, name)
+		}
+	}
+	for name, h := range r.hosts {
+		h.update(r.own(records[name]))
+	}
+}
+
+// own returns the part of a record that is this replica's to host.
+func (r *replica) own(record registry.Record) registry.Record {
+	for _, model := range []**spec.Model{&record.Active, &record.Staged} {
+		if m := *model; m != nil && (m.Service() != r.service || len(r.names) > 0 && !slices.Contains(r.names, m.Name)) {
+			*model = nil
+		}
+	}
+	return record
+}
+
+// drain first answers the callers that this process admitted, for which its own
+// workers may be the only ones. Ensembles then stop before the ensembles that they call.
+func (r *replica) drain() {
+	r.Announcer.SetDraining()
+	r.door.Close()
+	for len(r.hosts) > 0 {
+		next := maps.Clone(r.hosts)
+		for _, model := range r.Catalog.Models() {
+			if r.hosts[model.Name] != nil {
+				maps.DeleteFunc(next, func(name string, _ *host) bool { return model.Calls(name) })
+			}
+		}
+		if len(next) == 0 {
+			next = maps.Clone(r.hosts)
+		}
+		var stopping sync.WaitGroup
+		for name, h := range next {
+			stopping.Go(h.stop)
+			delete(r.hosts, name)
+		}
+		stopping.Wait()
+	}
+}

@@ -1,0 +1,95 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/jetinfer/jetinfer/shared/batch"
+	"github.com/jetinfer/jetinfer/shared/codec"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/worker"
+)
+
+// RunnerLoader loads all instances of a version.
+type RunnerLoader func(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error)
+
+// Batching returns a Loader that gives each instance a batching handler, and warms it up.
+func Batching(load RunnerLoader) Loader {
+	return func(ctx context.Context, n *node.Node, v *spec.Version, dir string) (*worker.Target, func(), error) {
+		runners, err := load(ctx, v, dir, n.Log)
+		if err != nil {
+			return nil, nil, err
+		}
+		log := n.Log.With("model", v.Model, "version", v.Number)
+		unload := func() {
+			for _, runner := range runners {
+				if err := runner.Close(); err != nil {
+					log.Warn("unloading", "error", err)
+				}
+			}
+		}
+		target := &worker.Target{Version: v, Batch: effectiveBatch(ctx, v, runners[0], log)}
+		for _, runner := range runners {
+			target.Handlers = append(target.Handlers, batch.New(v, target.Batch, runner))
+		}
+		if err := warmUp(ctx, target, dir); err != nil {
+			unload()
+			return nil, nil, fmt.Errorf("warming up with %s: %w", v.Warmup, err)
+		}
+		return target, unload, nil
+	}
+}
+
+func effectiveBatch(ctx context.Context, v *spec.Version, runner infer.Runner, log *slog.Logger) *spec.Batch {
+	if v.Batch == nil {
+		return nil
+	}
+	if reporter, ok := runner.(interface{ TakesProgress() bool }); ok && reporter.TakesProgress() {
+		log.Info("requests will run one by one, because predict takes progress")
+		return nil
+	}
+	if v.Batch.Probe {
+		if err := batch.Probe(ctx, v, runner); err != nil {
+			log.Info("requests will run one by one; set `batch` in model.yaml to decide yourself", "reason", err)
+			return nil
+		}
+	}
+	return v.Batch
+}
+
+func warmUp(ctx context.Context, target *worker.Target, dir string) error {
+	v := target.Version
+	if v.Warmup == "" {
+		return nil
+	}
+	body, err := os.ReadFile(filepath.Join(dir, v.Warmup))
+	if err != nil {
+		return err
+	}
+	call, err := codec.Decode(v, "", body)
+	if err != nil {
+		return err
+	}
+	request := infer.Request{Inputs: call.Inputs, Parameters: call.Parameters}
+	if err := v.CheckRequest(&request); err != nil {
+		return err
+	}
+	for _, handler := range target.Handlers {
+		// A first run may compile kernels, so it has no timeout. A batching handler answers before it returns.
+		handler.Handle([]*infer.Job{{Request: request, Context: ctx, Lane: infer.Live, Emit: func(reply infer.Reply) {
+			if reply.Err != nil {
+				err = errors.Join(err, reply.Err)
+			}
+		}}})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,209 @@
+// Package rollout changes what the mesh serves without failing a request. A push
+// first stages its models, waits until the running replicas have loaded them, and
+// only then makes them active; if one fails to load, nothing changes.
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/hub"
+	"github.com/jetinfer/jetinfer/shared/modeldir"
+	"github.com/jetinfer/jetinfer/shared/queue"
+	"github.com/jetinfer/jetinfer/shared/registry"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+)
+
+const (
+	cleanupTimeout = 5 * time.Second
+	// switchTimeout bounds the wait for replicas to confirm a change that is already made.
+	switchTimeout = 10 * time.Second
+)
+
+// Options adjust a push.
+type Options struct {
+	// Force allows a version's signature to change while nothing is queued for
+	// it, and only warns about ensembles outside the folder that break.
+	Force bool
+	Log   *slog.Logger
+}
+
+// Outcome is what a push did with one model.
+type Outcome struct {
+	Model   *spec.Model
+	Changed bool
+	// Replicas counts those that loaded the change before it became active.
+	Replicas int
+}
+
+// change is one model on its way from its stored record to its folder's content.
+type change struct {
+	modeldir.Folder
+	record registry.Record
+}
+
+// fresh lists the versions that replicas have yet to load.
+func (c *change) fresh() []*spec.Version {
+	return slices.DeleteFunc(slices.Clone(c.Model.Versions), func(v *spec.Version) bool {
+		return c.record.Active != nil && slices.ContainsFunc(c.record.Active.Versions, func(old *spec.Version) bool { return old.Revision == v.Revision })
+	})
+}
+
+func (c *change) differs() bool {
+	old := c.record.Active
+	return old == nil || c.record.Staged != nil || len(c.fresh()) > 0 ||
+		len(old.Versions) != len(c.Model.Versions) || !maps.Equal(old.Traffic, c.Model.Traffic)
+}
+
+type push struct {
+	Options
+	conn     *broker.Conn
+	registry *registry.Registry
+	records  map[string]registry.Record
+	// changes has steps before their ensembles.
+	changes []*change
+}
+
+// Push makes the mesh serve the models in dir. Other models stay as they are.
+func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) ([]Outcome, error) {
+	p := &push{Options: options, conn: conn}
+	var err error
+	if p.registry, err = registry.Open(ctx, conn); err != nil {
+		return nil, err
+	}
+	if p.records, err = p.registry.All(ctx); err != nil {
+		return nil, err
+	}
+	folders, err := modeldir.Load(ctx, dir, active(p.records), modeldir.Options{Hub: hub.NewClient(p.Log)})
+	if err != nil {
+		return nil, err
+	}
+	outcomes := make([]Outcome, len(folders))
+	for i, folder := range folders {
+		c := &change{Folder: folder, record: p.records[folder.Model.Name]}
+		if outcomes[i] = (Outcome{Model: c.Model, Changed: c.differs()}); c.differs() {
+			p.changes = append(p.changes, c)
+		} else if err := queue.Provision(ctx, conn.JS, c.Model); err != nil {
+			return nil, err
+		}
+	}
+	if len(p.changes) == 0 {
+		return outcomes, nil
+	}
+	if err := p.check(ctx); err != nil {
+		return nil, err
+	}
+	reports, err := p.apply(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i := range outcomes {
+		outcomes[i].Replicas = len(hosts(reports, outcomes[i].Model))
+	}
+	if err := p.registry.SweepFiles(ctx); err != nil {
+		p.Log.Warn("old model files were not cleared", "error", err)
+	}
+	return outcomes, nil
+}
+
+func (p *push) apply(ctx context.Context) ([]status.Report, error) {
+	observer, err := status.Observe(p.conn)
+	if err != nil {
+		return nil, err
+	}
+	defer observer.Close()
+	rollCall := time.Now()
+	defer p.unstage(ctx)
+	for _, c := range p.changes {
+		if err := p.stage(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	if err := broker.Sleep(ctx, status.RollCallTime-time.Since(rollCall)); err != nil {
+		return nil, err
+	}
+	var versions []*spec.Version
+	for _, c := range p.changes {
+		versions = append(versions, c.fresh()...)
+	}
+	if err := awaitState(ctx, observer, versions, status.Loaded, p.Log); err != nil {
+		return nil, fmt.Errorf("%w\nnothing was changed, and what was serving still serves", err)
+	}
+	for _, c := range p.changes {
+		if err := queue.Provision(ctx, p.conn.JS, c.Model); err != nil {
+			return nil, err
+		}
+	}
+	for _, c := range p.changes {
+		if err := p.activate(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	switching, cancel := context.WithTimeout(ctx, switchTimeout)
+	defer cancel()
+	if err := awaitState(switching, observer, versions, status.Serving, p.Log); err != nil {
+		p.Log.Warn("the push is done, but not every replica has switched", "error", err)
+	}
+	return observer.Reports(), nil
+}
+
+func (p *push) stage(ctx context.Context, c *change) error {
+	for _, v := range c.fresh() {
+		for _, file := range v.Files {
+			if err := p.registry.Upload(ctx, file, c.Paths[file.Digest]); err != nil {
+				return err
+			}
+		}
+	}
+	return p.store(ctx, c, c.record.Active, c.Model)
+}
+
+func (p *push) activate(ctx context.Context, c *change) error {
+	// The previous versions' consumers stay until the next push, for calls already on their way.
+	states := c.record.States()
+	if err := p.store(ctx, c, c.Model, nil); err != nil {
+		return err
+	}
+	return queue.Prune(ctx, p.conn.JS, states...)
+}
+
+// unstage withdraws what did not become active, so that replicas unload it.
+func (p *push) unstage(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	for _, c := range p.changes {
+		if c.record.Staged != c.Model {
+			continue
+		}
+		if err := p.store(ctx, c, c.record.Active, nil); err != nil {
+			p.Log.Warn("replicas keep an unused revision until the next push", "error", err)
+		}
+	}
+}
+
+func (p *push) store(ctx context.Context, c *change, active, staged *spec.Model) error {
+	record := c.record
+	record.Active, record.Staged = active, staged
+	record, err := p.registry.Put(ctx, c.Model.Name, record)
+	if err == nil {
+		c.record = record
+	}
+	return err
+}
+
+func active(records map[string]registry.Record) func(string) (*spec.Model, bool) {
+	return func(name string) (*spec.Model, bool) {
+		model := records[name].Active
+		return model, model != nil
+	}
+}
+
+func hosts(reports []status.Report, model *spec.Model) []status.Report {
+	return slices.DeleteFunc(slices.Clone(reports), func(report status.Report) bool { return !report.Hosts(model.Latest()) })
+}

@@ -1,0 +1,50 @@
+// Package runtimes loads the instances of a user's own model, for the two services that host such models.
+package runtimes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/onnx"
+	"github.com/jetinfer/jetinfer/shared/python"
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
+
+// Load loads all instances of an ONNX or Python version whose files are in dir.
+func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error) {
+	switch v.Runtime {
+	case spec.RuntimeONNX:
+		return onnx.Load(ctx, v, dir, instances(v), log)
+	case spec.RuntimePython:
+		return Each(v, func() (infer.Runner, error) { return python.Load(ctx, v, dir, log) })
+	default:
+		return nil, fmt.Errorf("%v has runtime %q, which this jetinfer cannot host", v, v.Runtime)
+	}
+}
+
+// Each calls load once for each of v's instances. After an error, none is left loaded.
+func Each(v *spec.Version, load func() (infer.Runner, error)) ([]infer.Runner, error) {
+	var runners []infer.Runner
+	for range instances(v) {
+		runner, err := load()
+		if err != nil {
+			for _, loaded := range runners {
+				err = errors.Join(err, loaded.Close())
+			}
+			return nil, err
+		}
+		runners = append(runners, runner)
+	}
+	return runners, nil
+}
+
+func instances(v *spec.Version) int {
+	if v.Instances == 0 {
+		return runtime.GOMAXPROCS(0)
+	}
+	return v.Instances
+}

@@ -1,0 +1,85 @@
+package worker
+
+import (
+	"runtime/debug"
+	"sync/atomic"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/queue"
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
+
+// origin is the lane's side of a job: it delivers frames, and settles the message after the final one.
+type origin interface {
+	deliver(j *job, reply infer.Reply)
+}
+
+// job is the worker's account of an infer.Job.
+type job struct {
+	infer.Job
+	origin origin
+	// alone asks that no more jobs join this one's batch.
+	alone  bool
+	frames int
+
+	slot   *slot
+	target *Target
+	ended  atomic.Bool
+}
+
+// admit holds the deliveries and returns the jobs in them. It settles those that need no run.
+func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery) []*job {
+	w.hold(lane, deliveries)
+	return w.admitLive(target.Version, deliveries)
+}
+
+// handle gives jobs to a handler. A panic fails those that it has not ended.
+func (s *slot) handle(target *Target, handler infer.Handler, jobs []*job) {
+	handed := make([]*infer.Job, len(jobs))
+	for i, j := range jobs {
+		j.slot, j.target, j.Emit = s, target, j.emit
+		handed[i] = &j.Job
+	}
+	target.users.Add(len(jobs))
+	s.worker.Gauges.Running.Add(int64(len(jobs)))
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.worker.Log.Error("a handler panicked", "panic", cause, "stack", string(debug.Stack()))
+			for _, j := range jobs {
+				j.Fail(infer.Errorf(infer.Internal, "%v: internal error: %v", target.Version, cause))
+			}
+		}
+	}()
+	handler.Handle(handed)
+}
+
+func (j *job) emit(reply infer.Reply) {
+	if !reply.Final {
+		if !j.ended.Load() {
+			j.origin.deliver(j, reply)
+		}
+		return
+	}
+	if j.ended.Swap(true) {
+		return
+	}
+	w := j.slot.worker
+	// An ensemble fails when its steps do, which says nothing about this replica.
+	if j.target.Version.Runtime != spec.RuntimeEnsemble && j.Context.Err() == nil {
+		j.target.breaker.record(reply.Err, w.Log)
+	}
+	w.Gauges.Running.Add(-1)
+	j.origin.deliver(j, reply)
+	j.target.users.Done()
+	j.slot.wakeUp()
+}
+
+func countRows(jobs []*job) int {
+	rows := 0
+	for _, j := range jobs {
+		if len(j.Inputs) > 0 {
+			rows += j.Inputs[0].Rows()
+		}
+	}
+	return rows
+}

@@ -1,0 +1,294 @@
+package worker
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/queue"
+)
+
+// liveStreak is how many live turns in a row may pass before tasks are asked first.
+const liveStreak = 8
+
+// feed is one slot's link to one version's consumer in one lane.
+type feed struct {
+	lane    infer.Lane
+	version int
+	puller  *queue.Puller
+	// rowsEach is the mean size of the latest messages. It keeps a pull to about one batch.
+	rowsEach int
+	// lastTurn orders the feeds of a lane, so that versions take turns.
+	lastTurn int
+	open     bool // guarded by the slot's mu
+}
+
+// arrival is what a pull brought.
+type arrival struct {
+	feed       *feed
+	deliveries []*queue.Delivery
+}
+
+// slot runs one batch at a time. While it is free it keeps a pull open on every
+// feed. The first to deliver wins, and whatever arrives while it is busy goes back.
+type slot struct {
+	worker    *Worker
+	index     int
+	feeds     []*feed
+	turn      int
+	liveTurns int
+	wake      chan struct{}
+	stopping  chan struct{}
+
+	mu      sync.Mutex // guards the rest
+	busy    bool
+	filling *feed
+	arrived arrival
+}
+
+func newSlot(w *Worker, index int) *slot {
+	return &slot{worker: w, index: index, wake: make(chan struct{}, 1), stopping: make(chan struct{})}
+}
+
+func (s *slot) run() {
+	for {
+		if next := s.take(); next.feed != nil {
+			s.work(next)
+			s.setBusy(false)
+			continue
+		}
+		targets := s.worker.served()
+		s.matchFeeds(targets)
+		stopping := s.stopping
+		select {
+		case <-stopping:
+			if len(s.feeds) == 0 {
+				return
+			}
+			stopping = nil // Open pulls must end by themselves.
+		default:
+		}
+		var rested <-chan time.Time
+		if rest := s.pull(targets); rest > 0 {
+			rested = time.After(rest)
+		}
+		if s.hasArrival() {
+			continue
+		}
+		select {
+		case <-s.wake:
+		case <-rested:
+		case <-stopping:
+		}
+	}
+}
+
+// matchFeeds adds feeds for new versions, and drops those of old ones once their pulls have ended.
+func (s *slot) matchFeeds(targets []*Target) {
+	s.feeds = slices.DeleteFunc(s.feeds, func(f *feed) bool {
+		if s.target(targets, f) != nil || s.isOpen(f) {
+			return false
+		}
+		f.puller.Close()
+		return true
+	})
+	for _, target := range targets {
+		number := target.Version.Number
+		if s.index >= len(target.Handlers) || slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.version == number }) {
+			continue
+		}
+		for _, lane := range queue.Lanes() {
+			f := &feed{lane: lane, version: number, rowsEach: 1}
+			ended := func(deliveries []*queue.Delivery) { s.pullEnded(f, deliveries) }
+			var err error
+			if f.puller, err = queue.NewPuller(s.worker.Conn, lane, target.Version, ended, s.worker.RestoreQueues); err != nil {
+				s.worker.Log.Error("cannot take work", "error", err) // Only a closed connection refuses a subscription.
+				continue
+			}
+			s.feeds = append(s.feeds, f)
+		}
+	}
+}
+
+func (s *slot) target(targets []*Target, f *feed) *Target {
+	for _, target := range targets {
+		if target.Version.Number == f.version && s.index < len(target.Handlers) {
+			return target
+		}
+	}
+	return nil
+}
+
+// pull opens a waiting pull on each feed that has none. An open pull means an empty
+// queue, so only the others compete: each but the last is polled first, in order of
+// urgency. It returns how soon a resting target may be tried again, or 0.
+func (s *slot) pull(targets []*Target) (rest time.Duration) {
+	slices.SortFunc(s.feeds, s.byUrgency)
+	var previous *feed
+	var previousSize int
+	for _, f := range s.feeds {
+		target := s.target(targets, f)
+		if target == nil || s.isOpen(f) {
+			continue
+		}
+		probing, remaining := target.breaker.state()
+		if remaining > 0 {
+			if rest == 0 || remaining < rest {
+				rest = remaining
+			}
+			continue
+		}
+		room := target.Handlers[s.index].Room(f.lane)
+		if room == 0 {
+			continue
+		}
+		if previous != nil {
+			if s.exchange(previous, queue.Poll(previousSize)); s.hasArrival() {
+				return 0
+			}
+			s.open(previous, queue.Await(previousSize))
+		}
+		if previous, previousSize = f, max(room/f.rowsEach, 1); probing {
+			previousSize = 1
+		}
+	}
+	if previous != nil {
+		s.open(previous, queue.Await(previousSize))
+	}
+	return rest
+}
+
+func (s *slot) byUrgency(a, b *feed) int {
+	if a.lane == b.lane {
+		return a.lastTurn - b.lastTurn
+	}
+	if tasksFirst := s.liveTurns >= liveStreak; (a.lane == infer.Tasks) == tasksFirst {
+		return -1
+	}
+	return 1
+}
+
+func (s *slot) open(f *feed, pull queue.Pull) {
+	s.mu.Lock()
+	f.open = true
+	s.mu.Unlock()
+	f.puller.Open(pull)
+}
+
+// exchange sends a pull and waits for its end.
+func (s *slot) exchange(f *feed, pull queue.Pull) {
+	for s.open(f, pull); s.isOpen(f); {
+		<-s.wake
+	}
+	s.wakeUp() // The loop above may have used up a signal that was meant for run.
+}
+
+func (s *slot) pullEnded(f *feed, deliveries []*queue.Delivery) {
+	s.mu.Lock()
+	f.open = false
+	accepted := len(deliveries) > 0 && (!s.busy || s.filling == f)
+	if accepted {
+		s.busy, s.arrived = true, arrival{f, deliveries}
+	}
+	s.mu.Unlock()
+	if !accepted {
+		handBack(deliveries)
+	}
+	s.wakeUp()
+}
+
+// work turns deliveries into jobs and hands them over.
+func (s *slot) work(next arrival) {
+	f := next.feed
+	target := s.worker.acquire(f.version, s.index)
+	if target == nil {
+		handBack(next.deliveries)
+		return
+	}
+	defer target.users.Done()
+	handler := target.Handlers[s.index]
+	room := min(handler.Room(f.lane), len(next.deliveries))
+	handBack(next.deliveries[room:])
+	jobs := s.worker.admit(f.lane, target, next.deliveries[:room])
+
+	s.turn++
+	f.lastTurn = s.turn
+	if s.liveTurns++; f.lane == infer.Tasks {
+		s.liveTurns = 0
+	}
+	if len(jobs) == 0 {
+		return
+	}
+	if target.Batch != nil {
+		f.rowsEach = max(countRows(jobs)/room, 1)
+		jobs = s.fill(f, target, jobs)
+	}
+	s.handle(target, handler, jobs)
+}
+
+// fill waits for more requests, if the model asks for that, until the batch is full.
+func (s *slot) fill(f *feed, target *Target, jobs []*job) []*job {
+	if target.Batch.MaxWait == 0 || jobs[0].alone {
+		return jobs
+	}
+	s.setFilling(f)
+	defer s.setFilling(nil)
+	waiting := &s.worker.Gauges.BatchWaiting
+	for until := time.Now().Add(target.Batch.MaxWait); !jobs[len(jobs)-1].alone; {
+		wait, room := time.Until(until), (target.Batch.MaxRows-countRows(jobs))/f.rowsEach
+		if wait <= 0 || room <= 0 || s.worker.work.Err() != nil {
+			break
+		}
+		waiting.Add(int64(len(jobs)))
+		s.exchange(f, queue.AwaitFor(room, wait))
+		waiting.Add(-int64(len(jobs)))
+		jobs = append(jobs, s.worker.admit(f.lane, target, s.take().deliveries)...)
+	}
+	return jobs
+}
+
+func (s *slot) take() arrival {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.arrived
+	s.arrived = arrival{}
+	return next
+}
+
+func (s *slot) hasArrival() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.arrived.feed != nil
+}
+
+func (s *slot) isOpen(f *feed) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return f.open
+}
+
+func (s *slot) setBusy(busy bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.busy = busy
+}
+
+func (s *slot) setFilling(f *feed) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.filling = f
+}
+
+func (s *slot) wakeUp() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func handBack(deliveries []*queue.Delivery) {
+	for _, delivery := range deliveries {
+		delivery.HandBack()
+	}
+}

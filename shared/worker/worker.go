@@ -1,0 +1,166 @@
+// Package worker is the one loop that every service uses: it pulls a model's
+// queued work, hands it to handlers, and alone settles the messages.
+package worker
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/queue"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// errDrained is the cause with which work is cut short at shutdown. Such work goes back to its queue.
+var errDrained = infer.Errorf(infer.Unavailable, "the replica is shutting down")
+
+// Config is what a worker needs from its replica.
+type Config struct {
+	Conn *broker.Conn
+	// Requests and Replies hold oversized live tensors.
+	Requests, Replies *payload.Bucket
+	Gauges            *status.Gauges
+	// RestoreQueues is called when the model's queues seem to be missing.
+	RestoreQueues func()
+	// DrainTimeout is how long Stop lets running work go on.
+	DrainTimeout time.Duration
+	Log          *slog.Logger
+}
+
+// Target is a loaded version.
+type Target struct {
+	Version *spec.Version
+	// Handlers has one entry for each slot that may work on the version.
+	Handlers []infer.Handler
+	// Batch is the batching in effect, or nil if rows are not counted.
+	Batch *spec.Batch
+
+	users   sync.WaitGroup
+	breaker breaker
+}
+
+// AwaitIdle blocks until a target that is no longer served has ended its last job.
+func (t *Target) AwaitIdle() { t.users.Wait() }
+
+// Worker serves the versions of one model.
+type Worker struct {
+	Config
+	// work is the context of jobs. It outlives pulling by DrainTimeout at most.
+	work     context.Context
+	stopWork context.CancelCauseFunc
+	slotsRun sync.WaitGroup
+	// unsettled counts held messages, and the clean-up that follows them.
+	unsettled sync.WaitGroup
+	stopped   chan struct{}
+	renewing  sync.WaitGroup
+
+	mu      sync.Mutex // guards targets, slots and held
+	targets []*Target
+	slots   []*slot
+	held    map[*queue.Delivery]struct{}
+}
+
+// Start returns a worker that serves nothing yet.
+func Start(config Config) *Worker {
+	w := &Worker{Config: config, held: map[*queue.Delivery]struct{}{}, stopped: make(chan struct{})}
+	w.work, w.stopWork = context.WithCancelCause(context.Background())
+	w.renewing.Go(w.renewHolds)
+	return w
+}
+
+// Serve replaces the versions that are served. Jobs in progress end on the target they began on.
+func (w *Worker) Serve(targets []*Target) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.targets = targets
+	for _, target := range targets {
+		for len(w.slots) < len(target.Handlers) {
+			s := newSlot(w, len(w.slots))
+			w.slots = append(w.slots, s)
+			w.slotsRun.Go(s.run)
+		}
+	}
+	for _, s := range w.slots {
+		s.wakeUp()
+	}
+}
+
+// Stop ends pulling, lets running work finish for DrainTimeout, and hands the rest
+// back. It returns when every message is settled. Serve must not be called after it.
+func (w *Worker) Stop() {
+	w.Serve(nil)
+	for _, s := range w.slots {
+		close(s.stopping)
+	}
+	timeout := time.AfterFunc(w.DrainTimeout, func() { w.stopWork(errDrained) })
+	defer timeout.Stop()
+	w.slotsRun.Wait()
+	w.unsettled.Wait()
+	w.stopWork(errDrained)
+	close(w.stopped)
+	w.renewing.Wait()
+}
+
+func (w *Worker) served() []*Target {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.targets
+}
+
+// acquire returns the target on which a slot runs a version now, or nil. The caller ends its use with users.Done.
+func (w *Worker) acquire(version, slot int) *Target {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, target := range w.targets {
+		if target.Version.Number == version && slot < len(target.Handlers) {
+			target.users.Add(1)
+			return target
+		}
+	}
+	return nil
+}
+
+// hold keeps deliveries from going to another replica until each is released.
+func (w *Worker) hold(lane infer.Lane, deliveries []*queue.Delivery) {
+	w.unsettled.Add(len(deliveries))
+	w.Gauges.Held(lane).Add(int64(len(deliveries)))
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, delivery := range deliveries {
+		w.held[delivery] = struct{}{}
+	}
+}
+
+// release ends a hold with a verdict, such as Ack.
+func (w *Worker) release(lane infer.Lane, delivery *queue.Delivery, verdict func(*queue.Delivery)) {
+	w.mu.Lock()
+	delete(w.held, delivery)
+	w.mu.Unlock()
+	verdict(delivery)
+	w.Gauges.Held(lane).Add(-1)
+	w.unsettled.Done()
+}
+
+func (w *Worker) renewHolds() {
+	ticker := time.NewTicker(wire.KeepAlive)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-w.stopped:
+			return
+		case <-ticker.C:
+		}
+		// Under the lock, so that no renewal follows a verdict and undoes a postponement.
+		w.mu.Lock()
+		for delivery := range w.held {
+			delivery.KeepAlive()
+		}
+		w.mu.Unlock()
+	}
+}
