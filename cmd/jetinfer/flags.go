@@ -1,0 +1,70 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/pflag"
+
+	"github.com/jetinfer/jetinfer/services/gateway"
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
+
+func addNATSFlag(flags *pflag.FlagSet, address *broker.Address) {
+	flags.StringVar(&address.URL, "nats", broker.DefaultURL, "`URL` of the broker, or several separated by commas")
+}
+
+func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
+	flags.DurationVar(&config.DrainTimeout, "drain-timeout", node.DefaultDrainTimeout, "how long accepted work may go on after SIGTERM")
+	config.MaxRequestSize = call.DefaultMaxRequestSize
+	flags.Var((*sizeFlag)(&config.MaxRequestSize), "max-request-size", "largest body that a caller may send")
+}
+
+func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {
+	flags.StringVar(&config.HTTP, "http", gateway.DefaultHTTP, "`host:port` for HTTP; port 0 picks a free one")
+	flags.StringSliceVar(&config.AllowedHosts, "allow-host", nil, "further host `names` to answer to, as behind a proxy")
+}
+
+func addInsecureFlag(flags *pflag.FlagSet, insecure *bool) {
+	flags.BoolVar(insecure, "insecure", false, "listen beyond loopback without credentials")
+}
+
+func addBrokerFlags(flags *pflag.FlagSet, config *broker.ServerConfig) {
+	flags.StringVar(&config.Listen, "listen", "", "`host:port` for NATS; port 0 picks a free one (default "+broker.DefaultListen+")")
+	flags.StringVar(&config.DataDir, "data", "", "`folder` for models and tasks (default: under ~/.local/share/jetinfer)")
+	flags.StringVar((*string)(&config.Sync), "sync", string(broker.SyncAlways),
+		"`always`, so that accepted tasks survive a power cut, or interval, which is faster")
+}
+
+// setDefaultDataDir picks the named folder among the user's data, in case nothing else names one.
+func setDefaultDataDir(config *broker.ServerConfig, name string) error {
+	root := os.Getenv("XDG_DATA_HOME")
+	if root == "" && config.DataDir == "" {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return fmt.Errorf("finding a data folder (name one with --data): %w", err)
+		}
+		root = filepath.Join(home, ".local", "share")
+	}
+	config.DefaultDataDir = filepath.Join(root, "jetinfer", name)
+	return nil
+}
+
+type sizeFlag spec.Size
+
+func (s *sizeFlag) Set(text string) error {
+	size, ok := spec.ParseSize(text)
+	if !ok || size <= 0 || size > 64*spec.GiB {
+		return errors.New("use a size such as 64MiB, up to 64GiB")
+	}
+	*s = sizeFlag(size)
+	return nil
+}
+
+func (s *sizeFlag) String() string { return spec.Size(*s).String() }
+func (*sizeFlag) Type() string     { return "size" }

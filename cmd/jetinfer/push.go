@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/hub"
+	"github.com/jetinfer/jetinfer/shared/modeldir"
+	"github.com/jetinfer/jetinfer/shared/rollout"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// brokerWait is how long a command that does one thing waits for the broker to come up.
+const brokerWait = time.Minute
+
+func (a *app) connect(ctx context.Context, address broker.Address, command string) (*broker.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, brokerWait)
+	defer cancel()
+	return broker.Connect(ctx, address, "jetinfer "+command, a.log)
+}
+
+func (a *app) pushCommand() *cobra.Command {
+	var address broker.Address
+	var options rollout.Options
+	cmd := &cobra.Command{
+		Use:   "push DIR",
+		Short: "Check the models in a folder and have the mesh serve them",
+		Long: "Check the models in DIR, store their specs and files, and create their queues.\n" +
+			"Running replicas load a change before it takes effect. If one cannot, nothing changes.",
+		Example: "  jetinfer push examples/digits",
+		Args:    exactly(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			conn, err := a.connect(cmd.Context(), address, "push")
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			options.Log = a.log
+			outcomes, err := rollout.Push(cmd.Context(), conn, args[0], options)
+			for _, outcome := range outcomes {
+				printOutcome(cmd.OutOrStdout(), outcome)
+			}
+			return err
+		},
+	}
+	addNATSFlag(cmd.Flags(), &address)
+	cmd.Flags().BoolVar(&options.Force, "force", false, "let a version's inputs and outputs change, and ensembles outside DIR break")
+	return cmd
+}
+
+func printOutcome(out io.Writer, outcome rollout.Outcome) {
+	model := outcome.Model
+	var result string
+	switch {
+	case !outcome.Changed:
+		result = "unchanged"
+	case outcome.Replicas == 0:
+		result = fmt.Sprintf("pushed; no replica has loaded it yet (`jetinfer %s %s` starts one)", model.Service(), model.Name)
+	case outcome.Replicas == 1:
+		result = "pushed; serving on 1 replica"
+	default:
+		result = fmt.Sprintf("pushed; serving on %d replicas", outcome.Replicas)
+	}
+	fmt.Fprintf(out, "%s (version %s): %s\n", model.Name, strings.Join(model.VersionNames(), ", "), result)
+}
+
+func (a *app) removeCommand() *cobra.Command {
+	var address broker.Address
+	cmd := &cobra.Command{
+		Use:     "remove NAME",
+		Short:   "Take a model out of the mesh",
+		Long:    "Take a model out of the mesh, with its finished tasks. This is refused while an ensemble or queued work needs it.",
+		Example: "  jetinfer remove digits",
+		Args:    exactly(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			conn, err := a.connect(cmd.Context(), address, "remove")
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			if err := rollout.Remove(cmd.Context(), conn, args[0]); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", args[0])
+			return nil
+		},
+	}
+	addNATSFlag(cmd.Flags(), &address)
+	return cmd
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "check DIR",
+		Short: "Check the models in a folder, without a broker",
+		Long: "Check the models in DIR as a push would, and print their signatures.\n" +
+			"No model is loaded, and the steps of an ensemble must be in DIR too.",
+		Example: "  jetinfer check examples/digits",
+		Args:    exactly(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			folders, err := modeldir.Load(cmd.Context(), args[0], nil, modeldir.Options{Hub: hub.NewClient(a.log)})
+			for _, folder := range folders {
+				for _, v := range folder.Model.Versions {
+					fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): %s -> %s\n", v.Model, v.Number, v.Runtime, listTensors(v.Inputs), listTensors(v.Outputs))
+				}
+			}
+			return err
+		},
+	}
+}
+
+func listTensors(infos []tensor.Info) string {
+	texts := make([]string, len(infos))
+	for i, info := range infos {
+		texts[i] = fmt.Sprintf("%s %v %v", info.Name, info.Datatype, info.Shape)
+	}
+	return strings.Join(texts, ", ")
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// app holds what all commands share. log is set once the flags have been read.
+type app struct {
+	logLevel string
+	log      *slog.Logger
+}
+
+func newRoot() *cobra.Command {
+	a := &app{}
+	root := &cobra.Command{
+		Use:   "jetinfer",
+		Short: "Serve models and pipelines of models over NATS JetStream",
+		Long: "jetinfer serves models and pipelines of models over NATS JetStream.\n\n" +
+			"Every flag can also be set by a variable: --log-level is JETINFER_LOG_LEVEL.",
+		Example:           "  jetinfer up examples/digits",
+		Version:           wire.Release,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.prepare(cmd) },
+	}
+	root.PersistentFlags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(a.upCommand(), a.brokerCommand(), a.gatewayCommand(), a.pushCommand(), a.removeCommand(), a.checkCommand())
+	root.AddCommand(a.replicaCommands()...)
+	return root
+}
+
+func (a *app) prepare(cmd *cobra.Command) error {
+	if err := readVariables(cmd.Flags()); err != nil {
+		return err
+	}
+	var level slog.Level
+	if level.UnmarshalText([]byte(a.logLevel)) != nil {
+		return fmt.Errorf("--log-level is %q; use debug, info, warn or error", a.logLevel)
+	}
+	a.log = slog.New(newLogHandler(cmd.ErrOrStderr(), level))
+	return nil
+}
+
+// readVariables gives each flag that is not on the command line the value of its JETINFER_* variable.
+func readVariables(flags *pflag.FlagSet) error {
+	var errs []error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		name := "JETINFER_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !flag.Changed && flag.Annotations[cobra.FlagSetByCobraAnnotation] == nil {
+			if err := flags.Set(flag.Name, value); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", name, err))
+			}
+		}
+	})
+	return errors.Join(errs...)
+}
+
+// exactly is cobra.ExactArgs with a message that says what is expected.
+func exactly(n int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != n {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// unlessStopped drops the error of a service that was told to stop while it was still starting.
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil && (errors.Is(err, context.Cause(ctx)) || errors.Is(err, context.Canceled)) {
+		return nil
+	}
+	return err
+}

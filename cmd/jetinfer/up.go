@@ -1,0 +1,202 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jetinfer/jetinfer/services/ensemble"
+	"github.com/jetinfer/jetinfer/services/gateway"
+	"github.com/jetinfer/jetinfer/services/model"
+	"github.com/jetinfer/jetinfer/services/preprocess"
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/modeldir"
+	"github.com/jetinfer/jetinfer/shared/replica"
+	"github.com/jetinfer/jetinfer/shared/rollout"
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
+
+const watchInterval = 250 * time.Millisecond
+
+// up is a whole mesh in one process.
+type up struct {
+	dir     string
+	watch   bool
+	broker  broker.ServerConfig
+	gateway gateway.Config
+	out     io.Writer
+	log     *slog.Logger
+}
+
+func (a *app) upCommand() *cobra.Command {
+	u := &up{}
+	cmd := &cobra.Command{
+		Use:     "up DIR",
+		Short:   "Serve the models in a folder, with the broker and all services in one process",
+		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch",
+		Args:    exactly(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			u.dir, u.out, u.log = args[0], cmd.OutOrStdout(), a.log
+			u.gateway.Log, u.broker.Insecure = a.log, u.gateway.Insecure
+			return unlessStopped(cmd.Context(), u.run(cmd.Context()))
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&u.gateway.Broker.URL, "nats", "", "use the broker at this `URL` and start none")
+	flags.BoolVar(&u.watch, "watch", false, "push again whenever a file in DIR changes")
+	addBrokerFlags(flags, &u.broker)
+	addNodeFlags(flags, &u.gateway.Config)
+	addGatewayFlags(flags, &u.gateway)
+	addInsecureFlag(flags, &u.gateway.Insecure)
+	return cmd
+}
+
+func (u *up) run(ctx context.Context) error {
+	// This also refuses a wrong DIR before a data folder is made for it.
+	fingerprint, err := modeldir.Fingerprint(u.dir)
+	if err != nil {
+		return err
+	}
+	var dataDir string
+	if u.gateway.Broker.URL == "" {
+		server, err := u.startBroker(ctx)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
+		u.gateway.Broker, dataDir = server.Address(), server.DataDir()
+	}
+	conn, err := broker.Connect(ctx, u.gateway.Broker, "jetinfer up", u.log)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	outcomes, err := u.push(ctx, conn)
+	if err != nil {
+		return err
+	}
+
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	urls := make(chan string, 1)
+	u.gateway.Ready = func(url string) { urls <- url }
+	defer u.startServices(fail)()
+	var url string
+	select {
+	case url = <-urls:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	models, err := u.awaitModels(ctx, conn, outcomes)
+	if err != nil {
+		return err
+	}
+	printWelcome(u.out, welcome{dir: u.dir, url: url, broker: u.gateway.Broker.String(), dataDir: dataDir, models: models})
+	if u.watch {
+		u.pushChanges(ctx, conn, fingerprint)
+	}
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+// startBroker gives each DIR a data folder of its own, so that unrelated folders never see each other's models.
+func (u *up) startBroker(ctx context.Context) (*broker.Server, error) {
+	path, err := filepath.Abs(u.dir)
+	if err != nil {
+		return nil, err
+	}
+	digest := sha256.Sum256([]byte(path))
+	if err := setDefaultDataDir(&u.broker, fmt.Sprintf("%s-%x", filepath.Base(path), digest[:4])); err != nil {
+		return nil, err
+	}
+	return broker.Start(ctx, u.broker, u.log.With("service", "broker"))
+}
+
+// startServices returns a function that stops them in the order that work flows,
+// so that each drains while those it calls still run. One that ends early calls fail.
+func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
+	start := func(run func(context.Context) error) (context.CancelFunc, <-chan struct{}) {
+		ctx, cancel := context.WithCancel(context.Background())
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			fail(cmp.Or(run(ctx), context.Canceled))
+		}()
+		return cancel, done
+	}
+	config := replica.Config{Config: u.gateway.Config}
+	stopGateway, gatewayDone := start(func(ctx context.Context) error { return gateway.Run(ctx, u.gateway) })
+	stopEnsembles, ensemblesDone := start(func(ctx context.Context) error { return ensemble.Run(ctx, config) })
+	stopModels, modelsDone := start(func(ctx context.Context) error { return model.Run(ctx, config) })
+	stopPreprocess, preprocessDone := start(func(ctx context.Context) error { return preprocess.Run(ctx, config) })
+	return func() {
+		u.log.Info("stopping; a second signal stops at once")
+		stopGateway()
+		<-gatewayDone
+		stopEnsembles()
+		<-ensemblesDone
+		stopModels()
+		stopPreprocess()
+		<-modelsDone
+		<-preprocessDone
+	}
+}
+
+func (u *up) push(ctx context.Context, conn *broker.Conn) ([]rollout.Outcome, error) {
+	// The data folder outlives edits to DIR, and `up` means serving DIR as it is now.
+	return rollout.Push(ctx, conn, u.dir, rollout.Options{Force: true, Log: u.log})
+}
+
+// awaitModels returns those that loaded. The others' errors are in the log, and their replicas keep trying.
+func (u *up) awaitModels(ctx context.Context, conn *broker.Conn, outcomes []rollout.Outcome) ([]*spec.Model, error) {
+	models := make([]*spec.Model, len(outcomes))
+	for i, outcome := range outcomes {
+		models[i] = outcome.Model
+	}
+	failures, err := rollout.AwaitServed(ctx, conn, models)
+	if err != nil {
+		return nil, err
+	}
+	var errs []error
+	models = slices.DeleteFunc(models, func(model *spec.Model) bool {
+		errs = append(errs, failures[model.Name])
+		return failures[model.Name] != nil
+	})
+	if err := errors.Join(errs...); err != nil {
+		if len(models) == 0 && !u.watch {
+			return nil, err
+		}
+		fmt.Fprintf(u.out, "\nNot serving:\n%v\n", err)
+	}
+	return models, nil
+}
+
+// pushChanges pushes once the folder has changed and then stayed the same, since editors save in several steps.
+func (u *up) pushChanges(ctx context.Context, conn *broker.Conn, pushed string) {
+	for seen := pushed; broker.Sleep(ctx, watchInterval) == nil; {
+		current, err := modeldir.Fingerprint(u.dir)
+		if settled := current == seen; err != nil || !settled || current == pushed {
+			seen = current
+			continue
+		}
+		pushed = current
+		outcomes, err := u.push(ctx, conn)
+		if err != nil && ctx.Err() == nil {
+			fmt.Fprintf(u.out, "Not reloaded: %v\n", err)
+		}
+		for _, outcome := range outcomes {
+			if outcome.Changed {
+				printOutcome(u.out, outcome)
+			}
+		}
+	}
+}

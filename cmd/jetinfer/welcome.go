@@ -1,0 +1,111 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// maxMadeUpElements keeps a made-up body short enough to paste.
+const maxMadeUpElements = 256
+
+// welcome is what `up` prints when it is ready.
+type welcome struct {
+	dir, url, broker, dataDir string
+	// models are those that serve, with steps before their ensembles.
+	models []*spec.Model
+}
+
+func printWelcome(out io.Writer, w welcome) {
+	var text strings.Builder
+	names := make([]string, len(w.models))
+	for i, model := range w.models {
+		names[i] = model.Name
+	}
+	slices.Sort(names)
+	fmt.Fprintf(&text, "\nModels  %s\nHTTP    %s\nNATS    %s\n", strings.Join(names, ", "), w.url, w.broker)
+	if w.dataDir != "" {
+		fmt.Fprintf(&text, "Data    %s\n", w.dataDir)
+	}
+	text.WriteString("\njetinfer is ready.")
+	if len(w.models) > 0 {
+		fmt.Fprintf(&text, " Try it:\n\n  %s\n", w.curlLine())
+	}
+	fmt.Fprintln(out, text.String())
+}
+
+// curlLine calls the outermost ensemble, or else the last model.
+func (w welcome) curlLine() string {
+	model := w.models[len(w.models)-1]
+	for _, candidate := range w.models {
+		if candidate.Service() == spec.ServiceEnsemble {
+			model = candidate
+		}
+	}
+	predict := shellQuote(w.url + "/api/models/" + model.Name + "/predict")
+	if sample, ok := w.findSample(model); ok {
+		return "curl --data-binary " + shellQuote("@"+sample) + " " + predict
+	}
+	if body, ok := madeUpBody(model.Latest().Inputs); ok {
+		return "curl -d " + shellQuote(body) + " " + predict
+	}
+	return "curl " + shellQuote(w.url+"/v2/models/"+model.Name)
+}
+
+// findSample looks for a body in a folder named samples, within or beside the model's.
+func (w welcome) findSample(model *spec.Model) (string, bool) {
+	for _, dir := range []string{filepath.Join(w.dir, model.Name, "samples"), filepath.Join(w.dir, "samples")} {
+		entries, _ := os.ReadDir(dir) // Most folders have none.
+		for _, entry := range slices.Backward(entries) {
+			if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && !strings.HasSuffix(entry.Name(), ".md") {
+				return filepath.Join(dir, entry.Name()), true
+			}
+		}
+	}
+	return "", false
+}
+
+func madeUpBody(inputs []tensor.Info) (string, bool) {
+	body, elements := map[string]any{}, 1
+	for _, input := range inputs {
+		if input.Optional {
+			continue
+		}
+		var value any = 1
+		switch {
+		case input.Datatype == tensor.Bool:
+			value = true
+		case input.Datatype == tensor.Bytes && input.ContentType != "" && !strings.HasPrefix(input.ContentType, "text/"):
+			return "", false
+		case input.Datatype == tensor.Bytes:
+			value = "hello"
+		}
+		count := 1
+		for _, dim := range slices.Backward(input.Shape) {
+			if count *= max(dim, 1); elements+count > maxMadeUpElements {
+				return "", false
+			}
+			value = slices.Repeat([]any{value}, max(dim, 1))
+		}
+		body[input.Name], elements = value, elements+count
+	}
+	text, err := json.Marshal(body)
+	return string(text), err == nil
+}
+
+var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./-]+$`)
+
+func shellQuote(word string) string {
+	if shellSafe.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
