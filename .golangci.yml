@@ -47,7 +47,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {path: '(^|/)main\.go$', linters: [forbidigo]}
+      - {path: '(^|/)main(_test)?\.go$', linters: [forbidigo]}
 
 formatters:
   enable: [gofmt, goimports]
