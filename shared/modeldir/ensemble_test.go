@@ -78,6 +78,7 @@ func TestEnsembleErrors(t *testing.T) {
 		ensemble(last, "v: {retries: 1}"):                                    "5: steps.v.retries is not supported yet",
 		ensemble(last) + "batch: true":                                       "5: batch does not apply to an ensemble",
 		ensemble(last) + "instances: 2":                                      "5: instances does not apply to an ensemble",
+		ensemble(last) + "warmup: request.json":                              "5: warmup does not apply to an ensemble",
 		"steps: {" + last + "}":                                              "1: inputs must be declared for an ensemble",
 		strings.Replace(ensemble(last), ", from: last.y", "", 1):             `2: outputs[0] ("y") needs its source`,
 		strings.Replace(ensemble(last), "from:", "shape: [-1, 9], from:", 1): `2: output "y": the ensemble promises FP32 [-1, 9]`,

@@ -99,6 +99,9 @@ func (b *builder) refuseForeignKeys() error {
 	if b.Runtime == spec.RuntimeEnsemble && c.Instances != nil && *c.Instances != 1 {
 		return failf(at("instances"), "does not apply to an ensemble, which runs many requests at once; set it on its steps' models")
 	}
+	if b.Runtime == spec.RuntimeEnsemble && c.Warmup != "" {
+		return failf(at("warmup"), "does not apply to an ensemble, which has nothing to load; set it on its steps' models")
+	}
 	return nil
 }
 
