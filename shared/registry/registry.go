@@ -25,6 +25,9 @@ const (
 	restoreTimeout = 5 * time.Second
 )
 
+// ErrChanged means that a record is no longer as it was read.
+var ErrChanged = errors.New("was changed by another push or remove meanwhile; try again")
+
 // Record is what the mesh knows under one name. Either field may be nil.
 type Record struct {
 	// Active is what callers get.
@@ -129,13 +132,22 @@ func (r *Registry) Put(ctx context.Context, name string, record Record) (Record,
 	}
 	switch {
 	case errors.Is(err, jetstream.ErrKeyExists), errors.Is(err, jetstream.ErrKeyRevisionMismatch):
-		return Record{}, fmt.Errorf("model %q was changed by another push meanwhile; try again", name)
+		return Record{}, fmt.Errorf("model %q %w", name, ErrChanged)
 	case errors.Is(err, nats.ErrMaxPayload):
 		return Record{}, fmt.Errorf("the record of model %q takes %d bytes, more than one message; its folder has too many files", name, len(value))
 	case err != nil:
 		return Record{}, fmt.Errorf("storing model %q: %w", name, err)
 	}
 	return record, nil
+}
+
+// Confirm returns ErrChanged if Put would, and writes nothing.
+func (r *Registry) Confirm(ctx context.Context, name string, record Record) error {
+	stored, err := r.Get(ctx, name)
+	if err == nil && stored.sequence != record.sequence {
+		return fmt.Errorf("model %q %w", name, ErrChanged)
+	}
+	return err
 }
 
 // RestoreQueues creates again the missing queues of a model that is still registered.

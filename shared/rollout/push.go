@@ -5,10 +5,12 @@ package rollout
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
@@ -24,6 +26,8 @@ const (
 	cleanupTimeout = 5 * time.Second
 	// switchTimeout bounds the wait for replicas to confirm a change that is already made.
 	switchTimeout = 10 * time.Second
+	// confirmInterval is how often a push that waits looks whether another has overtaken it.
+	confirmInterval = 500 * time.Millisecond
 )
 
 // Options adjust a push.
@@ -132,7 +136,7 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 	for _, c := range p.changes {
 		versions = append(versions, c.fresh()...)
 	}
-	if err := awaitState(ctx, observer, versions, status.Loaded, p.Log); err != nil {
+	if err := p.awaitLoaded(ctx, observer, versions); err != nil {
 		return nil, fmt.Errorf("%w\nnothing was changed, and what was serving still serves", err)
 	}
 	for _, c := range p.changes {
@@ -151,6 +155,24 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 		p.Log.Warn("the push is done, but not every replica has switched", "error", err)
 	}
 	return observer.Reports(), nil
+}
+
+// awaitLoaded also ends when another push replaces a staged record, since replicas then drop these versions.
+func (p *push) awaitLoaded(ctx context.Context, observer *status.Observer, versions []*spec.Version) error {
+	var confirming sync.WaitGroup
+	defer confirming.Wait()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	confirming.Go(func() {
+		for broker.Sleep(ctx, confirmInterval) == nil {
+			for _, c := range p.changes {
+				if err := p.registry.Confirm(ctx, c.Model.Name, c.record); errors.Is(err, registry.ErrChanged) {
+					stop(err)
+				}
+			}
+		}
+	})
+	return awaitState(ctx, observer, versions, status.Loaded, p.Log)
 }
 
 func (p *push) stage(ctx context.Context, c *change) error {
@@ -181,7 +203,7 @@ func (p *push) unstage(ctx context.Context) {
 		if c.record.Staged != c.Model {
 			continue
 		}
-		if err := p.store(ctx, c, c.record.Active, nil); err != nil {
+		if err := p.store(ctx, c, c.record.Active, nil); err != nil && !errors.Is(err, registry.ErrChanged) {
 			p.Log.Warn("replicas keep an unused revision until the next push", "error", err)
 		}
 	}
