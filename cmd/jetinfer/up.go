@@ -80,7 +80,7 @@ func (u *up) run(ctx context.Context) error {
 		return err
 	}
 	defer conn.Close()
-	outcomes, err := u.push(ctx, conn)
+	outcomes, err := u.push(ctx, conn, dataDir != "")
 	if err != nil {
 		return err
 	}
@@ -151,9 +151,9 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 	}
 }
 
-func (u *up) push(ctx context.Context, conn *broker.Conn) ([]rollout.Outcome, error) {
+func (u *up) push(ctx context.Context, conn *broker.Conn, newBroker bool) ([]rollout.Outcome, error) {
 	// The data folder outlives edits to DIR, and `up` means serving DIR as it is now.
-	return rollout.Push(ctx, conn, u.dir, rollout.Options{Force: true, Log: u.log})
+	return rollout.Push(ctx, conn, u.dir, rollout.Options{Force: true, NewBroker: newBroker, Log: u.log})
 }
 
 // awaitModels returns those that loaded. The others' errors are in the log, and their replicas keep trying.
@@ -189,7 +189,7 @@ func (u *up) pushChanges(ctx context.Context, conn *broker.Conn, pushed string) 
 			continue
 		}
 		pushed = current
-		outcomes, err := u.push(ctx, conn)
+		outcomes, err := u.push(ctx, conn, false)
 		if err != nil && ctx.Err() == nil {
 			fmt.Fprintf(u.out, "Not reloaded: %v\n", err)
 		}

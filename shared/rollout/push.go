@@ -26,6 +26,8 @@ const (
 	cleanupTimeout = 5 * time.Second
 	// switchTimeout bounds the wait for replicas to confirm a change that is already made.
 	switchTimeout = 10 * time.Second
+	// lateReportTime is how long a push listens for a replica that missed the roll call.
+	lateReportTime = 2 * time.Second
 	// confirmInterval is how often a push that waits looks whether another has overtaken it.
 	confirmInterval = 500 * time.Millisecond
 )
@@ -35,7 +37,9 @@ type Options struct {
 	// Force allows a version's signature to change while nothing is queued for
 	// it, and only warns about ensembles outside the folder that break.
 	Force bool
-	Log   *slog.Logger
+	// NewBroker says that the broker has only just started, so that no replica can be serving.
+	NewBroker bool
+	Log       *slog.Logger
 }
 
 // Outcome is what a push did with one model.
@@ -129,7 +133,7 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 			return nil, err
 		}
 	}
-	if err := broker.Sleep(ctx, status.RollCallTime-time.Since(rollCall)); err != nil {
+	if err := p.awaitRollCall(ctx, observer, rollCall); err != nil {
 		return nil, err
 	}
 	var versions []*spec.Version
@@ -155,6 +159,29 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 		p.Log.Warn("the push is done, but not every replica has switched", "error", err)
 	}
 	return observer.Reports(), nil
+}
+
+// awaitRollCall listens for longer while a model that may have callers shows no replica.
+// If a busy one were overlooked, a version that cannot load would get those callers.
+func (p *push) awaitRollCall(ctx context.Context, observer *status.Observer, began time.Time) error {
+	if p.NewBroker {
+		return nil
+	}
+	if err := broker.Sleep(ctx, status.RollCallTime-time.Since(began)); err != nil {
+		return err
+	}
+	allHeard := func(reports []status.Report) bool {
+		return !slices.ContainsFunc(p.changes, func(c *change) bool {
+			return c.record.Active != nil && len(hosts(reports, c.record.Active)) == 0
+		})
+	}
+	if !allHeard(observer.Reports()) {
+		p.Log.Info("listening for replicas")
+		listening, cancel := context.WithDeadline(ctx, began.Add(lateReportTime))
+		defer cancel()
+		_ = observer.Await(listening, allHeard) // There may be none.
+	}
+	return context.Cause(ctx)
 }
 
 // awaitLoaded also ends when another push replaces a staged record, since replicas then drop these versions.
