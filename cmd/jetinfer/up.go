@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -188,15 +189,35 @@ func (u *up) pushChanges(ctx context.Context, conn *broker.Conn, pushed string) 
 			seen = current
 			continue
 		}
-		pushed = current
-		outcomes, err := u.push(ctx, conn, false)
-		if err != nil && ctx.Err() == nil {
-			fmt.Fprintf(u.out, "Not reloaded: %v\n", err)
-		}
-		for _, outcome := range outcomes {
-			if outcome.Changed {
-				printOutcome(u.out, outcome)
+		pushed = u.reload(ctx, conn, current)
+	}
+}
+
+// reload returns the fingerprint that it has dealt with. It gives up, and returns none,
+// when the folder changes again, so that a save can mend a load that never ends.
+func (u *up) reload(ctx context.Context, conn *broker.Conn, fingerprint string) string {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watching.Go(func() {
+		for broker.Sleep(ctx, watchInterval) == nil {
+			if current, err := modeldir.Fingerprint(u.dir); err == nil && current != fingerprint {
+				cancel()
 			}
 		}
+	})
+	outcomes, err := u.push(ctx, conn, false)
+	if err != nil && ctx.Err() != nil {
+		return ""
 	}
+	if err != nil {
+		fmt.Fprintf(u.out, "Not reloaded: %v\n", err)
+	}
+	for _, outcome := range outcomes {
+		if outcome.Changed {
+			printOutcome(u.out, outcome)
+		}
+	}
+	return fingerprint
 }

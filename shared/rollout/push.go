@@ -114,7 +114,7 @@ func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) (
 	for i := range outcomes {
 		outcomes[i].Replicas = len(hosts(reports, outcomes[i].Model))
 	}
-	if err := p.registry.SweepFiles(ctx); err != nil {
+	if err := p.registry.SweepFiles(ctx); err != nil && ctx.Err() == nil {
 		p.Log.Warn("old model files were not cleared", "error", err)
 	}
 	return outcomes, nil
@@ -155,7 +155,7 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 	}
 	switching, cancel := context.WithTimeout(ctx, switchTimeout)
 	defer cancel()
-	if err := awaitState(switching, observer, versions, status.Serving, p.Log); err != nil {
+	if err := awaitState(switching, observer, versions, status.Serving, p.Log); err != nil && ctx.Err() == nil {
 		p.Log.Warn("the push is done, but not every replica has switched", "error", err)
 	}
 	return observer.Reports(), nil
