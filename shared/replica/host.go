@@ -146,6 +146,9 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 		switch {
 		case active[number] != nil:
 			r.retired = time.Time{}
+		case h.hasMoved(r.version):
+			delete(h.serving, number)
+			h.log.Info("no longer serving; the model has moved to another service", "version", number)
 		case r.retired.IsZero():
 			r.retired, lingering = time.Now(), true
 		case time.Since(r.retired) < linger || h.hasBacklog(ctx, r.version):
@@ -156,6 +159,17 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 		}
 	}
 	return lingering
+}
+
+// hasMoved reports whether a version's queues, which may never be empty, are now another service's to work on.
+func (h *host) hasMoved(v *spec.Version) bool {
+	records, _ := h.replica.Catalog.Records()
+	model := records[h.name].Active
+	if model == nil || model.Service() == h.replica.service {
+		return false
+	}
+	_, err := model.Version(v.Number)
+	return err == nil
 }
 
 func (h *host) hasBacklog(ctx context.Context, v *spec.Version) bool {
