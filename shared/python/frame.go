@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 )
 
 // A frame is a little-endian header (uint32 kind, uint32 call number, uint64 body
@@ -57,6 +58,15 @@ func (f failure) String() string {
 		return f.Message
 	}
 	return "\n" + f.Traceback
+}
+
+// summarized puts the message before the traceback, for readers of the first line.
+func (f failure) summarized() string {
+	if f.Traceback == "" {
+		return f.Message
+	}
+	first, _, _ := strings.Cut(f.Message, "\n")
+	return first + f.String()
 }
 
 // putHeader fills the space that was left at the start of message.

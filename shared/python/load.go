@@ -107,7 +107,7 @@ func (l *launcher) launch(ctx context.Context) (c *child, takesProgress bool, er
 	case err != nil:
 		err = l.failed(ctx, c.explain(err))
 	case answer.kind != kindDone:
-		err = l.failed(ctx, answer.failure())
+		err = l.failed(ctx, answer.failure().summarized())
 	case json.Unmarshal(answer.body, &loaded) != nil || ctx.Err() != nil:
 		err = l.failed(ctx, errProtocol)
 	default:
@@ -117,10 +117,10 @@ func (l *launcher) launch(ctx context.Context) (c *child, takesProgress bool, er
 	return nil, false, err
 }
 
-// failed describes a load that failed for the given reason, unless the end of ctx is the real one.
+// failed gives the reason why a load failed, unless the end of ctx is the real one. Callers name the version.
 func (l *launcher) failed(ctx context.Context, reason any) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return infer.Errorf(infer.ModelFailed, "%v failed to load: %v", l.version, reason)
+	return infer.Errorf(infer.ModelFailed, "%v", reason)
 }

@@ -101,7 +101,7 @@ func (s *supervisor) acquire(ctx context.Context) (*child, error) {
 			return nil, err
 		}
 		if g.err != nil {
-			return nil, infer.Errorf(infer.Unavailable, "restarting: %v", g.err)
+			return nil, infer.Errorf(infer.Unavailable, "%v failed to load again after its Python process ended: %v", s.launcher.version, g.err)
 		}
 		if g.child.usable() {
 			return g.child, nil
