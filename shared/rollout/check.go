@@ -46,7 +46,7 @@ func (p *push) checkVersion(ctx context.Context, old *spec.Version, model *spec.
 	if v.SameSignature(old) {
 		return nil
 	}
-	advice := fmt.Sprintf("put the new one in folder %s/%d", model.Name, model.Latest().Number+1)
+	advice := fmt.Sprintf("keep the old files in folder %s/%d and put the new ones in %[1]s/%[3]d", model.Name, old.Number, model.Latest().Number+1)
 	if !p.Force {
 		return fmt.Errorf("the inputs or outputs of %v have changed, which would break its callers; %s, or pass --force", old, advice)
 	}
