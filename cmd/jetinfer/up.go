@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -21,6 +22,7 @@ import (
 	"github.com/jetinfer/jetinfer/services/preprocess"
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/modeldir"
+	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/replica"
 	"github.com/jetinfer/jetinfer/shared/rollout"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -101,7 +103,11 @@ func (u *up) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	printWelcome(u.out, welcome{dir: u.dir, url: url, broker: u.gateway.Broker.String(), dataDir: dataDir, models: models})
+	others, err := otherModels(ctx, conn, outcomes)
+	if err != nil {
+		return err
+	}
+	printWelcome(u.out, welcome{dir: u.dir, url: url, broker: u.gateway.Broker.String(), dataDir: dataDir, models: models, others: others})
 	if u.watch {
 		u.pushChanges(ctx, conn, fingerprint)
 	}
@@ -179,6 +185,19 @@ func (u *up) awaitModels(ctx context.Context, conn *broker.Conn, outcomes []roll
 		fmt.Fprintf(u.out, "\nNot serving:\n%v\n", err)
 	}
 	return models, nil
+}
+
+// otherModels names the registered models that were not part of a push.
+func otherModels(ctx context.Context, conn *broker.Conn, outcomes []rollout.Outcome) ([]string, error) {
+	store, err := registry.Open(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	records, err := store.All(ctx)
+	for _, outcome := range outcomes {
+		delete(records, outcome.Model.Name)
+	}
+	return slices.Sorted(maps.Keys(records)), err
 }
 
 // pushChanges pushes once the folder has changed and then stayed the same, since editors save in several steps.

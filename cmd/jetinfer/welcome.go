@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -22,6 +23,8 @@ type welcome struct {
 	dir, url, broker, dataDir string
 	// models are those that serve, with steps before their ensembles.
 	models []*spec.Model
+	// others names the models that the broker has from earlier runs or other pushes.
+	others []string
 }
 
 func printWelcome(out io.Writer, w welcome) {
@@ -31,7 +34,11 @@ func printWelcome(out io.Writer, w welcome) {
 		names[i] = model.Name
 	}
 	slices.Sort(names)
-	fmt.Fprintf(&text, "\nModels  %s\nHTTP    %s\nNATS    %s\n", strings.Join(names, ", "), w.url, w.broker)
+	fmt.Fprintf(&text, "\nModels  %s\n", cmp.Or(strings.Join(names, ", "), "none"))
+	if len(w.others) > 0 {
+		fmt.Fprintf(&text, "Others  %s (not in this folder; `jetinfer remove NAME` takes one out)\n", strings.Join(w.others, ", "))
+	}
+	fmt.Fprintf(&text, "HTTP    %s\nNATS    %s\n", w.url, w.broker)
 	if w.dataDir != "" {
 		fmt.Fprintf(&text, "Data    %s\n", w.dataDir)
 	}
