@@ -1,0 +1,49 @@
+# Needs only go, a C compiler and python3: .ci/install puts pinned tools into ./bin when they are first needed.
+# `.ci/install task` gives you task itself, as bin/task.
+version: "3"
+
+tasks:
+  default:
+    silent: true
+    cmd: "{{shellQuote .TASK_EXE}} --list"
+
+  build:
+    desc: Build bin/jetinfer
+    cmd: go build -o bin/jetinfer ./cmd/jetinfer
+
+  test:
+    desc: Run the tests
+    cmd: go test ./...
+
+  test:race:
+    desc: Run the tests with the race detector
+    cmd: go test -race -timeout 30m ./...
+
+  test:full:
+    desc: Run the tests, with those that install torch
+    cmd: go test -tags full -timeout 60m ./...
+
+  lint:
+    desc: Check Go with golangci-lint, and Python with ruff and mypy
+    cmd: .ci/lint
+
+  # Given no package, go test shows the output as it comes and never answers from its cache.
+  bench:
+    desc: Measure requests/s and latency beside a bare HTTP echo (BENCH_ROWS, BENCH_CALLERS, BENCH_ROUNDS, BENCH_TIME)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestServing$'
+
+  bench:tasks:
+    desc: Measure tasks/s beside Celery, and a long queue; needs redis-server (BENCH_ROWS, BENCH_ROUNDS, BENCH_TASKS, BENCH_BACKLOG)
+    dir: tests/bench
+    cmds:
+      - ../../.ci/install celery
+      - go test -tags bench -timeout 60m -run '^Test(Tasks|Backlog)$'
+
+  generate:
+    desc: Write the examples' models and the tests' fixtures again; `task generate -- FOLDER` limits it to one folder
+    cmds:
+      - .ci/install python-tools
+      - |
+        find {{.CLI_ARGS | default "."}} \( -path ./bin -o -name '.?*' \) -prune -o \( -name generate.py -o -name train.py \) -print |
+          sort | xargs -t -n 1 bin/python-tools/bin/uv run --script
