@@ -149,7 +149,8 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 		}
 	}
 	for _, c := range p.changes {
-		if err := p.activate(ctx, c); err != nil {
+		// Stopping halfway would leave new steps under old ensembles. The client bounds each request.
+		if err := p.activate(context.WithoutCancel(ctx), c); err != nil {
 			return nil, err
 		}
 	}
