@@ -28,6 +28,8 @@ func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {
 	flags.StringVar(&config.HTTP, "http", gateway.DefaultHTTP, "`host:port` for HTTP; port 0 picks a free one")
 	flags.StringSliceVar(&config.AllowedHosts, "allow-host", nil, "further host `names` to answer to, as behind a proxy")
+	flags.StringSliceVar(&config.WebhookHosts, "webhook-host", nil, "`hosts`, with their ports if any, that tasks' webhooks may go to")
+	flags.StringVar(&config.WebhookSecret, "webhook-secret", "", "`key` that signs webhooks; better given as JETINFER_WEBHOOK_SECRET")
 }
 
 func addInsecureFlag(flags *pflag.FlagSet, insecure *bool) {

@@ -13,10 +13,12 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/httpapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/monitor"
+	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/natsdoor"
 	"github.com/jetinfer/jetinfer/shared/node"
 	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 // DefaultHTTP is the address of a gateway that was given none.
@@ -31,12 +33,20 @@ type Config struct {
 	Insecure bool
 	// AllowedHosts are further names under which the gateway may be addressed, as behind a proxy.
 	AllowedHosts []string
+	// WebhookHosts are the only hosts that webhooks may go to. WebhookSecret signs them.
+	WebhookHosts  []string
+	WebhookSecret string
 	// Ready, if set, gets the base URL once requests are answered.
 	Ready func(url string)
 }
 
 // Run serves until ctx ends, and then answers the requests that it has accepted.
 func Run(ctx context.Context, config Config) error {
+	webhooks, err := webhook.NewSender(config.WebhookHosts, config.WebhookSecret, config.Log)
+	if err != nil {
+		return err
+	}
+	defer webhooks.Close()
 	listener, local, err := listen(config)
 	if err != nil {
 		return err
@@ -52,13 +62,20 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer mesh.Close()
+	if webhooks.Enabled() {
+		n.Go(func(ctx context.Context) error {
+			return n.Tasks.Chores(wire.ChoreWebhook, webhook.Parallel, webhooks.Deliver).Run(ctx, n.Conn)
+		})
+	}
 	door := natsdoor.New(n)
 	if err := door.Open(natsdoor.AllModels); err != nil {
+		door.Close()
 		return err
 	}
 
+	options := httpapi.Options{Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done()}
 	server := &http.Server{
-		Handler:           httpapi.New(n, mesh, httpapi.Options{Local: local, AllowedHosts: config.AllowedHosts}),
+		Handler:           httpapi.New(n, mesh, options),
 		ReadHeaderTimeout: 10 * time.Second,
 		ReadTimeout:       5 * time.Minute,
 		IdleTimeout:       2 * time.Minute,

@@ -50,8 +50,9 @@ type Conn struct {
 	// Bulk is a second connection, so that files and large payloads never delay small messages.
 	Bulk jetstream.JetStream
 
-	mu          sync.Mutex // guards reconnected
+	mu          sync.Mutex // guards reconnected and since
 	reconnected chan struct{}
+	since       time.Time
 }
 
 // Connect waits until the broker can be reached or ctx ends. name appears in the broker's monitoring.
@@ -69,12 +70,15 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			close(c.reconnected)
-			c.reconnected = make(chan struct{})
+			c.reconnected, c.since = make(chan struct{}), time.Now()
 		}))
 	if err != nil {
 		return nil, err
 	}
 	c.NATS = c.JS.Conn()
+	c.mu.Lock()
+	c.since = time.Now()
+	c.mu.Unlock()
 	if c.Bulk, err = dial(ctx, address, log, nats.Name(name+" bulk")); err != nil {
 		c.NATS.Close()
 		return nil, err
@@ -139,6 +143,13 @@ func (c *Conn) Reconnected() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.reconnected
+}
+
+// Age is the time since the connection was made or last renewed.
+func (c *Conn) Age() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.since)
 }
 
 // Epoch changes with every reconnection. Sequence numbers from another epoch may mean other messages.

@@ -14,13 +14,14 @@ import (
 
 // JetStream error codes that nats.go has no names for.
 const (
-	codeAccountResources jetstream.ErrorCode = 10002
-	codeClusterNotReady  jetstream.ErrorCode = 10008
-	codeNoResources      jetstream.ErrorCode = 10023
-	codeNoMemory         jetstream.ErrorCode = 10028
-	codeNoStorage        jetstream.ErrorCode = 10047
-	codeStoreFailed      jetstream.ErrorCode = 10077
-	codeInboundFull      jetstream.ErrorCode = 10167
+	codeAccountResources            jetstream.ErrorCode = 10002
+	codeClusterNotReady             jetstream.ErrorCode = 10008
+	codeNoResources                 jetstream.ErrorCode = 10023
+	codeNoMemory                    jetstream.ErrorCode = 10028
+	codeNoStorage                   jetstream.ErrorCode = 10047
+	codeStoreFailed                 jetstream.ErrorCode = 10077
+	codeWrongLastSequenceReplicated jetstream.ErrorCode = 10164
+	codeInboundFull                 jetstream.ErrorCode = 10167
 )
 
 // Full reports whether a write was refused because a stream, or the broker, has no room.
@@ -35,6 +36,12 @@ func Full(err error) bool {
 	return slices.Contains([]jetstream.ErrorCode{
 		codeAccountResources, codeNoResources, codeNoMemory, codeNoStorage, codeInboundFull,
 	}, api.ErrorCode)
+}
+
+// Outdated reports whether a write was refused because its subject's last sequence is not the expected one.
+func Outdated(err error) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == codeWrongLastSequenceReplicated)
 }
 
 // Transient reports whether an error comes from a broker that is away, starting or electing a leader.

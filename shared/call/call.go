@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -144,7 +145,7 @@ func (c *Call) send() {
 func (c *Call) storeInputs() {
 	ctx, cancel := context.WithDeadline(c.caller.ctx, c.request.Deadline)
 	defer cancel()
-	stored, err := c.caller.requests.PutTensors(ctx, "", c.request.Inputs)
+	stored, err := c.caller.requests.PutTensors(ctx, nuid.Next(), c.request.Inputs)
 	if err != nil {
 		c.refused(err)
 		return

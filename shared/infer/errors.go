@@ -18,6 +18,7 @@ const (
 	NotFound         Code = "not_found"
 	MethodNotAllowed Code = "method_not_allowed"
 	Conflict         Code = "conflict"
+	NotFinished      Code = "not_finished"
 	TooLarge         Code = "too_large"
 	Cancelled        Code = "cancelled"
 	ModelFailed      Code = "model_failed"
@@ -41,7 +42,7 @@ func (c Code) Status() int {
 		return http.StatusNotFound
 	case MethodNotAllowed:
 		return http.StatusMethodNotAllowed
-	case Conflict, Cancelled:
+	case Conflict, Cancelled, NotFinished:
 		return http.StatusConflict
 	case TooLarge:
 		return http.StatusRequestEntityTooLarge

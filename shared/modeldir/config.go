@@ -55,10 +55,11 @@ type queueConfig struct {
 }
 
 type tasksConfig struct {
-	Attempts  *int           `json:"attempts"`
-	Timeout   *time.Duration `json:"timeout"`
-	Keep      *time.Duration `json:"keep"`
-	MaxQueued *int64         `json:"max_queued"`
+	Attempts         *int           `json:"attempts"`
+	Timeout          *time.Duration `json:"timeout"`
+	Keep             *time.Duration `json:"keep"`
+	MaxQueued        *int64         `json:"max_queued"`
+	MaxEnqueuedBytes *byteSize      `json:"max_enqueued_bytes"`
 }
 
 // batchConfig is true, false or the limits.

@@ -22,7 +22,7 @@ func TestDefaults(t *testing.T) {
 		Inputs: []tensor.Info{fp32("x", -1, 4)}, Outputs: []tensor.Info{fp32("y", -1, 3)},
 		Instances: 1, Timeout: time.Minute,
 		Queue: spec.Queue{MaxRequests: 10_000, MaxBytes: 16 << 20, Timeout: time.Minute},
-		Tasks: spec.Tasks{Attempts: 3, Timeout: 6 * time.Hour, Keep: 24 * time.Hour, MaxQueued: 1_000_000},
+		Tasks: spec.Tasks{Attempts: 3, Timeout: 6 * time.Hour, Keep: 24 * time.Hour, MaxQueued: 1_000_000, MaxEnqueuedBytes: 128 << 20},
 	}, v)
 	require.Equal(t, &spec.Batch{MaxRows: 32}, python(signature+"batch: true").version(t).Batch)
 	require.Equal(t, 5*time.Second, python(signature+"queue: {timeout: 5s}").version(t).Timeout)
@@ -57,7 +57,7 @@ warmup: ./data/request.json
 		Batch:     &spec.Batch{MaxRows: 8, MaxWait: 5 * time.Millisecond, Pad: map[string]float64{"no": -100}},
 		Instances: 4, Timeout: 2 * time.Minute, Warmup: "data/request.json",
 		Queue:      spec.Queue{MaxRequests: 1000, MaxBytes: 64 << 20, Timeout: time.Hour},
-		Tasks:      spec.Tasks{Attempts: 1, Timeout: 90 * time.Minute, Keep: 7 * 24 * time.Hour, MaxQueued: 10_000},
+		Tasks:      spec.Tasks{Attempts: 1, Timeout: 90 * time.Minute, Keep: 7 * 24 * time.Hour, MaxQueued: 10_000, MaxEnqueuedBytes: 128 << 20},
 		Parameters: `{"code":"7","half":0.5,"id":12345678901234567890,"land":"no","list":[1,{"a":"b"}],"mask":31,"none":null,"on":true,"rate":1e-3,"scale":1.0,"unset":null,"zip":"02134"}`,
 	}, v)
 }

@@ -29,6 +29,10 @@ func (b *builder) setLimits() error {
 	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: time.Minute}
 	b.Tasks = spec.Tasks{Attempts: 3, Timeout: 6 * time.Hour, Keep: day, MaxQueued: 1_000_000}
 	queue, tasks, maxBytes := b.config.Queue, b.config.Tasks, defaultQueueBytes(b.Inputs)
+	if b.Runtime == spec.RuntimeEnsemble && tasks.Timeout != nil {
+		return failf(at("tasks", "timeout"), "does not apply to an ensemble, whose steps may wait their turn; set it on the steps' models")
+	}
+	maxEnqueued := 128 * mebibyte
 	err := cmp.Or(
 		setWithin(&b.Instances, b.config.Instances, at("instances"), 1, maxInstances),
 		setWithin(&b.Queue.MaxRequests, queue.MaxRequests, at("queue", "max_requests"), 1, maxCount),
@@ -38,11 +42,12 @@ func (b *builder) setLimits() error {
 		setWithin(&b.Tasks.Timeout, tasks.Timeout, at("tasks", "timeout"), time.Millisecond, 30*day),
 		setWithin(&b.Tasks.Keep, tasks.Keep, at("tasks", "keep"), time.Second, 365*day),
 		setWithin(&b.Tasks.MaxQueued, tasks.MaxQueued, at("tasks", "max_queued"), 1, maxCount),
+		setWithin(&maxEnqueued, tasks.MaxEnqueuedBytes, at("tasks", "max_enqueued_bytes"), mebibyte, 1024*gibibyte),
 	)
 	if err != nil {
 		return err
 	}
-	b.Queue.MaxBytes, b.Timeout = int64(maxBytes), b.Queue.Timeout
+	b.Queue.MaxBytes, b.Tasks.MaxEnqueuedBytes, b.Timeout = int64(maxBytes), int64(maxEnqueued), b.Queue.Timeout
 	if b.Batch != nil && b.Batch.MaxWait >= b.Queue.Timeout {
 		return failf(at("batch", "max_wait"), "is %s; it must be less than queue.timeout, which is %s",
 			spell(b.Batch.MaxWait), spell(b.Queue.Timeout))

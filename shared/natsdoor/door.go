@@ -4,6 +4,7 @@ package natsdoor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -21,13 +22,21 @@ import (
 // AllModels stands for every model in Open.
 const AllModels = ">"
 
+// anyTask stands in for a model as the key of the subscription for results, which every open door can give.
+const anyTask = ""
+
 // Door is one process's share of the public subjects.
 type Door struct {
 	node    *node.Node
 	objects *payload.Bucket
-	ctx     context.Context
-	abandon context.CancelCauseFunc
-	// busy counts subscriptions that may still deliver, and requests not yet answered.
+	// closing ends when Close is called, and ctx when the requests still open then are abandoned.
+	closing      context.Context
+	beginClosing context.CancelFunc
+	ctx          context.Context
+	abandon      context.CancelCauseFunc
+	// changed signals that the door has opened or shut for a model.
+	changed chan struct{}
+	// busy counts subscriptions that may still deliver, requests not yet answered, and intakes.
 	busy sync.WaitGroup
 
 	mu   sync.Mutex // guards subs
@@ -41,6 +50,9 @@ type handler func(x *exchange, rest string) error
 func New(n *node.Node) *Door {
 	d := &Door{node: n, objects: payload.NewBucket(n.Conn, wire.CallerPayloadsBucket()), subs: map[string][]*nats.Subscription{}}
 	d.ctx, d.abandon = context.WithCancelCause(context.Background())
+	d.closing, d.beginClosing = context.WithCancel(context.Background())
+	d.changed = make(chan struct{}, 1)
+	d.busy.Go(d.runIntakes)
 	return d
 }
 
@@ -51,7 +63,25 @@ func (d *Door) Open(model string) error {
 	if d.subs == nil || d.subs[model] != nil {
 		return nil
 	}
-	return d.subscribe(model, wire.InferPrefix, model, d.infer)
+	defer d.signalChange()
+	var err error
+	if d.subs[anyTask] == nil {
+		err = d.subscribe(anyTask, wire.ResultPrefix, ">", d.result)
+	}
+	return errors.Join(err, d.subscribe(model, wire.InferPrefix, model, d.infer), d.subscribe(model, wire.SubmitPrefix, model, d.submit))
+}
+
+func (d *Door) isOpen(model string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.subs[model] != nil || d.subs[AllModels] != nil
+}
+
+func (d *Door) signalChange() {
+	select {
+	case d.changed <- struct{}{}:
+	default:
+	}
 }
 
 func (d *Door) subscribe(model, prefix, rest string, handle handler) error {
@@ -81,10 +111,12 @@ func (d *Door) shut(model string) {
 		}
 	}
 	delete(d.subs, model)
+	d.signalChange()
 }
 
 // Close shuts the door and waits for the answers it owes, failing those that outlast the drain timeout.
 func (d *Door) Close() {
+	d.beginClosing()
 	d.mu.Lock()
 	for model := range d.subs {
 		d.shut(model)

@@ -12,6 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/task"
 )
 
 // DefaultDrainTimeout is Config.DrainTimeout unless the operator says otherwise.
@@ -34,6 +35,7 @@ type Node struct {
 	Catalog   *registry.Catalog
 	Announcer *status.Announcer
 	Caller    *call.Caller
+	Tasks     *task.Store
 	Budget    *call.Budget
 
 	closers []func()
@@ -73,7 +75,22 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		return err
 	}
 	n.closers = append(n.closers, n.Caller.Close)
+	n.Tasks = task.NewStore(n.Conn, n.Catalog, n.Log)
+	n.Go(n.Tasks.ReleasePayloads)
 	return nil
+}
+
+// Go runs housekeeping until the node closes. It must not be called concurrently with Close.
+func (n *Node) Go(run func(context.Context) error) {
+	ctx, stop := context.WithCancel(context.Background())
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		if err := run(ctx); err != nil {
+			n.Log.Error("housekeeping has stopped", "error", err)
+		}
+	}()
+	n.closers = append(n.closers, func() { stop(); <-stopped })
 }
 
 // Close leaves the mesh.

@@ -151,21 +151,31 @@ func (b *Bucket) Has(ctx context.Context, name string, size int64) (bool, error)
 	return err == nil, err
 }
 
-// Delete removes content as far as it can, even after ctx has ended. What it misses expires or is swept.
+// Delete is Purge for callers that can do nothing about a failure. It goes on
+// after ctx has ended, and what it misses expires or is swept.
 func (b *Bucket) Delete(ctx context.Context, name string, size int64) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
 	defer cancel()
+	_ = b.Purge(ctx, name, size)
+}
+
+// Purge removes whatever is stored of content that has at most size bytes.
+func (b *Bucket) Purge(ctx context.Context, name string, size int64) error {
 	s, err := b.open(ctx)
 	for part := int64(0); part < parts(size) && err == nil; part++ {
 		var object *jetstream.ObjectInfo
 		if object, err = s.GetInfo(ctx, partName(name, part)); err == nil {
 			err = s.purge(ctx, object)
+		} else if errors.Is(err, jetstream.ErrObjectNotFound) {
+			err = nil
 		}
 	}
+	return err
 }
 
-// Sweep deletes content that is older than minAge and that wanted does not claim.
-func (b *Bucket) Sweep(ctx context.Context, minAge time.Duration, wanted func(name string) (bool, error)) error {
+// Sweep deletes what is older than minAge and either was left half stored by a
+// killed process, or is content that wanted does not claim.
+func (b *Bucket) Sweep(ctx context.Context, minAge time.Duration, wanted func(name string) bool) error {
 	s, err := b.open(ctx)
 	if err != nil {
 		return err
@@ -175,18 +185,14 @@ func (b *Bucket) Sweep(ctx context.Context, minAge time.Duration, wanted func(na
 		return fmt.Errorf("listing bucket %s: %w", b.config.Bucket, err)
 	}
 	for _, object := range objects {
-		if time.Since(object.ModTime) < minAge {
+		if time.Since(object.ModTime) < minAge || wanted(object.Name[:max(strings.LastIndex(object.Name, "/"), 0)]) {
 			continue
 		}
-		keep, err := wanted(object.Name[:max(strings.LastIndex(object.Name, "/"), 0)])
-		if err == nil && !keep {
-			err = s.purge(ctx, object)
-		}
-		if err != nil {
+		if err := s.purge(ctx, object); err != nil {
 			return fmt.Errorf("sweeping bucket %s: %w", b.config.Bucket, err)
 		}
 	}
-	return nil
+	return s.purgeStrayChunks(ctx, b.config.Bucket, objects, minAge)
 }
 
 func parts(size int64) int64 { return (size + partSize - 1) / partSize }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -16,6 +17,7 @@ const minBucketSize = 32 << 20
 // store is an open object store together with the stream beneath it.
 type store struct {
 	jetstream.ObjectStore
+	js         jetstream.JetStream
 	stream     jetstream.Stream
 	streamName string
 	maxBytes   int64
@@ -29,7 +31,7 @@ func openStore(ctx context.Context, js jetstream.JetStream, config jetstream.Obj
 	if err != nil {
 		return nil, err
 	}
-	s := &store{ObjectStore: objects, streamName: "OBJ_" + config.Bucket}
+	s := &store{ObjectStore: objects, js: js, streamName: "OBJ_" + config.Bucket}
 	if s.stream, err = js.Stream(ctx, s.streamName); err != nil {
 		return nil, err
 	}
@@ -59,4 +61,30 @@ func (s *store) purge(ctx context.Context, object *jetstream.ObjectInfo) error {
 		return err
 	}
 	return s.stream.Purge(ctx, jetstream.WithPurgeSubject(prefix+".M."+base64.URLEncoding.EncodeToString([]byte(object.Name))))
+}
+
+// purgeStrayChunks removes old chunks that belong to none of the objects.
+func (s *store) purgeStrayChunks(ctx context.Context, bucket string, objects []*jetstream.ObjectInfo, minAge time.Duration) error {
+	prefix := "$O." + bucket + ".C."
+	stream, err := s.js.Stream(ctx, s.streamName) // Info writes to its handle, and s.stream is shared.
+	if err != nil {
+		return err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(prefix+"*"))
+	if err != nil {
+		return err
+	}
+	for _, object := range objects {
+		delete(info.State.Subjects, prefix+object.NUID)
+	}
+	for subject := range info.State.Subjects {
+		last, err := s.stream.GetLastMsgForSubject(ctx, subject)
+		if err == nil && time.Since(last.Time) >= minAge {
+			err = s.stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+		}
+		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return err
+		}
+	}
+	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/nats-io/nuid"
-
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
@@ -20,10 +18,10 @@ func Fits(conn *broker.Conn, size int) bool {
 	return size+headerRoom <= min(wire.MaxMessageSize, int(conn.NATS.MaxPayload()))
 }
 
-// PutTensors stores tensors under a new name that starts with prefix.
-func (b *Bucket) PutTensors(ctx context.Context, prefix string, tensors []tensor.Tensor) (wire.Stored, error) {
+// PutTensors stores tensors under a name that is new.
+func (b *Bucket) PutTensors(ctx context.Context, name string, tensors []tensor.Tensor) (wire.Stored, error) {
 	content := tensor.AppendBinary(make([]byte, 0, tensor.BinarySize(tensors)), tensors)
-	stored := wire.Stored{Name: prefix + nuid.Next(), Size: int64(len(content))}
+	stored := wire.Stored{Name: name, Size: int64(len(content))}
 	if err := b.Put(ctx, stored.Name, bytes.NewReader(content), stored.Size); err != nil {
 		return wire.Stored{}, err
 	}

@@ -60,7 +60,7 @@ func runInstaller(ctx context.Context, dir string, log *slog.Logger, command ...
 func Environ() []string {
 	var kept []string
 	for _, variable := range os.Environ() {
-		if !strings.HasPrefix(variable, "JETINFER_NATS") {
+		if !strings.HasPrefix(variable, "JETINFER_NATS") && !strings.HasPrefix(variable, "JETINFER_WEBHOOK_SECRET=") {
 			kept = append(kept, variable)
 		}
 	}

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
 // Delivery is a message that this process holds until it settles it. Its methods
@@ -24,8 +22,15 @@ func (d *Delivery) Ack() { d.send(nil) }
 func (d *Delivery) HandBack() { d.send([]byte("-NAK")) }
 
 // Postpone offers the message again after the delay. Those behind it do not wait.
+// It comes back after an hour at the latest, so whoever takes it must check that it is due.
 func (d *Delivery) Postpone(delay time.Duration) {
-	d.send(fmt.Appendf(nil, `-NAK {"delay": %d}`, delay.Nanoseconds()))
+	d.send(fmt.Appendf(nil, `-NAK {"delay": %d}`, min(delay, time.Hour).Nanoseconds()))
+}
+
+// Redelivered reports whether the message may have been given to a replica before.
+func (d *Delivery) Redelivered() bool {
+	metadata, err := d.Metadata()
+	return err != nil || metadata.NumDelivered > 1
 }
 
 // KeepAlive restarts the time until the message is given to another replica.
@@ -34,7 +39,7 @@ func (d *Delivery) KeepAlive() { d.send([]byte("+WPI")) }
 func (d *Delivery) send(verdict []byte) {
 	conn := d.puller.conn
 	// If the broker restarted, this sequence number now belongs to another live request.
-	if d.puller.lane == infer.Live && conn.Epoch() != d.epoch {
+	if d.puller.source.inMemory && conn.Epoch() != d.epoch {
 		return
 	}
 	_ = conn.NATS.Publish(d.Reply, verdict)

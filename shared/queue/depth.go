@@ -24,6 +24,17 @@ type Depth struct {
 	Oldest time.Time
 }
 
+// Plus is the depth of two queues taken as one.
+func (d Depth) Plus(other Depth) Depth {
+	if d.Oldest.IsZero() || !other.Oldest.IsZero() && other.Oldest.Before(d.Oldest) {
+		d.Oldest = other.Oldest
+	}
+	d.Undelivered += other.Undelivered
+	d.Unsettled += other.Unsettled
+	d.Bytes += other.Bytes
+	return d
+}
+
 // Depths measures every queue that holds something, by stream name. It costs one
 // listing of streams, and two requests for each queue that is not empty.
 func Depths(ctx context.Context, js jetstream.JetStream) (map[string]Depth, error) {
@@ -53,12 +64,17 @@ func Depths(ctx context.Context, js jetstream.JetStream) (map[string]Depth, erro
 
 // Backlog counts the messages in a lane that are waiting for, or running on, one version.
 func Backlog(ctx context.Context, js jetstream.JetStream, lane infer.Lane, v *spec.Version) (int64, error) {
-	consumer, err := js.Consumer(ctx, wire.StreamName(lane, v.Model), wire.ConsumerName(v.Number))
+	return SourceBacklog(ctx, js, LaneSource(lane, v))
+}
+
+// SourceBacklog counts the messages of a consumer that are not settled yet.
+func SourceBacklog(ctx context.Context, js jetstream.JetStream, source Source) (int64, error) {
+	consumer, err := js.Consumer(ctx, source.Stream, source.Consumer)
 	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return 0, nil
 	}
 	if err != nil {
-		return 0, fmt.Errorf("reading the %s queue of %v: %w", lane, v, err)
+		return 0, fmt.Errorf("reading consumer %s of stream %s: %w", source.Consumer, source.Stream, err)
 	}
 	return held(consumer.CachedInfo()), nil
 }
@@ -74,6 +90,16 @@ func TotalBacklog(ctx context.Context, js jetstream.JetStream, v *spec.Version) 
 		total += backlog
 	}
 	return total, nil
+}
+
+// LastDelivered returns the highest sequence number that any consumer of a stream has delivered.
+func LastDelivered(ctx context.Context, js jetstream.JetStream, stream string) (uint64, error) {
+	consumers, err := listConsumers(ctx, js, stream)
+	var last uint64
+	for _, consumer := range consumers {
+		last = max(last, consumer.Delivered.Stream)
+	}
+	return last, err
 }
 
 func held(consumer *jetstream.ConsumerInfo) int64 {

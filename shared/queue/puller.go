@@ -10,8 +10,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -53,7 +51,7 @@ func AwaitFor(n int, wait time.Duration) Pull {
 // because the client library cannot send Await's pair of no_wait and expires.
 type Puller struct {
 	conn    *broker.Conn
-	lane    infer.Lane
+	source  Source
 	subject string
 	inboxes [inboxes]string
 	sub     *nats.Subscription
@@ -72,11 +70,11 @@ type Puller struct {
 	request  []byte
 }
 
-// NewPuller makes a puller for a version's consumer in a lane. ended is called once
+// NewPuller makes a puller for a source. ended is called once
 // for each pull, on another goroutine, with what arrived, and must not block. repair is
 // called before that if the consumer seems to be missing.
-func NewPuller(conn *broker.Conn, lane infer.Lane, v *spec.Version, ended func([]*Delivery), repair func()) (*Puller, error) {
-	p := &Puller{conn: conn, lane: lane, subject: wire.PullSubject(lane, v.Model, v.Number), ended: ended, repair: repair}
+func NewPuller(conn *broker.Conn, source Source, ended func([]*Delivery), repair func()) (*Puller, error) {
+	p := &Puller{conn: conn, source: source, subject: wire.PullSubject(source.Stream, source.Consumer), ended: ended, repair: repair}
 	prefix := conn.NATS.NewInbox() + "."
 	for i := range p.inboxes {
 		p.inboxes[i] = prefix + strconv.Itoa(i)
@@ -85,7 +83,7 @@ func NewPuller(conn *broker.Conn, lane infer.Lane, v *spec.Version, ended func([
 	p.watchdog.Stop()
 	var err error
 	if p.sub, err = conn.NATS.Subscribe(prefix+"*", p.receive); err != nil {
-		return nil, fmt.Errorf("subscribing to the %s queue of %v: %w", lane, v, err)
+		return nil, fmt.Errorf("subscribing to stream %s: %w", source.Stream, err)
 	}
 	return p, nil
 }
@@ -97,7 +95,7 @@ func (p *Puller) Open(pull Pull) {
 	p.send(pull)
 }
 
-// Close releases a puller whose last pull has ended.
+// Close releases the puller. What an open pull still brings is redelivered only after wire.AckWait.
 func (p *Puller) Close() {
 	p.watchdog.Stop()
 	_ = p.sub.Unsubscribe()

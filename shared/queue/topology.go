@@ -15,7 +15,7 @@ import (
 )
 
 // Lanes lists the lanes that every model has, the most urgent first.
-func Lanes() []infer.Lane { return []infer.Lane{infer.Live} }
+func Lanes() []infer.Lane { return []infer.Lane{infer.Live, infer.Tasks} }
 
 // Provision creates a model's streams and consumers, or brings them up to date.
 func Provision(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
@@ -25,13 +25,32 @@ func Provision(ctx context.Context, js jetstream.JetStream, model *spec.Model) e
 // Restore creates whatever of a model's streams and consumers is missing, as
 // those in memory are after a broker restart. It leaves existing bounds alone.
 func Restore(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
-	return build(ctx, js, model, func(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	return build(ctx, js, model, ifMissing(js))
+}
+
+// EnsureShared creates the streams that all models share. It leaves existing ones as their operator set them.
+func EnsureShared(ctx context.Context, js jetstream.JetStream) error {
+	for _, config := range wire.SharedStreams() {
+		if _, err := ifMissing(js)(ctx, config); err != nil {
+			return fmt.Errorf("creating stream %s: %w", config.Name, err)
+		}
+	}
+	for _, kind := range []wire.Chore{wire.ChoreRelease, wire.ChoreWebhook} {
+		if _, err := js.CreateOrUpdateConsumer(ctx, wire.ChoresStream, kind.Consumer()); err != nil {
+			return fmt.Errorf("creating the consumer of %s chores: %w", kind, err)
+		}
+	}
+	return nil
+}
+
+func ifMissing(js jetstream.JetStream) streamMaker {
+	return func(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
 		stream, err := js.Stream(ctx, config.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			return js.CreateStream(ctx, config)
 		}
 		return stream, err
-	})
+	}
 }
 
 type streamMaker func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)
@@ -40,7 +59,7 @@ func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeS
 	for _, config := range wire.Streams(model) {
 		_, err := makeStream(ctx, config)
 		if broker.Full(err) {
-			return fmt.Errorf("the broker has no room for stream %s, which reserves %d bytes; lower queue.max_bytes or give the broker more: %w",
+			return fmt.Errorf("the broker has no room for stream %s, which reserves %d bytes; lower queue.max_bytes or tasks.max_enqueued_bytes, or give the broker more: %w",
 				config.Name, max(config.MaxBytes, 0), err)
 		}
 		if err != nil {
@@ -54,7 +73,10 @@ func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeS
 			}
 		}
 	}
-	return nil
+	if _, err := js.CreateOrUpdateConsumer(ctx, wire.IntakeName(model.Name), wire.IntakeConsumer()); err != nil {
+		return fmt.Errorf("creating the intake consumer of model %q: %w", model.Name, err)
+	}
+	return EnsureShared(ctx, js)
 }
 
 // Prune deletes the empty consumers of versions that none of the given states of one model has.

@@ -55,7 +55,7 @@ func (r *Registry) SweepFiles(ctx context.Context) error {
 			}
 		}
 	}
-	return r.files.Sweep(ctx, sweepAge, func(digest string) (bool, error) { return used[digest], nil })
+	return r.files.Sweep(ctx, sweepAge, func(digest string) bool { return used[digest] })
 }
 
 // Checkout returns a folder in this host's cache that holds a version's files. It

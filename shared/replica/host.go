@@ -45,7 +45,7 @@ func startHost(r *replica, name string) *host {
 		revisions: map[string]*revision{}, serving: map[int]*revision{},
 	}
 	h.worker = worker.Start(worker.Config{
-		Conn: r.Conn, Requests: r.requests, Replies: r.replies, Gauges: r.Announcer.Gauges(name),
+		Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Gauges: r.Announcer.Gauges(name),
 		RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
 	})
 	var ctx context.Context

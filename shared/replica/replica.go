@@ -15,6 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/payload"
 	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/wire"
 	"github.com/jetinfer/jetinfer/shared/worker"
 )
@@ -40,6 +41,7 @@ type replica struct {
 	load              Loader
 	loads             chan struct{}
 	door              *natsdoor.Door
+	claimer           *task.Claimer
 	hub               *hub.Client
 	requests, replies *payload.Bucket
 	hosts             map[string]*host
@@ -62,6 +64,11 @@ func Run(ctx context.Context, config Config, service spec.Service, load Loader) 
 		door: natsdoor.New(n), hub: hub.NewClient(n.Log), hosts: map[string]*host{},
 		requests: payload.NewBucket(n.Conn, wire.RequestsBucket()), replies: payload.NewBucket(n.Conn, wire.RepliesBucket()),
 	}
+	if r.claimer, err = n.Tasks.NewClaimer(n.Announcer.ID()); err != nil {
+		r.door.Close()
+		return err
+	}
+	defer r.claimer.Close()
 	defer r.drain()
 	if err := r.checkNames(); err != nil {
 		return err

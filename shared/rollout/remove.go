@@ -35,6 +35,11 @@ func Remove(ctx context.Context, conn *broker.Conn, name string) error {
 		}
 	}
 	model := record.States()[0]
+	if enqueued, err := queue.SourceBacklog(ctx, conn.JS, queue.IntakeSource(name)); err != nil {
+		return err
+	} else if enqueued > 0 {
+		return fmt.Errorf("model %q has %d enqueued messages that have not become tasks yet; start a gateway or a replica", name, enqueued)
+	}
 	for _, v := range model.Versions {
 		backlog, err := queue.TotalBacklog(ctx, conn.JS, v)
 		if err != nil {

@@ -94,6 +94,8 @@ type Tasks struct {
 	Keep time.Duration `json:"keep"`
 	// MaxQueued bounds the unfinished tasks.
 	MaxQueued int64 `json:"max_queued"`
+	// MaxEnqueuedBytes bounds what was published for the model and has not become a task yet.
+	MaxEnqueuedBytes int64 `json:"max_enqueued_bytes"`
 }
 
 // File is one file of a version's folder.

@@ -50,6 +50,9 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 	}
 	for _, name := range queue.Lanes() {
 		depth := depths[wire.StreamName(name, model.Name)]
+		if name == infer.Tasks {
+			depth = depth.Plus(depths[wire.IntakeName(model.Name)])
+		}
 		// JetStream counts messages that were handed back or postponed together with running ones.
 		lane := Lane{Waiting: depth.Undelivered + max(depth.Unsettled-counts.held(name), 0), Bytes: depth.Bytes}
 		if lane.Waiting > 0 {

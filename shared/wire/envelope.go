@@ -14,6 +14,7 @@ import (
 const (
 	kindEnvelope  = 'Q'
 	kindFrames    = 'A'
+	kindTask      = 'T'
 	formatVersion = 1
 )
 
@@ -160,6 +161,20 @@ func DecodeFrames(body []byte) ([]Frame, error) {
 		frames = append(frames, f)
 	}
 	return frames, in.finish()
+}
+
+// EncodeTask returns the body of a task's queue entry or record: its description, which
+// is JSON, and then its envelope or frames, if any.
+func EncodeTask(description, content []byte) []byte {
+	buf := append(make([]byte, 0, 8+len(description)+len(content)), kindTask, formatVersion)
+	return append(appendText(buf, string(description)), content...)
+}
+
+// DecodeTask reads what EncodeTask wrote.
+func DecodeTask(body []byte) (description, content []byte, err error) {
+	in := newReader(body, kindTask)
+	description = []byte(in.text())
+	return description, in.rest, in.err
 }
 
 func isToken(text string) bool {

@@ -43,14 +43,15 @@ func StreamName(lane infer.Lane, model string) string {
 // ConsumerName names the consumer that all replicas of a version share.
 func ConsumerName(version int) string { return "v" + strconv.Itoa(version) }
 
-// IsQueue reports whether a stream is one that StreamName names.
+// IsQueue reports whether a stream is one that StreamName or IntakeName names.
 func IsQueue(stream string) bool {
-	return strings.HasPrefix(stream, StreamName(infer.Live, "")) || strings.HasPrefix(stream, StreamName(infer.Tasks, ""))
+	return strings.HasPrefix(stream, StreamName(infer.Live, "")) || strings.HasPrefix(stream, StreamName(infer.Tasks, "")) ||
+		strings.HasPrefix(stream, IntakeName(""))
 }
 
 // Streams lists the streams that belong to one model.
 func Streams(model *spec.Model) []jetstream.StreamConfig {
-	return []jetstream.StreamConfig{liveStream(model)}
+	return []jetstream.StreamConfig{liveStream(model), tasksStream(model), recordsStream(model), intakeStream(model)}
 }
 
 // liveStream is the queue of a model's live requests. Its versions share it, so
@@ -75,16 +76,24 @@ func liveStream(model *spec.Model) jetstream.StreamConfig {
 
 // Consumer is the durable consumer of one version in one lane.
 func Consumer(lane infer.Lane, v *spec.Version) jetstream.ConsumerConfig {
+	if lane == infer.Tasks {
+		return pullConsumer(ConsumerName(v.Number), lanePrefix(lane, v.Model)+strconv.Itoa(v.Number)+".>")
+	}
+	config := pullConsumer(ConsumerName(v.Number), LiveSubject(v.Model, v.Number))
+	config.MemoryStorage = true
+	return config
+}
+
+func pullConsumer(name, filter string) jetstream.ConsumerConfig {
 	return jetstream.ConsumerConfig{
-		Durable:       ConsumerName(v.Number),
-		FilterSubject: LiveSubject(v.Model, v.Number),
+		Durable:       name,
+		FilterSubject: filter,
 		AckPolicy:     jetstream.AckExplicitPolicy,
 		AckWait:       AckWait,
 		// At this cap pulls stall or spin. Replicas bound themselves by pulling only what they can run.
 		MaxAckPending: -1,
 		// One open pull for each idle instance in the mesh. This cannot be changed later.
-		MaxWaiting:    1 << 14,
-		MemoryStorage: lane == infer.Live,
+		MaxWaiting: 1 << 14,
 	}
 }
 
@@ -111,5 +120,5 @@ func liveBucket(name string) jetstream.ObjectStoreConfig {
 
 // CallerPayloadsBucket is the configuration of PayloadsBucket.
 func CallerPayloadsBucket() jetstream.ObjectStoreConfig {
-	return jetstream.ObjectStoreConfig{Bucket: PayloadsBucket, Storage: jetstream.FileStorage, MaxBytes: 4 << 30, TTL: payloadAge}
+	return jetstream.ObjectStoreConfig{Bucket: PayloadsBucket, Storage: jetstream.FileStorage, MaxBytes: 1 << 30, TTL: payloadAge}
 }

@@ -12,9 +12,13 @@ import (
 // Release is the version of jetinfer that processes announce.
 const Release = "0.1.0"
 
-// Public subjects. Each is followed by a model's name.
+// Public subjects. ResultPrefix is followed by a task's id, and the others by a model's name.
 const (
-	InferPrefix = "jetinfer.infer."
+	InferPrefix   = "jetinfer.infer."
+	SubmitPrefix  = "jetinfer.submit."
+	ResultPrefix  = "jetinfer.result."
+	EnqueuePrefix = "jetinfer.enqueue."
+	DonePrefix    = "jetinfer.done."
 )
 
 // DoorGroup is the queue group of every process that admits NATS callers.
@@ -27,6 +31,9 @@ const (
 	HeaderVersion     = "Jetinfer-Version"
 	HeaderTimeout     = "Jetinfer-Timeout"
 	HeaderObject      = "Jetinfer-Object"
+	HeaderDelay       = "Jetinfer-Delay"
+	HeaderWait        = "Jetinfer-Wait"
+	HeaderKey         = "Idempotency-Key"
 )
 
 const internalPrefix = "jetinfer.internal."
@@ -60,9 +67,9 @@ func InboxPrefix(inbox string) string { return internalPrefix + "inbox." + inbox
 // the token, so that no message can make a replica publish elsewhere.
 func ReplySubject(inbox string) string { return InboxPrefix(inbox) + "_frames" }
 
-// PullSubject is where pulls from a version's consumer are sent.
-func PullSubject(lane infer.Lane, model string, version int) string {
-	return "$JS.API.CONSUMER.MSG.NEXT." + StreamName(lane, model) + "." + ConsumerName(version)
+// PullSubject is where pulls from a consumer are sent.
+func PullSubject(stream, consumer string) string {
+	return "$JS.API.CONSUMER.MSG.NEXT." + stream + "." + consumer
 }
 
 // DeleteSubject is where a message is deleted from a model's queue.

@@ -27,9 +27,13 @@ type job struct {
 	ended  atomic.Bool
 }
 
-// admit holds the deliveries and returns the jobs in them. It settles those that need no run.
-func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery) []*job {
+// admit holds the deliveries and returns the jobs in them, which will join the batch
+// that is forming. It settles those that need no run.
+func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery, forming []*job) []*job {
 	w.hold(lane, deliveries)
+	if lane == infer.Tasks {
+		return w.admitTasks(target, deliveries, forming)
+	}
 	return w.admitLive(target.Version, deliveries)
 }
 

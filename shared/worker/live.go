@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nuid"
+
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/payload"
@@ -110,7 +112,7 @@ func (m *liveMessage) storeOutputs(j *job, frame *wire.Frame) (err error) {
 	outputs := frame.Outputs
 	frame.Outputs = nil
 	for {
-		frame.Stored, err = m.worker.Replies.PutTensors(ctx, "", outputs)
+		frame.Stored, err = m.worker.Replies.PutTensors(ctx, nuid.Next(), outputs)
 		if !infer.HasCode(err, infer.QueueFull) && !broker.Transient(err) || broker.Sleep(ctx, storePause) != nil {
 			return err
 		}

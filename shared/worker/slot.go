@@ -39,7 +39,6 @@ type slot struct {
 	turn      int
 	liveTurns int
 	wake      chan struct{}
-	stopping  chan struct{}
 
 	mu      sync.Mutex // guards the rest
 	busy    bool
@@ -48,7 +47,7 @@ type slot struct {
 }
 
 func newSlot(w *Worker, index int) *slot {
-	return &slot{worker: w, index: index, wake: make(chan struct{}, 1), stopping: make(chan struct{})}
+	return &slot{worker: w, index: index, wake: make(chan struct{}, 1)}
 }
 
 func (s *slot) run() {
@@ -60,7 +59,7 @@ func (s *slot) run() {
 		}
 		targets := s.worker.served()
 		s.matchFeeds(targets)
-		stopping := s.stopping
+		stopping := s.worker.pulling.Done()
 		select {
 		case <-stopping:
 			if len(s.feeds) == 0 {
@@ -102,7 +101,7 @@ func (s *slot) matchFeeds(targets []*Target) {
 			f := &feed{lane: lane, version: number, rowsEach: 1}
 			ended := func(deliveries []*queue.Delivery) { s.pullEnded(f, deliveries) }
 			var err error
-			if f.puller, err = queue.NewPuller(s.worker.Conn, lane, target.Version, ended, s.worker.RestoreQueues); err != nil {
+			if f.puller, err = queue.NewPuller(s.worker.Conn, queue.LaneSource(lane, target.Version), ended, s.worker.RestoreQueues); err != nil {
 				s.worker.Log.Error("cannot take work", "error", err) // Only a closed connection refuses a subscription.
 				continue
 			}
@@ -140,7 +139,7 @@ func (s *slot) pull(targets []*Target) (rest time.Duration) {
 			continue
 		}
 		room := target.Handlers[s.index].Room(f.lane)
-		if room == 0 {
+		if room == 0 || f.lane == infer.Tasks && s.worker.finishing.Load() >= maxFinishing {
 			continue
 		}
 		if previous != nil {
@@ -210,7 +209,7 @@ func (s *slot) work(next arrival) {
 	handler := target.Handlers[s.index]
 	room := min(handler.Room(f.lane), len(next.deliveries))
 	handBack(next.deliveries[room:])
-	jobs := s.worker.admit(f.lane, target, next.deliveries[:room])
+	jobs := s.worker.admit(f.lane, target, next.deliveries[:room], nil)
 
 	s.turn++
 	f.lastTurn = s.turn
@@ -235,7 +234,7 @@ func (s *slot) fill(f *feed, target *Target, jobs []*job) []*job {
 	s.setFilling(f)
 	defer s.setFilling(nil)
 	waiting := &s.worker.Gauges.BatchWaiting
-	for until := time.Now().Add(target.Batch.MaxWait); !jobs[len(jobs)-1].alone; {
+	for until := time.Now().Add(target.Batch.MaxWait); ; {
 		wait, room := time.Until(until), (target.Batch.MaxRows-countRows(jobs))/f.rowsEach
 		if wait <= 0 || room <= 0 || s.worker.work.Err() != nil {
 			break
@@ -243,7 +242,12 @@ func (s *slot) fill(f *feed, target *Target, jobs []*job) []*job {
 		waiting.Add(int64(len(jobs)))
 		s.exchange(f, queue.AwaitFor(room, wait))
 		waiting.Add(-int64(len(jobs)))
-		jobs = append(jobs, s.worker.admit(f.lane, target, s.take().deliveries)...)
+		deliveries := s.take().deliveries
+		more := s.worker.admit(f.lane, target, deliveries, jobs)
+		if len(more) == 0 && len(deliveries) > 0 {
+			break // They may have been handed back, and would only come again.
+		}
+		jobs = append(jobs, more...)
 	}
 	return jobs
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
@@ -14,6 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -25,6 +27,7 @@ type Config struct {
 	Conn *broker.Conn
 	// Requests and Replies hold oversized live tensors.
 	Requests, Replies *payload.Bucket
+	Claimer           *task.Claimer
 	Gauges            *status.Gauges
 	// RestoreQueues is called when the model's queues seem to be missing.
 	RestoreQueues func()
@@ -51,13 +54,15 @@ func (t *Target) AwaitIdle() { t.users.Wait() }
 // Worker serves the versions of one model.
 type Worker struct {
 	Config
-	// work is the context of jobs. It outlives pulling by DrainTimeout at most.
-	work     context.Context
-	stopWork context.CancelCauseFunc
-	slotsRun sync.WaitGroup
+	// These end one after another when the worker stops: pulling at once, the jobs'
+	// work after DrainTimeout, and the storing of tasks' outcomes after finishGrace more.
+	pulling, work, storing             context.Context
+	stopPulling, stopWork, stopStoring context.CancelCauseFunc
+	// finishing counts the tasks whose outcome is being stored.
+	finishing atomic.Int64
+	slotsRun  sync.WaitGroup
 	// unsettled counts held messages, and the clean-up that follows them.
 	unsettled sync.WaitGroup
-	stopped   chan struct{}
 	renewing  sync.WaitGroup
 
 	mu      sync.Mutex // guards targets, slots and held
@@ -68,8 +73,10 @@ type Worker struct {
 
 // Start returns a worker that serves nothing yet.
 func Start(config Config) *Worker {
-	w := &Worker{Config: config, held: map[*queue.Delivery]struct{}{}, stopped: make(chan struct{})}
+	w := &Worker{Config: config, held: map[*queue.Delivery]struct{}{}}
 	w.work, w.stopWork = context.WithCancelCause(context.Background())
+	w.pulling, w.stopPulling = context.WithCancelCause(context.Background())
+	w.storing, w.stopStoring = context.WithCancelCause(context.Background())
 	w.renewing.Go(w.renewHolds)
 	return w
 }
@@ -95,16 +102,22 @@ func (w *Worker) Serve(targets []*Target) {
 // back. It returns when every message is settled. Serve must not be called after it.
 func (w *Worker) Stop() {
 	w.Serve(nil)
-	for _, s := range w.slots {
-		close(s.stopping)
-	}
-	timeout := time.AfterFunc(w.DrainTimeout, func() { w.stopWork(errDrained) })
-	defer timeout.Stop()
+	w.stopPulling(errDrained)
+	defer time.AfterFunc(w.DrainTimeout, func() { w.stopWork(errDrained) }).Stop()
+	defer time.AfterFunc(w.DrainTimeout+finishGrace, func() { w.stopStoring(errDrained) }).Stop()
 	w.slotsRun.Wait()
 	w.unsettled.Wait()
 	w.stopWork(errDrained)
-	close(w.stopped)
+	w.stopStoring(errDrained)
 	w.renewing.Wait()
+}
+
+func (w *Worker) wakeSlots() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, s := range w.slots {
+		s.wakeUp()
+	}
 }
 
 func (w *Worker) served() []*Target {
@@ -152,7 +165,7 @@ func (w *Worker) renewHolds() {
 	defer ticker.Stop()
 	for {
 		select {
-		case <-w.stopped:
+		case <-w.storing.Done():
 			return
 		case <-ticker.C:
 		}

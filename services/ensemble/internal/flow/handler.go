@@ -2,6 +2,7 @@
 package flow
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/callback"
@@ -28,6 +29,8 @@ type Handler struct {
 	pool    *callback.Pool
 	waiting *atomic.Int64
 	loads   map[infer.Lane]*load
+	// children counts the goroutines that wait for the steps of tasks.
+	children sync.WaitGroup
 }
 
 type load struct{ requests, bytes atomic.Int64 }
@@ -48,6 +51,9 @@ func NewHandler(n *node.Node, v *spec.Version, pool *callback.Pool) (*Handler, e
 		loads: map[infer.Lane]*load{infer.Live: {}, infer.Tasks: {}},
 	}, nil
 }
+
+// Close waits for the clean-up after jobs, which must all have ended.
+func (h *Handler) Close() { h.children.Wait() }
 
 // Room counts each lane apart, so that long tasks cannot keep live requests out.
 func (h *Handler) Room(lane infer.Lane) int {

@@ -105,6 +105,10 @@ func (r *run) callModel(i int, inputs []tensor.Tensor) error {
 	if r.over {
 		return nil
 	}
+	if r.job.Lane == infer.Tasks {
+		r.steps[i].cancel = r.startChild(node, v, request, done)
+		return nil
+	}
 	sent, err := r.node.Caller.Start(v, request, call.Wait, done)
 	if err == nil {
 		r.steps[i].cancel = sent.Cancel
@@ -123,6 +127,9 @@ func (r *run) finishStep(i int, outputs []tensor.Tensor) {
 	}
 	r.left--
 	last := r.left == 0
+	if r.job.Progress != nil {
+		r.job.Progress(1 - float64(r.left)/float64(len(r.steps)))
+	}
 	r.mu.Unlock()
 	for _, next := range ready {
 		r.startStep(next)

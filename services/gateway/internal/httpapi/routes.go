@@ -9,6 +9,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/monitor"
+	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/node"
 )
@@ -19,22 +20,26 @@ const (
 	writeTimeout = 5 * time.Minute
 )
 
-// Options say who may address the gateway.
+// Options are the gateway's settings.
 type Options struct {
 	// Local means that the gateway listens on loopback only.
 	Local        bool
 	AllowedHosts []string
+	Webhooks     *webhook.Sender
+	// Stopping closes when the gateway begins to drain, which ends long polls.
+	Stopping <-chan struct{}
 }
 
 type api struct {
 	*node.Node
 	mesh    *monitor.Monitor
+	options Options
 	buffers bufferPool
 }
 
 // New returns the handler of all routes.
 func New(n *node.Node, mesh *monitor.Monitor, options Options) http.Handler {
-	a := &api{Node: n, mesh: mesh}
+	a := &api{Node: n, mesh: mesh, options: options}
 	router := chi.NewRouter()
 	get := func(pattern string, h handler) { router.Method(http.MethodGet, pattern, h) }
 	post := func(pattern string, h handler) { router.Method(http.MethodPost, pattern, h) }
@@ -48,6 +53,13 @@ func New(n *node.Node, mesh *monitor.Monitor, options Options) http.Handler {
 		post(model+"/infer", a.inferV2)
 	}
 	post("/api/models/{name}/predict", a.predict)
+	post("/api/models/{name}/tasks", a.submitTask)
+	get("/api/tasks", a.listTasks)
+	post("/api/tasks/retry", a.retryFailedTasks)
+	get("/api/tasks/{id}", a.taskStatus)
+	get("/api/tasks/{id}/result", a.taskResult)
+	post("/api/tasks/{id}/cancel", a.cancelTask)
+	post("/api/tasks/{id}/retry", a.retryTask)
 	get("/api/models", a.models)
 	get("/api/queues", a.queues)
 	get("/api/replicas", a.replicas)

@@ -1,0 +1,141 @@
+package httpapi
+
+import (
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/codec"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
+	b, err := a.readBody(r)
+	defer a.release(b)
+	if err != nil {
+		return err
+	}
+	in, err := a.decode(r, b.bytes, codec.Decode)
+	if err != nil {
+		return err
+	}
+	submission := task.Submission{
+		Version: in.version, Pinned: in.asked != 0, Request: in.request, Key: r.Header.Get(wire.HeaderKey), Webhook: in.query.Get("webhook"),
+	}
+	if submission.Delay, err = call.ParseDuration("delay", in.query.Get("delay")); err != nil {
+		return err
+	}
+	if submission.Webhook != "" {
+		if err := a.options.Webhooks.Check(submission.Webhook); err != nil {
+			return err
+		}
+	}
+	status, err := a.Tasks.Submit(r.Context(), submission)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Location", "/api/tasks/"+status.ID)
+	return writeJSON(w, http.StatusAccepted, status)
+}
+
+func (a *api) taskStatus(w http.ResponseWriter, r *http.Request) error {
+	found, _, err := a.awaitTask(r)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, found.Status)
+}
+
+func (a *api) taskResult(w http.ResponseWriter, r *http.Request) error {
+	found, query, err := a.awaitTask(r)
+	if err != nil {
+		return err
+	}
+	size := found.ResultSize()
+	if err := a.Budget.Take(size); err != nil {
+		return err
+	}
+	defer a.Budget.Return(size)
+	outputs, err := found.Outputs(r.Context())
+	if err != nil {
+		return err
+	}
+	infos := found.OutputInfos(r.Context())
+	if raw := query.Get("output"); raw != "" {
+		return writeRaw(w, infos, outputs, raw)
+	}
+	answer, err := codec.AppendAnswer(nil, codec.Call{OutputInfos: infos}, found.Model, found.Version, outputs)
+	if err == nil {
+		write(w, http.StatusOK, "application/json", append(answer, '\n'))
+	}
+	return err
+}
+
+// awaitTask finds the task in the path, after a long poll if the query asks for one.
+func (a *api) awaitTask(r *http.Request) (task.Task, url.Values, error) {
+	query, err := parseQuery(r)
+	if err != nil {
+		return task.Task{}, nil, err
+	}
+	wait, err := call.ParseDuration("wait", query.Get("wait"))
+	if err != nil {
+		return task.Task{}, nil, err
+	}
+	if err := a.Budget.Take(call.RequestOverhead); err != nil {
+		return task.Task{}, nil, err
+	}
+	defer a.Budget.Return(call.RequestOverhead)
+	found, err := a.Tasks.Get(r.Context(), chi.URLParam(r, "id"), wait, a.options.Stopping)
+	return found, query, err
+}
+
+func (a *api) cancelTask(w http.ResponseWriter, r *http.Request) error {
+	status, err := a.Tasks.Cancel(r.Context(), chi.URLParam(r, "id"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, status)
+}
+
+func (a *api) retryTask(w http.ResponseWriter, r *http.Request) error {
+	status, err := a.Tasks.Retry(r.Context(), chi.URLParam(r, "id"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusAccepted, status)
+}
+
+func (a *api) retryFailedTasks(w http.ResponseWriter, r *http.Request) error {
+	query, err := parseQuery(r)
+	if err != nil {
+		return err
+	}
+	retried, err := a.Tasks.RetryFailed(r.Context(), query.Get("model"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusAccepted, map[string]int{"retried": retried})
+}
+
+func (a *api) listTasks(w http.ResponseWriter, r *http.Request) error {
+	values, err := parseQuery(r)
+	if err != nil {
+		return err
+	}
+	query := task.Query{Model: values.Get("model"), State: task.State(values.Get("state")), Cursor: values.Get("cursor")}
+	if limit := values.Get("limit"); limit != "" {
+		if query.Limit, err = strconv.Atoi(limit); err != nil {
+			return infer.Errorf(infer.InvalidInput, "limit %.40q is not a whole number", limit)
+		}
+	}
+	page, err := a.Tasks.List(r.Context(), query)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, page)
+}

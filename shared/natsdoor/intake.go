@@ -1,0 +1,94 @@
+package natsdoor
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/queue"
+)
+
+const (
+	intakeParallel = 16
+	intakePause    = time.Second
+)
+
+// runIntakes turns enqueued messages into tasks, for the models that the door is open for, until it closes.
+func (d *Door) runIntakes() {
+	running := map[string]context.CancelFunc{}
+	for {
+		records, outdated := d.node.Catalog.Records()
+		wanted := func(model string) bool { return records[model].Active != nil && d.isOpen(model) }
+		maps.DeleteFunc(running, func(model string, stop context.CancelFunc) bool {
+			unwanted := !wanted(model)
+			if unwanted {
+				stop()
+			}
+			return unwanted
+		})
+		for model := range records {
+			if running[model] == nil && wanted(model) {
+				running[model] = d.startIntake(model)
+			}
+		}
+		select {
+		case <-outdated:
+		case <-d.changed:
+		case <-d.closing.Done():
+			return
+		}
+	}
+}
+
+func (d *Door) startIntake(model string) context.CancelFunc {
+	ctx, stop := context.WithCancel(d.closing)
+	consumer := queue.Consumer{
+		Source: queue.IntakeSource(model), Parallel: intakeParallel,
+		Repair: func() { _ = d.node.Catalog.RestoreQueues(model) }, // The next pull asks again.
+		Handle: func(_ context.Context, message *queue.Delivery) time.Duration {
+			if err := d.takeIn(model, message); err != nil {
+				d.node.Log.Debug("an enqueued message has to wait", "model", model, "error", err)
+				return intakePause
+			}
+			return 0
+		},
+	}
+	d.busy.Go(func() {
+		if err := consumer.Run(ctx, d.node.Conn); err != nil {
+			d.node.Log.Error("cannot take in enqueued messages", "model", model, "error", err)
+		}
+	})
+	return stop
+}
+
+// takeIn makes a task of a message: a failed one if the message is at fault. It may be repeated.
+func (d *Door) takeIn(model string, message *queue.Delivery) error {
+	metadata, err := message.Metadata()
+	if err != nil {
+		return err
+	}
+	origin := fmt.Sprintf("enqueued %d %d", metadata.Sequence.Stream, metadata.Timestamp.UnixNano())
+	x := &exchange{door: d, msg: message.Msg}
+	defer x.release()
+	submission, err := x.submission(model)
+	if err == nil {
+		submission.Origin = origin
+		submission.Delay -= time.Since(metadata.Timestamp)
+		_, err = d.node.Tasks.Submit(d.ctx, submission)
+	}
+	if err == nil {
+		return nil
+	}
+	switch infer.AsError(err).Code {
+	case infer.InvalidInput, infer.TooLarge, infer.Unsupported, infer.NotFound, infer.Conflict:
+		v, unknown := d.node.Catalog.Resolve(d.ctx, model, 0)
+		if unknown != nil {
+			return unknown
+		}
+		return d.node.Tasks.Reject(d.ctx, v, origin, x.key(), err)
+	default:
+		return err
+	}
+}

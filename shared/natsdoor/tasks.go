@@ -1,0 +1,76 @@
+package natsdoor
+
+import (
+	"cmp"
+	"encoding/json"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/codec"
+	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+func (d *Door) submit(x *exchange, model string) error {
+	submission, err := x.submission(model)
+	if err != nil {
+		return err
+	}
+	status, err := d.node.Tasks.Submit(d.ctx, submission)
+	if err != nil {
+		return err
+	}
+	return x.replyJSON(status)
+}
+
+func (x *exchange) submission(model string) (task.Submission, error) {
+	in, err := x.decode(model)
+	if err != nil {
+		return task.Submission{}, err
+	}
+	delay, err := call.ParseDuration(wire.HeaderDelay, x.header(wire.HeaderDelay))
+	return task.Submission{Version: in.version, Pinned: in.asked != 0, Request: in.request, Key: x.key(), Delay: delay}, err
+}
+
+func (x *exchange) key() string {
+	return cmp.Or(x.header(wire.HeaderKey), x.header(jetstream.MsgIDHeader))
+}
+
+// result answers with a task's status, and with its outputs once it has succeeded.
+func (d *Door) result(x *exchange, id string) error {
+	wait, err := call.ParseDuration(wire.HeaderWait, x.header(wire.HeaderWait))
+	if err != nil {
+		return err
+	}
+	found, err := d.node.Tasks.Get(d.ctx, id, wait, d.closing.Done())
+	if err != nil {
+		return err
+	}
+	reply := struct {
+		task.Status
+		Outputs json.RawMessage `json:"outputs,omitempty"`
+	}{Status: found.Status}
+	if found.State == task.Succeeded {
+		outputs, err := found.Outputs(d.ctx)
+		if err != nil {
+			return err
+		}
+		answer, err := codec.AppendAnswer(nil, codec.Call{OutputInfos: found.OutputInfos(d.ctx)}, found.Model, found.Version, outputs)
+		if err != nil {
+			return err
+		}
+		if err := json.Unmarshal(answer, &reply); err != nil { // Its model and version are the status's own.
+			return err
+		}
+	}
+	return x.replyJSON(reply)
+}
+
+func (x *exchange) replyJSON(value any) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return x.reply(body)
+}

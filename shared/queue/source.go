@@ -1,0 +1,29 @@
+package queue
+
+import (
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// Source is a durable consumer.
+type Source struct {
+	Stream, Consumer string
+	// inMemory means that the stream starts again at sequence 1 when the broker restarts.
+	inMemory bool
+}
+
+// LaneSource is a version's work in a lane.
+func LaneSource(lane infer.Lane, v *spec.Version) Source {
+	return Source{Stream: wire.StreamName(lane, v.Model), Consumer: wire.ConsumerName(v.Number), inMemory: lane == infer.Live}
+}
+
+// IntakeSource is what was published on a model's enqueue subject.
+func IntakeSource(model string) Source {
+	return Source{Stream: wire.IntakeName(model), Consumer: wire.IntakeConsumer().Durable}
+}
+
+// ChoreSource is the chores of one kind.
+func ChoreSource(kind wire.Chore) Source {
+	return Source{Stream: wire.ChoresStream, Consumer: kind.Consumer().Durable}
+}

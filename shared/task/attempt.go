@@ -1,0 +1,242 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+const (
+	firstBackOff = time.Second
+	maxBackOff   = 10 * time.Minute
+	// progressInterval bounds how often progress is written, since each write is synced to disk.
+	progressInterval = 250 * time.Millisecond
+	// HeaderSubmitted, in a task's request, tells it from an earlier task that had the same key and so the same id.
+	HeaderSubmitted = "Jetinfer-Submitted"
+)
+
+var errTakenOver = infer.Errorf(infer.Unavailable, "another replica has taken the task over")
+
+// Attempt is one run of a task. It is ended by one call of Succeed, Fail or Abandon, which
+// wait for a broker that is away or full until their ctx ends.
+type Attempt struct {
+	// Context ends when the task is cancelled or taken over, or with the context given to Claim.
+	Context   context.Context
+	interrupt context.CancelCauseFunc
+	claimer   *Claimer
+	version   *spec.Version
+	entry     *document
+
+	progress    atomic.Uint64
+	progressDue atomic.Bool
+
+	mu sync.Mutex // guards the rest, and orders this attempt's writes
+	// record is the running record, and sequence that of the latest write.
+	record   *document
+	sequence uint64
+	over     bool
+}
+
+// Claim counts an attempt and marks the task as running here. If it cannot, it returns what to do with the entry.
+func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
+	c, current := o.claimer, o.found.current()
+	a := &Attempt{claimer: c, version: o.version, entry: o.found.entry, record: current.next(Running)}
+	if o.found.record != nil {
+		a.sequence = o.found.record.sequence
+	}
+	if o.Suspect {
+		a.record.setError(errOwnerLost(current.Attempts))
+	}
+	a.record.Attempts++
+	a.record.Owner, a.record.Claim, a.record.StartedAt, a.record.Progress = c.owner, nuid.Next(), now(), 0
+	a.Context, a.interrupt = context.WithCancelCause(ctx)
+	if _, twice := c.running.LoadOrStore(current.ID, a); twice {
+		a.interrupt(nil)
+		return nil, Verdict{Delay: retryPause}
+	}
+	err := persist(ctx, broker.Transient, func() error { return a.write(ctx, a.record) })
+	if err == nil {
+		return a, Verdict{}
+	}
+	a.close()
+	if errors.Is(err, errTakenOver) || errors.Is(err, errCancelled) {
+		return nil, Verdict{}
+	}
+	c.store.log.Warn("cannot start a task", "task", current.ID, "error", err)
+	return nil, Verdict{Delay: time.Second}
+}
+
+// Request returns the task's request, with its inputs fetched.
+func (a *Attempt) Request() (infer.Request, error) {
+	request, err := a.entry.request()
+	if err != nil {
+		return request, err
+	}
+	request.ID, request.Headers = a.entry.ID, map[string]string{HeaderSubmitted: a.entry.SubmittedAt.Format(time.RFC3339Nano)}
+	if a.entry.Input.Name != "" {
+		err = persist(a.Context, broker.Transient, func() (err error) {
+			request.Inputs, err = a.claimer.store.payloads.GetTensors(a.Context, a.entry.Input)
+			return err
+		})
+	}
+	return request, err
+}
+
+// SetProgress does not block. The latest share is stored shortly.
+func (a *Attempt) SetProgress(share float64) {
+	if math.IsNaN(share) {
+		return
+	}
+	a.progress.Store(math.Float64bits(min(max(share, 0), 1)))
+	if !a.progressDue.Swap(true) {
+		time.AfterFunc(progressInterval, a.writeProgress)
+	}
+}
+
+func (a *Attempt) writeProgress() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.progressDue.Store(false)
+	if a.over {
+		return
+	}
+	a.record.Progress = math.Float64frombits(a.progress.Load())
+	if err := a.write(a.Context, a.record); errors.Is(err, errTakenOver) || errors.Is(err, errCancelled) {
+		a.interrupt(err)
+	}
+}
+
+// Succeed stores the result.
+func (a *Attempt) Succeed(ctx context.Context, outputs []tensor.Tensor) Verdict {
+	s := a.claimer.store
+	frame := wire.Frame{Reply: infer.Reply{Outputs: outputs, Final: true}}
+	var result wire.Stored
+	if !payload.Fits(s.conn, frame.Size()+descriptionRoom) {
+		err := persist(ctx, awayOrFull, func() (err error) {
+			if result, err = s.storeTensors(ctx, a.entry.id, outputs); infer.HasCode(err, infer.QueueFull) {
+				s.reserve.spend(ctx)
+			}
+			return err
+		})
+		if err != nil && ctx.Err() != nil {
+			return a.Abandon(ctx)
+		} else if err != nil {
+			return a.Fail(ctx, infer.AsError(err))
+		}
+		frame.Outputs = nil
+	}
+	return a.end(ctx, func() *document {
+		record := a.record.finished(Succeeded, nil, a.version.Tasks.Keep)
+		record.Progress, record.Result, record.content = 1, result, wire.EncodeFrames(frame)
+		return record
+	})
+}
+
+// Fail queues the task again after a back-off, or fails it for good if another attempt is pointless or not allowed.
+func (a *Attempt) Fail(ctx context.Context, failure *infer.Error) Verdict {
+	return a.end(ctx, func() *document {
+		// An ensemble's step has had attempts of its own.
+		if failure.Code.BadRequest() || a.version.Runtime == spec.RuntimeEnsemble || a.record.Attempts >= a.version.Tasks.Attempts {
+			return a.record.finished(Failed, failure, a.version.Tasks.Keep)
+		}
+		record := a.record.next(Queued)
+		record.setError(failure)
+		record.DueAt, record.Progress = now().Add(backOff(record.Attempts)), 0
+		return record
+	})
+}
+
+// Abandon gives the task back, and with it the attempt. Unlike the others it goes on for a moment after ctx has ended.
+func (a *Attempt) Abandon(ctx context.Context) Verdict {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	return a.end(ctx, func() *document {
+		record := a.record.next(Queued)
+		record.Attempts, record.Progress = record.Attempts-1, 0
+		return record
+	})
+}
+
+// backOff doubles with each attempt, and is spread over its upper half.
+func backOff(attempts int) time.Duration {
+	longest := min(firstBackOff<<min(attempts-1, 20), maxBackOff)
+	return longest/2 + rand.N(longest/2)
+}
+
+// end writes the record that outcome makes.
+func (a *Attempt) end(ctx context.Context, outcome func() *document) Verdict {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	defer a.close()
+	a.over = true
+	s, record := a.claimer.store, outcome()
+	record.Owner = ""
+	err := persist(ctx, awayOrFull, func() error {
+		if record.State == Failed {
+			if err := s.keepEntry(ctx, a.entry, record); err != nil {
+				return err
+			}
+		}
+		return a.write(ctx, record)
+	})
+	if errors.Is(err, errTakenOver) || errors.Is(err, errCancelled) {
+		s.payloads.DeleteTensors(ctx, record.Result)
+		return Verdict{} // Whoever gets the entry next, if it is still there, reads what became of the task.
+	}
+	if err == nil && !record.State.Final() {
+		return Verdict{Delay: max(time.Until(record.DueAt), 0)}
+	}
+	if err == nil {
+		err = persist(ctx, awayOrFull, func() error { return s.conclude(ctx, record) })
+	}
+	if err != nil {
+		s.log.Warn("cannot store the outcome of a task", "task", record.ID, "error", err)
+		return Verdict{Delay: time.Second}
+	}
+	return Verdict{Finished: true}
+}
+
+// write stores a record unless the task is no longer this attempt's. It may be
+// repeated: an earlier write whose answer was lost is known by its claim.
+func (a *Attempt) write(ctx context.Context, record *document) error {
+	s := a.claimer.store
+	for {
+		err := s.writeRecord(ctx, record, a.sequence)
+		if err == nil {
+			a.sequence = record.sequence
+		}
+		if !broker.Outdated(err) {
+			return err
+		}
+		stored, err := s.readRecord(ctx, record.id)
+		switch {
+		case err != nil:
+			return err
+		case stored != nil && stored.State == Cancelled:
+			return errCancelled
+		case stored == nil || stored.Claim != record.Claim:
+			return errTakenOver
+		}
+		if a.sequence = stored.sequence; stored.State != Running {
+			return nil
+		}
+	}
+}
+
+func (a *Attempt) close() {
+	a.claimer.running.Delete(a.entry.ID)
+	a.interrupt(nil)
+}

@@ -1,0 +1,87 @@
+package task
+
+import (
+	"context"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+var errCancelled = infer.Errorf(infer.Cancelled, "the task was cancelled")
+
+// Cancel ends a task that is queued or running, and interrupts its run. Cancelling it
+// again changes nothing. A task that has succeeded or failed gives a Conflict.
+func (s *Store) Cancel(ctx context.Context, taskID string) (Status, error) {
+	task, err := parseID(taskID)
+	if err != nil {
+		return Status{}, err
+	}
+	for {
+		// A caller who leaves must not stop this between two of its writes.
+		record, err := s.cancel(context.WithoutCancel(ctx), task)
+		if err == nil {
+			return record.Status, nil
+		}
+		if !broker.Outdated(err) || ctx.Err() != nil {
+			return Status{}, explain(err)
+		}
+	}
+}
+
+func (s *Store) cancel(ctx context.Context, task id) (*document, error) {
+	// The entry is read first. If it is gone by then, the record that follows is final.
+	entry, err := s.readEntry(ctx, task)
+	if err != nil {
+		return nil, err
+	}
+	found := view{entry: entry}
+	if found.record, err = s.readRecord(ctx, task); err != nil {
+		return nil, err
+	}
+	record := found.current()
+	switch {
+	case record == nil:
+		return nil, notFound(task.String())
+	case !record.State.Final():
+		if record, err = s.writeCancelled(ctx, found); err != nil {
+			return nil, err
+		}
+	case record.State != Cancelled:
+		return nil, infer.Errorf(infer.Conflict, "task %s has already %s", task, record.State)
+	}
+	if record.Owner != "" {
+		_ = s.conn.NATS.Publish(wire.OwnerSubject(record.Owner, verbCancel), []byte(record.ID)) // Or its next write fails.
+	}
+	// The task is cancelled now. A replica that finds its entry finishes whatever fails here.
+	if entry != nil && s.conclude(ctx, record) == nil {
+		if stream, err := s.stream(ctx, wire.StreamName(infer.Tasks, task.model)); err == nil {
+			_ = stream.DeleteMsg(ctx, entry.sequence)
+		}
+	}
+	return record, nil
+}
+
+func (s *Store) writeCancelled(ctx context.Context, found view) (*document, error) {
+	current := found.current()
+	model, err := s.catalog.Model(ctx, current.Model)
+	if err != nil {
+		return nil, err
+	}
+	v, err := model.Version(current.Version)
+	if err != nil {
+		v = model.Latest()
+	}
+	record := current.finished(Cancelled, errCancelled, v.Tasks.Keep)
+	record.Claim = ""
+	if found.entry != nil {
+		if err := s.keepEntry(ctx, found.entry, record); err != nil {
+			return nil, err
+		}
+	}
+	var expected uint64
+	if found.record != nil {
+		expected = found.record.sequence
+	}
+	return record, s.writeRecord(ctx, record, expected)
+}

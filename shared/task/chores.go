@@ -1,0 +1,153 @@
+package task
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/queue"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+const (
+	// orphanAge is far longer than it takes to store a payload and then the task or record that refers to it.
+	orphanAge = time.Hour
+	// sweepInterval bounds how often a process lists the whole payload bucket.
+	sweepInterval = 10 * time.Minute
+	chorePause    = 5 * time.Second
+)
+
+// Notice is a webhook chore. Its JSON form is stored data.
+type Notice struct {
+	// ID is the same for every delivery of one notice.
+	ID     string `json:"id"`
+	URL    string `json:"url"`
+	Status Status `json:"status"`
+}
+
+// release is a chore that deletes stored tensors, unless their task needs them. Its JSON form is stored data.
+type release struct {
+	Task   string      `json:"task"`
+	Stored wire.Stored `json:"stored"`
+	Due    time.Time   `json:"due"`
+	// Precaution marks the chore written before the tensors, in case their writer is killed.
+	Precaution bool `json:"precaution,omitempty"`
+}
+
+// storeTensors puts a task's large input or result in the bucket.
+func (s *Store) storeTensors(ctx context.Context, task id, tensors []tensor.Tensor) (wire.Stored, error) {
+	planned := wire.Stored{Name: task.String() + "." + nuid.Next(), Size: int64(tensor.BinarySize(tensors))}
+	precaution := release{Task: task.String(), Stored: planned, Due: now().Add(orphanAge), Precaution: true}
+	if err := s.post(ctx, task, wire.ChoreRelease.Subject(), planned.Name, precaution); err != nil {
+		return wire.Stored{}, err
+	}
+	return s.payloads.PutTensors(ctx, planned.Name, tensors)
+}
+
+// conclude stores what must follow a final record. Repeating it soon adds nothing, and later only duplicates.
+func (s *Store) conclude(ctx context.Context, record *document) error {
+	ending := fmt.Sprintf("%s-%d", record.ID, record.FinishedAt.UnixMicro())
+	for _, stored := range []wire.Stored{record.Input, record.Result} {
+		if stored.Name == "" {
+			continue
+		}
+		if err := s.post(ctx, record.id, wire.ChoreRelease.Subject(), ending+stored.Name, release{Task: record.ID, Stored: stored}); err != nil {
+			return err
+		}
+	}
+	if record.Webhook != "" {
+		if err := s.post(ctx, record.id, wire.ChoreWebhook.Subject(), ending, Notice{ID: ending, URL: record.Webhook, Status: record.Status}); err != nil {
+			return err
+		}
+	}
+	if record.Parent != "" {
+		return nil // Nobody submitted it, so nobody expects to hear of it.
+	}
+	return s.post(ctx, record.id, wire.DonePrefix+record.Model, ending, record.Status)
+}
+
+func (s *Store) post(ctx context.Context, task id, subject, messageID string, value any) error {
+	body, err := json.Marshal(value)
+	if err == nil {
+		_, err = s.advance(ctx, task.model, subject, body, jetstream.WithMsgID(messageID))
+	}
+	return err
+}
+
+// Chores returns a consumer of one kind of chore.
+func (s *Store) Chores(kind wire.Chore, parallel int, handle func(context.Context, *queue.Delivery) time.Duration) queue.Consumer {
+	repair := func() {
+		if err := queue.EnsureShared(context.Background(), s.conn.JS); err != nil {
+			s.log.Debug("cannot create the shared streams", "error", err)
+		}
+	}
+	return queue.Consumer{Source: queue.ChoreSource(kind), Parallel: parallel, Handle: handle, Repair: repair}
+}
+
+// ReleasePayloads deletes large inputs and results as their tasks expire, until ctx ends. Every process takes part.
+func (s *Store) ReleasePayloads(ctx context.Context) error {
+	r := &releaser{Store: s}
+	return s.Chores(wire.ChoreRelease, 4, r.handle).Run(ctx, s.conn)
+}
+
+type releaser struct {
+	*Store
+	mu      sync.Mutex // guards sweptAt
+	sweptAt time.Time
+}
+
+func (r *releaser) handle(ctx context.Context, message *queue.Delivery) time.Duration {
+	var chore release
+	var task id
+	err := json.Unmarshal(message.Data, &chore)
+	if err == nil {
+		task, err = parseID(chore.Task)
+	}
+	if err != nil {
+		r.log.Warn("dropping a chore that cannot be read", "error", err)
+		return 0
+	}
+	if wait := time.Until(chore.Due); wait > 0 {
+		return wait
+	}
+	current, err := r.existing(ctx, task)
+	switch {
+	case err != nil:
+		return chorePause
+	case current != nil && current.needs(chore.Stored):
+		if chore.Precaution || !current.State.Final() {
+			return 0 // The task's end brings a chore of its own.
+		}
+		return max(time.Until(current.ExpiresAt), retryPause)
+	case r.payloads.Purge(ctx, chore.Stored.Name, chore.Stored.Size) != nil:
+		return chorePause
+	case chore.Precaution:
+		return r.sweep(ctx, chore.Due)
+	default:
+		return 0
+	}
+}
+
+// sweep removes half-stored payloads, which no name leads to. One sweep serves all chores that were due before it.
+func (r *releaser) sweep(ctx context.Context, due time.Time) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.sweptAt.After(due) {
+		return 0
+	}
+	if wait := time.Until(r.sweptAt.Add(sweepInterval)); wait > 0 {
+		return wait
+	}
+	began := time.Now()
+	if r.payloads.Sweep(ctx, orphanAge/2, func(string) bool { return true }) != nil {
+		return chorePause
+	}
+	r.sweptAt = began
+	return 0
+}

@@ -1,0 +1,135 @@
+package task
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+const (
+	verbRuns   = "runs"
+	verbCancel = "cancel"
+	// ownerTimeout is how long a replica may take to say that it still runs a task.
+	ownerTimeout = time.Second
+	// reconnectGrace is how long after a broker's restart the other replicas may still be on their way back.
+	reconnectGrace = 2 * time.Second
+)
+
+// Verdict says what becomes of a task's queue entry.
+type Verdict struct {
+	// Finished means that it is acknowledged.
+	Finished bool
+	// Elsewhere means that another attempt holds it, and will settle it.
+	Elsewhere bool
+	// Delay is how long it is postponed otherwise. Zero offers it again at once.
+	Delay time.Duration
+}
+
+// Claimer takes tasks for one replica, and answers for those that it runs.
+type Claimer struct {
+	store *Store
+	owner string
+	sub   *nats.Subscription
+	// running maps a task's id to its *Attempt.
+	running sync.Map
+}
+
+// NewClaimer starts answering under owner, which is unique in the mesh.
+func (s *Store) NewClaimer(owner string) (*Claimer, error) {
+	c := &Claimer{store: s, owner: owner}
+	var err error
+	c.sub, err = s.conn.NATS.Subscribe(wire.OwnerSubject(owner, wire.Any), func(msg *nats.Msg) {
+		attempt, runs := c.running.Load(string(msg.Data))
+		if msg.Subject != wire.OwnerSubject(owner, verbCancel) {
+			_ = msg.Respond(fmt.Append(nil, runs)) // Silence counts as no.
+		} else if runs {
+			attempt.(*Attempt).interrupt(errCancelled)
+		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("subscribing to questions about tasks: %w", err)
+	}
+	return c, nil
+}
+
+// Close stops answering.
+func (c *Claimer) Close() { _ = c.sub.Unsubscribe() }
+
+// Offer is a delivered task that is due, and that nobody else runs.
+type Offer struct {
+	// Suspect means that a replica died while running it, perhaps because of it.
+	Suspect bool
+
+	claimer *Claimer
+	version *spec.Version
+	found   view
+}
+
+// Inspect looks at a delivered entry. It returns an offer, or else what to do with the entry.
+func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, redelivered bool) (*Offer, Verdict) {
+	s := c.store
+	entry, err := decodeDocument(body, 0)
+	if err != nil || entry.id.model != v.Model {
+		s.log.Warn("dropping a queued message that holds no task of the model", "model", v.Model, "error", err)
+		return nil, Verdict{Finished: true}
+	}
+	found := view{entry: entry}
+	// A first delivery rarely has a record, and if it has, the claim fails and it comes again.
+	if redelivered || entry.Generation > 0 {
+		if found.record, err = s.readRecord(ctx, entry.id); err != nil {
+			return nil, Verdict{Delay: time.Second}
+		}
+	}
+	current := found.current()
+	switch {
+	case current.Generation > entry.Generation:
+		return nil, Verdict{Finished: true}
+	case current.State.Final():
+		if s.conclude(ctx, current) != nil { // Its writer may have died before it could.
+			return nil, Verdict{Delay: time.Second}
+		}
+		return nil, Verdict{Finished: true}
+	case current.State == Running && c.stillRuns(ctx, current):
+		return nil, Verdict{Elsewhere: true}
+	case current.State == Running && s.conn.Age() < reconnectGrace:
+		return nil, Verdict{Delay: reconnectGrace}
+	}
+	if wait := time.Until(current.DueAt); wait > 0 {
+		return nil, Verdict{Delay: wait}
+	}
+	offer := &Offer{Suspect: current.State == Running, claimer: c, version: v, found: found}
+	if offer.Suspect && current.Attempts >= v.Tasks.Attempts {
+		return nil, offer.giveUp(ctx)
+	}
+	return offer, Verdict{}
+}
+
+// stillRuns asks the owner, since a broker that restarts, or stalls, redelivers tasks that are doing well.
+func (c *Claimer) stillRuns(ctx context.Context, record *document) bool {
+	ctx, cancel := context.WithTimeout(ctx, ownerTimeout)
+	defer cancel()
+	answer, err := c.store.conn.NATS.RequestWithContext(ctx, wire.OwnerSubject(record.Owner, verbRuns), []byte(record.ID))
+	return err == nil && string(answer.Data) == "true"
+}
+
+func errOwnerLost(attempt int) *infer.Error {
+	return infer.Errorf(infer.ModelCrashed, "the replica died or lost the broker during attempt %d", attempt)
+}
+
+// giveUp fails a task whose last attempt was lost with its replica. If that cannot be stored, the entry comes again.
+func (o *Offer) giveUp(ctx context.Context) Verdict {
+	s, lost := o.claimer.store, o.found.record
+	record := lost.finished(Failed, errOwnerLost(lost.Attempts), o.version.Tasks.Keep)
+	record.Claim = ""
+	if s.keepEntry(ctx, o.found.entry, record) != nil || s.writeRecord(ctx, record, lost.sequence) != nil || s.conclude(ctx, record) != nil {
+		return Verdict{Delay: time.Second}
+	}
+	return Verdict{Finished: true}
+}

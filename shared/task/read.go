@@ -1,0 +1,101 @@
+package task
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+const (
+	// MaxWait bounds one long poll.
+	MaxWait = 10 * time.Minute
+	// recheckInterval covers a signal that was lost on the way.
+	recheckInterval = 10 * time.Second
+)
+
+// Task is a task as it was at one moment.
+type Task struct {
+	Status
+	store    *Store
+	document *document
+}
+
+// Get finds a task, or gives NotFound. It first waits until the task has finished,
+// wait has passed or stop has closed, and then gives the latest status that it saw.
+func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop <-chan struct{}) (Task, error) {
+	task, err := parseID(taskID)
+	if err != nil {
+		return Task{}, err
+	}
+	changed := make(chan *nats.Msg, 1)
+	if wait > 0 {
+		// A callback, because a full channel subscription would report a slow consumer.
+		sub, err := s.conn.NATS.Subscribe(wire.ChangedSubject(task.model, task.token), func(msg *nats.Msg) {
+			select {
+			case changed <- msg:
+			default:
+			}
+		})
+		if err != nil {
+			return Task{}, explain(err)
+		}
+		defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+	}
+	var latest Task
+	for until := time.Now().Add(min(wait, MaxWait)); ; {
+		reconnected := s.conn.Reconnected()
+		found, err := s.load(ctx, task)
+		if err = explain(err); err == nil {
+			latest = Task{Status: found.current().Status, store: s, document: found.current()}
+		} else if latest.store == nil || !infer.HasCode(err, infer.Unavailable) {
+			return Task{}, err
+		}
+		if latest.State.Final() || !time.Now().Before(until) {
+			return latest, nil
+		}
+		select {
+		case <-changed:
+		case <-reconnected:
+		case <-time.After(min(time.Until(until), recheckInterval)):
+		case <-stop:
+			return latest, nil
+		case <-ctx.Done():
+			return Task{}, context.Cause(ctx)
+		}
+	}
+}
+
+// Outputs returns the result of a task that succeeded. For any other, the error says what became of it.
+func (t Task) Outputs(ctx context.Context) ([]tensor.Tensor, error) {
+	switch {
+	case !t.State.Final():
+		return nil, infer.Errorf(infer.NotFinished, "task %s is %s; ask again later, or wait for it", t.ID, t.State)
+	case t.State != Succeeded:
+		return nil, &infer.Error{Code: t.Code, Message: t.Error}
+	case t.document.Result.Name != "":
+		outputs, err := t.store.payloads.GetTensors(ctx, t.document.Result)
+		return outputs, explain(err)
+	default:
+		return t.document.outputs()
+	}
+}
+
+// ResultSize is about how many bytes Outputs needs.
+func (t Task) ResultSize() int64 { return t.document.Result.Size + int64(len(t.document.content)) }
+
+// OutputInfos describes the task's outputs. If its version is gone, the model's latest stands in.
+func (t Task) OutputInfos(ctx context.Context) []tensor.Info {
+	model, err := t.store.catalog.Model(ctx, t.Model)
+	if err != nil {
+		return nil
+	}
+	if v, err := model.Version(t.Version); err == nil {
+		return v.Outputs
+	}
+	return model.Latest().Outputs
+}

@@ -1,0 +1,192 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/registry"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+const (
+	// requestTimeout bounds one exchange with the broker, which may have been killed in the middle of it.
+	requestTimeout = 5 * time.Second
+	retryPause     = 200 * time.Millisecond
+	// descriptionRoom is left in a message for a task's description, with its error and webhook.
+	descriptionRoom = 48 << 10
+)
+
+// Store reads and changes tasks. It keeps nothing about them in memory.
+type Store struct {
+	conn     *broker.Conn
+	catalog  *registry.Catalog
+	log      *slog.Logger
+	payloads *payload.Bucket
+	reserve  reserve
+	// streams holds a handle for each stream name, since making one costs a request.
+	streams sync.Map
+}
+
+// NewStore does not touch the broker.
+func NewStore(conn *broker.Conn, catalog *registry.Catalog, log *slog.Logger) *Store {
+	return &Store{conn: conn, catalog: catalog, log: log, payloads: payload.NewBucket(conn, wire.TaskPayloadsBucket()), reserve: reserve{js: conn.JS}}
+}
+
+// view is all that is stored about one task. Either part may be nil.
+type view struct{ record, entry *document }
+
+// current returns the part that speaks for the task, or nil.
+func (v view) current() *document {
+	if v.record == nil || v.entry != nil && v.entry.Generation > v.record.Generation {
+		return v.entry
+	}
+	return v.record
+}
+
+// load finds a task, or gives NotFound. It reads the entry only if that may outrank the record.
+func (s *Store) load(ctx context.Context, task id) (v view, err error) {
+	if v.record, err = s.readRecord(ctx, task); err != nil || v.record != nil && !v.record.State.retryable() {
+		return v, err
+	}
+	if v.entry, err = s.readEntry(ctx, task); err != nil || v.entry != nil {
+		return v, err
+	}
+	// Between the two reads, the task may have finished and left the queue.
+	if v.record, err = s.readRecord(ctx, task); err == nil && v.record == nil {
+		err = notFound(task.String())
+	}
+	return v, err
+}
+
+func (s *Store) readRecord(ctx context.Context, task id) (*document, error) {
+	return s.readLast(ctx, wire.RecordsName(task.model), wire.RecordSubject(task.model, task.token))
+}
+
+func (s *Store) readEntry(ctx context.Context, task id) (*document, error) {
+	return s.readLast(ctx, wire.StreamName(infer.Tasks, task.model), wire.EntrySubject(task.model, wire.Any, task.token, wire.Any))
+}
+
+func (s *Store) readLast(ctx context.Context, stream, subject string) (*document, error) {
+	msg, err := s.read(ctx, stream, func(ctx context.Context, handle jetstream.Stream) (*jetstream.RawStreamMsg, error) {
+		return handle.GetLastMsgForSubject(ctx, subject)
+	})
+	if msg == nil {
+		return nil, err
+	}
+	return decodeDocument(msg.Data, msg.Sequence)
+}
+
+// read gives nil for a message, or a whole stream, that does not exist. These streams
+// allow no direct gets, so the answer comes from the leader and is never stale.
+func (s *Store) read(ctx context.Context, stream string, get func(context.Context, jetstream.Stream) (*jetstream.RawStreamMsg, error)) (*jetstream.RawStreamMsg, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var msg *jetstream.RawStreamMsg
+	handle, err := s.stream(ctx, stream)
+	if err == nil {
+		msg, err = get(ctx, handle)
+	}
+	if errors.Is(err, jetstream.ErrMsgNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, nil
+	}
+	return msg, err
+}
+
+func (s *Store) stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	if handle, ok := s.streams.Load(name); ok {
+		return handle.(jetstream.Stream), nil
+	}
+	handle, err := s.conn.JS.Stream(ctx, name)
+	if err == nil {
+		s.streams.Store(name, handle)
+	}
+	return handle, err
+}
+
+// publish stores one message of a model's, and has missing streams restored for the next try.
+func (s *Store) publish(ctx context.Context, model, subject string, body []byte, options ...jetstream.PublishOpt) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	ack, err := s.conn.JS.Publish(ctx, subject, body, append(options, jetstream.WithRetryAttempts(0))...)
+	if errors.Is(err, jetstream.ErrNoStreamResponse) {
+		if record, unknown := s.catalog.Get(ctx, model); unknown == nil && record.Active == nil {
+			return 0, infer.Errorf(infer.NotFound, "model %q has been removed", model)
+		}
+		err = errors.Join(err, s.catalog.RestoreQueues(model))
+	}
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
+}
+
+// advance is publish for a task that is already accepted, which may use the reserve.
+func (s *Store) advance(ctx context.Context, model, subject string, body []byte, options ...jetstream.PublishOpt) (uint64, error) {
+	for {
+		sequence, err := s.publish(ctx, model, subject, body, options...)
+		if !broker.Full(err) || !s.reserve.spend(ctx) {
+			return sequence, err
+		}
+	}
+}
+
+// writeRecord stores record if the stored one still has the sequence number expected, where 0 means none.
+func (s *Store) writeRecord(ctx context.Context, record *document, expected uint64) error {
+	body, err := record.encode()
+	if err != nil {
+		return err
+	}
+	options := []jetstream.PublishOpt{jetstream.WithExpectLastSequencePerSubject(expected)}
+	if record.State.Final() {
+		options = append(options, jetstream.WithMsgTTL(record.ExpiresAt.Sub(record.FinishedAt)))
+	}
+	record.sequence, err = s.advance(ctx, record.id.model, wire.RecordSubject(record.id.model, record.id.token), body, options...)
+	return err
+}
+
+// keepEntry saves a task's input for a retry. It comes before the final record, and outlives it a little.
+func (s *Store) keepEntry(ctx context.Context, entry, final *document) error {
+	body, err := entry.encode()
+	if err == nil {
+		_, err = s.advance(ctx, entry.id.model, wire.KeptSubject(entry.id.model, entry.id.token), body,
+			jetstream.WithMsgTTL(final.ExpiresAt.Sub(final.FinishedAt)+time.Second))
+	}
+	return err
+}
+
+// persist repeats a step while it fails in a way that time may heal, until ctx ends.
+func persist(ctx context.Context, healable func(error) bool, step func() error) error {
+	for {
+		if err := step(); err == nil || !healable(err) || broker.Sleep(ctx, retryPause) != nil {
+			return err
+		}
+	}
+}
+
+// awayOrFull is for writes that an accepted task depends on, which wait for room too.
+func awayOrFull(err error) bool {
+	return broker.Transient(err) || broker.Full(err) || infer.HasCode(err, infer.QueueFull) || infer.HasCode(err, infer.Unavailable)
+}
+
+// explain gives the broker's errors the codes that callers know.
+func explain(err error) error {
+	if _, coded := errors.AsType[*infer.Error](err); coded || err == nil {
+		return err
+	}
+	switch {
+	case broker.Full(err):
+		return infer.Errorf(infer.QueueFull, "the broker's storage is full: %v", err)
+	case broker.Transient(err):
+		return infer.Errorf(infer.Unavailable, "the broker cannot be reached: %v", err)
+	default:
+		return err
+	}
+}

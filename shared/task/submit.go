@@ -1,0 +1,234 @@
+package task
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+const (
+	maxKeyLength = 256
+	maxDelay     = 365 * 24 * time.Hour
+	// submitPatience is how long a submission waits for a broker that is restarting.
+	submitPatience = 5 * time.Second
+)
+
+// Submission asks for a task.
+type Submission struct {
+	Version *spec.Version
+	// Pinned means that the caller named the version, which makes it a part of the request.
+	Pinned  bool
+	Request infer.Request
+	// Key is the caller's idempotency key.
+	Key string
+	// Origin makes the submission repeatable without a key. Equal origins give the same task.
+	Origin string
+	// Parent is the ensemble task of which this is a step. A step with other inputs is another task.
+	Parent  string
+	Delay   time.Duration
+	Webhook string
+}
+
+func (sub *Submission) entry() (*document, error) {
+	if len(sub.Key) > maxKeyLength || !utf8.ValidString(sub.Key) {
+		return nil, infer.Errorf(infer.InvalidInput, "an idempotency key must be text of up to %d bytes; this one has %d", maxKeyLength, len(sub.Key))
+	}
+	if sub.Delay > maxDelay {
+		return nil, infer.Errorf(infer.InvalidInput, "delay is %v; the limit is %v", sub.Delay, maxDelay)
+	}
+	if err := sub.Version.CheckRequest(&sub.Request); err != nil {
+		return nil, err
+	}
+	sub.Request.Deadline = time.Time{}
+	digest, seed := sub.digest(), sub.Origin
+	if sub.Key != "" {
+		seed = "key " + sub.Key
+	} else if sub.Parent != "" {
+		seed += " " + digest
+	}
+	entry := newDocument(sub.Version, seed)
+	entry.Key, entry.Parent, entry.Digest, entry.Webhook = sub.Key, sub.Parent, digest, sub.Webhook
+	if sub.Delay > 0 {
+		entry.DueAt = entry.SubmittedAt.Add(sub.Delay)
+	}
+	return entry, nil
+}
+
+func newDocument(v *spec.Version, seed string) *document {
+	task := newID(v.Model, seed)
+	return &document{id: task, Status: Status{ID: task.String(), Model: v.Model, Version: v.Number, State: Queued, SubmittedAt: now()}}
+}
+
+// digest covers what the request means, not how its body was spelled. It is stored, so it must not change.
+func (sub *Submission) digest() string {
+	hash := sha256.New()
+	if sub.Pinned {
+		fmt.Fprintf(hash, "version %d\n", sub.Version.Number)
+	}
+	fmt.Fprintf(hash, "%q %q\n", sub.Request.Parameters, sub.Request.Outputs)
+	for _, input := range sub.Request.Inputs {
+		fmt.Fprintf(hash, "%q %d %d %d\n", input.Name, input.Datatype, []int(input.Shape), len(input.Data))
+		hash.Write(input.Data)
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// Submit returns once the task is stored. A repeat gets the status of the task that
+// exists, and the same key with another request a Conflict.
+func (s *Store) Submit(ctx context.Context, sub Submission) (Status, error) {
+	entry, err := sub.entry()
+	if err != nil {
+		return Status{}, err
+	}
+	repeatable := sub.Key != "" || sub.Origin != ""
+	var stored *document
+	giveUp := time.Now().Add(submitPatience)
+	err = persist(ctx, func(err error) bool { return broker.Transient(err) && time.Now().Before(giveUp) }, func() (err error) {
+		if repeatable {
+			if stored, err = s.existing(ctx, entry.id); stored != nil || err != nil {
+				return err
+			}
+		}
+		if err = s.enqueue(ctx, entry, sub); err != nil && !broker.Outdated(err) {
+			return err
+		}
+		if stored = entry; repeatable || err != nil {
+			// Another submission may have won, or have finished since it was looked for.
+			stored, err = s.existing(ctx, entry.id)
+		}
+		return err
+	})
+	if stored = cmp.Or(stored, entry); err != nil {
+		return Status{}, explain(err)
+	}
+	if stored.Digest != entry.Digest {
+		return Status{}, infer.Errorf(infer.Conflict, "idempotency key %q already belongs to task %s, which has another body", sub.Key, stored.ID)
+	}
+	return stored.Status, nil
+}
+
+func (s *Store) existing(ctx context.Context, task id) (*document, error) {
+	v, err := s.load(ctx, task)
+	if infer.HasCode(err, infer.NotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return v.current(), nil
+}
+
+func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) error {
+	err := s.reserve.fill(ctx)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		err = cmp.Or(s.catalog.RestoreQueues(entry.Model), s.reserve.fill(ctx))
+	}
+	if err != nil {
+		return err
+	}
+	if entry.content == nil {
+		envelope := wire.Envelope{Requests: []wire.Request{{Request: sub.Request}}}
+		if !payload.Fits(s.conn, envelope.Size()+descriptionRoom) {
+			if entry.Input, err = s.storeTensors(ctx, entry.id, sub.Request.Inputs); err != nil {
+				return err
+			}
+			envelope.Requests[0].Inputs = nil
+		}
+		entry.content = envelope.Encode()
+	}
+	err = s.publishEntry(ctx, entry, sub.Version, wire.Any)
+	if infer.HasCode(err, infer.QueueFull) || broker.Full(err) {
+		s.payloads.DeleteTensors(ctx, entry.Input)
+	}
+	return err
+}
+
+// publishEntry queues an entry, unless the task has one of the given generation under any version.
+func (s *Store) publishEntry(ctx context.Context, entry *document, v *spec.Version, generation string) error {
+	body, err := entry.encode()
+	if err != nil {
+		return err
+	}
+	rivals := wire.EntrySubject(entry.id.model, wire.Any, entry.id.token, generation)
+	_, err = s.publish(ctx, entry.id.model, entry.entrySubject(), body, jetstream.WithExpectLastSequenceForSubject(0, rivals))
+	if !broker.Full(err) {
+		return err
+	}
+	if strings.Contains(err.Error(), "maximum messages") {
+		return infer.Errorf(infer.QueueFull, "model %q already has %d unfinished tasks, which is its tasks.max_queued", v.Model, v.Tasks.MaxQueued)
+	}
+	s.reserve.doubt()
+	return err
+}
+
+// Reject records a task that has failed from the start, for a request that has no caller to be told.
+func (s *Store) Reject(ctx context.Context, v *spec.Version, origin, key string, reason error) error {
+	record := newDocument(v, origin).finished(Failed, infer.AsError(reason), v.Tasks.Keep)
+	record.Key = strings.ToValidUTF8(key[:min(len(key), maxKeyLength)], "")
+	err := s.keepEntry(ctx, record, record) // It has no input, but this is also what lists failed tasks.
+	if err == nil {
+		err = s.writeRecord(ctx, record, 0)
+	}
+	if broker.Outdated(err) {
+		record, err = s.readRecord(ctx, record.id)
+	}
+	if err != nil || record == nil {
+		return err
+	}
+	return s.conclude(ctx, record)
+}
+
+// Retry queues a failed or cancelled task again, under the same id and with all of its attempts.
+func (s *Store) Retry(ctx context.Context, taskID string) (Status, error) {
+	task, err := parseID(taskID)
+	if err != nil {
+		return Status{}, err
+	}
+	status, err := s.retry(ctx, task)
+	return status, explain(err)
+}
+
+func (s *Store) retry(ctx context.Context, task id) (Status, error) {
+	found, err := s.load(ctx, task)
+	if err != nil {
+		return Status{}, err
+	}
+	record := found.current()
+	if !record.State.retryable() {
+		return Status{}, infer.Errorf(infer.Conflict, "task %s is %s; only a failed or cancelled task can be retried", task, record.State)
+	}
+	entry, err := s.readLast(ctx, wire.RecordsName(task.model), wire.KeptSubject(task.model, task.token))
+	if err != nil {
+		return Status{}, err
+	}
+	if entry == nil || len(entry.content) == 0 {
+		return Status{}, infer.Errorf(infer.Conflict, "task %s has no input to run again; submit a new task", task)
+	}
+	v, err := s.catalog.Resolve(ctx, task.model, entry.Version)
+	if err != nil {
+		return Status{}, infer.Errorf(infer.Conflict, "task %s cannot run again: %v", task, err)
+	}
+	if err := s.reserve.fill(ctx); err != nil {
+		return Status{}, err
+	}
+	entry.Generation, entry.DueAt = record.Generation+1, time.Time{}
+	if err := s.publishEntry(ctx, entry, v, strconv.Itoa(entry.Generation)); err != nil && !broker.Outdated(err) {
+		return Status{}, err
+	}
+	return entry.Status, nil
+}
