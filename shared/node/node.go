@@ -3,16 +3,19 @@ package node
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/payload"
 	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
 	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 // DefaultDrainTimeout is Config.DrainTimeout unless the operator says otherwise.
@@ -67,6 +70,12 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		return err
 	}
 	n.closers = append(n.closers, n.Catalog.Close)
+	// A NATS caller needs this bucket before any door does. Other callers can do without it.
+	if _, err = payload.NewBucket(n.Conn, wire.CallerPayloadsBucket()).Objects(ctx); broker.Transient(err) || errors.Is(err, context.Canceled) {
+		return err
+	} else if err != nil {
+		n.Log.Warn("NATS callers cannot exceed the broker's message limit", "error", err)
+	}
 	if n.Announcer, err = status.Announce(n.Conn, service, names); err != nil {
 		return err
 	}
