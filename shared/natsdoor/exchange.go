@@ -46,6 +46,9 @@ func (x *exchange) body() ([]byte, error) {
 	if name == "" {
 		return x.msg.Data, budget.CheckSize(int64(len(x.msg.Data)))
 	}
+	if len(name) > wire.MaxNameLength {
+		return nil, infer.Errorf(infer.InvalidInput, "the name in %s has %d bytes; the limit is %d", wire.HeaderObject, len(name), wire.MaxNameLength)
+	}
 	objects, err := x.door.objects.Objects(x.door.ctx)
 	if err != nil {
 		return nil, err

@@ -67,8 +67,17 @@ func (r *reader) text() string {
 	return ""
 }
 
+func (r *reader) name() string {
+	name := r.text()
+	if len(name) > MaxNameLength {
+		r.err = fmt.Errorf("the message has a name of %d bytes; the limit is %d", len(name), MaxNameLength)
+		return ""
+	}
+	return name
+}
+
 func (r *reader) tensors() (stored Stored, tensors []tensor.Tensor) {
-	if name := r.text(); name != "" {
+	if name := r.name(); name != "" {
 		return Stored{Name: name, Size: int64(r.uint64())}, nil
 	}
 	if r.err == nil {

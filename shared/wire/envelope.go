@@ -18,6 +18,10 @@ const (
 	formatVersion = 1
 )
 
+// MaxNameLength bounds the inbox, request id and object name that a sender chooses. A broker
+// closes for good the connection that uses too long a subject, and a reply must fit its message.
+const MaxNameLength = 512
+
 // Stored points to tensors that were too large for their message and are in a
 // payload bucket, in their binary form. The zero value means that they are inline.
 type Stored struct {
@@ -88,13 +92,13 @@ func (e Envelope) Encode() []byte {
 // DecodeEnvelope reads a message body. The tensors are valid and share its memory.
 func DecodeEnvelope(body []byte) (Envelope, error) {
 	in := newReader(body, kindEnvelope)
-	e := Envelope{Inbox: in.text()}
+	e := Envelope{Inbox: in.name()}
 	if !isToken(e.Inbox) {
 		return Envelope{}, errors.New("the envelope's inbox is not one subject token")
 	}
 	for n := in.count(); n > 0 && in.err == nil; n-- {
 		var r Request
-		r.ID = in.text()
+		r.ID = in.name()
 		if deadline := int64(in.uint64()); deadline != 0 {
 			r.Deadline = time.UnixMicro(deadline)
 		}
