@@ -86,7 +86,7 @@ func (s *slot) run() {
 // matchFeeds adds feeds for new versions, and drops those of old ones once their pulls have ended.
 func (s *slot) matchFeeds(targets []*Target) {
 	s.feeds = slices.DeleteFunc(s.feeds, func(f *feed) bool {
-		if s.target(targets, f) != nil || s.isOpen(f) {
+		if s.target(targets, f) != nil || s.inUse(f) {
 			return false
 		}
 		f.puller.Close()
@@ -128,7 +128,7 @@ func (s *slot) pull(targets []*Target) (rest time.Duration) {
 	var previousSize int
 	for _, f := range s.feeds {
 		target := s.target(targets, f)
-		if target == nil || s.isOpen(f) {
+		if target == nil || s.inUse(f) {
 			continue
 		}
 		probing, remaining := target.breaker.state()
@@ -270,6 +270,13 @@ func (s *slot) isOpen(f *feed) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return f.open
+}
+
+// inUse reports whether a feed has a pull open, or one whose arrival is yet to be taken.
+func (s *slot) inUse(f *feed) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return f.open || s.arrived.feed == f
 }
 
 func (s *slot) setBusy(busy bool) {
