@@ -99,6 +99,9 @@ func dial(ctx context.Context, address Address, log *slog.Logger, options ...nat
 		if err == nil {
 			return js, nil
 		}
+		if _, malformed := errors.AsType[*url.Error](err); malformed { // Its text quotes the URL, password and all.
+			return nil, fmt.Errorf("the broker's URL cannot be read; use the form %s, and percent-encode any password", DefaultURL)
+		}
 		if !mayComeUp(err) {
 			return nil, fmt.Errorf("connecting to the broker at %v: %w", address, err)
 		}
@@ -131,9 +134,6 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 
 // mayComeUp tells a broker that is not there yet from a wrong address, login or set-up.
 func mayComeUp(err error) bool {
-	if _, malformed := errors.AsType[*url.Error](err); malformed {
-		return false
-	}
 	_, network := errors.AsType[*net.OpError](err)
 	return network || Transient(err)
 }
