@@ -38,6 +38,8 @@ type Node struct {
 	spec.Step
 	// Sources are sorted by name for a model, and in the order of Of for a combine.
 	Sources []Input
+	// Condition is nil for a step without `when`. Needs includes the steps that it reads.
+	Condition *Condition
 	// Needs lists the distinct steps it waits for, and Feeds those that wait for it.
 	Needs []int
 	Feeds []int

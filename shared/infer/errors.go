@@ -19,6 +19,7 @@ const (
 	MethodNotAllowed Code = "method_not_allowed"
 	Conflict         Code = "conflict"
 	NotFinished      Code = "not_finished"
+	SequenceLost     Code = "sequence_lost"
 	TooLarge         Code = "too_large"
 	Cancelled        Code = "cancelled"
 	ModelFailed      Code = "model_failed"
@@ -42,7 +43,7 @@ func (c Code) Status() int {
 		return http.StatusNotFound
 	case MethodNotAllowed:
 		return http.StatusMethodNotAllowed
-	case Conflict, Cancelled, NotFinished:
+	case Conflict, Cancelled, NotFinished, SequenceLost:
 		return http.StatusConflict
 	case TooLarge:
 		return http.StatusRequestEntityTooLarge

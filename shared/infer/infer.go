@@ -36,8 +36,10 @@ type Reply struct {
 	Outputs []tensor.Tensor
 	// Err is set in place of Outputs, and only on the final frame.
 	Err *Error
-	// Final marks the last frame.
+	// Final marks the last frame. A streaming model's has no outputs.
 	Final bool
+	// Report is nil when there is nothing to add.
+	Report *Report
 }
 
 // Job is a request in the hands of a Handler.
@@ -51,8 +53,11 @@ type Job struct {
 	Lane Lane
 	// Progress takes a share from 0 to 1. It is nil when nobody listens.
 	Progress func(float64)
+	// State is set for a request of a sequence.
+	State State
 	// Emit sends a reply frame. It may be called from any goroutine, but not
-	// concurrently, and exactly one call must carry Final.
+	// concurrently, and exactly one call must carry Final. The others block while
+	// the caller is behind, until Context ends.
 	Emit func(Reply)
 }
 
@@ -84,6 +89,25 @@ type Batch struct {
 	Timeout time.Duration
 	// Progress takes a share from 0 to 1. It is nil when nobody listens.
 	Progress func(float64)
+	State    State
+	// Yield is set for a streaming model, whose Run calls it with each response and
+	// returns no outputs. It may block, which does not count towards Timeout; that
+	// starts anew after each response. Its error ends the run.
+	Yield func(outputs []tensor.Tensor) error
+}
+
+// State names what an instance keeps between the requests of one sequence. The zero value is none.
+type State struct {
+	// Handle is never used for another sequence in this process.
+	Handle uint64
+	// New asks for an empty state. Otherwise one that the instance does not have is a SequenceLost error.
+	New bool
+}
+
+// Forgetter is a Handler or a Runner that keeps the state of sequences.
+type Forgetter interface {
+	// Forget frees a state soon. It may be called from any goroutine, and does not block.
+	Forget(handle uint64)
 }
 
 // Runner is one loaded instance of a model. Its methods are not called concurrently.

@@ -55,6 +55,12 @@ type Version struct {
 	Queue      Queue            `json:"queue"`
 	Tasks      Tasks            `json:"tasks"`
 	Parameters infer.Parameters `json:"parameters,omitempty"`
+	// Ordered means that each caller's requests are answered in the order it sent them.
+	Ordered bool `json:"ordered,omitempty"`
+	// Streaming means that a request has any number of responses.
+	Streaming bool `json:"streaming,omitempty"`
+	// Sequence is set if requests belong to sequences. An ensemble has these three from its steps.
+	Sequence *Sequence `json:"sequence,omitempty"`
 	// Warmup is a file with a request body that each instance answers before it takes work.
 	Warmup string `json:"warmup,omitempty"`
 	// Op and With are a built-in operation's name and completed options. See Operation.
@@ -75,6 +81,14 @@ type Batch struct {
 	Pad map[string]float64 `json:"pad,omitempty"`
 	// Probe means that nobody declared this: it holds only if a probe at load confirms it.
 	Probe bool `json:"probe,omitempty"`
+}
+
+// Sequence bounds a model's open sequences. An ensemble's is empty, since its steps hold the state.
+type Sequence struct {
+	// Idle is how long a sequence stays open without a request.
+	Idle time.Duration `json:"idle,omitempty"`
+	// MaxOpen is how many one instance holds.
+	MaxOpen int `json:"max_open,omitempty"`
 }
 
 // Queue bounds the live requests of a model.
@@ -118,6 +132,9 @@ type HubFile struct {
 	ETag string `json:"etag"`
 	Size int64  `json:"size"`
 }
+
+// RunsOnce reports whether a request must never run a second time, as it may otherwise after a fault.
+func (v *Version) RunsOnce() bool { return v.Streaming || v.Sequence != nil }
 
 // Seal sets Revision. It is the last change made to a version.
 func (v *Version) Seal() error {
