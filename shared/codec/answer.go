@@ -19,7 +19,7 @@ import (
 const maxEmptyArrays = 1 << 20
 
 // AppendAnswer adds the JSON answer to buf, in the call's form. If the call
-// names outputs, only those are written, in its order.
+// names outputs, only those are written, in its order. The answer is one line.
 func AppendAnswer(buf []byte, call Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
 	outputs = requested(outputs, call.Outputs)
 	size := 128 + len(model) + len(call.ID)
@@ -34,10 +34,15 @@ func AppendAnswer(buf []byte, call Call, model string, version int, outputs []te
 		size += 64 + len(t.Name) + guessTextSize(t)
 	}
 	buf = slices.Grow(buf, size)
-	if call.Form == V2 {
-		return appendV2Answer(buf, call.ID, model, version, outputs), nil
+	switch call.Form {
+	case Generate:
+		buf = appendGenerateAnswer(buf, &call, model, version, outputs)
+	case V2:
+		buf = appendV2Report(appendV2Answer(buf, call.ID, model, version, outputs), call.Report)
+	default:
+		buf = appendPredictReport(appendPredictAnswer(buf, call.OutputInfos, model, version, outputs), call.Report)
 	}
-	return appendPredictAnswer(buf, call.OutputInfos, model, version, outputs), nil
+	return append(buf, '}'), nil
 }
 
 func requested(outputs []tensor.Tensor, names []string) []tensor.Tensor {
@@ -63,6 +68,7 @@ func guessTextSize(t tensor.Tensor) int {
 	return 3 * len(t.Data)
 }
 
+// appendPredictAnswer leaves the object open, as the other forms' functions do.
 func appendPredictAnswer(buf []byte, infos []tensor.Info, model string, version int, outputs []tensor.Tensor) []byte {
 	buf = appendString(append(buf, `{"model":`...), model)
 	buf = strconv.AppendInt(append(buf, `,"version":`...), int64(version), 10)
@@ -72,10 +78,10 @@ func appendPredictAnswer(buf []byte, infos []tensor.Info, model string, version 
 			buf = append(buf, ',')
 		}
 		info, _ := tensor.FindInfo(infos, t.Name)
-		w := elementWriter{datatype: t.Datatype, rest: t.Data, binary: info.ContentType != "" && !isTextType(info.ContentType)}
+		w := elementWriter{datatype: t.Datatype, rest: t.Data, binary: isBinary(&info)}
 		buf = w.appendNested(append(appendString(buf, t.Name), ':'), t.Shape)
 	}
-	return append(buf, "}}"...)
+	return append(buf, '}')
 }
 
 func appendV2Answer(buf []byte, id, model string, version int, outputs []tensor.Tensor) []byte {
@@ -101,8 +107,11 @@ func appendV2Answer(buf []byte, id, model string, version int, outputs []tensor.
 		w := elementWriter{datatype: t.Datatype, rest: t.Data}
 		buf = append(w.appendNested(append(buf, `],"data":`...), tensor.Shape{t.Shape.Elements()}), '}')
 	}
-	return append(buf, "]}"...)
+	return append(buf, ']')
 }
+
+// isBinary reports whether the signature says that a tensor's elements are not text.
+func isBinary(info *tensor.Info) bool { return info.ContentType != "" && !isTextType(info.ContentType) }
 
 func isTextType(contentType string) bool {
 	media := mediaType(contentType)

@@ -22,27 +22,31 @@ const (
 	Predict Form = iota
 	// V2 is the JSON of the Open Inference Protocol.
 	V2
+	// Generate is the flat JSON of Triton's generate extension.
+	Generate
 )
 
 // Call is what a body asks for.
 type Call struct {
 	Form Form
-	// ID is the caller's own id in a V2 body. The answer echoes it.
+	// ID is the caller's own id in a V2 or Generate body. The answer echoes it.
 	ID string
 	// Inputs are each valid in themselves, but have yet to pass spec.Version.CheckRequest.
 	Inputs []tensor.Tensor
 	// Outputs names the outputs that a V2 body asks for. Empty means all.
 	Outputs []string
-	// Parameters are those of a V2 body, without the ones that the protocol reserves.
+	// Parameters are those of a V2 or Generate body, without the ones that the protocol reserves.
 	Parameters infer.Parameters
 	// Timeout is the V2 parameter "timeout". Zero means that none was given.
 	Timeout time.Duration
 	// OutputInfos is the version's Outputs, whose content types say which are
 	// written as base64. Whoever builds a Call to answer a stored request sets it.
 	OutputInfos []tensor.Info
+	// Report, if the door sets it, adds its Members and Timings to a Predict or V2 answer.
+	Report *infer.Report
 }
 
-// Decode reads a body of either form. It is V2 if it is a JSON object whose
+// Decode reads a Predict or V2 body. It is V2 if it is a JSON object whose
 // "inputs" is an array of objects that describe tensors.
 func Decode(v *spec.Version, contentType string, body []byte) (Call, error) {
 	if media := mediaType(contentType); media != octetStream && media != formData {

@@ -23,7 +23,8 @@ func FuzzDecode(f *testing.F) {
 		`{"id": "1", "parameters": {"timeout": 5, "k": [1]}, "outputs": [{"name": "y"}], "inputs": [{"data": [true], "name": "x", "shape": [1], "datatype": "BOOL"}]}`,
 		withX(`"shape": [1, 2], "data": [[1, 2]], "parameters": {"binary_data_size": 8}`),
 		string(form(field("age", "1"), field("age", "2"), file("city", "a", "\xff"), field("x", "[1, 2]"))),
-		"\xff\xfe{\x00}\x00", "\x89PNG", `'{text: a}'`, `[]`,
+		"\xff\xfe{\x00}\x00", "\x89PNG", `'{text: a}'`, `[]`, `["a", "b"]`,
+		`{"id": "1", "x": [1, 2, 3, 4], "k": 1, "parameters": {"text": "a", "timeout": 5}}`,
 	} {
 		f.Add([]byte(body))
 	}
@@ -36,6 +37,8 @@ func FuzzDecode(f *testing.F) {
 				requireSound(t, call, err)
 			}
 			call, err := codec.DecodeV2(v, body)
+			requireSound(t, call, err)
+			call, err = codec.DecodeGenerate(v, body)
 			requireSound(t, call, err)
 		}
 	})

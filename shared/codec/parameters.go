@@ -63,38 +63,45 @@ func (o *parameterObject) parameters() (infer.Parameters, error) {
 	return infer.ParseParameters(append(*o, '}'))
 }
 
-// readRequestParameters acts on the parameters that the protocol reserves, and keeps the rest for the model.
 func readRequestParameters(s *scanner, call *Call) {
 	var object parameterObject
 	s.opens('{', `"parameters"`, "an object")
 	for i := 0; s.more('}', i); i++ {
-		switch name := s.key(); string(name) {
-		case "timeout":
-			if !s.word("null") {
-				const longest = math.MaxInt64 / time.Microsecond
-				call.Timeout = min(time.Duration(s.count(`the parameter "timeout", in microseconds,`)), longest) * time.Microsecond
-			}
-		case "sequence_id", "sequence_start", "sequence_end":
-			refuseIfSet(s, name, "sequences are not supported")
-		case "priority", "headers", "binary_data_output":
-			s.skip()
-		default:
-			value := s.skip()
-			if s.err != nil || bytes.HasPrefix(name, []byte("triton_")) {
-				continue
-			}
-			if err := object.add(name, value); err != nil {
-				s.fail(err)
-			} else if !json.Valid(value) {
-				s.fail(invalid("the parameter %q holds NaN or Infinity, which only tensors may", clip(name)))
-			}
+		object.read(s, s.key(), call)
+	}
+	object.finish(s, call)
+}
+
+// read acts on a parameter that the protocol reserves, and keeps any other.
+func (o *parameterObject) read(s *scanner, name []byte, call *Call) {
+	switch string(name) {
+	case "timeout":
+		if !s.word("null") {
+			const longest = math.MaxInt64 / time.Microsecond
+			call.Timeout = min(time.Duration(s.count(`the parameter "timeout", in microseconds,`)), longest) * time.Microsecond
+		}
+	case "priority", "headers", "binary_data_output":
+		s.skip()
+	default:
+		value := s.skip()
+		if s.err != nil || bytes.HasPrefix(name, []byte("triton_")) {
+			return
+		}
+		if err := o.add(name, value); err != nil {
+			s.fail(err)
+		} else if !json.Valid(value) {
+			s.fail(invalid("the parameter %q holds NaN or Infinity, which only tensors may", clip(name)))
 		}
 	}
+}
+
+// finish gives the call the parameters that were kept.
+func (o *parameterObject) finish(s *scanner, call *Call) {
 	if s.err != nil {
 		return
 	}
 	var err error
-	if call.Parameters, err = object.parameters(); err != nil {
+	if call.Parameters, err = o.parameters(); err != nil {
 		s.fail(err)
 	}
 }

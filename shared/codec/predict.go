@@ -8,7 +8,7 @@ import (
 )
 
 // DecodePredict reads a body of the easy door: a JSON object keyed by input
-// name, an array of such records, a multipart form, or a raw file.
+// name, an array of such records or of texts, a multipart form, or a raw file.
 func DecodePredict(v *spec.Version, contentType string, body []byte) (Call, error) {
 	inputs, err := predictInputs(v, contentType, body)
 	if err != nil {
@@ -45,6 +45,10 @@ func predictInputs(v *spec.Version, contentType string, body []byte) ([]tensor.T
 	case opensRecords(v, text):
 		inputs := readRecords(v, &s)
 		return inputs, s.finish()
+	case takesFile && !isBinary(file) && isStringArray(text):
+		a := newArray(file.Name, file.Datatype)
+		a.readAll(&s)
+		return []tensor.Tensor{a.tensor(fitRows(file, a.shape()))}, s.finish()
 	case bracketed || isWrappedRequest(v, text):
 		if err := checkSyntax(text); err != nil {
 			return nil, err
@@ -116,6 +120,22 @@ func opensRecords(v *spec.Version, text []byte) bool {
 		return s.err == nil
 	}
 	return opensObject(v, text[s.pos:])
+}
+
+// isStringArray reports whether all of text is one JSON array of strings.
+func isStringArray(text []byte) bool {
+	s := scanner{text: text}
+	if s.peek() != '[' {
+		return false
+	}
+	for i := 0; s.more(']', i); i++ {
+		if s.peek() != '"' {
+			return false
+		}
+		s.string()
+	}
+	s.expectEnd()
+	return s.err == nil
 }
 
 func needsInput(v *spec.Version) bool {

@@ -38,13 +38,29 @@ func DecodeV2(v *spec.Version, body []byte) (Call, error) {
 			call.Outputs = readV2Outputs(v, &s)
 		}
 	}
-	if err := s.finish(); err != nil {
+	switch err := s.finish(); {
+	case err != nil && suitsPredict(v, body):
+		return Call{}, invalid("%v; %s", err, predictHint(v))
+	case err != nil:
 		return Call{}, err
+	case call.Inputs == nil:
+		return Call{}, invalid(`the body has no "inputs"; send one such as %s, or %s`, v2Example, predictHint(v))
+	default:
+		return call, nil
 	}
-	if call.Inputs == nil {
-		return Call{}, invalid(`the body has no "inputs"; send one such as %s`, v2Example)
+}
+
+// suitsPredict reports whether a body that is not V2 was probably meant for the easy door.
+func suitsPredict(v *spec.Version, body []byte) bool {
+	if isV2(v, jsonText(body)) {
+		return false
 	}
-	return call, nil
+	_, err := predictInputs(v, "", body)
+	return err == nil
+}
+
+func predictHint(v *spec.Version) string {
+	return "use /api/models/" + v.Model + "/predict for JSON keyed by input name, records or a file"
 }
 
 // keySet records which of an object's known keys have been read.
