@@ -25,6 +25,8 @@ const (
 	firstRetry = 2 * time.Millisecond
 	// maxRetryDoublings caps the pause between tries at about a quarter of a second.
 	maxRetryDoublings = 7
+	// lateAckWait is how long a call that ended in state sent can still be withdrawn.
+	lateAckWait = 2 * time.Second
 )
 
 type state int
@@ -104,10 +106,15 @@ func (c *Call) answered(reply infer.Reply) {
 
 // finish releases c.mu before it calls done.
 func (c *Call) finish(reply infer.Reply) {
+	unacknowledged := c.state == sent
 	c.setState(finished)
 	c.deadline.Stop()
 	c.mu.Unlock()
-	c.caller.forget(c.request.ID)
+	if caller, id := c.caller, c.request.ID; unacknowledged {
+		time.AfterFunc(lateAckWait, func() { caller.forget(id) })
+	} else {
+		caller.forget(id)
+	}
 	c.gauges.InFlight.Add(-1)
 	c.done(reply)
 }
@@ -178,6 +185,9 @@ func (c *Call) acknowledged(msg *nats.Msg) {
 		if c.state == sent {
 			c.pubAck = msg.Data
 			c.setState(queued)
+		} else if c.state == finished {
+			c.deleteQueued(msg.Data)
+			c.caller.forget(c.request.ID)
 		}
 	}
 }
@@ -198,6 +208,7 @@ func (c *Call) refused(err error) {
 	if infer.HasCode(err, infer.TooLarge) || infer.HasCode(err, infer.NotFound) ||
 		infer.HasCode(err, infer.QueueFull) && c.whenFull == Refuse {
 		c.Cancel(err)
+		c.caller.forget(c.request.ID) // No acknowledgement will follow.
 		return
 	}
 	c.mu.Lock()
@@ -248,13 +259,19 @@ func (c *Call) resend() {
 
 // withdraw frees the request's place in the queue, so that it is not computed. c.mu is held.
 func (c *Call) withdraw() {
+	if c.state == queued {
+		c.deleteQueued(c.pubAck)
+	}
+	c.deleteStored()
+}
+
+func (c *Call) deleteQueued(acknowledgement []byte) {
 	var ack pubAck
 	conn := c.caller.conn
-	if c.state == queued && c.epoch == conn.Epoch() && json.Unmarshal(c.pubAck, &ack) == nil {
+	if c.epoch == conn.Epoch() && json.Unmarshal(acknowledgement, &ack) == nil {
 		_ = conn.NATS.PublishRequest(wire.DeleteSubject(infer.Live, c.version.Model), c.caller.inboxPrefix+"_withdrawn",
 			fmt.Appendf(nil, `{"seq":%d,"no_erase":true}`, ack.Sequence))
 	}
-	c.deleteStored()
 }
 
 func (c *Call) deleteStored() {
