@@ -123,14 +123,7 @@ func (b *Bucket) ChunkSize() uint32 { return uint32(min(chunkSize, b.js.Conn().M
 func (b *Bucket) Get(ctx context.Context, name string, size int64, to io.Writer) error {
 	for part := range parts(size) {
 		err := b.transfer(ctx, func(ctx context.Context, s *store) error {
-			object, err := s.Get(ctx, partName(name, part))
-			if err != nil {
-				return err
-			}
-			defer object.Close()
-			// Reading to the end is what checks the object's digest.
-			_, err = io.Copy(to, io.LimitReader(object, partSize+1))
-			return err
+			return s.read(ctx, partName(name, part), to)
 		})
 		if err != nil {
 			return fmt.Errorf("reading %s from bucket %s: %w", name, b.config.Bucket, err)

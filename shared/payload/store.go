@@ -2,8 +2,10 @@ package payload
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"io"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -50,6 +52,34 @@ func createStore(ctx context.Context, js jetstream.JetStream, config jetstream.O
 			return objects, err
 		}
 	}
+}
+
+// read fetches a part chunk by chunk, and checks its digest. The library's Get cannot be
+// interrupted, and waits out its deadline for the chunks of an object that is deleted meanwhile.
+func (s *store) read(ctx context.Context, name string, to io.Writer) error {
+	object, err := s.GetInfo(ctx, name)
+	if err != nil {
+		return err
+	}
+	digest, chunks := sha256.New(), jetstream.WithGetMsgSubject("$O."+object.Bucket+".C."+object.NUID)
+	to = io.MultiWriter(to, digest)
+	for size, sequence := uint64(0), uint64(1); size < min(object.Size, partSize); {
+		chunk, err := s.stream.GetMsg(ctx, sequence, chunks)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return jetstream.ErrObjectNotFound
+		}
+		if err == nil {
+			_, err = to.Write(chunk.Data)
+		}
+		if err != nil {
+			return err
+		}
+		size, sequence = size+uint64(len(chunk.Data)), chunk.Sequence+1
+	}
+	if jetstream.GetObjectDigestValue(digest) != object.Digest {
+		return jetstream.ErrDigestMismatch
+	}
+	return nil
 }
 
 // purge removes an object by the subjects that the object store's format gives it.
