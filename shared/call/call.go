@@ -182,10 +182,11 @@ func (c *Call) acknowledged(msg *nats.Msg) {
 	default:
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.state == sent {
+		switch c.state {
+		case sent:
 			c.pubAck = msg.Data
 			c.setState(queued)
-		} else if c.state == finished {
+		case finished:
 			c.deleteQueued(msg.Data)
 			c.caller.forget(c.request.ID)
 		}
