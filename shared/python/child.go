@@ -95,6 +95,16 @@ type request struct {
 	message  []byte
 	timeout  time.Duration
 	progress func(float64)
+	// respond takes the body of each response. It is nil unless the model streams.
+	respond func(body []byte)
+}
+
+// deadline is when the child counts as hung, if it starts now.
+func (r request) deadline() time.Time {
+	if r.timeout <= 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(r.timeout)
 }
 
 // call sends a request and returns its answer. When ctx ends it interrupts a predict, or
@@ -105,11 +115,7 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 	number := c.lastCall%math.MaxUint32 + 1
 	c.lastCall = number
 	putHeader(r.message, r.kind, number)
-	var deadline time.Time
-	if r.timeout > 0 {
-		deadline = time.Now().Add(r.timeout)
-	}
-	_ = c.conn.SetDeadline(deadline)
+	_ = c.conn.SetDeadline(r.deadline())
 	if ctx.Done() != nil {
 		ended, acted := make(chan struct{}), make(chan struct{})
 		stop := context.AfterFunc(ctx, func() {
@@ -128,31 +134,66 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 			}
 		}()
 	}
-	answer, err := c.exchange(r, number)
+	answer, err := c.exchange(ctx, r, number)
 	c.broken = err != nil
 	return answer, err
 }
 
-func (c *child) exchange(r request, number uint32) (frame, error) {
+func (c *child) exchange(ctx context.Context, r request, number uint32) (frame, error) {
+	responded := false
 	_, err := c.conn.Write(r.message)
 	for err == nil {
 		var answer frame
 		if answer, err = readFrame(c.reader, number); err != nil {
 			break
 		}
-		if answer.kind != kindProgress {
+		switch {
+		case answer.kind == kindProgress:
+			share := math.Float64frombits(binary.LittleEndian.Uint64(answer.body))
+			if r.progress != nil && share >= 0 && share <= 1 {
+				r.progress(share)
+			}
+		case answer.kind != kindResponse:
 			return answer, nil
-		}
-		share := math.Float64frombits(binary.LittleEndian.Uint64(answer.body))
-		if r.progress != nil && share >= 0 && share <= 1 {
-			r.progress(share)
+		case r.respond == nil:
+			return frame{}, errProtocol
+		default:
+			responded = true
+			c.passOn(ctx, r, number, answer.body)
 		}
 	}
 	// Linux resets a connection whose other end closes with data unread.
-	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+	if !responded && (errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)) {
 		return frame{}, errUnread
 	}
 	return frame{}, err
+}
+
+// passOn hands over one response while the child computes the next, and no more than that one.
+func (c *child) passOn(ctx context.Context, r request, number uint32, body []byte) {
+	verdict := kindNext
+	if !c.renewDeadline(ctx, r) {
+		verdict = kindStop
+	}
+	message := make([]byte, headerSize)
+	putHeader(message, verdict, number)
+	// If the child has died, the next read says so.
+	_, _ = c.conn.Write(message)
+	if verdict == kindNext {
+		r.respond(body)
+		c.renewDeadline(ctx, r)
+	}
+}
+
+// renewDeadline starts the timeout anew, and reports whether the call is still wanted.
+func (c *child) renewDeadline(ctx context.Context, r request) bool {
+	// In this order, the long deadline never outlasts the short one of an interrupt.
+	_ = c.conn.SetDeadline(r.deadline())
+	if ctx.Err() == nil {
+		return true
+	}
+	_ = c.conn.SetDeadline(time.Now().Add(interruptWait))
+	return false
 }
 
 // interrupt signals the host until the call has ended, which the new deadline ensures.

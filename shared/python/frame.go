@@ -11,15 +11,21 @@ import (
 
 // A frame is a little-endian header (uint32 kind, uint32 call number, uint64 body
 // length) and a body. The parent sends one, and the child answers with any number
-// of progress frames and then one other, all with the same call number.
+// of progress and response frames and then one other, all with the same call number.
+// After each response, the child waits for next or stop.
 type frameKind uint32
 
 const (
 	kindLoad        frameKind = iota + 1 // a loadConfig as JSON
-	kindPredict                          // uint32 length, the parameters as JSON, binary tensors
+	kindPredict                          // uint32 length, the parameters as JSON, binary tensors; for sequences, a state
 	kindUnload                           // empty
+	kindForget                           // uint64 handles
+	kindNext                             // empty: go on to the next response
+	kindStop                             // empty: close the generator
 	kindDone                             // binary tensors after predict, else JSON
 	kindProgress                         // a float64
+	kindResponse                         // binary tensors that predict yielded
+	kindLost                             // JSON: the child has no state with that handle
 	kindRefused                          // a failure as JSON: predict raised ValueError
 	kindFailed                           // a failure as JSON
 	kindInterrupted                      // the call was cancelled

@@ -26,9 +26,14 @@ type Instance struct {
 	takesProgress bool
 	supervisor    *supervisor
 	buffer        []byte
+	// states is nil unless the model has sequences.
+	states *states
 }
 
-var _ infer.Runner = (*Instance)(nil)
+var (
+	_ infer.Runner    = (*Instance)(nil)
+	_ infer.Forgetter = (*Instance)(nil)
+)
 
 // TakesProgress reports whether predict takes progress. Such models never merge requests.
 func (i *Instance) TakesProgress() bool { return i.takesProgress }
@@ -36,8 +41,48 @@ func (i *Instance) TakesProgress() bool { return i.takesProgress }
 // Run calls predict, after waiting for a replacement process if one is on its way.
 // The outputs have the signature's order and datatypes; their shapes are not checked.
 // When ctx ends, predict is interrupted, and killed if it does not stop.
+// A model with sequences that is given no State, as in a warm-up, gets one for that run alone.
 func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, error) {
+	if i.states != nil {
+		i.states.turn.Lock()
+		defer i.states.turn.Unlock()
+		i.states.flush()
+	}
 	r := request{kind: kindPredict, message: i.encode(batch), timeout: batch.Timeout, progress: batch.Progress}
+	if i.version.Streaming {
+		return nil, i.stream(ctx, r, batch.Yield)
+	}
+	return i.predict(ctx, r)
+}
+
+// Forget frees a sequence's state as soon as no run is in progress.
+func (i *Instance) Forget(handle uint64) {
+	if i.states != nil {
+		i.states.forget(handle)
+	}
+}
+
+// stream runs a generator. An error from yield stops it as the end of ctx does.
+func (i *Instance) stream(ctx context.Context, r request, yield func([]tensor.Tensor) error) error {
+	if yield == nil {
+		return infer.Errorf(infer.Internal, "%v streams, but nothing takes its responses", i.version)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	r.respond = func(body []byte) {
+		outputs, err := i.decodeOutputs(body)
+		if err == nil {
+			err = yield(outputs)
+		}
+		if err != nil {
+			cancel(err)
+		}
+	}
+	_, err := i.predict(ctx, r)
+	return err
+}
+
+func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, error) {
 	for resent := false; ; resent = true {
 		c, err := i.supervisor.acquire(ctx)
 		if err != nil {
@@ -55,7 +100,7 @@ func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor,
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			c.killFor("hung")
 			return nil, infer.Errorf(infer.ModelHung, "%v did not answer within its timeout of %v, so its Python process was killed",
-				i.version, batch.Timeout)
+				i.version, r.timeout)
 		case errors.Is(err, errUnread) && !resent:
 			// It died while idle. A second time, the size of this batch is the likelier cause.
 			c.explain(err)
@@ -67,22 +112,37 @@ func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor,
 
 func (i *Instance) encode(batch infer.Batch) []byte {
 	message := i.buffer
-	if size := headerSize + 4 + len(batch.Parameters) + tensor.BinarySize(batch.Inputs); size > cap(message) {
+	if size := headerSize + 4 + len(batch.Parameters) + tensor.BinarySize(batch.Inputs) + stateSize; size > cap(message) {
 		if message = make([]byte, size); size <= maxKeptBuffer {
 			i.buffer = message
 		}
 	}
-	return tensor.AppendBinary(tensor.AppendElement(message[:headerSize], string(batch.Parameters)), batch.Inputs)
+	message = tensor.AppendBinary(tensor.AppendElement(message[:headerSize], string(batch.Parameters)), batch.Inputs)
+	if i.states != nil {
+		message = appendState(message, batch.State)
+	}
+	return message
+}
+
+func (i *Instance) decodeOutputs(body []byte) ([]tensor.Tensor, error) {
+	outputs, _, err := tensor.CutBinary(body)
+	if err != nil {
+		return nil, infer.Errorf(infer.ModelFailed, "%v %v: %v", i.version, errProtocol, err)
+	}
+	return outputs, nil
 }
 
 func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
 	if answer.kind == kindDone {
-		outputs, _, err := tensor.CutBinary(answer.body)
-		if err != nil {
-			return nil, infer.Errorf(infer.ModelFailed, "%v %v: %v", i.version, errProtocol, err)
+		outputs, err := i.decodeOutputs(answer.body)
+		if err == nil {
+			i.supervisor.failures.Store(0)
 		}
-		i.supervisor.failures.Store(0)
-		return outputs, nil
+		return outputs, err
+	}
+	if answer.kind == kindLost {
+		return nil, infer.Errorf(infer.SequenceLost,
+			"%v no longer has the sequence's state, as happens when its Python process is replaced; start the sequence again", i.version)
 	}
 	raised := answer.failure()
 	if answer.kind == kindRefused {
@@ -96,6 +156,9 @@ func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
 // Close calls the model's unload, waits a bounded time for it, and ends every process of the instance.
 func (i *Instance) Close() error {
 	c := i.supervisor.stop()
+	if i.states != nil {
+		<-i.states.stopped
+	}
 	if c == nil {
 		return nil
 	}

@@ -31,6 +31,8 @@ type loadConfig struct {
 	Parameters infer.Parameters `json:"parameters"`
 	Outputs    []outputConfig   `json:"outputs"`
 	MaxReply   int              `json:"max_reply"`
+	Streaming  bool             `json:"streaming"`
+	Sequences  bool             `json:"sequences"`
 }
 
 type outputConfig struct {
@@ -61,6 +63,7 @@ func load(ctx context.Context, v *spec.Version, config loadConfig, requirements 
 		return nil, err
 	}
 	config.Device, config.MaxReply, config.Outputs = "cpu", maxReply, []outputConfig{}
+	config.Streaming, config.Sequences = v.Streaming, v.Sequence != nil
 	for _, info := range v.Outputs {
 		output := outputConfig{Name: info.Name, Datatype: uint8(info.Datatype), Shape: []int{}, Optional: info.Optional}
 		if !info.AnyRank {
@@ -79,7 +82,11 @@ func load(ctx context.Context, v *spec.Version, config loadConfig, requirements 
 	if err != nil {
 		return nil, err
 	}
-	return &Instance{version: v, log: l.log, takesProgress: takesProgress, supervisor: supervise(l, first)}, nil
+	instance := &Instance{version: v, log: l.log, takesProgress: takesProgress, supervisor: supervise(l, first)}
+	if v.Sequence != nil {
+		instance.states = watchStates(instance.supervisor)
+	}
+	return instance, nil
 }
 
 // launcher makes the children of one instance.

@@ -112,6 +112,19 @@ func (s *supervisor) acquire(ctx context.Context) (*child, error) {
 	}
 }
 
+// loaded returns the loaded child without waiting, or nil.
+func (s *supervisor) loaded() *child {
+	g := s.current.Load()
+	select {
+	case <-g.settled:
+		if g.err == nil && g.child.usable() {
+			return g.child
+		}
+	default:
+	}
+	return nil
+}
+
 func (s *supervisor) await(ctx context.Context, event <-chan struct{}) error {
 	select {
 	case <-event:

@@ -79,25 +79,28 @@ def create_model(module: types.ModuleType, entry: str) -> Any:
     return module.Model()
 
 
-def declared_arguments(model: Any) -> set[str]:
-    """Returns which of parameters and progress the model's predict takes."""
+def declared_arguments(model: Any, streaming: bool, sequences: bool) -> set[str]:
+    """Returns which of parameters, progress and state the model's predict takes."""
     predict = getattr(model, "predict", None)
     if not callable(predict):
         raise ContractError("class Model must have a method predict(self, inputs)")
-    if inspect.isgeneratorfunction(inspect.unwrap(predict)) or inspect.isasyncgenfunction(predict):
-        raise ContractError("predict is a generator, and streaming is not supported yet; return one dict")
     for name in ("load", "predict", "unload"):
-        if inspect.iscoroutinefunction(getattr(model, name, None)):
+        method = getattr(model, name, None)
+        if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
             raise ContractError(f"{name} must not be async; call asyncio.run in a plain method")
+    yields = inspect.isgeneratorfunction(predict) or inspect.isgeneratorfunction(inspect.unwrap(predict))
+    if yields and not streaming:
+        raise ContractError("predict is a generator; set `streaming: true` in model.yaml, or return one dict")
+    if streaming and not yields:
+        raise ContractError("model.yaml has `streaming: true`, so predict must be a generator; yield each response")
     signature = inspect.signature(predict)
-    names = set(list(signature.parameters)[1:])
-    if "state" in names:
-        raise ContractError("predict takes state, and sequences are not supported yet")
-    declared = names & {"parameters", "progress"}
+    declared = set(list(signature.parameters)[1:]) & {"parameters", "progress", "state"}
+    if "state" in declared and not sequences:
+        raise ContractError("predict takes state, which only sequences have; add `sequence: {idle: 60s}` to model.yaml")
     try:
         signature.bind({}, **dict.fromkeys(declared))
     except TypeError as error:
         raise ContractError(
-            f"predict{signature} must take inputs, and may take parameters and progress by name: {error}"
+            f"predict{signature} must take inputs, and may take parameters, progress and state by name: {error}"
         ) from None
     return declared

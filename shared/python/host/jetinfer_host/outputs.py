@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .wire import BF16, BYTES, DATATYPES, DONE, HEADER, LAYOUTS, MAX_RANK, UINT32, Array
+from .wire import BF16, BYTES, DATATYPES, DONE, HEADER, LAYOUTS, MAX_RANK, RESPONSE, UINT32, Array
 
 
 class OutputError(Exception):
@@ -74,9 +74,10 @@ class Output:
 
 
 class Encoder:
-    """Makes the frame that answers a call."""
+    """Makes the frame that answers a call, or that holds one response of a stream."""
 
-    def __init__(self, outputs: list[Output], max_size: int) -> None:
+    def __init__(self, outputs: list[Output], max_size: int, streaming: bool) -> None:
+        self._kind, self._verb = (RESPONSE, "yield") if streaming else (DONE, "return")
         self._outputs = outputs
         self._names = {output.name for output in outputs}
         self._listing = ", ".join(f'"{output.name}"' for output in outputs)
@@ -84,10 +85,14 @@ class Encoder:
 
     def frame(self, call: int, result: Any) -> bytes:
         if type(result) is not dict and not isinstance(result, Mapping):
-            raise OutputError(f"predict must return a dict with the keys {self._listing}, not {type(result).__name__}")
+            raise OutputError(
+                f"predict must {self._verb} a dict with the keys {self._listing}, not {type(result).__name__}"
+            )
         if not self._names.issuperset(result):
             unknown = next(name for name in result if name not in self._names)
-            raise OutputError(f'predict returned the unknown output "{unknown}"; the signature has {self._listing}')
+            raise OutputError(
+                f'predict {self._verb}ed the unknown output "{unknown}"; the signature has {self._listing}'
+            )
         parts: list[Any] = [b""]
         size, count = 4, 0
         for output in self._outputs:
@@ -95,7 +100,7 @@ class Encoder:
             if data is None:
                 if output.optional:
                     continue
-                raise OutputError(f'predict did not return the output "{output.name}"')
+                raise OutputError(f'predict did not {self._verb} the output "{output.name}"')
             if type(data) is np.ndarray and data.dtype is output.wire_dtype and 0 < data.ndim <= MAX_RANK:
                 shape = data.shape
             else:
@@ -114,7 +119,7 @@ class Encoder:
                 np.ascontiguousarray(data),
             )
             count += 1
-        parts[0] = HEADER.pack(DONE, call, size) + UINT32.pack(count)
+        parts[0] = HEADER.pack(self._kind, call, size) + UINT32.pack(count)
         return b"".join(parts)
 
 

@@ -10,7 +10,7 @@ import struct
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Host:
         self._cancelled = 0
         # Keeps progress frames from the model's threads out of the middle of an answer.
         self._sending = threading.RLock()
+        self._states: dict[int, dict[Any, Any]] = {}
         signal.signal(signal.SIGUSR1, self._on_signal)
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -47,6 +48,8 @@ class Host:
                     answer = self._predict(call, frame)
                 elif kind == wire.LOAD:
                     answer = self._load(call, json.loads(frame[wire.HEADER.size :]))
+                elif kind == wire.FORGET:
+                    answer = self._forget(call, frame)
                 else:
                     getattr(self._model, "unload", lambda: None)()
                     answer = wire.json_frame(wire.DONE, call)
@@ -71,8 +74,10 @@ class Host:
         else:
             module = loading.import_entry(folder, config["entry"])
         self._model = loading.create_model(module, config["entry"])
-        self._arguments = loading.declared_arguments(self._model)
-        self._encoder = Encoder([Output(**output) for output in config["outputs"]], config["max_reply"])
+        self._streaming, self._sequences = config["streaming"], config["sequences"]
+        self._arguments = loading.declared_arguments(self._model, self._streaming, self._sequences)
+        outputs = [Output(**output) for output in config["outputs"]]
+        self._encoder = Encoder(outputs, config["max_reply"], self._streaming)
         if hasattr(self._model, "load"):
             self._model.load(loading.Context(folder, config["device"], config["parameters"]))
         return wire.json_frame(wire.DONE, call, takes_progress="progress" in self._arguments)
@@ -85,6 +90,11 @@ class Host:
             arguments["parameters"] = json.loads(frame[PARAMETERS_AT:end]) if end > PARAMETERS_AT else {}
         if "progress" in self._arguments:
             arguments["progress"] = self._progress(call)
+        if self._sequences:
+            if (state := self._find_state(frame)) is None:
+                return wire.json_frame(wire.LOST, call)
+            if "state" in self._arguments:
+                arguments["state"] = state
         try:
             self._running = call
             if self._cancelled == call:
@@ -95,7 +105,46 @@ class Host:
             return _failure(call, error, wire.REFUSED)
         finally:
             self._running = 0
-        return self._encoder.frame(call, result)
+        return self._stream(call, result) if self._streaming else self._encoder.frame(call, result)
+
+    def _stream(self, call: int, responses: Any) -> bytes:
+        """Only the generator's own work can be interrupted: never a frame on its way, nor the closing."""
+        if not isinstance(responses, Generator):
+            raise OutputError(f"predict must give a generator, not {type(responses).__name__}; check its decorators")
+        with contextlib.closing(responses):
+            while True:
+                try:
+                    self._running = call
+                    if self._cancelled == call:
+                        raise Interrupted
+                    result = next(responses)
+                except StopIteration as end:
+                    if end.value is not None:
+                        raise OutputError("a streaming predict must yield its outputs, not return them") from None
+                    return wire.HEADER.pack(wire.DONE, call, 4) + wire.UINT32.pack(0)
+                except ValueError as error:
+                    self._running = 0
+                    return _failure(call, error, wire.REFUSED)
+                finally:
+                    self._running = 0
+                with self._sending:
+                    self._channel.send(self._encoder.frame(call, result))
+                del result
+                if self._channel.receive()[0] == wire.STOP:
+                    raise Interrupted
+
+    def _find_state(self, frame: bytearray) -> dict[Any, Any] | None:
+        handle, new = wire.STATE.unpack_from(frame, len(frame) - wire.STATE.size)
+        if handle == 0:
+            return {}
+        if new:
+            self._states[handle] = {}
+        return self._states.get(handle)
+
+    def _forget(self, call: int, frame: bytearray) -> bytes:
+        for (handle,) in wire.HANDLE.iter_unpack(frame[wire.HEADER.size :]):
+            self._states.pop(handle, None)
+        return wire.json_frame(wire.DONE, call)
 
     def _on_signal(self, _number: int, _frame: object) -> None:
         """The parent names the call on a pipe first, so that an early signal counts and a late one does not."""

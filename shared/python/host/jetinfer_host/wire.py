@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-LOAD, PREDICT, UNLOAD, DONE, PROGRESS, REFUSED, FAILED, INTERRUPTED = range(1, 9)
+LOAD, PREDICT, UNLOAD, FORGET, NEXT, STOP, DONE, PROGRESS, RESPONSE, LOST, REFUSED, FAILED, INTERRUPTED = range(1, 14)
 
 HEADER = struct.Struct("<IIQ")
 UINT32 = struct.Struct("<I")
+HANDLE = struct.Struct("<Q")
+# A handle, and whether its state is new.
+STATE = struct.Struct("<Q?")
 MAX_RANK = 32
 # By rank: the dimensions, the length of the data and the length of the padding.
 LAYOUTS = [struct.Struct(f"<{rank + 1}QB") for rank in range(MAX_RANK + 1)]
