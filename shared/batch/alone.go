@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -15,8 +16,10 @@ const maxJoinedBytes = 512 << 20
 func (h *Handler) answerAlone(m member) error {
 	var outputs []tensor.Tensor
 	var err error
-	job := lone{handler: h, member: m, mayRetry: m.Lane != infer.Tasks}
+	job := lone{handler: h, member: m, mayRetry: m.Lane != infer.Tasks && !h.version.RunsOnce()}
 	switch {
+	case h.version.Streaming:
+		err = h.stream(m)
 	case m.rows == 0:
 		outputs = m.keepWanted(emptyOutputs(h.version.Outputs))
 	case m.rows > h.maxRows:
@@ -28,6 +31,23 @@ func (h *Handler) answerAlone(m member) error {
 		m.Succeed(outputs)
 	}
 	return err
+}
+
+// stream emits every response of a streaming model, and leaves the job open.
+func (h *Handler) stream(m member) error {
+	batch := infer.Batch{Inputs: m.Inputs, Parameters: m.parameters, Timeout: m.RunTimeout, Progress: m.Progress, State: m.State}
+	batch.Yield = func(outputs []tensor.Tensor) error {
+		outputs, err := h.version.CheckOutputs(outputs)
+		if err != nil {
+			return err
+		}
+		m.Emit(infer.Reply{Outputs: m.keepWanted(outputs)})
+		return context.Cause(m.Context)
+	}
+	if _, err := h.runGuarded(m.Context, batch); err != nil {
+		return infer.Classify(err, infer.ModelFailed)
+	}
+	return nil
 }
 
 func emptyOutputs(infos []tensor.Info) []tensor.Tensor {
@@ -52,7 +72,7 @@ type lone struct {
 
 // run computes the wanted outputs for all or some of the job's rows.
 func (l *lone) run(inputs []tensor.Tensor, rows int, progress func(float64)) ([]tensor.Tensor, error) {
-	batch := infer.Batch{Inputs: inputs, Parameters: l.parameters, Timeout: l.RunTimeout, Progress: progress}
+	batch := infer.Batch{Inputs: inputs, Parameters: l.parameters, Timeout: l.RunTimeout, Progress: progress, State: l.State}
 	outputs, err := l.handler.compute(l.Context, batch, rows)
 	if l.mayRetry && infer.HasCode(err, infer.ModelCrashed) {
 		l.mayRetry = false

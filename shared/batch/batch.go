@@ -35,7 +35,10 @@ type Handler struct {
 	parts          []tensor.Tensor
 }
 
-var _ infer.Handler = (*Handler)(nil)
+var (
+	_ infer.Handler   = (*Handler)(nil)
+	_ infer.Forgetter = (*Handler)(nil)
+)
 
 // member is a job with what decides which others it may share a run with.
 type member struct {
@@ -48,10 +51,11 @@ type member struct {
 
 // New returns a Handler for jobs that have passed v.CheckRequest. merge is the
 // batching in effect, or nil when each request must arrive whole. The Handler
-// never waits for more jobs, so MaxWait is left to its caller.
+// never waits for more jobs, so MaxWait is left to its caller. Requests of
+// streams and sequences always arrive whole.
 func New(v *spec.Version, merge *spec.Batch, runner infer.Runner) *Handler {
 	h := &Handler{version: v, runner: runner}
-	if merge != nil {
+	if merge != nil && !v.RunsOnce() {
 		h.maxRows = max(merge.MaxRows, 1)
 		h.padding = newPadding(v, merge.Pad)
 	}
@@ -60,6 +64,13 @@ func New(v *spec.Version, merge *spec.Batch, runner infer.Runner) *Handler {
 
 // Room is the most rows that the model takes at once, or 1 if rows are not counted.
 func (h *Handler) Room(infer.Lane) int { return max(h.maxRows, 1) }
+
+// Forget frees a sequence's state, if the runner keeps any.
+func (h *Handler) Forget(handle uint64) {
+	if forgetter, ok := h.runner.(infer.Forgetter); ok {
+		forgetter.Forget(handle)
+	}
+}
 
 // Handle runs any number of jobs on the calling goroutine. It ends each as soon
 // as its own batch is done, and all of them before it returns.

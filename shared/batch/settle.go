@@ -83,7 +83,7 @@ func (m member) keepWanted(outputs []tensor.Tensor) []tensor.Tensor {
 }
 
 // runContext ends when the context of any member does. It costs nothing when
-// they all have the same, as live jobs do.
+// they all have the same, as most live jobs do.
 func runContext(members []member) (ctx context.Context, release func()) {
 	first := members[0].Context
 	differs := func(m member) bool { return m.Context.Done() != first.Done() }
