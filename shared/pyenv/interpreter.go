@@ -81,7 +81,8 @@ func buildEnvironment(ctx context.Context, base basePython, wanted *manifest, di
 	install := []string{pythonIn(dir), "-m", "pip", "install"}
 	if uv, err := exec.LookPath("uv"); err == nil {
 		create = []string{uv, "venv", "--quiet", "--no-project", "--python", base.Path, dir}
-		install = []string{uv, "pip", "install", "--python", pythonIn(dir)}
+		// Unlike pip, uv writes no bytecode unasked, and under PYTHONDONTWRITEBYTECODE every start would compile anew.
+		install = []string{uv, "pip", "install", "--compile-bytecode", "--python", pythonIn(dir)}
 	}
 	if err := runInstaller(ctx, filepath.Dir(dir), log, create...); err != nil {
 		return fmt.Errorf("creating a Python environment: %w\nInstall uv, or Python's venv module (on Debian and Ubuntu: "+
