@@ -13,6 +13,14 @@ import (
 // It completes each Output.Info. What v.Outputs already states is a promise to
 // callers: it is kept, and a step's output that does not fit it is an error.
 func Compile(v *spec.Version, lookup func(name string) (*spec.Model, bool)) (*Graph, error) {
+	c, err := compile(v, lookup, map[*spec.Version][]string{})
+	if err != nil {
+		return nil, err
+	}
+	return c.Graph, nil
+}
+
+func compile(v *spec.Version, lookup func(name string) (*spec.Model, bool), skipped map[*spec.Version][]string) (*compiler, error) {
 	g, err := Link(v)
 	if err != nil {
 		return nil, err
@@ -21,13 +29,17 @@ func Compile(v *spec.Version, lookup func(name string) (*spec.Model, bool)) (*Gr
 	if err := checkNesting(v, lookup); err != nil {
 		return nil, err
 	}
-	c := &compiler{Graph: g, inputs: v.Inputs, lookup: lookup, producers: make([][]producer, len(g.Nodes))}
+	c := &compiler{Graph: g, inputs: v.Inputs, lookup: lookup, producers: make([][]producer, len(g.Nodes)), skipped: skipped}
 	for i := range g.Nodes {
-		compile := c.call
-		if g.Nodes[i].Combine != "" {
-			compile = c.combine
+		own, err := c.branch(&g.Nodes[i])
+		if err != nil {
+			return nil, err
 		}
-		if c.producers[i], err = compile(&g.Nodes[i]); err != nil {
+		step := c.call
+		if g.Nodes[i].Combine != "" {
+			step = c.combine
+		}
+		if c.producers[i], err = step(&g.Nodes[i], own); err != nil {
 			return nil, err
 		}
 	}
@@ -36,7 +48,7 @@ func Compile(v *spec.Version, lookup func(name string) (*spec.Model, bool)) (*Gr
 			return nil, err
 		}
 	}
-	return g, nil
+	return c, nil
 }
 
 type compiler struct {
@@ -45,18 +57,27 @@ type compiler struct {
 	lookup func(name string) (*spec.Model, bool)
 	// producers has, for each node that has been checked, everything that may answer for it.
 	producers [][]producer
+	// streamer is the step that streams.
+	streamer string
+	// absentOutputs names the outputs that a skipped step leaves out, and skipped has those of inner ensembles.
+	absentOutputs []string
+	skipped       map[*spec.Version][]string
 }
 
 // producer is a model version or a combine.
 type producer struct {
 	title   string
 	outputs []tensor.Info
+	gaps    gaps
+	// skipped names the outputs that it may leave out for a skipped step of its own.
+	skipped []string
 }
 
 // form is one signature that a source may have. A step whose traffic is split has several.
 type form struct {
 	tensor.Info
 	origin string
+	gaps   gaps
 }
 
 func (f form) String() string { return fmt.Sprintf("%s is %s", f.origin, describe(f.Info)) }
@@ -64,7 +85,7 @@ func (f form) String() string { return fmt.Sprintf("%s is %s", f.origin, describ
 func (c *compiler) forms(source Source, at place) ([]form, error) {
 	if source.Step == EnsembleInput {
 		info, _ := tensor.FindInfo(c.inputs, source.Tensor)
-		return []form{{info, fmt.Sprintf("the ensemble's input %q", info.Name)}}, nil
+		return []form{{info, fmt.Sprintf("the ensemble's input %q", info.Name), gaps{absent: info.Optional}}}, nil
 	}
 	var forms []form
 	for _, p := range c.producers[source.Step] {
@@ -73,7 +94,9 @@ func (c *compiler) forms(source Source, at place) ([]form, error) {
 			return nil, at.errorf("step %q (%s) has no output %q; %s",
 				c.Nodes[source.Step].Name, p.title, source.Tensor, suggest.Hint(source.Tensor, names(p.outputs)))
 		}
-		forms = append(forms, form{info, fmt.Sprintf("%q (%s)", c.spell(source), p.title)})
+		g := gaps{absent: p.gaps.absent || slices.Contains(p.skipped, info.Name), partial: p.gaps.partial && hasAnyRows(info)}
+		info.Optional = info.Optional || g.absent
+		forms = append(forms, form{info, fmt.Sprintf("%q (%s)", c.spell(source), p.title), g})
 	}
 	return forms, nil
 }
@@ -94,15 +117,26 @@ func Targets(step spec.Step, lookup func(name string) (*spec.Model, bool)) ([]*s
 	return []*spec.Version{version}, nil
 }
 
-func (c *compiler) call(node *Node) ([]producer, error) {
+func (c *compiler) call(node *Node, own gaps) ([]producer, error) {
 	versions, err := Targets(node.Step, c.lookup)
 	if err != nil {
 		return nil, err
 	}
+	if err := c.inherit(node, versions); err != nil {
+		return nil, err
+	}
 	var producers []producer
 	for _, version := range versions {
+		g := own
 		for i, input := range node.Sources {
-			if err := c.checkInput(version, input, node.atSource(i)); err != nil {
+			passed, err := c.checkInput(version, input, node.atSource(i))
+			if err != nil {
+				return nil, err
+			}
+			g = g.or(passed)
+		}
+		if g.partial {
+			if err := checkPartial(node, version); err != nil {
 				return nil, err
 			}
 		}
@@ -112,32 +146,44 @@ func (c *compiler) call(node *Node) ([]producer, error) {
 					version, info.Name, describe(info))
 			}
 		}
-		producers = append(producers, producer{title: version.String(), outputs: version.Outputs})
+		producers = append(producers, producer{title: version.String(), outputs: version.Outputs, gaps: g, skipped: c.skippedOutputs(version)})
 	}
 	return producers, nil
 }
 
-func (c *compiler) checkInput(version *spec.Version, input Input, at place) error {
+// checkInput returns the gaps that the input passes on to its step.
+func (c *compiler) checkInput(version *spec.Version, input Input, at place) (gaps, error) {
 	want, ok := tensor.FindInfo(version.Inputs, input.Name)
 	if !ok {
-		return at.errorf("%v has no input %q; %s", version, input.Name, suggest.Hint(input.Name, names(version.Inputs)))
+		return gaps{}, at.errorf("%v has no input %q; %s", version, input.Name, suggest.Hint(input.Name, names(version.Inputs)))
 	}
 	forms, err := c.forms(input.Source, at)
 	if err != nil {
-		return err
+		return gaps{}, err
 	}
 	for _, f := range forms {
 		if !fits(f.Info, want) {
-			return at.errorf("input %q of %v takes %s, but %v", want.Name, version, describe(want), f)
+			return gaps{}, at.errorf("input %q of %v takes %s, but %v", want.Name, version, describe(want), f)
 		}
-		if f.Optional && !want.Optional && input.Source.Step == EnsembleInput {
-			return at.errorf("%v cannot do without input %q, but %s is optional", version, want.Name, f.origin)
-		}
+	}
+	if want.Optional {
+		return gaps{}, nil
+	}
+	return gapsOf(forms), nil
+}
+
+func checkMember(combine spec.Combine, f form, at place) error {
+	if (combine == spec.CombineMean || combine == spec.CombineBest) && !f.Datatype.IsFloat() {
+		return at.errorf("combine: %s needs floating-point members, but %v", combine, f)
+	}
+	if (combine == spec.CombineBest || combine == spec.CombineVote) && len(f.Shape) == 0 {
+		return at.errorf("combine: %s picks rows and needs members with at least one dimension, but %v", combine, f)
 	}
 	return nil
 }
 
-func (c *compiler) combine(node *Node) ([]producer, error) {
+func (c *compiler) combine(node *Node, own gaps) ([]producer, error) {
+	allAbsent := !needsAnInput(node)
 	var earlier []form
 	var result tensor.Info
 	for i, member := range node.Sources {
@@ -147,17 +193,14 @@ func (c *compiler) combine(node *Node) ([]producer, error) {
 			return nil, err
 		}
 		for _, f := range forms {
-			if !f.Datatype.IsFloat() {
-				return nil, at.errorf("combine: %s needs floating-point members, but %v", node.Combine, f)
-			}
-			if node.Combine == spec.CombineBest && len(f.Shape) == 0 {
-				return nil, at.errorf("combine: best picks rows and needs members with at least one dimension, but %v", f)
+			if err := checkMember(node.Combine, f, at); err != nil {
+				return nil, err
 			}
 			if other := slices.IndexFunc(earlier, func(e form) bool { return !fits(e.Info, f.Info) }); other >= 0 {
 				return nil, at.errorf("members must have the same datatype and shape, but %v and %v", earlier[other], f)
 			}
 		}
-		earlier = append(earlier, forms...)
+		earlier, allAbsent = append(earlier, forms...), allAbsent && gapsOf(forms).absent
 		info, err := widest(forms, at)
 		if err != nil {
 			return nil, err
@@ -165,10 +208,13 @@ func (c *compiler) combine(node *Node) ([]producer, error) {
 		if i == 0 {
 			result = info
 		}
+		if info.ContentType != result.ContentType {
+			result.ContentType = ""
+		}
 		result = narrowest(result, info)
 	}
 	result.Name, result.Optional = spec.CombineOutput, false
-	return []producer{{title: "combine: " + string(node.Combine), outputs: []tensor.Info{result}}}, nil
+	return []producer{{title: "combine: " + string(node.Combine), outputs: []tensor.Info{result}, gaps: own.or(gaps{absent: allAbsent})}}, nil
 }
 
 // output completes what the ensemble states about one of its outputs.
@@ -182,6 +228,9 @@ func (c *compiler) output(output Output, at place) (tensor.Info, error) {
 		return tensor.Info{}, err
 	}
 	info := output.Info
+	if output.Source.Step != EnsembleInput && gapsOf(forms).absent {
+		c.absentOutputs = append(c.absentOutputs, info.Name)
+	}
 	if info.Datatype == 0 {
 		info.Datatype, info.Optional = derived.Datatype, info.Optional || derived.Optional
 	}
@@ -196,7 +245,7 @@ func (c *compiler) output(output Output, at place) (tensor.Info, error) {
 			return tensor.Info{}, at.errorf("the ensemble promises %s, but %v", describe(info), f)
 		}
 		if f.Optional && !info.Optional {
-			return tensor.Info{}, at.errorf("the ensemble promises it in every answer, but %s is optional", f.origin)
+			return tensor.Info{}, at.errorf("the ensemble promises it in every answer, but %s may be absent; give the output optional: true, or take it from a combine", f.origin)
 		}
 	}
 	return info, nil

@@ -14,6 +14,7 @@ const (
 	maxSteps = 256
 	// maxNesting counts the outermost ensemble as 1.
 	maxNesting = 8
+	maxRetries = 10
 )
 
 // EnsembleInput is the Step of a Source that is an input of the ensemble itself.
@@ -59,12 +60,16 @@ type Graph struct {
 	Nodes []Node
 	// Outputs are in the order of the version's.
 	Outputs []Output
+	// Ordered, Streaming and Sequence say what the steps' models bring to the ensemble. Only Compile sets them.
+	Ordered, Streaming, Sequence bool
 }
 
 // place is the part of model.yaml that an error is about.
 type place struct {
 	title string
 	path  []string
+	// suffix follows the message.
+	suffix string
 }
 
 func atStep(name string, keys ...string) place {
@@ -76,7 +81,7 @@ func atOutput(index int, name string, keys ...string) place {
 }
 
 func (p place) errorf(format string, args ...any) error {
-	return &spec.FieldError{Path: p.path, Message: p.title + ": " + fmt.Sprintf(format, args...)}
+	return &spec.FieldError{Path: p.path, Message: p.title + ": " + fmt.Sprintf(format, args...) + p.suffix}
 }
 
 // atSource is the key that gives the node's i-th source.

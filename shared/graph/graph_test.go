@@ -203,6 +203,16 @@ func TestErrors(t *testing.T) {
 		{"c.weights", "add up to 0", []spec.Step{weighted("mean", 0, 0)}},
 		{"c.weights", "add up to +Inf", []spec.Step{weighted("mean", math.MaxFloat64, math.MaxFloat64)}},
 		{"c.weights", "belong to combine: mean", []spec.Step{weighted("best", 1, 1)}},
+		{"c.of.0", "vote picks rows", []spec.Step{combine("c", "vote", "f.loss")}},
+		{"c.of.0", "needs floating-point members", []spec.Step{combine("c", "best", "f.label")}},
+		{"c.of.1", "must have the same datatype", []spec.Step{s, combine("c", "first", "f.label", "s.ranked")}},
+		{"c.quorum", "quorum is 2; it must be from 1 to 1", []spec.Step{{Name: "c", Combine: "mean", Of: []string{"x"}, Quorum: 2}}},
+		{"c.wait", "wait needs a quorum", []spec.Step{{Name: "c", Combine: "mean", Of: []string{"x"}, Wait: 1}}},
+		{"c.timeout", "belongs to a model's step", []spec.Step{{Name: "c", Combine: "mean", Of: []string{"x"}, Timeout: 1}}},
+		{"c.retries", "belong to a model's step", []spec.Step{{Name: "c", Combine: "mean", Of: []string{"x"}, Retries: 1}}},
+		{"a.quorum", "belongs to a combine", []spec.Step{{Name: "a", Model: "any", Quorum: 1}}},
+		{"a.wait", "belongs to a combine", []spec.Step{{Name: "a", Model: "any", Wait: 1}}},
+		{"a.retries", "retries is 11; it must be from 0 to 10", []spec.Step{{Name: "a", Model: "any", Retries: 11}}},
 		{"s255", "has 257 steps; the limit is 256", many},
 	} {
 		_, err := graph.Compile(ensemble("x", append([]spec.Step{f}, c.steps...)...), newMesh().lookup)
@@ -235,9 +245,10 @@ func TestOptionalInputs(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, g.Outputs[0].Info.Optional)
 
-	v.Ensemble.Steps[0].Model = "forest"
-	_, err = graph.Compile(v, m.lookup)
-	require.ErrorContains(t, err, `cannot do without input "x", but the ensemble's input "x" is optional`)
+	v.Ensemble.Steps[0].Model, v.Ensemble.From["y"] = "forest", "mapped.scores"
+	g, err = graph.Compile(v, m.lookup)
+	require.NoError(t, err)
+	require.True(t, g.Outputs[0].Info.Optional)
 }
 
 func TestStoredEnsembleKeepsItsPromise(t *testing.T) {

@@ -69,8 +69,15 @@ func (l *linker) place(step spec.Step) (int, error) {
 			return 0, err
 		}
 		node.Sources[i].Source = source
-		if source.Step != EnsembleInput && !slices.Contains(node.Needs, source.Step) {
-			node.Needs = append(node.Needs, source.Step)
+		node.need(source)
+	}
+	if step.When != "" {
+		var err error
+		if node.Condition, err = l.condition(step); err != nil {
+			return 0, err
+		}
+		for _, source := range node.Condition.Sources {
+			node.need(source)
 		}
 	}
 	l.trail = l.trail[:len(l.trail)-1]
@@ -84,6 +91,16 @@ func (l *linker) place(step spec.Step) (int, error) {
 	return index, nil
 }
 
+func (n *Node) need(source Source) {
+	if source.Step != EnsembleInput && !slices.Contains(n.Needs, source.Step) {
+		n.Needs = append(n.Needs, source.Step)
+	}
+}
+
+func (l *linker) stepNames() []string {
+	return convert(l.version.Ensemble.Steps, func(step spec.Step) string { return step.Name })
+}
+
 // resolve reads a source and records that its tensor is used.
 func (l *linker) resolve(text string, at place) (Source, error) {
 	if _, ok := tensor.FindInfo(l.version.Inputs, text); ok {
@@ -95,7 +112,11 @@ func (l *linker) resolve(text string, at place) (Source, error) {
 	if found < 0 {
 		return Source{}, l.unknownSource(text, at)
 	}
-	step := steps[found]
+	return l.resolveOutput(steps[found], output, at)
+}
+
+func (l *linker) resolveOutput(step spec.Step, output string, at place) (Source, error) {
+	name, text := step.Name, strings.TrimSuffix(step.Name+"."+output, ".")
 	if step.Combine != "" && output != spec.CombineOutput {
 		return Source{}, at.errorf("%q is not an output of step %q; a combine has only %q", text, name, name+"."+spec.CombineOutput)
 	}
@@ -124,10 +145,7 @@ func (l *linker) unknownSource(text string, at place) error {
 	if !dotted {
 		return at.errorf("the ensemble has no input %q (a step's output is written step.output); %s", text, suggest.Hint(text, inputs))
 	}
-	var steps []string
-	for _, step := range l.version.Ensemble.Steps {
-		steps = append(steps, step.Name)
-	}
+	steps := l.stepNames()
 	if _, ok := suggest.Nearest(name, steps); !ok {
 		if input, ok := suggest.Nearest(text, inputs); ok {
 			return at.errorf("%q is neither an input of the ensemble nor a step's output; did you mean %q?", text, input)
@@ -172,12 +190,18 @@ func checkCall(step spec.Step) error {
 		return atStep(step.Name, "of").errorf("of belongs to a combine; a model takes inputs")
 	case len(step.Weights) > 0:
 		return atStep(step.Name, "weights").errorf("weights belong to combine: mean")
+	case step.Quorum != 0:
+		return atStep(step.Name, "quorum").errorf("quorum belongs to a combine")
+	case step.Wait != 0:
+		return atStep(step.Name, "wait").errorf("wait belongs to a combine; a model's step takes timeout")
+	case step.Retries < 0 || step.Retries > maxRetries:
+		return atStep(step.Name, "retries").errorf("retries is %d; it must be from 0 to %d", step.Retries, maxRetries)
 	}
 	return nil
 }
 
 func checkCombine(step spec.Step) error {
-	combines := []string{string(spec.CombineMean), string(spec.CombineBest)}
+	combines := []string{string(spec.CombineMean), string(spec.CombineBest), string(spec.CombineVote), string(spec.CombineFirst)}
 	switch {
 	case !slices.Contains(combines, string(step.Combine)):
 		return atStep(step.Name, "combine").errorf("unknown combine %q; %s", step.Combine, suggest.Hint(string(step.Combine), combines))
@@ -187,6 +211,14 @@ func checkCombine(step spec.Step) error {
 		return atStep(step.Name, "version").errorf("a combine has no version")
 	case len(step.Of) == 0:
 		return atStep(step.Name, "of").errorf("a combine needs its members, such as of: [a.scores, b.scores]")
+	case step.Timeout != 0:
+		return atStep(step.Name, "timeout").errorf("timeout belongs to a model's step; a combine takes quorum and wait")
+	case step.Retries != 0:
+		return atStep(step.Name, "retries").errorf("retries belong to a model's step")
+	case step.Quorum < 0 || step.Quorum > len(step.Of):
+		return atStep(step.Name, "quorum").errorf("quorum is %d; it must be from 1 to %d, the number of members", step.Quorum, len(step.Of))
+	case step.Wait != 0 && step.Quorum == 0:
+		return atStep(step.Name, "wait").errorf("wait needs a quorum, since it starts once that many members have answered")
 	case len(step.Weights) == 0:
 		return nil
 	}

@@ -1,6 +1,8 @@
 package modeldir
 
 import (
+	"cmp"
+	"strings"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -25,14 +27,16 @@ type config struct {
 	Include    texts          `json:"include"`
 	Op         string         `json:"op"`
 	// With is decoded once Op is known.
-	With  *node       `json:"with"`
-	Steps stepsConfig `json:"steps"`
+	With  *node        `json:"with"`
+	Steps stepsConfig  `json:"steps"`
+	Admit *admitConfig `json:"admit"`
 
-	GPU       unsupported `json:"gpu"`
-	Scale     unsupported `json:"scale"`
-	Ordered   unsupported `json:"ordered"`
-	Streaming unsupported `json:"streaming"`
-	Sequence  unsupported `json:"sequence"`
+	Ordered   bool           `json:"ordered"`
+	Streaming bool           `json:"streaming"`
+	Sequence  sequenceConfig `json:"sequence"`
+
+	GPU   unsupported `json:"gpu"`
+	Scale unsupported `json:"scale"`
 }
 
 type tensorConfig struct {
@@ -52,6 +56,11 @@ type queueConfig struct {
 	MaxRequests *int64         `json:"max_requests"`
 	MaxBytes    *byteSize      `json:"max_bytes"`
 	Timeout     *time.Duration `json:"timeout"`
+}
+
+type admitConfig struct {
+	MaxRequests *int64    `json:"max_requests"`
+	MaxBytes    *byteSize `json:"max_bytes"`
 }
 
 type tasksConfig struct {
@@ -74,16 +83,21 @@ type batchLimits struct {
 	Pad     map[string]float64 `json:"pad"`
 }
 
-func (b *batchConfig) decodeNode(n *node, path []string) error {
+func (b *batchConfig) decodeNode(n *node, path []string) (err error) {
+	b.enabled, err = decodeSwitch(n, &b.batchLimits, path, "{max_rows: 32}")
+	return err
+}
+
+// decodeSwitch reads true, false, or a mapping of settings, which means true.
+func decodeSwitch(n *node, settings any, path []string, example string) (bool, error) {
 	if n.kind == kindMapping {
-		b.enabled = true
-		return decode(n, &b.batchLimits, path)
+		return true, decode(n, settings, path)
 	}
-	var ok bool
-	if b.enabled, ok = n.boolean(); !ok {
-		return failf(path, "must be true, false or a mapping such as {max_rows: 32}, not %v", n)
+	enabled, ok := n.boolean()
+	if !ok {
+		return false, failf(path, "must be true, false or a mapping such as %s, not %v", example, n)
 	}
-	return nil
+	return enabled, nil
 }
 
 // stepsConfig is a mapping from names to steps, in the order written.
@@ -96,12 +110,27 @@ type stepConfig struct {
 	Combine spec.Combine      `json:"combine"`
 	Of      []string          `json:"of"`
 	Weights []float64         `json:"weights"`
+	When    *string           `json:"when"`
+	Quorum  *int              `json:"quorum"`
+	Wait    *time.Duration    `json:"wait"`
+	Timeout *time.Duration    `json:"timeout"`
+	Retries int               `json:"retries"`
+}
 
-	When    unsupported `json:"when"`
-	Quorum  unsupported `json:"quorum"`
-	Wait    unsupported `json:"wait"`
-	Timeout unsupported `json:"timeout"`
-	Retries unsupported `json:"retries"`
+// step checks what the spec's zero values would hide. The rest is for graph.Link.
+func (c *stepConfig) step(name string, path []string) (spec.Step, error) {
+	step := spec.Step{Name: name, Model: c.Model, Inputs: c.Inputs, Combine: c.Combine, Of: c.Of, Weights: c.Weights, Retries: c.Retries}
+	if c.When != nil {
+		if step.When = strings.TrimSpace(*c.When); step.When == "" {
+			return step, failf(below(path, "when"), "is empty; give a condition such as \"max(step.scores) < 0.9\", or remove it")
+		}
+	}
+	return step, cmp.Or(
+		setWithin(&step.Version, c.Version, below(path, "version"), 1, maxVersion),
+		setWithin(&step.Quorum, c.Quorum, below(path, "quorum"), 1, cmp.Or(len(c.Of), maxCount)),
+		setWithin(&step.Wait, c.Wait, below(path, "wait"), 0, time.Hour),
+		setWithin(&step.Timeout, c.Timeout, below(path, "timeout"), time.Millisecond, time.Hour),
+	)
 }
 
 func (s *stepsConfig) decodeNode(n *node, path []string) error {
@@ -114,11 +143,8 @@ func (s *stepsConfig) decodeNode(n *node, path []string) error {
 		if err := decode(p.value, &c, below(path, p.key)); err != nil {
 			return err
 		}
-		if c.Combine == "vote" || c.Combine == "first" {
-			return failf(below(path, p.key, "combine"), "%q is not supported yet; use %s or %s", c.Combine, spec.CombineMean, spec.CombineBest)
-		}
-		step := spec.Step{Name: p.key, Model: c.Model, Inputs: c.Inputs, Combine: c.Combine, Of: c.Of, Weights: c.Weights}
-		if err := setWithin(&step.Version, c.Version, below(path, p.key, "version"), 1, maxVersion); err != nil {
+		step, err := c.step(p.key, below(path, p.key))
+		if err != nil {
 			return err
 		}
 		*s = append(*s, step)

@@ -1,6 +1,7 @@
 package modeldir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,6 +29,21 @@ func (b *builder) completeEnsemble() error {
 		b.Ensemble.From[output.Name] = output.From
 	}
 	_, err := graph.Link(b.Version)
+	return cmp.Or(err, b.setAdmit())
+}
+
+// setAdmit leaves what is not given at zero, for the ensemble service to choose.
+func (b *builder) setAdmit() error {
+	given := b.config.Admit
+	if given == nil {
+		return nil
+	}
+	var maxBytes byteSize
+	err := cmp.Or(
+		setWithin(&b.Ensemble.Admit.MaxRequests, given.MaxRequests, at("admit", "max_requests"), 1, maxCount),
+		setWithin(&maxBytes, given.MaxBytes, at("admit", "max_bytes"), mebibyte, 1024*gibibyte),
+	)
+	b.Ensemble.Admit.MaxBytes = int64(maxBytes)
 	return err
 }
 
@@ -80,7 +96,7 @@ func (f *finisher) finishVersion(d *draft, v *spec.Version) {
 	f.started[v] = true
 	var err error
 	if v.Ensemble != nil {
-		err = f.compile(v)
+		err = f.compile(v, d.documents[v.Number])
 	}
 	if err == nil {
 		err = v.Seal()
@@ -90,7 +106,7 @@ func (f *finisher) finishVersion(d *draft, v *spec.Version) {
 	}
 }
 
-func (f *finisher) compile(v *spec.Version) error {
+func (f *finisher) compile(v *spec.Version, doc document) error {
 	for _, step := range v.Ensemble.Steps {
 		if err := f.finishStep(step); err != nil {
 			return err
@@ -103,7 +119,11 @@ func (f *finisher) compile(v *spec.Version) error {
 	for i, output := range g.Outputs {
 		v.Outputs[i] = output.Info
 	}
-	return requireComplete("outputs", v.Outputs)
+	v.Ordered, v.Streaming = v.Ordered || g.Ordered, g.Streaming
+	if g.Sequence {
+		v.Sequence = &spec.Sequence{}
+	}
+	return cmp.Or(requireComplete("outputs", v.Outputs), refuseTaskKeys(v, doc))
 }
 
 func (f *finisher) finishStep(step spec.Step) error {

@@ -30,6 +30,7 @@ func (b *builder) build() error {
 		b.files.checkFolders,
 		b.setRuntime,
 		b.refuseForeignKeys,
+		b.setDelivery,
 		b.setService,
 		b.declareSignature,
 		b.completeRuntime,
@@ -91,6 +92,7 @@ func (b *builder) refuseForeignKeys() error {
 		{"op", c.Op != "", spec.RuntimePreprocess},
 		{"with", c.With != nil, spec.RuntimePreprocess},
 		{"steps", c.Steps != nil, spec.RuntimeEnsemble},
+		{"admit", c.Admit != nil, spec.RuntimeEnsemble},
 	} {
 		if key.given && b.Runtime != key.owner {
 			return failf(at(key.name), "belongs to runtime %s, but the runtime is %s", key.owner, b.Runtime)

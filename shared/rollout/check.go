@@ -47,12 +47,16 @@ func (p *push) checkVersion(ctx context.Context, old *spec.Version, model *spec.
 		return nil
 	}
 	advice := fmt.Sprintf("keep the old files in folder %s/%d and put the new ones in %[1]s/%[3]d", model.Name, old.Number, model.Latest().Number+1)
+	changed := "inputs or outputs"
+	if v.Streaming != old.Streaming || (v.Sequence == nil) != (old.Sequence == nil) {
+		changed = "streaming or sequence settings"
+	}
 	if !p.Force {
-		return fmt.Errorf("the inputs or outputs of %v have changed, which would break its callers; %s, or pass --force", old, advice)
+		return fmt.Errorf("the %s of %v have changed, which would break its callers; %s, or pass --force", changed, old, advice)
 	}
 	backlog, err := queue.TotalBacklog(ctx, p.conn.JS, old)
 	if backlog > 0 {
-		return fmt.Errorf("the inputs or outputs of %v have changed, but %d requests are queued for the old ones; %s", old, backlog, advice)
+		return fmt.Errorf("the %s of %v have changed, but %d requests are queued for the old ones; %s", changed, old, backlog, advice)
 	}
 	return err
 }
@@ -71,7 +75,7 @@ func (p *push) checkEnsembles() error {
 			continue
 		}
 		for _, v := range model.Versions {
-			if _, err := graph.Compile(v, active(after)); err != nil {
+			if err := graph.Recheck(v, active(after)); err != nil {
 				problems = append(problems, fmt.Errorf("this push breaks ensemble %q version %d: %w", name, v.Number, err))
 			}
 		}
@@ -90,7 +94,7 @@ func (p *push) warnOfRoughSwitches(after map[string]registry.Record) {
 			if old.Ensemble == nil {
 				continue
 			}
-			if _, err := graph.Compile(old, active(after)); err != nil {
+			if err := graph.Recheck(old, active(after)); err != nil {
 				p.Log.Warn("requests under way during the switch may fail; to avoid that, pin the step's version and drop the old one in a later push",
 					"ensemble", old.Model, "version", old.Number, "reason", err)
 			}

@@ -53,7 +53,8 @@ func (v *Version) SameSignature(other *Version) bool {
 		return a.Name == b.Name && a.Datatype == b.Datatype && slices.Equal(a.Shape, b.Shape) &&
 			a.AnyRank == b.AnyRank && a.Optional == b.Optional
 	}
-	return slices.EqualFunc(v.Inputs, other.Inputs, same) && slices.EqualFunc(v.Outputs, other.Outputs, same)
+	return v.Streaming == other.Streaming && (v.Sequence == nil) == (other.Sequence == nil) &&
+		slices.EqualFunc(v.Inputs, other.Inputs, same) && slices.EqualFunc(v.Outputs, other.Outputs, same)
 }
 
 func (v *Version) conform(kind string, infos []tensor.Info, given []tensor.Tensor) ([]tensor.Tensor, error) {
