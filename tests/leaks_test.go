@@ -40,7 +40,10 @@ func TestServicesLeaveNoGoroutine(t *testing.T) {
 		defer close(urls)
 		return gateway.Run(ctx, gateway.Config{Config: config, HTTP: "127.0.0.1:0", Ready: func(url string) { urls <- url }})
 	})
-	for _, run := range []func(context.Context, replica.Config) error{model.Run, preprocess.Run, ensemble.Run} {
+	runEnsemble := func(ctx context.Context, config replica.Config) error {
+		return ensemble.Run(ctx, ensemble.Config{Config: config})
+	}
+	for _, run := range []func(context.Context, replica.Config) error{model.Run, preprocess.Run, runEnsemble} {
 		services.Go(func() error { return run(ctx, replica.Config{Config: config}) })
 	}
 	m.HTTP = <-urls

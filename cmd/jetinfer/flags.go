@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/jetinfer/jetinfer/services/ensemble"
 	"github.com/jetinfer/jetinfer/services/gateway"
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/call"
@@ -30,6 +31,10 @@ func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {
 	flags.StringSliceVar(&config.AllowedHosts, "allow-host", nil, "further host `names` to answer to, as behind a proxy")
 	flags.StringSliceVar(&config.WebhookHosts, "webhook-host", nil, "`hosts`, with their ports if any, that tasks' webhooks may go to")
 	flags.StringVar(&config.WebhookSecret, "webhook-secret", "", "`key` that signs webhooks; better given as JETINFER_WEBHOOK_SECRET")
+}
+
+func addCallbacksFlag(flags *pflag.FlagSet, callbacks *string) {
+	flags.StringVar(callbacks, "callbacks", ensemble.CallbacksPool, "where an ensemble's work after each step runs: `pool` or inline")
 }
 
 func addInsecureFlag(flags *pflag.FlagSet, insecure *bool) {

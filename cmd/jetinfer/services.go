@@ -62,10 +62,15 @@ func (a *app) gatewayCommand() *cobra.Command {
 }
 
 func (a *app) replicaCommands() []*cobra.Command {
+	var callbacks string
+	ensembles := a.replicaCommand("ensemble", "ensembles", "digits", func(ctx context.Context, config replica.Config) error {
+		return ensemble.Run(ctx, ensemble.Config{Config: config, Callbacks: callbacks})
+	})
+	addCallbacksFlag(ensembles.Flags(), &callbacks)
 	return []*cobra.Command{
 		a.replicaCommand("model", "ONNX and Python models", "mlp forest", model.Run),
 		a.replicaCommand("preprocess", "CPU operations", "pixels", preprocess.Run),
-		a.replicaCommand("ensemble", "ensembles", "digits", ensemble.Run),
+		ensembles,
 	}
 }
 

@@ -32,12 +32,13 @@ const watchInterval = 250 * time.Millisecond
 
 // up is a whole mesh in one process.
 type up struct {
-	dir     string
-	watch   bool
-	broker  broker.ServerConfig
-	gateway gateway.Config
-	out     io.Writer
-	log     *slog.Logger
+	dir       string
+	callbacks string
+	watch     bool
+	broker    broker.ServerConfig
+	gateway   gateway.Config
+	out       io.Writer
+	log       *slog.Logger
 }
 
 func (a *app) upCommand() *cobra.Command {
@@ -59,6 +60,7 @@ func (a *app) upCommand() *cobra.Command {
 	addBrokerFlags(flags, &u.broker)
 	addNodeFlags(flags, &u.gateway.Config)
 	addGatewayFlags(flags, &u.gateway)
+	addCallbacksFlag(flags, &u.callbacks)
 	addInsecureFlag(flags, &u.gateway.Insecure)
 	return cmd
 }
@@ -142,7 +144,9 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 	}
 	config := replica.Config{Config: u.gateway.Config}
 	stopGateway, gatewayDone := start(func(ctx context.Context) error { return gateway.Run(ctx, u.gateway) })
-	stopEnsembles, ensemblesDone := start(func(ctx context.Context) error { return ensemble.Run(ctx, config) })
+	stopEnsembles, ensemblesDone := start(func(ctx context.Context) error {
+		return ensemble.Run(ctx, ensemble.Config{Config: config, Callbacks: u.callbacks})
+	})
 	stopModels, modelsDone := start(func(ctx context.Context) error { return model.Run(ctx, config) })
 	stopPreprocess, preprocessDone := start(func(ctx context.Context) error { return preprocess.Run(ctx, config) })
 	return func() {

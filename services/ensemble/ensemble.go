@@ -3,6 +3,7 @@ package ensemble
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/callback"
@@ -14,12 +15,30 @@ import (
 	"github.com/jetinfer/jetinfer/shared/worker"
 )
 
+// The values of Config.Callbacks.
+const (
+	CallbacksPool   = "pool"
+	CallbacksInline = "inline"
+)
+
 // Config sets up one replica.
-type Config = replica.Config
+type Config struct {
+	replica.Config
+	// Callbacks says where the work after a finished step runs. Empty means CallbacksPool.
+	Callbacks string
+}
 
 // Run serves until ctx ends, and then drains.
 func Run(ctx context.Context, config Config) error {
-	pool := callback.NewPool(runtime.GOMAXPROCS(0))
+	var workers int
+	switch config.Callbacks {
+	case CallbacksPool, "":
+		workers = runtime.GOMAXPROCS(0)
+	case CallbacksInline:
+	default:
+		return fmt.Errorf("--callbacks is %q; use %s or %s", config.Callbacks, CallbacksPool, CallbacksInline)
+	}
+	pool := callback.NewPool(workers)
 	defer pool.Close()
 	load := func(_ context.Context, n *node.Node, v *spec.Version, _ string) (*worker.Target, func(), error) {
 		handler, err := flow.NewHandler(n, v, pool)
@@ -28,5 +47,5 @@ func Run(ctx context.Context, config Config) error {
 		}
 		return &worker.Target{Version: v, Handlers: []infer.Handler{handler}}, handler.Close, nil
 	}
-	return replica.Run(ctx, config, spec.ServiceEnsemble, load)
+	return replica.Run(ctx, config.Config, spec.ServiceEnsemble, load)
 }

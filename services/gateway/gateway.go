@@ -61,7 +61,6 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	defer mesh.Close()
 	if webhooks.Enabled() {
 		n.Go(func(ctx context.Context) error {
 			return n.Tasks.Chores(wire.ChoreWebhook, webhook.Parallel, webhooks.Deliver).Run(ctx, n.Conn)

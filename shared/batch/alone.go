@@ -21,7 +21,7 @@ func (h *Handler) answerAlone(m member) error {
 	case h.version.Streaming:
 		err = h.stream(m)
 	case m.rows == 0:
-		outputs = m.keepWanted(emptyOutputs(h.version.Outputs))
+		outputs = m.keepWanted(tensor.Empty(h.version.Outputs))
 	case m.rows > h.maxRows:
 		outputs, err = job.runInParts()
 	default:
@@ -48,18 +48,6 @@ func (h *Handler) stream(m member) error {
 		return infer.Classify(err, infer.ModelFailed)
 	}
 	return nil
-}
-
-func emptyOutputs(infos []tensor.Info) []tensor.Tensor {
-	outputs := make([]tensor.Tensor, len(infos))
-	for i, info := range infos {
-		shape := make(tensor.Shape, max(len(info.Shape), 1))
-		for axis := 1; axis < len(shape); axis++ {
-			shape[axis] = max(info.Shape[axis], 0)
-		}
-		outputs[i] = tensor.Tensor{Name: info.Name, Datatype: info.Datatype, Shape: shape}
-	}
-	return outputs
 }
 
 // lone is a job that has the model to itself.

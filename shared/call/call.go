@@ -50,6 +50,8 @@ type Call struct {
 	whenFull WhenFull
 	done     func(infer.Reply)
 	gauges   *status.Gauges
+	// once is set if the request must not run twice.
+	once *once
 
 	mu       sync.Mutex // guards the rest
 	state    state
@@ -77,6 +79,9 @@ func (c *Call) Cancel(cause error) {
 		return
 	}
 	c.withdraw()
+	if c.state != unsent && (c.once != nil || c.version.Runtime == spec.RuntimeEnsemble) {
+		c.signal(wire.Signal{Stop: true})
+	}
 	c.finish(infer.Reply{Err: infer.AsError(cause), Final: true})
 }
 
@@ -101,7 +106,21 @@ func (c *Call) answered(reply infer.Reply) {
 	if c.resent {
 		c.withdraw() // The reply may be to an earlier copy.
 	}
+	if reply.Report != nil && c.request.Headers[infer.HeaderTimings] != "" {
+		c.addTiming(reply.Report)
+	}
 	c.finish(reply)
+}
+
+// addTiming puts the call itself before its steps. It takes durations from one clock each, so hosts' clocks may differ.
+func (c *Call) addTiming(report *infer.Report) {
+	compute := time.Duration(report.ComputeMS * float64(time.Millisecond))
+	queue := max(c.timeout-time.Until(c.request.Deadline)-compute, 0)
+	timings := []infer.Timing{{Model: c.version.Model, Version: report.Version, QueueMS: infer.Milliseconds(queue), ComputeMS: report.ComputeMS}}
+	for _, step := range report.Timings {
+		timings = append(timings, step.Later(queue))
+	}
+	report.Timings = timings
 }
 
 // finish releases c.mu before it calls done.
@@ -116,6 +135,7 @@ func (c *Call) finish(reply infer.Reply) {
 		caller.forget(id)
 	}
 	c.gauges.InFlight.Add(-1)
+	c.caller.leaveLine(c)
 	c.done(reply)
 }
 
@@ -142,6 +162,9 @@ func (c *Call) send() {
 	}
 	c.epoch = conn.Epoch()
 	subject := wire.LiveSubject(c.version.Model, c.version.Number)
+	if c.direct() {
+		subject = wire.SequenceSubject(c.version.Model, c.once.sequence.ID)
+	}
 	if err := conn.NATS.PublishRequest(subject, c.caller.inboxPrefix+c.request.ID, envelope.Encode()); err != nil {
 		c.retry(fmt.Errorf("the broker cannot be reached (%w)", err))
 		return
@@ -170,6 +193,8 @@ func (c *Call) storeInputs() {
 func (c *Call) acknowledged(msg *nats.Msg) {
 	var ack pubAck
 	switch {
+	case broker.NoResponders(msg) && c.direct():
+		c.Cancel(c.once.sequence.Lost(c.version.Model))
 	case broker.NoResponders(msg):
 		c.caller.spawn(c.restoreQueue)
 	case bytes.HasPrefix(msg.Data, []byte(`{"error"`)) && json.Unmarshal(msg.Data, &ack) == nil && ack.Error != nil:
@@ -240,7 +265,8 @@ func (c *Call) retry(obstacle error) {
 
 func (c *Call) resendIfStale() {
 	c.mu.Lock()
-	stale := c.epoch != c.caller.conn.Epoch()
+	// A replica that has taken a request which runs once goes on with it, or falls silent.
+	stale := (c.state == sent || c.state == queued) && c.epoch != c.caller.conn.Epoch() && (c.once == nil || c.once.heard.IsZero())
 	c.mu.Unlock()
 	if stale {
 		c.resend()
@@ -249,6 +275,10 @@ func (c *Call) resendIfStale() {
 
 // resend queues the request anew. If the first copy survived, it and its stored inputs are a replica's to settle.
 func (c *Call) resend() {
+	if c.once != nil {
+		c.Cancel(c.lost("the link to the broker was cut"))
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.state == sent || c.state == queued {

@@ -22,7 +22,6 @@ import (
 	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
-	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -55,8 +54,9 @@ type Caller struct {
 	ctx          context.Context
 	stop         context.CancelFunc
 
-	mu         sync.Mutex // guards calls and lastID, and orders background's Go before its Wait
+	mu         sync.Mutex // guards calls, lines and lastID, and orders background's Go before its Wait
 	calls      map[string]*Call
+	lines      map[line][]*Call
 	lastID     uint64
 	background sync.WaitGroup
 }
@@ -64,7 +64,7 @@ type Caller struct {
 // NewCaller subscribes to the caller's inbox.
 func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.Announcer, log *slog.Logger) (*Caller, error) {
 	c := &Caller{
-		conn: conn, catalog: catalog, announcer: announcer, log: log, inbox: nuid.Next(), calls: map[string]*Call{},
+		conn: conn, catalog: catalog, announcer: announcer, log: log, inbox: nuid.Next(), calls: map[string]*Call{}, lines: map[line][]*Call{},
 		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
 	}
 	c.inboxPrefix, c.replySubject = wire.InboxPrefix(c.inbox), wire.ReplySubject(c.inbox)
@@ -93,31 +93,38 @@ func (c *Caller) Close() {
 	c.background.Wait()
 }
 
-// Do calls a model for an outside caller and waits for its outputs. If ctx ends first, the request is withdrawn.
-func (c *Caller) Do(ctx context.Context, v *spec.Version, request infer.Request) ([]tensor.Tensor, error) {
-	replies := make(chan infer.Reply, 1)
-	call, err := c.Start(v, request, Refuse, func(reply infer.Reply) { replies <- reply })
+// Do calls a model for an outside caller and waits for its one response. If ctx ends first, the request is withdrawn.
+func (c *Caller) Do(ctx context.Context, v *spec.Version, request infer.Request) (infer.Reply, error) {
+	if v.Streaming {
+		return infer.Reply{}, errStreams(v)
+	}
+	stream, err := c.Open(v, request, Refuse)
 	if err != nil {
-		return nil, err
+		return infer.Reply{}, err
 	}
-	var reply infer.Reply
-	select {
-	case reply = <-replies:
-	case <-ctx.Done():
-		call.Cancel(context.Cause(ctx))
-		reply = <-replies
-	}
-	if reply.Err != nil {
-		return nil, reply.Err
-	}
-	return reply.Outputs, nil
+	return stream.Next(ctx) // It leaves nothing to close.
 }
 
-// Start checks a request against v's signature and queues it. Its deadline is at most
-// the queue's timeout away. Unless Start fails, done is called exactly once, usually on
-// the goroutine that receives all replies, which waits for it.
+func errStreams(v *spec.Version) error {
+	return infer.Errorf(infer.Unsupported, "%v streams its responses; call predict with `Accept: text/event-stream`, or generate_stream", v)
+}
+
+// Start checks a request against the signature of v, which does not stream, and queues it. Its
+// deadline is at most the queue's timeout away. Unless Start fails, done is called exactly
+// once, usually on the goroutine that receives all replies, which waits for it.
 func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull, done func(infer.Reply)) (*Call, error) {
+	if v.Streaming {
+		return nil, errStreams(v)
+	}
+	return c.start(v, request, whenFull, done)
+}
+
+func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull, done func(infer.Reply)) (*Call, error) {
 	if err := v.CheckRequest(&request); err != nil {
+		return nil, err
+	}
+	once, err := newOnce(v, &request)
+	if err != nil {
 		return nil, err
 	}
 	now := time.Now()
@@ -125,7 +132,7 @@ func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull
 		request.Deadline = latest
 	}
 	call := &Call{
-		caller: c, version: v, request: request, whenFull: whenFull, done: done,
+		caller: c, version: v, request: request, whenFull: whenFull, done: done, once: once,
 		timeout: request.Deadline.Sub(now), gauges: c.announcer.Gauges(v.Model),
 	}
 	call.gauges.InFlight.Add(1)
@@ -137,9 +144,12 @@ func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull
 	c.lastID++
 	call.request.ID = strconv.FormatUint(c.lastID, 36)
 	c.calls[call.request.ID] = call
+	first := c.joinLine(call)
 	c.mu.Unlock()
 	call.deadline = time.AfterFunc(call.timeout, call.expire)
-	call.send()
+	if first {
+		call.send()
+	}
 	return call, nil
 }
 
@@ -156,27 +166,33 @@ func (c *Caller) receive(msg *nats.Msg) {
 		return
 	}
 	for _, frame := range frames {
-		if frame.Stored.Name != "" {
-			c.spawn(func() { c.receiveStored(frame) })
-		} else if call := c.find(frame.RequestID); call != nil && frame.Final {
+		switch call := c.find(frame.RequestID); {
+		case call == nil:
+			c.discard(frame.Stored)
+		case call.once != nil && !call.follow(frame):
+		case frame.Stored.Name != "":
+			c.spawn(func() { c.receiveStored(call, frame) })
+		case frame.Final:
 			call.answered(frame.Reply)
 		}
 	}
 }
 
-// receiveStored fetches a reply's tensors, and deletes them even if nobody waits any more.
-func (c *Caller) receiveStored(frame wire.Frame) {
+func (c *Caller) receiveStored(call *Call, frame wire.Frame) {
 	defer c.replies.DeleteTensors(c.ctx, frame.Stored)
-	call := c.find(frame.RequestID)
-	if call == nil {
-		return
-	}
 	var err error
 	if frame.Outputs, err = c.replies.GetTensors(c.ctx, frame.Stored); err != nil {
 		call.resend() // The broker restarted with the reply in its memory.
 		return
 	}
 	call.answered(frame.Reply)
+}
+
+// discard deletes the tensors of a reply, if they were stored.
+func (c *Caller) discard(stored wire.Stored) {
+	if stored.Name != "" {
+		c.spawn(func() { c.replies.DeleteTensors(c.ctx, stored) })
+	}
 }
 
 // resendAfterReconnects covers both what a restarted broker forgot and replies sent while the link was cut.

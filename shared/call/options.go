@@ -6,6 +6,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
 // Options are what a caller says beside the body, in a query or in headers.
@@ -13,18 +14,32 @@ type Options struct {
 	Parameters infer.Parameters
 	// Timeout is zero when none was given.
 	Timeout time.Duration
+	// Timings asks for the time that the request, and each of its steps, took.
+	Timings bool
 }
 
 // Request joins a decoded body with the options, which win over it.
 func (o Options) Request(body codec.Call) (infer.Request, error) {
 	parameters, err := body.Parameters.Overlay(o.Parameters)
 	request := infer.Request{Inputs: body.Inputs, Outputs: body.Outputs, Parameters: parameters}
+	if o.Timings {
+		request.Headers = map[string]string{infer.HeaderTimings: "true"}
+	}
 	if o.Timeout > 0 {
 		request.Deadline = time.Now().Add(o.Timeout)
 	} else if body.Timeout > 0 {
 		request.Deadline = time.Now().Add(body.Timeout)
 	}
 	return request, err
+}
+
+// AppendAnswer writes a response of v in the form of the body that asked for it.
+func AppendAnswer(buf []byte, body codec.Call, v *spec.Version, reply infer.Reply) ([]byte, error) {
+	number := v.Number
+	if body.Report = reply.Report; reply.Report != nil && reply.Report.Version != 0 {
+		number = reply.Report.Version
+	}
+	return codec.AppendAnswer(buf, body, v.Model, number, reply.Outputs)
 }
 
 // ParseVersion reads a version number. Empty text gives 0, which means the default.

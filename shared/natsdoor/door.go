@@ -12,7 +12,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/node"
 	"github.com/jetinfer/jetinfer/shared/payload"
@@ -36,7 +35,7 @@ type Door struct {
 	abandon      context.CancelCauseFunc
 	// changed signals that the door has opened or shut for a model.
 	changed chan struct{}
-	// busy counts subscriptions that may still deliver, requests not yet answered, and intakes.
+	// busy counts subscriptions that may still deliver, requests not yet answered, and duties.
 	busy sync.WaitGroup
 
 	mu   sync.Mutex // guards subs
@@ -52,7 +51,7 @@ func New(n *node.Node) *Door {
 	d.ctx, d.abandon = context.WithCancelCause(context.Background())
 	d.closing, d.beginClosing = context.WithCancel(context.Background())
 	d.changed = make(chan struct{}, 1)
-	d.busy.Go(d.runIntakes)
+	d.busy.Go(d.runDuties)
 	return d
 }
 
@@ -85,16 +84,30 @@ func (d *Door) signalChange() {
 }
 
 func (d *Door) subscribe(model, prefix, rest string, handle handler) error {
-	sub, err := d.node.Conn.NATS.QueueSubscribe(prefix+rest, wire.DoorGroup, func(msg *nats.Msg) {
-		d.admit(msg, strings.TrimPrefix(msg.Subject, prefix), handle)
-	})
+	sub, err := d.listen(prefix+rest, wire.DoorGroup, func(msg *nats.Msg) { d.admit(msg, strings.TrimPrefix(msg.Subject, prefix), handle) })
+	if err == nil {
+		d.subs[model] = append(d.subs[model], sub)
+	}
+	return err
+}
+
+// listen makes a subscription that Close waits for. group may be empty.
+func (d *Door) listen(subject, group string, handle nats.MsgHandler) (*nats.Subscription, error) {
+	sub, err := d.node.Conn.NATS.QueueSubscribe(subject, group, handle)
 	if err != nil {
-		return fmt.Errorf("subscribing to %s%s: %w", prefix, rest, err)
+		return nil, fmt.Errorf("subscribing to %s: %w", subject, err)
 	}
 	d.busy.Add(1)
 	sub.SetClosedHandler(func(string) { d.busy.Done() })
-	d.subs[model] = append(d.subs[model], sub)
-	return nil
+	return sub, nil
+}
+
+func (d *Door) drain(subs []*nats.Subscription) {
+	for _, sub := range subs {
+		if !d.node.Conn.NATS.IsConnected() || sub.Drain() != nil {
+			_ = sub.Unsubscribe()
+		}
+	}
 }
 
 // Shut stops admitting callers of a model. Those already on their way are still answered.
@@ -105,11 +118,7 @@ func (d *Door) Shut(model string) {
 }
 
 func (d *Door) shut(model string) {
-	for _, sub := range d.subs[model] {
-		if !d.node.Conn.NATS.IsConnected() || sub.Drain() != nil {
-			_ = sub.Unsubscribe()
-		}
-	}
+	d.drain(d.subs[model])
 	delete(d.subs, model)
 	d.signalChange()
 }
@@ -131,11 +140,11 @@ func (d *Door) Close() {
 }
 
 func (d *Door) admit(msg *nats.Msg, rest string, handle handler) {
-	if msg.Reply == "" || wire.Reserved(msg.Reply) {
+	if !answerable(msg) {
 		return
 	}
 	x := &exchange{door: d, msg: msg}
-	if err := x.reserve(call.RequestOverhead + int64(len(msg.Data))); err != nil {
+	if err := x.reserveMessage(); err != nil {
 		x.fail(err)
 		return
 	}
@@ -146,3 +155,5 @@ func (d *Door) admit(msg *nats.Msg, rest string, handle handler) {
 		}
 	})
 }
+
+func answerable(msg *nats.Msg) bool { return msg.Reply != "" && !wire.Reserved(msg.Reply) }

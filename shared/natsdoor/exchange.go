@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 	"github.com/nats-io/nuid"
 
+	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
@@ -33,6 +34,10 @@ func (x *exchange) reserve(bytes int64) error {
 		x.reserved += bytes
 	}
 	return err
+}
+
+func (x *exchange) reserveMessage() error {
+	return x.reserve(call.RequestOverhead + int64(len(x.msg.Data)))
 }
 
 func (x *exchange) release() { x.door.node.Budget.Return(x.reserved) }
@@ -75,21 +80,27 @@ func (x *exchange) body() ([]byte, error) {
 	return io.ReadAll(io.LimitReader(object, size+1))
 }
 
-// reply sends a JSON body, through the payload bucket if it exceeds the broker's limit.
-func (x *exchange) reply(body []byte) error {
+func (x *exchange) reply(body []byte) error { return x.send(&nats.Msg{Data: body}) }
+
+// send addresses a message to the caller. A body above the broker's limit goes through the payload bucket.
+func (x *exchange) send(msg *nats.Msg) error {
 	conn := x.door.node.Conn.NATS
-	if int64(len(body))+headerRoom <= conn.MaxPayload() {
-		return conn.Publish(x.msg.Reply, body)
+	if msg.Subject = x.msg.Reply; int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
+		return conn.PublishMsg(msg)
 	}
 	objects, err := x.door.objects.Objects(x.door.ctx)
 	if err != nil {
 		return err
 	}
 	meta := jetstream.ObjectMeta{Name: "reply-" + nuid.Next(), Opts: &jetstream.ObjectMetaOptions{ChunkSize: x.door.objects.ChunkSize()}}
-	if _, err := objects.Put(x.door.ctx, meta, bytes.NewReader(body)); err != nil {
-		return fmt.Errorf("storing an answer of %d bytes in bucket %s: %w", len(body), wire.PayloadsBucket, err)
+	if _, err := objects.Put(x.door.ctx, meta, bytes.NewReader(msg.Data)); err != nil {
+		return fmt.Errorf("storing an answer of %d bytes in bucket %s: %w", len(msg.Data), wire.PayloadsBucket, err)
 	}
-	return conn.PublishMsg(&nats.Msg{Subject: x.msg.Reply, Header: nats.Header{wire.HeaderObject: {meta.Name}}})
+	if msg.Data = nil; msg.Header == nil {
+		msg.Header = nats.Header{}
+	}
+	msg.Header.Set(wire.HeaderObject, meta.Name)
+	return conn.PublishMsg(msg)
 }
 
 func (x *exchange) fail(err error) {
@@ -98,6 +109,7 @@ func (x *exchange) fail(err error) {
 	// The message may quote the caller's text, which must not become a header of its own.
 	summary := strconv.QuoteToASCII(fmt.Sprintf("%.300s", failure.Message))
 	_ = x.door.node.Conn.NATS.PublishMsg(&nats.Msg{Subject: x.msg.Reply, Data: body, Header: nats.Header{
+		wire.HeaderFinal:      {"true"},
 		micro.ErrorHeader:     {summary[1 : len(summary)-1]},
 		micro.ErrorCodeHeader: {strconv.Itoa(failure.Code.Status())},
 	}})

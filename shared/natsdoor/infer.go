@@ -1,12 +1,23 @@
 package natsdoor
 
 import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
+
+// maxWindow bounds the responses that a caller may ask to have on their way.
+const maxWindow = 1024
 
 // decoded is a NATS caller's request, ready for a queue.
 type decoded struct {
@@ -17,24 +28,105 @@ type decoded struct {
 	request infer.Request
 }
 
+// liveCall is a request that has been queued.
+type liveCall struct {
+	decoded
+	x *exchange
+	stream *call.Stream
+	// window is how many responses may go unacknowledged, and 0 for any number.
+	window int
+}
+
 func (d *Door) infer(x *exchange, model string) error {
-	in, err := x.decode(model)
+	if d.leftToOrderedDoor(model) {
+		return nil
+	}
+	c, err := x.begin(model)
 	if err != nil {
 		return err
 	}
-	outputs, err := d.node.Caller.Do(d.ctx, in.version, in.request)
+	return c.answer()
+}
+
+func (x *exchange) begin(model string) (c liveCall, err error) {
+	c.x = x
+	if c.decoded, err = x.decode(model); err != nil {
+		return c, err
+	}
+	if text := x.header(wire.HeaderWindow); text != "" {
+		if c.window, err = strconv.Atoi(text); err != nil || c.window < 1 || c.window > maxWindow {
+			return c, infer.Errorf(infer.InvalidInput, "%s is %.40q; it must be from 1 to %d", wire.HeaderWindow, text, maxWindow)
+		}
+	}
+	c.stream, err = x.door.node.Caller.Open(c.version, c.request, call.Refuse)
+	return c, err
+}
+
+func (c liveCall) answer() error {
+	defer c.stream.Close()
+	if c.version.Streaming {
+		return c.answerStream()
+	}
+	body, err := c.next(c.x.door.ctx)
 	if err != nil {
 		return err
 	}
-	answer, err := codec.AppendAnswer(nil, in.body, model, in.version.Number, outputs)
+	return c.x.reply(body)
+}
+
+func (c liveCall) next(ctx context.Context) ([]byte, error) {
+	reply, err := c.stream.Next(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return call.AppendAnswer(nil, c.body, c.version, reply)
+}
+
+// answerStream sends each response with a reply subject. The caller acknowledges it there, and
+// the broker reports there that nobody listens any more.
+func (c liveCall) answerStream() error {
+	conn := c.x.door.node.Conn.NATS
+	ctx, leave := context.WithCancelCause(c.x.door.ctx)
+	defer leave(nil)
+	acknowledged := make(chan struct{}, maxWindow)
+	sub, err := conn.Subscribe(conn.NewInbox(), func(msg *nats.Msg) {
+		if broker.NoResponders(msg) {
+			leave(infer.Errorf(infer.Cancelled, "the caller has left"))
+		}
+		select {
+		case acknowledged <- struct{}{}:
+		default:
+		}
+	})
 	if err != nil {
 		return err
 	}
-	return x.reply(answer)
+	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+	waiting, stopWaiting := context.WithTimeout(ctx, c.version.Queue.Timeout)
+	defer stopWaiting()
+	for number := 0; ; number++ {
+		body, err := c.next(ctx)
+		if errors.Is(err, io.EOF) {
+			return conn.PublishMsg(&nats.Msg{Subject: c.x.msg.Reply, Header: nats.Header{wire.HeaderFinal: {"true"}}})
+		}
+		if err != nil {
+			return err
+		}
+		if c.window > 0 && number >= c.window {
+			select {
+			case <-acknowledged:
+			case <-waiting.Done():
+				return infer.Errorf(infer.DeadlineExceeded, "response %d of the stream was not acknowledged: %v", number-c.window, context.Cause(waiting))
+			}
+		}
+		if err := c.x.send(&nats.Msg{Reply: sub.Subject, Data: body, Header: nats.Header{wire.HeaderFrame: {strconv.Itoa(number)}}}); err != nil {
+			return err
+		}
+	}
 }
 
 func (x *exchange) decode(model string) (in decoded, err error) {
-	var options call.Options
+	options := call.Options{Timings: x.header(infer.HeaderTimings) == "true"}
 	if in.asked, err = call.ParseVersion(x.header(wire.HeaderVersion)); err != nil {
 		return in, err
 	}

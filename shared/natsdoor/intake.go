@@ -3,7 +3,6 @@ package natsdoor
 import (
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -15,35 +14,8 @@ const (
 	intakePause    = time.Second
 )
 
-// runIntakes turns enqueued messages into tasks, for the models that the door is open for, until it closes.
-func (d *Door) runIntakes() {
-	running := map[string]context.CancelFunc{}
-	for {
-		records, outdated := d.node.Catalog.Records()
-		wanted := func(model string) bool { return records[model].Active != nil && d.isOpen(model) }
-		maps.DeleteFunc(running, func(model string, stop context.CancelFunc) bool {
-			unwanted := !wanted(model)
-			if unwanted {
-				stop()
-			}
-			return unwanted
-		})
-		for model := range records {
-			if running[model] == nil && wanted(model) {
-				running[model] = d.startIntake(model)
-			}
-		}
-		select {
-		case <-outdated:
-		case <-d.changed:
-		case <-d.closing.Done():
-			return
-		}
-	}
-}
-
-func (d *Door) startIntake(model string) context.CancelFunc {
-	ctx, stop := context.WithCancel(d.closing)
+// runIntake turns a model's enqueued messages into tasks, until ctx ends.
+func (d *Door) runIntake(ctx context.Context, model string) error {
 	consumer := queue.Consumer{
 		Source: queue.IntakeSource(model), Parallel: intakeParallel,
 		Repair: func() { _ = d.node.Catalog.RestoreQueues(model) }, // The next pull asks again.
@@ -55,12 +27,7 @@ func (d *Door) startIntake(model string) context.CancelFunc {
 			return 0
 		},
 	}
-	d.busy.Go(func() {
-		if err := consumer.Run(ctx, d.node.Conn); err != nil {
-			d.node.Log.Error("cannot take in enqueued messages", "model", model, "error", err)
-		}
-	})
-	return stop
+	return consumer.Run(ctx, d.node.Conn)
 }
 
 // takeIn makes a task of a message: a failed one if the message is at fault. It may be repeated.

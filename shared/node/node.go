@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
@@ -40,6 +41,8 @@ type Node struct {
 	Caller    *call.Caller
 	Tasks     *task.Store
 	Budget    *call.Budget
+	// Observer starts listening to the mesh's reports when it is first called, and stops with the connection.
+	Observer func() (*status.Observer, error)
 
 	closers []func()
 }
@@ -66,6 +69,7 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		return err
 	}
 	n.closers = append(n.closers, n.Conn.Close)
+	n.Observer = sync.OnceValues(func() (*status.Observer, error) { return status.Observe(n.Conn) })
 	if n.Catalog, err = registry.Watch(ctx, n.Conn, n.Log); err != nil {
 		return err
 	}

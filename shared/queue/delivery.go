@@ -5,18 +5,33 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 // Delivery is a message that this process holds until it settles it. Its methods
-// do not wait and report no errors: whatever is lost on the way ends in a redelivery.
+// but for Take do not wait and report no errors: whatever is lost on the way ends in a redelivery.
 type Delivery struct {
 	*nats.Msg
 	puller *Puller
 	epoch  uint64
+	// pulled is when it was asked for, which is before the broker began to count AckWait.
+	pulled time.Time
 }
 
 // Ack deletes the message from its queue.
 func (d *Delivery) Ack() { d.send(nil) }
+
+// Take is an Ack that waits. True means that no other replica has, or will get, the message.
+func (d *Delivery) Take() bool {
+	conn := d.puller.conn
+	// Acks are not fenced: that of a replica which had stalled succeeds even after a redelivery.
+	if conn.Epoch() != d.epoch || time.Since(d.pulled) > wire.AckWait/2 {
+		return false
+	}
+	_, err := conn.NATS.Request(d.Reply, nil, wire.AckWait/2)
+	return err == nil
+}
 
 // HandBack offers the message to other replicas, ahead of newer ones.
 func (d *Delivery) HandBack() { d.send([]byte("-NAK")) }

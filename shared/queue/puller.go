@@ -66,6 +66,7 @@ type Puller struct {
 	got      []*Delivery
 	gotBytes int
 	watchdog *time.Timer
+	sent     time.Time
 	overdue  time.Time
 	request  []byte
 }
@@ -103,6 +104,7 @@ func (p *Puller) Close() {
 
 func (p *Puller) send(pull Pull) {
 	p.open, p.pull, p.turn, p.epoch = true, pull, (p.turn+1)%inboxes, p.conn.Epoch()
+	p.sent = time.Now()
 	p.request = strconv.AppendInt(append(p.request[:0], `{"batch":`...), int64(pull.messages), 10)
 	if pull.noWait {
 		p.request = append(p.request, `,"no_wait":true`...)
@@ -145,7 +147,7 @@ func (p *Puller) receive(msg *nats.Msg) {
 
 // collect keeps a delivered message and reports whether it completes the pull.
 func (p *Puller) collect(msg *nats.Msg) bool {
-	delivery := &Delivery{Msg: msg, puller: p, epoch: p.epoch}
+	delivery := &Delivery{Msg: msg, puller: p, epoch: p.epoch, pulled: p.sent}
 	if !p.open {
 		delivery.HandBack()
 		return false

@@ -45,7 +45,7 @@ func startHost(r *replica, name string) *host {
 		revisions: map[string]*revision{}, serving: map[int]*revision{},
 	}
 	h.worker = worker.Start(worker.Config{
-		Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Gauges: r.Announcer.Gauges(name),
+		Model: name, Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Gauges: r.Announcer.Gauges(name),
 		RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
 	})
 	var ctx context.Context
@@ -181,6 +181,7 @@ func (h *host) announce() {
 	var states []status.Revision
 	for _, r := range h.revisions {
 		state := status.Revision{Version: r.version.Number, Revision: r.version.Revision, State: status.Loading}
+		state.Batches = r.target != nil && r.target.Batch != nil
 		switch {
 		case h.serving[r.version.Number] == r:
 			state.State = status.Serving

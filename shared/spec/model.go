@@ -95,3 +95,8 @@ func (m *Model) Calls(name string) bool {
 		return v.Ensemble != nil && slices.ContainsFunc(v.Ensemble.Steps, func(step Step) bool { return step.Model == name })
 	})
 }
+
+// KeepsOrder reports whether the order of a caller's requests matters to any version.
+func (m *Model) KeepsOrder() bool {
+	return slices.ContainsFunc(m.Versions, func(v *Version) bool { return v.Ordered || v.Sequence != nil })
+}

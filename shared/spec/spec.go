@@ -136,6 +136,9 @@ type HubFile struct {
 // RunsOnce reports whether a request must never run a second time, as it may otherwise after a fault.
 func (v *Version) RunsOnce() bool { return v.Streaming || v.Sequence != nil }
 
+// KeepsState reports whether the version's own replicas hold sequences, which an ensemble's do not.
+func (v *Version) KeepsState() bool { return v.Sequence != nil && v.Runtime != RuntimeEnsemble }
+
 // Seal sets Revision. It is the last change made to a version.
 func (v *Version) Seal() error {
 	v.Revision = ""

@@ -45,6 +45,9 @@ type Submission struct {
 }
 
 func (sub *Submission) entry() (*document, error) {
+	if v := sub.Version; v.RunsOnce() {
+		return nil, infer.Errorf(infer.Unsupported, "%v streams or has sequences, so it takes no tasks; call it live", v)
+	}
 	if len(sub.Key) > maxKeyLength || !utf8.ValidString(sub.Key) {
 		return nil, infer.Errorf(infer.InvalidInput, "an idempotency key must be text of up to %d bytes; this one has %d", maxKeyLength, len(sub.Key))
 	}
@@ -54,7 +57,7 @@ func (sub *Submission) entry() (*document, error) {
 	if err := sub.Version.CheckRequest(&sub.Request); err != nil {
 		return nil, err
 	}
-	sub.Request.Deadline = time.Time{}
+	sub.Request.Deadline, sub.Request.Headers = time.Time{}, nil
 	digest, seed := sub.digest(), sub.Origin
 	if sub.Key != "" {
 		seed = "key " + sub.Key

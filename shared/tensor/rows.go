@@ -17,21 +17,39 @@ func (t Tensor) Rows() int {
 // memory. The counts must add up to t.Rows().
 func (t Tensor) SplitRows(counts []int) []Tensor {
 	parts := make([]Tensor, len(counts))
-	perRow := t.Shape[1:].Elements()
 	rest := t.Data
 	for i, rows := range counts {
-		size := rows * perRow * t.Datatype.Size()
-		if t.Datatype == Bytes {
-			after := rest
-			for range rows * perRow {
-				_, after = cutElement(after)
-			}
-			size = len(rest) - len(after)
-		}
-		parts[i] = Tensor{Name: t.Name, Datatype: t.Datatype, Shape: t.Shape.WithRows(rows), Data: rest[:size:size]}
-		rest = rest[size:]
+		parts[i] = Tensor{Name: t.Name, Datatype: t.Datatype, Shape: t.Shape.WithRows(rows)}
+		parts[i].Data, rest = t.cutRows(rest, rows)
 	}
 	return parts
+}
+
+// cutRows takes the data of some rows from the front of what is left of t's.
+func (t Tensor) cutRows(data []byte, rows int) (cut, rest []byte) {
+	elements := rows * t.Shape[1:].Elements()
+	size := elements * t.Datatype.Size()
+	if t.Datatype == Bytes {
+		rest = data
+		for range elements {
+			_, rest = cutElement(rest)
+		}
+		size = len(data) - len(rest)
+	}
+	return data[:size:size], data[size:]
+}
+
+// Empty returns a tensor of no rows for each of infos. Other dimensions of any size are 0 too.
+func Empty(infos []Info) []Tensor {
+	tensors := make([]Tensor, len(infos))
+	for i, info := range infos {
+		shape := make(Shape, max(len(info.Shape), 1))
+		for axis := 1; axis < len(shape); axis++ {
+			shape[axis] = max(info.Shape[axis], 0)
+		}
+		tensors[i] = Tensor{Name: info.Name, Datatype: info.Datatype, Shape: shape}
+	}
+	return tensors
 }
 
 // JoinRows concatenates one or more tensors along dimension 0, under the name of the first.

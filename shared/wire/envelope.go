@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -49,7 +50,17 @@ type Frame struct {
 	// Number counts the frames of one request from 0.
 	Number int
 	Stored Stored
+	// Heartbeat marks a frame that only says that a replica has the request. It has no number.
+	Heartbeat bool
 }
+
+// The bits of a frame's flags.
+const (
+	flagFinal = 1 << iota
+	flagHeartbeat
+	// flagReport means that a report follows the tensors, as JSON.
+	flagReport
+)
 
 // Size is an upper bound on the length of the encoded envelope.
 func (e Envelope) Size() int {
@@ -125,6 +136,25 @@ func (f Frame) Size() int {
 	if f.Err != nil {
 		size += len(f.Err.Code) + len(f.Err.Message)
 	}
+	if f.Report != nil {
+		size += reportSize(f.Report)
+	}
+	return size
+}
+
+// reportSize allows for JSON's keys and numbers, and for names in which every byte is escaped.
+func reportSize(report *infer.Report) int {
+	const perEntry, perByte = 192, 6
+	size := perEntry
+	for step, members := range report.Members {
+		size += perEntry + perByte*len(step)
+		for _, member := range members {
+			size += perByte * (len(member) + 1)
+		}
+	}
+	for _, timing := range report.Timings {
+		size += perEntry + perByte*len(timing.Step) + len(timing.Model)
+	}
 	return size
 }
 
@@ -136,17 +166,27 @@ func EncodeFrames(frames ...Frame) []byte {
 	}
 	buf := appendCount(append(make([]byte, 0, size), kindFrames, formatVersion), len(frames))
 	for _, f := range frames {
-		var final byte
+		var flags byte
 		if f.Final {
-			final = 1
+			flags |= flagFinal
 		}
-		buf = append(appendCount(appendText(buf, f.RequestID), f.Number), final)
+		if f.Heartbeat {
+			flags |= flagHeartbeat
+		}
+		if f.Report != nil {
+			flags |= flagReport
+		}
+		buf = append(appendCount(appendText(buf, f.RequestID), f.Number), flags)
 		var failure infer.Error
 		if f.Err != nil {
 			failure = *f.Err
 		}
 		buf = appendText(appendText(buf, string(failure.Code)), failure.Message)
 		buf = appendTensors(buf, f.Stored, f.Outputs)
+		if f.Report != nil {
+			report, _ := json.Marshal(f.Report) // It holds only text and finite numbers.
+			buf = appendText(buf, string(report))
+		}
 	}
 	return buf
 }
@@ -157,11 +197,17 @@ func DecodeFrames(body []byte) ([]Frame, error) {
 	var frames []Frame
 	for n := in.count(); n > 0 && in.err == nil; n-- {
 		f := Frame{RequestID: in.text(), Number: in.count()}
-		f.Final = in.take(1)[0] == 1
+		flags := in.take(1)[0]
+		f.Final, f.Heartbeat = flags&flagFinal != 0, flags&flagHeartbeat != 0
 		if code, message := in.text(), in.text(); code != "" {
 			f.Err = &infer.Error{Code: infer.Code(code), Message: message}
 		}
 		f.Stored, f.Outputs = in.tensors()
+		if flags&flagReport != 0 {
+			if report := in.text(); in.err == nil {
+				in.err = json.Unmarshal([]byte(report), &f.Report)
+			}
+		}
 		frames = append(frames, f)
 	}
 	return frames, in.finish()

@@ -25,7 +25,7 @@ type breaker struct {
 }
 
 func (b *breaker) record(failure *infer.Error, log *slog.Logger) {
-	if failure != nil && (failure.Code.BadRequest() || failure.Code == infer.DeadlineExceeded) {
+	if failure != nil && (failure.Code.BadRequest() || failure.Code == infer.DeadlineExceeded || failure.Code == infer.SequenceLost) {
 		return
 	}
 	b.mu.Lock()

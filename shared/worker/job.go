@@ -3,6 +3,7 @@ package worker
 import (
 	"runtime/debug"
 	"sync/atomic"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/queue"
@@ -21,6 +22,12 @@ type job struct {
 	// alone asks that no more jobs join this one's batch.
 	alone  bool
 	frames int
+	// watch is set for a live job that has a context of its own.
+	watch *watch
+	// admitted is set if the caller asked for timings.
+	admitted time.Time
+	// failure is the code that the job ended with, if any.
+	failure infer.Code
 
 	slot   *slot
 	target *Target
@@ -37,8 +44,8 @@ func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Deli
 	return w.admitLive(target.Version, deliveries)
 }
 
-// handle gives jobs to a handler. A panic fails those that it has not ended.
-func (s *slot) handle(target *Target, handler infer.Handler, jobs []*job) {
+// handle gives jobs to the slot's handler. A panic fails those that it has not ended.
+func (s *slot) handle(target *Target, jobs []*job) {
 	handed := make([]*infer.Job, len(jobs))
 	for i, j := range jobs {
 		j.slot, j.target, j.Emit = s, target, j.emit
@@ -54,7 +61,7 @@ func (s *slot) handle(target *Target, handler infer.Handler, jobs []*job) {
 			}
 		}
 	}()
-	handler.Handle(handed)
+	target.Handlers[s.index].Handle(handed)
 }
 
 func (j *job) emit(reply infer.Reply) {
@@ -67,6 +74,9 @@ func (j *job) emit(reply infer.Reply) {
 	if j.ended.Swap(true) {
 		return
 	}
+	if reply.Err != nil {
+		j.failure = reply.Err.Code
+	}
 	w := j.slot.worker
 	// An ensemble fails when its steps do, which says nothing about this replica.
 	if j.target.Version.Runtime != spec.RuntimeEnsemble && j.Context.Err() == nil {
@@ -76,6 +86,11 @@ func (j *job) emit(reply infer.Reply) {
 	j.origin.deliver(j, reply)
 	j.target.users.Done()
 	j.slot.wakeUp()
+}
+
+// refuse ends a job that no handler has had.
+func (j *job) refuse(failure *infer.Error) {
+	j.origin.deliver(j, infer.Reply{Err: failure, Final: true})
 }
 
 func countRows(jobs []*job) int {

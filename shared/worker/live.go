@@ -18,11 +18,13 @@ import (
 // storePause is the time between tries to store a reply.
 const storePause = 50 * time.Millisecond
 
-// liveMessage is a delivery of live requests. It is settled when the last of them has ended.
+// liveMessage is an envelope of live requests. It is settled when the last of them has ended.
 type liveMessage struct {
-	worker       *Worker
+	wire.Envelope
+	worker  *Worker
+	version *spec.Version
+	// delivery is nil for a message that came straight to the owner of its sequence.
 	delivery     *queue.Delivery
-	requests     []wire.Request
 	replySubject string
 	open         atomic.Int32
 	// unanswered is set when a request must run again, here or elsewhere.
@@ -33,71 +35,118 @@ func (w *Worker) admitLive(v *spec.Version, deliveries []*queue.Delivery) []*job
 	jobs := make([]*job, 0, len(deliveries))
 	now := time.Now()
 	for _, delivery := range deliveries {
-		envelope, err := wire.DecodeEnvelope(delivery.Data)
-		if err != nil || len(envelope.Requests) == 0 {
-			w.Log.Warn("dropping a queued message that holds no request", "error", err)
+		m := w.decodeLive(v, delivery.Data)
+		switch {
+		case m == nil:
 			w.release(infer.Live, delivery, (*queue.Delivery).Ack)
+		case v.RunsOnce() && !delivery.Take():
+			w.release(infer.Live, delivery, (*queue.Delivery).HandBack)
+		default:
+			m.delivery = delivery
+			jobs = m.appendJobs(jobs, now)
+		}
+	}
+	return jobs
+}
+
+// decodeLive returns nil for a body that nobody can be answered about.
+func (w *Worker) decodeLive(v *spec.Version, body []byte) *liveMessage {
+	envelope, err := wire.DecodeEnvelope(body)
+	if err != nil || len(envelope.Requests) == 0 {
+		w.Log.Warn("dropping a message that holds no request", "error", err)
+		return nil
+	}
+	m := &liveMessage{Envelope: envelope, worker: w, version: v, replySubject: wire.ReplySubject(envelope.Inbox)}
+	m.open.Store(int32(len(m.Requests)))
+	return m
+}
+
+// appendJobs adds the requests that are fit to run, and ends the others.
+func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
+	for _, request := range m.Requests {
+		if request.Expired(now) {
+			m.end() // Its caller has already been told.
 			continue
 		}
-		m := &liveMessage{worker: w, delivery: delivery, requests: envelope.Requests, replySubject: wire.ReplySubject(envelope.Inbox)}
-		m.open.Store(int32(len(m.requests)))
-		for _, request := range m.requests {
-			if request.Expired(now) {
-				m.end() // Its caller has already been told.
-				continue
-			}
-			j := &job{origin: m, Job: infer.Job{Request: request.Request, Context: w.work, RunTimeout: v.Timeout, Lane: infer.Live}}
-			if m.prepare(j, v, request.Stored) {
-				jobs = append(jobs, j)
-			}
+		j := &job{origin: m, Job: infer.Job{Request: request.Request, Context: m.worker.work, RunTimeout: m.version.Timeout, Lane: infer.Live}}
+		if j.Headers[infer.HeaderTimings] != "" {
+			j.admitted = now
+		}
+		m.worker.watch(j, m.version, m.Inbox)
+		if m.prepare(j, request.Stored) {
+			jobs = append(jobs, j)
 		}
 	}
 	return jobs
 }
 
 // prepare completes and checks a job's inputs. If it cannot, it ends the job.
-func (m *liveMessage) prepare(j *job, v *spec.Version, stored wire.Stored) bool {
+func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 	var err error
 	if stored.Name != "" {
 		j.Inputs, err = m.worker.Requests.GetTensors(j.Context, stored)
-		if broker.Transient(err) {
+		if broker.Transient(err) && !m.version.RunsOnce() {
 			m.unanswered.Store(true)
+			m.worker.unwatch(j)
 			m.end()
 			return false
 		}
 	}
 	if err == nil {
-		err = v.CheckRequest(&j.Request) // Anyone who may publish to the queue can skip the doors.
+		err = m.version.CheckRequest(&j.Request) // Anyone who may publish to the queue can skip the doors.
 	}
 	if err != nil {
-		m.deliver(j, infer.Reply{Err: infer.Classify(err, infer.Unavailable), Final: true})
+		j.refuse(infer.Classify(err, infer.Unavailable))
 	}
 	return err == nil
 }
 
 func (m *liveMessage) deliver(j *job, reply infer.Reply) {
-	if reply.Err != nil && j.Context.Err() != nil || m.send(j, reply) != nil {
+	w := m.worker
+	if !reply.Final {
+		if !m.version.Streaming || !j.awaitReader() {
+			return
+		}
+		if err := m.send(j, reply); err != nil {
+			j.watch.cancel(infer.Classify(err, infer.Unavailable))
+		}
+		return
+	}
+	if m.version.RunsOnce() {
+		if reply.Err == nil && j.Context.Err() != nil && m.version.Streaming {
+			reply.Err = infer.AsError(context.Cause(j.Context)) // A response may have been dropped.
+		}
+		_ = m.send(j, reply) // The silence that follows tells the caller.
+	} else if reply.Err != nil && w.work.Err() != nil || m.send(j, reply) != nil {
 		m.unanswered.Store(true)
 	}
-	if reply.Final {
-		m.end()
-	}
+	w.unwatch(j)
+	m.end()
 }
 
 func (m *liveMessage) send(j *job, reply infer.Reply) error {
 	w := m.worker
 	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames}
-	j.frames++
+	if timed := !j.admitted.IsZero() && reply.Final; timed || m.version.KeepsState() {
+		frame.Report = &infer.Report{}
+		if reply.Report != nil {
+			*frame.Report = *reply.Report
+		}
+		if frame.Report.Version = m.version.Number; timed {
+			frame.Report.ComputeMS = infer.Milliseconds(time.Since(j.admitted))
+		}
+	}
 	if !payload.Fits(w.Conn, frame.Size()) {
 		if reply.Err != nil {
 			frame.Err = reply.Err.Shortened()
 		} else if err := m.storeOutputs(j, &frame); err != nil {
-			if j.Context.Err() != nil {
+			if !reply.Final || w.work.Err() != nil {
 				return err
 			}
 			frame.Err = infer.Classify(err, infer.Unavailable)
 		}
 	}
+	j.frames++
 	return w.Conn.NATS.Publish(m.replySubject, wire.EncodeFrames(frame))
 }
 
@@ -128,10 +177,17 @@ func (m *liveMessage) end() {
 		w.release(infer.Live, m.delivery, (*queue.Delivery).HandBack)
 		return
 	}
-	for _, request := range m.requests {
-		if request.Stored.Name != "" {
-			w.unsettled.Go(func() { w.Requests.DeleteTensors(w.work, request.Stored) })
+	for _, request := range m.Requests {
+		if request.Stored.Name == "" {
+			continue
+		}
+		if deleteInputs := func() { w.Requests.DeleteTensors(w.work, request.Stored) }; m.delivery == nil {
+			deleteInputs()
+		} else {
+			w.unsettled.Go(deleteInputs)
 		}
 	}
-	w.release(infer.Live, m.delivery, (*queue.Delivery).Ack)
+	if m.delivery != nil {
+		w.release(infer.Live, m.delivery, (*queue.Delivery).Ack)
+	}
 }

@@ -36,6 +36,7 @@ type slot struct {
 	worker    *Worker
 	index     int
 	feeds     []*feed
+	sequences sequences
 	turn      int
 	liveTurns int
 	wake      chan struct{}
@@ -47,38 +48,43 @@ type slot struct {
 }
 
 func newSlot(w *Worker, index int) *slot {
-	return &slot{worker: w, index: index, wake: make(chan struct{}, 1)}
+	s := &slot{worker: w, index: index, wake: make(chan struct{}, 1)}
+	s.sequences = sequences{slot: s, open: map[uint64]*sequence{}}
+	return s
 }
 
 func (s *slot) run() {
 	for {
 		if next := s.take(); next.feed != nil {
 			s.work(next)
+			s.sequences.takeTurn() // Open sequences and the queue alternate, so that neither starves.
 			s.setBusy(false)
 			continue
 		}
 		targets := s.worker.served()
 		s.matchFeeds(targets)
 		stopping := s.worker.pulling.Done()
-		select {
-		case <-stopping:
-			if len(s.feeds) == 0 {
+		if s.worker.pulling.Err() != nil {
+			if s.sequences.drain() && len(s.feeds) == 0 {
 				return
 			}
 			stopping = nil // Open pulls must end by themselves.
-		default:
 		}
 		var rested <-chan time.Time
 		if rest := s.pull(targets); rest > 0 {
 			rested = time.After(rest)
 		}
-		if s.hasArrival() {
-			continue
-		}
-		select {
-		case <-s.wake:
-		case <-rested:
-		case <-stopping:
+		switch {
+		case s.hasArrival():
+		case !s.sequences.waiting():
+			select {
+			case <-s.wake:
+			case <-rested:
+			case <-stopping:
+			}
+		case s.becomeBusy():
+			s.sequences.takeTurn()
+			s.setBusy(false)
 		}
 	}
 }
@@ -138,24 +144,46 @@ func (s *slot) pull(targets []*Target) (rest time.Duration) {
 			}
 			continue
 		}
-		room := target.Handlers[s.index].Room(f.lane)
-		if room == 0 || f.lane == infer.Tasks && s.worker.finishing.Load() >= maxFinishing {
+		room := s.room(target, f.lane)
+		if room == 0 {
 			continue
 		}
-		if previous != nil {
-			if s.exchange(previous, queue.Poll(previousSize)); s.hasArrival() {
-				return 0
-			}
-			s.open(previous, queue.Await(previousSize))
+		if previous != nil && s.poll(previous, previousSize) {
+			return 0
 		}
 		if previous, previousSize = f, max(room/f.rowsEach, 1); probing {
 			previousSize = 1
 		}
 	}
-	if previous != nil {
+	switch {
+	case previous == nil:
+	case s.sequences.waiting():
+		s.poll(previous, previousSize)
+	default:
 		s.open(previous, queue.Await(previousSize))
 	}
 	return rest
+}
+
+// poll reports whether the slot has work now. If not, it leaves a waiting pull open on the feed.
+func (s *slot) poll(f *feed, size int) bool {
+	if s.exchange(f, queue.Poll(size)); s.hasArrival() {
+		return true
+	}
+	s.open(f, queue.Await(size))
+	return false
+}
+
+func (s *slot) room(target *Target, lane infer.Lane) int {
+	room := target.Handlers[s.index].Room(lane)
+	switch {
+	case lane == infer.Tasks && s.worker.finishing.Load() >= maxFinishing:
+		return 0
+	case target.Version.KeepsState():
+		return min(room, max(s.sequences.room(target), 0))
+	default:
+		return room
+	}
 }
 
 func (s *slot) byUrgency(a, b *feed) int {
@@ -206,8 +234,7 @@ func (s *slot) work(next arrival) {
 		return
 	}
 	defer target.users.Done()
-	handler := target.Handlers[s.index]
-	room := min(handler.Room(f.lane), len(next.deliveries))
+	room := min(s.room(target, f.lane), len(next.deliveries))
 	handBack(next.deliveries[room:])
 	jobs := s.worker.admit(f.lane, target, next.deliveries[:room], nil)
 
@@ -219,16 +246,22 @@ func (s *slot) work(next arrival) {
 	if len(jobs) == 0 {
 		return
 	}
+	if target.Version.KeepsState() {
+		for _, j := range jobs {
+			s.sequences.begin(target, j)
+		}
+		return
+	}
 	if target.Batch != nil {
 		f.rowsEach = max(countRows(jobs)/room, 1)
 		jobs = s.fill(f, target, jobs)
 	}
-	s.handle(target, handler, jobs)
+	s.handle(target, jobs)
 }
 
 // fill waits for more requests, if the model asks for that, until the batch is full.
 func (s *slot) fill(f *feed, target *Target, jobs []*job) []*job {
-	if target.Batch.MaxWait == 0 || jobs[0].alone {
+	if probing, _ := target.breaker.state(); target.Batch.MaxWait == 0 || jobs[0].alone || probing {
 		return jobs
 	}
 	s.setFilling(f)
@@ -277,6 +310,15 @@ func (s *slot) inUse(f *feed) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return f.open || s.arrived.feed == f
+}
+
+// becomeBusy fails if a pull has just brought work.
+func (s *slot) becomeBusy() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	was := s.busy
+	s.busy = true
+	return !was
 }
 
 func (s *slot) setBusy(busy bool) {

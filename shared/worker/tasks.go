@@ -85,7 +85,7 @@ func (m *taskMessage) claim(v *spec.Version) *job {
 		Request: request, Context: m.attempt.Context, RunTimeout: v.Tasks.Timeout, Lane: infer.Tasks, Progress: m.attempt.SetProgress,
 	}}
 	if err != nil {
-		m.deliver(j, infer.Reply{Err: infer.AsError(err), Final: true})
+		j.refuse(infer.AsError(err))
 		return nil
 	}
 	return j

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/payload"
@@ -24,7 +26,8 @@ var errDrained = infer.Errorf(infer.Unavailable, "the replica is shutting down")
 
 // Config is what a worker needs from its replica.
 type Config struct {
-	Conn *broker.Conn
+	Model string
+	Conn  *broker.Conn
 	// Requests and Replies hold oversized live tensors.
 	Requests, Replies *payload.Bucket
 	Claimer           *task.Claimer
@@ -62,21 +65,29 @@ type Worker struct {
 	finishing atomic.Int64
 	slotsRun  sync.WaitGroup
 	// unsettled counts held messages, and the clean-up that follows them.
-	unsettled sync.WaitGroup
-	renewing  sync.WaitGroup
+	unsettled  sync.WaitGroup
+	signals    *nats.Subscription
+	lastHandle atomic.Uint64
+	renewing   sync.WaitGroup
 
-	mu      sync.Mutex // guards targets, slots and held
+	mu      sync.Mutex // guards the rest
 	targets []*Target
 	slots   []*slot
 	held    map[*queue.Delivery]struct{}
+	watches map[watchKey]*watch
 }
 
 // Start returns a worker that serves nothing yet.
 func Start(config Config) *Worker {
-	w := &Worker{Config: config, held: map[*queue.Delivery]struct{}{}}
+	w := &Worker{Config: config, held: map[*queue.Delivery]struct{}{}, watches: map[watchKey]*watch{}}
 	w.work, w.stopWork = context.WithCancelCause(context.Background())
 	w.pulling, w.stopPulling = context.WithCancelCause(context.Background())
 	w.storing, w.stopStoring = context.WithCancelCause(context.Background())
+	var err error
+	if w.signals, err = w.Conn.NATS.Subscribe(wire.SignalSubject(w.Model), w.receiveSignal); err != nil {
+		w.Log.Error("cannot hear from callers", "error", err) // Only a closed connection refuses a subscription.
+	}
+	context.AfterFunc(w.work, w.wakeSlots)
 	w.renewing.Go(w.renewHolds)
 	return w
 }
@@ -110,6 +121,7 @@ func (w *Worker) Stop() {
 	w.stopWork(errDrained)
 	w.stopStoring(errDrained)
 	w.renewing.Wait()
+	_ = w.signals.Unsubscribe()
 }
 
 func (w *Worker) wakeSlots() {
@@ -174,6 +186,7 @@ func (w *Worker) renewHolds() {
 		for delivery := range w.held {
 			delivery.KeepAlive()
 		}
+		w.checkWatches()
 		w.mu.Unlock()
 	}
 }

@@ -3,7 +3,9 @@ package callback
 
 import (
 	"sync"
-	"sync/atomic"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
 )
 
 // Pool takes callbacks off the goroutine that receives replies, while it keeps up.
@@ -16,10 +18,10 @@ type Pool struct {
 
 type entry struct {
 	callback func()
-	waiting  *atomic.Int64
+	gauges   *status.Gauges
 }
 
-// NewPool starts the workers.
+// NewPool starts the workers. With none, every callback runs inline.
 func NewPool(workers int) *Pool {
 	p := &Pool{queue: make(chan entry, workers), closing: make(chan struct{})}
 	for range workers {
@@ -32,7 +34,7 @@ func (p *Pool) work() {
 	for {
 		select {
 		case e := <-p.queue:
-			e.waiting.Add(-1)
+			e.gauges.CallbacksWaiting.Add(-1)
 			e.callback()
 		case <-p.closing:
 			return
@@ -40,14 +42,28 @@ func (p *Pool) work() {
 	}
 }
 
-// Run gives callback to the pool, and counts it in waiting until a worker takes it.
-// If as many are already waiting as there are workers, it runs callback itself.
-func (p *Pool) Run(waiting *atomic.Int64, callback func()) {
-	waiting.Add(1)
+// inOrder reports whether a model's answers come in an order that its callbacks must keep.
+// A model that runs one request at a time answers in the order it was asked.
+func inOrder(v *spec.Version) bool {
+	oneAtATime := v.Batch == nil && v.Instances == 1 && v.Runtime != spec.RuntimeEnsemble
+	return v.Sequence != nil || v.Ordered || v.Streaming || oneAtATime
+}
+
+// Run runs the callback of a call to v, and counts it in the ensemble's gauges. It uses the calling
+// goroutine where order matters, and when as many callbacks are already waiting as the pool has workers.
+func (p *Pool) Run(v *spec.Version, gauges *status.Gauges, callback func()) {
+	if inOrder(v) {
+		gauges.CallbacksOrdered.Add(1)
+		callback()
+		return
+	}
+	gauges.CallbacksWaiting.Add(1)
 	select {
-	case p.queue <- entry{callback, waiting}:
+	case p.queue <- entry{callback, gauges}:
+		gauges.CallbacksPooled.Add(1)
 	default:
-		waiting.Add(-1)
+		gauges.CallbacksWaiting.Add(-1)
+		gauges.CallbacksInline.Add(1)
 		callback()
 	}
 }

@@ -1,38 +1,64 @@
 package callback_test
 
 import (
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/callback"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
 )
 
 func TestRunsInlineOnceAsManyWaitAsThereAreWorkers(t *testing.T) {
 	const workers = 2
 	pool := callback.NewPool(workers)
 	defer pool.Close()
-	var waiting atomic.Int64
-	finished := make(chan struct{}, workers)
-	started, release := make(chan struct{}), make(chan struct{})
+	v, gauges := &spec.Version{Batch: &spec.Batch{}}, &status.Gauges{}
+	started, release, finished := make(chan struct{}), make(chan struct{}), make(chan struct{}, workers)
 	for range workers {
-		pool.Run(&waiting, func() { started <- struct{}{}; <-release })
+		pool.Run(v, gauges, func() { started <- struct{}{}; <-release })
 		<-started
 	}
 	for range workers {
-		pool.Run(&waiting, func() { finished <- struct{}{} })
+		pool.Run(v, gauges, func() { finished <- struct{}{} })
 	}
-	require.EqualValues(t, workers, waiting.Load())
+	require.EqualValues(t, workers, gauges.CallbacksWaiting.Load())
 	require.Empty(t, finished)
 
 	ranInline := false
-	pool.Run(&waiting, func() { ranInline = true })
+	pool.Run(v, gauges, func() { ranInline = true })
 	require.True(t, ranInline)
 
 	close(release)
 	for range workers {
 		<-finished
 	}
-	require.Zero(t, waiting.Load())
+	require.Zero(t, gauges.CallbacksWaiting.Load())
+	require.EqualValues(t, 2*workers, gauges.CallbacksPooled.Load())
+	require.EqualValues(t, 1, gauges.CallbacksInline.Load())
+}
+
+func TestKeepsOrderWhereItMatters(t *testing.T) {
+	pool := callback.NewPool(1)
+	defer pool.Close()
+	batch := &spec.Batch{}
+	for name, test := range map[string]struct {
+		version spec.Version
+		ordered int64
+	}{
+		"sequences":         {spec.Version{Instances: 2, Sequence: &spec.Sequence{}}, 1},
+		"ordered":           {spec.Version{Instances: 2, Batch: batch, Ordered: true}, 1},
+		"streaming":         {spec.Version{Instances: 2, Streaming: true}, 1},
+		"one at a time":     {spec.Version{Instances: 1}, 1},
+		"batching":          {spec.Version{Instances: 1, Batch: batch}, 0},
+		"several instances": {spec.Version{Instances: 2}, 0},
+		"an ensemble":       {spec.Version{Instances: 1, Runtime: spec.RuntimeEnsemble}, 0},
+	} {
+		gauges, ran := &status.Gauges{}, make(chan struct{})
+		pool.Run(&test.version, gauges, func() { close(ran) })
+		<-ran
+		require.Equal(t, test.ordered, gauges.CallbacksOrdered.Load(), name)
+		require.Equal(t, 1-test.ordered, gauges.CallbacksPooled.Load(), name)
+	}
 }

@@ -22,9 +22,8 @@ func (r *run) startChild(node *graph.Node, v *spec.Version, request infer.Reques
 		Version: v, Pinned: node.Version != 0, Request: request, Parent: r.job.ID,
 		Origin: r.job.ID + " " + r.job.Headers[task.HeaderSubmitted] + " " + node.Name,
 	}
-	submission.Request.Headers = nil
 	ctx, stop := context.WithCancelCause(context.Background())
-	r.children.Go(func() {
+	r.background.Go(func() {
 		defer stop(nil)
 		reply := infer.Reply{Final: true}
 		var err error

@@ -1,43 +1,31 @@
-// Package flow moves requests through an ensemble's graph.
+// Package flow takes an ensemble's requests from the worker loop, and connects
+// their evaluation to the models of the mesh.
 package flow
 
 import (
+	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/callback"
 	"github.com/jetinfer/jetinfer/shared/graph"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/node"
 	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
-)
-
-// What one replica has in progress for one version, in each lane. The rest waits in the queue.
-const (
-	maxRequests   = 256
-	maxInputBytes = 256 << 20
-	// maxPull leaves a part of every burst to other replicas.
-	maxPull = 64
+	"github.com/jetinfer/jetinfer/shared/status"
 )
 
 // Handler is the infer.Handler of one ensemble version. It never merges requests.
 type Handler struct {
-	node    *node.Node
-	version *spec.Version
-	graph   *graph.Graph
-	pool    *callback.Pool
-	waiting *atomic.Int64
-	loads   map[infer.Lane]*load
-	// children counts the goroutines that wait for the steps of tasks.
-	children sync.WaitGroup
-}
-
-type load struct{ requests, bytes atomic.Int64 }
-
-func (l *load) add(sign int64, job *infer.Job) {
-	l.requests.Add(sign)
-	l.bytes.Add(sign * int64(tensor.DataSize(job.Inputs)))
+	node     *node.Node
+	version  *spec.Version
+	graph    *graph.Graph
+	pool     *callback.Pool
+	gauges   *status.Gauges
+	observer *status.Observer
+	// admissions has one for each lane, so that long tasks cannot keep live requests out.
+	admissions map[infer.Lane]*admission
+	// background counts the goroutines that wait for streams and for the steps of tasks.
+	background sync.WaitGroup
 }
 
 // NewHandler does not need the steps' models to exist yet.
@@ -46,28 +34,48 @@ func NewHandler(n *node.Node, v *spec.Version, pool *callback.Pool) (*Handler, e
 	if err != nil {
 		return nil, err
 	}
-	return &Handler{
-		node: n, version: v, graph: linked, pool: pool, waiting: &n.Announcer.Gauges(v.Model).CallbacksWaiting,
-		loads: map[infer.Lane]*load{infer.Live: {}, infer.Tasks: {}},
-	}, nil
+	h := &Handler{node: n, version: v, graph: linked, pool: pool, gauges: n.Announcer.Gauges(v.Model)}
+	if h.observer, err = n.Observer(); err != nil {
+		return nil, err
+	}
+	h.admissions = map[infer.Lane]*admission{
+		infer.Live: newAdmission(v.Ensemble.Admit, h.guessBytes), infer.Tasks: newAdmission(v.Ensemble.Admit, h.guessBytes),
+	}
+	return h, nil
 }
 
 // Close waits for the clean-up after jobs, which must all have ended.
-func (h *Handler) Close() { h.children.Wait() }
+func (h *Handler) Close() { h.background.Wait() }
 
-// Room counts each lane apart, so that long tasks cannot keep live requests out.
-func (h *Handler) Room(lane infer.Lane) int {
-	l := h.loads[lane]
-	if l.bytes.Load() >= maxInputBytes {
-		return 0
-	}
-	return min(max(maxRequests-int(l.requests.Load()), 0), maxPull)
-}
+// Room is what the lane's bounds leave.
+func (h *Handler) Room(lane infer.Lane) int { return h.admissions[lane].room() }
 
 // Handle starts each job's first steps and returns.
 func (h *Handler) Handle(jobs []*infer.Job) {
 	for _, job := range jobs {
-		h.loads[job.Lane].add(1, job)
-		newRun(h, job).begin()
+		h.start(job)
 	}
+}
+
+// guessBytes is what one row takes on its way through the graph, as far as the signatures tell.
+func (h *Handler) guessBytes() int64 {
+	records, _ := h.node.Catalog.Records()
+	var total int64
+	for _, step := range h.graph.Nodes {
+		model := records[step.Model].Active
+		if model == nil {
+			continue
+		}
+		for _, info := range model.Latest().Outputs {
+			if !slices.Contains(step.Outputs, info.Name) {
+				continue
+			}
+			size := int64(info.Datatype.Size())
+			for _, dim := range info.Shape {
+				size *= int64(max(dim, 1))
+			}
+			total += size
+		}
+	}
+	return total
 }

@@ -6,194 +6,191 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"time"
 
-	"github.com/jetinfer/jetinfer/services/ensemble/internal/combine"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/graph"
+	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
-// run is one request in progress. No goroutine waits for it: each finished step's
-// callback records its outputs and starts the steps that became ready.
+// maxMargin is the most by which steps end before their request, so that its error can name them.
+const maxMargin = 100 * time.Millisecond
+
+// run is one request in progress. It is the engine.Models of its evaluation.
 type run struct {
 	*Handler
-	job *infer.Job
+	job     *infer.Job
+	ticket  *ticket
+	started time.Time
+	// versions has what each step calls, fixed for the whole request.
+	versions   []*spec.Version
+	parameters infer.Parameters
+	deadline   time.Time
+	// source is set if a step streams.
+	source *source
 
-	mu sync.Mutex // guards the rest, but for the outputs of finished steps, which never change
-	// unwatch stops watching the job's context.
-	unwatch func() bool
-	steps   []stepState
-	left    int
-	over    bool
+	mu         sync.Mutex // guards the rest
+	evaluation *engine.Evaluation
+	unwatch    func() bool
+	timings    []infer.Timing
 }
 
-type stepState struct {
-	// unmet counts the steps that this one still waits for.
-	unmet   int
-	outputs []tensor.Tensor
-	// cancel is set while the step's request is out.
-	cancel func(cause error)
-}
-
-func newRun(h *Handler, job *infer.Job) *run {
-	r := &run{Handler: h, job: job, steps: make([]stepState, len(h.graph.Nodes)), left: len(h.graph.Nodes)}
-	for i, node := range h.graph.Nodes {
-		r.steps[i].unmet = len(node.Needs)
-	}
-	return r
-}
-
-func (r *run) begin() {
-	defer r.failOnPanic()
-	r.mu.Lock()
-	r.unwatch = context.AfterFunc(r.job.Context, func() { r.end(nil, context.Cause(r.job.Context)) })
-	r.mu.Unlock()
-	for i, node := range r.graph.Nodes {
-		if len(node.Needs) == 0 {
-			r.startStep(i)
-		}
-	}
-}
-
-func (r *run) startStep(i int) {
-	node := &r.graph.Nodes[i]
-	inputs := make([]tensor.Tensor, 0, len(node.Sources))
-	for _, input := range node.Sources {
-		if t, ok := r.tensor(input.Source); ok {
-			inputs = append(inputs, t.Renamed(input.Name))
-		} else if node.Model == "" {
-			r.failStep(i, infer.Errorf(infer.ModelFailed, "a member did not return %q", input.Source.Tensor))
-			return
-		}
-	}
-	if node.Model != "" {
-		if err := r.callModel(i, inputs); err != nil {
-			r.failStep(i, err)
-		}
-	} else if output, err := combine.Apply(node.Step, inputs); err != nil {
-		r.failStep(i, err)
-	} else {
-		r.finishStep(i, []tensor.Tensor{output})
-	}
-}
-
-func (r *run) callModel(i int, inputs []tensor.Tensor) error {
-	node := &r.graph.Nodes[i]
-	v, err := r.node.Catalog.Resolve(r.job.Context, node.Model, node.Version)
-	if err != nil {
-		return infer.Errorf(infer.Unavailable, "%v", err)
-	}
-	parameters, err := r.version.Parameters.Overlay(r.job.Parameters)
-	if err != nil {
-		return err
-	}
-	request := infer.Request{Deadline: r.job.Deadline, Parameters: parameters, Headers: r.job.Headers, Inputs: inputs, Outputs: node.Outputs}
-	done := func(reply infer.Reply) {
-		r.pool.Run(r.waiting, func() {
-			defer r.failOnPanic()
-			if reply.Err != nil {
-				r.failStep(i, reply.Err)
-			} else {
-				r.finishStep(i, reply.Outputs)
-			}
-		})
-	}
-	// Starting does not block or call done. Under the lock, end cannot miss the new request.
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.over {
-		return nil
-	}
-	if r.job.Lane == infer.Tasks {
-		r.steps[i].cancel = r.startChild(node, v, request, done)
-		return nil
-	}
-	sent, err := r.node.Caller.Start(v, request, call.Wait, done)
-	if err == nil {
-		r.steps[i].cancel = sent.Cancel
-	}
-	return err
-}
-
-func (r *run) finishStep(i int, outputs []tensor.Tensor) {
-	var ready []int
-	r.mu.Lock()
-	r.steps[i].outputs, r.steps[i].cancel = outputs, nil
-	for _, next := range r.graph.Nodes[i].Feeds {
-		if r.steps[next].unmet--; r.steps[next].unmet == 0 {
-			ready = append(ready, next)
-		}
-	}
-	r.left--
-	last := r.left == 0
-	if r.job.Progress != nil {
-		r.job.Progress(1 - float64(r.left)/float64(len(r.steps)))
-	}
-	r.mu.Unlock()
-	for _, next := range ready {
-		r.startStep(next)
-	}
-	if last {
-		r.end(r.collectOutputs())
-	}
-}
-
-func (r *run) collectOutputs() ([]tensor.Tensor, error) {
-	outputs := make([]tensor.Tensor, 0, len(r.graph.Outputs))
-	for _, output := range r.graph.Outputs {
-		if t, ok := r.tensor(output.Source); ok {
-			outputs = append(outputs, t.Renamed(output.Info.Name))
-		}
-	}
-	outputs, err := r.version.CheckOutputs(outputs)
-	if wanted := r.job.Outputs; len(wanted) > 0 {
-		outputs = slices.DeleteFunc(outputs, func(t tensor.Tensor) bool { return !slices.Contains(wanted, t.Name) })
-	}
-	return outputs, err
-}
-
-func (r *run) tensor(source graph.Source) (tensor.Tensor, bool) {
-	if source.Step == graph.EnsembleInput {
-		return tensor.Find(r.job.Inputs, source.Tensor)
-	}
-	return tensor.Find(r.steps[source.Step].outputs, source.Tensor)
-}
-
-func (r *run) failStep(i int, err error) {
-	r.end(nil, fmt.Errorf("step %q of ensemble %q: %w", r.graph.Nodes[i].Name, r.version.Model, err))
-}
-
-func (r *run) failOnPanic() {
-	if cause := recover(); cause != nil {
-		r.node.Log.Error("an ensemble step panicked", "model", r.version.Model, "panic", cause, "stack", string(debug.Stack()))
-		r.end(nil, infer.Errorf(infer.Internal, "%v: internal error: %v", r.version, cause))
-	}
-}
-
-// end answers the job, once, and withdraws the steps that are still out.
-func (r *run) end(outputs []tensor.Tensor, err error) {
-	r.mu.Lock()
-	if r.over {
-		r.mu.Unlock()
+func (h *Handler) start(job *infer.Job) {
+	r := &run{Handler: h, job: job, started: time.Now(), ticket: h.admissions[job.Lane].admit(tensor.DataSize(job.Inputs))}
+	if err := r.prepare(); err != nil {
+		r.end(infer.Reply{}, err)
 		return
 	}
-	r.over = true
-	r.unwatch()
-	var cancels []func(error)
-	for i := range r.steps {
-		if cancel := r.steps[i].cancel; cancel != nil {
-			cancels = append(cancels, cancel)
+	request := engine.Request{
+		Name: h.version.Model, Graph: h.graph, Inputs: job.Inputs, Parameters: r.parameters, Outputs: job.Outputs,
+		Models: r, Held: r.ticket.hold, Settled: job.Progress,
+	}
+	if job.Progress == nil {
+		request.Settled = func(float64) {}
+	}
+	if h.version.Streaming {
+		h.background.Go(func() { r.end(infer.Reply{}, r.stream(request)) })
+		return
+	}
+	r.evaluate(engine.New(request, func(result engine.Result) { r.end(r.answer(result)) }))
+}
+
+func (r *run) prepare() (err error) {
+	if r.parameters, err = r.version.Parameters.Overlay(r.job.Parameters); err != nil {
+		return err
+	}
+	if !r.job.Deadline.IsZero() {
+		r.deadline = r.job.Deadline.Add(-min(r.job.Deadline.Sub(r.started)/50, maxMargin))
+	}
+	r.versions = make([]*spec.Version, len(r.graph.Nodes))
+	for i := range r.graph.Nodes {
+		if node := &r.graph.Nodes[i]; node.Model != "" {
+			if r.versions[i], err = r.node.Catalog.Resolve(r.job.Context, node.Model, node.Version); err != nil {
+				return infer.Errorf(infer.Unavailable, "step %q of ensemble %q: %v", node.Name, r.version.Model, err)
+			}
 		}
 	}
-	r.mu.Unlock()
-	for _, cancel := range cancels {
-		cancel(err)
+	return nil
+}
+
+// evaluate starts an evaluation, which the end of the job's context aborts.
+func (r *run) evaluate(evaluation *engine.Evaluation) {
+	defer r.abortOnPanic()
+	r.mu.Lock()
+	if r.unwatch != nil {
+		r.unwatch()
 	}
-	r.loads[r.job.Lane].add(-1, r.job)
+	r.evaluation = evaluation
+	r.unwatch = context.AfterFunc(r.job.Context, func() { evaluation.Abort(context.Cause(r.job.Context)) })
+	r.mu.Unlock()
+	evaluation.Start()
+}
+
+func (r *run) abort(err error) {
+	r.mu.Lock()
+	evaluation := r.evaluation
+	r.mu.Unlock()
+	evaluation.Abort(err)
+}
+
+func (r *run) abortOnPanic() {
+	if cause := recover(); cause != nil {
+		r.node.Log.Error("an ensemble step panicked", "model", r.version.Model, "panic", cause, "stack", string(debug.Stack()))
+		r.abort(infer.Errorf(infer.Internal, "%v: internal error: %v", r.version, cause))
+	}
+}
+
+func (r *run) answer(result engine.Result) (infer.Reply, error) {
+	if result.Err != nil {
+		return infer.Reply{}, result.Err
+	}
+	for _, output := range result.Outputs {
+		info, _ := tensor.FindInfo(r.version.Outputs, output.Name)
+		if err := info.Check(output); err != nil {
+			return infer.Reply{}, infer.Errorf(infer.ModelFailed, "ensemble %q: output %v", r.version.Model, err)
+		}
+	}
+	reply := infer.Reply{Outputs: result.Outputs}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if result.Members != nil || r.timings != nil {
+		reply.Report = &infer.Report{Members: result.Members, Timings: r.timings}
+		r.timings = nil
+	}
+	return reply, nil
+}
+
+func (r *run) end(reply infer.Reply, err error) {
+	r.mu.Lock()
+	if r.unwatch != nil {
+		r.unwatch()
+	}
+	r.mu.Unlock()
+	r.ticket.leave()
 	if err != nil {
 		r.job.Fail(err)
-	} else {
-		r.job.Succeed(outputs)
+		return
+	}
+	reply.Final = true
+	r.job.Emit(reply)
+}
+
+// Version is the version that a step calls.
+func (r *run) Version(step int) *spec.Version { return r.versions[step] }
+
+// Batches takes a replica's word where batching rests on a probe at load.
+func (r *run) Batches(step int) bool {
+	v := r.versions[step]
+	return !v.Batch.Probe || slices.ContainsFunc(r.observer.Reports(), func(report status.Report) bool {
+		revision, _ := report.Revision(v)
+		return revision.Batches
+	})
+}
+
+// Call starts one call of a step's model.
+func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, error)) (cancel func(error), err error) {
+	node, v := &r.graph.Nodes[step], r.versions[step]
+	request := infer.Request{Deadline: r.deadline, Parameters: r.parameters, Headers: r.job.Headers, Inputs: inputs, Outputs: node.Outputs}
+	began := time.Since(r.started)
+	callback := func(reply infer.Reply) {
+		r.pool.Run(v, r.gauges, func() {
+			defer r.abortOnPanic()
+			if reply.Err != nil {
+				done(nil, reply.Err)
+				return
+			}
+			r.addTimings(node.Name, began, reply.Report)
+			done(reply.Outputs, nil)
+		})
+	}
+	switch {
+	case v.Streaming && (r.source == nil || r.source.step != step):
+		return nil, fmt.Errorf("%v has come to stream; push the ensemble again", v)
+	case v.Streaming:
+		return r.source.next(request, callback)
+	case r.job.Lane == infer.Tasks:
+		return r.startChild(node, v, request, callback), nil
+	default:
+		return r.startLive(node, v, request, callback)
+	}
+}
+
+func (r *run) addTimings(step string, began time.Duration, report *infer.Report) {
+	if report == nil || len(report.Timings) == 0 {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, timing := range report.Timings {
+		if timing.Step == "" {
+			timing.Step = step
+		} else {
+			timing.Step = step + "/" + timing.Step
+		}
+		if len(r.timings) < infer.MaxTimings {
+			r.timings = append(r.timings, timing.Later(began))
+		}
 	}
 }

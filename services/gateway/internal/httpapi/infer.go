@@ -24,17 +24,37 @@ type decoded struct {
 	query   url.Values
 	body    codec.Call
 	request infer.Request
+	// spare is the body's memory, which the answer can use.
+	spare []byte
 }
 
+// answerer calls the model and writes what comes back.
+type answerer func(w http.ResponseWriter, r *http.Request, in decoded) error
+
 func (a *api) inferV2(w http.ResponseWriter, r *http.Request) error {
-	return a.infer(w, r, func(v *spec.Version, _ string, body []byte) (codec.Call, error) { return codec.DecodeV2(v, body) })
+	return a.infer(w, r, jsonOnly(codec.DecodeV2), a.answerOnce)
+}
+
+func (a *api) generate(w http.ResponseWriter, r *http.Request) error {
+	return a.infer(w, r, jsonOnly(codec.DecodeGenerate), a.answerOnce)
+}
+
+func (a *api) generateStream(w http.ResponseWriter, r *http.Request) error {
+	return a.infer(w, r, jsonOnly(codec.DecodeGenerate), a.answerEvents)
 }
 
 func (a *api) predict(w http.ResponseWriter, r *http.Request) error {
-	return a.infer(w, r, codec.DecodePredict)
+	if wantsEvents(r) {
+		return a.infer(w, r, codec.DecodePredict, a.answerEvents)
+	}
+	return a.infer(w, r, codec.DecodePredict, a.answerOnce)
 }
 
-func (a *api) infer(w http.ResponseWriter, r *http.Request, decode decoder) error {
+func jsonOnly(decode func(*spec.Version, []byte) (codec.Call, error)) decoder {
+	return func(v *spec.Version, _ string, body []byte) (codec.Call, error) { return decode(v, body) }
+}
+
+func (a *api) infer(w http.ResponseWriter, r *http.Request, decode decoder, answer answerer) error {
 	b, err := a.readBody(r)
 	defer a.release(b)
 	if err != nil {
@@ -44,23 +64,27 @@ func (a *api) infer(w http.ResponseWriter, r *http.Request, decode decoder) erro
 	if err != nil {
 		return err
 	}
+	in.spare = b.bytes[:0]
+	return answer(w, r, in)
+}
+
+func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) error {
 	raw := in.query.Get("output")
 	if raw != "" {
 		in.request.Outputs = []string{raw}
 	}
-	outputs, err := a.Caller.Do(r.Context(), in.version, in.request)
+	reply, err := a.Caller.Do(r.Context(), in.version, in.request)
 	if err != nil {
 		return err
 	}
 	if raw != "" {
-		return writeRaw(w, in.version.Outputs, outputs, raw)
+		return writeRaw(w, in.version.Outputs, reply.Outputs, raw)
 	}
-	if b.bytes, err = codec.AppendAnswer(b.bytes[:0], in.body, in.version.Model, in.version.Number, outputs); err != nil {
-		return err
+	answer, err := call.AppendAnswer(in.spare, in.body, in.version, reply)
+	if err == nil {
+		write(w, http.StatusOK, "application/json", append(answer, '\n'))
 	}
-	b.bytes = append(b.bytes, '\n')
-	write(w, http.StatusOK, "application/json", b.bytes)
-	return nil
+	return err
 }
 
 func (a *api) decode(r *http.Request, body []byte, decode decoder) (in decoded, err error) {
@@ -72,6 +96,7 @@ func (a *api) decode(r *http.Request, body []byte, decode decoder) (in decoded, 
 		if options.Parameters, err = codec.QueryParameters(in.query); err != nil {
 			return in, err
 		}
+		options.Timings = in.query.Get("timings") == "true"
 		if options.Timeout, err = call.ParseDuration("timeout", in.query.Get("timeout")); err != nil {
 			return in, err
 		}

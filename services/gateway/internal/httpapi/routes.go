@@ -51,6 +51,8 @@ func New(n *node.Node, mesh *monitor.Monitor, options Options) http.Handler {
 		get(model, a.modelMetadata)
 		get(model+"/ready", a.modelReady)
 		post(model+"/infer", a.inferV2)
+		post(model+"/generate", a.generate)
+		post(model+"/generate_stream", a.generateStream)
 	}
 	post("/api/models/{name}/predict", a.predict)
 	post("/api/models/{name}/tasks", a.submitTask)

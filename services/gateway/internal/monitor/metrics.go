@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
 )
 
@@ -16,10 +17,10 @@ type gauge[T any] struct {
 }
 
 type collector struct {
-	monitor *Monitor
-	models  []gauge[status.Queues]
-	lanes   []gauge[status.Lane]
-	up      *prometheus.Desc
+	monitor       *Monitor
+	models        []gauge[status.Queues]
+	lanes         []gauge[status.Lane]
+	up, callbacks *prometheus.Desc
 }
 
 // Metrics serves the mesh's gauges, and this process's own figures, to Prometheus.
@@ -57,6 +58,8 @@ func (m *Monitor) Metrics() http.Handler {
 			lane("jetinfer_queue_oldest_age_seconds", "Age of the oldest unfinished request, while any waits.",
 				func(l status.Lane) float64 { return l.OldestAgeSeconds }),
 		},
+		callbacks: prometheus.NewDesc("jetinfer_ensemble_callbacks_total",
+			"Step callbacks, by whether they ran in the pool, inline for want of it, or inline to keep their order.", []string{"model", "replica", "way"}, nil),
 		up: prometheus.NewDesc("jetinfer_queue_state_up", "1 if JetStream's state could be read; the queue gauges are absent otherwise.", nil, nil),
 	}
 	registry := prometheus.NewRegistry()
@@ -72,6 +75,7 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 		descs <- g.desc
 	}
 	descs <- c.up
+	descs <- c.callbacks
 }
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
@@ -81,6 +85,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 		up = 1
 	}
 	metrics <- prometheus.MustNewConstMetric(c.up, prometheus.GaugeValue, up)
+	c.collectCallbacks(metrics)
 	for _, q := range queues {
 		for _, g := range c.models {
 			metrics <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, g.read(q), q.Model)
@@ -88,6 +93,20 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 		for name, lane := range q.Lanes {
 			for _, g := range c.lanes {
 				metrics <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, g.read(lane), q.Model, string(name))
+			}
+		}
+	}
+}
+
+// collectCallbacks gives each replica series of its own, since a sum would fall when one leaves.
+func (c *collector) collectCallbacks(metrics chan<- prometheus.Metric) {
+	for _, report := range c.monitor.Reports() {
+		for model, counts := range report.Models {
+			if report.Service != spec.ServiceEnsemble || len(counts.Revisions) == 0 {
+				continue
+			}
+			for way, count := range map[string]int64{"pool": counts.CallbacksPooled, "inline": counts.CallbacksInline, "ordered": counts.CallbacksOrdered} {
+				metrics <- prometheus.MustNewConstMetric(c.callbacks, prometheus.CounterValue, float64(count), model, report.ID, way)
 			}
 		}
 	}

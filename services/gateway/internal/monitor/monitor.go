@@ -29,7 +29,7 @@ type Monitor struct {
 
 // New starts listening to reports.
 func New(n *node.Node) (*Monitor, error) {
-	observer, err := status.Observe(n.Conn)
+	observer, err := n.Observer()
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,66 @@
+package httpapi
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/codec"
+	"github.com/jetinfer/jetinfer/shared/infer"
+)
+
+const eventStream = "text/event-stream"
+
+func wantsEvents(r *http.Request) bool { return strings.Contains(r.Header.Get("Accept"), eventStream) }
+
+// answerEvents sends each response as a server-sent event. The status waits for
+// the first, so that a request that is refused gets an ordinary error.
+func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) error {
+	stream, err := a.Caller.Open(in.version, in.request, call.Refuse)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	reply, err := stream.Next(r.Context())
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	w.Header().Set("Content-Type", eventStream+"; charset=utf-8")
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Accel-Buffering", "no") // Or nginx holds the events back.
+	controller := http.NewResponseController(w)
+	// A reader that has stalled is not waited for much beyond the request's own deadline.
+	_ = controller.SetWriteDeadline(time.Now().Add(in.version.Queue.Timeout + 5*time.Second))
+	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only when the client has left.
+	var event []byte
+	for err == nil {
+		if event, err = call.AppendAnswer(append(event[:0], "data: "...), in.body, in.version, reply); err != nil {
+			break
+		}
+		if _, left := w.Write(append(event, "\n\n"...)); left != nil || controller.Flush() != nil {
+			return nil
+		}
+		reply, err = stream.Next(r.Context())
+	}
+	_, _ = io.WriteString(w, lastEvent(in.body.Form, err))
+	return nil
+}
+
+// lastEvent keeps to what Triton's clients expect of generate_stream, where every data line is a response or an error.
+func lastEvent(form codec.Form, err error) string {
+	if errors.Is(err, io.EOF) {
+		if form == codec.Generate {
+			return "event: end\n\n"
+		}
+		return "event: end\ndata: {}\n\n"
+	}
+	failure, _ := json.Marshal(infer.AsError(err).Shortened()) // Two strings always encode.
+	if form == codec.Generate {
+		return "data: " + string(failure) + "\n\n"
+	}
+	return "event: error\ndata: " + string(failure) + "\n\n"
+}

@@ -1,0 +1,89 @@
+package call
+
+import (
+	"context"
+	"io"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// Stream reads the responses to one request, from one goroutine at a time. A model that does not stream gives exactly one.
+type Stream struct {
+	call *Call
+	// frames is nil for a model that does not stream.
+	frames <-chan wire.Frame
+	ended  chan struct{}
+	final  infer.Reply
+}
+
+// Open is Start for any model. The caller must Close the stream.
+func (c *Caller) Open(v *spec.Version, request infer.Request, whenFull WhenFull) (s *Stream, err error) {
+	s = &Stream{ended: make(chan struct{})}
+	s.call, err = c.start(v, request, whenFull, func(reply infer.Reply) {
+		s.final = reply
+		close(s.ended)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if v.Streaming {
+		s.frames = s.call.once.frames
+	}
+	return s, nil
+}
+
+// Next waits for a response, and gives io.EOF after the last. The producer stays
+// at most wire.StreamWindow responses ahead of it. If ctx ends, so does the request.
+func (s *Stream) Next(ctx context.Context) (infer.Reply, error) {
+	select {
+	case frame := <-s.frames:
+		return s.read(ctx, frame)
+	case <-s.ended:
+	case <-ctx.Done():
+		s.call.Cancel(context.Cause(ctx))
+		return infer.Reply{}, context.Cause(ctx)
+	}
+	if len(s.frames) > 0 {
+		return s.read(ctx, <-s.frames)
+	}
+	reply := s.final
+	switch {
+	case reply.Err != nil:
+		return infer.Reply{}, reply.Err
+	case s.frames != nil || !reply.Final:
+		return infer.Reply{}, io.EOF
+	default:
+		s.final = infer.Reply{}
+		return reply, nil
+	}
+}
+
+func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply, err error) {
+	c := s.call
+	if frame.Stored.Name != "" {
+		defer c.caller.discard(frame.Stored)
+		if frame.Outputs, err = c.caller.replies.GetTensors(ctx, frame.Stored); err != nil {
+			err = c.lost("a response could not be fetched: " + err.Error())
+			c.Cancel(err)
+			return infer.Reply{}, err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.once.read++; c.once.read%(wire.StreamWindow/2) == 0 && c.state != finished {
+		c.signal(wire.Signal{Read: c.once.read})
+	}
+	return frame.Reply, nil
+}
+
+// Close stops the producer, if it is still at work.
+func (s *Stream) Close() {
+	s.call.Cancel(errLeft)
+	for len(s.frames) > 0 {
+		s.call.caller.discard((<-s.frames).Stored)
+	}
+}
+
+var errLeft = infer.Errorf(infer.Cancelled, "the caller has left")

@@ -1,0 +1,151 @@
+package natsdoor
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// A queue group would scatter one client's requests over many doors, and lose their order. So where
+// order matters, one door holds a lease and subscribes by itself, and the group passes its copies over.
+const (
+	renewInterval = wire.LeaseTime / 6
+	askTimeout    = time.Second
+)
+
+// leftToOrderedDoor reports whether another subscription has the request. While no
+// door holds the lease, the group answers after all, since that beats no answer.
+func (d *Door) leftToOrderedDoor(model string) bool {
+	records, _ := d.node.Catalog.Records()
+	if active := records[model].Active; active == nil || !active.KeepsOrder() {
+		return false
+	}
+	_, err := d.node.Conn.NATS.Request(wire.OrderSubject(model), nil, askTimeout)
+	return !errors.Is(err, nats.ErrNoResponders)
+}
+
+// orderedDoor admits one model's callers in the order of their messages, and answers each in that order.
+type orderedDoor struct {
+	*Door
+	model string
+	subs  []*nats.Subscription
+
+	mu sync.Mutex // guards last
+	// last closes when the latest request of a caller has been answered.
+	last map[string]chan struct{}
+}
+
+// competeForOrder keeps or seeks the model's lease until ctx ends.
+func (d *Door) competeForOrder(ctx context.Context, model string) {
+	o := &orderedDoor{Door: d, model: model, last: map[string]chan struct{}{}}
+	var leases jetstream.KeyValue
+	var held uint64
+	for ctx.Err() == nil {
+		var err error
+		renewing, cancel := context.WithTimeout(context.Background(), 2*renewInterval)
+		if leases == nil {
+			leases, err = d.node.Conn.JS.CreateKeyValue(renewing, wire.LeasesBucket())
+		}
+		if err == nil && held == 0 {
+			held, err = leases.Create(renewing, model, nil)
+		} else if err == nil {
+			held, err = leases.Update(renewing, model, nil, held)
+		}
+		cancel()
+		if err == nil && o.subs == nil {
+			err = o.open()
+		}
+		if err != nil {
+			o.shut()
+			if held = 0; !errors.Is(err, jetstream.ErrKeyExists) {
+				leases = nil // It is gone when the broker has restarted.
+			}
+		}
+		_ = broker.Sleep(ctx, renewInterval) // The loop's condition sees the end.
+	}
+	if o.shut(); held != 0 {
+		releasing, cancel := context.WithTimeout(context.Background(), renewInterval)
+		defer cancel()
+		_ = leases.Delete(releasing, model, jetstream.LastRevision(held)) // Or it expires.
+	}
+}
+
+func (o *orderedDoor) open() error {
+	for _, s := range []struct {
+		subject string
+		handle  nats.MsgHandler
+	}{
+		{wire.InferPrefix + o.model, o.admitInOrder},
+		{wire.OrderSubject(o.model), func(msg *nats.Msg) { _ = msg.Respond(nil) }},
+	} {
+		sub, err := o.listen(s.subject, "", s.handle)
+		if err != nil {
+			return err
+		}
+		o.subs = append(o.subs, sub)
+	}
+	return nil
+}
+
+func (o *orderedDoor) shut() {
+	o.drain(o.subs)
+	o.subs = nil
+}
+
+// admitInOrder queues the request before it returns, so that replicas work on it while earlier ones are still out.
+func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
+	if !answerable(msg) {
+		return
+	}
+	x := &exchange{door: o.Door, msg: msg}
+	if err := x.reserveMessage(); err != nil {
+		x.fail(err) // Out of turn: to wait would take the memory that is lacking.
+		return
+	}
+	c, err := x.begin(o.model)
+	caller := callerOf(msg.Reply)
+	if err == nil && !c.version.Ordered {
+		// One client's sequences do not wait for each other.
+		place, _ := c.request.Parameters.Sequence()
+		caller += " " + place.ID
+	}
+	answered := make(chan struct{})
+	o.mu.Lock()
+	before := o.last[caller]
+	o.last[caller] = answered
+	o.mu.Unlock()
+	o.busy.Go(func() {
+		defer x.release()
+		if before != nil {
+			<-before
+		}
+		if err == nil {
+			err = c.answer()
+		}
+		if err != nil {
+			x.fail(err)
+		}
+		close(answered)
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if o.last[caller] == answered {
+			delete(o.last, caller)
+		}
+	})
+}
+
+// callerOf gives the part of a reply subject that one client's requests share: _INBOX.<client>.<request>.
+func callerOf(reply string) string {
+	if strings.Count(reply, ".") < 2 {
+		return reply
+	}
+	return reply[:strings.LastIndex(reply, ".")]
+}
