@@ -8,18 +8,34 @@ import (
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
-var errCancelled = infer.Errorf(infer.Cancelled, "the task was cancelled")
+var (
+	errCancelled = infer.Errorf(infer.Cancelled, "the task was cancelled")
+	// errWithdrawn's message is stored, and read back by Withdrawn.
+	errWithdrawn = infer.Errorf(infer.Cancelled, "its ensemble task no longer needed the step")
+)
 
 // Cancel ends a task that is queued or running, and interrupts its run. Cancelling it
 // again changes nothing. A task that has succeeded or failed gives a Conflict.
 func (s *Store) Cancel(ctx context.Context, taskID string) (Status, error) {
+	return s.cancelFor(ctx, taskID, errCancelled)
+}
+
+// Withdraw is Cancel for an ensemble task that gives up one of its steps.
+func (s *Store) Withdraw(ctx context.Context, taskID string) (Status, error) {
+	return s.cancelFor(ctx, taskID, errWithdrawn)
+}
+
+// Withdrawn tells a step that its ensemble gave up from one that a user cancelled.
+func (s Status) Withdrawn() bool { return s.State == Cancelled && s.Error == errWithdrawn.Message }
+
+func (s *Store) cancelFor(ctx context.Context, taskID string, reason *infer.Error) (Status, error) {
 	task, err := parseID(taskID)
 	if err != nil {
 		return Status{}, err
 	}
 	for {
 		// A caller who leaves must not stop this between two of its writes.
-		record, err := s.cancel(context.WithoutCancel(ctx), task)
+		record, err := s.cancel(context.WithoutCancel(ctx), task, reason)
 		if err == nil {
 			return record.Status, nil
 		}
@@ -29,7 +45,7 @@ func (s *Store) Cancel(ctx context.Context, taskID string) (Status, error) {
 	}
 }
 
-func (s *Store) cancel(ctx context.Context, task id) (*document, error) {
+func (s *Store) cancel(ctx context.Context, task id, reason *infer.Error) (*document, error) {
 	// The entry is read first. If it is gone by then, the record that follows is final.
 	entry, err := s.readEntry(ctx, task)
 	if err != nil {
@@ -44,7 +60,7 @@ func (s *Store) cancel(ctx context.Context, task id) (*document, error) {
 	case record == nil:
 		return nil, notFound(task.String())
 	case !record.State.Final():
-		if record, err = s.writeCancelled(ctx, found); err != nil {
+		if record, err = s.writeCancelled(ctx, found, reason); err != nil {
 			return nil, err
 		}
 	case record.State != Cancelled:
@@ -62,7 +78,7 @@ func (s *Store) cancel(ctx context.Context, task id) (*document, error) {
 	return record, nil
 }
 
-func (s *Store) writeCancelled(ctx context.Context, found view) (*document, error) {
+func (s *Store) writeCancelled(ctx context.Context, found view, reason *infer.Error) (*document, error) {
 	current := found.current()
 	model, err := s.catalog.Model(ctx, current.Model)
 	if err != nil {
@@ -72,7 +88,7 @@ func (s *Store) writeCancelled(ctx context.Context, found view) (*document, erro
 	if err != nil {
 		v = model.Latest()
 	}
-	record := current.finished(Cancelled, errCancelled, v.Tasks.Keep)
+	record := current.finished(Cancelled, reason, v.Tasks.Keep)
 	record.Claim = ""
 	if found.entry != nil {
 		if err := s.keepEntry(ctx, found.entry, record); err != nil {

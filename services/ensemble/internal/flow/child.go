@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -36,31 +37,24 @@ func (r *run) startChild(node *graph.Node, v *spec.Version, request infer.Reques
 	return stop
 }
 
+// awaitChild gives the step's outputs. An exchange with the broker is never cut
+// short, or a child could be stored and nobody know to withdraw it.
 func (r *run) awaitChild(ctx context.Context, submission task.Submission) (outputs []tensor.Tensor, err error) {
-	tasks := r.node.Tasks
-	// An exchange is never cut short, or a child could be stored and nobody know to cancel it.
-	whole := context.WithoutCancel(ctx)
-	var child task.Status
-	err = whilePassing(ctx, func() (err error) {
-		// A child that has already ended badly means that its parent is being retried.
-		if child, err = tasks.Submit(whole, submission); err == nil && child.State.Final() && child.State != task.Succeeded {
-			child, err = tasks.Retry(whole, child.ID)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	for ctx.Err() == nil {
+	tasks, whole := r.node.Tasks, context.WithoutCancel(ctx)
+	childID, err := r.queueChild(ctx, submission)
+	for err == nil && ctx.Err() == nil {
 		var found task.Task
-		err := whilePassing(ctx, func() (err error) {
-			if found, err = tasks.Get(whole, child.ID, task.MaxWait, ctx.Done()); err == nil && found.State == task.Succeeded {
+		err = whilePassing(ctx, func() (err error) {
+			if found, err = tasks.Get(whole, childID, task.MaxWait, ctx.Done()); err == nil && found.State == task.Succeeded {
 				outputs, err = found.Outputs(whole)
 			}
 			return err
 		})
 		switch {
 		case ctx.Err() != nil:
+		case infer.HasCode(err, infer.NotFound) || found.Withdrawn():
+			// It expired unseen, or an earlier run of the parent has only now cleaned up.
+			_, err = r.queueChild(ctx, submission)
 		case err != nil || found.State == task.Succeeded:
 			return outputs, err
 		case found.State.Final():
@@ -68,10 +62,24 @@ func (r *run) awaitChild(ctx context.Context, submission task.Submission) (outpu
 		}
 	}
 	// A parent that was only interrupted will be back for the child.
-	if interruption := context.Cause(r.job.Context); !infer.HasCode(interruption, infer.Unavailable) {
-		_, _ = tasks.Cancel(whole, child.ID) // It may have finished meanwhile.
+	if childID != "" && !infer.HasCode(context.Cause(r.job.Context), infer.Unavailable) {
+		_, _ = tasks.Withdraw(whole, childID) // It may have finished meanwhile.
 	}
-	return nil, context.Cause(ctx)
+	return nil, cmp.Or(context.Cause(ctx), err)
+}
+
+// queueChild makes sure that the step's task is under way or has succeeded, and returns its id.
+func (r *run) queueChild(ctx context.Context, submission task.Submission) (id string, err error) {
+	tasks, whole := r.node.Tasks, context.WithoutCancel(ctx)
+	err = whilePassing(ctx, func() error {
+		child, err := tasks.Submit(whole, submission)
+		// A child that has already ended badly means that its parent is being retried.
+		if id = child.ID; err == nil && child.State.Final() && child.State != task.Succeeded {
+			_, err = tasks.Retry(whole, id)
+		}
+		return err
+	})
+	return id, err
 }
 
 // whilePassing repeats a step while it fails for want of room or of the broker, until ctx ends.
