@@ -67,7 +67,8 @@ func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 		a.interrupt(nil)
 		return nil, Verdict{Delay: retryPause}
 	}
-	err := persist(ctx, broker.Transient, func() error { return a.write(ctx, a.record) })
+	// A write that a drain cut short might still be stored, and would cost the attempt.
+	err := persist(ctx, broker.Transient, func() error { return a.write(context.WithoutCancel(ctx), a.record) })
 	if err == nil {
 		return a, Verdict{}
 	}
