@@ -126,8 +126,9 @@ func (a *Attempt) Succeed(ctx context.Context, outputs []tensor.Tensor) Verdict 
 	frame := wire.Frame{Reply: infer.Reply{Outputs: outputs, Final: true}}
 	var result wire.Stored
 	if !payload.Fits(s.conn, frame.Size()+descriptionRoom) {
+		large := upload{task: a.entry.id, tensors: outputs}
 		err := persist(ctx, awayOrFull, func() (err error) {
-			if result, err = s.storeTensors(ctx, a.entry.id, outputs); infer.HasCode(err, infer.QueueFull) {
+			if result, err = large.store(ctx, s); infer.HasCode(err, infer.QueueFull) {
 				s.reserve.spend(ctx)
 			}
 			return err

@@ -40,14 +40,25 @@ type release struct {
 	Precaution bool `json:"precaution,omitempty"`
 }
 
-// storeTensors puts a task's large input or result in the bucket.
-func (s *Store) storeTensors(ctx context.Context, task id, tensors []tensor.Tensor) (wire.Stored, error) {
-	planned := wire.Stored{Name: task.String() + "." + nuid.Next(), Size: int64(tensor.BinarySize(tensors))}
-	precaution := release{Task: task.String(), Stored: planned, Due: now().Add(orphanAge), Precaution: true}
-	if err := s.post(ctx, task, wire.ChoreRelease.Subject(), planned.Name, precaution); err != nil {
-		return wire.Stored{}, err
+// upload puts a task's large input or result in the bucket.
+type upload struct {
+	task    id
+	tensors []tensor.Tensor
+	// name is set once the precaution is stored.
+	name string
+}
+
+// store may be repeated after a failure, which adds no further precaution.
+func (u *upload) store(ctx context.Context, s *Store) (wire.Stored, error) {
+	if u.name == "" {
+		planned := wire.Stored{Name: u.task.String() + "." + nuid.Next(), Size: int64(tensor.BinarySize(u.tensors))}
+		precaution := release{Task: u.task.String(), Stored: planned, Due: now().Add(s.orphanAge), Precaution: true}
+		if err := s.post(ctx, u.task, wire.ChoreRelease.Subject(), planned.Name, precaution); err != nil {
+			return wire.Stored{}, err
+		}
+		u.name = planned.Name
 	}
-	return s.payloads.PutTensors(ctx, planned.Name, tensors)
+	return s.payloads.PutTensors(ctx, u.name, u.tensors)
 }
 
 // conclude stores what must follow a final record. Repeating it soon adds nothing, and later only duplicates.
@@ -125,6 +136,8 @@ func (r *releaser) handle(ctx context.Context, message *queue.Delivery) time.Dur
 			return 0 // The task's end brings a chore of its own.
 		}
 		return max(time.Until(current.ExpiresAt), retryPause)
+	case current != nil && current.State == Running && chore.Precaution:
+		return r.orphanAge / 4 // It may be a result whose record waits for the broker, or for room.
 	case r.payloads.Purge(ctx, chore.Stored.Name, chore.Stored.Size) != nil:
 		return chorePause
 	case chore.Precaution:
@@ -145,7 +158,7 @@ func (r *releaser) sweep(ctx context.Context, due time.Time) time.Duration {
 		return wait
 	}
 	began := time.Now()
-	if r.payloads.Sweep(ctx, orphanAge/2, func(string) bool { return true }) != nil {
+	if r.payloads.Sweep(ctx, r.orphanAge/2, func(string) bool { return true }) != nil {
 		return chorePause
 	}
 	r.sweptAt = began

@@ -31,13 +31,18 @@ type Store struct {
 	log      *slog.Logger
 	payloads *payload.Bucket
 	reserve  reserve
+	// orphanAge is the constant of that name, which tests shorten.
+	orphanAge time.Duration
 	// streams holds a handle for each stream name, since making one costs a request.
 	streams sync.Map
 }
 
 // NewStore does not touch the broker.
 func NewStore(conn *broker.Conn, catalog *registry.Catalog, log *slog.Logger) *Store {
-	return &Store{conn: conn, catalog: catalog, log: log, payloads: payload.NewBucket(conn, wire.TaskPayloadsBucket()), reserve: reserve{js: conn.JS}}
+	return &Store{
+		conn: conn, catalog: catalog, log: log,
+		payloads: payload.NewBucket(conn, wire.TaskPayloadsBucket()), reserve: reserve{js: conn.JS}, orphanAge: orphanAge,
+	}
 }
 
 // view is all that is stored about one task. Either part may be nil.

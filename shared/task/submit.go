@@ -144,7 +144,8 @@ func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) er
 	if entry.content == nil {
 		envelope := wire.Envelope{Requests: []wire.Request{{Request: sub.Request}}}
 		if !payload.Fits(s.conn, envelope.Size()+descriptionRoom) {
-			if entry.Input, err = s.storeTensors(ctx, entry.id, sub.Request.Inputs); err != nil {
+			large := upload{task: entry.id, tensors: sub.Request.Inputs}
+			if entry.Input, err = large.store(ctx, s); err != nil {
 				return err
 			}
 			envelope.Requests[0].Inputs = nil
