@@ -116,6 +116,9 @@ func (s *Store) Submit(ctx context.Context, sub Submission) (Status, error) {
 	if stored = cmp.Or(stored, entry); err != nil {
 		return Status{}, explain(err)
 	}
+	if stored.Input != entry.Input {
+		s.payloads.DeleteTensors(ctx, entry.Input) // Another submission has won.
+	}
 	if stored.Digest != entry.Digest {
 		return Status{}, infer.Errorf(infer.Conflict, "idempotency key %q already belongs to task %s, which has another body", sub.Key, stored.ID)
 	}
