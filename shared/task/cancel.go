@@ -56,6 +56,14 @@ func (s *Store) cancel(ctx context.Context, task id, reason *infer.Error) (*docu
 		return nil, err
 	}
 	record := found.current()
+	if record != nil && !record.State.Final() && (entry == nil || entry.Generation < record.Generation) {
+		// It was submitted or retried between the two reads, and its entry is needed for the next retry.
+		if entry, err = s.readEntry(ctx, task); err != nil {
+			return nil, err
+		}
+		found.entry = entry
+		record = found.current()
+	}
 	switch {
 	case record == nil:
 		return nil, notFound(task.String())
