@@ -6,13 +6,16 @@ import (
 	"maps"
 	"time"
 
+	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/queue"
 )
 
 const (
 	intakeParallel = 16
-	intakePause    = time.Second
+	// intakePause is the time between tries while there is no room, and intakeBackOff after any other failure.
+	intakePause   = 250 * time.Millisecond
+	intakeBackOff = time.Second
 )
 
 // runIntakes turns enqueued messages into tasks, for the models that the door is open for, until it closes.
@@ -47,10 +50,15 @@ func (d *Door) startIntake(model string) context.CancelFunc {
 	consumer := queue.Consumer{
 		Source: queue.IntakeSource(model), Parallel: intakeParallel,
 		Repair: func() { _ = d.node.Catalog.RestoreQueues(model) }, // The next pull asks again.
-		Handle: func(_ context.Context, message *queue.Delivery) time.Duration {
-			if err := d.takeIn(model, message); err != nil {
+		Handle: func(ctx context.Context, message *queue.Delivery) time.Duration {
+			err := d.takeIn(model, message)
+			// Those behind it would be refused too. Passing on to them would spin through the whole backlog.
+			for infer.HasCode(err, infer.QueueFull) && broker.Sleep(ctx, intakePause) == nil {
+				err = d.takeIn(model, message)
+			}
+			if err != nil {
 				d.node.Log.Debug("an enqueued message has to wait", "model", model, "error", err)
-				return intakePause
+				return intakeBackOff
 			}
 			return 0
 		},
