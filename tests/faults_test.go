@@ -199,23 +199,21 @@ func TestBrokerRestartWithRequestsInFlight(t *testing.T) {
 	requireRow(t, askNATS(js.Conn(), "later", rowOf(1)), 2)
 }
 
-func TestServicesStopWithoutTheBroker(t *testing.T) {
+func TestServicesStopWithAKilledBroker(t *testing.T) { stopWithoutBroker(t, syscall.SIGKILL) }
+func TestServicesStopWithAFrozenBroker(t *testing.T) { stopWithoutBroker(t, syscall.SIGSTOP) }
+
+func stopWithoutBroker(t *testing.T, fault syscall.Signal) {
 	t.Parallel()
-	for name, fault := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "frozen": syscall.SIGSTOP} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			m, idle, p := probeMesh(t)
-			const brief = "--drain-timeout=100ms"
-			processes := []*mesh.Process{m.Gateway(brief), m.Start("model", brief), m.Start("ensemble", brief), idle}
-			m.Send("chain?param.hold=true", wideRow(1<<18))
-			p.awaitRuns(t, 1)
-			m.Broker.Signal(fault)
-			for _, process := range processes {
-				process.Signal(syscall.SIGTERM)
-			}
-			for _, process := range processes {
-				require.Zero(t, process.Wait())
-			}
-		})
+	m, idle, p := probeMesh(t)
+	const brief = "--drain-timeout=100ms"
+	processes := []*mesh.Process{m.Gateway(brief), m.Start("model", brief), m.Start("ensemble", brief), idle}
+	m.Send("chain?param.hold=true", wideRow(1<<18))
+	p.awaitRuns(t, 1)
+	m.Broker.Signal(fault)
+	for _, process := range processes {
+		process.Signal(syscall.SIGTERM)
+	}
+	for _, process := range processes {
+		require.Zero(t, process.Wait())
 	}
 }

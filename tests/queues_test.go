@@ -102,8 +102,11 @@ func TestQueueBoundsAndDeadlines(t *testing.T) {
 		held := busy.hold(t, m)
 		doomed := m.For(t)
 		gateway := doomed.Gateway()
-		doomed.Send("busy?timeout=2s", rowOf(1))
-		awaitLive(t, js, "busy", 2)
+		abandoned := doomed.Send("busy?timeout=2s", rowOf(1))
+		mesh.Until(t, "the request has been queued", func() bool {
+			stream, err := js.Stream(t.Context(), wire.StreamName(infer.Live, "busy"))
+			return len(abandoned) > 0 || err == nil && stream.CachedInfo().State.LastSeq == 2
+		})
 		gateway.Kill()
 		require.Equal(t, 504, m.Predict("busy?timeout=2s", rowOf(2)).Status)
 		busy.release(t)
