@@ -1,0 +1,68 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// PredictOptions adjust one live call. A nil pointer means the zero value.
+type PredictOptions struct {
+	// Version picks one of the model's versions. 0 means its default.
+	Version int
+	// Parameters overlay the model's own. Each value is sent as its JSON.
+	Parameters map[string]any
+	// Timeout is how long the mesh may take before it answers "deadline_exceeded".
+	// 0 leaves that to the model's queue.timeout.
+	Timeout time.Duration
+}
+
+// Predict calls a model and waits for its answer. The package's overview says what inputs may be.
+func (c *Client) Predict(ctx context.Context, model string, inputs any, options *PredictOptions) (*Result, error) {
+	if options == nil {
+		options = &PredictOptions{}
+	}
+	call, err := modelCall(model, "predict", inputs, options.Version, options.Parameters)
+	if err != nil {
+		return nil, err
+	}
+	if options.Timeout != 0 {
+		call.query.Set("timeout", options.Timeout.String())
+	}
+	return c.fetchResult(ctx, call)
+}
+
+func modelCall(model, route string, inputs any, version int, parameters map[string]any) (call, error) {
+	query := url.Values{}
+	if version != 0 {
+		query.Set("version", strconv.Itoa(version))
+	}
+	for name, value := range parameters {
+		text, err := json.Marshal(value)
+		if err != nil {
+			return call{}, fmt.Errorf("jetinfer: parameter %q: %w", name, err)
+		}
+		query.Set("param."+name, string(text))
+	}
+	body, contentType, err := encodeInputs(inputs)
+	if err != nil {
+		return call{}, fmt.Errorf("jetinfer: inputs: %w", err)
+	}
+	return call{method: http.MethodPost, path: []string{"models", model, route}, query: query, body: body, contentType: contentType}, nil
+}
+
+func (c *Client) fetchResult(ctx context.Context, call call) (*Result, error) {
+	answer, err := fetch[struct {
+		Model   string
+		Version int
+		Outputs map[string]json.RawMessage
+	}](ctx, c, call)
+	if err != nil {
+		return nil, err
+	}
+	return &Result{Model: answer.Model, Version: answer.Version, outputs: answer.Outputs}, nil
+}

@@ -1,0 +1,2 @@
+op: classify
+with: {labels: [cat, dog, fish]}
