@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jetinfer/jetinfer/shared/task"
+)
+
+const (
+	taskTimeLayout = "2006-01-02 15:04:05 MST"
+	taskPageSize   = 1000
+	// listedErrorLength is how many characters of an error fit a row of the list.
+	listedErrorLength = 60
+)
+
+func (a *app) taskStatusCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "status ID",
+		Short:   "Show the state of a task",
+		Example: "  jetinfer task status " + exampleID,
+		Args:    exactly(1),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the status as JSON")
+	return a.withTasks(cmd, func(ctx context.Context, s *taskSession, args []string) error {
+		found, err := s.store.Get(ctx, args[0], 0, nil)
+		if err != nil {
+			return err
+		}
+		if asJSON {
+			return json.NewEncoder(s.out).Encode(found.Status)
+		}
+		return printTaskStatus(s.out, found.Status)
+	})
+}
+
+func printTaskStatus(out io.Writer, status task.Status) error {
+	const indent = "           "
+	var text strings.Builder
+	for _, field := range [][2]string{
+		{"ID", status.ID},
+		{"Model", fmt.Sprintf("%s (version %d)", status.Model, status.Version)},
+		{"State", describeState(status)},
+		{"Attempts", strconv.Itoa(status.Attempts)},
+		{"Key", printable(status.Key)},
+		{"Parent", status.Parent},
+		{"Submitted", localTime(status.SubmittedAt)},
+		{"Due", localTime(status.DueAt)},
+		{"Started", localTime(status.StartedAt)},
+		{"Finished", localTime(status.FinishedAt)},
+		{"Expires", localTime(status.ExpiresAt)},
+		{"Code", printable(string(status.Code))},
+		{"Error", printableLines(status.Error, indent)},
+	} {
+		if field[1] != "" {
+			fmt.Fprintf(&text, "%-*s%s\n", len(indent), field[0], field[1])
+		}
+	}
+	_, err := io.WriteString(out, text.String())
+	return err
+}
+
+func (a *app) taskListCommand() *cobra.Command {
+	var query task.Query
+	var limit int
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List tasks",
+		Long:    "List tasks by model: first the unfinished and then the finished, each oldest first.",
+		Example: "  jetinfer task list --model digits --state failed",
+		Args:    exactly(0),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&query.Model, "model", "", "only the tasks of the model with this `name`")
+	flags.StringVar((*string)(&query.State), "state", "", "only those in this `state`: queued, running, succeeded, failed or cancelled")
+	flags.IntVar(&limit, "limit", 100, "the most to list; 0 lists all")
+	flags.BoolVar(&asJSON, "json", false, "print each status as a line of JSON")
+	return a.withTasks(cmd, func(ctx context.Context, s *taskSession, _ []string) error {
+		if limit < 0 {
+			return fmt.Errorf("--limit is %d; use a number from 1 up, or 0 for all", limit)
+		}
+		return s.list(ctx, query, limit, asJSON)
+	})
+}
+
+func (s *taskSession) list(ctx context.Context, query task.Query, limit int, asJSON bool) error {
+	for listed := 0; ; {
+		if query.Limit = taskPageSize; limit > 0 {
+			query.Limit = min(taskPageSize, limit-listed)
+		}
+		page, err := s.store.List(ctx, query)
+		if err != nil {
+			return err
+		}
+		if err := printTaskPage(s.out, page.Tasks, listed == 0, asJSON); err != nil {
+			return err
+		}
+		listed += len(page.Tasks)
+		if query.Cursor = page.Next; page.Next == "" {
+			if listed == 0 {
+				fmt.Fprintln(s.log, "no tasks")
+			}
+			return nil
+		}
+		if limit > 0 && listed >= limit {
+			fmt.Fprintf(s.log, "stopped after %d tasks; --limit 0 lists all\n", listed)
+			return nil
+		}
+	}
+}
+
+func printTaskPage(out io.Writer, tasks []task.Status, first, asJSON bool) error {
+	if asJSON {
+		for _, status := range tasks {
+			if err := json.NewEncoder(out).Encode(status); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	if first && len(tasks) > 0 {
+		fmt.Fprintln(table, "ID\tSTATE\tATTEMPTS\tSUBMITTED\tERROR")
+	}
+	for _, status := range tasks {
+		reason, _, _ := strings.Cut(status.Error, "\n")
+		if characters := []rune(reason); len(characters) > listedErrorLength {
+			reason = string(characters[:listedErrorLength]) + "..."
+		}
+		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\n", status.ID, describeState(status), status.Attempts, localTime(status.SubmittedAt), printable(reason))
+	}
+	return table.Flush()
+}
+
+func describeState(status task.Status) string {
+	if status.State == task.Running && status.Progress > 0 {
+		return fmt.Sprintf("%s (%d%%)", status.State, int(100*status.Progress))
+	}
+	return string(status.State)
+}
+
+func localTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Local().Format(taskTimeLayout)
+}
+
+// printable escapes whatever in a caller's or a model's text could steer a terminal.
+func printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if strconv.IsGraphic(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}
+
+// printableLines keeps line breaks, as a traceback needs. The indent keeps a line from passing for one of ours.
+func printableLines(text, indent string) string {
+	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	return strings.Join(lines, "\n"+indent)
+}
