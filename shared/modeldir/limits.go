@@ -40,7 +40,7 @@ func (b *builder) setLimits() error {
 		setWithin(&b.Queue.Timeout, queue.Timeout, at("queue", "timeout"), time.Millisecond, time.Hour),
 		setWithin(&b.Tasks.Attempts, tasks.Attempts, at("tasks", "attempts"), 1, maxAttempts),
 		setWithin(&b.Tasks.Timeout, tasks.Timeout, at("tasks", "timeout"), time.Millisecond, 30*day),
-		setWithin(&b.Tasks.Keep, tasks.Keep, at("tasks", "keep"), time.Second, 365*day),
+		setWithin(&b.Tasks.Keep, tasks.Keep, at("tasks", "keep"), time.Second, 36500*day),
 		setWithin(&b.Tasks.MaxQueued, tasks.MaxQueued, at("tasks", "max_queued"), 1, maxCount),
 		setWithin(&maxEnqueued, tasks.MaxEnqueuedBytes, at("tasks", "max_enqueued_bytes"), mebibyte, 1024*gibibyte),
 	)
