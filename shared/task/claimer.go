@@ -72,6 +72,12 @@ type Offer struct {
 	found   view
 }
 
+// Peek returns the task's request, without the inputs if those are in the payload bucket.
+func (o *Offer) Peek() infer.Request {
+	request, _ := o.found.entry.request() // One that cannot be read fails once it is claimed.
+	return request
+}
+
 // Inspect looks at a delivered entry. It returns an offer, or else what to do with the entry.
 func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, redelivered bool) (*Offer, Verdict) {
 	s := c.store

@@ -221,6 +221,9 @@ func (s *slot) work(next arrival) {
 	}
 	if target.Batch != nil {
 		f.rowsEach = max(countRows(jobs)/room, 1)
+		if f.lane == infer.Tasks && len(jobs) < room { // The others went back, so pull at most twice as many as ran.
+			f.rowsEach = max(countRows(jobs)/len(jobs), target.Batch.MaxRows/(2*len(jobs)), 1)
+		}
 		jobs = s.fill(f, target, jobs)
 	}
 	s.handle(target, handler, jobs)

@@ -9,6 +9,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
 const (
@@ -41,7 +42,7 @@ func (w *Worker) admitTasks(target *Target, deliveries []*queue.Delivery, formin
 	messages = slices.DeleteFunc(messages, func(m *taskMessage) bool { return m == nil })
 
 	if target.Batch != nil {
-		messages = isolateSuspect(messages, len(forming))
+		messages = keepOneBatch(isolateSuspect(messages, len(forming)), forming, target.Batch)
 	}
 	jobs := make([]*job, len(messages))
 	inParallel(len(jobs), func(i int) { jobs[i] = messages[i].claim(v) })
@@ -64,6 +65,36 @@ func isolateSuspect(messages []*taskMessage, forming int) []*taskMessage {
 		}
 	}
 	return kept
+}
+
+// keepOneBatch hands back the tasks that cannot share a run with the first. Held
+// here they would keep live requests waiting, and be out of other replicas' reach.
+func keepOneBatch(messages []*taskMessage, forming []*job, batch *spec.Batch) []*taskMessage {
+	var first *infer.Request
+	if len(forming) > 0 {
+		first = &forming[0].Request
+	}
+	rows := countRows(forming)
+	return slices.DeleteFunc(messages, func(m *taskMessage) bool {
+		request, own := m.offer.Peek(), 1
+		if len(request.Inputs) > 0 {
+			own = request.Inputs[0].Rows()
+		}
+		if first == nil {
+			first = &request
+		} else if rows+own > batch.MaxRows || !mayMerge(first, &request, batch) {
+			m.settle(task.Verdict{})
+			return true
+		}
+		rows += own
+		return false
+	})
+}
+
+// mayMerge leaves padding, and inputs that are not at hand, to the handler's judgement.
+func mayMerge(a, b *infer.Request, batch *spec.Batch) bool {
+	shapesOpen := len(batch.Pad) > 0 || len(a.Inputs) == 0 || len(b.Inputs) == 0
+	return a.Parameters == b.Parameters && (shapesOpen || slices.EqualFunc(a.Inputs, b.Inputs, tensor.Tensor.Stacks))
 }
 
 // claim returns the task's job, or nil if the message is dealt with.
