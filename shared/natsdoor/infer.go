@@ -31,7 +31,7 @@ type decoded struct {
 // liveCall is a request that has been queued.
 type liveCall struct {
 	decoded
-	x *exchange
+	x      *exchange
 	stream *call.Stream
 	// window is how many responses may go unacknowledged, and 0 for any number.
 	window int

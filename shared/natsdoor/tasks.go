@@ -7,7 +7,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
@@ -50,13 +49,10 @@ func (d *Door) result(x *exchange, id string) error {
 	reply := struct {
 		task.Status
 		Outputs json.RawMessage `json:"outputs,omitempty"`
+		Members json.RawMessage `json:"members,omitempty"`
 	}{Status: found.Status}
 	if found.State == task.Succeeded {
-		outputs, err := found.Outputs(d.ctx)
-		if err != nil {
-			return err
-		}
-		answer, err := codec.AppendAnswer(nil, codec.Call{OutputInfos: found.OutputInfos(d.ctx)}, found.Model, found.Version, outputs)
+		answer, err := found.Answer(d.ctx)
 		if err != nil {
 			return err
 		}

@@ -15,7 +15,6 @@ import (
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/payload"
 	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -67,7 +66,8 @@ func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 		a.interrupt(nil)
 		return nil, Verdict{Delay: retryPause}
 	}
-	err := persist(ctx, broker.Transient, func() error { return a.write(ctx, a.record) })
+	// A write that a drain cut short might still be stored, and would cost the attempt.
+	err := persist(ctx, broker.Transient, func() error { return a.write(context.WithoutCancel(ctx), a.record) })
 	if err == nil {
 		return a, Verdict{}
 	}
@@ -120,13 +120,14 @@ func (a *Attempt) writeProgress() {
 }
 
 // Succeed stores the result.
-func (a *Attempt) Succeed(ctx context.Context, outputs []tensor.Tensor) Verdict {
+func (a *Attempt) Succeed(ctx context.Context, reply infer.Reply) Verdict {
 	s := a.claimer.store
-	frame := wire.Frame{Reply: infer.Reply{Outputs: outputs, Final: true}}
+	frame := wire.Frame{Reply: reply}
 	var result wire.Stored
 	if !payload.Fits(s.conn, frame.Size()+descriptionRoom) {
+		large := upload{task: a.entry.id, tensors: reply.Outputs}
 		err := persist(ctx, awayOrFull, func() (err error) {
-			if result, err = s.storeTensors(ctx, a.entry.id, outputs); infer.HasCode(err, infer.QueueFull) {
+			if result, err = large.store(ctx, s); infer.HasCode(err, infer.QueueFull) {
 				s.reserve.spend(ctx)
 			}
 			return err

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -100,13 +99,13 @@ func (d *document) request() (infer.Request, error) {
 	return envelope.Requests[0].Request, nil
 }
 
-func (d *document) outputs() ([]tensor.Tensor, error) {
+func (d *document) reply() (infer.Reply, error) {
 	frames, err := wire.DecodeFrames(d.content)
 	if err == nil && len(frames) != 1 {
 		err = errors.New("it does not hold one reply")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the stored result of task %s cannot be read: %w", d.ID, err)
+		return infer.Reply{}, fmt.Errorf("the stored result of task %s cannot be read: %w", d.ID, err)
 	}
-	return frames[0].Outputs, nil
+	return frames[0].Reply, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
@@ -72,17 +73,31 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 
 // Outputs returns the result of a task that succeeded. For any other, the error says what became of it.
 func (t Task) Outputs(ctx context.Context) ([]tensor.Tensor, error) {
-	switch {
-	case !t.State.Final():
-		return nil, infer.Errorf(infer.NotFinished, "task %s is %s; ask again later, or wait for it", t.ID, t.State)
-	case t.State != Succeeded:
-		return nil, &infer.Error{Code: t.Code, Message: t.Error}
-	case t.document.Result.Name != "":
-		outputs, err := t.store.payloads.GetTensors(ctx, t.document.Result)
-		return outputs, explain(err)
-	default:
-		return t.document.outputs()
+	reply, err := t.reply(ctx)
+	return reply.Outputs, err
+}
+
+// Answer is Outputs as the JSON that predict would have given.
+func (t Task) Answer(ctx context.Context) ([]byte, error) {
+	reply, err := t.reply(ctx)
+	if err != nil {
+		return nil, err
 	}
+	return codec.AppendAnswer(nil, codec.Call{OutputInfos: t.OutputInfos(ctx), Report: reply.Report}, t.Model, t.Version, reply.Outputs)
+}
+
+func (t Task) reply(ctx context.Context) (infer.Reply, error) {
+	if !t.State.Final() {
+		return infer.Reply{}, infer.Errorf(infer.NotFinished, "task %s is %s; ask again later, or wait for it", t.ID, t.State)
+	}
+	if t.State != Succeeded {
+		return infer.Reply{}, &infer.Error{Code: t.Code, Message: t.Error}
+	}
+	reply, err := t.document.reply()
+	if err == nil && t.document.Result.Name != "" {
+		reply.Outputs, err = t.store.payloads.GetTensors(ctx, t.document.Result)
+	}
+	return reply, explain(err)
 }
 
 // ResultSize is about how many bytes Outputs needs.

@@ -119,6 +119,9 @@ func (s *Store) Submit(ctx context.Context, sub Submission) (Status, error) {
 	if stored = cmp.Or(stored, entry); err != nil {
 		return Status{}, explain(err)
 	}
+	if stored.Input != entry.Input {
+		s.payloads.DeleteTensors(ctx, entry.Input) // Another submission has won.
+	}
 	if stored.Digest != entry.Digest {
 		return Status{}, infer.Errorf(infer.Conflict, "idempotency key %q already belongs to task %s, which has another body", sub.Key, stored.ID)
 	}
@@ -147,7 +150,8 @@ func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) er
 	if entry.content == nil {
 		envelope := wire.Envelope{Requests: []wire.Request{{Request: sub.Request}}}
 		if !payload.Fits(s.conn, envelope.Size()+descriptionRoom) {
-			if entry.Input, err = s.storeTensors(ctx, entry.id, sub.Request.Inputs); err != nil {
+			large := upload{task: entry.id, tensors: sub.Request.Inputs}
+			if entry.Input, err = large.store(ctx, s); err != nil {
 				return err
 			}
 			envelope.Requests[0].Inputs = nil

@@ -61,15 +61,14 @@ func (a *api) taskResult(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer a.Budget.Return(size)
-	outputs, err := found.Outputs(r.Context())
-	if err != nil {
-		return err
-	}
-	infos := found.OutputInfos(r.Context())
 	if raw := query.Get("output"); raw != "" {
-		return writeRaw(w, infos, outputs, raw)
+		outputs, err := found.Outputs(r.Context())
+		if err != nil {
+			return err
+		}
+		return writeRaw(w, found.OutputInfos(r.Context()), outputs, raw)
 	}
-	answer, err := codec.AppendAnswer(nil, codec.Call{OutputInfos: infos}, found.Model, found.Version, outputs)
+	answer, err := found.Answer(r.Context())
 	if err == nil {
 		write(w, http.StatusOK, "application/json", append(answer, '\n'))
 	}
