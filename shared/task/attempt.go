@@ -30,6 +30,9 @@ const (
 
 var errTakenOver = infer.Errorf(infer.Unavailable, "another replica has taken the task over")
 
+// disowned reports whether a write failed because the task is no longer the attempt's.
+func disowned(err error) bool { return errors.Is(err, errTakenOver) || errors.Is(err, errCancelled) }
+
 // Attempt is one run of a task. It is ended by one call of Succeed, Fail or Abandon, which
 // wait for a broker that is away or full until their ctx ends.
 type Attempt struct {
@@ -73,7 +76,7 @@ func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 		return a, Verdict{}
 	}
 	a.close()
-	if errors.Is(err, errTakenOver) || errors.Is(err, errCancelled) {
+	if disowned(err) {
 		return nil, Verdict{}
 	}
 	c.store.log.Warn("cannot start a task", "task", current.ID, "error", err)
@@ -115,7 +118,7 @@ func (a *Attempt) writeProgress() {
 		return
 	}
 	a.record.Progress = math.Float64frombits(a.progress.Load())
-	if err := a.write(a.Context, a.record); errors.Is(err, errTakenOver) || errors.Is(err, errCancelled) {
+	if err := a.write(a.Context, a.record); disowned(err) {
 		a.interrupt(err)
 	}
 }
@@ -186,7 +189,7 @@ func (a *Attempt) end(ctx context.Context, outcome func() *document) Verdict {
 	a.over = true
 	s, record := a.claimer.store, outcome()
 	record.Owner = ""
-	err := persist(ctx, awayOrFull, func() error {
+	err := persist(ctx, func(err error) bool { return awayOrFull(err) && !disowned(err) }, func() error {
 		if record.State == Failed {
 			if err := s.keepEntry(ctx, a.entry, record); err != nil {
 				return err
@@ -194,7 +197,7 @@ func (a *Attempt) end(ctx context.Context, outcome func() *document) Verdict {
 		}
 		return a.write(ctx, record)
 	})
-	if errors.Is(err, errTakenOver) || errors.Is(err, errCancelled) {
+	if disowned(err) {
 		s.payloads.DeleteTensors(ctx, record.Result)
 		return Verdict{} // Whoever gets the entry next, if it is still there, reads what became of the task.
 	}
