@@ -78,12 +78,20 @@ func (s *Store) cancel(ctx context.Context, task id, reason *infer.Error) (*docu
 		_ = s.conn.NATS.Publish(wire.OwnerSubject(record.Owner, verbCancel), []byte(record.ID)) // Or its next write fails.
 	}
 	// The task is cancelled now. A replica that finds its entry finishes whatever fails here.
-	if entry != nil && s.conclude(ctx, record) == nil {
-		if stream, err := s.stream(ctx, wire.StreamName(infer.Tasks, task.model)); err == nil {
-			_ = stream.DeleteMsg(ctx, entry.sequence)
-		}
+	if entry != nil {
+		s.retire(ctx, entry, record)
 	}
 	return record, nil
+}
+
+// retire takes the entry of a finished task out of the queue without waiting for a
+// replica. If none came before the record expired, the entry would stand for the task again.
+func (s *Store) retire(ctx context.Context, entry, final *document) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	if stream, err := s.stream(ctx, wire.StreamName(infer.Tasks, entry.id.model)); err == nil && s.conclude(ctx, final) == nil {
+		_ = stream.DeleteMsg(ctx, entry.sequence)
+	}
 }
 
 func (s *Store) writeCancelled(ctx context.Context, found view, reason *infer.Error) (*document, error) {

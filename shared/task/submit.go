@@ -116,6 +116,9 @@ func (s *Store) Submit(ctx context.Context, sub Submission) (Status, error) {
 	if stored = cmp.Or(stored, entry); err != nil {
 		return Status{}, explain(err)
 	}
+	if entry.sequence != 0 && stored.State.Final() {
+		s.retire(ctx, entry, stored)
+	}
 	if stored.Input != entry.Input {
 		s.payloads.DeleteTensors(ctx, entry.Input) // Another submission has won.
 	}
@@ -169,7 +172,7 @@ func (s *Store) publishEntry(ctx context.Context, entry *document, v *spec.Versi
 		return err
 	}
 	rivals := wire.EntrySubject(entry.id.model, wire.Any, entry.id.token, generation)
-	_, err = s.publish(ctx, entry.id.model, entry.entrySubject(), body, jetstream.WithExpectLastSequenceForSubject(0, rivals))
+	entry.sequence, err = s.publish(ctx, entry.id.model, entry.entrySubject(), body, jetstream.WithExpectLastSequenceForSubject(0, rivals))
 	if !broker.Full(err) {
 		return err
 	}
@@ -230,9 +233,13 @@ func (s *Store) retry(ctx context.Context, task id) (Status, error) {
 	if err := s.reserve.fill(ctx); err != nil {
 		return Status{}, err
 	}
-	entry.Generation, entry.DueAt = record.Generation+1, time.Time{}
+	entry.Generation, entry.DueAt, entry.sequence = record.Generation+1, time.Time{}, 0
 	if err := s.publishEntry(ctx, entry, v, strconv.Itoa(entry.Generation)); err != nil && !broker.Outdated(err) {
 		return Status{}, err
+	}
+	// Another retry may have won, and have ended since the record was read.
+	if later, _ := s.readRecord(ctx, task); entry.sequence != 0 && later != nil && later.Generation >= entry.Generation && later.State.Final() {
+		s.retire(ctx, entry, later)
 	}
 	return entry.Status, nil
 }
