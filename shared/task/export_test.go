@@ -1,0 +1,6 @@
+package task
+
+import "time"
+
+// SetOrphanAge must be called before the store is used.
+func (s *Store) SetOrphanAge(age time.Duration) { s.orphanAge = age }
