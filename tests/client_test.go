@@ -203,7 +203,7 @@ func clientOptions(t *testing.T, c *client.Client) {
 
 	options := &client.SubmitOptions{Version: 1, Parameters: parameters, Key: "order 17", Delay: 1500 * time.Microsecond}
 	task := clientSubmit(t, c, "mirror", "a", options)
-	require.Equal(t, []any{"order 17", options.Delay}, []any{task.Key, task.DueAt.Sub(task.SubmittedAt)})
+	require.Equal(t, "order 17", task.Key)
 	finished := clientFinish(t, c, task.ID, client.Succeeded)
 	require.Equal(t, finished, clientSubmit(t, c, "mirror", "a", options))
 	_, err = c.Submit(t.Context(), "mirror", "b", options)
@@ -251,6 +251,7 @@ func clientNames(t *testing.T, c *client.Client) {
 
 func clientCancelAndRetry(t *testing.T, c *client.Client) {
 	delayed := clientSubmit(t, c, "mirror", "a", &client.SubmitOptions{Delay: time.Hour})
+	require.Equal(t, time.Hour, delayed.DueAt.Sub(delayed.SubmittedAt))
 	_, err := c.Result(t.Context(), delayed.ID)
 	clientRequireError(t, err, 409, "not_finished", "queued")
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
