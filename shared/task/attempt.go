@@ -23,7 +23,7 @@ const (
 	maxBackOff   = 10 * time.Minute
 	// progressInterval bounds how often progress is written, since each write is synced to disk.
 	progressInterval = 250 * time.Millisecond
-	// HeaderSubmitted, in a task's request, tells it from an earlier task that had the same key and so the same id.
+	// HeaderSubmitted tells a task from an earlier task that had the same key and so the same id.
 	HeaderSubmitted = "Jetinfer-Submitted"
 )
 

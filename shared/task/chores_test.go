@@ -94,7 +94,9 @@ func TestAResultOutlivesItsPrecautionWhileItsRecordWaits(t *testing.T) {
 
 	verdict := make(chan task.Verdict, 1)
 	go func() { verdict <- attempt.Succeed(t.Context(), texts(large())) }()
-	b.until(func() bool { return b.choreDeliveries() > 3 || b.choreDeliveries() > 0 && b.count(wire.ChoresStream) == 0 })
+	b.until(func() bool {
+		return b.choreDeliveries() > 3 || b.choreDeliveries() > 0 && b.count(wire.ChoresStream) == 0
+	})
 	_, err = b.js.UpdateStream(t.Context(), records)
 	require.NoError(t, err)
 	require.True(t, (<-verdict).Finished)
