@@ -1,0 +1,101 @@
+package tests
+
+import (
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+// taskStep returns the task that runs a step of parent on a model.
+func taskStep(t *testing.T, m *mesh.Mesh, model, parent string) task.Status {
+	t.Helper()
+	steps := slices.DeleteFunc(taskList(t, m, "model="+model), func(status task.Status) bool { return status.Parent != parent })
+	require.NotEmpty(t, steps)
+	return steps[0]
+}
+
+func TestEnsembleTasks(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	first, second := addErrand(t, dir, "first"), addErrand(t, dir, "second", "tasks: {attempts: 1}")
+	addErrandChain(t, dir, "chain", first, second)
+	m := mesh.New(t)
+	m.Push(dir)
+	m.Gateway()
+	m.Start("model", "first", "second").AwaitNth(2, "msg=serving")
+	// reachSecond returns a task whose first step has finished, and whose second has begun.
+	reachSecond := func(t *testing.T, text string) string {
+		first.release(t, text)
+		id := taskSubmit(t, m, "chain", text)
+		second.await(t, text, 1)
+		return id
+	}
+
+	t.Run("resume after a drain and a kill", func(t *testing.T) {
+		m := m.For(t)
+		replica := m.Replica("ensemble", "chain")
+		id := reachSecond(t, "hold resumed")
+		mesh.Until(t, "half of the steps are done", func() bool { return taskStatus(t, m, id).Progress == 0.5 })
+		replica.Stop()
+		require.Zero(t, taskStatus(t, m, id).Attempts)
+		replica = m.Replica("ensemble", "chain")
+		mesh.Until(t, "the task has resumed", func() bool { return taskStatus(t, m, id).Progress == 0.5 })
+		replica.Kill()
+		second.release(t, "hold resumed")
+		m.Replica("ensemble", "chain")
+		taskEnds(t, m, id, task.Succeeded, 2)
+		taskRequireEcho(t, m, id, "hold resumed")
+		require.Equal(t, 1, first.count(t, "hold resumed"))
+		require.Equal(t, 1, second.count(t, "hold resumed"))
+	})
+
+	m.Replica("ensemble", "chain")
+	t.Run("cancel reaches the running step, and retry resumes there", func(t *testing.T) {
+		id := reachSecond(t, "hold cancelled")
+		taskAct(t, m, id, "cancel")
+		taskEnds(t, m, taskStep(t, m, "second", id).ID, task.Cancelled, 1)
+		second.release(t, "hold cancelled")
+		taskAct(t, m, id, "retry")
+		taskRequireEcho(t, m, id, "hold cancelled")
+		require.Equal(t, 1, first.count(t, "hold cancelled"))
+	})
+
+	t.Run("a failed step fails the task, and retry resumes there", func(t *testing.T) {
+		id := reachSecond(t, "fail second")
+		require.Contains(t, taskEnds(t, m, id, task.Failed, 1).Error, `step "second"`)
+		second.release(t, "fail second")
+		require.JSONEq(t, `{"retried": 1}`, m.Post("/api/tasks/retry", "").Body)
+		taskRequireEcho(t, m, id, "fail second")
+		require.Equal(t, 1, first.count(t, "fail second"))
+	})
+
+	t.Run("a cancelled step fails the task", func(t *testing.T) {
+		id := reachSecond(t, "hold step")
+		taskAct(t, m, taskStep(t, m, "second", id).ID, "cancel")
+		require.Contains(t, taskEnds(t, m, id, task.Failed, 1).Error, "cancelled")
+	})
+
+	t.Run("a retry outlasts the late clean-up of the cancelled run", func(t *testing.T) {
+		m := m.For(t)
+		addErrandChain(t, dir, "other", first, second)
+		m.Push(dir)
+		sleeper := m.Replica("ensemble", "other")
+		first.release(t, "hold late")
+		id := taskSubmit(t, m, "other", "hold late")
+		second.await(t, "hold late", 1)
+		sleeper.Signal(syscall.SIGSTOP)
+		m.Replica("ensemble", "other")
+		taskAct(t, m, id, "cancel")
+		taskAct(t, m, id, "retry")
+		mesh.Until(t, "the retry waits for the second step", func() bool { return taskStatus(t, m, id).Progress == 0.5 })
+		sleeper.Signal(syscall.SIGCONT)
+		mesh.Until(t, "the step was withdrawn", func() bool { return second.count(t, "hold late") == 2 || taskStatus(t, m, id).State.Final() })
+		second.release(t, "hold late")
+		taskRequireEcho(t, m, id, "hold late")
+	})
+}
