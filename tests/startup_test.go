@@ -24,6 +24,16 @@ func vacantBroker(t *testing.T) *mesh.Mesh {
 	return m
 }
 
+func TestGatewayAnswersProbesWhileItWaitsForTheBroker(t *testing.T) {
+	t.Parallel()
+	m := vacantBroker(t)
+	address := strings.TrimPrefix(vacantBroker(t).NATS, "nats://")
+	m.Start("gateway", "--http", address).Await(`waiting for the broker`)
+	m.HTTP = "http://" + address
+	require.Equal(t, 200, m.Get("/v2/health/live").Status)
+	mesh.RequireError(t, m.Get("/v2/health/ready"), 503, "unavailable", "waiting for the broker")
+}
+
 func TestProcessesStartInAnyOrder(t *testing.T) {
 	t.Parallel()
 	m := vacantBroker(t)

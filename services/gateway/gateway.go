@@ -51,7 +51,13 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
+	// Serving starts first, so that probes are answered while the gateway waits for the broker.
+	routes := httpapi.NewRoutes(httpapi.Options{Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done()})
+	server := newServer(routes, config.Log)
+	defer server.Close()
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+
 	n, err := node.Join(ctx, config.Config, status.Gateway, nil)
 	if err != nil {
 		return err
@@ -71,18 +77,7 @@ func Run(ctx context.Context, config Config) error {
 		door.Close()
 		return err
 	}
-
-	options := httpapi.Options{Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done()}
-	server := &http.Server{
-		Handler:           httpapi.New(n, mesh, options),
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       5 * time.Minute,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    128 << 10,
-		ErrorLog:          slog.NewLogLogger(n.Log.Handler(), slog.LevelWarn),
-	}
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(listener) }()
+	routes.Join(n, mesh)
 	if config.Ready != nil {
 		config.Ready("http://" + listener.Addr().String())
 	}
@@ -95,6 +90,17 @@ func Run(ctx context.Context, config Config) error {
 	draining.Go(door.Close)
 	defer draining.Wait()
 	return errors.Join(err, shutDown(server, config.DrainTimeout))
+}
+
+func newServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       5 * time.Minute,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    128 << 10,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
 }
 
 func listen(config Config) (listener net.Listener, local bool, err error) {

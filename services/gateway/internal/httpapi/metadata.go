@@ -30,7 +30,7 @@ func (*api) serverMetadata(w http.ResponseWriter, _ *http.Request) error {
 	return writeJSON(w, http.StatusOK, map[string]any{"name": "jetinfer", "version": wire.Release, "extensions": []string{}})
 }
 
-func (*api) serverLive(w http.ResponseWriter, _ *http.Request) error {
+func serverLive(w http.ResponseWriter, _ *http.Request) error {
 	return writeJSON(w, http.StatusOK, map[string]bool{"live": true})
 }
 

@@ -4,6 +4,7 @@ package httpapi
 import (
 	"encoding/json"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-chi/chi/v5"
@@ -37,15 +38,46 @@ type api struct {
 	buffers bufferPool
 }
 
-// New returns the handler of all routes.
-func New(n *node.Node, mesh *monitor.Monitor, options Options) http.Handler {
-	a := &api{Node: n, mesh: mesh, options: options}
+const livePath = "/v2/health/live"
+
+// Routes is the handler of all routes. Until Join, it is alive and otherwise unavailable.
+type Routes struct {
+	options Options
+	router  atomic.Pointer[chi.Mux]
+}
+
+// NewRoutes does not need the broker yet.
+func NewRoutes(options Options) *Routes { return &Routes{options: options} }
+
+func (routes *Routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	handler(routes.serve).ServeHTTP(w, r)
+}
+
+func (routes *Routes) serve(w http.ResponseWriter, r *http.Request) error {
+	if err := routes.options.checkBrowser(r); err != nil {
+		return err
+	}
+	router := routes.router.Load()
+	switch {
+	case router != nil:
+		router.ServeHTTP(w, r)
+		return nil
+	case r.URL.Path == livePath:
+		return serverLive(w, r)
+	default:
+		return infer.Errorf(infer.Unavailable, "the gateway is waiting for the broker")
+	}
+}
+
+// Join opens the routes onto the mesh.
+func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
+	a := &api{Node: n, mesh: mesh, options: routes.options}
 	router := chi.NewRouter()
 	get := func(pattern string, h handler) { router.Method(http.MethodGet, pattern, h) }
 	post := func(pattern string, h handler) { router.Method(http.MethodPost, pattern, h) }
 
 	get("/v2", a.serverMetadata)
-	get("/v2/health/live", a.serverLive)
+	get(livePath, serverLive)
 	get("/v2/health/ready", a.serverReady)
 	for _, model := range []string{"/v2/models/{name}", "/v2/models/{name}/versions/{version}"} {
 		get(model, a.modelMetadata)
@@ -78,13 +110,7 @@ func New(n *node.Node, mesh *monitor.Monitor, options Options) http.Handler {
 		}
 		return infer.Errorf(infer.MethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, w.Header().Get("Allow"), r.Method)
 	}).ServeHTTP)
-	return handler(func(w http.ResponseWriter, r *http.Request) error {
-		err := options.checkBrowser(r)
-		if err == nil {
-			router.ServeHTTP(w, r)
-		}
-		return err
-	})
+	routes.router.Store(router)
 }
 
 // handler is the one place where errors become HTTP answers.
