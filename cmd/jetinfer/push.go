@@ -119,6 +119,9 @@ func listTensors(infos []tensor.Info) string {
 	texts := make([]string, len(infos))
 	for i, info := range infos {
 		texts[i] = fmt.Sprintf("%s %v %v", info.Name, info.Datatype, info.Shape)
+		if info.Optional {
+			texts[i] += " (optional)"
+		}
 	}
 	return strings.Join(texts, ", ")
 }

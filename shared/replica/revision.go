@@ -15,6 +15,9 @@ const (
 	maxReload   = 5 * time.Minute
 )
 
+// slowLoad is when a user begins to wonder what the replica is doing.
+const slowLoad = 3 * time.Second
+
 // revision is a host's view of one revision. A goroutine of its own loads it,
 // and unloads it after drop.
 type revision struct {
@@ -69,6 +72,7 @@ func (h *host) load(ctx context.Context, v *spec.Version) (*worker.Target, func(
 	case <-ctx.Done():
 		return nil, nil, context.Cause(ctx)
 	}
+	defer time.AfterFunc(slowLoad, func() { h.log.Info("still loading", "version", v.Number) }).Stop()
 	dir, err := r.Catalog.Checkout(ctx, v, r.hub)
 	if err != nil {
 		return nil, nil, err
