@@ -34,7 +34,7 @@ func TestPayloadsGoWithTheirTasks(t *testing.T) {
 	b.doChores()
 	claimer := b.claimer("a")
 	_, entry := b.submit(large())
-	require.True(t, b.claim(claimer, entry).Succeed(t.Context(), texts(large())).Finished)
+	require.True(t, b.claim(claimer, entry).Succeed(t.Context(), reply(large())).Finished)
 	_, entry = b.submit(large())
 	require.True(t, b.claim(claimer, entry).Fail(t.Context(), errBroken).Finished)
 	b.ackAll()
@@ -93,7 +93,7 @@ func TestAResultOutlivesItsPrecautionWhileItsRecordWaits(t *testing.T) {
 	require.NoError(t, err)
 
 	verdict := make(chan task.Verdict, 1)
-	go func() { verdict <- attempt.Succeed(t.Context(), texts(large())) }()
+	go func() { verdict <- attempt.Succeed(t.Context(), reply(large())) }()
 	b.until(func() bool {
 		return b.choreDeliveries() > 3 || b.choreDeliveries() > 0 && b.count(wire.ChoresStream) == 0
 	})
@@ -112,7 +112,7 @@ func TestAResultThatWaitsForRoomLeavesOnePrecaution(t *testing.T) {
 	id, entry := b.submit("in")
 	attempt := b.claim(b.claimer("a"), entry)
 	verdict := make(chan task.Verdict, 1)
-	go func() { verdict <- attempt.Succeed(t.Context(), texts(large())) }()
+	go func() { verdict <- attempt.Succeed(t.Context(), reply(large())) }()
 	b.until(func() bool { return b.count(wire.ReserveStream) <= wire.ReserveBlocks-3 })
 	require.EqualValues(t, 1, b.count(wire.ChoresStream))
 
@@ -150,7 +150,7 @@ func TestTheNextReplicaAnnouncesForOneThatDied(t *testing.T) {
 	b.limit(wire.DoneStream, 1)
 	ctx, die := context.WithCancel(t.Context())
 	verdict := make(chan task.Verdict, 1)
-	go func() { verdict <- attempt.Succeed(ctx, texts("out")) }()
+	go func() { verdict <- attempt.Succeed(ctx, reply("out")) }()
 	found, err := b.Get(t.Context(), id, time.Minute, nil)
 	require.NoError(t, err)
 	die()

@@ -57,6 +57,8 @@ func texts(text string) []tensor.Tensor {
 	return []tensor.Tensor{{Name: "text", Datatype: tensor.Bytes, Shape: tensor.Shape{1}, Data: tensor.AppendElement(nil, text)}}
 }
 
+func reply(text string) infer.Reply { return infer.Reply{Outputs: texts(text), Final: true} }
+
 func large() string { return strings.Repeat("x", 2*wire.MaxMessageSize) }
 
 func (b *bench) submission(text string) task.Submission {

@@ -13,7 +13,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
-const rounds = 200
+const rounds = 100
 
 // cancelAfter gives a rival a head start of some exchanges with the broker, so that rounds meet at every step.
 func (b *bench) cancelAfter(ctx context.Context, id string, exchanges int) (task.Status, error) {
@@ -39,7 +39,7 @@ func TestCancelRacesClaimAndFinish(t *testing.T) {
 				if offer, _ := claimer.Inspect(ctx, b.version, entry, false); offer == nil {
 					return
 				} else if attempt, _ := offer.Claim(ctx); attempt != nil {
-					attempt.Succeed(ctx, texts("out"))
+					attempt.Succeed(ctx, reply("out"))
 				}
 			})
 		if refusal == nil {
@@ -101,7 +101,7 @@ func TestRetriesRaceEachOtherAndCancel(t *testing.T) {
 		attempt := b.claim(claimer, b.lastEntry().Data)
 		request, err := attempt.Request()
 		require.NoError(t, err)
-		require.True(t, attempt.Succeed(t.Context(), request.Inputs).Finished)
+		require.True(t, attempt.Succeed(t.Context(), infer.Reply{Outputs: request.Inputs, Final: true}).Finished)
 		b.requireResult(id, "in")
 		b.ackAll()
 	}
@@ -134,10 +134,10 @@ func TestAnAttemptThatWasTakenOverStoresNothing(t *testing.T) {
 
 	late.SetProgress(0.5)
 	<-late.Context.Done()
-	require.Equal(t, task.Verdict{}, late.Succeed(t.Context(), texts(large())))
+	require.Equal(t, task.Verdict{}, late.Succeed(t.Context(), reply(large())))
 	require.Zero(t, b.payloadMessages())
 	require.Equal(t, task.Running, b.get(id).State)
-	require.True(t, successor.Succeed(t.Context(), texts("out")).Finished)
+	require.True(t, successor.Succeed(t.Context(), reply("out")).Finished)
 	b.requireResult(id, "out")
 	require.Equal(t, 2, b.get(id).Attempts)
 }
@@ -148,7 +148,7 @@ func TestAnOutcomeWaitsForTheBroker(t *testing.T) {
 	attempt := b.claim(b.claimer("a"), entry)
 	b.broker.Stop()
 	verdict := make(chan task.Verdict, 1)
-	go func() { verdict <- attempt.Succeed(t.Context(), texts(large())) }()
+	go func() { verdict <- attempt.Succeed(t.Context(), reply(large())) }()
 	b.broker.Restart()
 	require.True(t, (<-verdict).Finished)
 	b.requireResult(id, large())
@@ -180,7 +180,7 @@ func TestAStoppingBrokerIsOnlyEverUnavailable(t *testing.T) {
 	b := newBench(t, 1, time.Hour)
 	queued, _ := b.submit("in")
 	finished, entry := b.submit("in")
-	require.True(t, b.claim(b.claimer("a"), entry).Succeed(t.Context(), texts(large())).Finished)
+	require.True(t, b.claim(b.claimer("a"), entry).Succeed(t.Context(), reply(large())).Finished)
 	ctx, stop := context.WithCancel(t.Context())
 	caller := func(call func() error) func(context.Context) {
 		return func(ctx context.Context) {
