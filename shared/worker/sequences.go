@@ -77,9 +77,14 @@ func (q *sequences) begin(target *Target, j *job) {
 
 func (q *sequences) receive(s *sequence, msg *nats.Msg) {
 	if msg.Reply == "" {
-		if string(msg.Data) != s.token {
-			q.add(turn{sequence: s, superseded: true})
+		claim := string(msg.Data) // A caller that ends the sequence makes none.
+		if claim == s.token {
+			return
 		}
+		if claim != "" {
+			_ = msg.Sub.Unsubscribe() // What follows is the new owner's. A refusal from here could overtake its answer.
+		}
+		q.add(turn{sequence: s, superseded: true})
 		return
 	}
 	if m := q.slot.worker.decodeLive(s.target.Version, msg.Data); m != nil {
