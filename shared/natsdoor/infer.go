@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -89,20 +90,24 @@ func (c liveCall) answerStream() error {
 	ctx, leave := context.WithCancelCause(c.x.door.ctx)
 	defer leave(nil)
 	acknowledged := make(chan struct{}, maxWindow)
-	sub, err := conn.Subscribe(conn.NewInbox(), func(msg *nats.Msg) {
+	inbox := conn.NewInbox()
+	ackSubject, probeSubject := inbox+".ack", inbox+".probe"
+	sub, err := conn.Subscribe(inbox+".*", func(msg *nats.Msg) {
 		if broker.NoResponders(msg) {
 			leave(infer.Errorf(infer.Cancelled, "the caller has left"))
-		}
-		select {
-		case acknowledged <- struct{}{}:
-		default:
+		} else if msg.Subject == ackSubject {
+			select {
+			case acknowledged <- struct{}{}:
+			default:
+			}
 		}
 	})
 	if err != nil {
 		return err
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
-	waiting, stopWaiting := context.WithTimeout(ctx, c.version.Queue.Timeout)
+	waiting, stopWaiting := context.WithTimeoutCause(ctx, c.version.Queue.Timeout,
+		infer.Errorf(infer.DeadlineExceeded, "%d responses of the stream were still not acknowledged after %v", c.window, c.version.Queue.Timeout))
 	defer stopWaiting()
 	for number := 0; ; number++ {
 		body, err := c.next(ctx)
@@ -113,14 +118,26 @@ func (c liveCall) answerStream() error {
 			return err
 		}
 		if c.window > 0 && number >= c.window {
-			select {
-			case <-acknowledged:
-			case <-waiting.Done():
-				return infer.Errorf(infer.DeadlineExceeded, "response %d of the stream was not acknowledged: %v", number-c.window, context.Cause(waiting))
+			if err := c.awaitAcknowledgement(waiting, acknowledged, probeSubject); err != nil {
+				return err
 			}
 		}
-		if err := c.x.send(&nats.Msg{Reply: sub.Subject, Data: body, Header: nats.Header{wire.HeaderFrame: {strconv.Itoa(number)}}}); err != nil {
+		if err := c.x.send(&nats.Msg{Reply: ackSubject, Data: body, Header: nats.Header{wire.HeaderFrame: {strconv.Itoa(number)}}}); err != nil {
 			return err
+		}
+	}
+}
+
+// awaitAcknowledgement probes the caller meanwhile, since only a message can reveal that it has left.
+func (c liveCall) awaitAcknowledgement(ctx context.Context, acknowledged <-chan struct{}, probeSubject string) error {
+	for {
+		select {
+		case <-acknowledged:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(wire.KeepAlive):
+			_ = c.x.send(&nats.Msg{Reply: probeSubject, Header: nats.Header{wire.HeaderWaiting: {"true"}}}) // Another follows.
 		}
 	}
 }

@@ -17,6 +17,9 @@ const (
 	StreamWindow = 16
 )
 
+// HeaderWaiting marks an empty message to a NATS caller whose window is full. It is not a response.
+const HeaderWaiting = "Jetinfer-Waiting"
+
 // Signal is a caller's word to whichever replica has its request.
 type Signal struct {
 	Inbox     string `json:"inbox"`
@@ -31,7 +34,8 @@ type Signal struct {
 func SignalSubject(model string) string { return internalPrefix + "signal." + Escape(model) }
 
 // SequenceSubject reaches the owner of a sequence. Its subscription is the only record
-// of ownership, so that ends with the owner, and callers learn of it at once.
+// of ownership, so that ends with the owner, and callers learn of it at once. A message
+// without a reply subject closes the sequence, and holds the new owner's token if there is one.
 func SequenceSubject(model, sequenceID string) string {
 	digest := sha256.Sum256([]byte(sequenceID))
 	return internalPrefix + "sequence." + Escape(model) + "." + hex.EncodeToString(digest[:16])
