@@ -18,7 +18,6 @@ import (
 	"github.com/jetinfer/jetinfer/shared/natsdoor"
 	"github.com/jetinfer/jetinfer/shared/node"
 	"github.com/jetinfer/jetinfer/shared/status"
-	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 // DefaultHTTP is the address of a gateway that was given none.
@@ -68,9 +67,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	if webhooks.Enabled() {
-		n.Go(func(ctx context.Context) error {
-			return n.Tasks.Chores(wire.ChoreWebhook, webhook.Parallel, webhooks.Deliver).Run(ctx, n.Conn)
-		})
+		n.Go(func(ctx context.Context) error { return n.Tasks.SendNotices(ctx, webhook.Parallel, webhooks.Deliver) })
 	}
 	door := natsdoor.New(n)
 	if err := door.Open(natsdoor.AllModels); err != nil {

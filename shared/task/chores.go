@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -53,7 +54,7 @@ func (u *upload) store(ctx context.Context, s *Store) (wire.Stored, error) {
 	if u.name == "" {
 		planned := wire.Stored{Name: u.task.String() + "." + nuid.Next(), Size: int64(tensor.BinarySize(u.tensors))}
 		precaution := release{Task: u.task.String(), Stored: planned, Due: now().Add(s.orphanAge), Precaution: true}
-		if err := s.post(ctx, u.task, wire.ChoreRelease.Subject(), planned.Name, precaution); err != nil {
+		if err := s.postChore(ctx, u.task, wire.ChoreRelease, planned.Name, precaution); err != nil {
 			return wire.Stored{}, err
 		}
 		u.name = planned.Name
@@ -68,43 +69,69 @@ func (s *Store) conclude(ctx context.Context, record *document) error {
 		if stored.Name == "" {
 			continue
 		}
-		if err := s.post(ctx, record.id, wire.ChoreRelease.Subject(), ending+stored.Name, release{Task: record.ID, Stored: stored}); err != nil {
+		if err := s.postChore(ctx, record.id, wire.ChoreRelease, ending+stored.Name, release{Task: record.ID, Stored: stored}); err != nil {
 			return err
 		}
 	}
 	if record.Webhook != "" {
-		if err := s.post(ctx, record.id, wire.ChoreWebhook.Subject(), ending, Notice{ID: ending, URL: record.Webhook, Status: record.Status}); err != nil {
+		if err := s.postChore(ctx, record.id, wire.ChoreWebhook, ending, Notice{ID: ending, URL: record.Webhook, Status: record.Status}); err != nil {
 			return err
 		}
 	}
 	if record.Parent != "" {
 		return nil // Nobody submitted it, so nobody expects to hear of it.
 	}
-	return s.post(ctx, record.id, wire.DonePrefix+record.Model, ending, record.Status)
-}
-
-func (s *Store) post(ctx context.Context, task id, subject, messageID string, value any) error {
-	body, err := json.Marshal(value)
+	announcement, err := json.Marshal(record.Status)
 	if err == nil {
-		_, err = s.advance(ctx, task.model, subject, body, jetstream.WithMsgID(messageID))
+		_, err = s.advance(ctx, record.Model, wire.DonePrefix+record.Model, announcement, jetstream.WithMsgID(ending))
 	}
 	return err
 }
 
-// Chores returns a consumer of one kind of chore.
-func (s *Store) Chores(kind wire.Chore, parallel int, handle func(context.Context, *queue.Delivery) time.Duration) queue.Consumer {
-	repair := func() {
-		if err := queue.EnsureShared(context.Background(), s.conn.JS); err != nil {
+func (s *Store) postChore(ctx context.Context, task id, kind wire.Chore, messageID string, chore any) error {
+	description, err := json.Marshal(chore)
+	if err == nil {
+		_, err = s.advance(ctx, task.model, kind.Subject(), wire.EncodeTask(description, nil), jetstream.WithMsgID(messageID))
+	}
+	return err
+}
+
+// doChores consumes one kind of chore until ctx ends. handle returns 0 when it is done, and otherwise when to try again.
+func doChores[T any](ctx context.Context, s *Store, kind wire.Chore, parallel int, handle func(context.Context, T) time.Duration) error {
+	consumer := queue.Consumer{Source: queue.ChoreSource(kind), Parallel: parallel}
+	consumer.Repair = func() {
+		if err := queue.EnsureShared(ctx, s.conn.JS); err != nil {
 			s.log.Debug("cannot create the shared streams", "error", err)
 		}
 	}
-	return queue.Consumer{Source: queue.ChoreSource(kind), Parallel: parallel, Handle: handle, Repair: repair}
+	consumer.Handle = func(ctx context.Context, message *queue.Delivery) time.Duration {
+		var chore T
+		description, _, err := wire.DecodeTask(message.Data)
+		if errors.Is(err, wire.ErrNewerFormat) {
+			return upgradePause
+		}
+		if err == nil {
+			err = json.Unmarshal(description, &chore)
+		}
+		if err != nil {
+			s.log.Warn("dropping a chore that cannot be read", "error", err)
+			return 0
+		}
+		return handle(ctx, chore)
+	}
+	return consumer.Run(ctx, s.conn)
+}
+
+// SendNotices passes the notices of finished tasks to send, until ctx ends. send returns
+// 0 when it is done with one, and otherwise when to try again.
+func (s *Store) SendNotices(ctx context.Context, parallel int, send func(context.Context, Notice) time.Duration) error {
+	return doChores(ctx, s, wire.ChoreWebhook, parallel, send)
 }
 
 // ReleasePayloads deletes large inputs and results as their tasks expire, until ctx ends. Every process takes part.
 func (s *Store) ReleasePayloads(ctx context.Context) error {
 	r := &releaser{Store: s}
-	return s.Chores(wire.ChoreRelease, 4, r.handle).Run(ctx, s.conn)
+	return doChores(ctx, s, wire.ChoreRelease, 4, r.handle)
 }
 
 type releaser struct {
@@ -113,15 +140,10 @@ type releaser struct {
 	sweptAt time.Time
 }
 
-func (r *releaser) handle(ctx context.Context, message *queue.Delivery) time.Duration {
-	var chore release
-	var task id
-	err := json.Unmarshal(message.Data, &chore)
-	if err == nil {
-		task, err = parseID(chore.Task)
-	}
+func (r *releaser) handle(ctx context.Context, chore release) time.Duration {
+	task, err := parseID(chore.Task)
 	if err != nil {
-		r.log.Warn("dropping a chore that cannot be read", "error", err)
+		r.log.Warn("dropping a chore that names no task", "error", err)
 		return 0
 	}
 	if wait := time.Until(chore.Due); wait > 0 {

@@ -2,6 +2,7 @@ package task
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -82,6 +83,10 @@ func (o *Offer) Peek() infer.Request {
 func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, redelivered bool) (*Offer, Verdict) {
 	s := c.store
 	entry, err := decodeDocument(body, 0)
+	if errors.Is(err, wire.ErrNewerFormat) {
+		s.log.Warn("leaving a task to other replicas; upgrade this one", "model", v.Model, "error", err)
+		return nil, Verdict{Delay: upgradePause}
+	}
 	if err != nil || entry.id.model != v.Model {
 		s.log.Warn("dropping a queued message that holds no task of the model", "model", v.Model, "error", err)
 		return nil, Verdict{Finished: true}

@@ -43,7 +43,7 @@ func decodeDocument(body []byte, sequence uint64) (*document, error) {
 		d.id, err = parseID(d.ID)
 	}
 	if err != nil {
-		return nil, infer.Errorf(infer.Internal, "a stored task cannot be read: %v", err)
+		return nil, fmt.Errorf("a stored task cannot be read: %w", err)
 	}
 	return d, nil
 }

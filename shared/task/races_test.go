@@ -222,3 +222,14 @@ func TestAStoppingBrokerIsOnlyEverUnavailable(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEntryOfANewerReleaseIsLeftInTheQueue(t *testing.T) {
+	t.Parallel()
+	b := newBench(t, 1, time.Hour)
+	_, entry := b.submit("in")
+	entry[1]++ // the format version
+	offer, verdict := b.claimer("old").Inspect(t.Context(), b.version, entry, false)
+	require.Nil(t, offer)
+	require.False(t, verdict.Finished)
+	require.Positive(t, verdict.Delay)
+}

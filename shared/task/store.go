@@ -20,6 +20,8 @@ const (
 	// requestTimeout bounds one exchange with the broker, which may have been killed in the middle of it.
 	requestTimeout = 5 * time.Second
 	retryPause     = 200 * time.Millisecond
+	// upgradePause leaves what a newer release stored to that release's processes.
+	upgradePause = 5 * time.Second
 	// descriptionRoom is left in a message for a task's description, with its error and webhook.
 	descriptionRoom = 48 << 10
 )

@@ -8,6 +8,9 @@ import (
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
+// ErrNewerFormat marks a message that is not damaged, but needs a later release.
+var ErrNewerFormat = errors.New("a newer jetinfer wrote it")
+
 var errCutShort = errors.New("the message is cut short")
 
 func appendCount(buf []byte, n int) []byte { return binary.LittleEndian.AppendUint32(buf, uint32(n)) }
@@ -30,10 +33,10 @@ type reader struct {
 
 func newReader(body []byte, kind byte) reader {
 	switch {
-	case len(body) < 2 || body[0] != kind:
+	case len(body) < 2 || body[0] != kind || body[1] == 0:
 		return reader{err: errors.New("the message is not in jetinfer's format")}
-	case body[1] != formatVersion:
-		return reader{err: fmt.Errorf("the message has format version %d, and this jetinfer reads %d", body[1], formatVersion)}
+	case body[1] > formatVersion:
+		return reader{err: fmt.Errorf("the message has format version %d, and this jetinfer reads %d: %w", body[1], formatVersion, ErrNewerFormat)}
 	default:
 		return reader{rest: body[2:]}
 	}

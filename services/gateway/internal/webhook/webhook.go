@@ -21,7 +21,6 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/task"
 )
 
@@ -88,13 +87,8 @@ func (s *Sender) Check(address string) error {
 	return nil
 }
 
-// Deliver is the handler of webhook chores.
-func (s *Sender) Deliver(ctx context.Context, message *queue.Delivery) time.Duration {
-	var notice task.Notice
-	if err := json.Unmarshal(message.Data, &notice); err != nil {
-		s.log.Warn("dropping a webhook that cannot be read", "error", err)
-		return 0
-	}
+// Deliver returns 0 when it is done with a notice, and otherwise when to try again.
+func (s *Sender) Deliver(ctx context.Context, notice task.Notice) time.Duration {
 	// The list is checked again: it may have changed, and another gateway's may differ.
 	err := s.Check(notice.URL)
 	if err == nil {
