@@ -27,6 +27,9 @@ func (e *Evaluation) call(i int, in operands) {
 		e.report(i, outcome{phase: skipped})
 		return
 	}
+	if err == nil && rows != nil {
+		e.change(func(after *effects) { e.confine(i, rows, after) })
+	}
 	var groups []group
 	if err == nil {
 		groups, err = e.groupRows(i, rows, in.sources)

@@ -26,22 +26,20 @@ func (e *Evaluation) consider(i int, after *effects) {
 		return
 	}
 	in := e.operands(node)
-	required := slices.Clone(in.condition)
-	for k, v := range in.sources {
-		if node.Model != "" && !e.optional(i, node.Sources[k].Name) {
-			required = append(required, v)
-		}
-	}
+	required := e.required(i, in)
 	var ready bool
-	err := firstFailure(required)
+	failure := firstFailure(required)
+	err := failure.err
 	if err == nil && node.Model == "" {
 		ready, err = e.membersReady(i, in.sources)
 	} else {
 		ready = !slices.ContainsFunc(in.sources, unsettled)
 	}
 	switch {
-	case err != nil:
+	case err != nil && node.Model == "":
 		e.settle(i, outcome{phase: failed, err: err}, after)
+	case err != nil:
+		e.settle(i, outcome{phase: failed, err: err, has: failure.Has}, after)
 	case !ready || slices.ContainsFunc(required, unsettled):
 	case slices.ContainsFunc(required, func(v value) bool { return v.phase == skipped }):
 		e.settle(i, outcome{phase: skipped}, after)
@@ -67,6 +65,35 @@ func (e *Evaluation) operands(node *graph.Node) operands {
 	return in
 }
 
+// required is the operands that a step cannot do without.
+func (e *Evaluation) required(i int, in operands) []value {
+	node, required := &e.Graph.Nodes[i], slices.Clone(in.condition)
+	for k, v := range in.sources {
+		if node.Model != "" && !e.optional(i, node.Sources[k].Name) {
+			required = append(required, v)
+		}
+	}
+	return required
+}
+
+// confine notes the rows for which a running step was called. The steps that wait
+// for it can have no others, so quorums need not wait for any of them on those.
+func (e *Evaluation) confine(i int, rows selection, after *effects) {
+	e.steps[i].has = rows
+	for next := i + 1; next < len(e.steps); next++ {
+		s, node := &e.steps[next], &e.Graph.Nodes[next]
+		if node.Model == "" {
+			e.consider(next, after)
+		} else if s.phase == waiting {
+			for _, v := range e.required(next, e.operands(node)) {
+				if both, err := selection(s.has).and(v.Has); err == nil {
+					s.has = both
+				}
+			}
+		}
+	}
+}
+
 func (e *Evaluation) optional(step int, input string) bool {
 	info, _ := tensor.FindInfo(e.Models.Version(step).Inputs, input)
 	return info.Optional
@@ -74,35 +101,29 @@ func (e *Evaluation) optional(step int, input string) bool {
 
 func unsettled(v value) bool { return v.phase < answered }
 
-func firstFailure(values []value) error {
+// firstFailure is the zero value if none has failed.
+func firstFailure(values []value) value {
 	for _, v := range values {
 		if v.phase == failed {
-			return v.err
+			return v
 		}
 	}
-	return nil
+	return value{}
 }
 
-// membersReady applies a combine's quorum, row by row. Skipped members do not count against it.
+// membersReady applies a combine's quorum, row by row. A member does not count against the rows that it skips.
 func (e *Evaluation) membersReady(i int, members []value) (bool, error) {
 	node, s := &e.Graph.Nodes[i], &e.steps[i]
-	open := 0
-	for _, member := range members {
-		if unsettled(member) {
-			open++
-		}
-	}
-	failure := firstFailure(members)
+	settled := !slices.ContainsFunc(members, unsettled)
 	if node.Quorum == 0 {
-		return open == 0, failure
+		return settled, firstFailure(members).err
 	}
-	fewest := fewestAnswers(members)
-	switch {
-	case failure != nil && fewest+open < node.Quorum:
+	switch short, lost := tally(members, node.Quorum); {
+	case lost:
 		return false, e.atStep(i, belowQuorum(node, members))
-	case open == 0:
+	case settled:
 		return true, nil
-	case fewest < node.Quorum:
+	case short:
 		return false, nil
 	case node.Wait == 0 || s.waited:
 		return true, nil
@@ -117,29 +138,24 @@ func (e *Evaluation) membersReady(i int, members []value) (bool, error) {
 	return false, nil
 }
 
-// fewestAnswers is how many members have answered for the row that has the fewest.
-func fewestAnswers(members []value) int {
-	whole := 0
-	var perRow []int
+// tally reports whether some row is short of answers that may still come, and whether failures have cost one its quorum.
+func tally(members []value, quorum int) (short, lost bool) {
+	rows := 1
 	for _, member := range members {
-		if member.phase != answered {
-			continue
-		}
-		if member.Has == nil {
-			whole++
-		} else if perRow == nil {
-			perRow = make([]int, len(member.Has))
-		}
-		for row, has := range member.Has[:min(len(member.Has), len(perRow))] {
-			if has {
-				perRow[row]++
+		rows = max(rows, len(member.Has))
+	}
+	for row := range rows {
+		var in [failed + 1]int
+		for _, member := range members {
+			if row >= len(member.Has) || member.Has[row] {
+				in[member.phase]++
 			}
 		}
+		open := in[waiting] + in[running]
+		short = short || open > 0 && in[answered] < quorum
+		lost = lost || in[failed] > 0 && in[answered]+open < quorum
 	}
-	if perRow == nil {
-		return whole
-	}
-	return whole + slices.Min(perRow)
+	return short, lost
 }
 
 // belowQuorum has the code that its failed members share, so that bad input stays a 400.

@@ -70,7 +70,7 @@ const (
 type outcome struct {
 	phase   phase
 	outputs []tensor.Tensor
-	// has marks the rows that the outputs hold, and is nil for all.
+	// has marks the rows that the outputs hold, and is nil for all. Without outputs, it marks those that they might have held.
 	has     []bool
 	members []string
 	err     error
@@ -180,7 +180,10 @@ func (e *Evaluation) change(apply func(after *effects)) {
 // report takes the outcome of a running step. It is ignored if the step was withdrawn meanwhile.
 func (e *Evaluation) report(i int, o outcome) {
 	e.change(func(after *effects) {
-		if e.steps[i].phase == running {
+		if s := &e.steps[i]; s.phase == running {
+			if o.phase == failed {
+				o.has = s.has
+			}
 			e.settle(i, o, after)
 		}
 	})
