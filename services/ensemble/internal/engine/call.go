@@ -106,6 +106,9 @@ func (e *Evaluation) send(i int, rows selection, groups []group) error {
 			e.report(i, outcome{phase: answered, outputs: outputs, has: rows})
 		}
 	}
+	if !e.wants(i, nil) {
+		return nil
+	}
 	var cancel func(error)
 	if len(calls) > 1 {
 		cancel = fanOut(e.Models, i, calls, done)
@@ -116,16 +119,21 @@ func (e *Evaluation) send(i int, rows selection, groups []group) error {
 			return err
 		}
 	}
+	if !e.wants(i, cancel) {
+		cancel(errWithdrawn)
+	}
+	return nil
+}
+
+// wants reports whether a step's answer is still needed. If so, cancel is how it will be withdrawn.
+func (e *Evaluation) wants(i int, cancel func(error)) bool {
 	e.mu.Lock()
+	defer e.mu.Unlock()
 	wanted := !e.over && e.steps[i].phase == running
 	if wanted {
 		e.steps[i].cancel = cancel
 	}
-	e.mu.Unlock()
-	if !wanted {
-		cancel(errWithdrawn)
-	}
-	return nil
+	return wanted
 }
 
 // split cuts a batching model's rows into batches, so that all its replicas share them. No rows need no call.
