@@ -52,6 +52,20 @@ func Empty(infos []Info) []Tensor {
 	return tensors
 }
 
+// FitEmpty gives a tensor of no rows the sizes that shape fixes for a row, where its own are 0 for want of a row to tell.
+func (t Tensor) FitEmpty(shape Shape) Tensor {
+	if t.Rows() > 0 || len(t.Shape) != len(shape) {
+		return t
+	}
+	t.Shape = slices.Clone(t.Shape)
+	for axis := 1; axis < len(shape); axis++ {
+		if t.Shape[axis] == 0 {
+			t.Shape[axis] = max(shape[axis], 0)
+		}
+	}
+	return t
+}
+
 // JoinRows concatenates one or more tensors along dimension 0, under the name of the first.
 func JoinRows(parts []Tensor) (Tensor, error) {
 	first := parts[0]

@@ -21,6 +21,7 @@ type Member struct {
 // Apply computes a combine step from one or more members, in the order of Of. The
 // result has the rows that any member has.
 func Apply(step spec.Step, members []Member) (tensor.Partial, error) {
+	members = fitEmpty(members)
 	if err := check(step, members); err != nil {
 		return tensor.Partial{}, err
 	}
@@ -55,6 +56,20 @@ func Apply(step spec.Step, members []Member) (tensor.Partial, error) {
 		result.Has = has
 	}
 	return result, nil
+}
+
+// fitEmpty lets members of no rows learn the shape of a row from each other.
+func fitEmpty(members []Member) []Member {
+	if members[0].Rows() > 0 {
+		return members
+	}
+	members = slices.Clone(members)
+	for i := range members {
+		for _, other := range members {
+			members[i].Tensor = members[i].FitEmpty(other.Shape)
+		}
+	}
+	return members
 }
 
 func check(step spec.Step, members []Member) error {

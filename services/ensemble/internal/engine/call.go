@@ -75,7 +75,9 @@ func (e *Evaluation) groupRows(i int, rows selection, sources []value) ([]group,
 		groups[g].rows = part
 		for k, v := range sources {
 			if v.phase == answered && (v.Has == nil || v.Has[slices.Index(part, true)]) {
-				groups[g].inputs = append(groups[g].inputs, part.pick(v.Partial).Renamed(e.Graph.Nodes[i].Sources[k].Name))
+				name := e.Graph.Nodes[i].Sources[k].Name
+				info, _ := tensor.FindInfo(e.Models.Version(i).Inputs, name)
+				groups[g].inputs = append(groups[g].inputs, part.pick(v.Partial).FitEmpty(info.Shape).Renamed(name))
 			}
 		}
 	}

@@ -274,7 +274,7 @@ func (e *Evaluation) collect() (result Result) {
 			return Result{Err: infer.Errorf(infer.ModelFailed, "output %q of ensemble %q has %d of %d rows, because `when` skipped the others; "+
 				"add a combine, such as `first`, that fills them in", output.Info.Name, e.Name, v.Rows(), v.AllRows())}
 		}
-		result.Outputs = append(result.Outputs, v.Renamed(output.Info.Name))
+		result.Outputs = append(result.Outputs, v.FitEmpty(output.Info.Shape).Renamed(output.Info.Name))
 	}
 	for i := range e.steps {
 		if members := e.steps[i].members; members != nil {
