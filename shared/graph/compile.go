@@ -59,6 +59,8 @@ type compiler struct {
 	producers [][]producer
 	// streamer is the step that streams.
 	streamer string
+	// stateHolders are the models with sequences that the steps reach.
+	stateHolders []string
 	// absentOutputs names the outputs that a skipped step leaves out, and skipped has those of inner ensembles.
 	absentOutputs []string
 	skipped       map[*spec.Version][]string
