@@ -125,7 +125,7 @@ func (c *Call) addTiming(report *infer.Report) {
 
 // finish releases c.mu before it calls done.
 func (c *Call) finish(reply infer.Reply) {
-	unacknowledged := c.state == sent
+	unacknowledged, broken := c.state == sent, c.ending(reply.Err)
 	c.setState(finished)
 	c.deadline.Stop()
 	c.mu.Unlock()
@@ -135,7 +135,7 @@ func (c *Call) finish(reply infer.Reply) {
 		caller.forget(id)
 	}
 	c.gauges.InFlight.Add(-1)
-	c.caller.leaveLine(c)
+	c.caller.leaveLine(c, broken)
 	c.done(reply)
 }
 
@@ -160,7 +160,9 @@ func (c *Call) send() {
 		c.caller.spawn(c.storeInputs)
 		return
 	}
-	c.epoch = conn.Epoch()
+	if c.epoch = conn.Epoch(); c.once != nil {
+		c.once.sending(c)
+	}
 	subject := wire.LiveSubject(c.version.Model, c.version.Number)
 	if c.direct() {
 		subject = wire.SequenceSubject(c.version.Model, c.once.sequence.ID)
@@ -276,7 +278,7 @@ func (c *Call) resendIfStale() {
 // resend queues the request anew. If the first copy survived, it and its stored inputs are a replica's to settle.
 func (c *Call) resend() {
 	if c.once != nil {
-		c.Cancel(c.lost("the link to the broker was cut"))
+		c.lose("the link to the broker was cut")
 		return
 	}
 	c.mu.Lock()

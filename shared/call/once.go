@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jetinfer/jetinfer/shared/graph"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/wire"
@@ -17,6 +18,10 @@ type once struct {
 	sequence infer.Sequence
 	// heard is the replica's last sign of life, and zero until one has taken the request.
 	heard time.Time
+	// pulse is set while the call listens for the replica.
+	pulse *time.Timer
+	// orphaned means that an earlier call in the line broke the sequence. Caller.mu guards it.
+	orphaned bool
 	// received counts the frames that have arrived, and read those that were passed on.
 	received, read int
 	// frames holds the responses of a stream.
@@ -40,6 +45,30 @@ func newOnce(v *spec.Version, request *infer.Request) (o *once, err error) {
 // direct reports whether the request goes to its sequence's owner, and not to the queue.
 func (c *Call) direct() bool { return c.version.KeepsState() && !c.once.sequence.Start }
 
+// sending is called before each publish, with c.mu held.
+func (o *once) sending(c *Call) {
+	if o.sequence.Start {
+		// The old sequence must not outlive a start that fails, nor hold the place that it waits for.
+		c.caller.endSequence(c.version, o.sequence.ID)
+	} else if c.direct() {
+		// An owner says at once that it has the request, and no queue keeps it for another.
+		o.listen(wire.MaxSilence, c.checkReplica)
+	}
+}
+
+// listen replaces the next check of the replica.
+func (o *once) listen(after time.Duration, check func()) {
+	o.stopListening()
+	o.pulse = time.AfterFunc(after, check)
+}
+
+func (o *once) stopListening() {
+	if o.pulse != nil {
+		o.pulse.Stop()
+		o.pulse = nil
+	}
+}
+
 // follow takes any frame of a request that runs once. It reports whether the frame is the final one, in its turn.
 func (c *Call) follow(frame wire.Frame) (final bool) {
 	c.mu.Lock()
@@ -49,9 +78,11 @@ func (c *Call) follow(frame wire.Frame) (final bool) {
 		if o.heard.IsZero() {
 			c.pubAck = nil // The request has left the queue.
 			c.setState(queued)
-			time.AfterFunc(wire.KeepAlive, c.pulse)
+			o.listen(wire.KeepAlive, c.checkReplica)
 		}
-		o.heard = time.Now()
+		if o.heard = time.Now(); frame.Final {
+			o.stopListening() // Fetching its outputs may take long.
+		}
 		if inTurn && !frame.Heartbeat && !frame.Final {
 			o.received++
 			select {
@@ -64,7 +95,7 @@ func (c *Call) follow(frame wire.Frame) (final bool) {
 	}
 	c.mu.Unlock()
 	if !inTurn {
-		c.Cancel(c.lost("a response was lost on the way"))
+		c.lose("a response was lost on the way")
 	}
 	if final = frame.Final && inTurn; !kept && !final {
 		c.caller.discard(frame.Stored)
@@ -72,17 +103,36 @@ func (c *Call) follow(frame wire.Frame) (final bool) {
 	return final
 }
 
-// pulse tells the replica that the caller is there, for as long as the replica is.
-func (c *Call) pulse() {
+// checkReplica tells the replica that the caller is there, for as long as the replica is.
+func (c *Call) checkReplica() {
 	c.mu.Lock()
-	over, silent := c.state == finished, time.Since(c.once.heard) > wire.MaxSilence
-	if !over && !silent {
+	listening, silent := c.once.pulse != nil, time.Since(c.once.heard) > wire.MaxSilence
+	if listening && !silent {
 		c.signal(wire.Signal{Read: c.once.read})
-		time.AfterFunc(wire.KeepAlive, c.pulse)
+		c.once.listen(wire.KeepAlive, c.checkReplica)
 	}
 	c.mu.Unlock()
-	if silent {
-		c.Cancel(c.lost("its replica died or was cut off"))
+	if listening && silent {
+		c.lose("its replica died or was cut off")
+	}
+}
+
+// lose gives up a request that may or may not have run. Its sequence must not go on, should the owner be alive.
+func (c *Call) lose(why string) {
+	c.mu.Lock()
+	if c.state != finished && c.once.sequence.ID != "" {
+		c.caller.endSequence(c.version, c.once.sequence.ID)
+	}
+	c.mu.Unlock()
+	c.Cancel(c.lost(why))
+}
+
+// endSequence closes a sequence if it is open. An ensemble's is held by its steps, at any depth.
+func (c *Caller) endSequence(v *spec.Version, id string) {
+	records, _ := c.catalog.Records()
+	lookup := func(name string) (*spec.Model, bool) { return records[name].Active, records[name].Active != nil }
+	for _, model := range graph.StateHolders(v, lookup) {
+		_ = c.conn.NATS.Publish(wire.SequenceSubject(model, id), nil)
 	}
 }
 
@@ -120,8 +170,19 @@ func (c *Caller) joinLine(call *Call) bool {
 	return !inLine || len(c.lines[key]) == 1
 }
 
-// leaveLine sends the call that was waiting for a finished one.
-func (c *Caller) leaveLine(call *Call) {
+// ending is called as the call finishes, with c.mu held. It reports whether the
+// requests behind it in its line would run on another state than they were meant for.
+func (c *Call) ending(failure *infer.Error) (breaksSequence bool) {
+	o := c.once
+	if o == nil {
+		return false
+	}
+	o.stopListening()
+	return failure != nil && (failure.Code == infer.SequenceLost || o.sequence.Start && o.heard.IsZero())
+}
+
+// leaveLine sends the call that was waiting for a finished one, or fails it if the sequence is broken.
+func (c *Caller) leaveLine(call *Call, broken bool) {
 	key, inLine := call.line()
 	if !inLine {
 		return
@@ -129,13 +190,20 @@ func (c *Caller) leaveLine(call *Call) {
 	c.mu.Lock()
 	place := slices.Index(c.lines[key], call)
 	rest := slices.Delete(c.lines[key], place, place+1)
+	if place < len(rest) && (broken || call.once.orphaned) && !rest[place].once.sequence.Start {
+		rest[place].once.orphaned = true
+	}
 	var next *Call
 	if c.lines[key] = rest; len(rest) == 0 {
 		delete(c.lines, key)
 	} else if place == 0 {
 		next = rest[0]
 	}
+	orphaned := next != nil && next.once.orphaned
 	c.mu.Unlock()
+	if orphaned {
+		next.Cancel(next.lost("a request before this one did not reach it"))
+	}
 	if next == nil {
 		return
 	}

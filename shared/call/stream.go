@@ -65,7 +65,13 @@ func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply,
 	if frame.Stored.Name != "" {
 		defer c.caller.discard(frame.Stored)
 		if frame.Outputs, err = c.caller.replies.GetTensors(ctx, frame.Stored); err != nil {
-			err = c.lost("a response could not be fetched: " + err.Error())
+			if ctx.Err() != nil {
+				err = context.Cause(ctx)
+			} else {
+				why := "a response could not be fetched: " + err.Error()
+				c.lose(why)
+				err = c.lost(why)
+			}
 			c.Cancel(err)
 			return infer.Reply{}, err
 		}
