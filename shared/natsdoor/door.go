@@ -145,7 +145,9 @@ func (d *Door) admit(msg *nats.Msg, rest string, handle handler) {
 	}
 	x := &exchange{door: d, msg: msg}
 	if err := x.reserveMessage(); err != nil {
-		x.fail(err)
+		if !d.leftToOrderedDoor(msg) {
+			x.fail(err)
+		}
 		return
 	}
 	d.busy.Go(func() {

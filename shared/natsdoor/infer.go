@@ -39,7 +39,7 @@ type liveCall struct {
 }
 
 func (d *Door) infer(x *exchange, model string) error {
-	if d.leftToOrderedDoor(model) {
+	if d.leftToOrderedDoor(x.msg) {
 		return nil
 	}
 	c, err := x.begin(model)

@@ -19,24 +19,32 @@ import (
 const (
 	renewInterval = wire.LeaseTime / 6
 	askTimeout    = time.Second
+	// declined answers a question about a request that the ordered door will not admit.
+	declined = "no"
 )
 
 // leftToOrderedDoor reports whether another subscription has the request. While no
 // door holds the lease, the group answers after all, since that beats no answer.
-func (d *Door) leftToOrderedDoor(model string) bool {
+func (d *Door) leftToOrderedDoor(msg *nats.Msg) bool {
+	model, live := strings.CutPrefix(msg.Subject, wire.InferPrefix)
 	records, _ := d.node.Catalog.Records()
-	if active := records[model].Active; active == nil || !active.KeepsOrder() {
+	if active := records[model].Active; !live || active == nil || !active.KeepsOrder() {
 		return false
 	}
-	_, err := d.node.Conn.NATS.Request(wire.OrderSubject(model), nil, askTimeout)
-	return !errors.Is(err, nats.ErrNoResponders)
+	answer, err := d.node.Conn.NATS.Request(wire.OrderSubject(model), []byte(fingerprint(msg)), askTimeout)
+	if err != nil {
+		return !errors.Is(err, nats.ErrNoResponders)
+	}
+	return string(answer.Data) != declined
 }
 
 // orderedDoor admits one model's callers in the order of their messages, and answers each in that order.
 type orderedDoor struct {
 	*Door
 	model string
-	subs  []*nats.Subscription
+	// These are set while it is open.
+	requests, questions *nats.Subscription
+	claims              *claims
 
 	mu sync.Mutex // guards last
 	// last closes when the latest request of a caller has been answered.
@@ -60,8 +68,10 @@ func (d *Door) competeForOrder(ctx context.Context, model string) {
 			held, err = leases.Update(renewing, model, nil, held)
 		}
 		cancel()
-		if err == nil && o.subs == nil {
+		if err == nil && o.claims == nil {
 			err = o.open()
+		} else if err == nil {
+			o.claims.expire()
 		}
 		if err != nil {
 			o.shut()
@@ -78,33 +88,47 @@ func (d *Door) competeForOrder(ctx context.Context, model string) {
 	}
 }
 
-func (o *orderedDoor) open() error {
-	for _, s := range []struct {
-		subject string
-		handle  nats.MsgHandler
-	}{
-		{wire.InferPrefix + o.model, o.admitInOrder},
-		{wire.OrderSubject(o.model), func(msg *nats.Msg) { _ = msg.Respond(nil) }},
-	} {
-		sub, err := o.listen(s.subject, "", s.handle)
-		if err != nil {
-			return err
+// open takes questions first: the other way round, the group would run a request that is also admitted here.
+func (o *orderedDoor) open() (err error) {
+	claims := newClaims()
+	o.claims = claims
+	o.questions, err = o.listen(wire.OrderSubject(o.model), "", func(msg *nats.Msg) {
+		if claims.claim(string(msg.Data), byQuestion) {
+			_ = msg.Respond(nil)
+		} else {
+			_ = msg.Respond([]byte(declined))
 		}
-		o.subs = append(o.subs, sub)
+	})
+	if err != nil {
+		return err
 	}
-	return nil
+	o.requests, err = o.listen(wire.InferPrefix+o.model, "", func(msg *nats.Msg) {
+		if answerable(msg) && claims.claim(fingerprint(msg), byRequest) {
+			o.admitInOrder(msg)
+		}
+	})
+	return err
 }
 
+// shut leaves new requests to the group, and stays for its questions about those that were admitted here.
 func (o *orderedDoor) shut() {
-	o.drain(o.subs)
-	o.subs = nil
+	if o.claims == nil {
+		return
+	}
+	select {
+	case <-o.claims.close():
+	case <-time.After(askTimeout):
+	}
+	for _, sub := range []*nats.Subscription{o.requests, o.questions} {
+		if sub != nil {
+			o.drain([]*nats.Subscription{sub})
+		}
+	}
+	o.requests, o.questions, o.claims = nil, nil, nil
 }
 
 // admitInOrder queues the request before it returns, so that replicas work on it while earlier ones are still out.
 func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
-	if !answerable(msg) {
-		return
-	}
 	x := &exchange{door: o.Door, msg: msg}
 	if err := x.reserveMessage(); err != nil {
 		x.fail(err) // Out of turn: to wait would take the memory that is lacking.
