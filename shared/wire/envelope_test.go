@@ -114,3 +114,32 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestFrameFlagsAreIndependent(t *testing.T) {
+	report := &infer.Report{
+		Version: 2, ComputeMS: 1.5, Members: map[string][]string{"<both>": {"a.y", "\x00"}},
+		Timings: []infer.Timing{{Step: "outer/inner", Model: "m", Version: 1, StartMS: 1e-3, QueueMS: 123456789.125, ComputeMS: 3}},
+	}
+	for flags := range 8 {
+		frame := wire.Frame{RequestID: "1", Number: 3, Heartbeat: flags&1 != 0, Reply: infer.Reply{Outputs: someTensors(), Final: flags&2 != 0}}
+		if flags&4 != 0 {
+			frame.Report = report
+		}
+		body := wire.EncodeFrames(frame)
+		require.LessOrEqual(t, len(body), frame.Size())
+		decoded, err := wire.DecodeFrames(wire.EncodeFrames(frame, frame))
+		require.NoError(t, err)
+		require.Equal(t, []wire.Frame{frame, frame}, decoded)
+		for length := range body {
+			_, err := wire.DecodeFrames(body[:length])
+			require.Error(t, err, "the first %d bytes", length)
+		}
+	}
+}
+
+func TestADamagedReportIsRefused(t *testing.T) {
+	body := wire.EncodeFrames(wire.Frame{Reply: infer.Reply{Report: &infer.Report{Version: 2}}})
+	body[len(body)-1] = ','
+	_, err := wire.DecodeFrames(body)
+	require.Error(t, err)
+}
