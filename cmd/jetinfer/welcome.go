@@ -58,11 +58,15 @@ func (w welcome) curlLine() string {
 		}
 	}
 	predict := shellQuote(w.url + "/api/models/" + model.Name + "/predict")
+	curl := "curl"
+	if model.Latest().Streaming {
+		curl += " -N -H 'Accept: text/event-stream'"
+	}
 	if sample, ok := w.findSample(model); ok {
-		return "curl --data-binary " + shellQuote("@"+sample) + " " + predict
+		return curl + " --data-binary " + shellQuote("@"+sample) + " " + predict
 	}
 	if body, ok := madeUpBody(model.Latest().Inputs); ok {
-		return "curl -d " + shellQuote(body) + " " + predict
+		return curl + " -d " + shellQuote(body) + " " + predict
 	}
 	return "curl " + shellQuote(w.url+"/v2/models/"+model.Name)
 }

@@ -43,3 +43,10 @@ func TestCurlLineSendsASampleToTheOutermostEnsemble(t *testing.T) {
 	}}
 	require.Equal(t, "curl --data-binary '@"+dir+"/samples/cat.png' 'http://[::1]:8000/api/models/outer/predict'", w.curlLine())
 }
+
+func TestCurlLineAsksAStreamingModelForEvents(t *testing.T) {
+	model := modelTaking("m", spec.ServiceModel, tensor.Info{Name: "x", Datatype: tensor.Bool})
+	model.Latest().Streaming = true
+	w := welcome{dir: t.TempDir(), url: "http://host", models: []*spec.Model{model}}
+	require.Equal(t, `curl -N -H 'Accept: text/event-stream' -d '{"x":true}' http://host/api/models/m/predict`, w.curlLine())
+}
