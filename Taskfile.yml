@@ -40,6 +40,11 @@ tasks:
       - ../../.ci/install celery
       - go test -tags bench -timeout 60m -run '^Test(Tasks|Backlog)$'
 
+  bench:callbacks:
+    desc: Measure ensembles with --callbacks pool against inline (BENCH_ROWS, BENCH_ROUNDS, BENCH_TIME)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestCallbacks$'
+
   generate:
     desc: Write the examples' models and the tests' fixtures again; `task generate -- FOLDER` limits it to one folder
     cmds:

@@ -1,14 +1,15 @@
 //go:build bench
 
 // Package bench measures real jetinfer processes on loopback and prints Markdown tables.
-// Its tests fail on a wrong answer, never on a slow one. Run them with `task bench` and `task bench:tasks`.
+// Its tests fail on a wrong answer, never on a slow one. Run them with `task bench`, `task bench:tasks`
+// and `task bench:callbacks`.
 //
 // These variables narrow a run, as for profiling:
 //
 //	BENCH_ROWS     a regular expression that picks rows by name; all by default
 //	BENCH_ROUNDS   rounds, of which the median is shown; 3
 //	BENCH_CALLERS  serving: numbers of callers; 1,128
-//	BENCH_TIME     serving: the length of a round; 2s
+//	BENCH_TIME     serving and callbacks: the length of a round; 2s
 //	BENCH_TASKS    tasks: how many make a round; 4000
 //	BENCH_BACKLOG  tasks: the length of the long queue; 100000
 package bench

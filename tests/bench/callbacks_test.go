@@ -1,0 +1,154 @@
+//go:build bench
+
+package bench
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+const (
+	callbackCallers = 128
+	chainLength     = 8
+	fanOut          = 32
+	largeFanOut     = 4
+)
+
+// graph is an ensemble whose answer `y` equals its input `x`, four numbers. Its result is the source `last`.
+type graph struct {
+	name, model string
+	steps       []string
+	last        string
+}
+
+func callbackGraphs() []graph {
+	chain := graph{name: fmt.Sprintf("Light: a chain of %d no-ops", chainLength), model: "chain", last: "x"}
+	for i := range chainLength {
+		chain.call(fmt.Sprint("s", i), "noop")
+	}
+	fan := graph{name: fmt.Sprintf("Heavy: the mean of %d no-ops", fanOut), model: "fan", last: "x"}
+	fan.average("noop", fanOut)
+	large := graph{name: fmt.Sprintf("Heavy: the mean of %d tensors of 256 KiB", largeFanOut), model: "large", last: "x"}
+	large.call("widen", "widen")
+	large.average("wide", largeFanOut)
+	large.call("narrow", "narrow")
+	return []graph{chain, fan, large}
+}
+
+func (g *graph) call(step, model string) {
+	g.steps = append(g.steps, fmt.Sprintf("%s: {model: %s, inputs: {x: %s}}", step, model, g.last))
+	g.last = step + ".y"
+}
+
+// average calls a model several times in parallel, and takes the mean.
+func (g *graph) average(model string, times int) {
+	source, members := g.last, make([]string, times)
+	for i := range members {
+		g.last = source
+		g.call(fmt.Sprint("m", i), model)
+		members[i] = g.last
+	}
+	g.steps = append(g.steps, fmt.Sprintf("mean: {combine: mean, of: [%s]}", strings.Join(members, ", ")))
+	g.last = "mean.output"
+}
+
+func (g *graph) yaml() string {
+	return fmt.Sprintf("inputs: [{name: x, datatype: FP32, shape: [-1, 4]}]\nsteps:\n  %s\noutputs: [{name: y, from: %s}]\n",
+		strings.Join(g.steps, "\n  "), g.last)
+}
+
+// callbackModels declares `batch` for every step's model, since callbacks would otherwise run in order in both modes.
+func callbackModels(t *testing.T, graphs []graph) string {
+	t.Helper()
+	files := map[string]string{"noop/model.onnx": mesh.Read(t, "tests/testdata/models/noop/model.onnx"), "noop/model.yaml": "batch: true\n"}
+	for _, name := range []string{"widen", "wide", "narrow"} {
+		files[name+"/model.onnx"] = mesh.Read(t, "tests/bench/testdata/callbacks/"+name+".onnx")
+		files[name+"/model.yaml"] = "batch: true\nqueue: {max_bytes: 160MiB}\n" // room for every caller's tensors
+	}
+	for _, g := range graphs {
+		files[g.model+"/model.yaml"] = g.yaml()
+	}
+	return mesh.Folder(t, files)
+}
+
+// callbackMode is a mesh that runs with one value of --callbacks.
+type callbackMode struct {
+	mesh   *mesh.Mesh
+	rounds map[string][]figures // by ensemble
+}
+
+func TestCallbacks(t *testing.T) {
+	s := readSettings(t)
+	graphs := slices.DeleteFunc(callbackGraphs(), func(g graph) bool { return !s.rows.MatchString(g.name) })
+	require.NotEmpty(t, graphs, "BENCH_ROWS=%s matches the name of no row", s.rows)
+	dir := callbackModels(t, graphs)
+	up := func(mode string) callbackMode {
+		m := mesh.Up(t, dir, "--callbacks", mode)
+		progress("jetinfer up --callbacks %s: process %d, %s", mode, m.Broker.PID(), m.HTTP)
+		return callbackMode{mesh: m, rounds: map[string][]figures{}}
+	}
+	pool, inline := up("pool"), up("inline")
+
+	// The modes take turns, also at going first, so that a slow spell of the machine falls on both alike.
+	client := newClient(callbackCallers)
+	defer client.CloseIdleConnections()
+	modes := []callbackMode{pool, inline}
+	for round := range s.rounds {
+		progress("round %d of %d", round+1, s.rounds)
+		for _, g := range graphs {
+			for _, mode := range modes {
+				ensemble := noopTarget(mode.mesh, g.model)
+				_, err := ensemble.load(t.Context(), client, callbackCallers, s.length/4)
+				require.NoError(t, err, "warming up %s", g.name)
+				measured, err := ensemble.load(t.Context(), client, callbackCallers, s.length)
+				require.NoError(t, err, g.name)
+				mode.rounds[g.model] = append(mode.rounds[g.model], measured)
+			}
+		}
+		slices.Reverse(modes)
+	}
+
+	var rows [][]string
+	for _, g := range graphs {
+		require.Equal(t, 1.0, callbackShares(t, inline.mesh, g.model)["inline"], "the share of inline callbacks with --callbacks inline")
+		shares := callbackShares(t, pool.mesh, g.model)
+		require.Zero(t, shares["ordered"], "callbacks that keep their order never use the pool")
+		p, i := medians(pool.rounds[g.model]), medians(inline.rounds[g.model])
+		rows = append(rows, []string{
+			g.name, fmt.Sprintf("%.0f", p.rate), fmt.Sprintf("%.0f", i.rate), fmt.Sprintf("%.2f×", p.rate/i.rate),
+			milliseconds(p.p99), milliseconds(i.p99), fmt.Sprintf("%.0f%% / %.0f%%", 100*shares["pool"], 100*shares["inline"]),
+		})
+	}
+	printTable([]string{
+		"Steps", "`pool` requests/s", "`inline` requests/s", "Ratio", "`pool` p99 ms", "`inline` p99 ms", "`pool` callbacks pooled / inline",
+	}, rows)
+	fmt.Printf("%s. %d callers. Medians of %d × %s.\n", describeMachine(), callbackCallers, s.rounds, s.length)
+}
+
+// callbackShares is the fraction of an ensemble's callbacks that ran each way, as its replica last reported.
+func callbackShares(t *testing.T, m *mesh.Mesh, model string) map[string]float64 {
+	t.Helper()
+	series := regexp.MustCompile(`(?m)^jetinfer_ensemble_callbacks_total\{model="` + model + `",.*way="(\w+)"\} (\S+)$`)
+	shares, total := map[string]float64{}, 0.0
+	mesh.Until(t, "the replica has reported callbacks", func() bool {
+		for _, match := range series.FindAllStringSubmatch(m.Get("/metrics").Body, -1) {
+			count, err := strconv.ParseFloat(match[2], 64)
+			require.NoError(t, err)
+			shares[match[1]] += count
+			total += count
+		}
+		return total > 0
+	})
+	for way := range shares {
+		shares[way] /= total
+	}
+	return shares
+}
