@@ -85,7 +85,6 @@ func TestCascadeExample(t *testing.T) {
 			require.Contains(t, readme, cascadeRow(threshold, len(digits), right, unsure, len(digits)+2*unsure))
 		}
 	})
-	m.Broker.Stop()
 }
 
 // cascadeDigits also asks the cheap classifier, by itself, about each digit.

@@ -52,5 +52,4 @@ func TestNumberExample(t *testing.T) {
 		require.Equal(t, 12, calls["forest"], "360 crops make 12 batches of up to 32")
 		require.Equal(t, 1, calls["gather"])
 	})
-	m.Broker.Stop()
 }
