@@ -41,7 +41,7 @@ func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Deli
 	if lane == infer.Tasks {
 		return w.admitTasks(target, deliveries, forming)
 	}
-	return w.admitLive(target.Version, deliveries)
+	return w.admitLive(target.Version, target.Batch, deliveries)
 }
 
 // handle gives jobs to the slot's handler. A panic fails those that it has not ended.

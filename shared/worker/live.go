@@ -31,7 +31,13 @@ type liveMessage struct {
 	unanswered atomic.Bool
 }
 
-func (w *Worker) admitLive(v *spec.Version, deliveries []*queue.Delivery) []*job {
+// standsAlone reports whether the message gains nothing from sharing a run: it fills a batch, or is too large to tell.
+func (m *liveMessage) standsAlone(batch *spec.Batch) bool {
+	first := m.Requests[0]
+	return first.Stored.Name != "" || len(first.Inputs) > 0 && first.Inputs[0].Rows() >= batch.MaxRows
+}
+
+func (w *Worker) admitLive(v *spec.Version, batch *spec.Batch, deliveries []*queue.Delivery) []*job {
 	jobs := make([]*job, 0, len(deliveries))
 	now := time.Now()
 	for _, delivery := range deliveries {
@@ -39,6 +45,8 @@ func (w *Worker) admitLive(v *spec.Version, deliveries []*queue.Delivery) []*job
 		switch {
 		case m == nil:
 			w.release(infer.Live, delivery, (*queue.Delivery).Ack)
+		case batch != nil && m.standsAlone(batch) && countRows(jobs) >= batch.MaxRows:
+			w.release(infer.Live, delivery, (*queue.Delivery).HandBack) // Another slot may be free for it.
 		case v.RunsOnce() && !delivery.Take():
 			w.release(infer.Live, delivery, (*queue.Delivery).HandBack)
 		default:
