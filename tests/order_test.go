@@ -1,0 +1,93 @@
+package tests
+
+import (
+	"fmt"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+// orderRequireKept holds the first request until the other replica has run all the rest.
+func orderRequireKept(t *testing.T, m *mesh.Mesh, f flowModels, name string) {
+	t.Helper()
+	const count, malformed, failing = 30, 7, 11
+	in := newFlowInbox(t, m)
+	flowAwaitOrder(t, in.conn, "ordered")
+	for n := range count {
+		body := sumBody(n)
+		if n == malformed {
+			body = `{"y": 1}`
+		}
+		in.send("ordered", body, flowParameters("name", name, "hold", n == 0, "do", map[int]string{failing: "raise"}[n]))
+	}
+	f.awaitRecords(t, name, count-1)
+	require.Equal(t, "5", flowDecode(t, askNATS(m.Connect(), "ordered", sumBody(5)).Body).String(), "another caller does not wait")
+	f.release(t, name)
+	in.send("ordered", sumBody(count), "{}") // A second answer to any would come before this one's.
+	for n := range in.sent {
+		want, fails := map[int]string{malformed: "invalid_input", failing: "model_failed"}[n]
+		if !fails {
+			want = fmt.Sprint(n)
+		}
+		number, reply := in.answer()
+		require.Equal(t, n, number)
+		require.Equal(t, want, reply.String())
+	}
+	require.Len(t, f.records(name), count-1)
+}
+
+func TestOrder(t *testing.T) {
+	t.Parallel()
+	f := newFlowModels(t)
+	f.addSum(t, "ordered", 1, "ordered: true")
+	m := mesh.New(t)
+	m.Push(f.dir)
+	conn := m.Connect()
+	// Whoever is there first has the lease.
+	first := m.Gateway()
+	flowAwaitOrder(t, conn, "ordered")
+	flowReplicas(m, 2, "ordered")
+	orderRequireKept(t, m, f, "first")
+
+	require.Equal(t, 202, m.Post("/api/models/ordered/tasks?param.name=task", sumBody(1)).Status)
+	f.awaitRecords(t, "task", 1)
+
+	first.Kill()
+	mesh.Until(t, "the broker has seen the door die", func() bool {
+		_, err := conn.Request("jetinfer.infer.ordered", []byte(sumBody(1)), wire.KeepAlive)
+		return err == nil
+	})
+	orderRequireKept(t, m, f, "second")
+}
+
+func TestOrderedDoorShutsWithoutRepeats(t *testing.T) {
+	t.Parallel()
+	f := newFlowModels(t)
+	f.addSum(t, "ordered", 1, "ordered: true")
+	m := mesh.New(t)
+	m.Push(f.dir)
+	in := newFlowInbox(t, m)
+	door := m.Gateway()
+	flowAwaitOrder(t, in.conn, "ordered")
+	flowReplicas(m, 1, "ordered")
+
+	const count, ahead = 1000, 100
+	answered := map[int]bool{}
+	for len(answered) < count {
+		for in.sent < min(len(answered)+ahead, count) {
+			if in.send("ordered", sumBody(in.sent), flowParameters("name", "all")); in.sent == 2*ahead {
+				door.Signal(syscall.SIGTERM)
+			}
+		}
+		number, reply := in.answer()
+		require.Equal(t, fmt.Sprint(number), reply.String(), reply.Error)
+		require.False(t, answered[number], "request %d was answered twice", number)
+		answered[number] = true
+	}
+	require.Zero(t, door.Wait())
+	require.Len(t, f.records("all"), count)
+}
