@@ -4,17 +4,11 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
-	"net"
-	"net/http"
 	"sync"
-	"time"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/httpapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/monitor"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
-	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/natsdoor"
 	"github.com/jetinfer/jetinfer/shared/node"
 	"github.com/jetinfer/jetinfer/shared/status"
@@ -86,40 +80,5 @@ func Run(ctx context.Context, config Config) error {
 	var draining sync.WaitGroup
 	draining.Go(door.Close)
 	defer draining.Wait()
-	return errors.Join(err, shutDown(server, config.DrainTimeout))
-}
-
-func newServer(handler http.Handler, log *slog.Logger) *http.Server {
-	return &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       5 * time.Minute,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    128 << 10,
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}
-}
-
-func listen(config Config) (listener net.Listener, local bool, err error) {
-	host, _, err := net.SplitHostPort(config.HTTP)
-	if err != nil {
-		return nil, false, fmt.Errorf("--http is %q; use host:port, as in %s", config.HTTP, DefaultHTTP)
-	}
-	if local = broker.IsLoopback(host); !local && !config.Insecure {
-		return nil, false, fmt.Errorf("--http %s listens beyond this machine, and the gateway has no credentials to ask for; "+
-			"pass --insecure if the network is trusted", config.HTTP)
-	}
-	if listener, err = net.Listen("tcp", config.HTTP); err != nil {
-		return nil, false, fmt.Errorf("%w; choose another address with --http", err)
-	}
-	return listener, local, nil
-}
-
-func shutDown(server *http.Server, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	if server.Shutdown(ctx) != nil {
-		return server.Close()
-	}
-	return nil
+	return errors.Join(err, server.shutDown(config.DrainTimeout))
 }

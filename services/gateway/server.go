@@ -1,0 +1,72 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
+)
+
+// firstRequestGrace is how long a stopping gateway waits for a connection that has sent nothing yet.
+// Clients open such connections in advance, and net/http would wait five seconds for them.
+const firstRequestGrace = 500 * time.Millisecond
+
+func listen(config Config) (listener net.Listener, local bool, err error) {
+	host, _, err := net.SplitHostPort(config.HTTP)
+	if err != nil {
+		return nil, false, fmt.Errorf("--http is %q; use host:port, as in %s", config.HTTP, DefaultHTTP)
+	}
+	if local = broker.IsLoopback(host); !local && !config.Insecure {
+		return nil, false, fmt.Errorf("--http %s listens beyond this machine, and the gateway has no credentials to ask for; "+
+			"pass --insecure if the network is trusted", config.HTTP)
+	}
+	if listener, err = net.Listen("tcp", config.HTTP); err != nil {
+		return nil, false, fmt.Errorf("%w; choose another address with --http", err)
+	}
+	return listener, local, nil
+}
+
+type server struct {
+	http.Server
+	// unused holds the connections that have not begun a request.
+	unused sync.Map
+}
+
+func newServer(handler http.Handler, log *slog.Logger) *server {
+	s := &server{Server: http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       5 * time.Minute,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    128 << 10,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}}
+	s.ConnState = func(conn net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			s.unused.Store(conn, nil)
+		} else if _, first := s.unused.Load(conn); first {
+			s.unused.Delete(conn)
+		}
+	}
+	return s
+}
+
+// shutDown answers the requests in progress, and cuts off those that outlast the timeout.
+func (s *server) shutDown(timeout time.Duration) error {
+	defer time.AfterFunc(firstRequestGrace, func() {
+		for conn := range s.unused.Range {
+			_ = conn.(net.Conn).Close()
+		}
+	}).Stop()
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if s.Shutdown(ctx) != nil {
+		return s.Close()
+	}
+	return nil
+}
