@@ -34,7 +34,7 @@ func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {
 }
 
 func addCallbacksFlag(flags *pflag.FlagSet, callbacks *string) {
-	flags.StringVar(callbacks, "callbacks", ensemble.CallbacksPool, "where an ensemble's work after each step runs: `pool` or inline")
+	flags.StringVar(callbacks, "callbacks", ensemble.CallbacksPool, "the `way` that an ensemble's step callbacks run: pool or inline")
 }
 
 func addInsecureFlag(flags *pflag.FlagSet, insecure *bool) {
@@ -45,7 +45,7 @@ func addBrokerFlags(flags *pflag.FlagSet, config *broker.ServerConfig) {
 	flags.StringVar(&config.Listen, "listen", "", "`host:port` for NATS; port 0 picks a free one (default "+broker.DefaultListen+")")
 	flags.StringVar(&config.DataDir, "data", "", "`folder` for models and tasks (default: under ~/.local/share/jetinfer)")
 	flags.StringVar((*string)(&config.Sync), "sync", string(broker.SyncAlways),
-		"`always`, so that accepted tasks survive a power cut, or interval, which is faster")
+		"`when` to sync: always, so that accepted tasks survive a power cut, or interval, which is faster")
 }
 
 // setDefaultDataDir picks the named folder among the user's data, in case nothing else names one.

@@ -2,6 +2,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 	"sync/atomic"
@@ -129,9 +130,12 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func writeJSON(w http.ResponseWriter, status int, value any) error {
-	body, err := json.Marshal(value)
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false) // People read these in terminals, and the type keeps browsers from running them.
+	err := encoder.Encode(value)
 	if err == nil {
-		write(w, status, "application/json", append(body, '\n'))
+		write(w, status, "application/json", body.Bytes())
 	}
 	return err
 }
