@@ -224,7 +224,6 @@ func TestAStoppingBrokerIsOnlyEverUnavailable(t *testing.T) {
 }
 
 func TestAnEntryOfANewerReleaseIsLeftInTheQueue(t *testing.T) {
-	t.Parallel()
 	b := newBench(t, 1, time.Hour)
 	_, entry := b.submit("in")
 	entry[1]++ // the format version
