@@ -2,9 +2,12 @@ package tests
 
 import (
 	"fmt"
+	"math"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/wire"
@@ -64,7 +67,7 @@ func TestOrder(t *testing.T) {
 	orderRequireKept(t, m, f, "second")
 }
 
-func TestOrderedDoorShutsWithoutRepeats(t *testing.T) {
+func TestOrderedDoorHandsOverWithoutLossOrRepeat(t *testing.T) {
 	t.Parallel()
 	f := newFlowModels(t)
 	f.addSum(t, "ordered", 1, "ordered: true")
@@ -74,10 +77,26 @@ func TestOrderedDoorShutsWithoutRepeats(t *testing.T) {
 	door := m.Gateway()
 	flowAwaitOrder(t, in.conn, "ordered")
 	flowReplicas(m, 1, "ordered")
+	leases, err := jetStreamOf(t, m).KeyValue(t.Context(), wire.LeasesBucket().Bucket)
+	require.NoError(t, err)
+	changes, err := leases.Watch(t.Context(), "ordered")
+	require.NoError(t, err)
+	var moved atomic.Bool
+	go func() {
+		released := false
+		for change := range changes.Updates() {
+			moved.Store(released)
+			released = released || change != nil && change.Operation() == jetstream.KeyValueDelete
+		}
+	}()
 
-	const count, ahead = 1000, 100
+	const ahead = 100
 	answered := map[int]bool{}
-	for len(answered) < count {
+	// It sends until the replica has taken over, and then a little more.
+	for count := math.MaxInt; len(answered) < count; {
+		if count == math.MaxInt && moved.Load() {
+			count = in.sent + 2*ahead
+		}
 		for in.sent < min(len(answered)+ahead, count) {
 			if in.send("ordered", sumBody(in.sent), flowParameters("name", "all")); in.sent == 2*ahead {
 				door.Signal(syscall.SIGTERM)
@@ -89,5 +108,5 @@ func TestOrderedDoorShutsWithoutRepeats(t *testing.T) {
 		answered[number] = true
 	}
 	require.Zero(t, door.Wait())
-	require.Len(t, f.records("all"), count)
+	require.Len(t, f.records("all"), in.sent)
 }

@@ -18,7 +18,7 @@ const (
 	byQuestion = -1
 )
 
-// claims gives the same verdict both times, so that a request runs once even while the ordered door shuts.
+// claims gives the same verdict both times, so that a request runs once even while the ordered door opens or shuts.
 type claims struct {
 	// settled closes once no claim is open and none can be made.
 	settled chan struct{}
@@ -31,6 +31,7 @@ type claims struct {
 // claim stands for requests of one fingerprint that have been heard of once.
 type claim struct {
 	balance int
+	granted bool
 	made    time.Time
 }
 
@@ -42,20 +43,24 @@ func fingerprint(msg *nats.Msg) string {
 	return fmt.Sprint(msg.Reply, " ", crc32.Update(crc32.ChecksumIEEE(msg.Data), crc32.IEEETable, []byte(headers)))
 }
 
-// claim reports whether the request is the ordered door's.
-func (c *claims) claim(fingerprint string, by int) bool {
+// claim reports whether the request is the ordered door's. wanted decides if it has not been heard of.
+func (c *claims) claim(fingerprint string, by int, wanted bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	balance := c.open[fingerprint].balance
-	if first := balance*by >= 0; first && c.closed {
+	open := c.open[fingerprint]
+	if first := open.balance*by >= 0; first && c.closed {
 		return false
 	}
-	if balance += by; balance != 0 {
-		c.open[fingerprint] = claim{balance, time.Now()}
+	if open.balance == 0 {
+		open.granted = wanted
+	}
+	if open.balance += by; open.balance != 0 {
+		open.made = time.Now()
+		c.open[fingerprint] = open
 	} else if delete(c.open, fingerprint); c.closed && len(c.open) == 0 {
 		close(c.settled)
 	}
-	return true
+	return open.granted
 }
 
 // expire forgets claims whose other half will not come, as when the member of the group has died.

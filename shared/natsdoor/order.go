@@ -19,6 +19,8 @@ import (
 const (
 	renewInterval = wire.LeaseTime / 6
 	askTimeout    = time.Second
+	// openingTime is how long after a door has opened the group may still ask about requests from before.
+	openingTime = 2 * time.Second
 	// declined answers a question about a request that the ordered door will not admit.
 	declined = "no"
 )
@@ -90,20 +92,28 @@ func (d *Door) competeForOrder(ctx context.Context, model string) {
 
 // open takes questions first: the other way round, the group would run a request that is also admitted here.
 func (o *orderedDoor) open() (err error) {
-	claims := newClaims()
+	claims, opened := newClaims(), time.Now()
 	o.claims = claims
 	o.questions, err = o.listen(wire.OrderSubject(o.model), "", func(msg *nats.Msg) {
-		if claims.claim(string(msg.Data), byQuestion) {
-			_ = msg.Respond(nil)
-		} else {
-			_ = msg.Respond([]byte(declined))
+		answer := func(expected bool) {
+			if claims.claim(string(msg.Data), byQuestion, expected) {
+				_ = msg.Respond(nil)
+			} else {
+				_ = msg.Respond([]byte(declined))
+			}
 		}
+		if time.Since(opened) > openingTime {
+			answer(true)
+			return
+		}
+		// The request may be older than the subscription. If not, it arrived before the question did.
+		_ = o.node.Conn.NATS.Barrier(func() { answer(false) }) // It fails only on a closed connection.
 	})
 	if err != nil {
 		return err
 	}
 	o.requests, err = o.listen(wire.InferPrefix+o.model, "", func(msg *nats.Msg) {
-		if answerable(msg) && claims.claim(fingerprint(msg), byRequest) {
+		if answerable(msg) && claims.claim(fingerprint(msg), byRequest, true) {
 			o.admitInOrder(msg)
 		}
 	})
