@@ -42,8 +42,8 @@ func (e *Evaluation) call(i int, in operands) {
 	}
 }
 
-// groupRows gives one group, unless an optional input has only some of the rows.
-func (e *Evaluation) groupRows(i int, rows selection, sources []value) ([]group, error) {
+// divide cuts the rows into parts, each of which a source has either wholly or not at all.
+func divide(rows selection, sources []value) ([]selection, error) {
 	parts := []selection{rows}
 	for _, v := range sources {
 		if v.phase != answered || v.Has == nil {
@@ -66,6 +66,15 @@ func (e *Evaluation) groupRows(i int, rows selection, sources []value) ([]group,
 			}
 		}
 		parts = divided
+	}
+	return parts, nil
+}
+
+// groupRows gives one group, unless an optional input has only some of the rows.
+func (e *Evaluation) groupRows(i int, rows selection, sources []value) ([]group, error) {
+	parts, err := divide(rows, sources)
+	if err != nil {
+		return nil, err
 	}
 	if v := e.Models.Version(i); len(parts) > 1 && v.RunsOnce() {
 		return nil, infer.Errorf(infer.ModelFailed, "%v takes one call for a request, but an optional input has only some rows; fill them in with a combine", v)
