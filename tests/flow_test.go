@@ -158,7 +158,7 @@ func flowEvents(t *testing.T, url, body string) (next flowReader, leave func()) 
 	if !flat {
 		request.Header.Set("Accept", "text/event-stream")
 	}
-	response, err := (&http.Client{Timeout: mesh.Patience}).Do(request) //nolint:bodyclose // leave closes it.
+	response, err := (&http.Client{Timeout: mesh.Patience}).Do(request)
 	require.NoError(t, err)
 	leave = func() { _ = response.Body.Close() }
 	t.Cleanup(leave)

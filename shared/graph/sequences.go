@@ -44,7 +44,9 @@ func (c *compiler) checkSequence(node *Node, v *spec.Version) error {
 
 func (c *compiler) followsStream(node *Node) bool {
 	follows := make([]bool, len(c.Nodes))
-	anyFollows := func(needs []int) bool { return slices.ContainsFunc(needs, func(need int) bool { return follows[need] }) }
+	anyFollows := func(needs []int) bool {
+		return slices.ContainsFunc(needs, func(need int) bool { return follows[need] })
+	}
 	for i := range c.Nodes {
 		follows[i] = c.Nodes[i].Name == c.streamer || anyFollows(c.Nodes[i].Needs)
 	}

@@ -71,7 +71,7 @@ func (q *sequences) begin(target *Target, j *job) {
 	_ = w.Conn.NATS.Publish(subject, []byte(s.token))
 	target.users.Add(1)
 	q.open[s.handle] = s
-	s.idle = time.AfterFunc(v.Sequence.Idle, func() { q.add(turn{sequence: s}) })
+	s.idle = time.AfterFunc(v.Sequence.Idle, func() { _ = q.add(turn{sequence: s}) }) // Only a closed one refuses.
 	q.run(s, j, place)
 }
 
@@ -84,7 +84,7 @@ func (q *sequences) receive(s *sequence, msg *nats.Msg) {
 		if claim != "" {
 			_ = msg.Sub.Unsubscribe() // What follows is the new owner's. A refusal from here could overtake its answer.
 		}
-		q.add(turn{sequence: s, superseded: true})
+		_ = q.add(turn{sequence: s, superseded: true})
 		return
 	}
 	if m := q.slot.worker.decodeLive(s.target.Version, msg.Data); m != nil {
