@@ -145,6 +145,11 @@ func (c *Conn) Reconnected() <-chan struct{} {
 	return c.reconnected
 }
 
+// MaySync is false if the broker is known not to sync each write to disk.
+func (c *Conn) MaySync() bool {
+	return !strings.HasSuffix(c.NATS.ConnectedServerName(), unsyncedSuffix)
+}
+
 // Age is the time since the connection was made or last renewed.
 func (c *Conn) Age() time.Duration {
 	c.mu.Lock()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nuid"
 )
 
 // DefaultListen is the address of an embedded broker that was given none.
@@ -22,6 +23,9 @@ const DefaultListen = "127.0.0.1:4222"
 // maxPayload is the most that the server allows without a warning. The mesh itself
 // stays under 1 MiB; this spares NATS callers the payload bucket for most photos.
 const maxPayload = 8 << 20
+
+// unsyncedSuffix ends the name of an embedded broker that syncs by interval. NATS tells its clients that in no other way.
+const unsyncedSuffix = "-unsynced"
 
 // Sync says when the broker forces its writes to disk.
 type Sync string
@@ -126,6 +130,9 @@ func (c ServerConfig) options() (*server.Options, error) {
 		options.SyncAlways = false
 	default:
 		return nil, fmt.Errorf("--sync is %q; use %q or %q", c.Sync, SyncAlways, SyncInterval)
+	}
+	if !options.SyncAlways && options.ServerName == "" {
+		options.ServerName = nuid.Next() + unsyncedSuffix
 	}
 	return options, c.setListen(options)
 }

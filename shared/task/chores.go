@@ -83,7 +83,7 @@ func (s *Store) conclude(ctx context.Context, record *document) error {
 	}
 	announcement, err := json.Marshal(record.Status)
 	if err == nil {
-		_, err = s.advance(ctx, record.Model, wire.DonePrefix+record.Model, announcement, jetstream.WithMsgID(ending))
+		_, err = s.advance(ctx, wire.DoneStream, record.Model, message(wire.DonePrefix+record.Model, announcement, jetstream.MsgIDHeader, ending))
 	}
 	return err
 }
@@ -91,7 +91,7 @@ func (s *Store) conclude(ctx context.Context, record *document) error {
 func (s *Store) postChore(ctx context.Context, task id, kind wire.Chore, messageID string, chore any) error {
 	description, err := json.Marshal(chore)
 	if err == nil {
-		_, err = s.advance(ctx, task.model, kind.Subject(), wire.EncodeTask(description, nil), jetstream.WithMsgID(messageID))
+		_, err = s.advance(ctx, wire.ChoresStream, task.model, message(kind.Subject(), wire.EncodeTask(description, nil), jetstream.MsgIDHeader, messageID))
 	}
 	return err
 }

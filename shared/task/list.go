@@ -109,14 +109,15 @@ func (l *listing) prepare(ctx context.Context) ([]*spec.Model, cursor, error) {
 
 // walk adds tasks from one stream, from a cursor on. It sets the page's Next if it stops before the end.
 func (l *listing) walk(ctx context.Context, at cursor) (err error) {
-	stream, filter := wire.StreamName(infer.Tasks, at.model), wire.EntrySubject(at.model, wire.Any, wire.Any, wire.Any)
+	// With any narrower filter, the broker looks at every subject to find a stream's first message.
+	stream, filter := wire.StreamName(infer.Tasks, at.model), ">"
 	last := uint64(math.MaxUint64)
 	switch {
 	case l.State.retryable():
 		// The kept inputs are an index of these tasks, which are few among the records.
 		stream, filter = wire.RecordsName(at.model), wire.KeptSubject(at.model, wire.Any)
 	case at.finished:
-		stream, filter = wire.RecordsName(at.model), wire.RecordSubject(at.model, wire.Any)
+		stream = wire.RecordsName(at.model)
 	case l.State == Running:
 		if last, err = queue.LastDelivered(ctx, l.conn.JS, stream); err != nil {
 			return err
@@ -134,6 +135,9 @@ func (l *listing) walk(ctx context.Context, at cursor) (err error) {
 			return nil
 		}
 		at.sequence++
+		if !l.State.retryable() && strings.HasPrefix(msg.Subject, wire.KeptSubject(at.model, "")) {
+			continue
+		}
 		if err := l.consider(ctx, msg, at.finished); err != nil {
 			return err
 		}

@@ -33,13 +33,14 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 	if err != nil {
 		return Task{}, err
 	}
-	changed := make(chan *nats.Msg, 1)
+	finished := make(chan struct{}, 1)
 	if wait > 0 {
-		// A callback, because a full channel subscription would report a slow consumer.
 		sub, err := s.conn.NATS.Subscribe(wire.ChangedSubject(task.model, task.token), func(msg *nats.Msg) {
-			select {
-			case changed <- msg:
-			default:
+			if record, err := decodeDocument(msg.Data, 0); err == nil && record.State.Final() {
+				select {
+				case finished <- struct{}{}:
+				default:
+				}
 			}
 		})
 		if err != nil {
@@ -60,11 +61,11 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 			return latest, nil
 		}
 		select {
-		case <-changed:
+		case <-finished: // It is read again, since the broker repeats the writes of a batch before it has synced them.
 		case <-reconnected:
 		case <-time.After(min(time.Until(until), recheckInterval)):
 		case <-stop:
-			return latest, nil
+			until = time.Time{}
 		case <-ctx.Done():
 			return Task{}, context.Cause(ctx)
 		}

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
@@ -22,6 +25,8 @@ const (
 	retryPause     = 200 * time.Millisecond
 	// upgradePause leaves what a newer release stored to that release's processes.
 	upgradePause = 5 * time.Second
+	// announceLinger gathers announcements while tasks finish in a steady flow. Results do not wait for it.
+	announceLinger = 40 * time.Millisecond
 	// descriptionRoom is left in a message for a task's description, with its error and webhook.
 	descriptionRoom = 48 << 10
 )
@@ -37,6 +42,8 @@ type Store struct {
 	orphanAge time.Duration
 	// streams holds a handle for each stream name, since making one costs a request.
 	streams sync.Map
+	// committers holds one for each stream name.
+	committers sync.Map
 }
 
 // NewStore does not touch the broker.
@@ -118,27 +125,45 @@ func (s *Store) stream(ctx context.Context, name string) (jetstream.Stream, erro
 	return handle, err
 }
 
+// message makes a message with headers, given as pairs of name and value.
+func message(subject string, body []byte, headers ...string) *nats.Msg {
+	msg := &nats.Msg{Subject: subject, Data: body, Header: nats.Header{}}
+	for pair := range slices.Chunk(headers, 2) {
+		msg.Header.Set(pair[0], pair[1])
+	}
+	return msg
+}
+
+func (s *Store) committer(stream string) *committer {
+	c, ok := s.committers.Load(stream)
+	if !ok {
+		fresh := &committer{conn: s.conn}
+		if stream == wire.DoneStream {
+			fresh.linger = announceLinger
+		}
+		c, _ = s.committers.LoadOrStore(stream, fresh)
+	}
+	return c.(*committer)
+}
+
 // publish stores one message of a model's, and has missing streams restored for the next try.
-func (s *Store) publish(ctx context.Context, model, subject string, body []byte, options ...jetstream.PublishOpt) (uint64, error) {
+func (s *Store) publish(ctx context.Context, stream, model string, msg *nats.Msg) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	ack, err := s.conn.JS.Publish(ctx, subject, body, append(options, jetstream.WithRetryAttempts(0))...)
+	sequence, err := s.committer(stream).publish(ctx, msg)
 	if errors.Is(err, jetstream.ErrNoStreamResponse) {
 		if record, unknown := s.catalog.Get(ctx, model); unknown == nil && record.Active == nil {
 			return 0, infer.Errorf(infer.NotFound, "model %q has been removed", model)
 		}
 		err = errors.Join(err, s.catalog.RestoreQueues(model))
 	}
-	if err != nil {
-		return 0, err
-	}
-	return ack.Sequence, nil
+	return sequence, err
 }
 
 // advance is publish for a task that is already accepted, which may use the reserve.
-func (s *Store) advance(ctx context.Context, model, subject string, body []byte, options ...jetstream.PublishOpt) (uint64, error) {
+func (s *Store) advance(ctx context.Context, stream, model string, msg *nats.Msg) (uint64, error) {
 	for {
-		sequence, err := s.publish(ctx, model, subject, body, options...)
+		sequence, err := s.publish(ctx, stream, model, msg)
 		if !broker.Full(err) || !s.reserve.spend(ctx) {
 			return sequence, err
 		}
@@ -151,11 +176,11 @@ func (s *Store) writeRecord(ctx context.Context, record *document, expected uint
 	if err != nil {
 		return err
 	}
-	options := []jetstream.PublishOpt{jetstream.WithExpectLastSequencePerSubject(expected)}
+	msg := message(wire.RecordSubject(record.id.model, record.id.token), body, jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(expected, 10))
 	if record.State.Final() {
-		options = append(options, jetstream.WithMsgTTL(record.ExpiresAt.Sub(record.FinishedAt)))
+		msg.Header.Set(jetstream.MsgTTLHeader, record.ExpiresAt.Sub(record.FinishedAt).String())
 	}
-	record.sequence, err = s.advance(ctx, record.id.model, wire.RecordSubject(record.id.model, record.id.token), body, options...)
+	record.sequence, err = s.advance(ctx, wire.RecordsName(record.id.model), record.id.model, msg)
 	return err
 }
 
@@ -163,8 +188,9 @@ func (s *Store) writeRecord(ctx context.Context, record *document, expected uint
 func (s *Store) keepEntry(ctx context.Context, entry, final *document) error {
 	body, err := entry.encode()
 	if err == nil {
-		_, err = s.advance(ctx, entry.id.model, wire.KeptSubject(entry.id.model, entry.id.token), body,
-			jetstream.WithMsgTTL(final.ExpiresAt.Sub(final.FinishedAt)+time.Second))
+		life := final.ExpiresAt.Sub(final.FinishedAt) + time.Second
+		_, err = s.advance(ctx, wire.RecordsName(entry.id.model), entry.id.model,
+			message(wire.KeptSubject(entry.id.model, entry.id.token), body, jetstream.MsgTTLHeader, life.String()))
 	}
 	return err
 }

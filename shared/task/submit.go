@@ -175,7 +175,8 @@ func (s *Store) publishEntry(ctx context.Context, entry *document, v *spec.Versi
 		return err
 	}
 	rivals := wire.EntrySubject(entry.id.model, wire.Any, entry.id.token, generation)
-	entry.sequence, err = s.publish(ctx, entry.id.model, entry.entrySubject(), body, jetstream.WithExpectLastSequenceForSubject(0, rivals))
+	entry.sequence, err = s.publish(ctx, wire.StreamName(infer.Tasks, entry.id.model), entry.id.model,
+		message(entry.entrySubject(), body, jetstream.ExpectedLastSubjSeqHeader, "0", jetstream.ExpectedLastSubjSeqSubjHeader, rivals))
 	if !broker.Full(err) {
 		return err
 	}

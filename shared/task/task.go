@@ -10,7 +10,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base32"
-	"regexp"
+	"strings"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -61,10 +61,9 @@ type Status struct {
 // tokenLength base32 digits are 120 bits.
 const tokenLength = 24
 
-var (
-	idPattern     = regexp.MustCompile(`^(.+)-([a-z2-7]{24})$`)
-	tokenEncoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
-)
+const tokenDigits = "abcdefghijklmnopqrstuvwxyz234567"
+
+var tokenEncoding = base32.NewEncoding(tokenDigits).WithPadding(base32.NoPadding)
 
 // id is a task's id, "<model>-<token>". It names the model so that it alone leads to the task's streams.
 type id struct{ model, token string }
@@ -79,11 +78,12 @@ func newID(model, seed string) id {
 }
 
 func parseID(text string) (id, error) {
-	match := idPattern.FindStringSubmatch(text)
-	if match == nil || spec.CheckName(match[1]) != nil {
+	dash := strings.LastIndexByte(text, '-')
+	task := id{text[:max(dash, 0)], text[dash+1:]}
+	if len(task.token) != tokenLength || strings.Trim(task.token, tokenDigits) != "" || spec.CheckName(task.model) != nil {
 		return id{}, notFound(text)
 	}
-	return id{match[1], match[2]}, nil
+	return task, nil
 }
 
 func (i id) String() string { return i.model + "-" + i.token }

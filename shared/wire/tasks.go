@@ -9,7 +9,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
-// Streams that all models share.
+// Streams that all models share. Like a model's own task streams, the first two allow atomic batches, which share a sync.
 const (
 	// DoneStream is public: it keeps the announcements on DonePrefix.
 	DoneStream = "jetinfer-done"
@@ -43,7 +43,7 @@ func RecordSubject(model, token string) string { return recordsPrefix(model) + "
 // KeptSubject holds the queue entry of a task that failed or was cancelled, for a retry.
 func KeptSubject(model, token string) string { return recordsPrefix(model) + "kept." + token }
 
-// ChangedSubject is where the broker signals each write of a task's record.
+// ChangedSubject is where the broker repeats each write of a task's record.
 func ChangedSubject(model, token string) string {
 	return internalPrefix + "changed." + Escape(model) + "." + token
 }
@@ -83,8 +83,8 @@ func TaskPayloadsBucket() jetstream.ObjectStoreConfig {
 // their oldest messages when full, since a refusal would keep tasks from finishing.
 func SharedStreams() []jetstream.StreamConfig {
 	return []jetstream.StreamConfig{
-		{Name: DoneStream, Subjects: []string{DonePrefix + ">"}, MaxMsgs: 1_000_000, MaxAge: 7 * 24 * time.Hour},
-		{Name: ChoresStream, Subjects: []string{Chore(Any).Subject()}, Retention: jetstream.WorkQueuePolicy, MaxMsgs: 10_000_000},
+		{Name: DoneStream, Subjects: []string{DonePrefix + ">"}, MaxMsgs: 1_000_000, MaxAge: 7 * 24 * time.Hour, AllowAtomicPublish: true},
+		{Name: ChoresStream, Subjects: []string{Chore(Any).Subject()}, Retention: jetstream.WorkQueuePolicy, MaxMsgs: 10_000_000, AllowAtomicPublish: true},
 		{Name: ReserveStream, Subjects: []string{ReserveSubject}, MaxMsgs: ReserveBlocks},
 	}
 }
@@ -92,11 +92,12 @@ func SharedStreams() []jetstream.StreamConfig {
 // tasksStream has no MaxBytes, which the broker would reserve for every model; its storage limit bounds them all.
 func tasksStream(model *spec.Model) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{
-		Name:       StreamName(infer.Tasks, model.Name),
-		Subjects:   []string{EntrySubject(model.Name, Any, Any, Any)},
-		Retention:  jetstream.WorkQueuePolicy,
-		Discard:    jetstream.DiscardNew,
-		Duplicates: shortestDedupe,
+		Name:               StreamName(infer.Tasks, model.Name),
+		Subjects:           []string{EntrySubject(model.Name, Any, Any, Any)},
+		Retention:          jetstream.WorkQueuePolicy,
+		Discard:            jetstream.DiscardNew,
+		Duplicates:         shortestDedupe,
+		AllowAtomicPublish: true,
 	}
 	for _, v := range model.Versions {
 		config.MaxMsgs = max(config.MaxMsgs, v.Tasks.MaxQueued)
@@ -108,13 +109,14 @@ func tasksStream(model *spec.Model) jetstream.StreamConfig {
 // compare-and-set cannot give the final record, and only that, a time to live.
 func recordsStream(model *spec.Model) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
-		Name:              RecordsName(model.Name),
-		Subjects:          []string{recordsPrefix(model.Name) + ">"},
-		MaxMsgsPerSubject: 1,
-		AllowMsgTTL:       true,
-		Duplicates:        shortestDedupe,
+		Name:               RecordsName(model.Name),
+		Subjects:           []string{recordsPrefix(model.Name) + ">"},
+		MaxMsgsPerSubject:  1,
+		AllowAtomicPublish: true,
+		AllowMsgTTL:        true,
+		Duplicates:         shortestDedupe,
 		RePublish: &jetstream.RePublish{
-			Source: RecordSubject(model.Name, Any), Destination: ChangedSubject(model.Name, "{{wildcard(1)}}"), HeadersOnly: true,
+			Source: RecordSubject(model.Name, Any), Destination: ChangedSubject(model.Name, "{{wildcard(1)}}"),
 		},
 	}
 }

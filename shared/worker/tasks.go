@@ -14,7 +14,7 @@ import (
 
 const (
 	// maxFinishing bounds the outcomes that wait to be stored. Past it, no more tasks are pulled.
-	maxFinishing = 64
+	maxFinishing = 128
 	// finishGrace is how long after the drain timeout an outcome may still be stored.
 	finishGrace = 5 * time.Second
 )
