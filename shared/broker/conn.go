@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/url"
 	"strings"
 	"sync"
@@ -102,7 +101,7 @@ func dial(ctx context.Context, address Address, log *slog.Logger, options ...nat
 		if _, malformed := errors.AsType[*url.Error](err); malformed { // Its text quotes the URL, password and all.
 			return nil, fmt.Errorf("the broker's URL cannot be read; use the form %s, and percent-encode any password", DefaultURL)
 		}
-		if !mayComeUp(err) {
+		if !Transient(err) {
 			return nil, fmt.Errorf("connecting to the broker at %v: %w", address, err)
 		}
 		if attempt == 0 {
@@ -130,12 +129,6 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 		return nil, err
 	}
 	return js, nil
-}
-
-// mayComeUp tells a broker that is not there yet from a wrong address, login or set-up.
-func mayComeUp(err error) bool {
-	_, network := errors.AsType[*net.OpError](err)
-	return network || Transient(err)
 }
 
 // Reconnected returns a channel that closes at the next reconnection.

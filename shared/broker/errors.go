@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -48,6 +49,10 @@ func Outdated(err error) bool {
 func Transient(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return api.ErrorCode == codeClusterNotReady
+	}
+	// A publish that fills the client's buffer writes to the socket itself, and may be the first to find it broken.
+	if _, network := errors.AsType[*net.OpError](err); network {
+		return true
 	}
 	return slices.ContainsFunc([]error{
 		nats.ErrNoServers, nats.ErrReconnectBufExceeded, nats.ErrConnectionReconnecting, nats.ErrDisconnected,
