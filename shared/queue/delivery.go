@@ -49,13 +49,12 @@ func (d *Delivery) Redelivered() bool {
 }
 
 // KeepAlive restarts the time until the message is given to another replica.
-func (d *Delivery) KeepAlive() { d.send([]byte("+WPI")) }
+func (d *Delivery) KeepAlive() { _ = d.puller.conn.NATS.Publish(d.Reply, []byte("+WPI")) }
 
+// send drops a verdict from before a reconnection, when the sequence number may have passed to another
+// message: a stream in memory counts from 1 again, and one on disk may have lost writes to a power cut.
 func (d *Delivery) send(verdict []byte) {
-	conn := d.puller.conn
-	// If the broker restarted, this sequence number now belongs to another live request.
-	if d.puller.source.inMemory && conn.Epoch() != d.epoch {
-		return
+	if conn := d.puller.conn; conn.Epoch() == d.epoch {
+		_ = conn.NATS.Publish(d.Reply, verdict)
 	}
-	_ = conn.NATS.Publish(d.Reply, verdict)
 }

@@ -9,13 +9,11 @@ import (
 // Source is a durable consumer.
 type Source struct {
 	Stream, Consumer string
-	// inMemory means that the stream starts again at sequence 1 when the broker restarts.
-	inMemory bool
 }
 
 // LaneSource is a version's work in a lane.
 func LaneSource(lane infer.Lane, v *spec.Version) Source {
-	return Source{Stream: wire.StreamName(lane, v.Model), Consumer: wire.ConsumerName(v.Number), inMemory: lane == infer.Live}
+	return Source{Stream: wire.StreamName(lane, v.Model), Consumer: wire.ConsumerName(v.Number)}
 }
 
 // IntakeSource is what was published on a model's enqueue subject.
