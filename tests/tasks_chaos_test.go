@@ -37,13 +37,13 @@ type taskStorm struct {
 
 func taskStormModels(t *testing.T) string {
 	dir, attempts := t.TempDir(), "tasks: {attempts: 100}"
-	e := addErrand(t, dir, "errand", "batch: {max_rows: 8}", attempts)
+	e := addErrand(t, dir, "errand", "batch: {max_rows: 32}", attempts)
 	addErrandChain(t, dir, "chain", e, e, attempts)
 	return dir
 }
 
 // startTaskStorm takes its seed from JETINFER_TEST_SEED, if that is set.
-func startTaskStorm(t *testing.T, m *mesh.Mesh) *taskStorm {
+func startTaskStorm(t *testing.T, m *mesh.Mesh, size uint64) *taskStorm {
 	seed, _ := strconv.ParseUint(os.Getenv("JETINFER_TEST_SEED"), 10, 64)
 	s := &taskStorm{t: t, random: rand.New(rand.NewPCG(seed, 0)), texts: map[string]string{}, outcomes: map[string]task.Status{}}
 	s.gateway.Store(m.For(t))
@@ -51,7 +51,7 @@ func startTaskStorm(t *testing.T, m *mesh.Mesh) *taskStorm {
 	var callers sync.WaitGroup
 	s.stop = func() { stopping.Store(true); callers.Wait() }
 	t.Cleanup(s.stop)
-	for caller := range uint64(12) {
+	for caller := range size {
 		callers.Go(func() {
 			random := rand.New(rand.NewPCG(seed, caller+1))
 			for n := 0; !stopping.Load(); n++ {
@@ -125,6 +125,7 @@ func (s *taskStorm) awaitMoment() {
 func (s *taskStorm) verify(m *mesh.Mesh) {
 	t := s.t
 	s.stop()
+	mesh.Until(t, "the gateway has the broker again", func() bool { return m.Get("/v2/health/ready").Status == http.StatusOK })
 	repeated := 0
 	for _, id := range s.ids {
 		taskRequireEcho(t, m, id, s.texts[id])
@@ -151,7 +152,7 @@ func TestTasksSurviveKillsOfEveryProcess(t *testing.T) {
 	gateway := m.Gateway()
 	replicas := []*mesh.Process{m.Replica("model", "errand"), m.Replica("model", "errand")}
 	ensemble := m.Replica("ensemble", "chain")
-	storm := startTaskStorm(t, m)
+	storm := startTaskStorm(t, m, 12)
 	kills := []func(){
 		m.Restart,
 		func() { m.Broker.Stop(); m.Restart() },
@@ -172,9 +173,29 @@ func TestTasksSurviveKillsOfEveryProcess(t *testing.T) {
 func TestTasksSurviveKillsOfUp(t *testing.T) {
 	t.Parallel()
 	m := mesh.Up(t, taskStormModels(t))
-	storm := startTaskStorm(t, m)
+	storm := startTaskStorm(t, m, 12)
 	for range 6 {
 		storm.awaitMoment()
+		m.Restart()
+	}
+	storm.verify(m)
+}
+
+// With this many callers, writes pile up and go as atomic batches, which a kill can cut in the middle.
+func TestTasksSurviveBrokerKillsInAFlood(t *testing.T) {
+	t.Parallel()
+	m := mesh.New(t)
+	m.Push(taskStormModels(t))
+	m.Gateway()
+	m.Replica("model", "errand")
+	m.Replica("ensemble", "chain")
+	storm := startTaskStorm(t, m, 128)
+	for kill := range 4 {
+		mesh.Until(t, "more tasks were accepted", func() bool {
+			storm.mu.Lock()
+			defer storm.mu.Unlock()
+			return len(storm.ids) > 150*(kill+1)
+		})
 		m.Restart()
 	}
 	storm.verify(m)
