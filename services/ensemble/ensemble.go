@@ -33,7 +33,7 @@ func Run(ctx context.Context, config Config) error {
 	var workers int
 	switch config.Callbacks {
 	case CallbacksPool, "":
-		workers = runtime.GOMAXPROCS(0)
+		workers = max(runtime.GOMAXPROCS(0)-1, 1) // The goroutine that receives replies needs a CPU too.
 	case CallbacksInline:
 	default:
 		return fmt.Errorf("--callbacks is %q; use %s or %s", config.Callbacks, CallbacksPool, CallbacksInline)
