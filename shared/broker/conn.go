@@ -153,6 +153,13 @@ func (c *Conn) Age() time.Duration {
 // Epoch changes with every reconnection. Sequence numbers from another epoch may mean other messages.
 func (c *Conn) Epoch() uint64 { return c.NATS.Stats().Reconnects }
 
+// Drain ends a subscription after the messages already on their way. While the link is cut there are none to wait for.
+func (c *Conn) Drain(sub *nats.Subscription) {
+	if !c.NATS.IsConnected() || sub.Drain() != nil {
+		_ = sub.Unsubscribe()
+	}
+}
+
 // Close sends what is still buffered and disconnects.
 func (c *Conn) Close() {
 	if c.NATS.IsConnected() {

@@ -86,10 +86,8 @@ func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply,
 
 // Close stops the producer, if it is still at work.
 func (s *Stream) Close() {
-	s.call.Cancel(errLeft)
+	s.call.Cancel(infer.ErrCallerLeft)
 	for len(s.frames) > 0 {
 		s.call.caller.discard((<-s.frames).Stored)
 	}
 }
-
-var errLeft = infer.Errorf(infer.Cancelled, "the caller has left")

@@ -69,6 +69,9 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
+// ErrCallerLeft ends a request that nobody waits for any more.
+var ErrCallerLeft = Errorf(Cancelled, "the caller has left")
+
 // Errorf makes an Error.
 func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}

@@ -104,9 +104,7 @@ func (d *Door) listen(subject, group string, handle nats.MsgHandler) (*nats.Subs
 
 func (d *Door) drain(subs []*nats.Subscription) {
 	for _, sub := range subs {
-		if !d.node.Conn.NATS.IsConnected() || sub.Drain() != nil {
-			_ = sub.Unsubscribe()
-		}
+		d.node.Conn.Drain(sub)
 	}
 }
 

@@ -94,7 +94,7 @@ func (c liveCall) answerStream() error {
 	ackSubject, probeSubject := inbox+".ack", inbox+".probe"
 	sub, err := conn.Subscribe(inbox+".*", func(msg *nats.Msg) {
 		if broker.NoResponders(msg) {
-			leave(infer.Errorf(infer.Cancelled, "the caller has left"))
+			leave(infer.ErrCallerLeft)
 		} else if msg.Subject == ackSubject {
 			select {
 			case acknowledged <- struct{}{}:

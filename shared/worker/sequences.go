@@ -195,9 +195,7 @@ func (q *sequences) close(s *sequence) {
 	q.mu.Unlock()
 	s.idle.Stop()
 	// Draining has requests that are already on their way refused, where unsubscribing would drop them.
-	if !q.slot.worker.Conn.NATS.IsConnected() || s.sub.Drain() != nil {
-		_ = s.sub.Unsubscribe()
-	}
+	q.slot.worker.Conn.Drain(s.sub)
 	delete(q.open, s.handle)
 	if forgetter, ok := s.target.Handlers[q.slot.index].(infer.Forgetter); ok {
 		forgetter.Forget(s.handle)

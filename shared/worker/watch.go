@@ -13,8 +13,6 @@ import (
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
-var errCallerLeft = infer.Errorf(infer.Cancelled, "the caller has left")
-
 // watchKey names a request across the mesh.
 type watchKey struct{ inbox, requestID string }
 
@@ -62,7 +60,7 @@ func (w *Worker) unwatch(j *job) {
 // callerLeft lets a step of a sequence run to its end, so that it does not leave the state half changed.
 func (watch *watch) callerLeft() {
 	if watch.version.Streaming || watch.version.Sequence == nil {
-		watch.cancel(errCallerLeft)
+		watch.cancel(infer.ErrCallerLeft)
 	}
 }
 
