@@ -39,7 +39,7 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(a.upCommand(), a.brokerCommand(), a.gatewayCommand(), a.pushCommand(), a.removeCommand(), a.checkCommand())
 	root.AddCommand(a.replicaCommands()...)
-	root.AddCommand(a.taskCommand())
+	root.AddCommand(a.taskCommand(), a.batchCommand(), a.agentCommand(), a.runnerCommand())
 	root.AddCommand(initCommand())
 	return root
 }

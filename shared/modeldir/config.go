@@ -35,8 +35,8 @@ type config struct {
 	Streaming bool           `json:"streaming"`
 	Sequence  sequenceConfig `json:"sequence"`
 
-	GPU   unsupported `json:"gpu"`
-	Scale unsupported `json:"scale"`
+	GPU   *gpuConfig   `json:"gpu"`
+	Scale *scaleConfig `json:"scale"`
 }
 
 type tensorConfig struct {
@@ -171,11 +171,4 @@ func (d *dimension) decodeNode(n *node, path []string) error {
 		return failf(path, "must be a size of 1 or more, or -1 for any size, not %v", n)
 	}
 	return nil
-}
-
-// unsupported is a key that is reserved for a feature that does not exist yet.
-type unsupported struct{}
-
-func (*unsupported) decodeNode(_ *node, path []string) error {
-	return failf(path, "is not supported yet; remove it")
 }

@@ -94,10 +94,7 @@ func decodeStruct(n *node, v reflect.Value, path []string) error {
 			continue
 		}
 		key := cmp.Or(tag, field.Name)
-		fields[key] = field.Index
-		if field.Type != reflect.TypeFor[unsupported]() {
-			keys = append(keys, key)
-		}
+		fields[key], keys = field.Index, append(keys, key)
 	}
 	if n.kind != kindMapping {
 		return failf(path, "must be a mapping with keys from {%s}, not %v", strings.Join(keys, ", "), n)

@@ -119,9 +119,9 @@ func TestLayoutErrors(t *testing.T) {
 }
 
 func TestEveryBrokenModelIsReported(t *testing.T) {
-	require.Equal(t, "a/model.yaml:1: gpu is not supported yet; remove it\n"+
+	require.Equal(t, `a/model.yaml:1: unknown key "gpus"; did you mean "gpu"?`+"\n"+
 		`c/model.yaml:2: unknown key "batchh"; did you mean "batch"?`,
-		tree{"a/model.yaml": "gpu: {memory: 6GiB}", "b/model.onnx": dynamicONNX(), "c/model.yaml": "\nbatchh: true"}.failure(t))
+		tree{"a/model.yaml": "gpus: {memory: 6GiB}", "b/model.onnx": dynamicONNX(), "c/model.yaml": "\nbatchh: true"}.failure(t))
 }
 
 func TestCancelledLoad(t *testing.T) {

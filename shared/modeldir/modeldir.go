@@ -2,6 +2,7 @@
 package modeldir
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -100,6 +101,9 @@ func (d *draft) read(ctx context.Context, found modelDir, hub Hub) error {
 		if ownConfig.Traffic != nil {
 			return own.locate(failf(at("traffic"), "is about all versions, so it belongs in the model's top %s", configName))
 		}
+		if ownConfig.Scale != nil {
+			return own.locate(failf(at("scale"), "counts replicas, which hold all versions, so it belongs in the model's top %s", configName))
+		}
 		doc := top.overriddenBy(own)
 		if len(layout.versions) > 1 {
 			doc.version = folder.number
@@ -112,7 +116,7 @@ func (d *draft) read(ctx context.Context, found modelDir, hub Hub) error {
 			return doc.locate(err)
 		}
 	}
-	return top.locate(setTraffic(d.Model, topConfig.Traffic))
+	return top.locate(cmp.Or(setTraffic(d.Model, topConfig.Traffic), setScale(d.Model, topConfig.Scale)))
 }
 
 func (d *draft) add(ctx context.Context, b *builder) error {

@@ -36,6 +36,7 @@ func (b *builder) build() error {
 		b.completeRuntime,
 		b.setBatch,
 		b.setLimits,
+		b.setGPU,
 		b.setRequestDefaults,
 	} {
 		if err := stage(); err != nil {

@@ -66,7 +66,7 @@ func (c *change) fresh() []*spec.Version {
 func (c *change) differs() bool {
 	old := c.record.Active
 	return old == nil || c.record.Staged != nil || len(c.fresh()) > 0 ||
-		len(old.Versions) != len(c.Model.Versions) || !maps.Equal(old.Traffic, c.Model.Traffic)
+		len(old.Versions) != len(c.Model.Versions) || !maps.Equal(old.Traffic, c.Model.Traffic) || old.Scale != c.Model.Scale
 }
 
 type push struct {

@@ -14,11 +14,16 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
-// Load loads all instances of an ONNX or Python version whose files are in dir.
+// Load loads all instances of an ONNX or Python version whose files are in dir, for the CPU.
 func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error) {
+	return LoadOn(ctx, v, dir, Device{}, log)
+}
+
+// LoadOn is Load for any device. Instances on a GPU are child processes, which have ended when their Close returns.
+func LoadOn(ctx context.Context, v *spec.Version, dir string, _ Device, log *slog.Logger) ([]infer.Runner, error) {
 	switch v.Runtime {
 	case spec.RuntimeONNX:
-		return onnx.Load(ctx, v, dir, instances(v), log)
+		return reshaping(v, func(v *spec.Version) ([]infer.Runner, error) { return onnx.Load(ctx, v, dir, instances(v), log) })
 	case spec.RuntimePython:
 		return Each(v, func() (infer.Runner, error) { return python.Load(ctx, v, dir, log) })
 	default:

@@ -32,7 +32,17 @@ type Model struct {
 	Versions []*Version `json:"versions"`
 	// Traffic weighs the versions that calls without a version go to. Empty means the highest.
 	Traffic map[int]int `json:"traffic,omitempty"`
+	Scale   Scale       `json:"scale,omitzero"`
 }
+
+// Scale bounds the replicas that agents keep for a model. The zero value leaves that to the operator.
+type Scale struct {
+	Min int `json:"min"`
+	Max int `json:"max"`
+}
+
+// Scaled reports whether agents start and stop the model's replicas.
+func (m *Model) Scaled() bool { return m.Scale.Max > 0 }
 
 // Latest returns the highest version.
 func (m *Model) Latest() *Version { return m.Versions[len(m.Versions)-1] }

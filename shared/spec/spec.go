@@ -67,6 +67,10 @@ type Version struct {
 	Op       string          `json:"op,omitempty"`
 	With     json.RawMessage `json:"with,omitempty"`
 	Ensemble *Ensemble       `json:"ensemble,omitempty"`
+	// GPU is nil for a model that computes on the CPU.
+	GPU *GPU `json:"gpu,omitempty"`
+	// Labels names the classes of outputs, for callers who ask for a classification.
+	Labels map[string][]string `json:"labels,omitempty"`
 	// Files are stored in the mesh, and HubFiles are fetched by each replica. Both are sorted by path.
 	Files    []File    `json:"files,omitempty"`
 	HubFiles []HubFile `json:"hub_files,omitempty"`
@@ -81,6 +85,16 @@ type Batch struct {
 	Pad map[string]float64 `json:"pad,omitempty"`
 	// Probe means that nobody declared this: it holds only if a probe at load confirms it.
 	Probe bool `json:"probe,omitempty"`
+}
+
+// GPU is what one replica of a version needs of one device.
+type GPU struct {
+	// Memory is in bytes, for all instances together. It may be 0 if Exclusive is set.
+	Memory int64 `json:"memory,omitempty"`
+	// Exclusive holds a whole device.
+	Exclusive bool `json:"exclusive,omitempty"`
+	// Optional uses the CPU on a host where no device could ever do.
+	Optional bool `json:"optional,omitempty"`
 }
 
 // Sequence bounds a model's open sequences. An ensemble's is empty, since its steps hold the state.

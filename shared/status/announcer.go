@@ -91,6 +91,13 @@ func (a *Announcer) SetRevisions(model string, revisions []Revision) {
 	a.reportSoon()
 }
 
+// SetGPUs replaces what is reported about devices, from the next report on.
+func (a *Announcer) SetGPUs(gpus []GPU) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.report.GPUs = gpus
+}
+
 // SetDraining reports that the process takes no new work.
 func (a *Announcer) SetDraining() {
 	a.mu.Lock()

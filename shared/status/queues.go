@@ -21,6 +21,36 @@ type Queues struct {
 	Running          int64               `json:"running"`
 	CallbacksWaiting int64               `json:"callbacks_waiting"`
 	InFlight         int64               `json:"in_flight"`
+	Load
+	DesiredReplicas int `json:"desired_replicas"`
+	// Bottleneck is set for an ensemble that has had work lately.
+	Bottleneck *Bottleneck `json:"bottleneck,omitempty"`
+}
+
+// Load is how a model has fared in the last seconds. Times are 0 where nothing was measured.
+type Load struct {
+	// ArrivalRate, Rate and ErrorRate are the requests and tasks that came, ended and failed in a second.
+	ArrivalRate float64 `json:"arrival_rate"`
+	Rate        float64 `json:"rate"`
+	ErrorRate   float64 `json:"error_rate"`
+	// The latencies are of live requests, from accepted to answered.
+	LatencyP50MS float64 `json:"latency_p50_ms"`
+	LatencyP99MS float64 `json:"latency_p99_ms"`
+	// QueueWaitMS, ComputeMS and BatchRows are means.
+	QueueWaitMS float64 `json:"queue_wait_ms"`
+	ComputeMS   float64 `json:"compute_ms"`
+	BatchRows   float64 `json:"batch_rows"`
+	// Busy is the share of their time that the replicas' instances worked, from 0 to 1.
+	Busy float64 `json:"busy"`
+}
+
+// Bottleneck is the step that limits an ensemble.
+type Bottleneck struct {
+	// Step is "outer/inner" for a step of a nested ensemble.
+	Step  string `json:"step"`
+	Model string `json:"model"`
+	// Saturated means that the step holds requests up now. Otherwise it is the one that would first.
+	Saturated bool `json:"saturated"`
 }
 
 // Lane is the state of one queue.

@@ -108,21 +108,3 @@ func (a *api) addressed(r *http.Request) (*spec.Model, []*spec.Version, error) {
 	v, err := model.Version(number)
 	return model, []*spec.Version{v}, err
 }
-
-func (a *api) models(w http.ResponseWriter, _ *http.Request) error {
-	models := []modelMetadata{}
-	for _, model := range a.Catalog.Models() {
-		defaults := model.Defaults()
-		models = append(models, describe(model, defaults[len(defaults)-1]))
-	}
-	return writeJSON(w, http.StatusOK, map[string]any{"models": models})
-}
-
-func (a *api) queues(w http.ResponseWriter, _ *http.Request) error {
-	queues, _ := a.mesh.Queues()
-	return writeJSON(w, http.StatusOK, map[string]any{"queues": queues})
-}
-
-func (a *api) replicas(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, map[string]any{"replicas": a.mesh.Reports()})
-}

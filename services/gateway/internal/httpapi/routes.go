@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/jetinfer/jetinfer/services/gateway/internal/dashboard"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/monitor"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -83,10 +84,14 @@ func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	for _, model := range []string{"/v2/models/{name}", "/v2/models/{name}/versions/{version}"} {
 		get(model, a.modelMetadata)
 		get(model+"/ready", a.modelReady)
+		get(model+"/config", a.modelConfig)
+		get(model+"/stats", a.modelStatistics)
 		post(model+"/infer", a.inferV2)
 		post(model+"/generate", a.generate)
 		post(model+"/generate_stream", a.generateStream)
 	}
+	get("/v2/models/stats", a.modelStatistics)
+	post("/v2/repository/index", a.repositoryIndex)
 	post("/api/models/{name}/predict", a.predict)
 	post("/api/models/{name}/tasks", a.submitTask)
 	get("/api/tasks", a.listTasks)
@@ -98,7 +103,11 @@ func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	get("/api/models", a.models)
 	get("/api/queues", a.queues)
 	get("/api/replicas", a.replicas)
+	get("/api/gpus", a.gpus)
+	get("/api/history", a.history)
 	router.Method(http.MethodGet, "/metrics", mesh.Metrics())
+	router.Method(http.MethodGet, "/", dashboard.Handler())
+	router.Method(http.MethodGet, "/assets/*", dashboard.Handler())
 
 	router.NotFound(handler(func(_ http.ResponseWriter, r *http.Request) error {
 		return infer.Errorf(infer.NotFound, "there is no route %.200q; GET /api/models lists the models, and POST /api/models/NAME/predict calls one", r.URL.Path)
