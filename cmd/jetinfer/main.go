@@ -7,14 +7,16 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal drains. With the handler gone, a second one ends the process at once.
 	context.AfterFunc(ctx, stop)
-	if err := newRoot().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "jetinfer:", err)
-		os.Exit(1)
+	if cmd, err := newRoot().ExecuteContextC(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "jetinfer:", safe.Lines(err.Error(), "")) // It may quote a model or a caller.
+		os.Exit(exitCode(ctx, cmd, err))
 	}
 }

@@ -35,7 +35,7 @@ func newRoot() *cobra.Command {
 	}
 	root.PersistentFlags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+		return usagef("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(a.upCommand(), a.brokerCommand(), a.gatewayCommand(), a.pushCommand(), a.removeCommand(), a.checkCommand())
 	root.AddCommand(a.replicaCommands()...)
@@ -46,11 +46,11 @@ func newRoot() *cobra.Command {
 
 func (a *app) prepare(cmd *cobra.Command) error {
 	if err := readVariables(cmd.Flags()); err != nil {
-		return err
+		return withExit(exitUsage, err)
 	}
 	var level slog.Level
 	if level.UnmarshalText([]byte(a.logLevel)) != nil {
-		return fmt.Errorf("--log-level is %q; use debug, info, warn or error", a.logLevel)
+		return usagef("--log-level is %q; use debug, info, warn or error", a.logLevel)
 	}
 	a.log = slog.New(newLogHandler(cmd.ErrOrStderr(), level))
 	return nil
@@ -74,7 +74,7 @@ func readVariables(flags *pflag.FlagSet) error {
 func exactly(n int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != n {
-			return fmt.Errorf("usage: %s", cmd.UseLine())
+			return usagef("usage: %s", cmd.UseLine())
 		}
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/registry"
@@ -20,10 +21,7 @@ import (
 )
 
 const (
-	// taskBrokerWait is short, since a person or a script is waiting for the answer.
-	taskBrokerWait  = 3 * time.Second
-	taskCatalogWait = 15 * time.Second
-	taskRetryPause  = 250 * time.Millisecond
+	taskRetryPause = 250 * time.Millisecond
 	// tasksAtOnce bounds how many of a command's ids are in hand at a time.
 	tasksAtOnce = 256
 
@@ -41,10 +39,11 @@ type taskAction func(ctx context.Context, s *taskSession, args []string) error
 
 func (a *app) taskCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "task",
-		Short:   "Submit durable tasks, and collect their results",
-		Long:    "Submit durable tasks, and collect their results. These commands need the broker, but no gateway.",
-		Example: "  id=$(jetinfer task submit digits @7.png)\n  jetinfer task wait $id && jetinfer task result $id",
+		Use:         "task",
+		Short:       "Submit durable tasks, and collect their results",
+		Long:        "Submit durable tasks, and collect their results. These commands need the broker, but no gateway.",
+		Example:     "  id=$(jetinfer task submit digits @7.png)\n  jetinfer task wait $id && jetinfer task result $id",
+		Annotations: map[string]string{oneExitCode: "scripts rely on 1"},
 		// Without these two, cobra answers a misspelled subcommand with help and exit code 0.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
@@ -59,14 +58,12 @@ func (a *app) withTasks(cmd *cobra.Command, action taskAction) *cobra.Command {
 	var address broker.Address
 	addNATSFlag(cmd.Flags(), &address)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		connecting, cancel := context.WithTimeout(cmd.Context(), taskBrokerWait)
-		defer cancel()
-		conn, err := a.connect(connecting, address, "task")
+		conn, err := a.connectSoon(cmd.Context(), address, "task")
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		reading, cancel := context.WithTimeout(cmd.Context(), taskCatalogWait)
+		reading, cancel := context.WithTimeout(cmd.Context(), catalogWait)
 		defer cancel()
 		catalog, err := registry.Watch(reading, conn, a.log)
 		if err != nil {
@@ -75,7 +72,7 @@ func (a *app) withTasks(cmd *cobra.Command, action taskAction) *cobra.Command {
 		defer catalog.Close()
 		s := &taskSession{catalog: catalog, store: task.NewStore(conn, catalog, a.log), out: cmd.OutOrStdout(), log: cmd.ErrOrStderr()}
 		if err := action(cmd.Context(), s, args); err != nil {
-			return errors.New(printableLines(err.Error(), "  ")) // It may quote a model or a caller.
+			return errors.New(safe.Lines(err.Error(), "  ")) // It may quote a model or a caller.
 		}
 		return nil
 	}
@@ -163,7 +160,7 @@ func (s *taskSession) forEach(ids []string, shortfall string, act func(id string
 			}
 			if err != nil && len(ids) > 1 {
 				failures++
-				fmt.Fprintln(s.log, "jetinfer:", printableLines(err.Error(), "  "))
+				fmt.Fprintln(s.log, "jetinfer:", safe.Lines(err.Error(), "  "))
 			}
 			return err
 		})

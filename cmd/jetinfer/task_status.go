@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
 	"github.com/jetinfer/jetinfer/shared/task"
 )
 
@@ -51,15 +52,15 @@ func printTaskStatus(out io.Writer, status task.Status) error {
 		{"Model", fmt.Sprintf("%s (version %d)", status.Model, status.Version)},
 		{"State", describeState(status)},
 		{"Attempts", strconv.Itoa(status.Attempts)},
-		{"Key", printable(status.Key)},
+		{"Key", safe.Line(status.Key)},
 		{"Parent", status.Parent},
 		{"Submitted", localTime(status.SubmittedAt)},
 		{"Due", localTime(status.DueAt)},
 		{"Started", localTime(status.StartedAt)},
 		{"Finished", localTime(status.FinishedAt)},
 		{"Expires", localTime(status.ExpiresAt)},
-		{"Code", printable(string(status.Code))},
-		{"Error", printableLines(status.Error, indent)},
+		{"Code", safe.Line(string(status.Code))},
+		{"Error", safe.Lines(status.Error, indent)},
 	} {
 		if field[1] != "" {
 			fmt.Fprintf(&text, "%-*s%s\n", len(indent), field[0], field[1])
@@ -137,7 +138,7 @@ func printTaskPage(out io.Writer, tasks []task.Status, first, asJSON bool) error
 		if characters := []rune(reason); len(characters) > listedErrorLength {
 			reason = string(characters[:listedErrorLength]) + "..."
 		}
-		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\n", status.ID, describeState(status), status.Attempts, localTime(status.SubmittedAt), printable(reason))
+		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\n", status.ID, describeState(status), status.Attempts, localTime(status.SubmittedAt), safe.Line(reason))
 	}
 	return table.Flush()
 }
@@ -154,26 +155,4 @@ func localTime(t time.Time) string {
 		return ""
 	}
 	return t.Local().Format(taskTimeLayout)
-}
-
-// printable escapes whatever in a caller's or a model's text could steer a terminal.
-func printable(text string) string {
-	var safe strings.Builder
-	for _, r := range text {
-		if strconv.IsGraphic(r) {
-			safe.WriteRune(r)
-		} else {
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return safe.String()
-}
-
-// printableLines keeps line breaks, as a traceback needs. The indent keeps a line from passing for one of ours.
-func printableLines(text, indent string) string {
-	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
-	for i, line := range lines {
-		lines[i] = printable(line)
-	}
-	return strings.Join(lines, "\n"+indent)
 }

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+)
+
+// The exit codes are public; docs/cli.md lists them.
+const (
+	exitFailed = 1
+	// exitUsage means that the command line is wrong, and nothing was done.
+	exitUsage = 2
+	// exitUnavailable means that the same command may work later.
+	exitUnavailable = 3
+	// exitRefused means that the mesh has no such model, or that the model does not take the input.
+	exitRefused = 4
+	// exitPartial means that the command ran to its end, and some of its items failed.
+	exitPartial     = 5
+	exitInterrupted = 130
+)
+
+// oneExitCode is the annotation of a command under which every error is exitFailed.
+const oneExitCode = "one-exit-code"
+
+// exitError ends the process with a code other than exitFailed.
+type exitError struct {
+	error
+	code int
+}
+
+func (e exitError) Unwrap() error { return e.error }
+
+// withExit gives err an exit code. nil stays nil.
+func withExit(code int, err error) error {
+	if err == nil {
+		return nil
+	}
+	return exitError{err, code}
+}
+
+func usagef(format string, args ...any) error {
+	return withExit(exitUsage, fmt.Errorf(format, args...))
+}
+
+// withMeshExit gives an error from the mesh the exit code that its own code calls for, unless it has one.
+func withMeshExit(err error) error {
+	coded, ok := errors.AsType[*infer.Error](err)
+	if _, decided := errors.AsType[exitError](err); decided || !ok {
+		return err
+	}
+	switch coded.Code {
+	case infer.QueueFull, infer.Unavailable, infer.DeadlineExceeded:
+		return withExit(exitUnavailable, err)
+	case infer.InvalidInput, infer.NotFound, infer.TooLarge, infer.Unsupported:
+		return withExit(exitRefused, err)
+	default:
+		return err
+	}
+}
+
+// exitCode is for the error that cmd ended with. ctx ends with a signal.
+func exitCode(ctx context.Context, cmd *cobra.Command, err error) int {
+	for ; cmd != nil; cmd = cmd.Parent() {
+		if cmd.Annotations[oneExitCode] != "" {
+			return exitFailed
+		}
+	}
+	if ctx.Err() != nil {
+		return exitInterrupted
+	}
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return exit.code
+	}
+	return exitFailed
+}
