@@ -1,12 +1,14 @@
 package call
 
 import (
+	"regexp"
 	"strconv"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 // Options are what a caller says beside the body, in a query or in headers.
@@ -16,21 +18,49 @@ type Options struct {
 	Timeout time.Duration
 	// Timings asks for the time that the request, and each of its steps, took.
 	Timings bool
+	// TraceParent and TraceState are the caller's W3C trace context as it came. What is malformed is dropped.
+	TraceParent, TraceState string
 }
 
 // Request joins a decoded body with the options, which win over it.
 func (o Options) Request(body codec.Call) (infer.Request, error) {
 	parameters, err := body.Parameters.Overlay(o.Parameters)
-	request := infer.Request{Inputs: body.Inputs, Outputs: body.Outputs, Parameters: parameters}
-	if o.Timings {
-		request.Headers = map[string]string{infer.HeaderTimings: "true"}
-	}
+	request := infer.Request{Inputs: body.Inputs, Outputs: body.Outputs, Parameters: parameters, Headers: o.headers()}
 	if o.Timeout > 0 {
 		request.Deadline = time.Now().Add(o.Timeout)
 	} else if body.Timeout > 0 {
 		request.Deadline = time.Now().Add(body.Timeout)
 	}
 	return request, err
+}
+
+// maxTraceState is the length that W3C Trace Context asks every system to pass on.
+const maxTraceState = 512
+
+var (
+	traceParent = regexp.MustCompile(`^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
+	// voidTraceParent matches the version and the ids that the standard rules out.
+	voidTraceParent = regexp.MustCompile(`^ff|-0{32}-|-0{16}-`)
+	traceState      = regexp.MustCompile(`^[ -~]+=[ -~]+$`)
+)
+
+// headers is nil for most requests, which then allocate nothing for it.
+func (o Options) headers() map[string]string {
+	traced := o.TraceParent != "" && traceParent.MatchString(o.TraceParent) && !voidTraceParent.MatchString(o.TraceParent)
+	if !traced && !o.Timings {
+		return nil
+	}
+	headers := map[string]string{}
+	if o.Timings {
+		headers[infer.HeaderTimings] = "true"
+	}
+	if traced {
+		headers[wire.HeaderTraceParent] = o.TraceParent
+		if len(o.TraceState) <= maxTraceState && traceState.MatchString(o.TraceState) {
+			headers[wire.HeaderTraceState] = o.TraceState
+		}
+	}
+	return headers
 }
 
 // AppendAnswer writes a response of v in the form of the body that asked for it.

@@ -41,6 +41,22 @@ func QueryParameters(query url.Values) (infer.Parameters, error) {
 	return object.parameters()
 }
 
+// SetParameters takes the request parameters of a door that has them as Go values, as DecodeV2 takes those of a body:
+// "timeout" sets Timeout; "priority", "headers", "binary_data_output" and "triton_*" do not reach the model; and the
+// rest, with "sequence_*", become Parameters.
+func (c *Call) SetParameters(values map[string]any) error {
+	if len(values) == 0 {
+		return nil
+	}
+	text, err := infer.NewParameters(values)
+	if err != nil {
+		return err
+	}
+	s := scanner{text: []byte(text)}
+	readRequestParameters(&s, c)
+	return s.err
+}
+
 // parameterObject is the text of a JSON object that has yet to be closed.
 type parameterObject []byte
 

@@ -217,12 +217,17 @@ func checkData(info *tensor.Info, shape tensor.Shape, a *array) error {
 		return invalid(`input %q: shape %v takes %d elements, but "data" has %d`, info.Name, shape, want, got)
 	case want > 0 && len(nesting) == len(shape) && !slices.Equal(nesting, shape):
 		return invalid(`input %q has shape %v, but its "data" is nested as %v`, info.Name, shape, nesting.String())
-	case want == 0 && freeExtent(info, shape) > maxEmptyExtent:
+	default:
+		return checkEmptyExtent(info, shape)
+	}
+}
+
+func checkEmptyExtent(info *tensor.Info, shape tensor.Shape) error {
+	if shape.Elements() == 0 && freeExtent(info, shape) > maxEmptyExtent {
 		return invalid("input %q: shape %v holds no elements, so its other dimensions may multiply to at most %d",
 			info.Name, shape, maxEmptyExtent)
-	default:
-		return nil
 	}
+	return nil
 }
 
 // freeExtent multiplies the dimensions that are neither 0 nor fixed by the signature.

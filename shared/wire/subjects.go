@@ -37,6 +37,11 @@ const (
 	HeaderDelay       = "Jetinfer-Delay"
 	HeaderWait        = "Jetinfer-Wait"
 	HeaderKey         = "Idempotency-Key"
+	// HeaderJSONSize is the length of the JSON in a body that goes on with binary tensors. The name is Triton's.
+	HeaderJSONSize = "Inference-Header-Content-Length"
+	// HeaderTraceParent and HeaderTraceState are W3C trace context. They are also its keys in infer.Request.Headers.
+	HeaderTraceParent = "traceparent"
+	HeaderTraceState  = "tracestate"
 )
 
 const internalPrefix = "jetinfer.internal."
