@@ -22,12 +22,12 @@ const (
 )
 
 // runInstaller runs a command in dir, with its output as progress in the log.
-func runInstaller(ctx context.Context, dir string, log *slog.Logger, command ...string) error {
+func runInstaller(ctx context.Context, dir string, log *slog.Logger, words ...string) error {
 	output := lines.NewWriter(func(line string) { log.Info("installer: " + strings.TrimSpace(line)) })
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd := command(ctx, words[0], words[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, output, output, outputWait
 	// The user's settings for indexes and certificates apply; those that choose where to install do not.
-	cmd.Env = append(Environ(), "NO_COLOR=1", "PYTHONUNBUFFERED=1", "PYTHONPATH=", "PIP_NO_INPUT=1", "PIP_USER=0",
+	cmd.Env = append(cmd.Env, "NO_COLOR=1", "PYTHONUNBUFFERED=1", "PYTHONPATH=", "PIP_NO_INPUT=1", "PIP_USER=0",
 		"PIP_REQUIRE_VIRTUALENV=0", "PIP_DISABLE_PIP_VERSION_CHECK=1", "PIP_ROOT_USER_ACTION=ignore")
 	if err := cmd.Start(); err != nil {
 		return err
@@ -49,18 +49,25 @@ func runInstaller(ctx context.Context, dir string, log *slog.Logger, command ...
 			case ctx.Err() != nil:
 				return context.Cause(ctx)
 			default:
-				return fmt.Errorf("%s ended with %w:\n%s", filepath.Base(command[0]), err, output.Tail())
+				return fmt.Errorf("%s ended with %w:\n%s", filepath.Base(words[0]), err, output.Tail())
 			}
 		}
 	}
 }
 
-// Environ is this process's environment without the broker's address and
-// credentials, for children that run code from a model or a package.
+// command is exec.CommandContext with Environ.
+func command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Env = Environ()
+	return cmd
+}
+
+// Environ is this process's environment without the settings of jetinfer and of NATS
+// clients, which hold credentials. It is for every child, since those run code from a model or a package.
 func Environ() []string {
 	var kept []string
 	for _, variable := range os.Environ() {
-		if !strings.HasPrefix(variable, "JETINFER_NATS") && !strings.HasPrefix(variable, "JETINFER_WEBHOOK_SECRET=") {
+		if !strings.HasPrefix(variable, "JETINFER_") && !strings.HasPrefix(variable, "NATS_") {
 			kept = append(kept, variable)
 		}
 	}

@@ -123,7 +123,7 @@ func findBase(ctx context.Context) (basePython, error) {
 		}
 		found = fmt.Sprintf("%s is %d.%d", base.Path, base.Major, base.Minor)
 	}
-	managed, err := exec.CommandContext(ctx, "uv", "python", "find", "--no-project", fmt.Sprintf(">=3.%d", oldestMinor)).Output()
+	managed, err := command(ctx, "uv", "python", "find", "--no-project", fmt.Sprintf(">=3.%d", oldestMinor)).Output()
 	if err == nil {
 		return describe(ctx, strings.TrimSpace(string(managed)))
 	}
@@ -136,7 +136,7 @@ func findBase(ctx context.Context) (basePython, error) {
 
 func describe(ctx context.Context, python string) (basePython, error) {
 	var base basePython
-	output, err := exec.CommandContext(ctx, python, "-I", "-c", describeScript).Output()
+	output, err := command(ctx, python, "-I", "-c", describeScript).Output()
 	if err == nil {
 		err = json.Unmarshal(output, &base)
 	}

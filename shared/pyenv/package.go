@@ -44,7 +44,7 @@ func packageInstaller(ctx context.Context) ([]string, error) {
 		return []string{uv, "pip", "install", "--link-mode=copy"}, nil
 	}
 	for _, name := range []string{os.Getenv(pythonVariable), "python3", "python"} {
-		if name != "" && exec.CommandContext(ctx, name, "-m", "pip", "--version").Run() == nil {
+		if name != "" && command(ctx, name, "-m", "pip", "--version").Run() == nil {
 			// pip holds a wheel's Requires-Python against the running Python, whatever --python-version says.
 			return []string{name, "-m", "pip", "install", "--no-compile", "--ignore-requires-python"}, nil
 		}

@@ -41,7 +41,7 @@ type child struct {
 	broken bool
 }
 
-func startChild(python, script string, log *slog.Logger) (*child, error) {
+func startChild(python, script string, variables []string, log *slog.Logger) (*child, error) {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func startChild(python, script string, log *slog.Logger) (*child, error) {
 		return nil, errors.Join(err, conn.Close())
 	}
 	defer cancelled.Close()
-	p, err := startProcess(python, script, []*os.File{theirs, cancelled}, log)
+	p, err := startProcess(python, script, variables, []*os.File{theirs, cancelled}, log)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close(), cancels.Close())
 	}

@@ -126,11 +126,13 @@ func (f *fixture) fails(t testing.TB, batch infer.Batch, want infer.Code, parts 
 	}
 }
 
-// awaitEnd waits until a process is gone, or is a zombie that nobody collects.
+// ended reports whether a process is gone, or is a zombie that nobody collects.
+func ended(pid int) bool {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return syscall.Kill(pid, 0) != nil || bytes.Contains(stat, []byte(") Z "))
+}
+
 func awaitEnd(t testing.TB, pid int) {
 	t.Helper()
-	require.Eventually(t, func() bool {
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		return syscall.Kill(pid, 0) != nil || bytes.Contains(stat, []byte(") Z "))
-	}, patience, poll, "process %d is still running", pid)
+	require.Eventually(t, func() bool { return ended(pid) }, patience, poll, "process %d is still running", pid)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/pyenv"
+	gpu "github.com/jetinfer/jetinfer/shared/runtimes/child"
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
@@ -28,6 +29,7 @@ type loadConfig struct {
 	Entry      string           `json:"entry"`
 	Source     string           `json:"source"`
 	Device     string           `json:"device"`
+	GPUMemory  int64            `json:"gpu_memory"`
 	Parameters infer.Parameters `json:"parameters"`
 	Outputs    []outputConfig   `json:"outputs"`
 	MaxReply   int              `json:"max_reply"`
@@ -46,23 +48,31 @@ type outputConfig struct {
 // has finished; an error carries the user's traceback. ctx bounds only the load.
 // Load adds the model and version to log.
 func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) (*Instance, error) {
+	return LoadOn(ctx, v, dir, gpu.Device{}, log)
+}
+
+// LoadOn is Load for a child that sees one device, and is told how much of it is its own.
+func LoadOn(ctx context.Context, v *spec.Version, dir string, device gpu.Device, log *slog.Logger) (*Instance, error) {
 	config := loadConfig{Dir: dir, Entry: v.Entry, Parameters: v.Parameters}
-	return load(ctx, v, config, pyenv.Requirements{Dir: dir}, log)
+	return load(ctx, v, config, pyenv.Requirements{Dir: dir}, device, log)
 }
 
 // LoadBuiltin is Load for a class of jetinfer's own. It may read the files in dir,
 // but no Python file or requirements.txt there has any effect.
 func LoadBuiltin(ctx context.Context, v *spec.Version, builtin Builtin, dir string, log *slog.Logger) (*Instance, error) {
 	config := loadConfig{Dir: dir, Source: builtin.Source, Parameters: builtin.Parameters}
-	return load(ctx, v, config, pyenv.Requirements{Packages: builtin.Packages}, log)
+	return load(ctx, v, config, pyenv.Requirements{Packages: builtin.Packages}, gpu.Device{}, log)
 }
 
-func load(ctx context.Context, v *spec.Version, config loadConfig, requirements pyenv.Requirements, log *slog.Logger) (*Instance, error) {
+func load(ctx context.Context, v *spec.Version, config loadConfig, requirements pyenv.Requirements, device gpu.Device, log *slog.Logger) (*Instance, error) {
 	var err error
 	if config.Dir, err = filepath.Abs(config.Dir); err != nil {
 		return nil, err
 	}
 	config.Device, config.MaxReply, config.Outputs = "cpu", maxReply, []outputConfig{}
+	if device.UUID != "" {
+		config.Device, config.GPUMemory = "cuda", device.Memory
+	}
 	config.Streaming, config.Sequences = v.Streaming, v.Sequence != nil
 	for _, info := range v.Outputs {
 		output := outputConfig{Name: info.Name, Datatype: uint8(info.Datatype), Shape: []int{}, Optional: info.Optional}
@@ -72,6 +82,10 @@ func load(ctx context.Context, v *spec.Version, config loadConfig, requirements 
 		config.Outputs = append(config.Outputs, output)
 	}
 	l := &launcher{version: v, log: log.With("model", v.Model, "version", v.Number)}
+	// A model of the model service that asks for no GPU may still find one by itself.
+	if unmanaged := v.Service == spec.ServiceModel && v.GPU == nil && device.UUID == ""; !unmanaged {
+		l.variables = []string{device.Variable()}
+	}
 	if l.config, err = json.Marshal(config); err != nil {
 		return nil, err
 	}
@@ -91,10 +105,11 @@ func load(ctx context.Context, v *spec.Version, config loadConfig, requirements 
 
 // launcher makes the children of one instance.
 type launcher struct {
-	version *spec.Version
-	python  string
-	config  []byte
-	log     *slog.Logger
+	version   *spec.Version
+	python    string
+	config    []byte
+	variables []string
+	log       *slog.Logger
 }
 
 // launch returns a child that has loaded the model.
@@ -103,7 +118,7 @@ func (l *launcher) launch(ctx context.Context) (c *child, takesProgress bool, er
 	if err != nil {
 		return nil, false, l.failed(ctx, err)
 	}
-	if c, err = startChild(l.python, script, l.log); err != nil {
+	if c, err = startChild(l.python, script, l.variables, l.log); err != nil {
 		return nil, false, l.failed(ctx, err)
 	}
 	answer, err := c.call(ctx, request{kind: kindLoad, message: append(make([]byte, headerSize), l.config...)})

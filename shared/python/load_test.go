@@ -81,6 +81,8 @@ func TestContextBoundsOnlyTheLoad(t *testing.T) {
 func TestWhatAModelSees(t *testing.T) {
 	t.Setenv("JETINFER_NATS", "nats://user:secret@127.0.0.1")
 	t.Setenv("JETINFER_NATS_CREDS", "secret")
+	t.Setenv("JETINFER_WEBHOOK_SECRET", "secret")
+	t.Setenv("NATS_PASSWORD", "secret")
 	t.Setenv("MODEL_SETTING", "kept")
 	f := newFixture(t, scripted)
 	f.version.Parameters = `{"threshold":0.5}`
@@ -94,14 +96,14 @@ func TestWhatAModelSees(t *testing.T) {
 	f.load(t)
 	require.True(t, f.TakesProgress())
 	for script, want := range map[string]string{
-		"y = self.context.device, self.context.parameters":                     "('cpu', {'threshold': 0.5})",
-		"y = (self.context.dir / 'wire.py').read_text()":                       "owner = 'user'",
-		"y = {__import__(n).owner for n in ('main','serve','wire','outputs')}": "{'user'}",
-		"import pickle; y = pickle.loads(pickle.dumps(Model)).__module__":      "model",
-		"y = [name for name in os.environ if 'JETINFER_NATS' in name]":         "[]",
-		"y = os.environ['MODEL_SETTING']":                                      "kept",
-		"y = repr(sys.stdin.read())":                                           "''",
-		"y = os.getpgrp() == os.getpgid(os.getppid())":                         "False",
+		"y = self.context.device, self.context.parameters":                             "('cpu', {'threshold': 0.5})",
+		"y = (self.context.dir / 'wire.py').read_text()":                               "owner = 'user'",
+		"y = {__import__(n).owner for n in ('main','serve','wire','outputs')}":         "{'user'}",
+		"import pickle; y = pickle.loads(pickle.dumps(Model)).__module__":              "model",
+		"y = [name for name in os.environ if name.startswith(('JETINFER_', 'NATS_'))]": "[]",
+		"y = os.environ['MODEL_SETTING']":                                              "kept",
+		"y = repr(sys.stdin.read())":                                                   "''",
+		"y = os.getpgrp() == os.getpgid(os.getppid())":                                 "False",
 		"y = parameters": "{}",
 	} {
 		require.Equal(t, want, f.exec(t, script), script)
@@ -141,7 +143,7 @@ func TestClose(t *testing.T) {
 			}
 			_, err := os.Stat(filepath.Join(f.dir, "unloaded"))
 			require.NoError(t, err)
-			awaitEnd(t, helper)
+			require.True(t, ended(helper), "Close returned before the end of a process that the model started")
 			f.fails(t, code(""), infer.Unavailable, "has been unloaded")
 		})
 	}

@@ -27,6 +27,9 @@ const (
 	guardScript = "import os; os.read(0, 1); os.killpg(0, 9)"
 	// outputWait bounds the wait for a process that left the group and holds the output open.
 	outputWait = 500 * time.Millisecond
+	// groupWait bounds the wait for killed processes, which a driver can hold up.
+	groupWait = 30 * time.Second
+	groupPoll = 5 * time.Millisecond
 	// maxTail bounds the standard error that is quoted in an error.
 	maxTail = 2000
 )
@@ -35,14 +38,14 @@ const (
 type process struct {
 	host   *exec.Cmd
 	stderr *lines.Writer
-	// exited closes when the host has ended, its group has been killed and its output is in the log.
+	// exited closes when the host has ended, its group has too, and its output is in the log.
 	exited chan struct{}
 	// fault is why this process killed the host, if it did.
 	fault atomic.Pointer[string]
 }
 
 // startProcess runs script with files as its descriptors from 3 on.
-func startProcess(python, script string, files []*os.File, log *slog.Logger) (*process, error) {
+func startProcess(python, script string, variables []string, files []*os.File, log *slog.Logger) (*process, error) {
 	guard := exec.Command(python, "-I", "-S", "-c", guardScript)
 	guard.Env, guard.SysProcAttr = pyenv.Environ(), &syscall.SysProcAttr{Setpgid: true}
 	// guard holds the pipe open until its Wait.
@@ -54,7 +57,7 @@ func startProcess(python, script string, files []*os.File, log *slog.Logger) (*p
 	}
 	p := &process{host: exec.Command(python, "-u", script), exited: make(chan struct{})}
 	// The host moves to the model's folder only after its own imports.
-	p.host.Dir, p.host.Env, p.host.ExtraFiles = filepath.Dir(script), environment(python), files
+	p.host.Dir, p.host.Env, p.host.ExtraFiles = filepath.Dir(script), append(environment(python), variables...), files
 	p.host.SysProcAttr = hostAttributes(guard.Process.Pid)
 	started := make(chan error)
 	go p.run(guard, started, log)
@@ -78,6 +81,7 @@ func (p *process) run(guard *exec.Cmd, started chan<- error, log *slog.Logger) {
 		// The group's id cannot be reused before the guard has been waited for.
 		_ = syscall.Kill(-guard.Process.Pid, syscall.SIGKILL)
 		_ = guard.Wait()
+		awaitGroup(guard.Process.Pid, log)
 	}()
 	var err error
 	if p.host.Stdout, _, err = output.add("stdout"); err == nil {
@@ -89,6 +93,16 @@ func (p *process) run(guard *exec.Cmd, started chan<- error, log *slog.Logger) {
 	started <- err
 	if err == nil {
 		_ = p.host.Wait()
+	}
+}
+
+// awaitGroup waits for the end of a killed group, since only then is its GPU memory free.
+func awaitGroup(group int, log *slog.Logger) {
+	for deadline := time.Now().Add(groupWait); syscall.Kill(-group, 0) == nil && groupRuns(group); time.Sleep(groupPoll) {
+		if time.Now().After(deadline) {
+			log.Warn("processes that the model started were killed but have not ended", "group", group, "waited", groupWait)
+			return
+		}
 	}
 }
 

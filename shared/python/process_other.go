@@ -8,3 +8,6 @@ import "syscall"
 func hostAttributes(group int) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pgid: group}
 }
+
+// groupRuns takes every member of a group to be running, since init collects those that have ended.
+func groupRuns(int) bool { return true }

@@ -20,12 +20,12 @@ func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([
 }
 
 // LoadOn is Load for any device. Instances on a GPU are child processes, which have ended when their Close returns.
-func LoadOn(ctx context.Context, v *spec.Version, dir string, _ Device, log *slog.Logger) ([]infer.Runner, error) {
+func LoadOn(ctx context.Context, v *spec.Version, dir string, device Device, log *slog.Logger) ([]infer.Runner, error) {
 	switch v.Runtime {
 	case spec.RuntimeONNX:
 		return reshaping(v, func(v *spec.Version) ([]infer.Runner, error) { return onnx.Load(ctx, v, dir, instances(v), log) })
 	case spec.RuntimePython:
-		return Each(v, func() (infer.Runner, error) { return python.Load(ctx, v, dir, log) })
+		return Each(v, func() (infer.Runner, error) { return python.LoadOn(ctx, v, dir, device.Share(instances(v)), log) })
 	default:
 		return nil, fmt.Errorf("%v has runtime %q, which this jetinfer cannot host", v, v.Runtime)
 	}

@@ -29,6 +29,8 @@ class Context:
     dir: Path
     device: str
     parameters: dict[str, Any]
+    # The bytes of GPU memory that this process may use, if there is a limit.
+    gpu_memory: int | None
 
 
 def import_entry(folder: Path, entry: str) -> types.ModuleType:
