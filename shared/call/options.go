@@ -63,13 +63,31 @@ func (o Options) headers() map[string]string {
 	return headers
 }
 
-// AppendAnswer writes a response of v in the form of the body that asked for it.
+// AppendAnswer writes a response of v as JSON, in the form of the body that asked for it.
 func AppendAnswer(buf []byte, body codec.Call, v *spec.Version, reply infer.Reply) ([]byte, error) {
-	number := v.Number
-	if body.Report = reply.Report; reply.Report != nil && reply.Report.Version != 0 {
-		number = reply.Report.Version
+	outputs, err := body.Classified(v, reply.Outputs)
+	if err != nil {
+		return buf, err
 	}
-	return codec.AppendAnswer(buf, body, v.Model, number, reply.Outputs)
+	body.Report = reply.Report
+	return codec.AppendAnswer(buf, body, v.Model, answeredBy(v, reply), outputs)
+}
+
+// EncodeAnswer is AppendAnswer with the binary tensors that the body asked for. It overwrites spare.
+func EncodeAnswer(spare []byte, body codec.Call, v *spec.Version, reply infer.Reply) (codec.Answer, error) {
+	outputs, err := body.Classified(v, reply.Outputs)
+	if err != nil {
+		return codec.Answer{}, err
+	}
+	body.Report = reply.Report
+	return codec.EncodeAnswer(spare, body, v.Model, answeredBy(v, reply), outputs)
+}
+
+func answeredBy(v *spec.Version, reply infer.Reply) int {
+	if reply.Report != nil && reply.Report.Version != 0 {
+		return reply.Report.Version
+	}
+	return v.Number
 }
 
 // ParseVersion reads a version number. Empty text gives 0, which means the default.

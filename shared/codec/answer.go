@@ -21,7 +21,48 @@ const maxEmptyArrays = 1 << 20
 // AppendAnswer adds the JSON answer to buf, in the call's form. If the call
 // names outputs, only those are written, in its order. The answer is one line.
 func AppendAnswer(buf []byte, call Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
+	call.BinaryOutputs, call.Binary = false, nil
+	return appendJSON(buf, &call, model, version, requested(outputs, call.Outputs))
+}
+
+// Answer is a body for a caller.
+type Answer struct {
+	Body []byte
+	// JSONSize is the length of the JSON if binary tensors follow it, and 0 if all of Body is JSON.
+	JSONSize int
+}
+
+// ContentType is the media type of the body.
+func (a Answer) ContentType() string {
+	if a.JSONSize > 0 {
+		return octetStream
+	}
+	return "application/json"
+}
+
+// EncodeAnswer is AppendAnswer for a door that can carry the binary tensors that a V2 call may ask for. It overwrites spare.
+func EncodeAnswer(spare []byte, call Call, model string, version int, outputs []tensor.Tensor) (Answer, error) {
 	outputs = requested(outputs, call.Outputs)
+	body, err := appendJSON(spare[:0], &call, model, version, outputs)
+	if err != nil {
+		return Answer{}, err
+	}
+	answer := Answer{Body: body}
+	for _, t := range outputs {
+		if call.wantsBinary(t.Name) {
+			answer = Answer{Body: append(answer.Body, t.Data...), JSONSize: len(body)}
+		}
+	}
+	return answer, nil
+}
+
+func (c *Call) wantsBinary(output string) bool {
+	chosen, ok := c.Binary[output]
+	return c.Form == V2 && (chosen || !ok && c.BinaryOutputs)
+}
+
+// appendJSON leaves room in buf for the binary tensors.
+func appendJSON(buf []byte, call *Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
 	size := 128 + len(model) + len(call.ID)
 	for _, t := range outputs {
 		if err := t.Validate(); err != nil {
@@ -31,14 +72,18 @@ func AppendAnswer(buf []byte, call Call, model string, version int, outputs []te
 			return buf, infer.Errorf(infer.TooLarge, "output %q has shape %v, which is more than %d empty arrays; call the model through /v2",
 				t.Name, t.Shape, maxEmptyArrays)
 		}
-		size += 64 + len(t.Name) + guessTextSize(t)
+		if size += 64 + len(t.Name); call.wantsBinary(t.Name) {
+			size += 64 + len(t.Data)
+		} else {
+			size += guessTextSize(t)
+		}
 	}
 	buf = slices.Grow(buf, size)
 	switch call.Form {
 	case Generate:
-		buf = appendGenerateAnswer(buf, &call, model, version, outputs)
+		buf = appendGenerateAnswer(buf, call, model, version, outputs)
 	case V2:
-		buf = appendV2Report(appendV2Answer(buf, call.ID, model, version, outputs), call.Report)
+		buf = appendV2Report(appendV2Answer(buf, call, model, version, outputs), call.Report)
 	default:
 		buf = appendPredictReport(appendPredictAnswer(buf, call.OutputInfos, model, version, outputs), call.Report)
 	}
@@ -84,11 +129,11 @@ func appendPredictAnswer(buf []byte, infos []tensor.Info, model string, version 
 	return append(buf, '}')
 }
 
-func appendV2Answer(buf []byte, id, model string, version int, outputs []tensor.Tensor) []byte {
+func appendV2Answer(buf []byte, call *Call, model string, version int, outputs []tensor.Tensor) []byte {
 	buf = appendString(append(buf, `{"model_name":`...), model)
 	buf = append(strconv.AppendInt(append(buf, `,"model_version":"`...), int64(version), 10), '"')
-	if id != "" {
-		buf = appendString(append(buf, `,"id":`...), id)
+	if call.ID != "" {
+		buf = appendString(append(buf, `,"id":`...), call.ID)
 	}
 	buf = append(buf, `,"outputs":[`...)
 	for i, t := range outputs {
@@ -103,6 +148,11 @@ func appendV2Answer(buf []byte, id, model string, version int, outputs []tensor.
 				buf = append(buf, ',')
 			}
 			buf = strconv.AppendInt(buf, int64(dim), 10)
+		}
+		// Triton's C++ client takes any output that has "parameters" to be binary.
+		if call.wantsBinary(t.Name) {
+			buf = append(strconv.AppendInt(append(buf, `],"parameters":{"binary_data_size":`...), int64(len(t.Data)), 10), "}}"...)
+			continue
 		}
 		w := elementWriter{datatype: t.Datatype, rest: t.Data}
 		buf = append(w.appendNested(append(buf, `],"data":`...), tensor.Shape{t.Shape.Elements()}), '}')

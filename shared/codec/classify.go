@@ -32,6 +32,22 @@ func checkScores(output string, datatype tensor.Datatype) error {
 	return nil
 }
 
+// Classified returns the valid outputs of v, with those that the call wants as a classification replaced.
+func (c *Call) Classified(v *spec.Version, outputs []tensor.Tensor) (_ []tensor.Tensor, err error) {
+	if len(c.Classes) == 0 {
+		return outputs, nil
+	}
+	outputs = slices.Clone(outputs)
+	for i, t := range outputs {
+		if k := c.Classes[t.Name]; k > 0 {
+			if outputs[i], err = ClassifyOutput(v, t, k); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return outputs, nil
+}
+
 // ClassifyOutput is Classify with the labels and the batching that v declares.
 func ClassifyOutput(v *spec.Version, t tensor.Tensor, k int) (tensor.Tensor, error) {
 	info, _ := tensor.FindInfo(v.Outputs, t.Name)

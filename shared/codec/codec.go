@@ -35,6 +35,11 @@ type Call struct {
 	Inputs []tensor.Tensor
 	// Outputs names the outputs that a V2 body asks for. Empty means all.
 	Outputs []string
+	// Classes has the number of classes for each output that is wanted as a classification.
+	Classes map[string]int
+	// BinaryOutputs asks for a V2 answer's tensors as bytes after its JSON. Binary says otherwise for single outputs.
+	BinaryOutputs bool
+	Binary        map[string]bool
 	// Parameters are those of a V2 or Generate body, without the ones that the protocol reserves.
 	Parameters infer.Parameters
 	// Timeout is the V2 parameter "timeout". Zero means that none was given.
@@ -46,6 +51,20 @@ type Call struct {
 	Report *infer.Report
 }
 
+// Extensions names those of Triton's extensions that work in full. Of model_repository there is only the index, and
+// of schedule_policy only the timeout.
+func Extensions() []string {
+	return []string{"binary_tensor_data", "classification", "model_configuration", "parameters", "sequence", "statistics"}
+}
+
+// CheckTask refuses what a task would not honour, since its result is stored as the model gave it.
+func (c *Call) CheckTask() error {
+	if len(c.Classes) > 0 {
+		return infer.Errorf(infer.Unsupported, `a task takes no "classification"; call the model live, or use the classify operation in an ensemble`)
+	}
+	return nil
+}
+
 // Decode reads a Predict or V2 body. It is V2 if it is a JSON object whose
 // "inputs" is an array of objects that describe tensors.
 func Decode(v *spec.Version, contentType string, body []byte) (Call, error) {
@@ -55,6 +74,14 @@ func Decode(v *spec.Version, contentType string, body []byte) (Call, error) {
 		}
 	}
 	return DecodePredict(v, contentType, body)
+}
+
+// DecodeMessage is DecodeBinary if the caller gave the size of the JSON, and otherwise Decode.
+func DecodeMessage(v *spec.Version, contentType, jsonSize string, body []byte) (Call, error) {
+	if jsonSize != "" {
+		return DecodeBinary(v, jsonSize, body)
+	}
+	return Decode(v, contentType, body)
 }
 
 func isV2(v *spec.Version, text []byte) bool {

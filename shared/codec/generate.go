@@ -61,23 +61,28 @@ func readGenerateInput(s *scanner, info *tensor.Info, inputs []tensor.Tensor) []
 }
 
 // fitFlat is fitShape, but also folds a flat list into the signature's shape.
-// The last free dimension takes what the fixed ones leave, and any other is 1.
 func fitFlat(info *tensor.Info, given tensor.Shape) tensor.Shape {
 	shape := fitShape(info, given)
 	if info.AnyRank || len(given) != 1 || len(info.Shape) < 2 || info.Shape.Fits(shape) {
 		return shape
 	}
-	folded, free := slices.Clone(info.Shape), -1
+	if folded := fold(info.Shape, given[0]); folded.Elements() == given[0] {
+		return folded
+	}
+	return shape
+}
+
+// fold fills in a signature's shape to hold that many elements, if it can. The last
+// free dimension takes what the fixed ones leave, and any other is 1.
+func fold(want tensor.Shape, elements int) tensor.Shape {
+	folded, free := slices.Clone(want), -1
 	for i, dim := range folded {
 		if dim < 0 {
 			folded[i], free = 1, i
 		}
 	}
 	if fixed := folded.Elements(); free >= 0 && fixed > 0 {
-		folded[free] = given[0] / fixed
-	}
-	if folded.Elements() != given[0] {
-		return shape
+		folded[free] = elements / fixed
 	}
 	return folded
 }

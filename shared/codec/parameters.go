@@ -96,7 +96,9 @@ func (o *parameterObject) read(s *scanner, name []byte, call *Call) {
 			const longest = math.MaxInt64 / time.Microsecond
 			call.Timeout = min(time.Duration(s.count(`the parameter "timeout", in microseconds,`)), longest) * time.Microsecond
 		}
-	case "priority", "headers", "binary_data_output":
+	case "binary_data_output":
+		call.BinaryOutputs = !s.word("null") && s.flag(name)
+	case "priority", "headers":
 		s.skip()
 	default:
 		value := s.skip()
@@ -122,30 +124,49 @@ func (o *parameterObject) finish(s *scanner, call *Call) {
 	}
 }
 
-// readTensorParameters refuses the parameters of an input or output that would
-// change its meaning. "binary_data" is not one: clients read JSON in its place.
-func readTensorParameters(s *scanner) {
+// tensorParameters are those parameters of an input or output that mean something.
+type tensorParameters struct {
+	// size is "binary_data_size", if sized is set.
+	size  int
+	sized bool
+	// binary is "binary_data", if chosen is set.
+	binary, chosen bool
+	classes        int
+}
+
+func readTensorParameters(s *scanner) (p tensorParameters) {
 	s.opens('{', `a tensor's "parameters"`, "an object")
 	for i := 0; s.more('}', i); i++ {
-		switch name := s.key(); string(name) {
+		name := s.key()
+		if s.word("null") {
+			continue
+		}
+		switch string(name) {
 		case "binary_data_size":
-			s.fail(infer.Errorf(infer.Unsupported,
-				`binary tensor data ("binary_data_size") is not supported; send "data" as JSON (in tritonclient, pass binary_data=False)`))
+			p.size, p.sized = s.count(`"binary_data_size"`), true
+		case "binary_data":
+			p.binary, p.chosen = s.flag(name), true
 		case "classification":
-			refuseIfSet(s, name, "the classification extension is not supported; use the classify operation in an ensemble")
+			p.classes = s.count(`"classification"`)
 		case "shared_memory_region", "shared_memory_byte_size", "shared_memory_offset":
-			refuseIfSet(s, name, "shared memory is not supported; tensors travel in the body")
+			// Clients send a zero value to mean "off".
+			if value := string(s.skip()); value != "0" && value != `""` && value != "false" {
+				s.fail(infer.Errorf(infer.Unsupported, "the parameter %q is set, but shared memory is not supported; tensors travel in the body", name))
+			}
 		default:
 			s.skip()
 		}
 	}
+	return p
 }
 
-// refuseIfSet reads a parameter's value and lets only a zero value pass, which clients send to mean "off".
-func refuseIfSet(s *scanner, name []byte, reason string) {
-	switch string(s.skip()) {
-	case "0", `""`, "false", "null":
-	default:
-		s.fail(infer.Errorf(infer.Unsupported, "the parameter %q is set, but %s", name, reason))
+// flag reads the value of the named parameter.
+func (s *scanner) flag(name []byte) bool {
+	if s.word("true") {
+		return true
 	}
+	if !s.word("false") {
+		s.fail(invalid("the parameter %q must be true or false, not %s", name, clip(s.skip())))
+	}
+	return false
 }

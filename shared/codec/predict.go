@@ -147,17 +147,22 @@ func needsInput(v *spec.Version) bool {
 	return false
 }
 
-// fileInput returns the input that a raw file goes to: the only one, or the only required one, if it is BYTES.
-func fileInput(v *spec.Version) (*tensor.Info, bool) {
-	var found *tensor.Info
+// soleInput returns the only input, or the only required one, or nil.
+func soleInput(v *spec.Version) (found *tensor.Info) {
 	for i := range v.Inputs {
 		if info := &v.Inputs[i]; !info.Optional || len(v.Inputs) == 1 {
 			if found != nil {
-				return nil, false
+				return nil
 			}
 			found = info
 		}
 	}
+	return found
+}
+
+// fileInput returns the input that a raw file goes to.
+func fileInput(v *spec.Version) (*tensor.Info, bool) {
+	found := soleInput(v)
 	return found, found != nil && found.Datatype == tensor.Bytes
 }
 

@@ -72,7 +72,6 @@ func (s *scanner) finish() error {
 		s.expectEnd()
 		return s.err
 	}
-	// What is unsupported includes binary data, which rightly follows the JSON.
 	if infer.HasCode(s.err, infer.InvalidInput) {
 		if err := checkSyntax(s.text); err != nil {
 			return err

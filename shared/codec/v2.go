@@ -18,7 +18,9 @@ const (
 
 // DecodeV2 reads an inference request of the Open Inference Protocol. Keys that
 // the protocol does not define are ignored, and null stands for an absent key.
-func DecodeV2(v *spec.Version, body []byte) (Call, error) {
+func DecodeV2(v *spec.Version, body []byte) (Call, error) { return decodeV2(v, body, &binaryPart{}) }
+
+func decodeV2(v *spec.Version, body []byte, part *binaryPart) (Call, error) {
 	s := scanner{text: jsonText(body)}
 	if s.peek() == 0 && s.pos == len(s.text) {
 		return Call{}, invalid("the body is empty; send one such as %s", v2Example)
@@ -29,16 +31,18 @@ func DecodeV2(v *spec.Version, body []byte) (Call, error) {
 	for i := 0; s.more('}', i); i++ {
 		switch seen.next(&s, "inputs", "id", "parameters", "outputs") {
 		case "inputs":
-			call.Inputs = readV2Inputs(v, &s)
+			call.Inputs = readV2Inputs(v, &s, part)
 		case "id":
 			call.ID = readID(&s)
 		case "parameters":
 			readRequestParameters(&s, &call)
 		case "outputs":
-			call.Outputs = readV2Outputs(v, &s)
+			readV2Outputs(v, &s, &call)
 		}
 	}
 	switch err := s.finish(); {
+	case part.missed: // What follows the JSON is then no mistake of syntax.
+		return Call{}, s.err
 	case err != nil && suitsPredict(v, body):
 		return Call{}, invalid("%v; %s", err, predictHint(v))
 	case err != nil:
@@ -105,11 +109,11 @@ func readID(s *scanner) string {
 	return string(id)
 }
 
-func readV2Inputs(v *spec.Version, s *scanner) []tensor.Tensor {
+func readV2Inputs(v *spec.Version, s *scanner, part *binaryPart) []tensor.Tensor {
 	inputs := make([]tensor.Tensor, 0, len(v.Inputs))
 	s.opens('[', `"inputs"`, "an array")
 	for i := 0; s.more(']', i); i++ {
-		input := readV2Input(v, s, i)
+		input := readV2Input(v, s, i, part)
 		if _, twice := tensor.Find(inputs, input.Name); twice {
 			s.fail(givenTwice(input.Name))
 		}
@@ -118,13 +122,14 @@ func readV2Inputs(v *spec.Version, s *scanner) []tensor.Tensor {
 	return inputs
 }
 
-func readV2Input(v *spec.Version, s *scanner, position int) tensor.Tensor {
+func readV2Input(v *spec.Version, s *scanner, position int, part *binaryPart) tensor.Tensor {
 	var (
 		info  *tensor.Info
 		shape tensor.Shape
 		seen  keySet
 		// early is data that came before the name or the datatype, and is read after them.
-		early []byte
+		early      []byte
+		parameters tensorParameters
 	)
 	a := newArray("", 0)
 	s.opens('{', `each of "inputs"`, `an object with "name", "datatype", "shape" and "data"`)
@@ -148,7 +153,7 @@ func readV2Input(v *spec.Version, s *scanner, position int) tensor.Tensor {
 				early = s.skip()
 			}
 		case "parameters":
-			readTensorParameters(s)
+			parameters = readTensorParameters(s)
 		}
 	}
 	switch {
@@ -159,6 +164,10 @@ func readV2Input(v *spec.Version, s *scanner, position int) tensor.Tensor {
 		s.fail(invalid(`input %q has no "datatype"; the model takes %v`, info.Name, info.Datatype))
 	case shape == nil:
 		s.fail(invalid(`input %q has no "shape"; the model takes %v, where -1 is any size`, info.Name, info.Shape))
+	case parameters.sized && early == nil && a.rank < 0:
+		return part.take(s, info, a.datatype, shape, parameters.size)
+	case parameters.size > 0:
+		s.fail(invalid(`input %q has both "data" and "binary_data_size"; give one`, info.Name))
 	default:
 		data := scanner{text: early}
 		if early != nil {
@@ -241,27 +250,47 @@ func freeExtent(info *tensor.Info, shape tensor.Shape) int {
 	return extent
 }
 
-func readV2Outputs(v *spec.Version, s *scanner) []string {
-	var names []string
+func readV2Outputs(v *spec.Version, s *scanner, call *Call) {
 	s.opens('[', `"outputs"`, "an array")
 	for i := 0; s.more(']', i); i++ {
-		name := readV2Output(s)
+		name, parameters := readV2Output(s)
 		index := slices.IndexFunc(v.Outputs, func(info tensor.Info) bool { return info.Name == string(name) })
 		switch {
 		case name == nil:
 			s.fail(invalid(`outputs[%d] has no "name"; model %q has %s`, i, v.Model, tensor.Names(v.Outputs)))
 		case index < 0:
 			s.fail(invalid("model %q has no output %q; it has %s", v.Model, clip(name), tensor.Names(v.Outputs)))
-		case slices.Contains(names, v.Outputs[index].Name):
+		case slices.Contains(call.Outputs, v.Outputs[index].Name):
 			s.fail(invalid("output %q is requested twice", name))
 		default:
-			names = append(names, v.Outputs[index].Name)
+			if err := call.request(v, v.Outputs[index].Name, parameters); err != nil {
+				s.fail(err)
+			}
 		}
 	}
-	return names
 }
 
-func readV2Output(s *scanner) (name []byte) {
+func (c *Call) request(v *spec.Version, output string, parameters tensorParameters) error {
+	c.Outputs = append(c.Outputs, output)
+	if parameters.chosen {
+		c.Binary = with(c.Binary, output, parameters.binary)
+	}
+	if parameters.classes > 0 {
+		c.Classes = with(c.Classes, output, parameters.classes)
+	}
+	return CheckClassification(v, output, parameters.classes)
+}
+
+// with sets a key in a map that may be nil.
+func with[T any](values map[string]T, key string, value T) map[string]T {
+	if values == nil {
+		values = map[string]T{}
+	}
+	values[key] = value
+	return values
+}
+
+func readV2Output(s *scanner) (name []byte, parameters tensorParameters) {
 	var seen keySet
 	s.opens('{', `each of "outputs"`, `an object such as {"name": "y"}`)
 	for i := 0; s.more('}', i); i++ {
@@ -269,8 +298,8 @@ func readV2Output(s *scanner) (name []byte) {
 		case "name":
 			name = s.stringField(`an output's "name"`)
 		case "parameters":
-			readTensorParameters(s)
+			parameters = readTensorParameters(s)
 		}
 	}
-	return name
+	return name, parameters
 }

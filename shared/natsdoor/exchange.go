@@ -96,11 +96,16 @@ func (x *exchange) send(msg *nats.Msg) error {
 	if _, err := objects.Put(x.door.ctx, meta, bytes.NewReader(msg.Data)); err != nil {
 		return fmt.Errorf("storing an answer of %d bytes in bucket %s: %w", len(msg.Data), wire.PayloadsBucket, err)
 	}
-	if msg.Data = nil; msg.Header == nil {
+	msg.Data = nil
+	setHeader(msg, wire.HeaderObject, meta.Name)
+	return conn.PublishMsg(msg)
+}
+
+func setHeader(msg *nats.Msg, name, value string) {
+	if msg.Header == nil {
 		msg.Header = nats.Header{}
 	}
-	msg.Header.Set(wire.HeaderObject, meta.Name)
-	return conn.PublishMsg(msg)
+	msg.Header.Set(name, value)
 }
 
 func (x *exchange) fail(err error) {

@@ -68,19 +68,25 @@ func (c liveCall) answer() error {
 	if c.version.Streaming {
 		return c.answerStream()
 	}
-	body, err := c.next(c.x.door.ctx)
+	msg, err := c.next(c.x.door.ctx)
 	if err != nil {
 		return err
 	}
-	return c.x.reply(body)
+	return c.x.send(msg)
 }
 
-func (c liveCall) next(ctx context.Context) ([]byte, error) {
+func (c liveCall) next(ctx context.Context) (*nats.Msg, error) {
 	reply, err := c.stream.Next(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return call.AppendAnswer(nil, c.body, c.version, reply)
+	answer, err := call.EncodeAnswer(nil, c.body, c.version, reply)
+	msg := &nats.Msg{Data: answer.Body}
+	if answer.JSONSize > 0 {
+		setHeader(msg, wire.HeaderContentType, answer.ContentType())
+		setHeader(msg, wire.HeaderJSONSize, strconv.Itoa(answer.JSONSize))
+	}
+	return msg, err
 }
 
 // answerStream sends each response with a reply subject. The caller acknowledges it there, and
@@ -110,7 +116,7 @@ func (c liveCall) answerStream() error {
 		infer.Errorf(infer.DeadlineExceeded, "%d responses of the stream were still not acknowledged after %v", c.window, c.version.Queue.Timeout))
 	defer stopWaiting()
 	for number := 0; ; number++ {
-		body, err := c.next(ctx)
+		msg, err := c.next(ctx)
 		if errors.Is(err, io.EOF) {
 			return conn.PublishMsg(&nats.Msg{Subject: c.x.msg.Reply, Header: nats.Header{wire.HeaderFinal: {"true"}}})
 		}
@@ -122,7 +128,9 @@ func (c liveCall) answerStream() error {
 				return err
 			}
 		}
-		if err := c.x.send(&nats.Msg{Reply: ackSubject, Data: body, Header: nats.Header{wire.HeaderFrame: {strconv.Itoa(number)}}}); err != nil {
+		msg.Reply = ackSubject
+		setHeader(msg, wire.HeaderFrame, strconv.Itoa(number))
+		if err := c.x.send(msg); err != nil {
 			return err
 		}
 	}
@@ -143,7 +151,9 @@ func (c liveCall) awaitAcknowledgement(ctx context.Context, acknowledged <-chan 
 }
 
 func (x *exchange) decode(model string) (in decoded, err error) {
-	options := call.Options{Timings: x.header(infer.HeaderTimings) == "true"}
+	options := call.Options{
+		Timings: x.header(infer.HeaderTimings) == "true", TraceParent: x.header(wire.HeaderTraceParent), TraceState: x.header(wire.HeaderTraceState),
+	}
 	if in.asked, err = call.ParseVersion(x.header(wire.HeaderVersion)); err != nil {
 		return in, err
 	}
@@ -160,7 +170,7 @@ func (x *exchange) decode(model string) (in decoded, err error) {
 	if err != nil {
 		return in, err
 	}
-	if in.body, err = codec.Decode(in.version, x.header(wire.HeaderContentType), body); err != nil {
+	if in.body, err = codec.DecodeMessage(in.version, x.header(wire.HeaderContentType), x.header(wire.HeaderJSONSize), body); err != nil {
 		return in, err
 	}
 	in.request, err = options.Request(in.body)

@@ -25,6 +25,9 @@ func (d *Door) submit(x *exchange, model string) error {
 
 func (x *exchange) submission(model string) (task.Submission, error) {
 	in, err := x.decode(model)
+	if err == nil {
+		err = in.body.CheckTask()
+	}
 	if err != nil {
 		return task.Submission{}, err
 	}

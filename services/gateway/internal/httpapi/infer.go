@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/go-chi/chi/v5"
 
@@ -12,9 +13,10 @@ import (
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
-type decoder func(v *spec.Version, contentType string, body []byte) (codec.Call, error)
+type decoder func(v *spec.Version, header http.Header, body []byte) (codec.Call, error)
 
 // decoded is an HTTP caller's request, ready for a queue.
 type decoded struct {
@@ -32,26 +34,51 @@ type decoded struct {
 type answerer func(w http.ResponseWriter, r *http.Request, in decoded) error
 
 func (a *api) inferV2(w http.ResponseWriter, r *http.Request) error {
-	return a.infer(w, r, jsonOnly(codec.DecodeV2), a.answerOnce)
+	return a.infer(w, r, decodeV2, a.answerOnce)
 }
 
 func (a *api) generate(w http.ResponseWriter, r *http.Request) error {
-	return a.infer(w, r, jsonOnly(codec.DecodeGenerate), a.answerOnce)
+	return a.infer(w, r, decodeGenerate, a.answerOnce)
 }
 
 func (a *api) generateStream(w http.ResponseWriter, r *http.Request) error {
-	return a.infer(w, r, jsonOnly(codec.DecodeGenerate), a.answerEvents)
+	return a.infer(w, r, decodeGenerate, a.answerEvents)
 }
 
 func (a *api) predict(w http.ResponseWriter, r *http.Request) error {
 	if wantsEvents(r) {
-		return a.infer(w, r, codec.DecodePredict, a.answerEvents)
+		return a.infer(w, r, decodePredict, a.answerEvents)
 	}
-	return a.infer(w, r, codec.DecodePredict, a.answerOnce)
+	return a.infer(w, r, decodePredict, a.answerOnce)
 }
 
-func jsonOnly(decode func(*spec.Version, []byte) (codec.Call, error)) decoder {
-	return func(v *spec.Version, _ string, body []byte) (codec.Call, error) { return decode(v, body) }
+func decodeV2(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
+	if jsonSize := header.Get(wire.HeaderJSONSize); jsonSize != "" {
+		return codec.DecodeBinary(v, jsonSize, body)
+	}
+	return codec.DecodeV2(v, body)
+}
+
+func decodeGenerate(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
+	if err := refuseBinary(v, header); err != nil {
+		return codec.Call{}, err
+	}
+	return codec.DecodeGenerate(v, body)
+}
+
+func decodePredict(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
+	if err := refuseBinary(v, header); err != nil {
+		return codec.Call{}, err
+	}
+	return codec.DecodePredict(v, header.Get("Content-Type"), body)
+}
+
+// refuseBinary keeps a binary V2 body from being taken for a raw file.
+func refuseBinary(v *spec.Version, header http.Header) error {
+	if header.Get(wire.HeaderJSONSize) != "" {
+		return infer.Errorf(infer.Unsupported, "this route takes no binary tensors; send them to /v2/models/%s/infer", v.Model)
+	}
+	return nil
 }
 
 func (a *api) infer(w http.ResponseWriter, r *http.Request, decode decoder, answer answerer) error {
@@ -78,40 +105,54 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 		return err
 	}
 	if raw != "" {
-		return writeRaw(w, in.version.Outputs, reply.Outputs, raw)
+		outputs, err := in.body.Classified(in.version, reply.Outputs)
+		if err != nil {
+			return err
+		}
+		return writeRaw(w, in.version.Outputs, outputs, raw)
 	}
-	answer, err := call.AppendAnswer(in.spare, in.body, in.version, reply)
+	answer, err := call.EncodeAnswer(in.spare, in.body, in.version, reply)
 	if err == nil {
-		write(w, http.StatusOK, "application/json", append(answer, '\n'))
+		a.writeAnswer(w, r, answer)
 	}
 	return err
 }
 
-func (a *api) decode(r *http.Request, body []byte, decode decoder) (in decoded, err error) {
-	var options call.Options
-	if r.URL.RawQuery != "" {
-		if in.query, err = parseQuery(r); err != nil {
-			return in, err
-		}
-		if options.Parameters, err = codec.QueryParameters(in.query); err != nil {
-			return in, err
-		}
-		options.Timings = in.query.Get("timings") == "true"
-		if options.Timeout, err = call.ParseDuration("timeout", in.query.Get("timeout")); err != nil {
-			return in, err
-		}
-	}
-	if in.asked, err = call.ParseVersion(cmp.Or(chi.URLParam(r, "version"), in.query.Get("version"))); err != nil {
+func (a *api) decode(r *http.Request, body []byte, decode decoder) (decoded, error) {
+	in, options, err := a.address(r, chi.URLParam(r, "name"))
+	if err != nil {
 		return in, err
 	}
-	if in.version, err = a.Catalog.Resolve(r.Context(), chi.URLParam(r, "name"), in.asked); err != nil {
-		return in, err
-	}
-	if in.body, err = decode(in.version, r.Header.Get("Content-Type"), body); err != nil {
+	if in.body, err = decode(in.version, r.Header, body); err != nil {
 		return in, err
 	}
 	in.request, err = options.Request(in.body)
 	return in, err
+}
+
+// address reads all of a request but its body.
+func (a *api) address(r *http.Request, model string) (in decoded, options call.Options, err error) {
+	// These spellings spare every request the allocation of a canonical key.
+	if options.TraceParent = r.Header.Get("Traceparent"); options.TraceParent != "" {
+		options.TraceState = strings.Join(r.Header["Tracestate"], ",")
+	}
+	if r.URL.RawQuery != "" {
+		if in.query, err = parseQuery(r); err != nil {
+			return in, options, err
+		}
+		if options.Parameters, err = codec.QueryParameters(in.query); err != nil {
+			return in, options, err
+		}
+		options.Timings = in.query.Get("timings") == "true"
+		if options.Timeout, err = call.ParseDuration("timeout", in.query.Get("timeout")); err != nil {
+			return in, options, err
+		}
+	}
+	if in.asked, err = call.ParseVersion(cmp.Or(chi.URLParam(r, "version"), in.query.Get("version"))); err != nil {
+		return in, options, err
+	}
+	in.version, err = a.Catalog.Resolve(r.Context(), model, in.asked)
+	return in, options, err
 }
 
 // parseQuery refuses what URL.Query would silently drop.

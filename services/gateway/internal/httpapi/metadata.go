@@ -7,6 +7,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
@@ -27,7 +28,7 @@ func describe(model *spec.Model, v *spec.Version) modelMetadata {
 }
 
 func (*api) serverMetadata(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, map[string]any{"name": "jetinfer", "version": wire.Release, "extensions": []string{}})
+	return writeJSON(w, http.StatusOK, map[string]any{"name": "jetinfer", "version": wire.Release, "extensions": codec.Extensions()})
 }
 
 func serverLive(w http.ResponseWriter, _ *http.Request) error {

@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"net/http"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -35,9 +37,10 @@ type Options struct {
 
 type api struct {
 	*node.Node
-	mesh    *monitor.Monitor
-	options Options
-	buffers bufferPool
+	mesh        *monitor.Monitor
+	options     Options
+	buffers     bufferPool
+	compressors compressorPools
 }
 
 const livePath = "/v2/health/live"
@@ -74,6 +77,11 @@ func (routes *Routes) serve(w http.ResponseWriter, r *http.Request) error {
 // Join opens the routes onto the mesh.
 func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	a := &api{Node: n, mesh: mesh, options: routes.options}
+	routes.router.Store(a.router(mesh.Metrics()))
+}
+
+// router has to agree with openapi.yaml.
+func (a *api) router(metrics http.Handler) *chi.Mux {
 	router := chi.NewRouter()
 	get := func(pattern string, h handler) { router.Method(http.MethodGet, pattern, h) }
 	post := func(pattern string, h handler) { router.Method(http.MethodPost, pattern, h) }
@@ -92,6 +100,9 @@ func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	}
 	get("/v2/models/stats", a.modelStatistics)
 	post("/v2/repository/index", a.repositoryIndex)
+	post("/v1/embeddings", a.embeddings)
+	get("/v1/models", a.openAIModels)
+	get("/v1/models/{name}", a.openAIModel)
 	post("/api/models/{name}/predict", a.predict)
 	post("/api/models/{name}/tasks", a.submitTask)
 	get("/api/tasks", a.listTasks)
@@ -105,13 +116,11 @@ func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	get("/api/replicas", a.replicas)
 	get("/api/gpus", a.gpus)
 	get("/api/history", a.history)
-	router.Method(http.MethodGet, "/metrics", mesh.Metrics())
+	router.Method(http.MethodGet, "/metrics", metrics)
 	router.Method(http.MethodGet, "/", dashboard.Handler())
 	router.Method(http.MethodGet, "/assets/*", dashboard.Handler())
 
-	router.NotFound(handler(func(_ http.ResponseWriter, r *http.Request) error {
-		return infer.Errorf(infer.NotFound, "there is no route %.200q; GET /api/models lists the models, and POST /api/models/NAME/predict calls one", r.URL.Path)
-	}).ServeHTTP)
+	router.NotFound(handler(noRoute).ServeHTTP)
 	router.MethodNotAllowed(handler(func(w http.ResponseWriter, r *http.Request) error {
 		for _, method := range []string{http.MethodGet, http.MethodPost} {
 			if router.Match(chi.NewRouteContext(), method, r.URL.Path) {
@@ -120,7 +129,7 @@ func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 		}
 		return infer.Errorf(infer.MethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, w.Header().Get("Allow"), r.Method)
 	}).ServeHTTP)
-	routes.router.Store(router)
+	return router
 }
 
 // handler is the one place where errors become HTTP answers.
@@ -135,7 +144,11 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if failure.Code.Status() == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
-	_ = writeJSON(w, failure.Code.Status(), failure) // Two strings always encode.
+	var body any = failure
+	if strings.HasPrefix(r.URL.Path, openAIPrefix) {
+		body = openAIError(failure)
+	}
+	_ = writeJSON(w, failure.Code.Status(), body) // Strings always encode.
 }
 
 func writeJSON(w http.ResponseWriter, status int, value any) error {
@@ -153,6 +166,7 @@ func writeJSON(w http.ResponseWriter, status int, value any) error {
 func write(w http.ResponseWriter, status int, contentType string, body []byte) {
 	w.Header()["Content-Type"] = []string{contentType}
 	if len(body) > largeAnswer {
+		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 		controller := http.NewResponseController(w)
 		_ = controller.SetWriteDeadline(time.Now().Add(writeTimeout))
 		defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // As above.

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"context"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -10,9 +11,14 @@ import (
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
+
+func decodeTask(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
+	return codec.DecodeMessage(v, header.Get("Content-Type"), header.Get(wire.HeaderJSONSize), body)
+}
 
 func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
 	b, err := a.readBody(r)
@@ -20,7 +26,10 @@ func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	in, err := a.decode(r, b.bytes, codec.Decode)
+	in, err := a.decode(r, b.bytes, decodeTask)
+	if err == nil {
+		err = in.body.CheckTask()
+	}
 	if err != nil {
 		return err
 	}
@@ -68,11 +77,23 @@ func (a *api) taskResult(w http.ResponseWriter, r *http.Request) error {
 		}
 		return writeRaw(w, found.OutputInfos(r.Context()), outputs, raw)
 	}
-	answer, err := found.Answer(r.Context())
+	answer, err := taskAnswer(r.Context(), found, query.Get("binary") == "true")
 	if err == nil {
-		write(w, http.StatusOK, "application/json", append(answer, '\n'))
+		a.writeAnswer(w, r, answer)
 	}
 	return err
+}
+
+func taskAnswer(ctx context.Context, found task.Task, binary bool) (codec.Answer, error) {
+	if !binary {
+		body, err := found.Answer(ctx)
+		return codec.Answer{Body: body}, err
+	}
+	outputs, err := found.Outputs(ctx)
+	if err != nil {
+		return codec.Answer{}, err
+	}
+	return codec.EncodeAnswer(nil, codec.Call{Form: codec.V2, ID: found.ID, BinaryOutputs: true}, found.Model, found.Version, outputs)
 }
 
 // awaitTask finds the task in the path, after a long poll if the query asks for one.
