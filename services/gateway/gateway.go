@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/httpapi"
-	"github.com/jetinfer/jetinfer/services/gateway/internal/monitor"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
+	"github.com/jetinfer/jetinfer/shared/monitor"
 	"github.com/jetinfer/jetinfer/shared/natsdoor"
 	"github.com/jetinfer/jetinfer/shared/node"
 	"github.com/jetinfer/jetinfer/shared/status"
@@ -60,6 +60,8 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	mesh.Sample(ctx)
+	n.Go(mesh.Run)
 	if webhooks.Enabled() {
 		n.Go(func(ctx context.Context) error { return n.Tasks.SendNotices(ctx, webhook.Parallel, webhooks.Deliver) })
 	}

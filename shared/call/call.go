@@ -18,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/payload"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/telemetry"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -50,6 +51,8 @@ type Call struct {
 	whenFull WhenFull
 	done     func(infer.Reply)
 	gauges   *status.Gauges
+	began    time.Time
+	span     telemetry.Span
 	// once is set if the request must not run twice.
 	once *once
 
@@ -115,7 +118,7 @@ func (c *Call) answered(reply infer.Reply) {
 // addTiming puts the call itself before its steps. It takes durations from one clock each, so hosts' clocks may differ.
 func (c *Call) addTiming(report *infer.Report) {
 	compute := time.Duration(report.ComputeMS * float64(time.Millisecond))
-	queue := max(c.timeout-time.Until(c.request.Deadline)-compute, 0)
+	queue := max(time.Since(c.began)-compute, 0)
 	timings := []infer.Timing{{Model: c.version.Model, Version: report.Version, QueueMS: infer.Milliseconds(queue), ComputeMS: report.ComputeMS}}
 	for _, step := range report.Timings {
 		timings = append(timings, step.Later(queue))
@@ -135,6 +138,8 @@ func (c *Call) finish(reply infer.Reply) {
 		caller.forget(id)
 	}
 	c.gauges.InFlight.Add(-1)
+	c.gauges.Answered(c.version.Number, reply.Err, c.began)
+	c.span.End(reply.Err)
 	c.caller.leaveLine(c, broken)
 	c.done(reply)
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/telemetry"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -43,6 +44,7 @@ type Caller struct {
 	conn      *broker.Conn
 	catalog   *registry.Catalog
 	announcer *status.Announcer
+	tracer    *telemetry.Tracer
 	log       *slog.Logger
 	requests  *payload.Bucket
 	replies   *payload.Bucket
@@ -62,9 +64,10 @@ type Caller struct {
 }
 
 // NewCaller subscribes to the caller's inbox.
-func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.Announcer, log *slog.Logger) (*Caller, error) {
+func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.Announcer, tracer *telemetry.Tracer, log *slog.Logger) (*Caller, error) {
 	c := &Caller{
-		conn: conn, catalog: catalog, announcer: announcer, log: log, inbox: nuid.Next(), calls: map[string]*Call{}, lines: map[line][]*Call{},
+		conn: conn, catalog: catalog, announcer: announcer, tracer: tracer, log: log, inbox: nuid.Next(),
+		calls: map[string]*Call{}, lines: map[line][]*Call{},
 		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
 	}
 	c.inboxPrefix, c.replySubject = wire.InboxPrefix(c.inbox), wire.ReplySubject(c.inbox)
@@ -119,22 +122,31 @@ func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull
 	return c.start(v, request, whenFull, done)
 }
 
+// Refuse counts a live request for v that is too faulty to be queued, and returns err.
+func (c *Caller) Refuse(v *spec.Version, err error) error {
+	c.announcer.Gauges(v.Model).Answered(v.Number, infer.AsError(err), time.Now())
+	return err
+}
+
 func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull, done func(infer.Reply)) (*Call, error) {
 	if err := v.CheckRequest(&request); err != nil {
-		return nil, err
+		return nil, c.Refuse(v, err)
 	}
 	once, err := newOnce(v, &request)
 	if err != nil {
-		return nil, err
+		return nil, c.Refuse(v, err)
 	}
 	now := time.Now()
+	span := c.tracer.Start(telemetry.Call, v, request.Headers, now)
+	request.Headers = span.Within(request.Headers)
 	if latest := now.Add(v.Queue.Timeout); request.Deadline.IsZero() || request.Deadline.After(latest) {
 		request.Deadline = latest
 	}
 	call := &Call{
 		caller: c, version: v, request: request, whenFull: whenFull, done: done, once: once,
-		timeout: request.Deadline.Sub(now), gauges: c.announcer.Gauges(v.Model),
+		timeout: request.Deadline.Sub(now), gauges: c.announcer.Gauges(v.Model), began: now, span: span,
 	}
+	call.gauges.Arrived(v.Number)
 	call.gauges.InFlight.Add(1)
 	call.gauges.Pending.Add(1)
 

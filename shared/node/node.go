@@ -16,6 +16,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
 	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/telemetry"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -41,6 +42,7 @@ type Node struct {
 	Caller    *call.Caller
 	Tasks     *task.Store
 	Budget    *call.Budget
+	Tracer    *telemetry.Tracer
 	// Observer starts listening to the mesh's reports when it is first called, and stops with the connection.
 	Observer func() (*status.Observer, error)
 
@@ -65,6 +67,10 @@ func Join(ctx context.Context, config Config, service spec.Service, names []stri
 }
 
 func (n *Node) open(ctx context.Context, service spec.Service, names []string) (err error) {
+	if n.Tracer, err = telemetry.Open(ctx, service, n.Log); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.Tracer.Close)
 	if n.Conn, err = broker.Connect(ctx, n.Broker, "jetinfer "+string(service), n.Log); err != nil {
 		return err
 	}
@@ -84,11 +90,12 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		return err
 	}
 	n.closers = append(n.closers, n.Announcer.Close)
-	if n.Caller, err = call.NewCaller(n.Conn, n.Catalog, n.Announcer, n.Log); err != nil {
+	if n.Caller, err = call.NewCaller(n.Conn, n.Catalog, n.Announcer, n.Tracer, n.Log); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.Caller.Close)
 	n.Tasks = task.NewStore(n.Conn, n.Catalog, n.Log)
+	n.Tasks.Tracer = n.Tracer
 	n.Go(n.Tasks.ReleasePayloads)
 	return nil
 }

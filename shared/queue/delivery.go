@@ -48,6 +48,15 @@ func (d *Delivery) Redelivered() bool {
 	return err != nil || metadata.NumDelivered > 1
 }
 
+// Queued is when the message reached its queue, by the broker's clock.
+func (d *Delivery) Queued() time.Time {
+	metadata, err := d.Metadata()
+	if err != nil {
+		return d.pulled
+	}
+	return metadata.Timestamp
+}
+
 // KeepAlive restarts the time until the message is given to another replica.
 func (d *Delivery) KeepAlive() { _ = d.puller.conn.NATS.Publish(d.Reply, []byte("+WPI")) }
 

@@ -20,6 +20,8 @@ type Depth struct {
 	// Unsettled messages have been: they are running, or were handed back.
 	Unsettled int64
 	Bytes     int64
+	// Received counts the messages that the queue has ever taken.
+	Received uint64
 	// Oldest is when the oldest message arrived, and zero for an empty queue.
 	Oldest time.Time
 }
@@ -35,20 +37,28 @@ func (d Depth) Plus(other Depth) Depth {
 	return d
 }
 
-// Depths measures every queue that holds something, by stream name. It costs one
+// Depths measures every queue, by stream name. It costs one
 // listing of streams, and two requests for each queue that is not empty.
 func Depths(ctx context.Context, js jetstream.JetStream) (map[string]Depth, error) {
 	depths := map[string]Depth{}
 	streams := js.ListStreams(ctx)
 	for stream := range streams.Info() {
-		if state := stream.State; state.Msgs > 0 && wire.IsQueue(stream.Config.Name) {
-			depths[stream.Config.Name] = Depth{Bytes: int64(state.Bytes), Oldest: state.FirstTime}
+		if !wire.IsQueue(stream.Config.Name) {
+			continue
 		}
+		depth := Depth{Bytes: int64(stream.State.Bytes), Received: stream.State.LastSeq}
+		if stream.State.Msgs > 0 {
+			depth.Oldest = stream.State.FirstTime
+		}
+		depths[stream.Config.Name] = depth
 	}
 	if err := streams.Err(); err != nil {
 		return nil, fmt.Errorf("listing streams: %w", err)
 	}
 	for name, depth := range depths {
+		if depth.Oldest.IsZero() {
+			continue
+		}
 		consumers, err := listConsumers(ctx, js, name)
 		if err != nil {
 			return nil, err

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"reflect"
 	"strings"
 	"sync"
 	"time"
@@ -33,7 +34,8 @@ type Announcer struct {
 	closing  chan struct{}
 	closed   chan struct{}
 
-	mu        sync.Mutex // guards report and revisions
+	mu        sync.Mutex // guards the rest
+	serial    uint64
 	report    Report
 	revisions map[string][]Revision
 }
@@ -44,7 +46,7 @@ func Announce(conn *broker.Conn, service spec.Service, names []string) (*Announc
 	a := &Announcer{
 		conn: conn, revisions: map[string][]Revision{},
 		due: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{}),
-		report: Report{Service: service, Host: host, PID: os.Getpid(), Started: time.Now().UTC(), Names: names},
+		report: Report{Service: service, Host: host, PID: os.Getpid(), Parent: os.Getppid(), Started: time.Now().UTC(), Names: names},
 	}
 	var err error
 	a.service, err = micro.AddService(conn.NATS, micro.Config{
@@ -56,7 +58,7 @@ func Announce(conn *broker.Conn, service spec.Service, names []string) (*Announc
 		return nil, fmt.Errorf("registering the %s service: %w", service, err)
 	}
 	a.report.ID = a.service.Info().ID
-	if a.rollCall, err = conn.NATS.Subscribe(wire.RollCallSubject, func(*nats.Msg) { a.reportSoon() }); err != nil {
+	if a.rollCall, err = conn.NATS.Subscribe(wire.RollCallSubject, a.answerRollCall); err != nil {
 		_ = a.service.Stop()
 		return nil, fmt.Errorf("subscribing to roll calls: %w", err)
 	}
@@ -98,6 +100,24 @@ func (a *Announcer) SetGPUs(gpus []GPU) {
 	a.report.GPUs = gpus
 }
 
+// SetScaling replaces an agent's part of the report.
+func (a *Announcer) SetScaling(scaling Scaling) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !reflect.DeepEqual(a.report.Scaling, scaling) {
+		a.report.Scaling = scaling
+		a.reportSoon()
+	}
+}
+
+// SetSkips replaces the models that the replica leaves to an agent.
+func (a *Announcer) SetSkips(models []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.report.Skips = models
+	a.reportSoon()
+}
+
 // SetDraining reports that the process takes no new work.
 func (a *Announcer) SetDraining() {
 	a.mu.Lock()
@@ -114,6 +134,15 @@ func (a *Announcer) Close() {
 	<-a.closed
 }
 
+// answerRollCall reports to everyone, or only to an observer who waits for it.
+func (a *Announcer) answerRollCall(msg *nats.Msg) {
+	if strings.HasPrefix(msg.Reply, nats.InboxPrefix) {
+		a.publish(msg.Reply, a.current())
+	} else {
+		a.reportSoon()
+	}
+}
+
 func (a *Announcer) reportSoon() {
 	select {
 	case a.due <- struct{}{}:
@@ -126,36 +155,46 @@ func (a *Announcer) run() {
 	ticker := time.NewTicker(reportInterval)
 	defer ticker.Stop()
 	for {
-		a.publish(a.current())
+		a.publish(wire.ReportSubject, a.current())
 		select {
 		case <-ticker.C:
 		case <-a.due:
 		case <-a.closing:
-			a.publish(Report{ID: a.ID(), Gone: true})
+			last := a.current()
+			last.Gone = true
+			a.publish(wire.ReportSubject, last)
 			return
 		}
 	}
 }
 
-func (a *Announcer) current() Report {
+func (a *Announcer) current() message {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	report := a.report
-	report.Models = map[string]ModelReport{}
+	a.serial++
+	m := message{Report: a.report, Serial: a.serial}
+	m.Models = map[string]ModelReport{}
 	for model, revisions := range a.revisions {
-		report.Models[model] = ModelReport{Revisions: revisions}
+		m.Models[model] = ModelReport{Revisions: revisions}
 	}
-	for model, gauges := range a.gauges.Range {
-		if name, counts := model.(string), gauges.(*Gauges).read(); counts != (Counts{}) {
-			report.Models[name] = ModelReport{Revisions: a.revisions[name], Counts: counts}
+	for key, value := range a.gauges.Range {
+		name, gauges := key.(string), value.(*Gauges)
+		model := ModelReport{Revisions: a.revisions[name], Counts: gauges.read()}
+		if m.Tallies, model.Places = gauges.appendTallies(m.Tallies, name); model.Counts != (Counts{}) || model.Places > 0 {
+			m.Models[name] = model
 		}
 	}
-	return report
+	return m
 }
 
 // publish drops a report that cannot be sent; the next one replaces it.
-func (a *Announcer) publish(report Report) {
-	if body, err := json.Marshal(report); err == nil {
-		_ = a.conn.NATS.Publish(wire.ReportSubject, body)
+func (a *Announcer) publish(subject string, m message) {
+	body, err := json.Marshal(m)
+	if err == nil && int64(len(body)) > a.conn.NATS.MaxPayload() {
+		m.Tallies = nil // With thousands of versions, being seen at all matters more.
+		body, err = json.Marshal(m)
+	}
+	if err == nil {
+		_ = a.conn.NATS.Publish(subject, body)
 	}
 }

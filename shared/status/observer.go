@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/wire"
@@ -25,10 +26,14 @@ const (
 
 // Observer keeps the latest report of every process in the mesh.
 type Observer struct {
-	sub *nats.Subscription
+	conn *broker.Conn
+	sub  *nats.Subscription
+	// refreshes lets those who ask at the same time share a roll call.
+	refreshes singleflight.Group
 
 	mu      sync.Mutex // guards the rest
 	reports map[string]heard
+	ledger  *ledger
 	changed chan struct{}
 }
 
@@ -39,9 +44,9 @@ type heard struct {
 
 // Observe starts listening, and asks everyone to report at once.
 func Observe(conn *broker.Conn) (*Observer, error) {
-	o := &Observer{reports: map[string]heard{}, changed: make(chan struct{})}
+	o := &Observer{conn: conn, ledger: newLedger(), reports: map[string]heard{}, changed: make(chan struct{})}
 	var err error
-	if o.sub, err = conn.NATS.Subscribe(wire.ReportSubject, o.receive); err != nil {
+	if o.sub, err = conn.NATS.Subscribe(wire.ReportSubject, func(msg *nats.Msg) { o.receive(msg) }); err != nil {
 		return nil, fmt.Errorf("subscribing to reports: %w", err)
 	}
 	_ = conn.NATS.Publish(wire.RollCallSubject, nil) // Without it, reports still come within a second.
@@ -84,16 +89,71 @@ func (o *Observer) Await(ctx context.Context, done func([]Report) bool) error {
 	}
 }
 
-func (o *Observer) receive(msg *nats.Msg) {
-	var report Report
-	if json.Unmarshal(msg.Data, &report) != nil {
-		return
+// Totals is what all processes that the observer has heard from have counted. No count ever falls.
+func (o *Observer) Totals() map[Key]Tally {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return sum(o.ledger.earlier, o.ledger.seen)
+}
+
+// Seen is the part of Totals that was counted while the observer listened.
+func (o *Observer) Seen() map[Key]Tally {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return sum(o.ledger.seen)
+}
+
+// Refresh returns once every process has reported anew, or has had RollCallTime to do so.
+func (o *Observer) Refresh(ctx context.Context) {
+	for asked := time.Now(); ; {
+		select {
+		case result := <-o.refreshes.DoChan("", func() (any, error) { return o.rollCall(), nil }):
+			if !result.Val.(time.Time).Before(asked) {
+				return
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// rollCall returns when it began.
+func (o *Observer) rollCall() time.Time {
+	began, awaited := time.Now(), map[string]bool{}
+	for _, report := range o.Reports() {
+		awaited[report.ID] = true
+	}
+	inbox := nats.NewInbox()
+	sub, err := o.conn.NATS.SubscribeSync(inbox)
+	if err != nil {
+		return began
+	}
+	defer sub.Unsubscribe() //nolint:errcheck // It fails only once the connection has closed.
+	err = o.conn.NATS.PublishRequest(wire.RollCallSubject, inbox, nil)
+	for err == nil && len(awaited) > 0 {
+		var msg *nats.Msg
+		if msg, err = sub.NextMsg(RollCallTime - time.Since(began)); err == nil {
+			delete(awaited, o.receive(msg))
+		}
+	}
+	return began
+}
+
+// receive returns the sender's ID.
+func (o *Observer) receive(msg *nats.Msg) string {
+	var m message
+	if json.Unmarshal(msg.Data, &m) != nil {
+		return ""
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.reports[report.ID] = (heard{report, time.Now()}); report.Gone {
-		delete(o.reports, report.ID)
+	if !o.ledger.enter(m) {
+		return m.ID
+	}
+	if o.reports[m.ID] = (heard{m.Report, time.Now()}); m.Gone {
+		delete(o.reports, m.ID)
 	}
 	close(o.changed)
 	o.changed = make(chan struct{})
+	return m.ID
 }

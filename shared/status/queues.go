@@ -46,7 +46,7 @@ type Load struct {
 
 // Bottleneck is the step that limits an ensemble.
 type Bottleneck struct {
-	// Step is "outer/inner" for a step of a nested ensemble.
+	// Step is "outer/inner" for a step of a nested ensemble, and empty if the ensemble's own replicas are the limit.
 	Step  string `json:"step"`
 	Model string `json:"model"`
 	// Saturated means that the step holds requests up now. Otherwise it is the one that would first.

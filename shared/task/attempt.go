@@ -88,7 +88,10 @@ func (a *Attempt) Request() (infer.Request, error) {
 	if err != nil {
 		return request, err
 	}
-	request.ID, request.Headers = a.entry.ID, map[string]string{HeaderSubmitted: a.entry.SubmittedAt.Format(time.RFC3339Nano)}
+	if request.ID = a.entry.ID; request.Headers == nil {
+		request.Headers = map[string]string{}
+	}
+	request.Headers[HeaderSubmitted] = a.entry.SubmittedAt.Format(time.RFC3339Nano)
 	if a.entry.Input.Name != "" {
 		err = persist(a.Context, broker.Transient, func() (err error) {
 			request.Inputs, err = a.claimer.store.payloads.GetTensors(a.Context, a.entry.Input)

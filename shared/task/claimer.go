@@ -79,6 +79,9 @@ func (o *Offer) Peek() infer.Request {
 	return request
 }
 
+// Due is when the task was last postponed to, or zero.
+func (o *Offer) Due() time.Time { return o.found.current().DueAt }
+
 // Inspect looks at a delivered entry. It returns an offer, or else what to do with the entry.
 func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, redelivered bool) (*Offer, Verdict) {
 	s := c.store

@@ -16,6 +16,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/payload"
 	"github.com/jetinfer/jetinfer/shared/registry"
+	"github.com/jetinfer/jetinfer/shared/telemetry"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -33,6 +34,9 @@ const (
 
 // Store reads and changes tasks. It keeps nothing about them in memory.
 type Store struct {
+	// Tracer may be set before the store is used.
+	Tracer *telemetry.Tracer
+
 	conn     *broker.Conn
 	catalog  *registry.Catalog
 	log      *slog.Logger

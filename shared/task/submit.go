@@ -18,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/payload"
 	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/telemetry"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -57,7 +58,7 @@ func (sub *Submission) entry() (*document, error) {
 	if err := sub.Version.CheckRequest(&sub.Request); err != nil {
 		return nil, err
 	}
-	sub.Request.Deadline, sub.Request.Headers = time.Time{}, nil
+	sub.Request.Deadline, sub.Request.Headers = time.Time{}, telemetry.Context(sub.Request.Headers)
 	digest, seed := sub.digest(), sub.Origin
 	if sub.Key != "" {
 		seed = "key " + sub.Key
@@ -94,6 +95,19 @@ func (sub *Submission) digest() string {
 // Submit returns once the task is stored. A repeat gets the status of the task that
 // exists, and the same key with another request a Conflict.
 func (s *Store) Submit(ctx context.Context, sub Submission) (Status, error) {
+	span := s.Tracer.Start(telemetry.Submit, sub.Version, sub.Request.Headers, time.Now())
+	sub.Request.Headers = span.Within(sub.Request.Headers)
+	status, err := s.submit(ctx, sub)
+	if err != nil {
+		span.End(infer.AsError(err))
+		return status, err
+	}
+	span.SetTask(status.ID)
+	span.End(nil)
+	return status, nil
+}
+
+func (s *Store) submit(ctx context.Context, sub Submission) (Status, error) {
 	entry, err := sub.entry()
 	if err != nil {
 		return Status{}, err

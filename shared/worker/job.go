@@ -8,6 +8,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/telemetry"
 )
 
 // origin is the lane's side of a job: it delivers frames, and settles the message after the final one.
@@ -26,6 +27,9 @@ type job struct {
 	watch *watch
 	// admitted is set if the caller asked for timings.
 	admitted time.Time
+	// queued is when it began to wait, and began when its handler got it.
+	queued, began time.Time
+	span          telemetry.Span
 	// failure is the code that the job ended with, if any.
 	failure infer.Code
 
@@ -46,13 +50,19 @@ func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Deli
 
 // handle gives jobs to the slot's handler. A panic fails those that it has not ended.
 func (s *slot) handle(target *Target, jobs []*job) {
-	handed := make([]*infer.Job, len(jobs))
+	handed, now := make([]*infer.Job, len(jobs)), time.Now()
 	for i, j := range jobs {
 		j.slot, j.target, j.Emit = s, target, j.emit
+		j.measureStart(now, len(jobs))
 		handed[i] = &j.Job
 	}
 	target.users.Add(len(jobs))
 	s.worker.Gauges.Running.Add(int64(len(jobs)))
+	if target.Admits == 0 {
+		s.worker.Gauges.Occupy(1)
+		defer s.worker.Gauges.Occupy(-1)
+		defer func(rows int) { s.worker.Gauges.Ran(target.Version.Number, rows, time.Since(now)) }(countRows(jobs))
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.worker.Log.Error("a handler panicked", "panic", cause, "stack", string(debug.Stack()))
@@ -83,9 +93,42 @@ func (j *job) emit(reply infer.Reply) {
 		j.target.breaker.record(reply.Err, w.Log)
 	}
 	w.Gauges.Running.Add(-1)
+	j.measureEnd(reply.Err)
 	j.origin.deliver(j, reply)
 	j.target.users.Done()
 	j.slot.wakeUp()
+}
+
+func (j *job) measureStart(now time.Time, batch int) {
+	w, v := j.slot.worker, j.target.Version
+	j.began = now
+	w.Gauges.Waited(v.Number, now.Sub(j.queued))
+	if j.target.Admits > 0 {
+		w.Gauges.Occupy(1)
+	}
+	if w.Tracer == nil {
+		return
+	}
+	// The broker's clock may be ahead of this one.
+	w.Tracer.Start(telemetry.Queue, v, j.Headers, now.Add(-max(now.Sub(j.queued), 0))).End(nil)
+	j.span = w.Tracer.Start(telemetry.Run, v, j.Headers, now)
+	j.Headers = j.span.Within(j.Headers)
+	if j.span.SetBatch(batch); j.Lane == infer.Tasks {
+		j.span.SetTask(j.ID)
+	}
+}
+
+func (j *job) measureEnd(failure *infer.Error) {
+	gauges, version := j.slot.worker.Gauges, j.target.Version.Number
+	if failure != nil && j.Context.Err() != nil {
+		failure = infer.Errorf(infer.Cancelled, "the work was interrupted") // It is not wanted, or will run again.
+	}
+	gauges.Handled(version, j.Lane, failure, j.began)
+	if j.target.Admits > 0 {
+		gauges.Occupy(-1)
+		gauges.Ran(version, countRows([]*job{j}), time.Since(j.began))
+	}
+	j.span.End(failure)
 }
 
 // refuse ends a job that no handler has had.

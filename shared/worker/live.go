@@ -71,12 +71,18 @@ func (w *Worker) decodeLive(v *spec.Version, body []byte) *liveMessage {
 
 // appendJobs adds the requests that are fit to run, and ends the others.
 func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
+	queued := now
+	if m.delivery != nil {
+		queued = m.delivery.Queued()
+	}
 	for _, request := range m.Requests {
 		if request.Expired(now) {
 			m.end() // Its caller has already been told.
 			continue
 		}
-		j := &job{origin: m, Job: infer.Job{Request: request.Request, Context: m.worker.work, RunTimeout: m.version.Timeout, Lane: infer.Live}}
+		j := &job{origin: m, queued: queued, Job: infer.Job{
+			Request: request.Request, Context: m.worker.work, RunTimeout: m.version.Timeout, Lane: infer.Live,
+		}}
 		if j.Headers[infer.HeaderTimings] != "" {
 			j.admitted = now
 		}

@@ -71,6 +71,7 @@ func (q *sequences) begin(target *Target, j *job) {
 	_ = w.Conn.NATS.Publish(subject, []byte(s.token))
 	target.users.Add(1)
 	q.open[s.handle] = s
+	w.Gauges.Lasting.Add(1)
 	s.idle = time.AfterFunc(v.Sequence.Idle, func() { _ = q.add(turn{sequence: s}) }) // Only a closed one refuses.
 	q.run(s, j, place)
 }
@@ -197,6 +198,7 @@ func (q *sequences) close(s *sequence) {
 	// Draining has requests that are already on their way refused, where unsubscribing would drop them.
 	q.slot.worker.Conn.Drain(s.sub)
 	delete(q.open, s.handle)
+	q.slot.worker.Gauges.Lasting.Add(-1)
 	if forgetter, ok := s.target.Handlers[q.slot.index].(infer.Forgetter); ok {
 		forgetter.Forget(s.handle)
 	}

@@ -115,6 +115,9 @@ func (m *taskMessage) claim(v *spec.Version) *job {
 	j := &job{origin: m, alone: m.offer.Suspect && v.Runtime != spec.RuntimeEnsemble, Job: infer.Job{
 		Request: request, Context: m.attempt.Context, RunTimeout: v.Tasks.Timeout, Lane: infer.Tasks, Progress: m.attempt.SetProgress,
 	}}
+	if j.queued = m.delivery.Queued(); m.offer.Due().After(j.queued) {
+		j.queued = m.offer.Due()
+	}
 	if err != nil {
 		j.refuse(infer.AsError(err))
 		return nil

@@ -18,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
 	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/telemetry"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -32,6 +33,7 @@ type Config struct {
 	Requests, Replies *payload.Bucket
 	Claimer           *task.Claimer
 	Gauges            *status.Gauges
+	Tracer            *telemetry.Tracer
 	// RestoreQueues is called when the model's queues seem to be missing.
 	RestoreQueues func()
 	// DrainTimeout is how long Stop lets running work go on.
@@ -46,10 +48,14 @@ type Target struct {
 	Handlers []infer.Handler
 	// Batch is the batching in effect, or nil if rows are not counted.
 	Batch *spec.Batch
+	// Admits is set for a handler that answers after Handle has returned, to how many jobs it has at once.
+	Admits int
 
 	users   sync.WaitGroup
 	breaker breaker
 }
+
+func (t *Target) places() int { return max(t.Admits, len(t.Handlers)) }
 
 // AwaitIdle blocks until a target that is no longer served has ended its last job.
 func (t *Target) AwaitIdle() { t.users.Wait() }
@@ -73,13 +79,15 @@ type Worker struct {
 	mu      sync.Mutex // guards the rest
 	targets []*Target
 	slots   []*slot
-	held    map[*queue.Delivery]struct{}
+	// held says of each message whether it was already held at the last renewal.
+	held    map[*queue.Delivery]bool
+	lasting int64
 	watches map[watchKey]*watch
 }
 
 // Start returns a worker that serves nothing yet.
 func Start(config Config) *Worker {
-	w := &Worker{Config: config, held: map[*queue.Delivery]struct{}{}, watches: map[watchKey]*watch{}}
+	w := &Worker{Config: config, held: map[*queue.Delivery]bool{}, watches: map[watchKey]*watch{}}
 	w.work, w.stopWork = context.WithCancelCause(context.Background())
 	w.pulling, w.stopPulling = context.WithCancelCause(context.Background())
 	w.storing, w.stopStoring = context.WithCancelCause(context.Background())
@@ -97,13 +105,16 @@ func (w *Worker) Serve(targets []*Target) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.targets = targets
+	places := 0
 	for _, target := range targets {
+		places = max(places, target.places())
 		for len(w.slots) < len(target.Handlers) {
 			s := newSlot(w, len(w.slots))
 			w.slots = append(w.slots, s)
 			w.slotsRun.Go(s.run)
 		}
 	}
+	w.Gauges.SetPlaces(places)
 	for _, s := range w.slots {
 		s.wakeUp()
 	}
@@ -158,7 +169,7 @@ func (w *Worker) hold(lane infer.Lane, deliveries []*queue.Delivery) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, delivery := range deliveries {
-		w.held[delivery] = struct{}{}
+		w.held[delivery] = false
 	}
 }
 
@@ -183,9 +194,15 @@ func (w *Worker) renewHolds() {
 		}
 		// Under the lock, so that no renewal follows a verdict and undoes a postponement.
 		w.mu.Lock()
-		for delivery := range w.held {
+		var lasting int64
+		for delivery, renewed := range w.held {
 			delivery.KeepAlive()
+			if w.held[delivery] = true; renewed {
+				lasting++
+			}
 		}
+		w.Gauges.Lasting.Add(lasting - w.lasting)
+		w.lasting = lasting
 		w.checkWatches()
 		w.mu.Unlock()
 	}

@@ -50,6 +50,9 @@ func (h *Handler) Close() { h.background.Wait() }
 // Room is what the lane's bounds leave.
 func (h *Handler) Room(lane infer.Lane) int { return h.admissions[lane].room() }
 
+// Admits is how many requests of one lane it has in progress at most.
+func (h *Handler) Admits() int { return int(h.admissions[infer.Live].limits.MaxRequests) }
+
 // Handle starts each job's first steps and returns.
 func (h *Handler) Handle(jobs []*infer.Job) {
 	for _, job := range jobs {

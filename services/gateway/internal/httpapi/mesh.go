@@ -1,12 +1,58 @@
 package httpapi
 
-import "net/http"
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
+
+// modelListing describes a model by its highest default version.
+type modelListing struct {
+	modelMetadata
+	Service   spec.Service      `json:"service"`
+	Version   int               `json:"version"`
+	Traffic   map[int]int       `json:"traffic,omitempty"`
+	Scale     spec.Scale        `json:"scale,omitzero"`
+	GPU       *spec.GPU         `json:"gpu,omitempty"`
+	Batch     bool              `json:"batch"`
+	Streaming bool              `json:"streaming,omitempty"`
+	Sequence  bool              `json:"sequence,omitempty"`
+	Steps     []stepListing     `json:"steps,omitempty"`
+	From      map[string]string `json:"from,omitempty"`
+}
+
+type stepListing struct {
+	Name    string            `json:"name"`
+	Model   string            `json:"model,omitempty"`
+	Version int               `json:"version,omitempty"`
+	Inputs  map[string]string `json:"inputs,omitempty"`
+	Combine spec.Combine      `json:"combine,omitempty"`
+	Of      []string          `json:"of,omitempty"`
+	When    string            `json:"when,omitempty"`
+	Quorum  int               `json:"quorum,omitempty"`
+}
 
 func (a *api) models(w http.ResponseWriter, _ *http.Request) error {
-	models := []modelMetadata{}
+	models := []modelListing{}
 	for _, model := range a.Catalog.Models() {
 		defaults := model.Defaults()
-		models = append(models, describe(model, defaults[len(defaults)-1]))
+		v := defaults[len(defaults)-1]
+		listing := modelListing{
+			modelMetadata: describe(model, v), Service: v.Service, Version: v.Number, Traffic: model.Traffic, Scale: model.Scale,
+			GPU: v.GPU, Batch: v.Batch != nil, Streaming: v.Streaming, Sequence: v.Sequence != nil,
+		}
+		if v.Ensemble != nil {
+			listing.From = v.Ensemble.From
+			for _, s := range v.Ensemble.Steps {
+				listing.Steps = append(listing.Steps, stepListing{
+					Name: s.Name, Model: s.Model, Version: s.Version, Inputs: s.Inputs, Combine: s.Combine, Of: s.Of, When: s.When, Quorum: s.Quorum,
+				})
+			}
+		}
+		models = append(models, listing)
 	}
 	return writeJSON(w, http.StatusOK, map[string]any{"models": models})
 }
@@ -21,9 +67,23 @@ func (a *api) replicas(w http.ResponseWriter, _ *http.Request) error {
 }
 
 func (a *api) gpus(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, map[string]any{"gpus": []any{}})
+	return writeJSON(w, http.StatusOK, map[string]any{"gpus": a.mesh.GPUs()})
 }
 
-func (a *api) history(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, map[string]any{"models": map[string]any{}})
+func (a *api) history(w http.ResponseWriter, r *http.Request) error {
+	query, err := parseQuery(r)
+	if err != nil {
+		return err
+	}
+	since, err := strconv.ParseFloat(cmp.Or(query.Get("since"), "0"), 64)
+	if err != nil {
+		return infer.Errorf(infer.InvalidInput, "since is %.40q; give a time in Unix seconds", query.Get("since"))
+	}
+	model := query.Get("model")
+	if model != "" {
+		if _, err := a.Catalog.Model(r.Context(), model); err != nil {
+			return err
+		}
+	}
+	return writeJSON(w, http.StatusOK, map[string]any{"models": a.mesh.History(model, since)})
 }

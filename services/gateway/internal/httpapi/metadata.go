@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"net/http"
-	"slices"
 
 	"github.com/go-chi/chi/v5"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
@@ -56,41 +54,12 @@ func (a *api) modelReady(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	reports := a.mesh.Reports()
 	for _, v := range versions {
-		if err := a.checkServed(r, reports, v); err != nil {
+		if err := a.mesh.CheckReady(r.Context(), v); err != nil {
 			return err
 		}
 	}
 	return writeJSON(w, http.StatusOK, map[string]any{"name": model.Name, "ready": true})
-}
-
-// checkServed says what a version, or a step of it, lacks to answer now.
-func (a *api) checkServed(r *http.Request, reports []status.Report, v *spec.Version) error {
-	if !slices.ContainsFunc(reports, func(report status.Report) bool { return report.Serves(v.Model, v.Number) }) {
-		for _, report := range reports {
-			if revision, ok := report.Revision(v); ok && revision.State == status.Failed {
-				return infer.Errorf(infer.Unavailable, "%v failed to load: %s", v, revision.Error)
-			}
-		}
-		return infer.Errorf(infer.Unavailable, "%v has no replica that is ready; `jetinfer %s %s` starts one", v, v.Service, v.Model)
-	}
-	if v.Ensemble == nil {
-		return nil
-	}
-	for _, step := range v.Ensemble.Steps {
-		if step.Model == "" {
-			continue
-		}
-		member, err := a.Catalog.Resolve(r.Context(), step.Model, step.Version)
-		if err == nil {
-			err = a.checkServed(r, reports, member)
-		}
-		if err != nil {
-			return infer.Errorf(infer.Unavailable, "step %q of ensemble %q: %v", step.Name, v.Model, err)
-		}
-	}
-	return nil
 }
 
 // addressed returns the model in the path, and the versions that a call to that path may reach.

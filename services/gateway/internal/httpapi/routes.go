@@ -13,9 +13,10 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/dashboard"
-	"github.com/jetinfer/jetinfer/services/gateway/internal/monitor"
+	"github.com/jetinfer/jetinfer/services/gateway/internal/metrics"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/monitor"
 	"github.com/jetinfer/jetinfer/shared/node"
 )
 
@@ -77,11 +78,11 @@ func (routes *Routes) serve(w http.ResponseWriter, r *http.Request) error {
 // Join opens the routes onto the mesh.
 func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	a := &api{Node: n, mesh: mesh, options: routes.options}
-	routes.router.Store(a.router(mesh.Metrics()))
+	routes.router.Store(a.router(metrics.Handler(mesh, n.Catalog)))
 }
 
 // router has to agree with openapi.yaml.
-func (a *api) router(metrics http.Handler) *chi.Mux {
+func (a *api) router(scrape http.Handler) *chi.Mux {
 	router := chi.NewRouter()
 	get := func(pattern string, h handler) { router.Method(http.MethodGet, pattern, h) }
 	post := func(pattern string, h handler) { router.Method(http.MethodPost, pattern, h) }
@@ -116,7 +117,7 @@ func (a *api) router(metrics http.Handler) *chi.Mux {
 	get("/api/replicas", a.replicas)
 	get("/api/gpus", a.gpus)
 	get("/api/history", a.history)
-	router.Method(http.MethodGet, "/metrics", metrics)
+	router.Method(http.MethodGet, "/metrics", scrape)
 	router.Method(http.MethodGet, "/", dashboard.Handler())
 	router.Method(http.MethodGet, "/assets/*", dashboard.Handler())
 

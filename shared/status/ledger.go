@@ -1,0 +1,71 @@
+package status
+
+import (
+	"maps"
+	"math"
+	"time"
+)
+
+// accountLife is how long a silent process's last tallies are remembered, so that they do not count again if it returns.
+const accountLife = time.Hour
+
+// ledger sums the tallies of all processes into totals that do not fall when one leaves.
+type ledger struct {
+	opened time.Time
+	// earlier is what processes had counted before the ledger opened, and seen what they have since.
+	earlier, seen map[Key]*Tally
+	accounts      map[string]account
+}
+
+type account struct {
+	tallies map[Key]Tally
+	serial  uint64
+	heard   time.Time
+}
+
+func newLedger() *ledger {
+	return &ledger{opened: time.Now(), earlier: map[Key]*Tally{}, seen: map[Key]*Tally{}, accounts: map[string]account{}}
+}
+
+// enter reports false for a message that a later one has overtaken.
+func (l *ledger) enter(m message) bool {
+	previous, known := l.accounts[m.ID]
+	if m.Serial != 0 && m.Serial <= previous.serial {
+		return false
+	}
+	totals := l.seen
+	if !known {
+		maps.DeleteFunc(l.accounts, func(_ string, a account) bool { return time.Since(a.heard) > accountLife })
+		if m.Started.Before(l.opened) {
+			totals = l.earlier
+		}
+	}
+	tallies := previous.tallies
+	if tallies == nil {
+		tallies = map[Key]Tally{}
+	}
+	for _, t := range m.Tallies {
+		if totals[t.Key] == nil {
+			totals[t.Key] = &Tally{}
+		}
+		totals[t.Key].Add(t.Since(tallies[t.Key]))
+		tallies[t.Key] = t.Tally
+	}
+	if m.Gone {
+		tallies, m.Serial = nil, math.MaxUint64
+	}
+	l.accounts[m.ID] = account{tallies: tallies, serial: m.Serial, heard: time.Now()}
+	return true
+}
+
+func sum(parts ...map[Key]*Tally) map[Key]Tally {
+	totals := map[Key]Tally{}
+	for _, part := range parts {
+		for key, tally := range part {
+			total := totals[key]
+			total.Add(*tally)
+			totals[key] = total
+		}
+	}
+	return totals
+}
