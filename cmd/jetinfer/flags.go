@@ -28,6 +28,8 @@ func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 
 func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {
 	flags.StringVar(&config.HTTP, "http", gateway.DefaultHTTP, "`host:port` for HTTP; port 0 picks a free one")
+	config.GRPC, config.GRPCOptional = gateway.DefaultGRPC, true
+	flags.Var(grpcFlag{config}, "grpc", "`host:port` for gRPC, or off; port 0 picks a free one")
 	flags.StringSliceVar(&config.AllowedHosts, "allow-host", nil, "further host `names` to answer to, as behind a proxy")
 	flags.StringSliceVar(&config.WebhookHosts, "webhook-host", nil, "`hosts`, with their ports if any, that tasks' webhooks may go to")
 	flags.StringVar(&config.WebhookSecret, "webhook-secret", "", "`key` that signs webhooks; better given as JETINFER_WEBHOOK_SECRET")
@@ -61,6 +63,20 @@ func setDefaultDataDir(config *broker.ServerConfig, name string) error {
 	config.DefaultDataDir = filepath.Join(root, "jetinfer", name)
 	return nil
 }
+
+// grpcFlag insists only on an address that was asked for, so that several gateways can start on one host without it.
+type grpcFlag struct{ config *gateway.Config }
+
+func (f grpcFlag) Set(address string) error {
+	if address == "off" {
+		address = ""
+	}
+	f.config.GRPC, f.config.GRPCOptional = address, false
+	return nil
+}
+
+func (f grpcFlag) String() string { return f.config.GRPC }
+func (grpcFlag) Type() string     { return "address" }
 
 type sizeFlag spec.Size
 

@@ -45,12 +45,14 @@ func (a *app) gatewayCommand() *cobra.Command {
 	var config gateway.Config
 	cmd := &cobra.Command{
 		Use:     "gateway",
-		Short:   "Run one HTTP gateway",
-		Example: "  jetinfer gateway --http 127.0.0.1:8080",
+		Short:   "Run one gateway for HTTP and gRPC",
+		Example: "  jetinfer gateway --http 127.0.0.1:8080 --grpc 127.0.0.1:8081",
 		Args:    exactly(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			config.Log = a.log
-			config.Ready = func(url string) { fmt.Fprintf(cmd.OutOrStdout(), "HTTP  %s\n", url) }
+			var grpcLine string
+			config.ReadyGRPC = func(address string) { grpcLine = "gRPC  " + address + "\n" }
+			config.Ready = func(url string) { fmt.Fprintf(cmd.OutOrStdout(), "HTTP  %s\n%s", url, grpcLine) }
 			return unlessStopped(cmd.Context(), gateway.Run(cmd.Context(), config))
 		},
 	}

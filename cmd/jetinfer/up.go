@@ -94,8 +94,9 @@ func (u *up) run(ctx context.Context) error {
 	defer fail(nil)
 	urls := make(chan string, 1)
 	u.gateway.Ready = func(url string) { urls <- url }
+	var url, grpc string
+	u.gateway.ReadyGRPC = func(address string) { grpc = address }
 	defer u.startServices(fail)()
-	var url string
 	select {
 	case url = <-urls:
 	case <-ctx.Done():
@@ -109,7 +110,7 @@ func (u *up) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	printWelcome(u.out, welcome{dir: u.dir, url: url, broker: u.gateway.Broker.String(), dataDir: dataDir, models: models, others: others})
+	printWelcome(u.out, welcome{dir: u.dir, url: url, grpc: grpc, broker: u.gateway.Broker.String(), dataDir: dataDir, models: models, others: others})
 	if u.watch {
 		u.pushChanges(ctx, conn, fingerprint)
 	}

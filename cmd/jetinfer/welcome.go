@@ -21,6 +21,8 @@ const maxMadeUpElements = 256
 // welcome is what `up` prints when it is ready.
 type welcome struct {
 	dir, url, broker, dataDir string
+	// grpc is empty for a gateway without it.
+	grpc string
 	// models are those that serve, with steps before their ensembles.
 	models []*spec.Model
 	// others names the models that the broker has from earlier runs or other pushes.
@@ -38,7 +40,11 @@ func printWelcome(out io.Writer, w welcome) {
 	if len(w.others) > 0 {
 		fmt.Fprintf(&text, "Others  %s (not in this folder; `jetinfer remove NAME` takes one out)\n", strings.Join(w.others, ", "))
 	}
-	fmt.Fprintf(&text, "HTTP    %s\nNATS    %s\n", w.url, w.broker)
+	fmt.Fprintf(&text, "HTTP    %s\n", w.url)
+	if w.grpc != "" {
+		fmt.Fprintf(&text, "gRPC    %s\n", w.grpc)
+	}
+	fmt.Fprintf(&text, "NATS    %s\n", w.broker)
 	if w.dataDir != "" {
 		fmt.Fprintf(&text, "Data    %s\n", w.dataDir)
 	}

@@ -1,27 +1,37 @@
-// Package gateway is the service that takes HTTP callers into the mesh and reports its state.
+// Package gateway is the service that takes HTTP and gRPC callers into the mesh and reports its state.
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 
+	"github.com/jetinfer/jetinfer/services/gateway/internal/grpcapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/httpapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
+	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/monitor"
 	"github.com/jetinfer/jetinfer/shared/natsdoor"
 	"github.com/jetinfer/jetinfer/shared/node"
 	"github.com/jetinfer/jetinfer/shared/status"
 )
 
-// DefaultHTTP is the address of a gateway that was given none.
-const DefaultHTTP = "127.0.0.1:8000"
+// The addresses of a gateway that was given none.
+const (
+	DefaultHTTP = "127.0.0.1:8000"
+	DefaultGRPC = "127.0.0.1:8001"
+)
 
 // Config sets up one gateway.
 type Config struct {
 	node.Config
 	// HTTP is the host:port to listen on, where port 0 picks a free one.
 	HTTP string
+	// GRPC is the same for gRPC, and empty for none.
+	GRPC string
+	// GRPCOptional goes on without gRPC if its address cannot be had.
+	GRPCOptional bool
 	// Insecure allows listening beyond loopback, where anyone who reaches the gateway may call it.
 	Insecure bool
 	// AllowedHosts are further names under which the gateway may be addressed, as behind a proxy.
@@ -31,6 +41,8 @@ type Config struct {
 	WebhookSecret string
 	// Ready, if set, gets the base URL once requests are answered.
 	Ready func(url string)
+	// ReadyGRPC, if set, gets the host:port for gRPC just before that, if there is one.
+	ReadyGRPC func(address string)
 }
 
 // Run serves until ctx ends, and then answers the requests that it has accepted.
@@ -40,7 +52,12 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer webhooks.Close()
-	listener, local, err := listen(config)
+	listener, local, err := listen("--http", config.HTTP, DefaultHTTP, config.Insecure)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	grpcListener, err := listenGRPC(config)
 	if err != nil {
 		return err
 	}
@@ -48,8 +65,13 @@ func Run(ctx context.Context, config Config) error {
 	routes := httpapi.NewRoutes(httpapi.Options{Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done()})
 	server := newServer(routes, config.Log)
 	defer server.Close()
-	served := make(chan error, 1)
+	served := make(chan error, 2)
 	go func() { served <- server.Serve(listener) }()
+	grpcServer := grpcapi.NewServer(grpcapi.Options{MaxRequestSize: cmp.Or(config.MaxRequestSize, call.DefaultMaxRequestSize), Log: config.Log})
+	defer grpcServer.Close()
+	if grpcListener != nil {
+		go func() { served <- grpcServer.Serve(grpcListener) }()
+	}
 
 	n, err := node.Join(ctx, config.Config, status.Gateway, nil)
 	if err != nil {
@@ -71,6 +93,10 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	routes.Join(n, mesh)
+	grpcServer.Join(n, mesh)
+	if config.ReadyGRPC != nil && grpcListener != nil {
+		config.ReadyGRPC(grpcListener.Addr().String())
+	}
 	if config.Ready != nil {
 		config.Ready("http://" + listener.Addr().String())
 	}
@@ -81,6 +107,7 @@ func Run(ctx context.Context, config Config) error {
 	n.Announcer.SetDraining()
 	var draining sync.WaitGroup
 	draining.Go(door.Close)
+	draining.Go(func() { grpcServer.Drain(config.DrainTimeout) })
 	defer draining.Wait()
 	return errors.Join(err, server.shutDown(config.DrainTimeout))
 }

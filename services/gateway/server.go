@@ -16,19 +16,33 @@ import (
 // Clients open such connections in advance, and net/http would wait five seconds for them.
 const firstRequestGrace = 500 * time.Millisecond
 
-func listen(config Config) (listener net.Listener, local bool, err error) {
-	host, _, err := net.SplitHostPort(config.HTTP)
+// listen opens the address that the named flag gave, and says whether it is on loopback.
+func listen(flag, address, example string, insecure bool) (listener net.Listener, local bool, err error) {
+	host, _, err := net.SplitHostPort(address)
 	if err != nil {
-		return nil, false, fmt.Errorf("--http is %q; use host:port, as in %s", config.HTTP, DefaultHTTP)
+		return nil, false, fmt.Errorf("%s is %q; use host:port, as in %s", flag, address, example)
 	}
-	if local = broker.IsLoopback(host); !local && !config.Insecure {
-		return nil, false, fmt.Errorf("--http %s listens beyond this machine, and the gateway has no credentials to ask for; "+
-			"pass --insecure if the network is trusted", config.HTTP)
+	if local = broker.IsLoopback(host); !local && !insecure {
+		return nil, false, fmt.Errorf("%s %s listens beyond this machine, and the gateway has no credentials to ask for; "+
+			"pass --insecure if the network is trusted", flag, address)
 	}
-	if listener, err = net.Listen("tcp", config.HTTP); err != nil {
-		return nil, false, fmt.Errorf("%w; choose another address with --http", err)
+	if listener, err = net.Listen("tcp", address); err != nil {
+		return nil, false, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
 	return listener, local, nil
+}
+
+// listenGRPC returns nil for a gateway that goes without.
+func listenGRPC(config Config) (net.Listener, error) {
+	if config.GRPC == "" {
+		return nil, nil
+	}
+	listener, _, err := listen("--grpc", config.GRPC, DefaultGRPC, config.Insecure)
+	if err != nil && config.GRPCOptional {
+		config.Log.Warn("this gateway goes without gRPC", "reason", err)
+		return nil, nil
+	}
+	return listener, err
 }
 
 type server struct {

@@ -11,7 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const anyPort = "127.0.0.1:0"
+const (
+	anyPort = "127.0.0.1:0"
+	// grpcAddress matches what a gateway prints in one write when it is ready.
+	grpcAddress = `HTTP +\S+\n(?:gRPC +(\S+)\n)?`
+)
 
 // Mesh is a broker and the processes that a test has started on it.
 type Mesh struct {
@@ -22,6 +26,8 @@ type Mesh struct {
 	DataDir string
 	// HTTP is the base URL of the latest gateway.
 	HTTP string
+	// GRPC is the host:port of the latest gateway, and empty if it has none. Restart changes it.
+	GRPC string
 
 	restart func(listen string)
 }
@@ -31,12 +37,13 @@ func Up(t testing.TB, dir string, flags ...string) *Mesh {
 	t.Helper()
 	m := &Mesh{t: t, DataDir: t.TempDir(), HTTP: "http://" + anyPort}
 	m.restart = func(listen string) {
-		args := []string{"up", dir, "--listen", listen, "--http", strings.TrimPrefix(m.HTTP, "http://"), "--data", m.DataDir}
+		args := []string{"up", dir, "--listen", listen, "--http", strings.TrimPrefix(m.HTTP, "http://"), "--grpc", anyPort, "--data", m.DataDir}
 		m.Broker = Start(t, append(args, flags...)...)
 		m.Broker.Await(`jetinfer is ready`)
 		if url := m.Broker.Await(`HTTP +(\S+)\n`); url != m.HTTP {
 			m.HTTP = url
 		}
+		m.GRPC = m.Broker.Await(grpcAddress)
 	}
 	m.restart(anyPort)
 	m.NATS = m.Broker.Await(`NATS +(\S+)\n`)
@@ -69,13 +76,17 @@ func (m *Mesh) Restart() {
 // Start runs a command that talks to this mesh.
 func (m *Mesh) Start(args ...string) *Process {
 	m.t.Helper()
-	return Start(m.t, append([]string{"JETINFER_NATS=" + m.NATS}, args...)...)
+	return Start(m.t, append(m.variables(), args...)...)
 }
 
 // Run is Start for a command that ends by itself.
 func (m *Mesh) Run(args ...string) (output string, exitCode int) {
 	m.t.Helper()
-	return Run(m.t, append([]string{"JETINFER_NATS=" + m.NATS}, args...)...)
+	return Run(m.t, append(m.variables(), args...)...)
+}
+
+func (m *Mesh) variables() []string {
+	return []string{"JETINFER_NATS=" + m.NATS, "JETINFER_GRPC=" + anyPort}
 }
 
 // Push requires `jetinfer push` to succeed, and returns its output.
@@ -90,7 +101,7 @@ func (m *Mesh) Push(dir string) string {
 func (m *Mesh) Gateway(flags ...string) *Process {
 	m.t.Helper()
 	p := m.Start(append([]string{"gateway", "--http", anyPort}, flags...)...)
-	m.HTTP = p.Await(`HTTP +(\S+)\n`)
+	m.HTTP, m.GRPC = p.Await(`HTTP +(\S+)\n`), p.Await(grpcAddress)
 	return p
 }
 

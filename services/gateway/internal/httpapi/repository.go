@@ -1,19 +1,87 @@
 package httpapi
 
 import (
+	"bytes"
+	"encoding/json"
 	"net/http"
 
+	"github.com/go-chi/chi/v5"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
 	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
-func (a *api) modelConfig(http.ResponseWriter, *http.Request) error {
-	return infer.Errorf(infer.Unsupported, "model configuration is not supported")
+func (a *api) inventory() inventory.Inventory { return inventory.New(a.Catalog, a.mesh) }
+
+func (a *api) modelConfig(w http.ResponseWriter, r *http.Request) error {
+	config, err := a.inventory().Config(r.Context(), chi.URLParam(r, "name"), chi.URLParam(r, "version"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, messageJSON(config.ProtoReflect()))
 }
 
-func (a *api) modelStatistics(http.ResponseWriter, *http.Request) error {
-	return infer.Errorf(infer.Unsupported, "statistics are not supported")
+func (a *api) modelStatistics(w http.ResponseWriter, r *http.Request) error {
+	statistics, err := a.inventory().Statistics(r.Context(), chi.URLParam(r, "name"), chi.URLParam(r, "version"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, messageJSON(statistics.ProtoReflect()))
 }
 
-func (a *api) repositoryIndex(http.ResponseWriter, *http.Request) error {
-	return infer.Errorf(infer.Unsupported, "the repository index is not supported")
+func (a *api) repositoryIndex(w http.ResponseWriter, r *http.Request) error {
+	b, err := a.readBody(r)
+	defer a.release(b)
+	if err != nil {
+		return err
+	}
+	var request struct {
+		Ready bool `json:"ready"`
+	}
+	if body := bytes.TrimSpace(b.bytes); len(body) > 0 && json.Unmarshal(body, &request) != nil {
+		return infer.Errorf(infer.InvalidInput, `the body must be empty, or an object such as {"ready": true}`)
+	}
+	index := []any{}
+	for _, entry := range a.inventory().Index(r.Context(), request.Ready) {
+		index = append(index, messageJSON(entry.ProtoReflect()))
+	}
+	return writeJSON(w, http.StatusOK, index)
+}
+
+// messageJSON gives a message the form that Triton's HTTP clients read, which protojson has no options for: 64-bit
+// integers are bare numbers, zeros and empty lists are written, and a message that is not set has no key.
+func messageJSON(message protoreflect.Message) map[string]any {
+	object, fields := map[string]any{}, message.Descriptor().Fields()
+	for i := range fields.Len() {
+		field := fields.Get(i)
+		switch name, value := field.TextName(), message.Get(field); {
+		case field.IsMap():
+			entries := map[string]any{}
+			for key, entry := range value.Map().Range {
+				entries[key.String()] = valueJSON(field.MapValue(), entry)
+			}
+			object[name] = entries
+		case field.IsList():
+			items := make([]any, value.List().Len())
+			for j := range items {
+				items[j] = valueJSON(field, value.List().Get(j))
+			}
+			object[name] = items
+		case !field.HasPresence() || message.Has(field):
+			object[name] = valueJSON(field, value)
+		}
+	}
+	return object
+}
+
+func valueJSON(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
+	switch field.Kind() {
+	case protoreflect.MessageKind:
+		return messageJSON(value.Message())
+	case protoreflect.EnumKind:
+		return field.Enum().Values().ByNumber(value.Enum()).Name()
+	default:
+		return value.Interface()
+	}
 }

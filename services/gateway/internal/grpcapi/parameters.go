@@ -1,0 +1,89 @@
+package grpcapi
+
+import (
+	"math"
+	"slices"
+
+	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
+	"github.com/jetinfer/jetinfer/shared/codec"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+type parameters = map[string]*inference.InferParameter
+
+func parameterValues(given parameters) map[string]any {
+	values := make(map[string]any, len(given))
+	for name, parameter := range given {
+		values[name] = parameterValue(parameter)
+	}
+	return values
+}
+
+// parameterValue is nil for a parameter that is missing or has no value.
+func parameterValue(parameter *inference.InferParameter) any {
+	switch choice := parameter.GetParameterChoice().(type) {
+	case *inference.InferParameter_BoolParam:
+		return choice.BoolParam
+	case *inference.InferParameter_Int64Param:
+		return choice.Int64Param
+	case *inference.InferParameter_Uint64Param:
+		return choice.Uint64Param
+	case *inference.InferParameter_DoubleParam:
+		return choice.DoubleParam
+	case *inference.InferParameter_StringParam:
+		return choice.StringParam
+	default:
+		return nil
+	}
+}
+
+func textParameter(text string) *inference.InferParameter {
+	return &inference.InferParameter{ParameterChoice: &inference.InferParameter_StringParam{StringParam: text}}
+}
+
+func boolParameter(value bool) *inference.InferParameter {
+	return &inference.InferParameter{ParameterChoice: &inference.InferParameter_BoolParam{BoolParam: value}}
+}
+
+// decodeOutputs returns the names of the outputs that are asked for, and how many classes to give of which.
+func decodeOutputs(v *spec.Version, outputs []*inference.ModelInferRequest_InferRequestedOutputTensor) (names []string, classes map[string]int, err error) {
+	classes = map[string]int{}
+	for _, output := range outputs {
+		if _, ok := tensor.FindInfo(v.Outputs, output.Name); !ok {
+			return nil, nil, invalid("model %q has no output %.200q; it has %s", v.Model, output.Name, tensor.Names(v.Outputs))
+		}
+		if slices.Contains(names, output.Name) {
+			return nil, nil, invalid("output %q is requested twice", output.Name)
+		}
+		if err := refuseSharedMemory(output.Name, output.Parameters); err != nil {
+			return nil, nil, err
+		}
+		switch k := parameterValue(output.Parameters["classification"]).(type) {
+		case nil:
+		case int64:
+			classes[output.Name] = int(k)
+		case uint64:
+			classes[output.Name] = int(min(k, math.MaxInt))
+		default:
+			return nil, nil, invalid(`output %q: "classification" must be an int64_param, the number of classes to return`, output.Name)
+		}
+		if err := codec.CheckClassification(v, output.Name, classes[output.Name]); err != nil {
+			return nil, nil, err
+		}
+		names = append(names, output.Name)
+	}
+	return names, classes, nil
+}
+
+func refuseSharedMemory(name string, given parameters) error {
+	if given["shared_memory_region"].GetStringParam() != "" {
+		return infer.Errorf(infer.Unsupported, "tensor %.200q: shared memory is not supported; tensors travel in the messages", name)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return infer.Errorf(infer.InvalidInput, format, args...)
+}

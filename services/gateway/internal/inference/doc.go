@@ -1,0 +1,2 @@
+// Package inference holds the messages and the service of inference.proto. `task generate` writes its code.
+package inference

@@ -1,0 +1,148 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
+
+// Config describes the version that metadata does.
+func (i Inventory) Config(ctx context.Context, name, version string) (*inference.ModelConfig, error) {
+	_, versions, err := i.Addressed(ctx, name, version)
+	if err != nil {
+		return nil, err
+	}
+	v := versions[len(versions)-1]
+	config := &inference.ModelConfig{
+		Name: v.Model, Platform: string(v.Runtime),
+		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: v.Streaming},
+	}
+	rows, skipped := i.maxRows(ctx, i.mesh.Reports(), v), 0
+	if rows > 0 && hasBatchDimension(v) {
+		config.MaxBatchSize, skipped = int32(min(rows, math.MaxInt32)), 1
+	}
+	for _, info := range v.Inputs {
+		config.Input = append(config.Input,
+			&inference.ModelInput{Name: info.Name, DataType: dataType(info.Datatype), Dims: Dims(info.Shape[skipped:]), Optional: info.Optional})
+	}
+	for _, info := range v.Outputs {
+		config.Output = append(config.Output,
+			&inference.ModelOutput{Name: info.Name, DataType: dataType(info.Datatype), Dims: Dims(info.Shape[skipped:])})
+	}
+	switch {
+	case v.Ensemble != nil:
+		config.SchedulingChoice = &inference.ModelConfig_EnsembleScheduling{EnsembleScheduling: i.ensembling(ctx, v)}
+	case v.Sequence != nil:
+		config.SchedulingChoice = &inference.ModelConfig_SequenceBatching{SequenceBatching: &inference.ModelSequenceBatching{
+			MaxSequenceIdleMicroseconds: uint64(v.Sequence.Idle.Microseconds()),
+		}}
+	case config.MaxBatchSize > 0:
+		config.SchedulingChoice = &inference.ModelConfig_DynamicBatching{DynamicBatching: &inference.ModelDynamicBatching{
+			MaxQueueDelayMicroseconds: uint64(v.Batch.MaxWait.Microseconds()), PreserveOrdering: v.Ordered,
+		}}
+	}
+	return config, nil
+}
+
+// maxRows is how many rows a version computes at once, and 0 if it takes requests whole. An ensemble has the least of its steps.
+func (i Inventory) maxRows(ctx context.Context, reports []status.Report, v *spec.Version) int {
+	if v.Ensemble == nil {
+		if v.Batch == nil || v.Batch.Probe && failedProbe(reports, v) {
+			return 0
+		}
+		return v.Batch.MaxRows
+	}
+	var rows []int
+	for _, step := range v.Ensemble.Steps {
+		if step.Model == "" {
+			continue
+		}
+		member, ok := i.member(ctx, step)
+		if !ok {
+			return 0
+		}
+		rows = append(rows, i.maxRows(ctx, reports, member))
+	}
+	if len(rows) == 0 {
+		return 0
+	}
+	return slices.Min(rows)
+}
+
+func failedProbe(reports []status.Report, v *spec.Version) bool {
+	return slices.ContainsFunc(reports, func(report status.Report) bool {
+		revision, ok := report.Revision(v)
+		return ok && revision.State == status.Serving && !revision.Batches
+	})
+}
+
+// member returns the version of a step that metadata describes, where Resolve would draw one.
+func (i Inventory) member(ctx context.Context, step spec.Step) (*spec.Version, bool) {
+	model, err := i.catalog.Model(ctx, step.Model)
+	if err != nil {
+		return nil, false
+	}
+	defaults := model.Defaults()
+	v, err := model.Version(cmp.Or(step.Version, defaults[len(defaults)-1].Number))
+	return v, err == nil
+}
+
+// hasBatchDimension reports whether dims can leave out dimension 0. An input must keep another, or perf_analyzer finds no shape for it.
+func hasBatchDimension(v *spec.Version) bool {
+	lacksRows := func(info tensor.Info) bool { return info.AnyRank || len(info.Shape) == 0 || info.Shape[0] != -1 }
+	return !slices.ContainsFunc(v.Outputs, lacksRows) &&
+		!slices.ContainsFunc(v.Inputs, func(info tensor.Info) bool { return lacksRows(info) || len(info.Shape) == 1 })
+}
+
+// ensembling leaves out combines, which Triton has no word for. Their outputs appear as the sources of other steps.
+func (i Inventory) ensembling(ctx context.Context, v *spec.Version) *inference.ModelEnsembling {
+	// In Triton, a tensor that leaves the ensemble goes by the output's name throughout.
+	renamed := map[string]string{}
+	for _, output := range slices.Backward(v.Outputs) {
+		if source := v.Ensemble.From[output.Name]; !slices.ContainsFunc(v.Inputs, func(in tensor.Info) bool { return in.Name == source }) {
+			renamed[source] = output.Name
+		}
+	}
+	ensembling := &inference.ModelEnsembling{}
+	for _, step := range v.Ensemble.Steps {
+		if step.Model == "" {
+			continue
+		}
+		described := &inference.ModelEnsembling_Step{
+			ModelName: step.Model, ModelVersion: int64(cmp.Or(step.Version, -1)), InputMap: map[string]string{}, OutputMap: map[string]string{},
+		}
+		for input, source := range step.Inputs {
+			described.InputMap[input] = cmp.Or(renamed[source], source)
+		}
+		if member, ok := i.member(ctx, step); ok {
+			for _, output := range member.Outputs {
+				source := step.Name + "." + output.Name
+				described.OutputMap[output.Name] = cmp.Or(renamed[source], source)
+			}
+		}
+		ensembling.Step = append(ensembling.Step, described)
+	}
+	return ensembling
+}
+
+func dataType(datatype tensor.Datatype) inference.DataType {
+	if datatype == tensor.Bytes {
+		return inference.DataType_TYPE_STRING
+	}
+	return inference.DataType(inference.DataType_value["TYPE_"+datatype.String()])
+}
+
+// Dims is a shape as messages hold it.
+func Dims(shape tensor.Shape) []int64 {
+	dims := make([]int64, len(shape))
+	for i, dim := range shape {
+		dims[i] = int64(dim)
+	}
+	return dims
+}
