@@ -1,5 +1,16 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
 
-func (a *app) runnerCommand() *cobra.Command { return &cobra.Command{Use: "runner", Hidden: true} }
+	"github.com/jetinfer/jetinfer/shared/onnx"
+)
+
+func (a *app) runnerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    onnx.Command + " NAME",
+		Short:  "Host one instance of an ONNX model on a GPU, for the replica that started this process",
+		Hidden: true,
+		RunE:   func(*cobra.Command, []string) error { return onnx.Serve() },
+	}
+}

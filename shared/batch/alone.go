@@ -2,6 +2,7 @@ package batch
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -22,13 +23,21 @@ func (h *Handler) answerAlone(m member) error {
 		err = h.stream(m)
 	case m.rows == 0:
 		outputs = m.keepWanted(tensor.Empty(h.version.Outputs))
-	case m.rows > h.maxRows:
+	case m.rows > h.limit.rows:
 		outputs, err = job.runInParts()
 	default:
 		outputs, err = job.run(m.Inputs, m.rows, m.Progress)
+		if outOfMemory(err) && m.rows > 1 {
+			outputs, err = job.runInParts()
+		}
 	}
-	if err == nil {
+	switch {
+	case err == nil:
 		m.Succeed(outputs)
+	case outOfMemory(err) && m.rows == uncounted:
+		err = fmt.Errorf("the request does not fit and cannot be split; send less, raise `gpu.memory`, or declare `batch`: %w", err)
+	case outOfMemory(err):
+		err = fmt.Errorf("a single row does not fit; send a smaller one, or raise `gpu.memory`: %w", err)
 	}
 	return err
 }
@@ -84,13 +93,19 @@ func (l *lone) runInParts() ([]tensor.Tensor, error) {
 		if err := l.unwanted(time.Now()); err != nil {
 			return nil, err
 		}
-		rows := min(l.handler.maxRows, l.rows-done)
+		rows := min(l.handler.limit.rows, l.rows-done)
+		unread := slices.Clone(readers)
 		inputs := make([]tensor.Tensor, len(readers))
 		for i := range readers {
 			inputs[i] = readers[i].next(rows)
 		}
 		progress := l.partProgress(done, rows)
 		outputs, err := l.run(inputs, rows, progress)
+		if outOfMemory(err) && rows > 1 {
+			// The limit is lower now.
+			readers = unread
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -125,5 +140,5 @@ func (l *lone) checkJoins(first, next []tensor.Tensor) error {
 	return infer.Errorf(infer.ModelFailed,
 		"model %q ran the request's %d rows in parts of %d, whose outputs cannot be joined: one gave %s and another %s; "+
 			"send fewer rows, raise `batch.max_rows`, or set `batch: false`",
-		l.handler.version.Model, l.rows, l.handler.maxRows, describe(first), describe(next))
+		l.handler.version.Model, l.rows, l.handler.limit.rows, describe(first), describe(next))
 }

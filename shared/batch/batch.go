@@ -26,6 +26,7 @@ type Handler struct {
 	runner  infer.Runner
 	// maxRows is 0 when each request must arrive whole.
 	maxRows int
+	limit   limit
 	padding padding
 
 	// The last overlay, since callers tend to repeat their parameters.
@@ -59,11 +60,13 @@ func New(v *spec.Version, merge *spec.Batch, runner infer.Runner) *Handler {
 		h.maxRows = max(merge.MaxRows, 1)
 		h.padding = newPadding(v, merge.Pad)
 	}
+	h.limit = newLimit(h.maxRows, runner)
 	return h
 }
 
 // Room is the most rows that the model takes at once, or 1 if rows are not counted.
-func (h *Handler) Room(infer.Lane) int { return max(h.maxRows, 1) }
+// It is lower for a while after the GPU has run out of memory.
+func (h *Handler) Room(infer.Lane) int { return max(h.limit.rows, 1) }
 
 // Forget frees a sequence's state, if the runner keeps any.
 func (h *Handler) Forget(handle uint64) {
@@ -172,8 +175,10 @@ func (h *Handler) runGroup(group []member) {
 	}
 	for len(group) > 0 {
 		size := h.batchSize(group)
+		h.limit.beginBatch()
 		// An instance that cannot restart now gets a new chance with the next batch.
 		_ = h.settle(group[:size])
+		h.limit.endBatch()
 		group = group[size:]
 	}
 }
@@ -184,7 +189,7 @@ func (h *Handler) batchSize(group []member) int {
 	for i, m := range group {
 		rows += m.rows
 		positions += m.rows * m.length
-		if i > 0 && (rows > h.maxRows || m.length != unpadded && !worthPadding(positions, rows*m.length)) {
+		if i > 0 && (rows > h.limit.rows || m.length != unpadded && !worthPadding(positions, rows*m.length)) {
 			return i
 		}
 	}

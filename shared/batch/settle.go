@@ -17,9 +17,13 @@ func (h *Handler) settle(members []member) error {
 		return nil
 	}
 	var err error
-	if len(members) == 1 {
+	switch {
+	case len(members) == 1:
 		err = h.answerAlone(members[0])
-	} else {
+	case totalRows(members) > h.limit.rows:
+		// The limit has fallen since this batch was formed.
+		return h.settleHalves(members)
+	default:
 		err = h.answerMerged(members)
 	}
 	switch {
@@ -35,12 +39,23 @@ func (h *Handler) settle(members []member) error {
 		members[0].Fail(err)
 		return nil
 	}
+	return h.settleHalves(members)
+}
+
+func (h *Handler) settleHalves(members []member) error {
 	half := len(members) / 2
 	if err := h.settle(members[:half]); err != nil {
 		failAll(dropUnwanted(members[half:]), err)
 		return err
 	}
 	return h.settle(members[half:])
+}
+
+func totalRows(members []member) (rows int) {
+	for _, m := range members {
+		rows += m.rows
+	}
+	return rows
 }
 
 func failAll(members []member, err error) {
@@ -109,7 +124,10 @@ func runContext(members []member) (ctx context.Context, release func()) {
 // caller's to change. Unless rows is uncounted, each output must have that many.
 func (h *Handler) compute(ctx context.Context, batch infer.Batch, rows int) ([]tensor.Tensor, error) {
 	outputs, err := h.runGuarded(ctx, batch)
-	if err != nil {
+	h.limit.record(rows, err)
+	if outOfMemory(err) {
+		return nil, err
+	} else if err != nil {
 		return nil, infer.Classify(err, infer.ModelFailed)
 	}
 	if outputs, err = h.version.CheckOutputs(outputs); err != nil || rows == uncounted {

@@ -72,6 +72,9 @@ func (e *Error) Error() string { return e.Message }
 // ErrCallerLeft ends a request that nobody waits for any more.
 var ErrCallerLeft = Errorf(Cancelled, "the caller has left")
 
+// ErrOutOfGPUMemory is wrapped by the error of a run that might succeed with fewer rows.
+var ErrOutOfGPUMemory = Errorf(ModelFailed, "ran out of GPU memory")
+
 // Errorf makes an Error.
 func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}

@@ -44,6 +44,9 @@ func openAPI(path string) (*capi, error) {
 	return a, nil
 }
 
+// driverVersion is the newest CUDA that the driver supports, as 1000 * major + 10 * minor. It is 0 without a driver.
+func driverVersion() int { return int(C.driver_version()) }
+
 // check consumes a status.
 func (a *capi) check(status *C.status) error {
 	if status == nil {

@@ -137,3 +137,12 @@ static inline status *run(const api *a, void *session, void *options, char **inp
   return FUNCTION(Run, status *, void *, void *, char **, value **, size_t, char **, size_t, value **)(
       session, options, input_names, inputs, input_count, output_names, output_count, outputs);
 }
+
+// driver_version asks the NVIDIA driver's library, which for this neither starts CUDA nor touches a device.
+static inline int driver_version(void) {
+  void *library = dlopen("libcuda.so.1", RTLD_LAZY);
+  void *get = library ? dlsym(library, "cuDriverGetVersion") : NULL;
+  int version = 0;
+  if (get) ((int (*)(int *))get)(&version);
+  return version;
+}

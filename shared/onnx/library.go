@@ -20,6 +20,7 @@ const (
 	// libraryVersion must provide the C API version of the binding and of capi.h.
 	libraryVersion  = "1.31.1"
 	libraryVariable = "JETINFER_ONNXRUNTIME"
+	cpuPackage      = "onnxruntime"
 )
 
 // process is global because ONNX Runtime allows one environment in a process. It is never torn down.
@@ -85,10 +86,18 @@ func findLibrary(ctx context.Context, log *slog.Logger) (string, error) {
 	if path := os.Getenv(libraryVariable); path != "" {
 		return path, nil
 	}
+	return cached(ctx, cpuPackage, func(dir string) error {
+		log.Info("installing ONNX Runtime, which happens once", "version", libraryVersion)
+		return unpackRuntime(ctx, cpuPackage, dir, log)
+	})
+}
+
+// cached returns the path of a package's library, in a folder of the cache that install fills on first need.
+func cached(ctx context.Context, name string, install func(dir string) error) (string, error) {
 	dir, err := cache.Dir()
 	if err == nil {
-		dir = filepath.Join(dir, "onnxruntime", libraryVersion+"-"+runtime.GOOS+"-"+runtime.GOARCH)
-		err = cache.Build(ctx, dir, func() error { return install(ctx, dir, log) })
+		dir = filepath.Join(dir, name, libraryVersion+"-"+runtime.GOOS+"-"+runtime.GOARCH)
+		err = cache.Build(ctx, dir, func() error { return install(dir) })
 	}
 	if ctx.Err() != nil {
 		return "", context.Cause(ctx)
@@ -101,19 +110,18 @@ func findLibrary(ctx context.Context, log *slog.Logger) (string, error) {
 	return filepath.Join(dir, libraryName()), nil
 }
 
-// install fills dir with the libraries and the licence from Microsoft's Python package.
-func install(ctx context.Context, dir string, log *slog.Logger) error {
-	log.Info("installing ONNX Runtime, which happens once", "version", libraryVersion)
+// unpackRuntime puts the libraries and the licence from one of Microsoft's Python packages into dir, and its extra files.
+func unpackRuntime(ctx context.Context, name, dir string, log *slog.Logger, extra ...string) error {
 	wheel := filepath.Join(dir, "wheel")
-	if err := pyenv.InstallPackage(ctx, "onnxruntime=="+libraryVersion, wheel, log); err != nil {
+	if err := pyenv.InstallPackage(ctx, name+"=="+libraryVersion, wheel, log); err != nil {
 		return err
 	}
-	keep := []string{"LICENSE", "ThirdPartyNotices.txt", "capi/" + libraryName()}
+	keep := append([]string{"LICENSE", "ThirdPartyNotices.txt", "capi/" + libraryName()}, extra...)
 	if runtime.GOOS == "linux" {
 		keep = append(keep, "capi/libonnxruntime_providers_shared.so")
 	}
-	for _, name := range keep {
-		if err := os.Rename(filepath.Join(wheel, "onnxruntime", name), filepath.Join(dir, filepath.Base(name))); err != nil {
+	for _, file := range keep {
+		if err := os.Rename(filepath.Join(wheel, "onnxruntime", file), filepath.Join(dir, filepath.Base(file))); err != nil {
 			return fmt.Errorf("the package lacks a file: %w", err)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"runtime"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/onnxfile"
+	"github.com/jetinfer/jetinfer/shared/runtimes/child"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
@@ -35,7 +37,7 @@ func Load(ctx context.Context, v *spec.Version, dir string, n int, log *slog.Log
 	if n < 1 {
 		return nil, fmt.Errorf("%v needs at least 1 instance, not %d", v, n)
 	}
-	s, err := openSession(ctx, v, dir, n, log)
+	s, err := openSession(ctx, v, dir, n, child.Device{}, log)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +57,7 @@ func Load(ctx context.Context, v *spec.Version, dir string, n int, log *slog.Log
 }
 
 // openSession returns a session that has the caller as its one user.
-func openSession(ctx context.Context, v *spec.Version, dir string, instances int, log *slog.Logger) (*session, error) {
+func openSession(ctx context.Context, v *spec.Version, dir string, instances int, device child.Device, log *slog.Logger) (*session, error) {
 	path := filepath.Join(dir, filepath.FromSlash(v.Entry))
 	file, err := onnxfile.Read(path)
 	if err != nil {
@@ -78,14 +80,25 @@ func openSession(ctx context.Context, v *spec.Version, dir string, instances int
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if s.binding, err = createSession(path, instances); err != nil {
-		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s: %w", ort.GetVersion(), v.Entry, err)
+	if s.binding, err = createSession(path, instances, device); err != nil {
+		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s%s: %w", ort.GetVersion(), v.Entry, describe(device), err)
 	}
 	s.users.Store(1)
 	return s, nil
 }
 
-func createSession(path string, instances int) (*ort.DynamicAdvancedSession, error) {
+func describe(device child.Device) string {
+	switch {
+	case device.UUID == "":
+		return ""
+	case device.Memory == 0:
+		return " on " + device.UUID
+	default:
+		return fmt.Sprintf(" on %s, where each instance has %d bytes of `gpu.memory`", device.UUID, device.Memory)
+	}
+}
+
+func createSession(path string, instances int, device child.Device) (*ort.DynamicAdvancedSession, error) {
 	options, err := ort.NewSessionOptions()
 	if err != nil {
 		return nil, err
@@ -102,6 +115,11 @@ func createSession(path string, instances int) (*ort.DynamicAdvancedSession, err
 	)
 	if err != nil {
 		return nil, err
+	}
+	if device.UUID != "" {
+		if err := useCUDA(options, device.Memory); err != nil {
+			return nil, fmt.Errorf("the CUDA provider of %s cannot be used: %w", os.Getenv(libraryVariable), err)
+		}
 	}
 	return ort.NewDynamicAdvancedSession(path, nil, nil, options)
 }

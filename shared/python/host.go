@@ -7,10 +7,17 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"github.com/jetinfer/jetinfer/shared/cache"
+	"github.com/jetinfer/jetinfer/shared/pyenv"
 )
+
+// guardScript leads the host's process group, and kills the group when its input
+// closes, as it does however this process ends. Being a process of its own, it
+// works while the model holds the GIL.
+const guardScript = "import os; os.read(0, 1); os.killpg(0, 9)"
 
 //go:embed host/*.py host/jetinfer_host/*.py
 var hostFiles embed.FS
@@ -38,4 +45,28 @@ func unpackHost(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("writing to the cache (set JETINFER_CACHE to a writable folder): %w", err)
 	}
 	return filepath.Join(dir, "host", "main.py"), nil
+}
+
+// commands returns what prepares each start of the host, whose environment also gets variables.
+func commands(python string, variables []string) func(context.Context) (host, guard *exec.Cmd, err error) {
+	return func(ctx context.Context) (host, guard *exec.Cmd, err error) {
+		script, err := unpackHost(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		host, guard = exec.Command(python, "-u", script), exec.Command(python, "-I", "-S", "-c", guardScript)
+		// The host moves to the model's folder only after its own imports.
+		host.Dir, host.Env, guard.Env = filepath.Dir(script), append(environment(python), variables...), pyenv.Environ()
+		return host, guard, nil
+	}
+}
+
+func environment(python string) []string {
+	env := append(pyenv.Environ(), "PYTHONIOENCODING=utf-8:backslashreplace")
+	// As activating a virtual environment does, so that the model finds its packages' programs.
+	bin := filepath.Dir(python)
+	if _, err := os.Stat(filepath.Join(bin, "..", "pyvenv.cfg")); err == nil {
+		env = append(env, "PATH="+bin+string(os.PathListSeparator)+os.Getenv("PATH"))
+	}
+	return env
 }

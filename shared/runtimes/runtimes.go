@@ -21,11 +21,17 @@ func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([
 
 // LoadOn is Load for any device. Instances on a GPU are child processes, which have ended when their Close returns.
 func LoadOn(ctx context.Context, v *spec.Version, dir string, device Device, log *slog.Logger) ([]infer.Runner, error) {
+	share := device.Share(instances(v))
 	switch v.Runtime {
 	case spec.RuntimeONNX:
-		return reshaping(v, func(v *spec.Version) ([]infer.Runner, error) { return onnx.Load(ctx, v, dir, instances(v), log) })
+		return reshaping(v, func(v *spec.Version) ([]infer.Runner, error) {
+			if device.UUID == "" {
+				return onnx.Load(ctx, v, dir, instances(v), log)
+			}
+			return Each(v, func() (infer.Runner, error) { return onnx.LoadOn(ctx, v, dir, share, log) })
+		})
 	case spec.RuntimePython:
-		return Each(v, func() (infer.Runner, error) { return python.LoadOn(ctx, v, dir, device.Share(instances(v)), log) })
+		return Each(v, func() (infer.Runner, error) { return python.LoadOn(ctx, v, dir, share, log) })
 	default:
 		return nil, fmt.Errorf("%v has runtime %q, which this jetinfer cannot host", v, v.Runtime)
 	}

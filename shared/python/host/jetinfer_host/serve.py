@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from . import loading, wire
+from .failures import failure_frame
 from .outputs import Encoder, Output, OutputError
 
 SOCKET_DESCRIPTOR, CANCEL_DESCRIPTOR = 3, 4
-MAX_MESSAGE, MAX_TRACEBACK = 2000, 16000
 PROGRESS_INTERVAL, PROGRESS_STEP = 0.1, 0.01
 PARAMETERS_AT = wire.HEADER.size + 4
 
@@ -58,7 +58,7 @@ class Host:
             except Interrupted:
                 answer = wire.json_frame(wire.INTERRUPTED, call)
             except BaseException as error:
-                answer = _failure(call, error)
+                answer = failure_frame(call, error)
             with self._sending:
                 self._channel.send(answer)
             if kind == wire.UNLOAD:
@@ -102,7 +102,7 @@ class Host:
             result = self._model.predict(inputs, **arguments)
         except ValueError as error:
             self._running = 0
-            return _failure(call, error, wire.REFUSED)
+            return failure_frame(call, error, wire.REFUSED)
         finally:
             self._running = 0
         return self._stream(call, result) if self._streaming else self._encoder.frame(call, result)
@@ -124,7 +124,7 @@ class Host:
                     return wire.HEADER.pack(wire.DONE, call, 4) + wire.UINT32.pack(0)
                 except ValueError as error:
                     self._running = 0
-                    return _failure(call, error, wire.REFUSED)
+                    return failure_frame(call, error, wire.REFUSED)
                 finally:
                     self._running = 0
                 with self._sending:
@@ -179,21 +179,6 @@ class Host:
                     self._channel.send(wire.HEADER.pack(wire.PROGRESS, call, 8) + struct.pack("<d", share))
 
         return progress
-
-
-def _failure(call: int, error: BaseException, kind: int = wire.FAILED) -> bytes:
-    if isinstance(error, OutputError | loading.ContractError):
-        return wire.json_frame(kind, call, message=str(error)[:MAX_MESSAGE])
-    report = traceback.TracebackException.from_exception(error)
-    ours = (os.path.dirname(__file__), "<frozen importlib")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-    message = type(error).__name__
-    if text := str(report):
-        message = text if kind == wire.REFUSED else f"{message}: {text}"
-    trace = "".join(report.format()).rstrip()
-    if len(trace) > MAX_TRACEBACK:
-        trace = f"{trace[: MAX_TRACEBACK // 2]}\n[cut]\n{trace[-MAX_TRACEBACK // 2 :]}"
-    return wire.json_frame(kind, call, message=message[:MAX_MESSAGE], traceback=trace)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The frames on the socket to the parent, and the tensors in them. frame.go describes the format."""
+"""The frames on the socket to the parent, and the tensors in them. Package child describes the format."""
 
 import json
 import socket

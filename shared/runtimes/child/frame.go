@@ -1,4 +1,4 @@
-package python
+package child
 
 import (
 	"encoding/binary"
@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
 // A frame is a little-endian header (uint32 kind, uint32 call number, uint64 body
@@ -16,7 +18,7 @@ import (
 type frameKind uint32
 
 const (
-	kindLoad        frameKind = iota + 1 // a loadConfig as JSON
+	kindLoad        frameKind = iota + 1 // the Program's Config as JSON
 	kindPredict                          // uint32 length, the parameters as JSON, binary tensors; for sequences, a state
 	kindUnload                           // empty
 	kindForget                           // uint64 handles
@@ -33,8 +35,8 @@ const (
 
 const (
 	headerSize = 16
-	// maxReply bounds the outputs of one run.
-	maxReply = 1 << 30
+	// MaxReply bounds the outputs of one run.
+	MaxReply = 1 << 30
 	// trustedSize is the most that is allocated for a body before any of it has arrived.
 	trustedSize = 16 << 20
 )
@@ -48,7 +50,13 @@ type frame struct {
 }
 
 // failure is an exception. Traceback is empty where the host itself found the mistake.
-type failure struct{ Message, Traceback string }
+type failure struct {
+	Message, Traceback string
+	// Code is set where Message is already worded for callers.
+	Code infer.Code
+	// Causes has the texts in which to look for a GPU's faults.
+	Causes []string
+}
 
 func (f frame) failure() failure {
 	var result failure
@@ -82,24 +90,40 @@ func putHeader(message []byte, kind frameKind, call uint32) {
 	binary.LittleEndian.PutUint64(message[8:], uint64(len(message)-headerSize))
 }
 
+type header struct {
+	kind frameKind
+	call uint32
+	size uint64
+}
+
+func readHeader(r io.Reader) (header, error) {
+	var raw [headerSize]byte
+	_, err := io.ReadFull(r, raw[:])
+	order := binary.LittleEndian
+	return header{frameKind(order.Uint32(raw[:])), order.Uint32(raw[4:]), order.Uint64(raw[8:])}, err
+}
+
 // readFrame reads one frame of the child's into memory of its own.
 func readFrame(r io.Reader, call uint32) (frame, error) {
-	var header [headerSize]byte
-	if _, err := io.ReadFull(r, header[:]); err != nil {
+	h, err := readHeader(r)
+	if err != nil {
 		return frame{}, err
 	}
-	kind, size := frameKind(binary.LittleEndian.Uint32(header[:])), binary.LittleEndian.Uint64(header[8:])
-	if kind < kindDone || kind > kindInterrupted || binary.LittleEndian.Uint32(header[4:]) != call ||
-		size > maxReply || kind == kindProgress && size != 8 {
-		return frame{}, fmt.Errorf("%w (header %x)", errProtocol, header)
+	if h.kind < kindDone || h.kind > kindInterrupted || h.call != call || h.size > MaxReply || h.kind == kindProgress && h.size != 8 {
+		return frame{}, fmt.Errorf("%w (header %+v)", errProtocol, h)
 	}
+	body, err := readBody(r, h.size)
+	return frame{h.kind, body}, err
+}
+
+func readBody(r io.Reader, size uint64) ([]byte, error) {
 	body := make([]byte, min(size, trustedSize))
 	for have := 0; ; {
 		if _, err := io.ReadFull(r, body[have:]); err != nil {
-			return frame{}, err
+			return nil, err
 		}
 		if have = len(body); have == int(size) {
-			return frame{kind, body}, nil
+			return body, nil
 		}
 		grown := make([]byte, min(int(size), 4*have))
 		copy(grown, body)

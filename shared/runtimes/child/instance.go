@@ -1,4 +1,4 @@
-package python
+package child
 
 import (
 	"context"
@@ -22,6 +22,7 @@ const (
 // Instance is a loaded model in a process of its own, which is replaced when it dies or hangs.
 type Instance struct {
 	version       *spec.Version
+	name          string
 	log           *slog.Logger
 	takesProgress bool
 	supervisor    *supervisor
@@ -37,6 +38,9 @@ var (
 
 // TakesProgress reports whether predict takes progress. Such models never merge requests.
 func (i *Instance) TakesProgress() bool { return i.takesProgress }
+
+// Logger is the log of this instance, for those who report on it.
+func (i *Instance) Logger() *slog.Logger { return i.log }
 
 // Run calls predict, after waiting for a replacement process if one is on its way.
 // The outputs have the signature's order and datatypes; their shapes are not checked.
@@ -89,18 +93,22 @@ func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, err
 			return nil, err
 		}
 		answer, err := c.call(ctx, r)
+		// Even a call that nobody waits for must not leave a broken device to the next.
+		fatal := i.endIfFatal(c, answer)
 		switch {
 		case ctx.Err() != nil:
 			if err != nil {
 				c.killFor("did not stop when its call was cancelled")
 			}
 			return nil, context.Cause(ctx)
+		case fatal != nil:
+			return nil, fatal
 		case err == nil:
 			return i.decode(answer)
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			c.killFor("hung")
-			return nil, infer.Errorf(infer.ModelHung, "%v did not answer within its timeout of %v, so its Python process was killed",
-				i.version, r.timeout)
+			return nil, infer.Errorf(infer.ModelHung, "%v did not answer within its timeout of %v, so its %s process was killed",
+				i.version, r.timeout, i.name)
 		case errors.Is(err, errUnread) && !resent:
 			// It died while idle. A second time, the size of this batch is the likelier cause.
 			c.explain(err)
@@ -108,6 +116,22 @@ func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, err
 			return nil, infer.Errorf(infer.ModelCrashed, "%v crashed: %s", i.version, c.explain(err))
 		}
 	}
+}
+
+// endIfFatal kills a child whose answer is a fatal CUDA error, and returns that error.
+func (i *Instance) endIfFatal(c *child, answer frame) error {
+	if answer.kind != kindFailed && answer.kind != kindRefused {
+		return nil
+	}
+	raised := answer.failure()
+	cause, fatal := raised.cause(fatalCUDA)
+	if !fatal {
+		return nil
+	}
+	i.log.Error("predict failed: " + raised.String())
+	c.broken = true
+	c.killFor("had a fatal CUDA error")
+	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced: %s", i.version, i.name, cause)
 }
 
 func (i *Instance) encode(batch infer.Batch) []byte {
@@ -142,12 +166,19 @@ func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
 	}
 	if answer.kind == kindLost {
 		return nil, infer.Errorf(infer.SequenceLost,
-			"%v no longer has the sequence's state, as happens when its Python process is replaced; start the sequence again", i.version)
+			"%v no longer has the sequence's state, as happens when its %s process is replaced; start the sequence again", i.version, i.name)
 	}
 	raised := answer.failure()
 	if answer.kind == kindRefused {
 		i.log.Debug("predict refused its input: " + raised.String())
 		return nil, infer.Errorf(infer.InvalidInput, "model %q: %s", i.version.Model, raised.Message)
+	}
+	if cause, ok := raised.cause(outOfMemory); ok {
+		i.log.Warn("predict ran out of GPU memory: " + raised.String())
+		return nil, fmt.Errorf("%v %w: %s", i.version, infer.ErrOutOfGPUMemory, cause)
+	}
+	if raised.Code != "" {
+		return nil, &infer.Error{Code: raised.Code, Message: raised.Message}
 	}
 	i.log.Error("predict failed: " + raised.String())
 	return nil, infer.Errorf(infer.ModelFailed, "%v failed: %s", i.version, raised.Message)
@@ -171,7 +202,7 @@ func (i *Instance) Close() error {
 	case errors.Is(err, errUnread):
 		return nil
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return fmt.Errorf("%v did not unload within %v, so its Python process was killed", i.version, unloadWait)
+		return fmt.Errorf("%v did not unload within %v, so its %s process was killed", i.version, unloadWait, i.name)
 	case err != nil:
 		return fmt.Errorf("%v failed to unload: %s", i.version, c.explain(err))
 	}

@@ -1,10 +1,10 @@
 //go:build !linux
 
-package python
+package child
 
 import "syscall"
 
-// hostAttributes leaves it to the guard alone to end an orphaned host.
+// hostAttributes leaves it to the guard, or to the host itself, to end an orphan.
 func hostAttributes(group int) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pgid: group}
 }

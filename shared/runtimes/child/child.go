@@ -1,4 +1,4 @@
-package python
+package child
 
 import (
 	"bufio"
@@ -10,6 +10,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"os/exec"
 	"syscall"
 	"time"
 )
@@ -32,16 +33,17 @@ var errUnread = errors.New("the call was not read")
 // child is the parent's side of the conversation with one host process.
 type child struct {
 	*process
-	conn   *net.UnixConn
-	reader *bufio.Reader
-	// cancels is the pipe that names the call which a signal is meant for.
+	program Program
+	conn    *net.UnixConn
+	reader  *bufio.Reader
+	// cancels is the pipe that names each call that is cancelled.
 	cancels  *os.File
 	lastCall uint32
 	// broken is set once the conversation cannot go on.
 	broken bool
 }
 
-func startChild(python, script string, variables []string, log *slog.Logger) (*child, error) {
+func startChild(program Program, host, guard *exec.Cmd, log *slog.Logger) (*child, error) {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -52,7 +54,8 @@ func startChild(python, script string, variables []string, log *slog.Logger) (*c
 		return nil, errors.Join(err, conn.Close())
 	}
 	defer cancelled.Close()
-	p, err := startProcess(python, script, variables, []*os.File{theirs, cancelled}, log)
+	host.ExtraFiles = []*os.File{theirs, cancelled}
+	p, err := startProcess(host, guard, log)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close(), cancels.Close())
 	}
@@ -61,7 +64,7 @@ func startChild(python, script string, variables []string, log *slog.Logger) (*c
 		<-p.exited
 		_, _ = conn.CloseRead(), conn.CloseWrite()
 	}()
-	return &child{process: p, conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), cancels: cancels}, nil
+	return &child{process: p, program: program, conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), cancels: cancels}, nil
 }
 
 func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
@@ -196,13 +199,13 @@ func (c *child) renewDeadline(ctx context.Context, r request) bool {
 	return false
 }
 
-// interrupt signals the host until the call has ended, which the new deadline ensures.
+// interrupt names the call to the host, and signals one that needs it until the call has ended, which the new deadline ensures.
 func (c *child) interrupt(number uint32, ended <-chan struct{}) {
 	deadline := time.Now().Add(interruptWait)
 	_, _ = c.conn.SetDeadline(deadline), c.cancels.SetWriteDeadline(deadline)
 	_, _ = c.cancels.Write(binary.LittleEndian.AppendUint32(nil, number))
-	for {
-		_ = c.host.Process.Signal(syscall.SIGUSR1)
+	for c.program.Interrupt != nil {
+		_ = c.host.Process.Signal(c.program.Interrupt)
 		select {
 		case <-ended:
 			return
@@ -213,15 +216,15 @@ func (c *child) interrupt(number uint32, ended <-chan struct{}) {
 
 // explain ends a child whose call failed with err, and says what happened to it.
 func (c *child) explain(err error) string {
-	fault := err.Error()
+	fault, subject := err.Error(), "its "+c.program.Name+" process "
 	if !errors.Is(err, errProtocol) {
 		if c.awaitExit(exitWait) {
-			return "its Python process " + c.describeExit()
+			return subject + c.describeExit()
 		}
 		fault = "closed its socket to jetinfer (descriptor 3)"
 	}
 	c.killFor(fault)
-	return "its Python process " + fault
+	return subject + fault
 }
 
 // usable reports whether a call is worth trying.

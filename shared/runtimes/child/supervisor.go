@@ -1,4 +1,4 @@
-package python
+package child
 
 import (
 	"context"
@@ -51,7 +51,7 @@ func supervise(l *launcher, first *child) *supervisor {
 
 func (s *supervisor) run(ctx context.Context, g *generation) {
 	defer close(s.stopped)
-	log := s.launcher.log
+	log, name := s.launcher.log, s.launcher.program.Name
 	for {
 		if g.child != nil {
 			select {
@@ -66,11 +66,11 @@ func (s *supervisor) run(ctx context.Context, g *generation) {
 		s.current.Store(g)
 		close(previous.replaced)
 		if previous.err == nil {
-			log.Warn("replacing the Python process, which "+previous.child.describeExit(), "delay", delay)
+			log.Warn("replacing the "+name+" process, which "+previous.child.describeExit(), "delay", delay)
 		} else {
 			// Only now, so that a run which hears of this failure never finds it current again.
 			close(previous.settled)
-			log.Error("the Python process could not be replaced", "error", previous.err, "delay", delay)
+			log.Error("the "+name+" process could not be replaced", "error", previous.err, "delay", delay)
 		}
 		select {
 		case <-time.After(delay):
@@ -101,7 +101,8 @@ func (s *supervisor) acquire(ctx context.Context) (*child, error) {
 			return nil, err
 		}
 		if g.err != nil {
-			return nil, infer.Errorf(infer.Unavailable, "%v failed to load again after its Python process ended: %v", s.launcher.version, g.err)
+			return nil, infer.Errorf(infer.Unavailable, "%v failed to load again after its %s process ended: %v",
+				s.launcher.version, s.launcher.program.Name, g.err)
 		}
 		if g.child.usable() {
 			return g.child, nil

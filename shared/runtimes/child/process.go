@@ -1,4 +1,4 @@
-package python
+package child
 
 import (
 	"fmt"
@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -16,15 +15,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jetinfer/jetinfer/shared/pyenv"
 	"github.com/jetinfer/jetinfer/shared/pyenv/lines"
 )
 
 const (
-	// guardScript leads the host's process group, and kills the group when its input
-	// closes, as it does however this process ends. Being a process of its own, it
-	// works while the model holds the GIL.
-	guardScript = "import os; os.read(0, 1); os.killpg(0, 9)"
 	// outputWait bounds the wait for a process that left the group and holds the output open.
 	outputWait = 500 * time.Millisecond
 	// groupWait bounds the wait for killed processes, which a driver can hold up.
@@ -44,21 +38,21 @@ type process struct {
 	fault atomic.Pointer[string]
 }
 
-// startProcess runs script with files as its descriptors from 3 on.
-func startProcess(python, script string, variables []string, files []*os.File, log *slog.Logger) (*process, error) {
-	guard := exec.Command(python, "-I", "-S", "-c", guardScript)
-	guard.Env, guard.SysProcAttr = pyenv.Environ(), &syscall.SysProcAttr{Setpgid: true}
-	// guard holds the pipe open until its Wait.
-	if _, err := guard.StdinPipe(); err != nil {
-		return nil, err
+// startProcess runs host in a group of its own, or in that of guard unless it is nil.
+func startProcess(host, guard *exec.Cmd, log *slog.Logger) (*process, error) {
+	host.SysProcAttr = hostAttributes(0)
+	if guard != nil {
+		guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		// guard holds the pipe open until its Wait.
+		if _, err := guard.StdinPipe(); err != nil {
+			return nil, err
+		}
+		if err := guard.Start(); err != nil {
+			return nil, err
+		}
+		host.SysProcAttr = hostAttributes(guard.Process.Pid)
 	}
-	if err := guard.Start(); err != nil {
-		return nil, err
-	}
-	p := &process{host: exec.Command(python, "-u", script), exited: make(chan struct{})}
-	// The host moves to the model's folder only after its own imports.
-	p.host.Dir, p.host.Env, p.host.ExtraFiles = filepath.Dir(script), append(environment(python), variables...), files
-	p.host.SysProcAttr = hostAttributes(guard.Process.Pid)
+	p := &process{host: host, exited: make(chan struct{})}
 	started := make(chan error)
 	go p.run(guard, started, log)
 	if err := <-started; err != nil {
@@ -77,12 +71,9 @@ func (p *process) run(guard *exec.Cmd, started chan<- error, log *slog.Logger) {
 
 	output := outputs{log: log}
 	defer output.drain()
-	defer func() {
-		// The group's id cannot be reused before the guard has been waited for.
-		_ = syscall.Kill(-guard.Process.Pid, syscall.SIGKILL)
-		_ = guard.Wait()
-		awaitGroup(guard.Process.Pid, log)
-	}()
+	if guard != nil {
+		defer endGroup(guard, log)
+	}
 	var err error
 	if p.host.Stdout, _, err = output.add("stdout"); err == nil {
 		p.host.Stderr, p.stderr, err = output.add("stderr")
@@ -96,8 +87,12 @@ func (p *process) run(guard *exec.Cmd, started chan<- error, log *slog.Logger) {
 	}
 }
 
-// awaitGroup waits for the end of a killed group, since only then is its GPU memory free.
-func awaitGroup(group int, log *slog.Logger) {
+// endGroup kills the guard's group and waits for its end, since only then is its GPU memory free.
+func endGroup(guard *exec.Cmd, log *slog.Logger) {
+	// The group's id cannot be reused before the guard has been waited for.
+	group := guard.Process.Pid
+	_ = syscall.Kill(-group, syscall.SIGKILL)
+	_ = guard.Wait()
 	for deadline := time.Now().Add(groupWait); syscall.Kill(-group, 0) == nil && groupRuns(group); time.Sleep(groupPoll) {
 		if time.Now().After(deadline) {
 			log.Warn("processes that the model started were killed but have not ended", "group", group, "waited", groupWait)
@@ -140,16 +135,6 @@ func (p *process) describeExit() string {
 		text += "; its last output:\n" + strings.ToValidUTF8(tail[max(0, len(tail)-maxTail):], "")
 	}
 	return text
-}
-
-func environment(python string) []string {
-	env := append(pyenv.Environ(), "PYTHONIOENCODING=utf-8:backslashreplace")
-	// As activating a virtual environment does, so that the model finds its packages' programs.
-	bin := filepath.Dir(python)
-	if _, err := os.Stat(filepath.Join(bin, "..", "pyvenv.cfg")); err == nil {
-		env = append(env, "PATH="+bin+string(os.PathListSeparator)+os.Getenv("PATH"))
-	}
-	return env
 }
 
 // outputs copies a process's output to the log. With exec's own pipes, Wait would

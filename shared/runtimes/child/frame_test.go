@@ -1,4 +1,4 @@
-package python
+package child
 
 import (
 	"bytes"
@@ -16,11 +16,11 @@ func TestReadFrameDoesNotTrustTheHeader(t *testing.T) {
 		size uint64
 		want error
 	}{
-		"over the limit":     {kindDone, 1, maxReply + 1, errProtocol},
+		"over the limit":     {kindDone, 1, MaxReply + 1, errProtocol},
 		"another call":       {kindDone, 2, 1, errProtocol},
 		"a parent's kind":    {kindPredict, 1, 1, errProtocol},
 		"short progress":     {kindProgress, 1, 1, errProtocol},
-		"body never follows": {kindDone, 1, maxReply, io.ErrUnexpectedEOF},
+		"body never follows": {kindDone, 1, MaxReply, io.ErrUnexpectedEOF},
 	} {
 		message := make([]byte, headerSize+1)
 		putHeader(message, c.kind, c.call)

@@ -1,0 +1,23 @@
+package onnx
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/jetinfer/jetinfer/shared/runtimes/child"
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
+
+// LoadInChild is LoadOn with the library for the CPU.
+func LoadInChild(ctx context.Context, v *spec.Version, dir string, device child.Device, log *slog.Logger) (*child.Instance, error) {
+	path, err := findLibrary(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	return startChild(ctx, v, dir, device, []string{libraryVariable + "=" + path}, log)
+}
+
+// Explain is the error of a run for which ONNX Runtime gave message.
+func Explain(message string) error { return explain("m", &statusError{message: message}) }
+
+var CheckDriver, InstallGPULibrary, StartChild = checkDriver, installGPULibrary, startChild

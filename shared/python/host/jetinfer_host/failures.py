@@ -1,0 +1,57 @@
+"""Describes an exception for the parent, which knows the texts that mean trouble with a GPU."""
+
+import os
+import traceback
+
+from . import loading, wire
+from .outputs import OutputError
+
+MAX_MESSAGE, MAX_TRACEBACK, MAX_CAUSES = 2000, 16000, 8
+# These often quote a caller's text, which must not pass for a report from CUDA.
+QUOTING = (ValueError, LookupError, TypeError, AttributeError, AssertionError, OSError, OutputError)
+
+
+def failure_frame(call: int, error: BaseException, kind: int = wire.FAILED) -> bytes:
+    causes = _causes(error)
+    if isinstance(error, OutputError | loading.ContractError):
+        return wire.json_frame(kind, call, message=str(error)[:MAX_MESSAGE], causes=causes)
+    if _is_from_jax(error):
+        kind = wire.FAILED
+    report = traceback.TracebackException.from_exception(error)
+    # The locals of the failed call may hold the memory that the next one needs.
+    traceback.clear_frames(error.__traceback__)
+    ours = (os.path.dirname(__file__), "<frozen importlib")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    message = type(error).__name__
+    if text := str(report):
+        message = text if kind == wire.REFUSED else f"{message}: {text}"
+    trace = _shorten("".join(report.format()).rstrip(), MAX_TRACEBACK)
+    return wire.json_frame(kind, call, message=message[:MAX_MESSAGE], traceback=trace, causes=causes)
+
+
+def _causes(error: BaseException | None) -> list[str]:
+    """Lists the exception and those that led to it, as far as a GPU's library may have raised them."""
+    causes = []
+    for _ in range(MAX_CAUSES):
+        if error is None:
+            break
+        if not isinstance(error, QUOTING) or _is_from_jax(error):
+            causes.append(_shorten(f"{type(error).__name__}: {_text(error)}", MAX_MESSAGE))
+        error = error.__cause__ or error.__context__
+    return causes
+
+
+def _is_from_jax(error: BaseException) -> bool:
+    """JAX reports some allocations that fail as a ValueError."""
+    return isinstance(error, ValueError) and _text(error).startswith("RESOURCE_EXHAUSTED: ")
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def _shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[cut]\n{text[-limit // 2 :]}"
