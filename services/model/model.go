@@ -1,9 +1,13 @@
-// Package model is the service that hosts ONNX and Python models.
+// Package model is the service that hosts ONNX and Python models. It alone uses GPUs.
 package model
 
 import (
 	"context"
+	"log/slog"
 
+	"github.com/jetinfer/jetinfer/shared/gpu"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/pyenv"
 	"github.com/jetinfer/jetinfer/shared/replica"
 	"github.com/jetinfer/jetinfer/shared/runtimes"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -14,5 +18,22 @@ type Config = replica.Config
 
 // Run serves until ctx ends, and then drains.
 func Run(ctx context.Context, config Config) error {
-	return replica.Run(ctx, config, spec.ServiceModel, replica.Batching(runtimes.Load))
+	gpus := &replica.GPUs{Host: gpu.Open(), Prepare: prepare, LoadOn: loadOn}
+	if problem := gpus.Host.Problem(); problem != nil && gpus.Host.Count() > 0 {
+		config.Log.Warn("not all GPUs can be used", "reason", problem)
+	}
+	return replica.RunWithGPUs(ctx, config, spec.ServiceModel, replica.Batching(runtimes.Load), gpus)
+}
+
+func prepare(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) (err error) {
+	if v.Runtime == spec.RuntimePython {
+		_, err = pyenv.Interpreter(ctx, pyenv.Requirements{Dir: dir}, log)
+	}
+	return err
+}
+
+func loadOn(uuid string) replica.Loader {
+	return replica.Batching(func(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error) {
+		return runtimes.LoadOn(ctx, v, dir, runtimes.Device{UUID: uuid, Memory: v.GPU.Memory}, log)
+	})
 }

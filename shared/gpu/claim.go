@@ -94,7 +94,9 @@ func (c *Claim) Demand() (answer Answer, err error) {
 		me.Awaits, me.Asks = chooseLine(boards, me)
 		switch {
 		case slices.ContainsFunc(boards, func(b board) bool { return b.spare(me.Need, nil) >= 0 }):
-			c.hopeless = time.Time{}
+			if c.hopeless = (time.Time{}); me.Awaits == "" {
+				me.Ticket = c.newEntry(entries).Ticket // Its own revision has the device, and so has had the turn.
+			}
 		case c.hopeless.IsZero():
 			c.hopeless = time.Now()
 			fallthrough

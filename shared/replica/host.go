@@ -76,15 +76,20 @@ func (h *host) restoreQueues() {
 }
 
 func (h *host) run(ctx context.Context) {
+	var applied chan struct{}
 	for {
 		var recheck <-chan time.Time
 		if h.reconcile(ctx) {
 			recheck = time.After(linger / 4)
 		}
+		if applied != nil {
+			close(applied)
+			applied = nil
+		}
 		select {
 		case h.record = <-h.records:
 		case e := <-h.events:
-			e.revision.target, e.revision.err = e.target, e.err
+			e.revision.standing, applied = e.standing, e.applied
 		case <-recheck:
 		case <-ctx.Done():
 			h.worker.Stop()
@@ -110,8 +115,9 @@ func (h *host) reconcile(ctx context.Context) (lingering bool) {
 	lingering = h.chooseServing(ctx)
 	var targets []*worker.Target
 	for _, r := range h.serving {
-		targets = append(targets, r.target)
-		wanted[r.version.Revision] = true
+		if wanted[r.version.Revision] = true; r.target != nil {
+			targets = append(targets, r.target)
+		}
 	}
 	h.worker.Serve(targets)
 	maps.DeleteFunc(h.revisions, func(digest string, r *revision) bool {
@@ -137,7 +143,8 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 		}
 	}
 	for number, v := range active {
-		if r := h.revisions[v.Revision]; r.target != nil && h.serving[number] != r {
+		r := h.revisions[v.Revision]
+		if r.hasQueue.Store(true); r.works() && h.serving[number] != r {
 			h.serving[number] = r
 			h.log.Info("serving", "version", number, "revision", v.Revision[:8])
 		}
@@ -181,14 +188,15 @@ func (h *host) announce() {
 	var states []status.Revision
 	for _, r := range h.revisions {
 		state := status.Revision{Version: r.version.Number, Revision: r.version.Revision, State: status.Loading}
-		state.Batches = r.target != nil && r.target.Batch != nil
+		state.Batches, state.Device, state.AwaitsGPU = r.batches, r.device, r.awaitsGPU
 		switch {
-		case h.serving[r.version.Number] == r:
-			state.State = status.Serving
-		case r.target != nil:
-			state.State = status.Loaded
 		case r.err != nil:
 			state.State, state.Error = status.Failed, r.err.Error()
+		case !r.works():
+		case h.serving[r.version.Number] == r:
+			state.State = status.Serving
+		default:
+			state.State = status.Loaded
 		}
 		states = append(states, state)
 	}

@@ -39,6 +39,7 @@ type replica struct {
 	service           spec.Service
 	names             []string
 	load              Loader
+	gpus              *GPUs
 	loads             chan struct{}
 	door              *natsdoor.Door
 	claimer           *task.Claimer
@@ -49,6 +50,11 @@ type replica struct {
 
 // Run hosts the service's models until ctx ends, and then drains.
 func Run(ctx context.Context, config Config, service spec.Service, load Loader) error {
+	return RunWithGPUs(ctx, config, service, load, nil)
+}
+
+// RunWithGPUs is Run for the service whose models may have `gpu`. load is for those that compute on the CPU.
+func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load Loader, gpus *GPUs) error {
 	for _, name := range config.Names {
 		if err := spec.CheckName(name); err != nil {
 			return err
@@ -60,7 +66,7 @@ func Run(ctx context.Context, config Config, service spec.Service, load Loader) 
 	}
 	defer n.Close()
 	r := &replica{
-		Node: n, service: service, names: config.Names, load: load, loads: make(chan struct{}, maxLoads),
+		Node: n, service: service, names: config.Names, load: load, gpus: gpus, loads: make(chan struct{}, maxLoads),
 		door: natsdoor.New(n), hub: hub.NewClient(n.Log), hosts: map[string]*host{},
 		requests: payload.NewBucket(n.Conn, wire.RequestsBucket()), replies: payload.NewBucket(n.Conn, wire.RepliesBucket()),
 	}
@@ -69,6 +75,9 @@ func Run(ctx context.Context, config Config, service spec.Service, load Loader) 
 		return err
 	}
 	defer r.claimer.Close()
+	if gpus != nil && gpus.Host.Count() > 0 {
+		n.Go(r.reportGPUs)
+	}
 	defer r.drain()
 	if err := r.checkNames(); err != nil {
 		return err
