@@ -54,14 +54,33 @@ func (l Labels) Read(files fs.FS) ([]string, error) {
 	if l.File == "" {
 		return l.List, nil
 	}
-	labels, err := readLabelsFile(files, l.File)
+	return l.readFile(files, func(data []byte) ([]string, error) {
+		// A line such as "[PAD]" starts like JSON, so only the name or valid JSON decides.
+		trimmed := bytes.TrimSpace(data)
+		if strings.EqualFold(path.Ext(l.File), ".json") || json.Valid(trimmed) && (trimmed[0] == '[' || trimmed[0] == '{') {
+			return labelsFromJSON(trimmed)
+		}
+		return labelsFromLines(string(data))
+	})
+}
+
+// ReadLines reads the file as Triton does: every line is a class, and a blank one has no label.
+func (l Labels) ReadLines(files fs.FS) ([]string, error) {
+	return l.readFile(files, func(data []byte) ([]string, error) { return labelLines(string(data)), nil })
+}
+
+func (l Labels) readFile(files fs.FS, parse func(data []byte) ([]string, error)) (labels []string, err error) {
+	data, err := readLabelsFile(files, l.File)
+	if err == nil {
+		labels, err = parse(data)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("labels file %q: %w", l.File, err)
 	}
 	return labels, nil
 }
 
-func readLabelsFile(files fs.FS, name string) ([]string, error) {
+func readLabelsFile(files fs.FS, name string) ([]byte, error) {
 	file, err := files.Open(name)
 	if err != nil {
 		return nil, err
@@ -74,15 +93,7 @@ func readLabelsFile(files fs.FS, name string) ([]string, error) {
 	if len(data) > maxLabelsFile {
 		return nil, fmt.Errorf("it is larger than %d bytes", maxLabelsFile)
 	}
-	if data, err = labelsAsUTF8(data); err != nil {
-		return nil, err
-	}
-	// A line such as "[PAD]" starts like JSON, so only the name or valid JSON decides.
-	trimmed := bytes.TrimSpace(data)
-	if strings.EqualFold(path.Ext(name), ".json") || json.Valid(trimmed) && (trimmed[0] == '[' || trimmed[0] == '{') {
-		return labelsFromJSON(trimmed)
-	}
-	return labelsFromLines(string(data))
+	return labelsAsUTF8(data)
 }
 
 // labelsAsUTF8 undoes the byte order marks and the UTF-16 that Windows programs write.
@@ -101,13 +112,20 @@ func labelsAsUTF8(data []byte) ([]byte, error) {
 	return data, nil
 }
 
-func labelsFromLines(text string) ([]string, error) {
+func labelLines(text string) []string {
 	// Old DOS programs end a file with Ctrl-Z.
 	text = strings.TrimRight(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text), " \t\n\x1a")
 	if text == "" {
+		return nil
+	}
+	return strings.Split(text, "\n")
+}
+
+func labelsFromLines(text string) ([]string, error) {
+	labels := labelLines(text)
+	if len(labels) == 0 {
 		return nil, errors.New("it is empty")
 	}
-	labels := strings.Split(text, "\n")
 	for i, line := range labels {
 		// Skipping the line, or counting it, could shift every later class without a sign.
 		if labels[i] = strings.TrimSpace(line); labels[i] == "" {

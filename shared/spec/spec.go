@@ -46,6 +46,8 @@ type Version struct {
 	Entry   string        `json:"entry,omitempty"`
 	Inputs  []tensor.Info `json:"inputs"`
 	Outputs []tensor.Info `json:"outputs"`
+	// Reshapes has the tensors whose shapes the model itself sees otherwise.
+	Reshapes Reshapes `json:"reshapes,omitzero"`
 	// Batch is nil when a request must arrive whole.
 	Batch *Batch `json:"batch,omitempty"`
 	// Instances is how many batches one replica runs at once. 0 means one for each CPU.
