@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -32,7 +33,8 @@ func (a *app) pushCommand() *cobra.Command {
 		Use:   "push DIR",
 		Short: "Check the models in a folder and have the mesh serve them",
 		Long: "Check the models in DIR, store their specs and files, and create their queues.\n" +
-			"Running replicas load a change before it takes effect. If one cannot, nothing changes.",
+			"Running replicas load a change before it takes effect. If one cannot, nothing changes.\n" +
+			"In a Triton repository, models that cannot be served are named and left out.",
 		Example: "  jetinfer push examples/digits",
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -100,17 +102,24 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check DIR",
 		Short: "Check the models in a folder, without a broker",
 		Long: "Check the models in DIR as a push would, and print their signatures.\n" +
-			"No model is loaded, and the steps of an ensemble must be in DIR too.",
+			"No model is loaded, and the steps of an ensemble must be in DIR too.\n" +
+			"The check also fails if a push would leave out a model of a Triton repository.",
 		Example: "  jetinfer check examples/digits",
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			folders, err := modeldir.Load(cmd.Context(), args[0], nil, modeldir.Options{Hub: hub.NewClient(a.log)})
+			var refusals []error
+			folders, err := modeldir.Load(cmd.Context(), args[0], nil, modeldir.Options{
+				Hub: hub.NewClient(a.log), Log: a.log,
+				Refuse: func(model string, reason error) {
+					refusals = append(refusals, fmt.Errorf("model %s would be left out: %w", model, reason))
+				},
+			})
 			for _, folder := range folders {
 				for _, v := range folder.Model.Versions {
 					fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): %s -> %s\n", v.Model, v.Number, v.Runtime, listTensors(v.Inputs), listTensors(v.Outputs))
 				}
 			}
-			return err
+			return errors.Join(append(refusals, err)...)
 		},
 	}
 }

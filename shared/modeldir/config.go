@@ -11,6 +11,7 @@ import (
 
 // config is model.yaml as written. Pointers are nil for keys that were left out.
 type config struct {
+	Extends    string         `json:"extends"`
 	Runtime    spec.Runtime   `json:"runtime"`
 	Service    spec.Service   `json:"service"`
 	Inputs     []tensorConfig `json:"inputs"`
@@ -43,13 +44,15 @@ type tensorConfig struct {
 	Name        string          `json:"name"`
 	Datatype    tensor.Datatype `json:"datatype"`
 	Shape       []dimension     `json:"shape"`
+	Reshape     []dimension     `json:"reshape"`
 	Optional    bool            `json:"optional"`
 	ContentType string          `json:"content_type"`
 }
 
 type outputConfig struct {
 	tensorConfig
-	From string `json:"from"`
+	From   string       `json:"from"`
+	Labels *spec.Labels `json:"labels"`
 }
 
 type queueConfig struct {

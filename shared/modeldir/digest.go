@@ -28,6 +28,9 @@ func Fingerprint(dir string) (string, error) {
 	for _, found := range dirs {
 		layout, err := scanModel(found.path)
 		fmt.Fprintf(hash, "model %q %v\n", found.name, err)
+		for _, e := range layout.misnamed {
+			fmt.Fprintf(hash, "misnamed %q\n", e.name)
+		}
 		for _, layer := range append(layout.versions, layout.top) {
 			fmt.Fprintf(hash, "version %d\n", layer.number)
 			files := layer.files

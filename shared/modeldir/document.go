@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,17 +31,9 @@ func readDocument(l layer) (document, config, error) {
 		return document{root: &node{kind: kindMapping}, origin: l.dir}, config{}, nil
 	}
 	start := position{l.config.path, 1}
-	file, err := os.Open(start.file)
+	data, err := readConfigFile(start.file)
 	if err != nil {
 		return document{}, config{}, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxConfigSize+1))
-	if err != nil {
-		return document{}, config{}, err
-	}
-	if len(data) > maxConfigSize {
-		return document{}, config{}, start.errorf("the file is larger than %v; keep data in files beside it", byteSize(maxConfigSize))
 	}
 	root, err := parseYAML(start.file, data)
 	if err != nil {
@@ -53,6 +46,25 @@ func readDocument(l layer) (document, config, error) {
 	var c config
 	err = decode(doc.root, &c, nil)
 	return doc, c, doc.locate(err)
+}
+
+func readConfigFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxConfigSize+1))
+	if len(data) > maxConfigSize {
+		return nil, position{path, 1}.errorf("the file is larger than %v; keep data in files beside it", byteSize(maxConfigSize))
+	}
+	return data, err
+}
+
+// fromTriton reports whether a top-level key stands for fields of config.pbtxt.
+func (d document) fromTriton(key string) bool {
+	p, _ := d.root.find(key)
+	return filepath.Base(p.file) == tritonName
 }
 
 // overriddenBy returns d with the top-level keys of own in place of its own.

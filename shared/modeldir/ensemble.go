@@ -2,7 +2,6 @@ package modeldir
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -47,9 +46,12 @@ func (b *builder) setAdmit() error {
 	return err
 }
 
-// errBrokenStep marks an ensemble that cannot be checked because it calls a
-// broken model. That model's error is the one to report.
-var errBrokenStep = errors.New("a step's model is broken")
+// brokenStepError marks an ensemble that cannot be checked because it calls a broken model.
+type brokenStepError struct{ model *draft }
+
+func (e *brokenStepError) Error() string {
+	return fmt.Sprintf("the ensemble needs model %q, which cannot be served", e.model.name)
+}
 
 // finisher compiles each ensemble after those that it calls.
 type finisher struct {
@@ -75,7 +77,7 @@ func finish(drafts []*draft, existing func(name string) (*spec.Model, bool)) []*
 	for _, d := range drafts {
 		f.list(d)
 	}
-	return slices.DeleteFunc(f.order, func(d *draft) bool { return errors.Is(d.err, errBrokenStep) })
+	return f.order
 }
 
 // lookup prefers the folder's models, which are about to replace those in the mesh.
@@ -96,7 +98,7 @@ func (f *finisher) finishVersion(d *draft, v *spec.Version) {
 	f.started[v] = true
 	var err error
 	if v.Ensemble != nil {
-		err = f.compile(v, d.documents[v.Number])
+		err = f.compile(d, v)
 	}
 	if err == nil {
 		err = v.Seal()
@@ -106,7 +108,7 @@ func (f *finisher) finishVersion(d *draft, v *spec.Version) {
 	}
 }
 
-func (f *finisher) compile(v *spec.Version, doc document) error {
+func (f *finisher) compile(d *draft, v *spec.Version) error {
 	for _, step := range v.Ensemble.Steps {
 		if err := f.finishStep(step); err != nil {
 			return err
@@ -119,11 +121,12 @@ func (f *finisher) compile(v *spec.Version, doc document) error {
 	for i, output := range g.Outputs {
 		v.Outputs[i] = output.Info
 	}
+	f.inheritLabels(d, v, g)
 	v.Ordered, v.Streaming = v.Ordered || g.Ordered, g.Streaming
 	if g.Sequence {
 		v.Sequence = &spec.Sequence{}
 	}
-	return cmp.Or(requireComplete("outputs", v.Outputs), refuseTaskKeys(v, doc))
+	return cmp.Or(requireComplete("outputs", v.Outputs), refuseTaskKeys(v, d.documents[v.Number]))
 }
 
 func (f *finisher) finishStep(step spec.Step) error {
@@ -143,7 +146,7 @@ func (f *finisher) finishStep(step spec.Step) error {
 		f.finishVersion(d, v)
 	}
 	if d.err != nil {
-		return errBrokenStep
+		return &brokenStepError{d}
 	}
 	return nil
 }

@@ -15,6 +15,8 @@ const (
 	maxCount         = 1_000_000_000
 	maxAttempts      = 1000
 
+	defaultQueueTimeout = time.Minute
+
 	// largestQueued is the most that one request takes in a queue; a larger one travels outside it.
 	largestQueued = mebibyte
 	// queuedCallers is 64 callers at once, with room for envelopes and for rows above the estimate.
@@ -26,7 +28,7 @@ const (
 
 // setLimits fills in instances, timeouts and queue bounds. It needs the signature.
 func (b *builder) setLimits() error {
-	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: time.Minute}
+	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: defaultQueueTimeout}
 	b.Tasks = spec.Tasks{Attempts: 3, Timeout: 6 * time.Hour, Keep: day, MaxQueued: 1_000_000}
 	queue, tasks, maxBytes := b.config.Queue, b.config.Tasks, defaultQueueBytes(b.Inputs)
 	if b.Runtime == spec.RuntimeEnsemble && tasks.Timeout != nil {
@@ -58,8 +60,13 @@ func (b *builder) setLimits() error {
 // defaultQueueBytes follows the size of a one-row request, since the broker
 // reserves the bound and cannot afford a generous one for every model.
 func defaultQueueBytes(inputs []tensor.Info) byteSize {
+	return max(leastQueueBytes, queuedCallers*rowBytes(inputs, largestQueued))
+}
+
+// rowBytes estimates the size of one row of all the tensors, up to a limit of at most 1 GiB.
+func rowBytes(infos []tensor.Info, limit byteSize) byteSize {
 	var request byteSize
-	for _, info := range inputs {
+	for _, info := range infos {
 		size := byteSize(info.Datatype.Size())
 		if info.Datatype == tensor.Bytes || info.AnyRank {
 			size = largestQueued
@@ -71,11 +78,11 @@ func defaultQueueBytes(inputs []tensor.Info) byteSize {
 			if dim == -1 {
 				dim = assumedDimension
 			}
-			size = min(size*min(byteSize(dim), largestQueued), largestQueued)
+			size = min(size*min(byteSize(dim), limit), limit)
 		}
 		request += size
 	}
-	return max(leastQueueBytes, queuedCallers*min(request, largestQueued))
+	return min(request, limit)
 }
 
 // setWithin replaces a default with the given value, if there is one.

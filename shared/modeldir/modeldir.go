@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
@@ -22,6 +24,11 @@ type Hub interface {
 type Options struct {
 	// Hub may be nil, which makes `source` an error.
 	Hub Hub
+	// Log gets one warning with all that was ignored. It may be nil.
+	Log *slog.Logger
+	// Refuse is told of each model of a Triton repository that cannot be served, which is
+	// then left out. If it is nil, or no model is left, such a model is broken like any other.
+	Refuse func(model string, reason error)
 }
 
 // Folder is one model, ready to be pushed.
@@ -44,55 +51,134 @@ func Load(ctx context.Context, dir string, existing func(name string) (*spec.Mod
 	if err != nil {
 		return nil, err
 	}
-	if len(dirs) == 0 {
-		return nil, fmt.Errorf("%s holds no model: expected %s, %s or %s in it, in version folders such as 1/, or in a folder for each model",
-			dir, configName, onnxEntry, pythonEntry)
+	drafts := openDrafts(dirs)
+	if len(drafts) == 0 {
+		return nil, fmt.Errorf("%s holds no model: expected %s, %s, %s or %s in it, in version folders such as 1/, or in a folder for each model",
+			dir, configName, onnxEntry, pythonEntry, tritonName)
 	}
-	drafts := make([]*draft, len(dirs))
-	for i, found := range dirs {
-		d := &draft{name: found.name, Folder: Folder{Paths: map[string]string{}}, digests: map[string]spec.File{}}
-		d.err = d.read(ctx, found, opts.Hub)
-		if err := ctx.Err(); err != nil {
-			return nil, fmt.Errorf("reading %s: %w", found.path, err)
+	for _, d := range drafts {
+		if d.err == nil {
+			d.err = d.read(ctx, opts.Hub)
 		}
-		drafts[i] = d
+		if err := ctx.Err(); err != nil {
+			return nil, fmt.Errorf("reading %s: %w", d.path, err)
+		}
 	}
+	drafts = finish(drafts, existing)
+	warnOfIgnored(drafts, opts.Log)
+	return settle(drafts, opts.Refuse)
+}
 
+// settle returns the models that can be served, unless one that is broken must stop them all.
+func settle(drafts []*draft, refuse func(model string, reason error)) ([]Folder, error) {
 	var folders []Folder
 	var errs []error
-	for _, d := range finish(drafts, existing) {
-		folders, errs = append(folders, d.Folder), append(errs, d.err)
+	for _, d := range drafts {
+		if d.err == nil {
+			folders = append(folders, d.Folder)
+		} else if step, ok := errors.AsType[*brokenStepError](d.err); !ok || step.model.triton {
+			// After a mistake in a step's own model.yaml, its ensembles' errors are noise.
+			errs = append(errs, d.err)
+		}
 	}
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
+	broken := slices.DeleteFunc(slices.Clone(drafts), func(d *draft) bool { return d.err == nil })
+	if len(broken) > 0 && (refuse == nil || len(folders) == 0 || slices.ContainsFunc(broken, func(d *draft) bool { return !d.triton })) {
+		return nil, errors.Join(errs...)
+	}
+	for _, d := range broken {
+		refuse(d.name, d.err)
 	}
 	return folders, nil
+}
+
+// warnOfIgnored names each setting once, with the models that have it.
+func warnOfIgnored(drafts []*draft, log *slog.Logger) {
+	models := map[string][]string{}
+	for _, d := range drafts {
+		if d.err != nil && d.triton {
+			continue
+		}
+		for what := range d.ignored {
+			models[what] = append(models[what], d.name)
+		}
+	}
+	var items []string
+	for _, what := range slices.Sorted(maps.Keys(models)) {
+		items = append(items, what+" in "+strings.Join(models[what], ", "))
+	}
+	if len(items) > 0 && log != nil {
+		log.Warn("ignored: " + strings.Join(items, "; "))
+	}
 }
 
 // draft is a model whose ensembles are not compiled, and whose versions are not sealed, yet.
 type draft struct {
 	Folder
-	name string
+	modelDir
+	layout    layout
+	top       document
+	topConfig config
+	// triton marks a model of a Triton repository.
+	triton bool
 	// documents has the keys that each version was made from, to place later errors.
 	documents map[int]document
 	// digests remembers local files by path, since versions share them.
 	digests map[string]spec.File
+	ignored map[string]bool
 	err     error
 }
 
-func (d *draft) read(ctx context.Context, found modelDir, hub Hub) error {
-	if err := spec.CheckName(found.name); err != nil {
-		return fmt.Errorf("%s: %w; the name is the folder's, so rename the folder", found.path, err)
+func (d *draft) ignore(what string) { d.ignored[what] = true }
+
+// openDrafts decides which models are Triton's. Beside one that is, so are those with no config of either kind.
+func openDrafts(dirs []modelDir) []*draft {
+	drafts := make([]*draft, len(dirs))
+	for i, found := range dirs {
+		d := &draft{modelDir: found, Folder: Folder{Paths: map[string]string{}}, digests: map[string]spec.File{}, ignored: map[string]bool{}}
+		d.err, drafts[i] = d.open(), d
 	}
-	layout, err := scanModel(found.path)
-	if err != nil {
+	if !slices.ContainsFunc(drafts, func(d *draft) bool { return d.triton }) {
+		return slices.DeleteFunc(drafts, func(d *draft) bool { return d.foreign })
+	}
+	for _, d := range drafts {
+		d.triton = d.triton || !d.layout.hasYAML() && holdsTritonModel(d.path) && !exists(d.path, configName)
+	}
+	return drafts
+}
+
+func (d *draft) open() (err error) {
+	if d.layout, err = scanModel(d.path); err != nil {
+		d.triton = exists(d.path, tritonName) && !exists(d.path, configName)
 		return err
 	}
-	top, topConfig, err := readDocument(layout.top)
-	if err != nil {
+	if d.top, d.topConfig, err = readDocument(d.layout.top); err != nil {
 		return err
 	}
-	d.Model, d.documents = &spec.Model{Name: found.name}, map[int]document{}
+	if extends := d.topConfig.Extends; extends != "" && extends != tritonName {
+		return d.top.locate(failf(at("extends"), "can only be %s, not %q", tritonName, extends))
+	}
+	// Folders with both files were served by model.yaml alone before config.pbtxt was read, and must stay the same.
+	_, configured := d.layout.tritonFile()
+	if d.triton = d.topConfig.Extends != "" || configured && !d.layout.hasYAML(); configured && !d.triton {
+		d.ignore(fmt.Sprintf("%s (to use it, add `extends: %[1]s` to the top %s)", tritonName, configName))
+	}
+	return nil
+}
+
+func (d *draft) read(ctx context.Context, hub Hub) (err error) {
+	if err := spec.CheckName(d.name); err != nil {
+		return fmt.Errorf("%s: %w; the name is the folder's, so rename the folder", d.path, err)
+	}
+	var base *tritonModel
+	if d.triton {
+		if base, err = d.readTriton(); err != nil {
+			return err
+		}
+	} else if len(d.layout.misnamed) > 0 {
+		return misnamedVersion(d.layout.misnamed[0])
+	}
+	layout, top, topConfig := d.layout, d.top, d.topConfig
+	d.Model, d.documents = &spec.Model{Name: d.name}, map[int]document{}
 	for _, folder := range layout.versions {
 		own, ownConfig, err := readDocument(folder)
 		if err != nil {
@@ -104,16 +190,24 @@ func (d *draft) read(ctx context.Context, found modelDir, hub Hub) error {
 		if ownConfig.Scale != nil {
 			return own.locate(failf(at("scale"), "counts replicas, which hold all versions, so it belongs in the model's top %s", configName))
 		}
+		if ownConfig.Extends != "" {
+			return own.locate(failf(at("extends"), "is about all versions, so it belongs in the model's top %s", configName))
+		}
 		doc := top.overriddenBy(own)
 		if len(layout.versions) > 1 {
 			doc.version = folder.number
 		}
 		b := &builder{
-			Version: &spec.Version{Model: found.name, Number: folder.number},
-			doc:     doc, files: newFileSet(ctx, hub, layout.top.files, folder.files), ownSource: ownConfig.Source != nil,
+			Version: &spec.Version{Model: d.name, Number: folder.number}, draft: d,
+			doc: doc, files: newFileSet(ctx, hub, layout.top.files, folder.files), ownSource: ownConfig.Source != nil,
+		}
+		if base != nil {
+			if err := base.extend(b, folder); err != nil {
+				return err
+			}
 		}
 		if err := d.add(ctx, b); err != nil {
-			return doc.locate(err)
+			return b.doc.locate(err)
 		}
 	}
 	return top.locate(cmp.Or(setTraffic(d.Model, topConfig.Traffic), setScale(d.Model, topConfig.Scale)))

@@ -15,6 +15,9 @@ import (
 
 // onnxCandidates lists the files that could be the entry; exactly one settles it.
 func (b *builder) onnxCandidates() []string {
+	if b.Entry != "" { // config.pbtxt has chosen
+		return []string{b.Entry}
+	}
 	found := slices.DeleteFunc(b.files.names(), func(name string) bool { return !isONNX(name) })
 	prefer := func(wanted func(name string) bool) {
 		if slices.ContainsFunc(found, wanted) {
@@ -74,8 +77,10 @@ func (b *builder) readONNX() (onnxfile.Model, error) {
 	if err != nil {
 		return fail(err)
 	}
+	b.modelFiles = []string{b.Entry}
 	for _, weights := range model.ExternalFiles {
-		if b.files.has(path.Join(path.Dir(b.Entry), weights)) {
+		if name := path.Join(path.Dir(b.Entry), weights); b.files.has(name) {
+			b.modelFiles = append(b.modelFiles, name)
 			continue
 		}
 		fix := "copy it there"
@@ -91,7 +96,7 @@ func (b *builder) readONNX() (onnxfile.Model, error) {
 func (b *builder) narrowInputs(actual []tensor.Info) ([]tensor.Info, error) {
 	inputs := b.rowByRow(actual)
 	for i, declared := range b.Inputs {
-		info, err := b.narrow(at("inputs", strconv.Itoa(i)), declared, inputs)
+		info, err := b.narrow(at("inputs", strconv.Itoa(i)), declared, b.Reshapes.Inputs[declared.Name], inputs)
 		if err != nil {
 			return nil, err
 		}
@@ -108,7 +113,7 @@ func (b *builder) narrowOutputs(actual []tensor.Info) ([]tensor.Info, error) {
 	}
 	var outputs []tensor.Info
 	for i, declared := range b.Outputs {
-		info, err := b.narrow(at("outputs", strconv.Itoa(i)), declared, actual)
+		info, err := b.narrow(at("outputs", strconv.Itoa(i)), declared, b.Reshapes.Outputs[declared.Name], actual)
 		if err != nil {
 			return nil, err
 		}
@@ -131,8 +136,8 @@ func (b *builder) rowByRow(infos []tensor.Info) []tensor.Info {
 	return infos
 }
 
-// narrow lays a declared tensor over the file's tensor of that name.
-func (b *builder) narrow(key []string, declared tensor.Info, actual []tensor.Info) (tensor.Info, error) {
+// narrow lays a declared tensor over the file's tensor of that name. reshape may be nil.
+func (b *builder) narrow(key []string, declared tensor.Info, reshape tensor.Shape, actual []tensor.Info) (tensor.Info, error) {
 	info, ok := tensor.FindInfo(actual, declared.Name)
 	switch {
 	case !ok:
@@ -143,8 +148,11 @@ func (b *builder) narrow(key []string, declared tensor.Info, actual []tensor.Inf
 	case declared.Optional && !info.Optional:
 		return info, failf(below(key, "optional"), "is true, but in %s %q is not optional", b.Entry, info.Name)
 	}
+	if reshape != nil && !info.AnyRank && !within(reshape, info.Shape) {
+		return info, failf(below(key, "reshape"), "is %v, but in %s %q has shape %v", reshape, b.Entry, info.Name, info.Shape)
+	}
 	if declared.Shape != nil {
-		if !info.AnyRank && !within(declared.Shape, info.Shape) {
+		if reshape == nil && !info.AnyRank && !within(declared.Shape, info.Shape) {
 			fix := "a declared shape may only give sizes to the file's -1"
 			if hasRows(declared) && len(info.Shape) > 0 && within(declared.Shape.WithRows(1), info.Shape) {
 				fix = "set batch: {max_rows: 1} to have the model fed row by row"
@@ -152,6 +160,9 @@ func (b *builder) narrow(key []string, declared tensor.Info, actual []tensor.Inf
 			return info, failf(below(key, "shape"), "is %v, but in %s %q has shape %v; %s", declared.Shape, b.Entry, info.Name, info.Shape, fix)
 		}
 		info.Shape, info.AnyRank = declared.Shape, false
+	}
+	if opened := b.rowByRow([]tensor.Info{info})[0]; reshape != nil && !slices.Equal(opened.Shape, info.Shape) {
+		return info, failf(below(key, "shape"), "must start with -1, and so must its reshape, for the model to be fed row by row")
 	}
 	info.ContentType = declared.ContentType
 	return info, checkContentType(key, info)

@@ -23,6 +23,8 @@ type scaleConfig struct {
 func (b *builder) setGPU() error {
 	c := b.config.GPU
 	switch {
+	case c == nil && b.guessGPU && b.Service == spec.ServiceModel:
+		return b.guessGPUMemory()
 	case c == nil:
 		return nil
 	case b.Service != spec.ServiceModel:
@@ -36,6 +38,27 @@ func (b *builder) setGPU() error {
 	err := setWithin(&memory, c.Memory, at("gpu", "memory"), mebibyte, 4096*gibibyte)
 	b.GPU = &spec.GPU{Memory: int64(memory), Exclusive: c.Exclusive, Optional: c.Optional}
 	return err
+}
+
+// guessGPUMemory is for a Triton model, which asks for a GPU without saying how much of it.
+// An instance gets 1 GiB for CUDA itself, twice its files, and room for a full batch's activations.
+func (b *builder) guessGPUMemory() error {
+	const activationsPerInput, mostActivations = 32, 8 * gibibyte
+	rows := byteSize(1)
+	if b.Batch != nil {
+		rows = byteSize(b.Batch.MaxRows)
+	}
+	each := gibibyte + min(activationsPerInput*rows*rowBytes(b.Inputs, gibibyte), mostActivations)
+	for _, name := range b.modelFiles {
+		info, err := b.files.Stat(name)
+		if err != nil {
+			return err
+		}
+		each += 2 * byteSize(info.Size())
+	}
+	const step = 256 * mebibyte
+	b.GPU = &spec.GPU{Memory: int64(b.Instances) * int64((each+step-1)/step*step), Optional: true}
+	return nil
 }
 
 func setScale(model *spec.Model, c *scaleConfig) error {

@@ -65,10 +65,12 @@ func list(dir string) ([]entry, error) {
 
 // isEnvironment recognises virtual and conda environments, whatever they are called.
 func isEnvironment(dir string) bool {
-	return slices.ContainsFunc([]string{"pyvenv.cfg", "conda-meta"}, func(marker string) bool {
-		_, err := os.Lstat(filepath.Join(dir, marker))
-		return err == nil
-	})
+	return exists(dir, "pyvenv.cfg") || exists(dir, "conda-meta")
+}
+
+func exists(dir, name string) bool {
+	_, err := os.Lstat(filepath.Join(dir, name))
+	return err == nil
 }
 
 func isONNX(name string) bool { return strings.EqualFold(path.Ext(name), ".onnx") }
@@ -98,7 +100,23 @@ func holdsModel(dir string, versions bool) (bool, error) {
 }
 
 // modelDir is the folder of one model.
-type modelDir struct{ name, path string }
+type modelDir struct {
+	name, path string
+	// foreign marks one that only Triton would take for a model.
+	foreign bool
+}
+
+// holdsTritonModel reports whether dir has a config.pbtxt, or a version with a file or folder that Triton looks for.
+func holdsTritonModel(dir string) bool {
+	entries, _ := list(dir) // holdsModel has read it.
+	return slices.ContainsFunc(entries, func(e entry) bool {
+		if !e.isDir() || !digitsPattern.MatchString(e.name) {
+			return e.name == tritonName
+		}
+		files, _ := list(e.path)
+		return slices.ContainsFunc(files, func(file entry) bool { return file.name == onnxEntry || backendOf(file.name) != "" })
+	})
+}
 
 // findModels returns dir itself, or those of its subfolders that hold a model.
 func findModels(dir string) ([]modelDir, error) {
@@ -122,31 +140,37 @@ func findModels(dir string) ([]modelDir, error) {
 		return itself, nil
 	}
 
-	var named, numbered []modelDir
+	var named, numbered, foreign []modelDir
 	for _, e := range entries {
 		if !e.isDir() || e.name == "lost+found" {
 			continue
 		}
 		// A folder that cannot be read may be a model's. Scanning it reports why.
 		if holds, err := holdsModel(e.path, true); !holds && err == nil {
+			if holdsTritonModel(e.path) {
+				foreign = append(foreign, modelDir{name: e.name, path: e.path, foreign: true})
+			}
 			continue
 		}
 		if digitsPattern.MatchString(e.name) {
-			numbered = append(numbered, modelDir{e.name, e.path})
+			numbered = append(numbered, modelDir{name: e.name, path: e.path})
 		} else {
-			named = append(named, modelDir{e.name, e.path})
+			named = append(named, modelDir{name: e.name, path: e.path})
 		}
 	}
+	configured := slices.ContainsFunc(entries, func(e entry) bool { return e.name == tritonName })
 	switch {
+	case configured && (len(named) == 0 || len(numbered) > 0):
+		return itself, nil
 	case len(named) > 0 && len(numbered) > 0:
 		return nil, fmt.Errorf("%s could be one model with version %s/, or a folder of models such as %s/: add a %s to make it one model, or rename %s/",
 			dir, numbered[0].name, named[0].name, configName, numbered[0].name)
 	case len(named) > 0:
-		return named, nil
+		return slices.SortedFunc(slices.Values(append(named, foreign...)), func(a, b modelDir) int { return cmp.Compare(a.name, b.name) }), nil
 	case len(numbered) > 0 || slices.ContainsFunc(entries, func(e entry) bool { return !e.isDir() && isONNX(e.name) }):
 		return itself, nil
 	}
-	return nil, nil
+	return foreign, nil
 }
 
 // layer is the top of a model's folder, or one of its version folders.
@@ -165,6 +189,12 @@ type layout struct {
 	top layer
 	// versions rise. Without version folders there is an empty one, numbered 1.
 	versions []layer
+	// misnamed are the numbered folders that cannot be versions.
+	misnamed []entry
+}
+
+func misnamedVersion(e entry) error {
+	return fmt.Errorf("%s cannot be a version: number versions from 1 to %d, without leading zeros", e.path, maxVersion)
 }
 
 type scanner struct {
@@ -228,7 +258,8 @@ func (s *scanner) walk(into *layer, dir, prefix string, parents []fs.FileInfo) e
 func (s *scanner) walkVersion(e entry, parents []fs.FileInfo) error {
 	number, err := strconv.Atoi(e.name)
 	if err != nil || !versionPattern.MatchString(e.name) {
-		return fmt.Errorf("%s cannot be a version: number versions from 1 to 999999999, without leading zeros", e.path)
+		s.misnamed = append(s.misnamed, e)
+		return nil
 	}
 	version := layer{number: number, dir: e.path}
 	if err := s.walk(&version, e.path, "", parents); err != nil {

@@ -3,6 +3,7 @@ package modeldir
 import (
 	"cmp"
 	"mime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,8 +24,51 @@ func (b *builder) declareSignature() (err error) {
 	if b.Inputs, err = declare("inputs", b.config.Inputs); err != nil {
 		return err
 	}
-	b.Outputs, err = declare("outputs", outputs)
+	if b.Outputs, err = declare("outputs", outputs); err != nil {
+		return err
+	}
+	if b.Reshapes.Inputs, err = b.declareReshapes("inputs", b.config.Inputs); err != nil {
+		return err
+	}
+	b.Reshapes.Outputs, err = b.declareReshapes("outputs", outputs)
 	return err
+}
+
+// declareReshapes returns nil if no tensor has a reshape.
+func (b *builder) declareReshapes(key string, configs []tensorConfig) (reshapes map[string]tensor.Shape, err error) {
+	for i, c := range configs {
+		path, shape, reshape := at(key, strconv.Itoa(i), "reshape"), shapeOf(c.Shape), shapeOf(c.Reshape)
+		switch {
+		case reshape == nil, shape != nil && slices.Equal(shape, reshape):
+			continue
+		case b.Runtime != spec.RuntimeONNX:
+			return nil, failf(path, "belongs to runtime %s, but the runtime is %s", spec.RuntimeONNX, b.Runtime)
+		case shape == nil:
+			return nil, failf(path, "needs a shape beside it, which is what callers see")
+		case len(reshape) > tensor.MaxRank:
+			return nil, failf(path, "has %d dimensions; the limit is %d", len(reshape), tensor.MaxRank)
+		}
+		if err := spec.CheckReshape(shape, reshape); err != nil {
+			return nil, failf(path, "does not suit %q: %v", c.Name, err)
+		}
+		if reshapes == nil {
+			reshapes = map[string]tensor.Shape{}
+		}
+		reshapes[c.Name] = reshape
+	}
+	return reshapes, nil
+}
+
+// shapeOf is nil for a shape that was left out.
+func shapeOf(dims []dimension) tensor.Shape {
+	if dims == nil {
+		return nil
+	}
+	shape := make(tensor.Shape, len(dims))
+	for i, dim := range dims {
+		shape[i] = int(dim)
+	}
+	return shape
 }
 
 func declare(key string, configs []tensorConfig) ([]tensor.Info, error) {
@@ -45,14 +89,7 @@ func declare(key string, configs []tensorConfig) ([]tensor.Info, error) {
 				return nil, failf(below(path, "content_type"), "must be a media type such as image/png, not %q", c.ContentType)
 			}
 		}
-		info := tensor.Info{Name: c.Name, Datatype: c.Datatype, Optional: c.Optional, ContentType: c.ContentType}
-		if c.Shape != nil {
-			info.Shape = make(tensor.Shape, len(c.Shape))
-			for j, dim := range c.Shape {
-				info.Shape[j] = int(dim)
-			}
-		}
-		infos = append(infos, info)
+		infos = append(infos, tensor.Info{Name: c.Name, Datatype: c.Datatype, Shape: shapeOf(c.Shape), Optional: c.Optional, ContentType: c.ContentType})
 	}
 	return infos, nil
 }

@@ -15,11 +15,16 @@ import (
 // builder completes one version from its keys and files.
 type builder struct {
 	*spec.Version
+	draft  *draft
 	doc    document
 	config config
 	files  *fileSet
 	// ownSource is set when `source` comes from the version's own model.yaml.
 	ownSource bool
+	// guessGPU is set when config.pbtxt asks for a GPU and model.yaml is silent about it.
+	guessGPU bool
+	// modelFiles are an ONNX model's entry and the files with its weights.
+	modelFiles []string
 }
 
 func (b *builder) build() error {
@@ -34,6 +39,7 @@ func (b *builder) build() error {
 		b.setService,
 		b.declareSignature,
 		b.completeRuntime,
+		b.setLabels,
 		b.setBatch,
 		b.setLimits,
 		b.setGPU,

@@ -111,21 +111,21 @@ func parseYAML(file string, data []byte) (*node, error) {
 	return c.convert(root)
 }
 
-// decodeText accepts what Windows editors and shells write: UTF-16, byte order marks and CRLF.
-func decodeText(file string, data []byte) (string, error) {
+// plainText undoes what Windows editors and shells write: UTF-16, byte order marks and CRLF.
+func plainText(data []byte) string {
 	bigEndian := bytes.HasPrefix(data, []byte{0xfe, 0xff}) || (len(data) > 1 && data[0] == 0)
 	if bigEndian || bytes.HasPrefix(data, []byte{0xff, 0xfe}) || (len(data) > 1 && data[1] == 0) {
 		order := unicode.LittleEndian
 		if bigEndian {
 			order = unicode.BigEndian
 		}
-		decoded, err := unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data)
-		if err != nil {
-			return "", position{file, 1}.errorf("%v; save the file as UTF-8", err)
-		}
-		data = decoded
+		data, _ = unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data) // It replaces what it cannot decode.
 	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimLeft(string(data), "\ufeff"))
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimLeft(string(data), "\ufeff"))
+}
+
+func decodeText(file string, data []byte) (string, error) {
+	text := plainText(data)
 	for i, line := range strings.Split(text, "\n") {
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return "", position{file, i + 1}.errorf("this line is not UTF-8 text; save the file as UTF-8")

@@ -88,7 +88,10 @@ func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) (
 	if p.records, err = p.registry.All(ctx); err != nil {
 		return nil, err
 	}
-	folders, err := modeldir.Load(ctx, dir, active(p.records), modeldir.Options{Hub: hub.NewClient(p.Log)})
+	folders, err := modeldir.Load(ctx, dir, active(p.records), modeldir.Options{
+		Hub: hub.NewClient(p.Log), Log: p.Log,
+		Refuse: func(model string, reason error) { p.Log.Warn(fmt.Sprintf("model %s is left out: %v", model, reason)) },
+	})
 	if err != nil {
 		return nil, err
 	}
