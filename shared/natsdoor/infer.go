@@ -166,6 +166,9 @@ func (x *exchange) decode(model string) (in decoded, err error) {
 	if options.Parameters, err = infer.ParseParameters([]byte(x.header(wire.HeaderParameters))); err != nil {
 		return in, err
 	}
+	if encoding := x.header("Content-Encoding"); encoding != "" && encoding != "identity" {
+		return in, infer.Errorf(infer.Unsupported, "Content-Encoding %.40q is not supported over NATS; send the body as it is", encoding)
+	}
 	body, err := x.body()
 	if err != nil {
 		return in, err

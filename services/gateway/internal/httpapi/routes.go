@@ -44,7 +44,11 @@ type api struct {
 	compressors compressorPools
 }
 
-const livePath = "/v2/health/live"
+const (
+	livePath    = "/v2/health/live"
+	modelPath   = "/v2/models/{name}"
+	versionPath = modelPath + "/versions/{version}"
+)
 
 // Routes is the handler of all routes. Until Join, it is alive and otherwise unavailable.
 type Routes struct {
@@ -90,7 +94,7 @@ func (a *api) router(scrape http.Handler) *chi.Mux {
 	get("/v2", a.serverMetadata)
 	get(livePath, serverLive)
 	get("/v2/health/ready", a.serverReady)
-	for _, model := range []string{"/v2/models/{name}", "/v2/models/{name}/versions/{version}"} {
+	for _, model := range []string{modelPath, versionPath} {
 		get(model, a.modelMetadata)
 		get(model+"/ready", a.modelReady)
 		get(model+"/config", a.modelConfig)
@@ -112,6 +116,7 @@ func (a *api) router(scrape http.Handler) *chi.Mux {
 	get("/api/tasks/{id}/result", a.taskResult)
 	post("/api/tasks/{id}/cancel", a.cancelTask)
 	post("/api/tasks/{id}/retry", a.retryTask)
+	get("/openapi.json", openAPI())
 	get("/api/models", a.models)
 	get("/api/queues", a.queues)
 	get("/api/replicas", a.replicas)

@@ -1,0 +1,156 @@
+package httpapi
+
+import (
+	_ "embed"
+	"encoding"
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/goccy/go-yaml"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+//go:embed openapi.yaml
+var openAPISource []byte
+
+var pathParameter = regexp.MustCompile(`\{(\w+)\}`)
+
+type object = map[string]any
+
+type openAPIDocument struct {
+	OpenAPI string   `json:"openapi"`
+	Info    object   `json:"info"`
+	Tags    []object `json:"tags"`
+	// Paths has the operations by path and method.
+	Paths      map[string]map[string]object `json:"paths"`
+	Components map[string]object            `json:"components"`
+}
+
+// openAPI builds the document when it is first asked for.
+func openAPI() handler {
+	build := sync.OnceValues(buildOpenAPI)
+	return func(w http.ResponseWriter, _ *http.Request) error {
+		document, err := build()
+		if err != nil {
+			return err
+		}
+		return writeJSON(w, http.StatusOK, document)
+	}
+}
+
+func buildOpenAPI() (document openAPIDocument, err error) {
+	if err := yaml.Unmarshal(openAPISource, &document); err != nil {
+		return document, fmt.Errorf("reading openapi.yaml: %w", err)
+	}
+	document.Info["version"] = wire.Release
+	paths := map[string]map[string]object{}
+	for path, operations := range document.Paths {
+		paths[path] = completed(path, operations, "")
+		if rest, ok := strings.CutPrefix(path, modelPath); ok {
+			paths[versionPath+rest] = completed(versionPath+rest, operations, "OfVersion")
+		}
+	}
+	document.Paths = paths
+	maps.Copy(document.Components["schemas"], reflectedSchemas())
+	return document, nil
+}
+
+// completed returns copies of a path's operations, with the parameters in the path and the answer for errors.
+func completed(path string, operations map[string]object, idSuffix string) map[string]object {
+	failure := "Error"
+	if strings.HasPrefix(path, openAIPrefix) {
+		failure = "OpenAIError"
+	}
+	copies := map[string]object{}
+	for method, written := range operations {
+		parameters := []any{}
+		for _, match := range pathParameter.FindAllStringSubmatch(path, -1) {
+			parameters = append(parameters, object{"name": match[1], "in": "path", "required": true, "schema": object{"type": "string"}})
+		}
+		others, _ := written["parameters"].([]any)
+		responses := object{"default": object{"$ref": "#/components/responses/" + failure}}
+		successes, _ := written["responses"].(object)
+		maps.Copy(responses, successes)
+
+		operation := maps.Clone(written)
+		operation["operationId"] = fmt.Sprint(written["operationId"], idSuffix)
+		operation["parameters"], operation["responses"] = append(parameters, others...), responses
+		copies[method] = operation
+	}
+	return copies
+}
+
+// reflectedSchemas describes the answers that are Go values written by encoding/json, so that they cannot fall behind.
+func reflectedSchemas() object {
+	under := func(key string, value any) object {
+		return object{"type": "object", "required": []string{key}, "properties": object{key: schemaOf(reflect.TypeOf(value))}}
+	}
+	return object{
+		"Error":         schemaOf(reflect.TypeFor[infer.Error]()),
+		"Timing":        schemaOf(reflect.TypeFor[infer.Timing]()),
+		"Task":          schemaOf(reflect.TypeFor[task.Status]()),
+		"TaskPage":      schemaOf(reflect.TypeFor[task.Page]()),
+		"ModelMetadata": schemaOf(reflect.TypeFor[modelMetadata]()),
+		"OpenAIModel":   schemaOf(reflect.TypeFor[openAIModel]()),
+		"Models":        under("models", []modelMetadata{}),
+		"Queues":        under("queues", []status.Queues{}),
+		"Replicas":      under("replicas", []status.Report{}),
+		"GPUs":          under("gpus", []status.GPU{}),
+		"History":       under("models", map[string]map[string][]float64{}),
+	}
+}
+
+func schemaOf(t reflect.Type) object {
+	switch zero := reflect.Zero(t); {
+	case t.Kind() == reflect.Pointer:
+		schema := schemaOf(t.Elem())
+		schema["nullable"] = true
+		return schema
+	case t == reflect.TypeFor[time.Time]():
+		return object{"type": "string", "format": "date-time"}
+	case t.Kind() == reflect.String || t.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+		return object{"type": "string"}
+	case t.Kind() == reflect.Bool:
+		return object{"type": "boolean"}
+	case zero.CanInt() || zero.CanUint():
+		return object{"type": "integer", "format": "int64"}
+	case zero.CanFloat():
+		return object{"type": "number"}
+	case t.Kind() == reflect.Slice || t.Kind() == reflect.Array:
+		return object{"type": "array", "nullable": true, "items": schemaOf(t.Elem())}
+	case t.Kind() == reflect.Map:
+		return object{"type": "object", "nullable": true, "additionalProperties": schemaOf(t.Elem())}
+	case t.Kind() == reflect.Struct:
+		return structSchema(t)
+	default:
+		return object{}
+	}
+}
+
+func structSchema(t reflect.Type) object {
+	properties, required := object{}, []string{}
+	for _, field := range reflect.VisibleFields(t) {
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "" || name == "-" { // Of the fields that are written, only embedded structs have no tag.
+			continue
+		}
+		if properties[name] = schemaOf(field.Type); !strings.Contains(options, "omit") {
+			required = append(required, name)
+		}
+	}
+	schema := object{"type": "object", "properties": properties}
+	if len(required) > 0 {
+		schema["required"] = required
+	}
+	return schema
+}

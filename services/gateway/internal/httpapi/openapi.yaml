@@ -1,0 +1,485 @@
+# The source of /openapi.json. openapi.go adds the paths with a version, the parameters in paths, each
+# operation's error, and the schemas of the Go types that are written as they are.
+openapi: 3.0.3
+info:
+  title: jetinfer
+  description: >-
+    Serves models and ensembles of models. A request's body may have the Content-Encoding gzip or deflate, and a model's
+    answer of 32 KiB or more follows Accept-Encoding. Triton's routes for shared memory, trace and log settings,
+    and loading and unloading answer 501.
+tags:
+  - {name: predict, description: The easy door}
+  - {name: tasks, description: Requests that are stored until they are done}
+  - {name: v2, description: "The Open Inference Protocol, with Triton's extensions"}
+  - {name: openai, description: OpenAI's embeddings API}
+  - {name: mesh, description: The state of the mesh}
+
+paths:
+  /api/models/{name}/predict:
+    post:
+      operationId: predict
+      tags: [predict]
+      summary: Call a model and wait for its answer
+      parameters:
+        - &version {name: version, in: query, description: Picks a version., schema: {type: integer, minimum: 1}}
+        - &timeout {name: timeout, in: query, description: Shortens the deadline., schema: {type: string}, example: 500ms}
+        - &output {name: output, in: query, description: Returns this one-element output as the whole body., schema: {type: string}}
+        - &timings {name: timings, in: query, description: Adds the time that each step took., schema: {type: boolean}}
+        - &parameters
+          name: parameters
+          in: query
+          description: Each param.NAME=VALUE overlays one of the model's parameters.
+          schema: {type: object, additionalProperties: {type: string}}
+          example: {param.threshold: "0.5"}
+        - &traceparent {name: traceparent, in: header, description: W3C trace context., schema: {type: string}}
+        - &tracestate {name: tracestate, in: header, description: W3C trace context., schema: {type: string}}
+      requestBody:
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/PredictRequest"}}
+          multipart/form-data: &form {schema: {type: object, additionalProperties: {type: string, format: binary}}}
+          application/octet-stream: &bytes {schema: {type: string, format: binary}}
+      responses:
+        "200":
+          description: "The outputs; with `Accept: text/event-stream` an event for each response; with `output` that element."
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/PredictAnswer"}}
+            text/event-stream: &text {schema: {type: string}}
+            "*/*": *bytes
+
+  /api/models/{name}/tasks:
+    post:
+      operationId: submitTask
+      tags: [tasks]
+      summary: Store a request as a task
+      parameters:
+        - *version
+        - *parameters
+        - {name: delay, in: query, description: The task starts no sooner., schema: {type: string}, example: 10m}
+        - {name: webhook, in: query, description: A URL that is told when the task has finished., schema: {type: string}}
+        - {name: Idempotency-Key, in: header, description: A repeat gets the task that exists., schema: {type: string, maxLength: 256}}
+        - &jsonSize
+          name: Inference-Header-Content-Length
+          in: header
+          description: The length of the JSON in a V2 body that goes on with binary tensors. With 0, the body is the model's one input.
+          schema: {type: integer, minimum: 0}
+        - *traceparent
+        - *tracestate
+      requestBody:
+        content:
+          application/json:
+            schema: {anyOf: [{$ref: "#/components/schemas/PredictRequest"}, {$ref: "#/components/schemas/InferRequest"}]}
+          multipart/form-data: *form
+          application/octet-stream: *bytes
+      responses:
+        "202": &task {description: The task's status., content: {application/json: {schema: {$ref: "#/components/schemas/Task"}}}}
+  /api/tasks:
+    get:
+      operationId: listTasks
+      tags: [tasks]
+      summary: List tasks
+      parameters:
+        - &model {name: model, in: query, description: Only this model's., schema: {type: string}}
+        - {name: state, in: query, schema: {type: string, enum: [queued, running, succeeded, failed, cancelled]}}
+        - {name: limit, in: query, schema: {type: integer, default: 100, maximum: 1000}}
+        - {name: cursor, in: query, description: The `next` of the page before., schema: {type: string}}
+      responses:
+        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/TaskPage"}}}}
+  /api/tasks/retry:
+    post:
+      operationId: retryFailedTasks
+      tags: [tasks]
+      summary: Queue every failed task again
+      parameters: [*model]
+      responses:
+        "202":
+          description: How many there were.
+          content: {application/json: {schema: {type: object, required: [retried], properties: {retried: {type: integer}}}}}
+  /api/tasks/{id}:
+    get:
+      operationId: taskStatus
+      tags: [tasks]
+      summary: Get a task's status
+      parameters:
+        - &wait {name: wait, in: query, description: Waits this long for the task to finish., schema: {type: string}, example: 30s}
+      responses: {"200": *task}
+  /api/tasks/{id}/result:
+    get:
+      operationId: taskResult
+      tags: [tasks]
+      summary: Get a task's outputs
+      parameters:
+        - *wait
+        - *output
+        - {name: binary, in: query, description: Gives a V2 answer with binary tensors., schema: {type: boolean}}
+      responses:
+        "200":
+          description: The answer that predict would have given.
+          headers: &jsonSizeOfAnswer
+            Inference-Header-Content-Length: {description: The length of the JSON if binary tensors follow it., schema: {type: integer}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/PredictAnswer"}}
+            "*/*": *bytes
+  /api/tasks/{id}/cancel:
+    post: {operationId: cancelTask, tags: [tasks], summary: Cancel a queued or running task, responses: {"200": *task}}
+  /api/tasks/{id}/retry:
+    post: {operationId: retryTask, tags: [tasks], summary: Queue a failed or cancelled task again, responses: {"202": *task}}
+
+  /v2:
+    get:
+      operationId: serverMetadata
+      tags: [v2]
+      summary: Get the server's name, version and extensions
+      responses:
+        "200": {description: The metadata., content: {application/json: {schema: {$ref: "#/components/schemas/ServerMetadata"}}}}
+  /v2/health/live:
+    get:
+      operationId: serverLive
+      tags: [v2]
+      summary: Ask whether the gateway runs
+      responses:
+        "200": {description: It does., content: {application/json: {schema: {type: object, required: [live], properties: {live: {type: boolean}}}}}}
+  /v2/health/ready:
+    get:
+      operationId: serverReady
+      tags: [v2]
+      summary: Ask whether the gateway has the broker
+      responses:
+        "200": &ready
+          description: Ready. Otherwise 503 says what is missing.
+          content: {application/json: {schema: {type: object, required: [ready], properties: {name: {type: string}, ready: {type: boolean}}}}}
+  /v2/models/{name}:
+    get:
+      operationId: modelMetadata
+      tags: [v2]
+      summary: Get a model's versions and signature
+      responses:
+        "200": {description: The metadata., content: {application/json: {schema: {$ref: "#/components/schemas/ModelMetadata"}}}}
+  /v2/models/{name}/ready:
+    get: {operationId: modelReady, tags: [v2], summary: Ask whether replicas serve a model and its steps, responses: {"200": *ready}}
+  /v2/models/{name}/config:
+    get:
+      operationId: modelConfig
+      tags: [v2]
+      summary: Get a model's configuration in Triton's terms
+      responses:
+        "200": {description: The configuration., content: {application/json: {schema: {$ref: "#/components/schemas/ModelConfig"}}}}
+  /v2/models/{name}/stats:
+    get:
+      operationId: modelStatistics
+      tags: [v2]
+      summary: Get a model's statistics, summed over the mesh
+      responses:
+        "200": &statistics
+          description: One entry for each version.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Statistics"}}}
+  /v2/models/stats:
+    get:
+      operationId: statistics
+      tags: [v2]
+      summary: Get every model's statistics
+      description: If a model is named `stats`, the answer holds its metadata too.
+      responses: {"200": *statistics}
+  /v2/models/{name}/infer:
+    post:
+      operationId: infer
+      tags: [v2]
+      summary: Call a model
+      parameters: [*timeout, *output, *timings, *parameters, *jsonSize, *traceparent, *tracestate]
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/InferRequest"}}
+          application/octet-stream: *bytes
+      responses:
+        "200":
+          description: The outputs.
+          headers: *jsonSizeOfAnswer
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/InferAnswer"}}
+            application/octet-stream: *bytes
+  /v2/models/{name}/generate:
+    post:
+      operationId: generate
+      tags: [v2]
+      summary: Call a model with a flat object
+      parameters: [*timeout, *output, *parameters, *traceparent, *tracestate]
+      requestBody: &generate {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/GenerateRequest"}}}}
+      responses:
+        "200": {description: The outputs., content: {application/json: {schema: {$ref: "#/components/schemas/GenerateAnswer"}}}}
+  /v2/models/{name}/generate_stream:
+    post:
+      operationId: generateStream
+      tags: [v2]
+      summary: Call a model with a flat object, and get each response as an event
+      parameters: [*timeout, *parameters, *traceparent, *tracestate]
+      requestBody: *generate
+      responses:
+        "200": {description: Each event's data is a GenerateAnswer or an Error., content: {text/event-stream: *text}}
+  /v2/repository/index:
+    post:
+      operationId: repositoryIndex
+      tags: [v2]
+      summary: List the versions of all models
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {ready: {type: boolean, description: Only those that are served.}}}}}
+      responses:
+        "200":
+          description: One entry for each version.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/IndexEntry"}}}}
+
+  /v1/embeddings:
+    post:
+      operationId: embeddings
+      tags: [openai]
+      summary: Turn texts into vectors
+      parameters: [*version, *timeout, *parameters, *traceparent, *tracestate]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/EmbeddingsRequest"}}}}
+      responses:
+        "200": {description: One vector for each text., content: {application/json: {schema: {$ref: "#/components/schemas/Embeddings"}}}}
+  /v1/models:
+    get:
+      operationId: listEmbeddingModels
+      tags: [openai]
+      summary: List the models that give embeddings
+      responses:
+        "200":
+          description: The models.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [object, data]
+                properties: {object: {type: string}, data: {type: array, items: {$ref: "#/components/schemas/OpenAIModel"}}}
+  /v1/models/{name}:
+    get:
+      operationId: embeddingModel
+      tags: [openai]
+      summary: Get one model that gives embeddings
+      responses:
+        "200": {description: The model., content: {application/json: {schema: {$ref: "#/components/schemas/OpenAIModel"}}}}
+
+  /api/models:
+    get:
+      operationId: models
+      tags: [mesh]
+      summary: List the models, with their signatures and steps
+      responses:
+        "200": {description: The models., content: {application/json: {schema: {$ref: "#/components/schemas/Models"}}}}
+  /api/queues:
+    get:
+      operationId: queues
+      tags: [mesh]
+      summary: Get each model's backlog and load
+      responses:
+        "200": {description: One entry for each model., content: {application/json: {schema: {$ref: "#/components/schemas/Queues"}}}}
+  /api/replicas:
+    get:
+      operationId: replicas
+      tags: [mesh]
+      summary: List the processes and what they serve
+      responses:
+        "200": {description: Each one's latest report., content: {application/json: {schema: {$ref: "#/components/schemas/Replicas"}}}}
+  /api/gpus:
+    get:
+      operationId: gpus
+      tags: [mesh]
+      summary: List the GPUs and who holds them
+      responses:
+        "200": {description: The devices., content: {application/json: {schema: {$ref: "#/components/schemas/GPUs"}}}}
+  /api/history:
+    get:
+      operationId: history
+      tags: [mesh]
+      summary: Get each model's recent load
+      parameters:
+        - *model
+        - {name: since, in: query, description: Only points after this time in Unix seconds., schema: {type: number}}
+      responses:
+        "200": {description: Series of equal length by model., content: {application/json: {schema: {$ref: "#/components/schemas/History"}}}}
+  /metrics:
+    get:
+      operationId: metrics
+      tags: [mesh]
+      summary: Get the mesh's metrics
+      responses: {"200": {description: Prometheus's text format., content: {text/plain: *text}}}
+  /openapi.json:
+    get:
+      operationId: openAPI
+      tags: [mesh]
+      summary: Get this document
+      responses: {"200": {description: The document., content: {application/json: {schema: {type: object}}}}}
+  /:
+    get:
+      operationId: dashboard
+      tags: [mesh]
+      summary: Get the dashboard
+      responses: {"200": {description: A page., content: {text/html: *text}}}
+  /assets/{file}:
+    get:
+      operationId: dashboardAsset
+      tags: [mesh]
+      summary: Get a file of the dashboard
+      responses: {"200": {description: The file., content: {"*/*": *bytes}}}
+
+components:
+  responses:
+    Error:
+      description: What is wrong. A 503 sets Retry-After.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    OpenAIError:
+      description: What is wrong. A 503 sets Retry-After.
+      content: {application/json: {schema: {$ref: "#/components/schemas/OpenAIError"}}}
+  schemas:
+    OpenAIError:
+      type: object
+      required: [error]
+      properties:
+        error:
+          type: object
+          required: [message, type, code]
+          properties:
+            message: {type: string}
+            type: {type: string, enum: [invalid_request_error, server_error]}
+            param: {type: string, nullable: true}
+            code: {type: string}
+    Value:
+      description: 'An element, or nested arrays of them. NaN is null, and BYTES that are not text are {"b64": "..."}.'
+      nullable: true
+    Values: {type: object, description: A value for each name., additionalProperties: {$ref: "#/components/schemas/Value"}}
+    PredictRequest:
+      anyOf:
+        - $ref: "#/components/schemas/Values"
+        - {type: array, description: One record for each row., items: {$ref: "#/components/schemas/Values"}}
+        - {type: array, description: Rows of the model's one text input., items: {type: string}}
+      example: {x: [[1, 2, 3, 4]]}
+    PredictAnswer:
+      type: object
+      required: [model, version, outputs]
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        outputs: {$ref: "#/components/schemas/Values"}
+        members: {type: object, description: The sources that answered each combine., additionalProperties: {type: array, items: {type: string}}}
+        timings: {type: array, items: {$ref: "#/components/schemas/Timing"}}
+    Tensor:
+      type: object
+      required: [name, datatype, shape]
+      properties:
+        name: {type: string}
+        datatype: {type: string, enum: [BOOL, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FP16, BF16, FP32, FP64, BYTES]}
+        shape: {type: array, maxItems: 32, items: {type: integer, format: int64, minimum: 0}}
+        data: {type: array, items: {$ref: "#/components/schemas/Value"}}
+        parameters: {type: object, properties: {binary_data_size: {type: integer, description: "Its bytes after the JSON, in place of `data`."}}}
+    InferRequest:
+      type: object
+      required: [inputs]
+      properties:
+        id: {type: string, maxLength: 1024}
+        inputs: {type: array, items: {$ref: "#/components/schemas/Tensor"}}
+        outputs:
+          type: array
+          items:
+            type: object
+            required: [name]
+            properties:
+              name: {type: string}
+              parameters:
+                type: object
+                properties:
+                  binary_data: {type: boolean}
+                  classification: {type: integer, minimum: 0, description: "Gives this many of the best classes, as value:index:label."}
+        parameters:
+          type: object
+          additionalProperties: true
+          properties:
+            timeout: {type: integer, format: int64, minimum: 0, description: In microseconds.}
+            binary_data_output: {type: boolean}
+            sequence_id: {oneOf: [{type: integer}, {type: string}]}
+            sequence_start: {type: boolean}
+            sequence_end: {type: boolean}
+      example: {inputs: [{name: x, datatype: FP32, shape: [1, 2], data: [0.5, 1.5]}]}
+    InferAnswer:
+      type: object
+      required: [model_name, model_version, outputs]
+      properties:
+        model_name: {type: string}
+        model_version: {type: string}
+        id: {type: string}
+        outputs: {type: array, items: {$ref: "#/components/schemas/Tensor"}}
+        parameters: {type: object, description: "`members` and `timings` as JSON text.", additionalProperties: {type: string}}
+    GenerateRequest:
+      type: object
+      description: A key is a tensor if it names an input, and otherwise a parameter.
+      properties: {id: {type: string}, parameters: {$ref: "#/components/schemas/Values"}}
+      additionalProperties: {$ref: "#/components/schemas/Value"}
+    GenerateAnswer:
+      type: object
+      properties: {model_name: {type: string}, model_version: {type: string}, id: {type: string}}
+      additionalProperties: {$ref: "#/components/schemas/Value"}
+    ServerMetadata:
+      type: object
+      required: [name, version, extensions]
+      properties: {name: {type: string}, version: {type: string}, extensions: {type: array, items: {type: string}}}
+    ModelConfig:
+      type: object
+      description: Triton's ModelConfig message, with its fields' own names.
+      required: [name, max_batch_size, input, output]
+      additionalProperties: true
+      properties:
+        name: {type: string}
+        platform: {type: string}
+        max_batch_size: {type: integer}
+        input: &configTensors
+          type: array
+          items:
+            type: object
+            properties: {name: {type: string}, data_type: {type: string, example: TYPE_FP32}, dims: {type: array, items: {type: integer}}}
+        output: *configTensors
+    Statistics:
+      type: object
+      required: [model_stats]
+      properties:
+        model_stats:
+          type: array
+          items:
+            type: object
+            required: [name, version, inference_count, execution_count, inference_stats]
+            properties:
+              name: {type: string}
+              version: {type: string}
+              inference_count: {type: integer, format: int64}
+              execution_count: {type: integer, format: int64}
+              inference_stats:
+                type: object
+                additionalProperties: {type: object, properties: {count: {type: integer, format: int64}, ns: {type: integer, format: int64}}}
+    IndexEntry:
+      type: object
+      required: [name, version, state]
+      properties: {name: {type: string}, version: {type: string}, state: {type: string}, reason: {type: string}}
+    EmbeddingsRequest:
+      type: object
+      required: [model, input]
+      properties:
+        model: {type: string}
+        input: {oneOf: [{type: string}, {type: array, minItems: 1, items: {type: string}}]}
+        encoding_format: {type: string, enum: [float, base64], default: float}
+        dimensions: {type: integer, minimum: 1, description: "Must be the length of the model's vectors, which are not shortened."}
+    Embeddings:
+      type: object
+      required: [object, model, data, usage]
+      properties:
+        object: {type: string}
+        model: {type: string}
+        data:
+          type: array
+          items:
+            type: object
+            required: [object, index, embedding]
+            properties:
+              object: {type: string}
+              index: {type: integer}
+              embedding: {oneOf: [{type: array, items: {type: number, nullable: true}}, {type: string, description: Little-endian float32 in base64.}]}
+        usage:
+          type: object
+          description: "Always 0, since tokens are not counted."
+          properties: {prompt_tokens: {type: integer}, total_tokens: {type: integer}}
