@@ -69,6 +69,18 @@ def test_metadata():
     assert client.get_model_metadata("mirror")["inputs"] == [{"name": "scores", "datatype": "FP32", "shape": [-1, -1]}]
 
 
+def test_config_statistics_and_index():
+    assert client.get_model_config("mirror")["max_batch_size"] == 8
+    assert [entry["version"] for entry in client.get_inference_statistics("mirror")["model_stats"]] == ["1"]
+    assert {"mirror", "stats"} <= {entry["name"] for entry in client.get_model_repository_index()}
+
+
+def test_a_model_named_stats():
+    assert client.is_model_ready("stats") and client.get_model_metadata("stats")["outputs"][0]["name"] == "same"
+    assert [entry["name"] for entry in client.get_inference_statistics("stats")["model_stats"]] == ["stats"]
+    assert {"mirror", "stats"} <= {entry["name"] for entry in client.get_inference_statistics()["model_stats"]}
+
+
 def test_every_datatype():
     for binary in (True, False):
         check_echo(extremes(binary), binary)

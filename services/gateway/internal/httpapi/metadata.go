@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/go-chi/chi/v5"
 
@@ -47,6 +48,24 @@ func (a *api) modelMetadata(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return writeJSON(w, http.StatusOK, describe(model, versions[len(versions)-1]))
+}
+
+// allStatistics shares its path with the metadata of a model named "stats". Their keys differ, so one answer serves both callers.
+func (a *api) allStatistics(w http.ResponseWriter, r *http.Request) error {
+	models := a.Catalog.Models()
+	named := slices.IndexFunc(models, func(model *spec.Model) bool { return model.Name == "stats" })
+	if named < 0 {
+		return a.modelStatistics(w, r)
+	}
+	statistics, err := a.inventory().Statistics(r.Context(), "", "")
+	if err != nil {
+		return err
+	}
+	defaults := models[named].Defaults()
+	return writeJSON(w, http.StatusOK, struct {
+		modelMetadata
+		Statistics any `json:"model_stats"`
+	}{describe(models[named], defaults[len(defaults)-1]), messageJSON(statistics.ProtoReflect())["model_stats"]})
 }
 
 func (a *api) modelReady(w http.ResponseWriter, r *http.Request) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/goccy/go-yaml"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/monitor"
 	"github.com/jetinfer/jetinfer/shared/status"
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/wire"
@@ -102,11 +103,11 @@ func reflectedSchemas() object {
 		"TaskPage":      schemaOf(reflect.TypeFor[task.Page]()),
 		"ModelMetadata": schemaOf(reflect.TypeFor[modelMetadata]()),
 		"OpenAIModel":   schemaOf(reflect.TypeFor[openAIModel]()),
-		"Models":        under("models", []modelMetadata{}),
+		"Models":        under("models", []modelListing{}),
 		"Queues":        under("queues", []status.Queues{}),
 		"Replicas":      under("replicas", []status.Report{}),
 		"GPUs":          under("gpus", []status.GPU{}),
-		"History":       under("models", map[string]map[string][]float64{}),
+		"History":       under("models", map[string]monitor.History{}),
 	}
 }
 

@@ -103,7 +103,7 @@ func (a *api) router(scrape http.Handler) *chi.Mux {
 		post(model+"/generate", a.generate)
 		post(model+"/generate_stream", a.generateStream)
 	}
-	get("/v2/models/stats", a.modelStatistics)
+	get("/v2/models/stats", a.allStatistics)
 	post("/v2/repository/index", a.repositoryIndex)
 	post("/v1/embeddings", a.embeddings)
 	get("/v1/models", a.openAIModels)
