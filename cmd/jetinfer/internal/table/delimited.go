@@ -1,0 +1,138 @@
+package table
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// layout is how delimited text is read.
+type layout struct {
+	delimiter string
+	// header has no cells if the file has none.
+	header record
+	// start is the first line that may hold a row.
+	start int
+	// columns is how many cells a row needs, and padded how many it usually has, with empty ones at its end.
+	columns, padded int
+}
+
+func (t *Table) openDelimited(text textFile, first string, options Options) error {
+	delimiters, declared, err := candidates(first, options.Delimiter)
+	if err != nil {
+		return err
+	}
+	best, err := bestSample(text, delimiters, declared, options)
+	if err != nil {
+		return err
+	}
+	l, err := best.layout(options)
+	if err != nil {
+		return err
+	}
+	if above := best.records[0]; above.line < l.header.line && options.HeaderLine == 0 {
+		t.note("the header is on line %d, and what is above it is left out; --header-line says otherwise", l.header.line)
+	}
+	if t.Headless = l.header.cells == nil; t.Headless {
+		for i := range l.columns {
+			t.Columns = append(t.Columns, strconv.Itoa(i+1))
+		}
+	} else {
+		for _, name := range l.header.cells[:l.columns] {
+			t.Columns = append(t.Columns, strings.TrimSpace(name))
+		}
+		t.Columns[0] = strings.TrimPrefix(t.Columns[0], "# ") // As NumPy writes a header.
+	}
+	t.delimiter = l.delimiter
+	t.Layout += fmt.Sprintf(", delimiter %q, rows from line %d", l.delimiter, l.start)
+	t.each = func(yield func(Row) bool) error {
+		return text.records(l.delimiter, func(r record) bool { return r.line < l.start || yield(l.row(r)) })
+	}
+	return nil
+}
+
+// candidates lists the possible delimiters, and reports whether the first line only declares one.
+// Semicolons come before commas, since the numbers between them may hold commas.
+func candidates(first, flag string) (delimiters []string, declared bool, err error) {
+	delimiters = []string{"\t", ";", ",", "|", ""}
+	if first = strings.Trim(strings.ToLower(first), `"`); first == "sep=" {
+		delimiters, declared = []string{"\t"}, true
+	} else if named, ok := strings.CutPrefix(first, "sep="); ok && strings.Trim(named, named[:1]) == "" {
+		delimiters, declared = []string{named[:1]}, true
+	}
+	switch {
+	case flag == "":
+	case flag == "tab" || flag == `\t`:
+		delimiters = []string{"\t"}
+	case flag == "none":
+		delimiters = []string{""}
+	case utf8.RuneCountInString(flag) == 1 && !strings.ContainsAny(flag, "\"\r\n"):
+		delimiters = []string{flag}
+	default:
+		err = fmt.Errorf("--delimiter is %q; use one character, tab or none", flag)
+	}
+	return delimiters, declared, err
+}
+
+func (l *layout) row(r record) Row {
+	row := Row{Line: r.line, Cells: make([]Cell, l.columns), Err: r.err}
+	for i, text := range r.cells[:min(len(r.cells), l.columns)] {
+		row.Cells[i] = Cell{Text, text}
+	}
+	// A comma in a number pushes the other cells along, which shows only in their count if the last is empty.
+	pushed := len(r.cells) > l.padded && l.delimiter == "," && hasSplitNumber(r.cells)
+	if row.Err == nil && (len(r.cells) < l.columns || r.width() > l.columns || pushed) {
+		message := fmt.Sprintf("the table has %d columns, but this row has %d", l.columns, len(r.cells))
+		if len(r.cells) > l.columns {
+			message += fmt.Sprintf("; a value that holds %q needs quotes", l.delimiter)
+		}
+		row.Err = errors.New(message)
+	}
+	return row
+}
+
+// hasSplitNumber reports whether two neighbours could be the halves of one number.
+func hasSplitNumber(cells []string) bool {
+	for i := 1; i < len(cells); i++ {
+		if isDigits(strings.TrimPrefix(cells[i-1], "-")) && isNumber(cells[i-1]+","+cells[i]) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *sample) layout(options Options) (layout, error) {
+	if len(s.records) == 0 {
+		return layout{}, errors.New("it has no rows")
+	}
+	l := layout{delimiter: s.delimiter, start: s.records[0].line, columns: s.width, padded: s.padded}
+	header := s.named
+	var err error
+	switch {
+	case options.NoHeader:
+		return l, nil
+	case options.HeaderLine > 0:
+		if header = 0; l.start != options.HeaderLine {
+			return l, fmt.Errorf("--header-line is %d, but that line is blank or within a row", options.HeaderLine)
+		}
+	case header < 0:
+		if header, err = s.guessHeader(); err != nil {
+			return l, err
+		}
+	}
+	if header < 0 {
+		l.start = s.records[slices.IndexFunc(s.records, s.isData)].line
+		return l, nil
+	}
+	if l.header = s.records[header]; l.header.err != nil {
+		return l, fmt.Errorf("line %d: %w", l.header.line, l.header.err)
+	}
+	l.start, l.columns, l.padded = l.header.line+1, l.header.width(), len(l.header.cells)
+	if below := s.records[header+1:]; len(below) > 0 && !slices.ContainsFunc(below, func(r record) bool { return len(r.cells) == l.padded }) {
+		l.padded = max(l.padded, s.padded)
+	}
+	return l, nil
+}

@@ -1,0 +1,143 @@
+package table
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// The columns of a folder.
+const (
+	// FileColumn is the path below the folder, with forward slashes.
+	FileColumn = iota
+	// ContentColumn is a cell of kind Path.
+	ContentColumn
+)
+
+// junk matches what systems and editors leave in folders.
+var junk = regexp.MustCompile(`(?is)^(\..*|~\$.*|.*~|thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|__macosx|__pycache__|@eadir|\$recycle\.bin|.*:zone\.identifier)$`)
+
+func (t *Table) openFolder(ctx context.Context, exclude []string) error {
+	t.Folder, t.Columns = true, []string{FileColumn: "file", ContentColumn: "content"}
+	walk := func(visit visitor) error {
+		w := walker{visit: visit, exclude: exclude, above: []os.FileInfo{t.opened}}
+		_, err := w.walk(t.Path, "")
+		return err
+	}
+	digest, files := sha256.New(), 0
+	err := walk(func(name string, info os.FileInfo, err error) bool {
+		if fmt.Fprintf(digest, "%q", name); err == nil {
+			fmt.Fprintln(digest, info.Size(), info.ModTime().UnixNano())
+		}
+		files++
+		return ctx.Err() == nil
+	})
+	if err == nil && files == 0 {
+		err = errors.New("the folder has no files")
+	}
+	t.Digest = hex.EncodeToString(digest.Sum(nil))
+	t.each = func(yield func(Row) bool) error {
+		return walk(func(name string, _ os.FileInfo, err error) bool {
+			return yield(Row{Cells: []Cell{FileColumn: {Text, name}, ContentColumn: {Path, filepath.Join(t.Path, name)}}, Err: err})
+		})
+	}
+	return errors.Join(err, context.Cause(ctx))
+}
+
+// visitor gets each file, or the reason why a file or subfolder cannot be read. It returns false to stop.
+type visitor func(name string, info os.FileInfo, err error) bool
+
+type walker struct {
+	visit   visitor
+	exclude []string
+	// above are the folders that lead here. A link to one of them would never end.
+	above []os.FileInfo
+}
+
+func (w walker) walk(dir, prefix string) (more bool, err error) {
+	names, err := sortedNames(dir)
+	if err != nil || prefix != "" && (slices.Contains(names, "pyvenv.cfg") || slices.Contains(names, "conda-meta")) {
+		return true, err
+	}
+	for _, name := range names {
+		if junk.MatchString(name) || w.excludes(dir, name) {
+			continue
+		}
+		if !w.enter(filepath.Join(dir, name), path.Join(prefix, name)) {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+func (w walker) enter(location, name string) (more bool) {
+	info, err := os.Stat(location)
+	switch {
+	case err != nil || info.Mode().IsRegular():
+		return w.visit(name, info, err)
+	case !info.IsDir() || slices.ContainsFunc(w.above, func(dir os.FileInfo) bool { return os.SameFile(dir, info) }):
+		return true
+	}
+	w.above = append(w.above, info)
+	if more, err = w.walk(location, name); err != nil {
+		return w.visit(name, nil, err)
+	}
+	return more
+}
+
+func (w walker) excludes(dir, name string) bool {
+	return slices.ContainsFunc(w.exclude, func(excluded string) bool {
+		return filepath.Base(excluded) == name && SameFile(excluded, filepath.Join(dir, name))
+	})
+}
+
+// SameFile reports whether two paths lead to one file that exists.
+func SameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+func sortedNames(dir string) ([]string, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	names, err := folder.Readdirnames(0)
+	slices.Sort(names)
+	return names, err
+}
+
+// ReadFile returns the content of a cell of kind Path. A .txt file comes as UTF-8 with LF, however it was saved.
+func ReadFile(ctx context.Context, location, encodingName string, limit int64) ([]byte, error) {
+	file, err := os.Open(location)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.Size() > limit {
+		return nil, fmt.Errorf("the file has %d bytes; the limit is %d", info.Size(), limit)
+	}
+	content, err := io.ReadAll(io.LimitReader(file, limit))
+	if err != nil || !strings.EqualFold(filepath.Ext(location), ".txt") {
+		return content, err
+	}
+	found, err := detect(ctx, bytes.NewReader(content), encodingName)
+	if err != nil {
+		return nil, err
+	}
+	content, err = found.NewDecoder().Bytes(content)
+	content = bytes.ReplaceAll(bytes.TrimPrefix(content, []byte(byteOrderMark)), []byte("\r\n"), []byte("\n"))
+	return bytes.ReplaceAll(content, []byte("\r"), []byte("\n")), err
+}
