@@ -1,0 +1,169 @@
+// Package bulk runs the rows of a table through a model, and writes the results in their order.
+package bulk
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/results"
+	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/node"
+)
+
+// Config describes a job.
+type Config struct {
+	Model string
+	// Version is 0 for the highest that calls without a version go to.
+	Version    int
+	Parameters infer.Parameters
+	Input, Out string
+	// Inputs have the form NAME=COLUMNS, and Keep the form COLUMNS.
+	Inputs, Keep []string
+	Reading      table.Options
+	// Decimal is 0 if the file is to show it.
+	Decimal table.Decimal
+	// Whole writes each output as one value with all its dimensions.
+	Whole bool
+	// Concurrency is 0 to follow the model's replicas.
+	Concurrency int
+	// Wait is how long the mesh may be unable to answer. 0 means for ever.
+	Wait time.Duration
+	// Log takes the progress.
+	Log io.Writer
+}
+
+// Check finds the mistakes that need no mesh.
+func (c *Config) Check() error {
+	switch {
+	case c.Out == "":
+		return errors.New("--out is missing; name a file that ends in .csv, .tsv or .jsonl")
+	case table.SameFile(c.Input, c.Out), table.SameFile(c.Input, results.JournalPath(c.Out)):
+		return fmt.Errorf("--out would write over the input, %s; choose another name", c.Input)
+	case c.Concurrency < 0 || c.Concurrency > MaxConcurrency:
+		return fmt.Errorf("--concurrency is %d; use 1 to %d", c.Concurrency, MaxConcurrency)
+	case c.Wait < 0:
+		return fmt.Errorf("--wait is %v; it cannot be negative", c.Wait)
+	case c.Reading.HeaderLine < 0:
+		return fmt.Errorf("--header-line is %d; lines count from 1", c.Reading.HeaderLine)
+	case c.Reading.HeaderLine > 0 && c.Reading.NoHeader:
+		return errors.New("--header-line and --no-header contradict each other")
+	default:
+		return results.CheckPath(c.Out)
+	}
+}
+
+type job struct {
+	Config
+	target   *target
+	mapping  *mapping
+	total    int64
+	format   *results.Format
+	out      *results.File
+	progress *progress
+}
+
+// Run does what is left of a job that has passed Check, and counts the rows of all its runs.
+// Its error is an InvalidInput if the input cannot be read or does not suit the model.
+func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, err error) {
+	j := &job{Config: config, progress: newProgress(config.Log)}
+	if j.target, err = findTarget(ctx, n, config.Model, config.Version); err != nil {
+		return 0, 0, err
+	}
+	if err := j.plan(ctx); err != nil {
+		return 0, 0, infer.Classify(err, infer.InvalidInput)
+	}
+	if j.format, err = results.NewFormat(j.Out, j.mapping.keptNames(), j.target.Outputs, j.Whole); err != nil {
+		return 0, 0, err
+	}
+	if j.out, err = results.Open(j.Out, j.facts(), j.format.Header()); err != nil {
+		return 0, 0, err
+	}
+	defer j.out.Close() //nolint:errcheck // What counts has been synced.
+	if rows, failed = j.out.Rows(); j.out.Finished() {
+		j.progress.say("the job has already finished: %s has all %s; delete it to run them again", j.Out, countRows(rows))
+		return rows, failed, nil
+	}
+	j.introduce(rows)
+	err = j.run(ctx)
+	j.progress.clear()
+	if rows, failed = j.out.Rows(); ctx.Err() != nil && err != nil {
+		err = fmt.Errorf("interrupted with %d of %s in %s; the same command resumes", rows, countRows(j.total), j.Out)
+	} else if infer.HasCode(err, infer.Unavailable) {
+		err = fmt.Errorf("%w\nstopped with %d of %s in %s; the same command resumes", err, rows, countRows(j.total), j.Out)
+	} else if err == nil {
+		j.progress.say("wrote %s to %s in %v", countRows(rows), j.Out, time.Since(j.progress.started).Round(time.Millisecond))
+	}
+	return rows, failed, err
+}
+
+// plan reads all of the input, so that whatever is ambiguous in it shows before the first row is sent.
+func (j *job) plan(ctx context.Context) error {
+	lists, err := parseInputs(j.target.Version, j.Inputs)
+	if err != nil {
+		return err
+	}
+	j.Reading.Names = wantedNames(j.target.Version, lists, j.Keep)
+	j.Reading.Exclude = []string{j.Out, results.JournalPath(j.Out)}
+	input, err := table.Open(ctx, j.Input, j.Reading)
+	if err != nil {
+		return err
+	}
+	if j.mapping, err = newMapping(input, j.target.Version, lists, j.Keep); err != nil {
+		return fmt.Errorf("%s: %w", j.Input, err)
+	}
+	j.mapping.encoding = j.Reading.Encoding
+	j.total, j.mapping.decimal, err = input.Survey(ctx, j.mapping.numeric(), j.Decimal)
+	return err
+}
+
+// facts are what the flags came to mean, so another spelling of the same flags resumes too.
+func (j *job) facts() []results.Fact {
+	m := j.mapping
+	digest := func(name string, values ...any) results.Fact {
+		return results.Fact{Name: name, Value: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, values...))), Digest: true}
+	}
+	reading := m.table.Layout
+	if m.table.Folder {
+		reading = j.Reading.Encoding
+	}
+	return []results.Fact{
+		{Name: "the model", Value: j.target.Model},
+		{Name: "the model's version (--version)", Value: fmt.Sprint(j.target.Number)},
+		digest("what the model's version computes", j.target.digest),
+		digest("the input", m.table.Digest),
+		digest("the way the input is read", reading),
+		{Name: "--decimal", Value: m.decimal.String()},
+		digest("--keep", m.kept),
+		digest("--input", m.columns),
+		digest("--param", j.Parameters),
+		digest("the layout of the output (--whole)", j.Whole, string(j.format.Header())),
+	}
+}
+
+func (j *job) introduce(done int64) {
+	for _, note := range j.mapping.table.Notes {
+		j.progress.say("%s: %s", j.Input, note)
+	}
+	if j.mapping.decimal == table.Comma && j.Decimal == 0 {
+		j.progress.say("%s: its numbers are read with decimal commas", j.Input)
+	}
+	j.progress.say("%s for %v, with %v", countRows(j.total), j.target.Version, j.mapping)
+	if done > 0 {
+		j.progress.say("resuming after row %d", done)
+	}
+	j.progress.start(done, j.total)
+}
+
+func countRows(n int64) string {
+	text := fmt.Sprintf("%d rows", n)
+	if n == 1 {
+		return strings.TrimSuffix(text, "s")
+	}
+	return text
+}
