@@ -1,0 +1,34 @@
+package examples_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/examples"
+)
+
+func TestEveryExampleIsEmbeddedWithWhatItLinksTo(t *testing.T) {
+	readmes, err := filepath.Glob("*/README.md")
+	require.NoError(t, err)
+	require.Len(t, examples.Names(), len(readmes), "name each example in the go:embed line")
+	for _, name := range examples.Names() {
+		files, err := examples.Files(name)
+		require.NoError(t, err)
+		// Unlike a walk, a pattern follows symbolic links.
+		for _, pattern := range []string{"*", "*/*", "*/*/*"} {
+			paths, err := filepath.Glob(filepath.Join(name, pattern))
+			require.NoError(t, err)
+			for _, path := range paths {
+				if content, err := os.ReadFile(path); err == nil && !strings.Contains(path, "/.") && !strings.Contains(path, "/_") {
+					require.True(t, string(content) == string(files[path[len(name)+1:]]), path)
+					delete(files, path[len(name)+1:])
+				}
+			}
+		}
+		require.Empty(t, files, name)
+	}
+}
