@@ -9,15 +9,13 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/node"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
 )
 
 const (
 	// shortBrokerWait is short, since a person or a script is waiting for the answer.
 	shortBrokerWait = 3 * time.Second
 	catalogWait     = 15 * time.Second
-
-	commandService spec.Service = "command"
 )
 
 // meshAction is a command's work while it is part of the mesh.
@@ -41,14 +39,14 @@ func (a *app) withMesh(cmd *cobra.Command, action meshAction) *cobra.Command {
 
 // join gives up soon if there is no broker, and is patient with one that is slow.
 func (a *app) join(ctx context.Context, address broker.Address) (*node.Node, error) {
-	probe, err := a.connectSoon(ctx, address, string(commandService))
+	probe, err := a.connectSoon(ctx, address, string(status.Command))
 	if err != nil {
 		return nil, err
 	}
 	probe.Close()
 	ctx, cancel := context.WithTimeout(ctx, catalogWait)
 	defer cancel()
-	n, err := node.Join(ctx, node.Config{Broker: address, Log: a.log}, commandService, nil)
+	n, err := node.Join(ctx, node.Config{Broker: address, Log: a.log}, status.Command, nil)
 	if err != nil {
 		return nil, withBrokerExit(fmt.Errorf("joining the mesh at %v: %w", address, err))
 	}

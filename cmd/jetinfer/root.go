@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/jetinfer/jetinfer/shared/suggest"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -27,7 +28,7 @@ func newRoot() *cobra.Command {
 		Short: "Serve models and pipelines of models over NATS JetStream",
 		Long: "jetinfer serves models and pipelines of models over NATS JetStream.\n\n" +
 			"Every flag can also be set by a variable: --log-level is JETINFER_LOG_LEVEL.",
-		Example:           "  jetinfer up examples/digits",
+		Example:           "  jetinfer init --example digits\n  jetinfer up digits\n  jetinfer infer digits image=@digits/samples/7.png",
 		Version:           wire.Release,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -35,18 +36,62 @@ func newRoot() *cobra.Command {
 	}
 	root.PersistentFlags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		// The flags of a misspelled command are unknown too, but the command is the cause.
+		if words := cmd.Flags().Args(); cmd.HasSubCommands() && len(words) > 0 {
+			return withExit(exitUsage, unknownCommand(cmd, words[0]))
+		}
 		return usagef("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(a.upCommand(), a.brokerCommand(), a.gatewayCommand(), a.pushCommand(), a.removeCommand(), a.checkCommand())
 	root.AddCommand(a.replicaCommands()...)
 	root.AddCommand(a.taskCommand(), a.batchCommand(), a.agentCommand(), a.runnerCommand())
-	root.AddCommand(initCommand())
+	root.AddCommand(initCommand(), a.inferCommand(), a.statusCommand(), a.doctorCommand(), versionCommand())
+	addHelp(root)
+	visit(root, addUsageErrors)
+	visit(root, addCompletions)
 	return root
+}
+
+func visit(cmd *cobra.Command, do func(*cobra.Command)) {
+	do(cmd)
+	for _, child := range cmd.Commands() {
+		visit(child, do)
+	}
+}
+
+// addUsageErrors makes wrong arguments end with exitUsage. By itself, cobra
+// answers a misspelled subcommand with help and exit code 0.
+func addUsageErrors(cmd *cobra.Command) {
+	if cmd.HasSubCommands() && !cmd.Runnable() {
+		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return unknownCommand(cmd, args[0])
+			}
+			return nil
+		}
+	}
+	if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error { return withExit(exitUsage, check(cmd, args)) }
+	}
+}
+
+func unknownCommand(parent *cobra.Command, word string) error {
+	var names []string
+	for _, child := range parent.Commands() {
+		if child.IsAvailableCommand() {
+			names = append(names, child.Name())
+		}
+	}
+	return fmt.Errorf("unknown command %q for %q; %s", word, parent.CommandPath(), suggest.Hint(word, names))
 }
 
 func (a *app) prepare(cmd *cobra.Command) error {
 	if err := readVariables(cmd.Flags()); err != nil {
 		return withExit(exitUsage, err)
+	}
+	if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+		return usagef("%w; see `%s --help`", err, cmd.CommandPath())
 	}
 	var level slog.Level
 	if level.UnmarshalText([]byte(a.logLevel)) != nil {

@@ -44,9 +44,6 @@ func (a *app) taskCommand() *cobra.Command {
 		Long:        "Submit durable tasks, and collect their results. These commands need the broker, but no gateway.",
 		Example:     "  id=$(jetinfer task submit digits @7.png)\n  jetinfer task wait $id && jetinfer task result $id",
 		Annotations: map[string]string{oneExitCode: "scripts rely on 1"},
-		// Without these two, cobra answers a misspelled subcommand with help and exit code 0.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(a.taskSubmitCommand(), a.taskStatusCommand(), a.taskResultCommand(), a.taskWaitCommand(),
 		a.taskCancelCommand(), a.taskRetryCommand(), a.taskListCommand())

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
@@ -38,7 +37,7 @@ func (a *app) taskStatusCommand() *cobra.Command {
 			return err
 		}
 		if asJSON {
-			return json.NewEncoder(s.out).Encode(found.Status)
+			return writeJSON(s.out, found.Status)
 		}
 		return printTaskStatus(s.out, found.Status)
 	})
@@ -123,7 +122,7 @@ func (s *taskSession) list(ctx context.Context, query task.Query, limit int, asJ
 func printTaskPage(out io.Writer, tasks []task.Status, first, asJSON bool) error {
 	if asJSON {
 		for _, status := range tasks {
-			if err := json.NewEncoder(out).Encode(status); err != nil {
+			if err := writeJSON(out, status); err != nil {
 				return err
 			}
 		}

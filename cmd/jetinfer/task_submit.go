@@ -2,101 +2,51 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"net/url"
-	"os"
-	"strings"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/codec"
-	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/task"
-	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
 // taskSubmit is what `task submit` was asked for.
 type taskSubmit struct {
-	version, key string
-	parameters   []string
-	delay        time.Duration
-	raw, wait    bool
-	maxSize      sizeFlag
-	body         []byte
+	requestFlags
+	key   string
+	delay time.Duration
+	wait  bool
 }
 
 func (a *app) taskSubmitCommand() *cobra.Command {
-	t := &taskSubmit{maxSize: call.DefaultMaxRequestSize}
+	t := &taskSubmit{}
+	t.reader.Lenient = true // Scripts submit texts such as "a=b" as whole bodies.
 	cmd := &cobra.Command{
-		Use:   "submit MODEL [BODY | @FILE | -]",
+		Use:   "submit " + inputsUse,
 		Short: "Submit a task, and print its id",
-		Long: "Submit a task, and print its id once it is stored. No replica needs to run yet.\n" +
-			"The body is JSON or a raw file, as over HTTP. Without one, or with -, it is read from standard input.",
-		Example: "  jetinfer task submit digits @7.png --wait\n" +
+		Long:  "Submit a task, and print its id once it is stored. No replica needs to run yet.\n\n" + inputsHelp,
+		Example: "  jetinfer task submit digits image=@7.png --wait\n" +
 			`  jetinfer task submit ranker '{"x": [1, 2, 3]}' --param threshold=0.5 --key order-17`,
-		Args:    oneOrMore(2),
-		PreRunE: func(cmd *cobra.Command, args []string) error { return t.readBody(cmd.Context(), args[1:]) },
+		Args: oneOrMore(math.MaxInt),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&t.version, "version", "", "`number` of the model's version (default: the model's default)")
-	flags.StringArrayVar(&t.parameters, "param", nil, "`NAME=VALUE` overlays one of the model's parameters; VALUE is JSON or else a string")
+	t.add(flags)
 	flags.StringVar(&t.key, "key", "", "idempotency `key`: submitting it again gives the same task")
 	flags.DurationVar(&t.delay, "delay", 0, "start no sooner than this")
-	flags.BoolVar(&t.raw, "raw", false, "take the body as a raw file even if it looks like JSON")
 	flags.BoolVar(&t.wait, "wait", false, "wait for the task and print its result; the id goes to standard error")
-	flags.Var(&t.maxSize, "max-request-size", "largest body to read")
 	return a.withTasks(cmd, t.run)
 }
 
-func (t *taskSubmit) readBody(ctx context.Context, args []string) error {
-	if len(args) == 0 {
-		if info, err := os.Stdin.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 {
-			return errors.New("there is no body; give JSON or @FILE after the model's name, or pipe it in")
-		}
-		args = []string{"-"}
-	}
-	var source io.Reader = strings.NewReader(args[0])
-	if args[0] == "-" {
-		source = os.Stdin
-	} else if path, ok := strings.CutPrefix(args[0], "@"); ok {
-		file, err := os.Open(path)
-		if err != nil {
-			return fmt.Errorf("reading the body: %w", err)
-		}
-		defer file.Close()
-		source = file
-	}
-	// Nothing interrupts a read of standard input, so a signal leaves it behind.
-	read := make(chan error, 1)
-	go func() {
-		var err error
-		t.body, err = io.ReadAll(io.LimitReader(source, int64(t.maxSize)+1))
-		read <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case err := <-read:
-		if err != nil {
-			return fmt.Errorf("reading the body: %w", err)
-		}
-	}
-	if int64(len(t.body)) > int64(t.maxSize) {
-		return fmt.Errorf("the body is larger than %v; raise --max-request-size", spec.Size(t.maxSize))
-	}
-	return nil
-}
-
 func (t *taskSubmit) run(ctx context.Context, s *taskSession, args []string) error {
-	submission, err := t.submission(ctx, s, args[0])
+	if t.delay < 0 {
+		return fmt.Errorf("--delay is %v; it cannot be negative", t.delay)
+	}
+	r, err := t.read(ctx, s.catalog, args, s.log)
 	if err != nil {
 		return err
 	}
-	status, err := s.store.Submit(ctx, submission)
+	status, err := s.store.Submit(ctx, task.Submission{Version: r.version, Pinned: r.pinned, Request: r.Request, Key: t.key, Delay: t.delay})
 	if err != nil {
 		return err
 	}
@@ -110,42 +60,6 @@ func (t *taskSubmit) run(ctx context.Context, s *taskSession, args []string) err
 		return err
 	}
 	return s.printResult(ctx, found, "")
-}
-
-func (t *taskSubmit) submission(ctx context.Context, s *taskSession, model string) (none task.Submission, err error) {
-	if t.delay < 0 {
-		return none, fmt.Errorf("--delay is %v; it cannot be negative", t.delay)
-	}
-	query := url.Values{}
-	for _, parameter := range t.parameters {
-		name, value, ok := strings.Cut(parameter, "=")
-		if !ok || name == "" {
-			return none, fmt.Errorf("--param is %q; use NAME=VALUE, as in threshold=0.5", parameter)
-		}
-		query.Set("param."+name, value)
-	}
-	var options call.Options
-	if options.Parameters, err = codec.QueryParameters(query); err != nil {
-		return none, err
-	}
-	number, err := call.ParseVersion(t.version)
-	if err != nil {
-		return none, fmt.Errorf("--version, or else JETINFER_VERSION: %w", err)
-	}
-	version, err := s.catalog.Resolve(ctx, model, number)
-	if err != nil {
-		return none, err
-	}
-	var contentType string
-	if t.raw {
-		contentType = "application/octet-stream"
-	}
-	body, err := codec.Decode(version, contentType, t.body)
-	if err != nil {
-		return none, err
-	}
-	request, err := options.Request(body)
-	return task.Submission{Version: version, Pinned: number != 0, Request: request, Key: t.key, Delay: t.delay}, err
 }
 
 func (a *app) taskResultCommand() *cobra.Command {
@@ -172,34 +86,20 @@ func (s *taskSession) printResult(ctx context.Context, found task.Task, name str
 	if err := taskFailure(found.Status); err != nil {
 		return err
 	}
-	var body []byte
-	var err error
 	if name == "" {
-		body, err = found.Answer(ctx)
-		body = append(body, '\n')
-	} else {
-		body, err = rawOutput(ctx, found, name)
+		answer, err := found.Answer(ctx)
+		if err != nil {
+			return err
+		}
+		return writeJSONText(s.out, answer)
 	}
-	if err == nil {
-		_, err = s.out.Write(body)
-	}
-	return err
-}
-
-func rawOutput(ctx context.Context, found task.Task, name string) ([]byte, error) {
 	outputs, err := found.Outputs(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	infos := found.OutputInfos(ctx)
-	output, ok := tensor.Find(outputs, name)
-	if !ok {
-		return nil, fmt.Errorf("the result has no output %q; the model's are %s", name, tensor.Names(infos))
+	if err := writeRawOutput(s.out, found.OutputInfos(ctx), outputs, name); err != nil {
+		return err
 	}
-	if n := output.Shape.Elements(); n != 1 {
-		return nil, fmt.Errorf("--output writes a single element, but %q has %d (shape %v); leave it out to get JSON", name, n, output.Shape)
-	}
-	info, _ := tensor.FindInfo(infos, name)
-	body, _, err := codec.RawOutput(info, output)
-	return body, err
+	endRawOutput(s.out)
+	return nil
 }

@@ -10,10 +10,15 @@ import (
 )
 
 // Line escapes all that is not a visible character or a space.
-func Line(text string) string {
+func Line(text string) string { return escape(text, "") }
+
+// Text is Line for a document, which keeps its line breaks and tabs.
+func Text(text string) string { return escape(text, "\n\t") }
+
+func escape(text, keep string) string {
 	var safe strings.Builder
 	for _, r := range text {
-		if strconv.IsGraphic(r) {
+		if strconv.IsGraphic(r) || strings.ContainsRune(keep, r) {
 			safe.WriteRune(r)
 		} else {
 			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"io"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/inputs"
+	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/codec"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/registry"
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
+
+const (
+	inputsUse  = "MODEL [NAME=VALUE... | BODY | @FILE | -]"
+	inputsHelp = "Give each input as NAME=VALUE: JSON for numbers, plain text for BYTES, or @FILE. A repeated NAME adds rows.\n" +
+		"Or give one whole body, which is JSON or a raw file as over HTTP. With neither, or with -, it is standard input."
+)
+
+// requestFlags are what `infer` and `task submit` both ask for.
+type requestFlags struct {
+	version    string
+	parameters []string
+	reader     inputs.Reader
+	options    call.Options
+}
+
+// commandRequest is a command line's request, ready for a queue.
+type commandRequest struct {
+	infer.Request
+	version *spec.Version
+	pinned  bool
+	body    codec.Call
+}
+
+func (f *requestFlags) add(flags *pflag.FlagSet) {
+	f.reader.MaxSize = call.DefaultMaxRequestSize
+	flags.StringVar(&f.version, "version", "", "`number` of the model's version (default: the model's default)")
+	flags.StringArrayVar(&f.parameters, "param", nil, "`NAME=VALUE` overlays one of the model's parameters; VALUE is JSON or else a string")
+	flags.BoolVar(&f.reader.Raw, "raw", false, "take the body as a raw file even if it looks like JSON or NAME=VALUE")
+	flags.Var((*sizeFlag)(&f.reader.MaxSize), "max-request-size", "largest body to read")
+}
+
+// read takes the arguments of inputsUse.
+func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args []string, warnings io.Writer) (r commandRequest, err error) {
+	query := url.Values{}
+	for _, parameter := range f.parameters {
+		name, value, ok := strings.Cut(parameter, "=")
+		if !ok || name == "" {
+			return r, usagef("--param is %q; use NAME=VALUE, as in threshold=0.5", parameter)
+		}
+		query.Set("param."+name, value)
+	}
+	if f.options.Parameters, err = codec.QueryParameters(query); err != nil {
+		return r, err
+	}
+	number, err := call.ParseVersion(f.version)
+	if err != nil {
+		return r, usagef("--version, or else JETINFER_VERSION: %w", err)
+	}
+	r.pinned = number != 0
+	if r.version, err = catalog.Resolve(ctx, args[0], number); err != nil {
+		return r, err
+	}
+	f.reader.Stdin, f.reader.Warnings = os.Stdin, warnings
+	if r.body, err = f.reader.Read(ctx, r.version, args[1:]); err != nil {
+		return r, err
+	}
+	r.Request, err = f.options.Request(r.body)
+	return r, err
+}
