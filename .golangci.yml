@@ -32,12 +32,17 @@ linters:
     depguard:
       # A package name is a prefix, unless it ends in $. Where an import is both allowed and denied, the longer name wins.
       rules:
+        agent-stands-alone:
+          files: ["${base-path}/services/agent/**"]
+          list-mode: lax
+          allow: [github.com/jetinfer/jetinfer/services/agent]
+          deny: &services
+            - {pkg: github.com/jetinfer/jetinfer/services/, desc: a service is reached only over NATS}
         ensemble-stands-alone:
           files: ["${base-path}/services/ensemble/**"]
           list-mode: lax
           allow: [github.com/jetinfer/jetinfer/services/ensemble]
-          deny: &services
-            - {pkg: github.com/jetinfer/jetinfer/services/, desc: a service is reached only over NATS}
+          deny: *services
         gateway-stands-alone:
           files: ["${base-path}/services/gateway/**"]
           list-mode: lax

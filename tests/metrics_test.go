@@ -2,13 +2,17 @@ package tests
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/monitor"
+	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
@@ -103,4 +107,76 @@ func TestGauges(t *testing.T) {
 		requireRow(t, <-second, 4)
 		awaitGauges(t, m, "patient", empty)
 	})
+}
+
+// readMetric returns the one series whose line starts with prefix, or -1.
+func readMetric(t *testing.T, m *mesh.Mesh, prefix string) float64 {
+	for line := range strings.Lines(m.Get("/metrics").Body) {
+		if strings.HasPrefix(line, prefix) {
+			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
+			require.NoError(t, err)
+			return value
+		}
+	}
+	return -1
+}
+
+func TestCountersCoverTheMeshAndOutliveItsProcesses(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	addProbe(t, dir, "probe", "batch: {max_rows: 4}")
+	m := mesh.New(t)
+	m.Push(dir)
+	m.Gateway()
+	outcome := func(lane, code string) string {
+		return fmt.Sprintf(`jetinfer_requests_total{code=%q,lane=%q,model="probe",version="1"}`, code, lane)
+	}
+	require.Zero(t, readMetric(t, m, outcome("live", "ok")))
+	require.Subset(t, readGauges(t, m, "probe"), map[string]float64{
+		"request_duration_seconds_count": 0, "queue_wait_seconds_count": 0, "compute_duration_seconds_count": 0, "batch_rows_count": 0,
+		"desired_replicas": 0, "busy_ratio": 0,
+	})
+
+	door := m.For(t)
+	gateway, replica := door.Gateway(), m.Replica("model", "probe")
+	require.Equal(t, 200, door.Predict("probe", `{"x": [[1], [2], [3], [4], [5], [6]]}`).Status)
+	require.Equal(t, 400, door.Predict("probe", rowOf(-1)).Status)
+	require.Equal(t, 400, door.Predict("probe", `{"x": "text"}`).Status)
+	taskEnds(t, door, mesh.Decode[task.Status](t, taskPost(door, "probe", rowOf(1))).ID, task.Succeeded, 1)
+	gateway.Stop()
+	replica.Stop()
+
+	gauges := awaitGauges(t, m, "probe", map[string]float64{
+		"replicas": 0, "request_duration_seconds_count": 3, "queue_wait_seconds_count": 3,
+		"compute_duration_seconds_count": 4, "batch_rows_count": 4, "batch_rows_sum": 8,
+	})
+	require.Positive(t, gauges["busy_seconds_total"])
+	for series, want := range map[string]float64{
+		outcome("live", "ok"): 1, outcome("live", "invalid_input"): 2, outcome("tasks", "ok"): 1,
+		`jetinfer_batch_rows_bucket{model="probe",le="2"}`: 3,
+	} {
+		require.InDelta(t, want, readMetric(t, m, series), 0, series)
+	}
+	mesh.Until(t, "the history shows the rate", func() bool {
+		history := mesh.Decode[struct{ Models map[string]monitor.History }](t, m.Get("/api/history?model=probe")).Models["probe"]
+		return slices.ContainsFunc(history.Rate, func(rate float64) bool { return rate > 0 })
+	})
+}
+
+func TestScrapesDoNotReachTheBroker(t *testing.T) {
+	t.Parallel()
+	m := mesh.New(t)
+	m.Gateway()
+	conn := m.Connect()
+	listings, err := conn.SubscribeSync("$JS.API.STREAM.LIST")
+	require.NoError(t, err)
+	require.NoError(t, conn.Flush())
+	began := time.Now()
+	for range 50 {
+		require.Equal(t, 200, m.Get("/metrics").Status)
+	}
+	require.NoError(t, conn.Flush())
+	count, _, err := listings.Pending()
+	require.NoError(t, err)
+	require.LessOrEqual(t, count, int(time.Since(began)/monitor.Interval)+1)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jetinfer/jetinfer/services/agent"
 	"github.com/jetinfer/jetinfer/services/ensemble"
 	"github.com/jetinfer/jetinfer/services/gateway"
 	"github.com/jetinfer/jetinfer/services/model"
@@ -37,6 +38,7 @@ type up struct {
 	watch     bool
 	broker    broker.ServerConfig
 	gateway   gateway.Config
+	agent     agent.Config
 	out       io.Writer
 	log       *slog.Logger
 }
@@ -51,7 +53,7 @@ func (a *app) upCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			u.dir, u.out, u.log = args[0], cmd.OutOrStdout(), a.log
 			u.gateway.Log, u.broker.Insecure = a.log, u.gateway.Insecure
-			return unlessStopped(cmd.Context(), u.run(cmd.Context()))
+			return unlessStopped(cmd.Context(), u.run(cmd))
 		},
 	}
 	flags := cmd.Flags()
@@ -60,12 +62,14 @@ func (a *app) upCommand() *cobra.Command {
 	addBrokerFlags(flags, &u.broker)
 	addNodeFlags(flags, &u.gateway.Config)
 	addGatewayFlags(flags, &u.gateway)
+	addAgentFlags(flags, &u.agent)
 	addCallbacksFlag(flags, &u.callbacks)
 	addInsecureFlag(flags, &u.gateway.Insecure)
 	return cmd
 }
 
-func (u *up) run(ctx context.Context) error {
+func (u *up) run(cmd *cobra.Command) error {
+	ctx := cmd.Context()
 	// This also refuses a wrong DIR before a data folder is made for it.
 	fingerprint, err := modeldir.Fingerprint(u.dir)
 	if err != nil {
@@ -79,6 +83,9 @@ func (u *up) run(ctx context.Context) error {
 		}
 		defer server.Close()
 		u.gateway.Broker, dataDir = server.Address(), server.DataDir()
+	}
+	if u.agent.Replica, err = replicaStarter(cmd, u.gateway.Broker.URL); err != nil {
+		return err
 	}
 	conn, err := broker.Connect(ctx, u.gateway.Broker, "jetinfer up", u.log)
 	if err != nil {
@@ -143,11 +150,13 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 		}()
 		return cancel, done
 	}
-	config := replica.Config{Config: u.gateway.Config}
+	config := replica.Config{Config: u.gateway.Config, BesideAgent: true}
 	stopGateway, gatewayDone := start(func(ctx context.Context) error { return gateway.Run(ctx, u.gateway) })
 	stopEnsembles, ensemblesDone := start(func(ctx context.Context) error {
 		return ensemble.Run(ctx, ensemble.Config{Config: config, Callbacks: u.callbacks})
 	})
+	u.agent.Config, u.agent.Embedded = config.Config, true
+	stopAgent, agentDone := start(func(ctx context.Context) error { return agent.Run(ctx, u.agent) })
 	stopModels, modelsDone := start(func(ctx context.Context) error { return model.Run(ctx, config) })
 	stopPreprocess, preprocessDone := start(func(ctx context.Context) error { return preprocess.Run(ctx, config) })
 	return func() {
@@ -156,6 +165,8 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 		<-gatewayDone
 		stopEnsembles()
 		<-ensemblesDone
+		stopAgent()
+		<-agentDone
 		stopModels()
 		stopPreprocess()
 		<-modelsDone

@@ -5,6 +5,7 @@ package batch
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -22,6 +23,9 @@ const (
 
 // Handler is the infer.Handler for one infer.Runner.
 type Handler struct {
+	// OnRun, if set, is told of each run of the model. A request whose rows are not counted is one.
+	OnRun func(rows int, took time.Duration)
+
 	version *spec.Version
 	runner  infer.Runner
 	// maxRows is 0 when each request must arrive whole.

@@ -149,5 +149,12 @@ func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []
 			err = infer.Errorf(infer.ModelFailed, "model %q panicked: %v", h.version.Model, cause)
 		}
 	}()
-	return h.runner.Run(ctx, batch)
+	began, rows := time.Now(), 1
+	if outputs, err = h.runner.Run(ctx, batch); h.OnRun != nil {
+		if counted := countRows(batch.Inputs); h.maxRows > 0 && counted != uncounted {
+			rows = counted
+		}
+		h.OnRun(rows, time.Since(began))
+	}
+	return outputs, err
 }

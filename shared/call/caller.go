@@ -122,9 +122,11 @@ func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull
 	return c.start(v, request, whenFull, done)
 }
 
-// Refuse counts a live request for v that is too faulty to be queued, and returns err.
+// Refuse counts a live request for v that is too faulty to be queued, and returns err. v is nil if none was found.
 func (c *Caller) Refuse(v *spec.Version, err error) error {
-	c.announcer.Gauges(v.Model).Answered(v.Number, infer.AsError(err), time.Now())
+	if v != nil {
+		c.announcer.Gauges(v.Model).Answered(v.Number, infer.AsError(err), time.Now())
+	}
 	return err
 }
 

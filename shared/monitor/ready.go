@@ -43,7 +43,7 @@ func (m *Monitor) checkServed(ctx context.Context, reports []status.Report, v *s
 		}
 	}
 	// A model that has scaled to zero answers too, only later.
-	if model, err := m.node.Catalog.Model(ctx, v.Model); err == nil && model.Scaled() && model.Scale.Min == 0 &&
+	if model, err := m.node.Catalog.Model(ctx, v.Model); err == nil && model.ScalesToZero() &&
 		slices.ContainsFunc(reports, func(report status.Report) bool { return report.Scales(v.Model) }) {
 		return nil
 	}

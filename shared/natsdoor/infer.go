@@ -52,7 +52,7 @@ func (d *Door) infer(x *exchange, model string) error {
 func (x *exchange) begin(model string) (c liveCall, err error) {
 	c.x = x
 	if c.decoded, err = x.decode(model); err != nil {
-		return c, err
+		return c, x.door.node.Caller.Refuse(c.version, err)
 	}
 	if text := x.header(wire.HeaderWindow); text != "" {
 		if c.window, err = strconv.Atoi(text); err != nil || c.window < 1 || c.window > maxWindow {

@@ -46,7 +46,7 @@ func startHost(r *replica, name string) *host {
 	}
 	h.worker = worker.Start(worker.Config{
 		Model: name, Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Gauges: r.Announcer.Gauges(name),
-		RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
+		Tracer: r.Tracer, RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
 	})
 	var ctx context.Context
 	ctx, h.cancel = context.WithCancel(context.Background())
@@ -168,11 +168,11 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 	return lingering
 }
 
-// hasMoved reports whether a version's queues, which may never be empty, are now another service's to work on.
+// hasMoved reports whether a version's queues, which may never be empty, are now another service's, or an agent's, to work on.
 func (h *host) hasMoved(v *spec.Version) bool {
 	records, _ := h.replica.Catalog.Records()
 	model := records[h.name].Active
-	if model == nil || model.Service() == h.replica.service {
+	if model == nil || model.Service() == h.replica.service && !h.replica.skips(model) {
 		return false
 	}
 	_, err := model.Version(v.Number)

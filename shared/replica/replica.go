@@ -28,6 +28,8 @@ type Config struct {
 	node.Config
 	// Names are the models to host. Empty means all of the service, now and later.
 	Names []string
+	// BesideAgent leaves the models that may scale to zero to an agent.
+	BesideAgent bool
 }
 
 // Loader makes a version ready to work, from the folder that holds its files. ctx
@@ -38,6 +40,7 @@ type replica struct {
 	*node.Node
 	service           spec.Service
 	names             []string
+	besideAgent       bool
 	load              Loader
 	gpus              *GPUs
 	loads             chan struct{}
@@ -66,8 +69,8 @@ func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load 
 	}
 	defer n.Close()
 	r := &replica{
-		Node: n, service: service, names: config.Names, load: load, gpus: gpus, loads: make(chan struct{}, maxLoads),
-		door: natsdoor.New(n), hub: hub.NewClient(n.Log), hosts: map[string]*host{},
+		Node: n, service: service, names: config.Names, besideAgent: config.BesideAgent, load: load, gpus: gpus,
+		loads: make(chan struct{}, maxLoads), door: natsdoor.New(n), hub: hub.NewClient(n.Log), hosts: map[string]*host{},
 		requests: payload.NewBucket(n.Conn, wire.RequestsBucket()), replies: payload.NewBucket(n.Conn, wire.RepliesBucket()),
 	}
 	if r.claimer, err = n.Tasks.NewClaimer(n.Announcer.ID()); err != nil {
@@ -107,11 +110,16 @@ func (r *replica) checkNames() error {
 
 // follow tells each model's host what it should have now.
 func (r *replica) follow(records map[string]registry.Record) {
+	var skips []string
 	for name, record := range records {
+		if slices.ContainsFunc(record.States(), r.skips) {
+			skips = append(skips, name)
+		}
 		if r.hosts[name] == nil && len(r.own(record).States()) > 0 {
 			r.hosts[name] = startHost(r, name)
 		}
 	}
+	r.Announcer.SetSkips(skips)
 	for name, h := range r.hosts {
 		h.update(r.own(records[name]))
 	}
@@ -120,12 +128,14 @@ func (r *replica) follow(records map[string]registry.Record) {
 // own returns the part of a record that is this replica's to host.
 func (r *replica) own(record registry.Record) registry.Record {
 	for _, model := range []**spec.Model{&record.Active, &record.Staged} {
-		if m := *model; m != nil && (m.Service() != r.service || len(r.names) > 0 && !slices.Contains(r.names, m.Name)) {
+		if m := *model; m != nil && (m.Service() != r.service || r.skips(m) || len(r.names) > 0 && !slices.Contains(r.names, m.Name)) {
 			*model = nil
 		}
 	}
 	return record
 }
+
+func (r *replica) skips(m *spec.Model) bool { return r.besideAgent && m.ScalesToZero() }
 
 // drain first answers the callers that this process admitted, for which its own
 // workers may be the only ones. Ensembles then stop before the ensembles that they call.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/batch"
 	"github.com/jetinfer/jetinfer/shared/codec"
@@ -35,12 +36,18 @@ func Batching(load RunnerLoader) Loader {
 			}
 		}
 		target := &worker.Target{Version: v, Batch: effectiveBatch(ctx, v, runners[0], log)}
-		for _, runner := range runners {
-			target.Handlers = append(target.Handlers, batch.New(v, target.Batch, runner))
+		handlers := make([]*batch.Handler, len(runners))
+		for i, runner := range runners {
+			handlers[i] = batch.New(v, target.Batch, runner)
+			target.Handlers = append(target.Handlers, handlers[i])
 		}
 		if err := warmUp(ctx, target, dir); err != nil {
 			unload()
 			return nil, nil, fmt.Errorf("warming up with %s: %w", v.Warmup, err)
+		}
+		gauges := n.Announcer.Gauges(v.Model)
+		for _, handler := range handlers { // Only now, so that the warm-up does not count.
+			handler.OnRun = func(rows int, took time.Duration) { gauges.Ran(v.Number, rows, took) }
 		}
 		return target, unload, nil
 	}

@@ -44,6 +44,9 @@ type Scale struct {
 // Scaled reports whether agents start and stop the model's replicas.
 func (m *Model) Scaled() bool { return m.Scale.Max > 0 }
 
+// ScalesToZero reports whether agents stop all of them when there is no work.
+func (m *Model) ScalesToZero() bool { return m.Scaled() && m.Scale.Min == 0 }
+
 // Latest returns the highest version.
 func (m *Model) Latest() *Version { return m.Versions[len(m.Versions)-1] }
 

@@ -10,8 +10,10 @@ type Scaling struct {
 
 // Offer is what one agent does, and could do, for one model.
 type Offer struct {
-	// Replicas are those that it keeps, whether they have loaded or not.
+	// Replicas are those that it keeps, with those that are still Starting and those that have Failed to.
 	Replicas int `json:"replicas"`
+	Starting int `json:"starting,omitempty"`
+	Failed   int `json:"failed,omitempty"`
 	// Room is how many more fit on its host now.
 	Room int `json:"room"`
 	// Capable means that one would fit if it had the host's GPUs to itself.

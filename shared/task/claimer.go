@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
@@ -31,6 +32,19 @@ type Verdict struct {
 	Elsewhere bool
 	// Delay is how long it is postponed otherwise. Zero offers it again at once.
 	Delay time.Duration
+}
+
+// Apply settles the entry.
+func (v Verdict) Apply(delivery *queue.Delivery) {
+	switch {
+	case v.Elsewhere:
+	case v.Finished:
+		delivery.Ack()
+	case v.Delay > 0:
+		delivery.Postpone(v.Delay)
+	default:
+		delivery.HandBack()
+	}
 }
 
 // Claimer takes tasks for one replica, and answers for those that it runs.

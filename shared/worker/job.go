@@ -61,7 +61,6 @@ func (s *slot) handle(target *Target, jobs []*job) {
 	if target.Admits == 0 {
 		s.worker.Gauges.Occupy(1)
 		defer s.worker.Gauges.Occupy(-1)
-		defer func(rows int) { s.worker.Gauges.Ran(target.Version.Number, rows, time.Since(now)) }(countRows(jobs))
 	}
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -158,17 +158,7 @@ func (m *taskMessage) finish(reply infer.Reply, interrupted bool) {
 }
 
 func (m *taskMessage) settle(verdict task.Verdict) {
-	m.worker.release(infer.Tasks, m.delivery, func(delivery *queue.Delivery) {
-		switch {
-		case verdict.Elsewhere:
-		case verdict.Finished:
-			delivery.Ack()
-		case verdict.Delay > 0:
-			delivery.Postpone(verdict.Delay)
-		default:
-			delivery.HandBack()
-		}
-	})
+	m.worker.release(infer.Tasks, m.delivery, verdict.Apply)
 }
 
 // inParallel lets the broker's answers for a batch of tasks overlap.

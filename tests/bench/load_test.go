@@ -66,6 +66,8 @@ func together(ctx context.Context, client *http.Client, callers int, work func(c
 type sample struct {
 	body  []byte
 	check func(answer []byte) error
+	// every has check see answers that have passed before, too.
+	every bool
 
 	mu     sync.Mutex // guards passed
 	passed [][]byte
@@ -84,7 +86,7 @@ func (s *sample) verify(answer []byte) error {
 	if err := s.check(answer); err != nil {
 		return fmt.Errorf("wrong answer %s: %w", answer, err)
 	}
-	if len(s.passed) < maxPassed {
+	if !s.every && len(s.passed) < maxPassed {
 		s.passed = append(s.passed, bytes.Clone(answer))
 	}
 	return nil

@@ -89,7 +89,7 @@ func (a *api) infer(w http.ResponseWriter, r *http.Request, decode decoder, answ
 	}
 	in, err := a.decode(r, b.bytes, decode)
 	if err != nil {
-		return err
+		return a.Caller.Refuse(in.version, err)
 	}
 	in.spare = b.bytes[:0]
 	return answer(w, r, in)

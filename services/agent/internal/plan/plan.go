@@ -1,0 +1,114 @@
+// Package plan decides how many replicas a model has, and on which hosts. It touches nothing.
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+)
+
+// Host is an agent that offers to run the model.
+type Host struct {
+	ID string
+	status.Offer
+	// Total counts its replicas of all models.
+	Total int
+}
+
+func (h Host) working() int { return h.Replicas - h.Failed }
+
+// State is a model as the mesh has it now.
+type State struct {
+	Scale spec.Scale
+	// Desired is what its load calls for at this moment.
+	Desired int
+	// Unmanaged counts the replicas that no agent started.
+	Unmanaged int
+	Hosts     []Host
+}
+
+// Planner follows one model over time. The zero value is ready.
+type Planner struct {
+	// wishes has the highest recent wishes, oldest and largest first.
+	wishes []wish
+}
+
+type wish struct {
+	replicas int
+	at       time.Time
+}
+
+// Plan returns the replicas that each host should keep. The count rises at once, and falls
+// only to the most that was desired within the last hold.
+func (p *Planner) Plan(s State, now time.Time, hold time.Duration) map[string]int {
+	current, starting := s.Unmanaged, false
+	for _, host := range s.Hosts {
+		current += host.working()
+		starting = starting || host.Starting > 0
+	}
+	// What a replica that is still loading will do to the backlog remains to be seen.
+	if starting || p.wishes == nil && s.Desired < current {
+		s.Desired = current
+	}
+	p.wishes = slices.DeleteFunc(p.wishes, func(w wish) bool { return w.replicas <= s.Desired || now.Sub(w.at) > hold })
+	p.wishes = append(p.wishes, wish{s.Desired, now})
+	target := min(max(p.wishes[0].replicas, s.Scale.Min), s.Scale.Max)
+	planned := make(map[string]int, len(s.Hosts))
+	for _, host := range place(slices.Clone(s.Hosts), current, target) {
+		// A failed replica stays, to show its error and try again, until others do its work.
+		if planned[host.ID] = host.Replicas; current >= target && !starting {
+			planned[host.ID] = host.working()
+		}
+	}
+	return planned
+}
+
+// place changes as little as it can.
+func place(hosts []Host, current, target int) []Host {
+	for ; current > target; current-- {
+		host := best(hosts, func(h Host) bool { return h.working() > 0 }, func(a, b Host) int { return cmp.Or(b.working()-a.working(), b.Total-a.Total) })
+		if host == nil {
+			break
+		}
+		host.Replicas--
+		host.Total--
+	}
+	for ; current < target; current++ {
+		host := roomiest(hosts, current == 0)
+		if host == nil {
+			break
+		}
+		host.Replicas++
+		host.Total++
+		host.Room--
+	}
+	return hosts
+}
+
+// roomiest picks the host for another replica. The first needs no room: it takes turns on a GPU, or says what it lacks.
+func roomiest(hosts []Host, first bool) *Host {
+	emptier := func(a, b Host) int { return cmp.Or(a.Replicas-b.Replicas, a.Total-b.Total) }
+	host := best(hosts, func(h Host) bool { return h.Failed == 0 && h.Room > 0 }, emptier)
+	if host != nil || !first {
+		return host
+	}
+	if host = best(hosts, func(h Host) bool { return h.Failed == 0 && h.Capable }, emptier); host != nil {
+		return host
+	}
+	if slices.ContainsFunc(hosts, func(h Host) bool { return h.Failed > 0 }) {
+		return nil
+	}
+	return best(hosts, func(Host) bool { return true }, emptier)
+}
+
+func best(hosts []Host, eligible func(Host) bool, compare func(a, b Host) int) (found *Host) {
+	for i, host := range hosts {
+		if eligible(host) && (found == nil || compare(host, *found) < 0) {
+			found = &hosts[i]
+		}
+	}
+	return found
+}

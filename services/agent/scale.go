@@ -1,0 +1,101 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/services/agent/internal/plan"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/monitor"
+	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/status"
+)
+
+// scale is one round: offer, plan for the models that this agent leads, and do as planned.
+func (a *agent) scale(ctx context.Context, reports []status.Report) {
+	self := &reports[slices.IndexFunc(reports, func(r status.Report) bool { return r.ID == a.Announcer.ID() })]
+	for _, f := range a.fleets {
+		f.observe(*self, reports)
+	}
+	self.Scaling = status.Scaling{Offers: a.offers(), Plan: map[string]map[string]int{}}
+	queues := a.readQueues(ctx)
+	for name, f := range a.fleets {
+		// Reports come oldest first.
+		leader := slices.IndexFunc(reports, func(r status.Report) bool { return r.Scales(name) })
+		if q, known := queues[name]; reports[leader].ID != self.ID {
+			f.planner = plan.Planner{}
+		} else if known {
+			self.Scaling.Plan[name] = f.planner.Plan(a.state(ctx, f, q, reports), time.Now(), a.config.ScaleDownAfter)
+		}
+		if planned, ok := reports[leader].Scaling.Plan[name][self.ID]; ok {
+			f.resize(planned)
+		}
+	}
+	a.Announcer.SetScaling(status.Scaling{Offers: a.offers(), Plan: self.Scaling.Plan})
+}
+
+func (a *agent) offers() map[string]status.Offer {
+	offers := make(map[string]status.Offer, len(a.fleets))
+	for name, f := range a.fleets {
+		offers[name] = f.offer()
+	}
+	return offers
+}
+
+// readQueues gives nothing if JetStream's state cannot be read. Agents that do not lead read it too, to be ready to.
+func (a *agent) readQueues(ctx context.Context) map[string]status.Queues {
+	if len(a.fleets) == 0 {
+		return nil
+	}
+	a.mesh.Sample(ctx)
+	all, current := a.mesh.Queues()
+	if !current {
+		return nil
+	}
+	queues := make(map[string]status.Queues, len(all))
+	for _, q := range all {
+		queues[q.Model] = q
+	}
+	return queues
+}
+
+func (a *agent) state(ctx context.Context, f *fleet, q status.Queues, reports []status.Report) plan.State {
+	latest := f.model.Latest()
+	state := plan.State{Scale: f.model.Scale, Desired: q.DesiredReplicas}
+	for _, r := range reports {
+		if r.Scales(q.Model) {
+			host := plan.Host{ID: r.ID, Offer: r.Scaling.Offers[q.Model]}
+			for _, offer := range r.Scaling.Offers {
+				host.Total += offer.Replicas
+			}
+			state.Hosts = append(state.Hosts, host)
+		}
+		managed := slices.ContainsFunc(reports, func(agent status.Report) bool { return agent.Service == status.Agent && r.StartedBy(agent) })
+		if r.Hosts(latest) && !managed && !hasFailed(r, f.model) {
+			state.Unmanaged++
+		}
+	}
+	if q.Replicas == 0 && q.InFlight+q.Lanes[infer.Live].Waiting == 0 {
+		if state.Desired = 0; q.Lanes[infer.Tasks].Waiting > 0 && a.hasDueTask(ctx, f.model) {
+			state.Desired = 1
+		}
+	}
+	if a.config.Embedded && !f.proven(reports) {
+		state.Desired = max(state.Desired, 1)
+	}
+	return state
+}
+
+func (a *agent) hasDueTask(ctx context.Context, model *spec.Model) bool {
+	ctx, cancel := context.WithTimeout(ctx, monitor.Interval)
+	defer cancel()
+	return slices.ContainsFunc(model.Versions, func(v *spec.Version) bool { return a.claimer.AnyDue(ctx, v) })
+}
+
+// hasFailed reports whether a replica serves nothing of the model, and has failed to load some of it.
+func hasFailed(r status.Report, model *spec.Model) bool {
+	return !r.Serves(model.Name, 0) && slices.ContainsFunc(r.Models[model.Name].Revisions, func(revision status.Revision) bool {
+		return revision.State == status.Failed
+	})
+}
