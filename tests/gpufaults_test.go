@@ -3,6 +3,8 @@ package tests
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -10,6 +12,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+	"github.com/jetinfer/jetinfer/tests/internal/nvmlstub"
 )
 
 // crampedModel has room for four rows, and fails as PyTorch does.
@@ -67,9 +70,18 @@ parameters: {release: %q}
 	require.NotContains(t, m.Broker.Output(), "fails every request")
 }
 
-func TestTheRunnerCommandIsNotForUsers(t *testing.T) {
+func TestTheRunnerCommand(t *testing.T) {
 	t.Parallel()
 	output, exitCode := mesh.Run(t, "runner")
 	require.Equal(t, 1, exitCode)
 	require.Contains(t, output, "only jetinfer itself starts this command")
+
+	// Only the child opens the library.
+	missing := filepath.Join(t.TempDir(), "missing.so")
+	gpus := nvmlstub.New(t, nvmlstub.Device{Memory: 8 * nvmlstub.GiB})
+	m := mesh.New(t)
+	m.Push(mesh.Folder(t, map[string]string{
+		"double/model.onnx": mesh.Read(t, "shared/onnx/testdata/fixed.onnx"), "double/model.yaml": "gpu: {memory: 1GiB}",
+	}))
+	m.Start(gpus.With("JETINFER_ONNXRUNTIME="+missing, "model", "double")...).Await("cannot load ONNX Runtime from " + regexp.QuoteMeta(missing))
 }

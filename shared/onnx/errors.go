@@ -13,6 +13,8 @@ var (
 	failedNode = regexp.MustCompile(`Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: `)
 	// sourcePosition is a place in ONNX Runtime's C++, with the function or the assertion that follows it.
 	sourcePosition = regexp.MustCompile(`^\S+\.(?:h|cc):\d+ (?:.*? was false\. |.*?::\w+\(.*?\)(?: const)?(?: \[with .*?\])? |\w+ )`)
+	// cudaCall is the C++ before and after what CUDA itself said.
+	cudaCall = regexp.MustCompile(`\S+cuda_call\.cc:\d+ .*?\[with .*?\] | ; GPU=-?\d+ ; hostname=.*`)
 	// inputFault matches what operators say about sizes and values that do not suit
 	// them. Most report these with the same code as a failure of their own.
 	inputFault = regexp.MustCompile(`(?i)mismatch|broadcast|out of (range|bounds)|cannot be reshaped|must match|` +
@@ -33,7 +35,7 @@ func explain(model string, err error) *infer.Error {
 	if !ok {
 		return infer.Errorf(infer.ModelFailed, "model %q failed: %v", model, err)
 	}
-	place, reason := "", strings.Join(strings.Fields(status.message), " ")
+	place, reason := "", cudaCall.ReplaceAllString(strings.Join(strings.Fields(status.message), " "), "")
 	for _, node := range failedNode.FindAllStringSubmatch(reason, -1) {
 		_, reason, _ = strings.Cut(reason, node[0])
 		place = " at operator " + node[1]

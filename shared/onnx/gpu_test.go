@@ -175,8 +175,9 @@ func TestWhatTheCUDAProviderReports(t *testing.T) {
 		node  = "Non-zero status code returned while running Conv node. Name:'broadcast_1' Status Message: "
 		arena = node + "/onnxruntime_src/onnxruntime/core/framework/bfc_arena.cc:376 void* onnxruntime::BFCArena::AllocateRawInternal(" +
 			"size_t, bool, onnxruntime::Stream*, bool, onnxruntime::WaitNotificationFn) "
-		call = node + "/onnxruntime_src/onnxruntime/core/providers/cuda/cuda_call.cc:97 bool onnxruntime::CudaCall(" +
-			"ERRTYPE, const char*, const char*, ERRTYPE, const char*) [with ERRTYPE = cudaError; bool THRW = true] "
+		call = node + "/onnxruntime_src/onnxruntime/core/providers/cuda/cuda_call.cc:146 std::conditional_t<THRW, void, onnxruntime::common::Status> " +
+			"onnxruntime::CudaCall(ERRTYPE, const char*, const char*, SUCCTYPE, const char*, const char*, int) [with ERRTYPE = cudaError; " +
+			"bool THRW = true; SUCCTYPE = cudaError; std::conditional_t<THRW, void, common::Status> = void] "
 		where = " ; GPU=0 ; hostname=h ; expr=cudaMemcpyAsync(dst, broadcast, bytes, cudaMemcpyHostToDevice, stream); "
 	)
 	v := version(t, "parse")
@@ -211,7 +212,8 @@ func TestWhatTheCUDAProviderReports(t *testing.T) {
 		require.ErrorContains(t, err, "fatal CUDA error")
 		require.True(t, replaced, message)
 	}
-	replaced, err := fail(call + "CUDA failure 1: invalid argument")
+	replaced, err := fail(call + "CUDA failure 1: invalid argument" + where)
+	require.EqualError(t, err, `model "m" failed at operator Conv "broadcast_1": CUDA failure 1: invalid argument`)
 	require.True(t, infer.HasCode(err, infer.ModelFailed), err)
 	require.NotErrorIs(t, err, infer.ErrOutOfGPUMemory)
 	require.False(t, replaced)
