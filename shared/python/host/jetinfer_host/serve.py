@@ -79,7 +79,8 @@ class Host:
         outputs = [Output(**output) for output in config["outputs"]]
         self._encoder = Encoder(outputs, config["max_reply"], self._streaming)
         if hasattr(self._model, "load"):
-            self._model.load(loading.Context(folder, config["device"], config["parameters"], config["gpu_memory"] or None))
+            context = loading.Context(folder, config["device"], config["parameters"], config["gpu_memory"] or None)
+            self._model.load(context)
         return wire.json_frame(wire.DONE, call, takes_progress="progress" in self._arguments)
 
     def _predict(self, call: int, frame: bytearray) -> bytes:
