@@ -98,7 +98,7 @@ func (s *fileSet) localPath(name string) (string, error) {
 
 // require returns the name of the file that a key gives, in its plain form.
 func (s *fileSet) require(key []string, name string) (string, error) {
-	clean := path.Clean(name)
+	clean := spec.FileName(name, s)
 	if s.has(clean) {
 		return clean, nil
 	}

@@ -201,6 +201,15 @@ func TestFilesSavedOnWindows(t *testing.T) {
 	}
 }
 
+func TestPathsWrittenOnWindows(t *testing.T) {
+	v := tree{"m/data/labels.txt": "a", "m/data/request.json": "{}", "m/model.yaml": `
+op: classify
+with: {labels: data\labels.txt}
+warmup: .\data\request.json`}.version(t)
+	require.Equal(t, "data/request.json", v.Warmup)
+	require.JSONEq(t, `{"labels": "data/labels.txt"}`, string(v.With))
+}
+
 func TestEmptyFiles(t *testing.T) {
 	for _, yaml := range []string{"", "\n", "# Nothing yet.\n", "---\n", "{}", "\ufeff", "%YAML 1.2\n---\n"} {
 		require.Equal(t, spec.RuntimeONNX, tree{"m/model.onnx": dynamicONNX(), "m/model.yaml": yaml}.version(t).Runtime, yaml)

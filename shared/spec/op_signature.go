@@ -50,7 +50,7 @@ func countOption(key string, value *int, fallback, limit int) error {
 
 // fileOption cleans the name of a file that an option refers to, and checks that it is there.
 func fileOption(key string, name *string, files fs.FS) error {
-	*name = path.Clean(*name)
+	*name = FileName(*name, files)
 	if !fs.ValidPath(*name) {
 		return optionError(key, "names %q, which is outside the model's folder", *name)
 	}
@@ -62,6 +62,15 @@ func fileOption(key string, name *string, files fs.FS) error {
 	default:
 		return nil
 	}
+}
+
+// FileName returns the plain form of a path in the model's folder. Backslashes
+// separate folders, as on Windows, unless a file has them in its name.
+func FileName(name string, files fs.FS) string {
+	if _, err := fs.Stat(files, path.Clean(name)); err != nil {
+		name = strings.ReplaceAll(name, `\`, "/")
+	}
+	return path.Clean(name)
 }
 
 // acceptInput returns an operation's input, narrowed by what model.yaml declared
