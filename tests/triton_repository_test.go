@@ -78,6 +78,12 @@ func TestTritonRepository(t *testing.T) {
 		require.NotEqual(t, direct, repositoryOutputs(t, inferOne(m, "classifier", "x", "FP32", "[2, 1, 8, 8]", images(2, 1))))
 	})
 
+	shareMesh(t, m, "labels reach an ensemble's classification", func(t *testing.T, m *mesh.Mesh) {
+		answer := m.Post("/v2/models/digits/infer", `{"outputs": [{"name": "SCORES", "parameters": {"classification": 1}}],
+			"inputs": [{"name": "IMAGE", "datatype": "FP32", "shape": [1, 1, 8, 8], "data": `+images(1, 0.5)+`}]}`)
+		require.Regexp(t, `"[0-9.]+:7:seven"`, answer.Body)
+	})
+
 	shareMesh(t, m, "metadata has the config's shapes and the policy's versions", func(t *testing.T, m *mesh.Mesh) {
 		type metadata struct {
 			Versions []string
