@@ -12,9 +12,12 @@ import (
 )
 
 func TestEveryExampleIsEmbeddedWithWhatItLinksTo(t *testing.T) {
-	readmes, err := filepath.Glob("*/README.md")
+	models, err := filepath.Glob("*/*/model.yaml")
 	require.NoError(t, err)
-	require.Len(t, examples.Names(), len(readmes), "name each example in the go:embed line")
+	require.NotEmpty(t, models)
+	for _, model := range models {
+		require.Contains(t, examples.Names(), filepath.Dir(filepath.Dir(model)), "name it in the go:embed line")
+	}
 	for _, name := range examples.Names() {
 		files, err := examples.Files(name)
 		require.NoError(t, err)

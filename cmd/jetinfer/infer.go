@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"sync"
 	"text/tabwriter"
@@ -42,7 +41,7 @@ func (a *app) inferCommand() *cobra.Command {
 		Example: "  jetinfer infer my-model 'x=[1,2,3,4]'\n" +
 			"  jetinfer infer digits image=@digits/samples/7.png --output digit\n" +
 			"  jetinfer infer embeddings text=hello text='good morning' --timings",
-		Args: oneOrMore(math.MaxInt),
+		Args: oneOrMore,
 		PreRunE: func(*cobra.Command, []string) error {
 			if c.options.Timeout < 0 {
 				return usagef("--timeout is %v; it cannot be negative", c.options.Timeout)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"sync"
 	"time"
 
@@ -76,12 +75,7 @@ func (a *app) withTasks(cmd *cobra.Command, action taskAction) *cobra.Command {
 	return cmd
 }
 
-// oneOrMore accepts from one argument up to most.
-func oneOrMore(most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		return exactly(min(max(len(args), 1), most))(cmd, args)
-	}
-}
+func oneOrMore(cmd *cobra.Command, args []string) error { return exactly(max(len(args), 1))(cmd, args) }
 
 func (a *app) taskWaitCommand() *cobra.Command {
 	var timeout time.Duration
@@ -91,7 +85,7 @@ func (a *app) taskWaitCommand() *cobra.Command {
 		Long: "Wait until tasks have finished, and print the id and state of each as it does.\n" +
 			"The exit code is 0 only if all have succeeded. A restart of the broker does not end the wait.",
 		Example: "  jetinfer task wait " + exampleID + " --timeout 10m",
-		Args:    oneOrMore(math.MaxInt),
+		Args:    oneOrMore,
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long; the tasks go on (default: never)")
 	return a.withTasks(cmd, func(ctx context.Context, s *taskSession, ids []string) error {
@@ -173,7 +167,7 @@ func (a *app) taskCancelCommand() *cobra.Command {
 		Use:     "cancel ID...",
 		Short:   "Cancel queued tasks, and interrupt running ones",
 		Example: "  jetinfer task cancel " + exampleID,
-		Args:    oneOrMore(math.MaxInt),
+		Args:    oneOrMore,
 	}
 	return a.withTasks(cmd, func(ctx context.Context, s *taskSession, ids []string) error {
 		return s.forEach(ids, "could not be cancelled", func(id string) (task.Status, error) { return s.store.Cancel(ctx, id) })
@@ -199,7 +193,7 @@ func (a *app) taskRetryCommand() *cobra.Command {
 			if failed {
 				return nil
 			}
-			return oneOrMore(math.MaxInt)(cmd, ids)
+			return oneOrMore(cmd, ids)
 		},
 	}
 	cmd.Flags().BoolVar(&failed, "failed", false, "retry every failed task")

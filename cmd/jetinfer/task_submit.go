@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,7 +27,7 @@ func (a *app) taskSubmitCommand() *cobra.Command {
 		Long:  "Submit a task, and print its id once it is stored. No replica needs to run yet.\n\n" + inputsHelp,
 		Example: "  jetinfer task submit digits image=@7.png --wait\n" +
 			`  jetinfer task submit ranker '{"x": [1, 2, 3]}' --param threshold=0.5 --key order-17`,
-		Args: oneOrMore(math.MaxInt),
+		Args: oneOrMore,
 	}
 	flags := cmd.Flags()
 	t.add(flags)
