@@ -59,7 +59,7 @@ func (b *batchJob) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&b.decimal, "decimal", "", "decimal `mark`: point or comma (default: found in the file)")
 	flags.StringVar(&c.Reading.Encoding, "encoding", "", "`name` such as windows-1251 or shift_jis (default: UTF-8, UTF-16 or Windows-1252)")
 	flags.IntVar(&c.Concurrency, "concurrency", 0, "`number` of requests to keep open (default: as many as keep the replicas busy)")
-	flags.DurationVar(&c.Wait, "wait", defaultBatchWait, "stop when the mesh has been unable to answer for this long; 0 is never")
+	flags.DurationVar(&c.MaxWait, "max-wait", defaultBatchWait, "stop when the mesh has been unable to answer for this long; 0 is never")
 }
 
 func (b *batchJob) complete(cmd *cobra.Command, args []string) (err error) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -32,14 +33,17 @@ type Config struct {
 	Whole bool
 	// Concurrency is 0 to follow the model's replicas.
 	Concurrency int
-	// Wait is how long the mesh may be unable to answer. 0 means for ever.
-	Wait time.Duration
+	// MaxWait is how long the mesh may be unable to answer. 0 means for ever.
+	MaxWait time.Duration
 	// Log takes the progress.
 	Log io.Writer
 }
 
 // Check finds the mistakes that need no mesh.
 func (c *Config) Check() error {
+	if _, err := os.Stat(c.Input); err != nil {
+		return fmt.Errorf("reading the input: %w", err)
+	}
 	switch {
 	case c.Out == "":
 		return errors.New("--out is missing; name a file that ends in .csv, .tsv or .jsonl")
@@ -47,8 +51,8 @@ func (c *Config) Check() error {
 		return fmt.Errorf("--out would write over the input, %s; choose another name", c.Input)
 	case c.Concurrency < 0 || c.Concurrency > MaxConcurrency:
 		return fmt.Errorf("--concurrency is %d; use 1 to %d", c.Concurrency, MaxConcurrency)
-	case c.Wait < 0:
-		return fmt.Errorf("--wait is %v; it cannot be negative", c.Wait)
+	case c.MaxWait < 0:
+		return fmt.Errorf("--max-wait is %v; it cannot be negative", c.MaxWait)
 	case c.Reading.HeaderLine < 0:
 		return fmt.Errorf("--header-line is %d; lines count from 1", c.Reading.HeaderLine)
 	case c.Reading.HeaderLine > 0 && c.Reading.NoHeader:
@@ -78,7 +82,7 @@ func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, 
 	if err := j.plan(ctx); err != nil {
 		return 0, 0, infer.Classify(err, infer.InvalidInput)
 	}
-	if j.format, err = results.NewFormat(j.Out, j.mapping.keptNames(), j.target.Outputs, j.Whole); err != nil {
+	if j.format, err = results.NewFormat(j.Out, j.mapping.keptNames(j.Keep), j.target.Outputs, j.Whole); err != nil {
 		return 0, 0, err
 	}
 	if j.out, err = results.Open(j.Out, j.facts(), j.format.Header()); err != nil {
@@ -104,6 +108,7 @@ func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, 
 
 // plan reads all of the input, so that whatever is ambiguous in it shows before the first row is sent.
 func (j *job) plan(ctx context.Context) error {
+	defer time.AfterFunc(quietWait, func() { j.progress.say("checking all of %s first", j.Input) }).Stop()
 	lists, err := parseInputs(j.target.Version, j.Inputs)
 	if err != nil {
 		return err

@@ -113,8 +113,6 @@ func (m *mapping) appendValue(body []byte, info tensor.Info, cell table.Cell) ([
 		return results.AppendString(body, cell.Text), nil
 	case text == "":
 		return nil, errors.New("it is empty")
-	case text[0] == '[' && m.decimal == table.Comma:
-		return nil, errors.New("an array has commas between its numbers, but this file has decimal commas")
 	case text[0] == '[':
 		return append(body, text...), table.CheckJSON(text)
 	case info.Datatype == tensor.Bool:

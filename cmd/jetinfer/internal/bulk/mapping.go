@@ -219,9 +219,15 @@ func (m *mapping) numeric() (columns []int) {
 	return columns
 }
 
-func (m *mapping) keptNames() (names []string) {
+// keptNames are spelled as the lists of --keep spell them, so that the file's letter case does not show in the output.
+func (m *mapping) keptNames(lists []string) (names []string) {
+	typed := mentioned(strings.Join(lists, ","))
 	for _, column := range m.kept {
-		names = append(names, columnName(m.table, column))
+		name := columnName(m.table, column)
+		if places := match(typed, name); places != nil {
+			name = strings.TrimSpace(typed[places[0]])
+		}
+		names = append(names, name)
 	}
 	return names
 }

@@ -2,10 +2,12 @@ package bulk
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -22,7 +24,7 @@ func input(name string, datatype tensor.Datatype, shape ...int) tensor.Info {
 func firstRequest(t *testing.T, infos []tensor.Info, content string, config Config) string {
 	config.Input = filepath.Join(t.TempDir(), "in.txt")
 	require.NoError(t, os.WriteFile(config.Input, []byte(content), 0o644))
-	j := &job{Config: config, target: &target{Version: &spec.Version{Model: "m", Number: 1, Inputs: infos}}}
+	j := &job{Config: config, progress: newProgress(io.Discard), target: &target{Version: &spec.Version{Model: "m", Number: 1, Inputs: infos}}}
 	if err := j.plan(t.Context()); err != nil {
 		return "refused: " + err.Error()
 	}
@@ -108,6 +110,18 @@ func TestColumnsBecomeInputs(t *testing.T) {
 	}
 }
 
+func TestRequestsGrowWhileTheyAreQuick(t *testing.T) {
+	w := newWindow(0, spec.Queue{MaxRequests: 100, Timeout: time.Minute})
+	for range 4 {
+		w.timed(w.requestRows(), time.Millisecond)
+	}
+	require.Equal(t, 16, w.requestRows())
+	w.timed(1, time.Millisecond)
+	require.Equal(t, 16, w.requestRows())
+	w.timed(16, time.Minute)
+	require.Equal(t, 8, w.requestRows())
+}
+
 func TestTheWindowFollowsTheQueue(t *testing.T) {
 	queued := &infer.Report{Timings: []infer.Timing{{QueueMS: 1, ComputeMS: 500}, {QueueMS: 400, ComputeMS: 100}}}
 	after := func(w *window, report *infer.Report) float64 {
@@ -117,8 +131,9 @@ func TestTheWindowFollowsTheQueue(t *testing.T) {
 		}
 		return w.size
 	}
-	w := newWindow(0, 100)
+	queue := spec.Queue{MaxRequests: 100}
+	w := newWindow(0, queue)
 	require.EqualValues(t, 25, after(w, nil), "it leaves most of the queue to others")
 	require.EqualValues(t, 1, after(w, queued))
-	require.EqualValues(t, 7, after(newWindow(7, 100), queued))
+	require.EqualValues(t, 7, after(newWindow(7, queue), queued))
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
@@ -62,7 +63,7 @@ func (j *job) run(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	p := &pipeline{
 		job: j, stop: stop, inOrder: make(chan *chunk, 2*MaxConcurrency), held: semaphore.NewWeighted(maxHeld),
-		sender: &sender{target: j.target, parameters: j.Parameters, window: newWindow(j.Concurrency, j.target.Queue.MaxRequests)},
+		sender: &sender{target: j.target, parameters: j.Parameters, window: newWindow(j.Concurrency, j.target.Queue)},
 	}
 	defer p.running.Wait()
 	defer stop(nil)
@@ -89,17 +90,13 @@ func (j *job) run(ctx context.Context) error {
 func (p *pipeline) inputChanged() error { return fmt.Errorf("%s changed while the job ran", p.Input) }
 
 func (p *pipeline) read(ctx context.Context, skip int64) error {
-	c, limit := &chunk{}, 1
+	c, limit, most := &chunk{}, 1, 1
 	for source, err := range p.mapping.table.Rows(ctx) {
 		if err != nil {
 			return err
 		}
 		if skip--; skip >= 0 {
-			if p.sender.witness.Load() == nil {
-				if r := p.mapping.read(ctx, source); r.err == nil {
-					p.sender.witness.Store(&r.inputs)
-				}
-			}
+			p.offerWitness(ctx, source)
 			continue
 		}
 		r := p.mapping.read(ctx, source)
@@ -108,16 +105,26 @@ func (p *pipeline) read(ctx context.Context, skip int64) error {
 			if err := p.launch(ctx, c); err != nil {
 				return err
 			}
-			// Rows go singly until one has shown how large an answer is.
-			if c = (&chunk{}); limit == 1 && p.answerSize.Load() > 0 {
-				limit = p.target.requestRows()
+			if most == 1 {
+				most = p.target.requestRows() // A replica may have reported since.
 			}
+			c, limit = &chunk{}, min(most, p.sender.window.requestRows())
 		}
 		if c.rows, c.size = append(c.rows, r), c.size+size; r.err == nil {
 			c.sendable = append(c.sendable, r)
 		}
 	}
 	return p.launch(ctx, c)
+}
+
+// offerWitness takes one from the rows of an earlier run, in case those that are left have no good one.
+func (p *pipeline) offerWitness(ctx context.Context, source table.Row) {
+	if p.sender.witness.Load() != nil {
+		return
+	}
+	if r := p.mapping.read(ctx, source); r.err == nil {
+		p.sender.witness.Store(&r.inputs)
+	}
 }
 
 func (p *pipeline) launch(ctx context.Context, c *chunk) error {
@@ -246,8 +253,8 @@ func (p *pipeline) watch(s *silence) error {
 		return nil
 	}
 	obstacle := p.sender.obstacle()
-	if obstacle != "" && p.Wait > 0 && time.Since(s.since) > p.Wait {
-		return infer.Errorf(infer.Unavailable, "nothing was answered for %v (--wait): %s", p.Wait, obstacle)
+	if obstacle != "" && p.MaxWait > 0 && time.Since(s.since) > p.MaxWait {
+		return infer.Errorf(infer.Unavailable, "nothing was answered for %v (--max-wait): %s", p.MaxWait, obstacle)
 	}
 	if obstacle != "" && obstacle != s.said {
 		p.progress.say("waiting: %s", obstacle)

@@ -2,7 +2,6 @@ package bulk
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -125,7 +124,11 @@ func (s *sender) attempt(ctx context.Context, rows []*row) *infer.Error {
 			return infer.Classify(err, infer.InvalidInput)
 		}
 	}
+	sent := time.Now()
 	reply := s.send(ctx, inputs)
+	if reply.Err == nil || reply.Err.Code == infer.DeadlineExceeded {
+		s.window.timed(len(rows), time.Since(sent))
+	}
 	if reply.Err != nil {
 		return reply.Err
 	}
@@ -180,7 +183,7 @@ func (s *sender) obstacle() string {
 		return obstacle
 	}
 	if setback := s.setback.Load(); setback != nil {
-		return fmt.Sprint(setback.Shortened())
+		return setback.Shortened().Message
 	}
 	return ""
 }

@@ -3,8 +3,10 @@ package bulk
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	queueShare = 4
 	// fairWaitMS is how long a job lets its requests, and so those of live callers behind them, wait for a quick model.
 	fairWaitMS = 25
+	// fairRun is how long a request of several rows should take at most, unless the queue's timeout asks for less.
+	fairRun = 4 * time.Second
 )
 
 // window bounds the open requests. Unless it is fixed, it grows while they find
@@ -24,14 +28,17 @@ type window struct {
 	open        int
 	size        float64
 	least, most float64
+	// rows is how many a request may have and still be answered within longest.
+	rows    int
+	longest time.Duration
 	// freed wakes the one goroutine that calls enter.
 	freed chan struct{}
 }
 
-func newWindow(fixed int, queueLength int64) *window {
-	w := &window{least: float64(fixed), most: float64(fixed), freed: make(chan struct{}, 1)}
+func newWindow(fixed int, queue spec.Queue) *window {
+	w := &window{least: float64(fixed), most: float64(fixed), rows: 1, longest: min(fairRun, queue.Timeout/2), freed: make(chan struct{}, 1)}
 	if fixed == 0 {
-		w.least, w.most = 1, float64(min(max(queueLength/queueShare, 1), MaxConcurrency))
+		w.least, w.most = 1, float64(min(max(queue.MaxRequests/queueShare, 1), MaxConcurrency))
 	}
 	w.resize(func(float64) float64 { return firstWindow })
 	return w
@@ -82,6 +89,23 @@ func (w *window) learn(report *infer.Report) {
 		}
 		return size + change
 	})
+}
+
+// timed takes how long a request of some rows was open.
+func (w *window) timed(rows int, took time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if took > w.longest {
+		w.rows = min(w.rows, max(rows/2, 1))
+	} else if took < w.longest/2 {
+		w.rows = max(w.rows, 2*rows)
+	}
+}
+
+func (w *window) requestRows() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.rows
 }
 
 func (w *window) halve() { w.resize(func(size float64) float64 { return size / 2 }) }

@@ -107,7 +107,8 @@ func (t *Table) openFile(ctx context.Context, options Options) error {
 		return err
 	}
 	switch extension := strings.ToLower(filepath.Ext(t.Path)); {
-	case extension == ".jsonl", extension == ".ndjson", extension == ".json", strings.HasPrefix(first, `{"`):
+	case extension == ".jsonl", extension == ".ndjson", extension == ".json",
+		strings.HasPrefix(first, `{"`), strings.HasPrefix(first, "[") && CheckJSON(first) == nil:
 		return t.openJSON(ctx, text, first, options.Names)
 	default:
 		return t.openDelimited(text, first, options)
