@@ -88,7 +88,7 @@ func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, 
 	if j.out, err = results.Open(j.Out, j.facts(), j.format.Header()); err != nil {
 		return 0, 0, err
 	}
-	defer j.out.Close() //nolint:errcheck // What counts has been synced.
+	defer j.out.Close()
 	if rows, failed = j.out.Rows(); j.out.Finished() {
 		j.progress.say("the job has already finished: %s has all %s; delete it to run them again", j.Out, countRows(rows))
 		return rows, failed, nil

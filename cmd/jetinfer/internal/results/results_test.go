@@ -142,7 +142,7 @@ func TestFormats(t *testing.T) {
 func TestTextNeverBecomesAFormula(t *testing.T) {
 	for text, want := range map[string]string{
 		"-5": "-5", "-1.5e-7": "-1.5e-7", "-2,5": "-2,5", "a=b": "a=b", "": "",
-		"=A1": "'=A1", "+1": "'+1", "-1+1": "'-1+1", "-A1": "'-A1", "@SUM(A1)": "'@SUM(A1)", " =A1": "' =A1", "\tx": "'\tx", "\n=A1": "'\n=A1",
+		"=A1": "'=A1", "+1": "'+1", "-1+1": "'-1+1", "-A1": "'-A1", "@SUM(A1)": "'@SUM(A1)", "  =A1": "'  =A1", "\tx": "'\tx", "\n=A1": "'\n=A1",
 		"-1\n": "'-1\n", "＝A1": "'＝A1", "\ufeff=A1": "'\ufeff=A1",
 	} {
 		cells, err := csv.NewReader(strings.NewReader(string(appendText([]byte("x,"), text)))).Read()

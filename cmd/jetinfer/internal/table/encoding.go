@@ -21,7 +21,7 @@ import (
 
 const (
 	blockSize = 64 << 10
-	// foreignRun is more bytes above ASCII in a row than Western text has.
+	// foreignRun is more bytes above ASCII in a row than Western text usually has.
 	foreignRun = 4
 )
 
@@ -68,8 +68,8 @@ func detect(ctx context.Context, source io.Reader, name string) (encoding.Encodi
 		return encoding.Nop, nil // Damaged bytes stay, so that their rows fail.
 	case found != nil:
 		return found, nil
-	case census.foreign:
-		return nil, errors.New("it is neither UTF-8 nor Western text; name its encoding, as in --encoding windows-1251, shift_jis or gbk")
+	case census.foreign():
+		return nil, errors.New("it is not UTF-8, and does not look like Western text; name its encoding, as in --encoding windows-1252, windows-1251, shift_jis or gbk")
 	default:
 		return charmap.Windows1252, nil
 	}
@@ -126,9 +126,13 @@ func byZeros(head []byte) encoding.Encoding {
 // census counts what lies above ASCII: characters that are valid UTF-8, and bytes that are not.
 type census struct {
 	valid, invalid int
-	// foreign means that Windows-1252 is no plausible reading.
-	foreign bool
+	// runs counts the stretches above ASCII, and longRuns those that reach foreignRun.
+	runs, longRuns int
+	// undefined means that one of the bytes has no meaning in Windows-1252.
+	undefined bool
 }
+
+func (c census) foreign() bool { return c.undefined || 4*c.longRuns > c.runs }
 
 func takeCensus(ctx context.Context, reader *bufio.Reader) (c census, _ error) {
 	for run := 0; ctx.Err() == nil; {
@@ -152,8 +156,10 @@ func takeCensus(ctx context.Context, reader *bufio.Reader) (c census, _ error) {
 			} else {
 				c.invalid++
 			}
+			c.runs += boolToInt(run == 0)
+			c.longRuns += boolToInt(run < foreignRun && run+size >= foreignRun)
 			run += size
-			c.foreign = c.foreign || run >= foreignRun || charmap.Windows1252.DecodeByte(block[i]) == utf8.RuneError
+			c.undefined = c.undefined || charmap.Windows1252.DecodeByte(block[i]) == utf8.RuneError
 			i += size
 		}
 		if err != nil {

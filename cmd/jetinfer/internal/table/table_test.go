@@ -129,7 +129,8 @@ func TestLayouts(t *testing.T) {
 		{"a.jsonl", "{\"id\":9007199254740993,\"x\":[1,NaN]}\n\n{\"X\":\"a\",\"id\":null}", x, []string{"id|x", "9007199254740993|[1,NaN]", "|a"}},
 		{"a.txt", "{\"x\":1}\n[2]\n{\"x\":1,\"x\":2}\n{\"x\":\n", x, []string{"x", "1", "line 2: the line is not a JSON object, as the others are",
 			`line 3: the key "x" is given twice`, "line 4: not valid JSON: unexpected end of JSON input"}},
-		{"a.jsonl", "[1,2]\n[3,4]\n", x, []string{"1", "[1,2]", "[3,4]"}},
+		{"a.csv", encode(t, charmap.Windows1252, "x\nGröße für 5 €, né äöüß\n"), x, []string{"x", "Größe für 5 €, né äöüß"}},
+		{"a.txt", "[1,2]\n[3,4]\n", x, []string{"1", "[1,2]", "[3,4]"}},
 	} {
 		lines, err := read(t, c.name, c.content, c.options)
 		require.NoError(t, err, c.content)
