@@ -116,7 +116,7 @@ func RawInput(v *spec.Version, name, datatype string, dims []int64, data []byte)
 }
 
 func rawInput(info *tensor.Info, datatype tensor.Datatype, shape tensor.Shape, data []byte) (tensor.Tensor, error) {
-	t := tensor.Tensor{Name: info.Name, Datatype: datatype, Shape: shape, Data: data[:len(data):len(data)]}
+	t := tensor.Tensor{Name: info.Name, Datatype: datatype, Shape: shape, Data: slices.Clip(data)}
 	if err := t.Validate(); err != nil {
 		return tensor.Tensor{}, invalid("%v", err)
 	}
