@@ -24,6 +24,7 @@ func tritonRepository(t *testing.T) string {
 		"triple/1/model.onnx/model.onnx":  mesh.Read(t, "tests/testdata/models/external/model.onnx"),
 		"triple/1/model.onnx/weights.bin": mesh.Read(t, "tests/testdata/models/external/weights.bin"),
 		"count/1/model.onnx":              mesh.Read(t, "shared/onnx/testdata/count.onnx"),
+		"halves/1/model.onnx":             mesh.Read(t, "shared/onnx/testdata/halves.onnx"),
 		"bare/1/model.onnx":               logistic,
 		"resnet_trt/1/model.plan":         "an engine",
 		"tokenizer/1/model.py":            "import triton_python_backend_utils as pb_utils\n",
@@ -82,6 +83,13 @@ func TestTritonRepository(t *testing.T) {
 		answer := m.Post("/v2/models/digits/infer", `{"outputs": [{"name": "SCORES", "parameters": {"classification": 1}}],
 			"inputs": [{"name": "IMAGE", "datatype": "FP32", "shape": [1, 1, 8, 8], "data": `+images(1, 0.5)+`}]}`)
 		require.Regexp(t, `"[0-9.]+:7:seven"`, answer.Body)
+	})
+
+	shareMesh(t, m, "an ensemble reshapes, and adds or removes a leading 1", func(t *testing.T, m *mesh.Mesh) {
+		require.Equal(t, []repositoryTensor{{"SUM", []int{1, 1}, []float64{30}}, {"TRIPLED", []int{4}, []float64{3, 6, 9, 12}}},
+			repositoryOutputs(t, m.Post("/v2/models/mixed/infer", `{"inputs": [
+				{"name": "INDEX", "datatype": "INT64", "shape": [1], "data": [2]},
+				{"name": "SQUARE", "datatype": "FP32", "shape": [2, 2], "data": [1, 2, 3, 4]}]}`)))
 	})
 
 	shareMesh(t, m, "metadata has the config's shapes and the policy's versions", func(t *testing.T, m *mesh.Mesh) {

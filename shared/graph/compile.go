@@ -29,7 +29,7 @@ func compile(v *spec.Version, lookup func(name string) (*spec.Model, bool), skip
 	if err := checkNesting(v, lookup); err != nil {
 		return nil, err
 	}
-	c := &compiler{Graph: g, inputs: v.Inputs, lookup: lookup, producers: make([][]producer, len(g.Nodes)), skipped: skipped}
+	c := &compiler{Graph: g, inputs: spec.Inside(v.Inputs, v.Reshapes.Inputs), lookup: lookup, producers: make([][]producer, len(g.Nodes)), skipped: skipped}
 	for i := range g.Nodes {
 		own, err := c.branch(&g.Nodes[i])
 		if err != nil {
@@ -164,7 +164,7 @@ func (c *compiler) checkInput(version *spec.Version, input Input, at place) (gap
 		return gaps{}, err
 	}
 	for _, f := range forms {
-		if !fits(f.Info, want) {
+		if !c.suits(f.Info, want) {
 			return gaps{}, at.errorf("input %q of %v takes %s, but %v", want.Name, version, describe(want), f)
 		}
 	}
@@ -243,8 +243,8 @@ func (c *compiler) output(output Output, at place) (tensor.Info, error) {
 		info.ContentType = derived.ContentType
 	}
 	for _, f := range forms {
-		if !fits(f.Info, info) {
-			return tensor.Info{}, at.errorf("the ensemble promises %s, but %v", describe(info), f)
+		if inner := c.inside(info); !c.suits(f.Info, inner) {
+			return tensor.Info{}, at.errorf("the ensemble promises %s, but %v", describe(inner), f)
 		}
 		if f.Optional && !info.Optional {
 			return tensor.Info{}, at.errorf("the ensemble promises it in every answer, but %s may be absent; give the output optional: true, or take it from a combine", f.origin)

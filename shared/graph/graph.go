@@ -62,6 +62,7 @@ type Graph struct {
 	Outputs []Output
 	// Ordered, Streaming and Sequence say what the steps' models bring to the ensemble. Only Compile sets them.
 	Ordered, Streaming, Sequence bool
+	shaping
 }
 
 // place is the part of model.yaml that an error is about.

@@ -19,7 +19,7 @@ func Link(v *spec.Version) (*Graph, error) {
 	if err := checkSteps(v); err != nil {
 		return nil, err
 	}
-	l := &linker{version: v, placed: map[string]int{}}
+	l := &linker{version: v, placed: map[string]int{}, graph: Graph{shaping: newShaping(v)}}
 	for _, step := range v.Ensemble.Steps {
 		if _, err := l.place(step); err != nil {
 			return nil, err

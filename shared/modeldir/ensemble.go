@@ -20,7 +20,7 @@ func (b *builder) completeEnsemble() error {
 	if err := requireComplete("inputs", b.Inputs); err != nil {
 		return err
 	}
-	b.Ensemble = &spec.Ensemble{Steps: b.config.Steps, From: map[string]string{}}
+	b.Ensemble = &spec.Ensemble{Steps: b.config.Steps, From: map[string]string{}, FitRows: b.doc.fromTriton("steps")}
 	for i, output := range b.config.Outputs {
 		if output.From == "" {
 			return failf(at("outputs", strconv.Itoa(i)), "(%q) needs its source, such as from: step.output", output.Name)

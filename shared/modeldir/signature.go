@@ -41,8 +41,8 @@ func (b *builder) declareReshapes(key string, configs []tensorConfig) (reshapes 
 		switch {
 		case reshape == nil, shape != nil && slices.Equal(shape, reshape):
 			continue
-		case b.Runtime != spec.RuntimeONNX:
-			return nil, failf(path, "belongs to runtime %s, but the runtime is %s", spec.RuntimeONNX, b.Runtime)
+		case b.Runtime != spec.RuntimeONNX && b.Runtime != spec.RuntimeEnsemble:
+			return nil, failf(path, "belongs to an ONNX model or an ensemble, but the runtime is %s", b.Runtime)
 		case shape == nil:
 			return nil, failf(path, "needs a shape beside it, which is what callers see")
 		case len(reshape) > tensor.MaxRank:

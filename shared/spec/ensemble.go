@@ -27,6 +27,9 @@ type Ensemble struct {
 	Steps []Step `json:"steps"`
 	// From gives the source of each of the version's outputs.
 	From map[string]string `json:"from"`
+	// FitRows adds or removes a leading 1 where a tensor does not otherwise suit its
+	// receiver, as Triton does between models that batch and models that do not.
+	FitRows bool `json:"fit_rows,omitempty"`
 	// Admit bounds what one replica has in progress, in each lane. A zero field means its default.
 	Admit Admit `json:"admit,omitzero"`
 }

@@ -86,7 +86,7 @@ func (e *Evaluation) groupRows(i int, rows selection, sources []value) ([]group,
 			if v.phase == answered && (v.Has == nil || v.Has[slices.Index(part, true)]) {
 				name := e.Graph.Nodes[i].Sources[k].Name
 				info, _ := tensor.FindInfo(e.Models.Version(i).Inputs, name)
-				groups[g].inputs = append(groups[g].inputs, part.pick(v.Partial).FitEmpty(info.Shape).Renamed(name))
+				groups[g].inputs = append(groups[g].inputs, e.Graph.Fit(part.pick(v.Partial), tensor.Info{Name: name, Shape: info.Shape, AnyRank: info.AnyRank}))
 			}
 		}
 	}

@@ -274,7 +274,11 @@ func (e *Evaluation) collect() (result Result) {
 			return Result{Err: infer.Errorf(infer.ModelFailed, "output %q of ensemble %q has %d of %d rows, because `when` skipped the others; "+
 				"add a combine, such as `first`, that fills them in", output.Info.Name, e.Name, v.Rows(), v.AllRows())}
 		}
-		result.Outputs = append(result.Outputs, v.FitEmpty(output.Info.Shape).Renamed(output.Info.Name))
+		t, err := e.Graph.ToCaller(v.Tensor, output.Info)
+		if err != nil {
+			return Result{Err: err}
+		}
+		result.Outputs = append(result.Outputs, t)
 	}
 	for i := range e.steps {
 		if members := e.steps[i].members; members != nil {
@@ -310,6 +314,9 @@ func (e *Evaluation) value(source graph.Source) value {
 		o = e.steps[source.Step].outcome
 	}
 	t, present := tensor.Find(o.outputs, source.Tensor)
+	if present && source.Step == graph.EnsembleInput {
+		t = e.Graph.FromCaller(t)
+	}
 	if o.phase == answered && !present {
 		o.phase = skipped
 	}
