@@ -30,6 +30,8 @@ class Model:
         with open(self.p["notes"], "a") as notes:
             print(self.p["name"], file=notes)
         vram.allocate(self.p["takes"])
+        while os.path.exists(f"{self.p['notes']}.stall-{self.p['adds']}"):
+            time.sleep(0.02)
         if self.p["adds"] < 0:
             raise RuntimeError("these weights are broken")
 
@@ -45,7 +47,7 @@ const (
 	gpuSequence = "    def predict(self, inputs, state):\n        state['n'] = state.get('n', 0) + inputs['x']\n        return self.answer(state['n'])\n"
 )
 
-// gpuModel is a Python model on a stand-in GPU.
+// gpuModel is a Python model that takes memory on a GPU.
 type gpuModel struct {
 	// keys are more lines of model.yaml, and takes is the GiB that it allocates when it loads.
 	keys  string
@@ -61,10 +63,12 @@ func gpuLarge(adds int) gpuModel { return gpuModel{keys: "gpu: {memory: 6GiB}", 
 type gpuModels struct {
 	t          *testing.T
 	dir, notes string
+	// vram is the source of the module that takes memory.
+	vram string
 }
 
 func newGPUModels(t *testing.T) gpuModels {
-	return gpuModels{t, t.TempDir(), filepath.Join(t.TempDir(), "loads")}
+	return gpuModels{t, t.TempDir(), filepath.Join(t.TempDir(), "loads"), nvmlstub.VRAM}
 }
 
 // write makes a model, or one of its versions, and returns that folder.
@@ -75,9 +79,16 @@ func (g gpuModels) write(folder string, model gpuModel) string {
 	parameters := fmt.Sprintf("parameters: {name: %q, notes: %q, takes: %d, adds: %d}\n", folder, g.notes, model.takes, model.adds)
 	dir := filepath.Join(g.dir, folder)
 	mesh.Write(g.t, dir, map[string]string{
-		"model.py": gpuSource + model.predict, "vram.py": nvmlstub.VRAM, "model.yaml": gpuSignature + parameters + model.keys,
+		"model.py": gpuSource + model.predict, "vram.py": g.vram, "model.yaml": gpuSignature + parameters + model.keys,
 	})
 	return dir
+}
+
+// stall keeps the revisions with a number from finishing their load.
+func (g gpuModels) stall(adds int) (resume func()) {
+	path := fmt.Sprintf("%s.stall-%d", g.notes, adds)
+	require.NoError(g.t, os.WriteFile(path, nil, 0o644))
+	return func() { require.NoError(g.t, os.Remove(path)) }
 }
 
 // loads lists the folders in the order in which they were loaded.

@@ -84,8 +84,8 @@ outputs: [{name: n, from: second.n}, {name: device, from: second.device}]`})
 func TestGPURollover(t *testing.T) {
 	t.Parallel()
 	g := newGPUModels(t)
-	dir := g.write("a", gpuLarge(1))
-	m, up := gpuUp(t, oneGPU(t).With(), g.dir)
+	g.write("a", gpuLarge(1))
+	m, _ := gpuUp(t, oneGPU(t).With(), g.dir)
 	traffic := gpuTraffic(t, m, "a")
 	traffic.Await(5)
 
@@ -95,11 +95,12 @@ func TestGPURollover(t *testing.T) {
 	require.Contains(t, puppetRefusal(t, m, "push", g.write("a", gpuLarge(-1))), "these weights are broken")
 	gpuRequireAnswer(t, m, "a", 2)
 
-	g.write("a", gpuLarge(3))
-	loads, abandoned := len(g.loads()), m.Start("push", dir)
-	up.AwaitNth(3, `giving up the GPU`)
+	loads, resume := len(g.loads()), g.stall(3)
+	abandoned := m.Start("push", g.write("a", gpuLarge(3)))
+	mesh.Until(t, "the staged revision has the device", func() bool { return len(g.loads()) > loads })
 	abandoned.Kill()
-	mesh.Until(t, "the staged revision loads", func() bool { return len(g.loads()) > loads })
+	resume()
+	gpuRequireAnswer(t, m, "a", 2)
 	traffic.Await(5)
 	require.Empty(t, traffic.Stop())
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/gpu"
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/onnx"
 	"github.com/jetinfer/jetinfer/shared/pyenv"
 	"github.com/jetinfer/jetinfer/shared/replica"
 	"github.com/jetinfer/jetinfer/shared/runtimes"
@@ -25,10 +26,11 @@ func Run(ctx context.Context, config Config) error {
 	return replica.RunWithGPUs(ctx, config, spec.ServiceModel, replica.Batching(runtimes.Load), gpus)
 }
 
-func prepare(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) (err error) {
-	if v.Runtime == spec.RuntimePython {
-		_, err = pyenv.Interpreter(ctx, pyenv.Requirements{Dir: dir}, log)
+func prepare(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) error {
+	if v.Runtime == spec.RuntimeONNX {
+		return onnx.PrepareGPU(ctx, log)
 	}
+	_, err := pyenv.Interpreter(ctx, pyenv.Requirements{Dir: dir}, log)
 	return err
 }
 

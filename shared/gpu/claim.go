@@ -64,17 +64,16 @@ type Claim struct {
 func (h *Host) NewClaim(request Request) *Claim { return &Claim{host: h, request: request} }
 
 // TakeFree gets a device if there is room that nobody waits for. It gives up any place in a line.
-func (c *Claim) TakeFree() (answer Answer, err error) {
+func (c *Claim) TakeFree() (Answer, error) {
 	c.Release()
-	err = c.host.ledger.update(func(entries []entry) error {
+	err := c.host.ledger.update(func(entries []entry) error {
 		me := c.newEntry(entries)
 		if b, found := vacancy(c.host.survey(entries), me); found {
-			answer.Device = b.uuid
 			return c.take(b, entries)
 		}
 		return nil
 	})
-	return answer, err
+	return Answer{Device: c.written.Holds}, err
 }
 
 // Demand gets a device if it is the claim's turn and the memory is free. If not, it keeps
@@ -87,7 +86,6 @@ func (c *Claim) Demand() (answer Answer, err error) {
 		}
 		boards := c.host.survey(entries)
 		if b, found := vacancy(boards, me); found {
-			answer.Device = b.uuid
 			return c.take(b, entries)
 		}
 		answer.Covered = slices.ContainsFunc(entries, func(e entry) bool { return e.Queue == me.Queue && (e.Phase == Busy || e.Phase == Idle) })
@@ -107,6 +105,7 @@ func (c *Claim) Demand() (answer Answer, err error) {
 		}
 		return c.write(me, entries)
 	})
+	answer.Device = c.written.Holds
 	return answer, err
 }
 
@@ -161,6 +160,9 @@ func (c *Claim) write(me entry, entries []entry) error {
 	if me.id = filepath.Base(c.file.Name()); reflect.DeepEqual(me, c.written) {
 		return nil
 	}
+	if err := writeEntry(c.file, me); err != nil {
+		return err
+	}
 	c.written = me
-	return writeEntry(c.file, me)
+	return nil
 }

@@ -77,7 +77,7 @@ func (h *Host) Count() int { return len(h.devices) }
 // CheckLocks reports whether this process can make reservations.
 func (h *Host) CheckLocks() error { return h.ledger.check() }
 
-// Devices reads every device, with the reservations of the whole host. It leaves out those that it cannot read.
+// Devices reads every device, with the reservations of the whole host. A reading that fails is nil.
 func (h *Host) Devices() []status.GPU {
 	if len(h.devices) == 0 {
 		return nil
@@ -134,13 +134,7 @@ func (h *Host) survey(entries []entry) []board {
 	boards := make([]board, len(h.devices))
 	for i, d := range h.devices {
 		b := board{uuid: d.uuid, name: d.name, total: d.total}
-		for _, e := range entries {
-			if e.Holds == d.uuid {
-				b.holders = append(b.holders, e)
-			} else if e.Awaits == d.uuid {
-				b.line = append(b.line, e)
-			}
-		}
+		b.enter(entries)
 		if b.used, b.fault = d.sensors.used(); b.fault != nil {
 			b.used, b.outside = d.total, d.total
 		} else {

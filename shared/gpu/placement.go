@@ -26,6 +26,17 @@ type board struct {
 	holders, line []entry
 }
 
+// enter adds the entries that concern the device.
+func (b *board) enter(entries []entry) {
+	for _, e := range entries {
+		if e.Holds == b.uuid {
+			b.holders = append(b.holders, e)
+		} else if e.Awaits == b.uuid {
+			b.line = append(b.line, e)
+		}
+	}
+}
+
 // reserved is how much of a device a need keeps from others.
 func reserved(need spec.GPU, total int64) int64 {
 	if need.Exclusive {

@@ -104,7 +104,7 @@ func (t *tenant) awaitDevice(ctx context.Context) (string, error) {
 		}
 		trouble := errors.Join(err, answer.Shortage)
 		switch {
-		case err == nil && answer.Device != "":
+		case answer.Device != "":
 			return answer.Device, nil
 		case answer.Shortage != nil && !t.tried && t.revision.version.GPU.Optional:
 			return "", errors.Join(errNoRoom, answer.Shortage)
