@@ -1,0 +1,75 @@
+// Every request of the dashboard goes through send().
+
+const READ_TIMEOUT_MS = 10_000;
+
+/** An answer other than success. status is 0 if the gateway did not answer. */
+export class ApiError extends Error {
+  constructor(message, status, code) {
+    super(message);
+    Object.assign(this, { status, code });
+  }
+}
+
+/** The address of a route. It is relative to the page, which may be below a proxy's prefix. Empty values are left out. */
+export function address(route, query = {}) {
+  const url = new URL(route, document.baseURI);
+  for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
+  return url;
+}
+
+/** A template tag that escapes what it inserts into a route. */
+export function route(parts, ...values) {
+  return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+export async function get(path, query) {
+  return read(await send(address(path, query), { signal: AbortSignal.timeout(READ_TIMEOUT_MS) }));
+}
+
+export async function post(path, query, options) {
+  return read(await send(address(path, query), { ...options, method: 'POST' }));
+}
+
+/** Posts, and yields the responses of a stream. One that is cut short is an error. */
+export async function* stream(path, query, options) {
+  const response = await send(address(path, query), { ...options, method: 'POST', headers: { Accept: 'text/event-stream' } });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ''; ;) {
+    const { value } = await reader.read().catch(() => ({}));
+    if (value === undefined) throw new ApiError('The connection was lost before the stream ended.', 0);
+    const events = (rest + value).split('\n\n');
+    rest = events.pop();
+    for (const event of events) {
+      if (event.startsWith('event: end')) return;
+      const data = parse(event.slice(event.indexOf('data: ') + 'data: '.length));
+      if (event.startsWith('event: error')) throw new ApiError(data.error, response.status, data.code);
+      yield data;
+    }
+  }
+}
+
+async function send(url, options) {
+  const response = await fetch(url, { ...options, cache: 'no-store' }).catch(unanswered);
+  if (response.ok) return response;
+  const failure = await response.json().catch(() => null);
+  throw new ApiError(failure?.error ?? `The server answered with status ${response.status}.`, response.status, failure?.code);
+}
+
+async function read(response) {
+  const text = await response.text().catch(unanswered);
+  try {
+    return parse(text);
+  } catch {
+    throw new ApiError('The answer is not JSON. A proxy may be in the way.', response.status);
+  }
+}
+
+function unanswered() {
+  throw new ApiError('The gateway does not answer.', 0);
+}
+
+// Integers beyond 2^53 become BigInts, since numbers would round them.
+function parse(text) {
+  if (!/[[,:]-?\d{16}/.test(text)) return JSON.parse(text);
+  return JSON.parse(text, (_, value, context) => (!Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? BigInt(context.source) : value));
+}

@@ -1,0 +1,80 @@
+// The state of the mesh, as the gateway last told it.
+
+import { get } from './api.js';
+import { sum } from './format.js';
+
+export const HISTORY_SECONDS = 300;
+
+export class Mesh {
+  /** By name. Each has its description, `load` from /api/queues, `backlog` and `revisions`. */
+  models = new Map();
+  replicas = [];
+  gpus = [];
+  /** When the figures were last read. It is 0 until then. */
+  updated = 0;
+  /** Why the last reading failed. The figures are then those of the one before. */
+  error = null;
+  #history = new Map();
+  #latest = 0;
+
+  async refresh() {
+    try {
+      // A gateway that has lost the broker still answers the other routes, with what it last knew.
+      await get('v2/health/ready');
+      const [{ models }, { queues }, { replicas }, { gpus }, history] = await Promise.all([
+        get('api/models'), get('api/queues'), get('api/replicas'), get('api/gpus'), get('api/history', { since: this.#latest }),
+      ]);
+      this.replicas = replicas ?? [];
+      this.gpus = gpus ?? [];
+      this.#join(models, queues ?? []);
+      this.#extendHistory(history.models);
+      this.updated = Date.now();
+      this.error = null;
+    } catch (error) {
+      this.error = error;
+      // The gateway that answers next may be another, with another clock.
+      this.#latest = 0;
+    }
+  }
+
+  /** A model's points of the last minutes, oldest first, and the time at which its charts end. */
+  history(name) {
+    const points = this.#history.get(name) ?? [];
+    return { points, end: points.at(-1)?.time ?? 0 };
+  }
+
+  #join(models, queues) {
+    const loads = new Map(queues.map((load) => [load.model, load]));
+    this.models = new Map(models.map((model) => {
+      const load = loads.get(model.name) ?? {};
+      return [model.name, { ...model, load, backlog: backlog(load), revisions: [] }];
+    }));
+    for (const replica of this.replicas) {
+      for (const revision of revisionsOf(replica)) this.models.get(revision.model)?.revisions.push({ ...revision, replica });
+    }
+  }
+
+  #extendHistory(added) {
+    const known = this.#latest ? this.#history : new Map();
+    this.#history = new Map([...this.models.keys()].map((name) => [name, known.get(name) ?? []]));
+    for (const [name, columns] of Object.entries(added)) {
+      const later = (columns.time ?? []).map((_, i) => Object.fromEntries(Object.entries(columns).map(([key, values]) => [key, values[i]])));
+      if (later.length === 0) continue;
+      const end = later.at(-1).time;
+      const earlier = (known.get(name) ?? []).filter(({ time }) => time >= end - HISTORY_SECONDS && time < later[0].time);
+      this.#history.set(name, [...earlier, ...later]);
+      this.#latest = Math.max(this.#latest, end);
+    }
+  }
+}
+
+/** Every revision that a process holds, with its model's name. */
+export function revisionsOf(replica) {
+  return Object.entries(replica.models ?? {}).flatMap(([model, report]) => (report.revisions ?? []).map((revision) => ({ ...revision, model })));
+}
+
+// The requests and tasks that have not begun. It is unknown while the queues cannot be read.
+function backlog(load) {
+  const lanes = Object.values(load.lanes ?? {});
+  return lanes.length === 0 ? undefined : sum(lanes, (lane) => lane.waiting) + load.pending + load.batch_waiting;
+}

@@ -1,0 +1,92 @@
+// Opens the page that the address names, and keeps it current.
+//
+// A page is a function of {mesh, item, query, draw, width} that returns {title, render, refresh?, close?}.
+
+import { patch } from './lib/dom.js';
+import { here } from './lib/links.js';
+import { Mesh } from './lib/mesh.js';
+import { gpusPage } from './pages/gpus.js';
+import { modelPage } from './pages/model.js';
+import { modelsPage } from './pages/models.js';
+import { overviewPage } from './pages/overview.js';
+import { replicasPage } from './pages/replicas.js';
+import { taskPage } from './pages/task.js';
+import { tasksPage } from './pages/tasks.js';
+import { tryPage } from './pages/try.js';
+import { frame, restoreTheme } from './parts/frame.js';
+import { empty } from './parts/widgets.js';
+
+const POLL_MS = 2000;
+
+const sections = [
+  { path: '', label: 'Overview', page: overviewPage },
+  { path: 'models', label: 'Models', page: modelsPage, itemPage: modelPage },
+  { path: 'tasks', label: 'Tasks', page: tasksPage, itemPage: taskPage },
+  { path: 'replicas', label: 'Replicas', page: replicasPage },
+  { path: 'gpus', label: 'GPUs', page: gpusPage },
+  { path: 'try', label: 'Try it', page: tryPage, itemPage: tryPage },
+];
+
+const root = document.getElementById('app');
+const mesh = new Mesh();
+let opened;
+
+const missingPage = () => ({ title: 'Not found', render: () => empty('There is no such page', 'Pick one from the bar above.') });
+
+const content = () => document.querySelector('main');
+
+function hasSelection() {
+  return !getSelection().isCollapsed && !document.activeElement.matches('input, textarea');
+}
+
+function draw() {
+  document.title = `${opened.page.title} · jetinfer`;
+  patch(root, [frame({ mesh, sections, opened, draw })]);
+}
+
+// New figures would change or move the text that someone is selecting, so they wait. News of the connection does not.
+function drawUpdate() {
+  if (!hasSelection() || mesh.error || document.querySelector('.outage')) draw();
+}
+
+function open() {
+  opened?.page.close?.();
+  const { section: path, item, query } = here();
+  const section = sections.find((candidate) => candidate.path === path);
+  const start = (item ? section?.itemPage : section?.page) ?? missingPage;
+  const page = start({ mesh, item, query, draw, width: () => content()?.clientWidth ?? 0 });
+  opened = { section, page, key: (opened?.key ?? 0) + 1 };
+  draw();
+}
+
+async function poll() {
+  if (!document.hidden) {
+    await Promise.all([mesh.refresh(), opened.page.refresh?.()]);
+    drawUpdate();
+  }
+}
+
+function nextTurn() {
+  return new Promise((resolve) => {
+    document.onvisibilitychange = resolve;
+    if (!document.hidden) setTimeout(resolve, POLL_MS);
+  });
+}
+
+addEventListener('hashchange', async () => {
+  getSelection().removeAllRanges();
+  open();
+  scrollTo(0, 0);
+  content().focus({ preventScroll: true });
+  await opened.page.refresh?.();
+  drawUpdate();
+});
+addEventListener('resize', draw);
+document.addEventListener('selectionchange', () => root.classList.toggle('paused', hasSelection()));
+
+restoreTheme();
+open();
+for (;;) {
+  await poll().catch(reportError);
+  await nextTurn();
+}

@@ -1,0 +1,98 @@
+// One model: its charts, versions, signature and replicas.
+
+import { h } from '../lib/dom.js';
+import { findings, health } from '../lib/findings.js';
+import { count, duration, percent, rate, shape, sum } from '../lib/format.js';
+import { link } from '../lib/links.js';
+import { chart } from '../parts/chart.js';
+import { ensembleCard } from '../parts/graph.js';
+import { deviceName, drainingBadge, revisionState } from '../parts/revision.js';
+import { badge, card, empty, facts, findingNotice, gauge, heading, table } from '../parts/widgets.js';
+
+const CHARTS = [
+  {
+    title: 'Rate', format: rate,
+    lines: [{ key: 'rate', label: 'All', tone: 'active' }, { key: 'error_rate', label: 'Failed', tone: 'bad', sparse: true }],
+  },
+  {
+    title: 'Latency', format: duration,
+    lines: [{ key: 'latency_p50_ms', label: 'p50', tone: 'active', sparse: true }, { key: 'latency_p99_ms', label: 'p99', tone: 'warn', sparse: true }],
+  },
+  { title: 'Backlog', format: count, lines: [{ key: 'waiting', label: 'Waiting', tone: 'active' }] },
+  { title: 'Busy', format: percent, ceiling: 1, lines: [{ key: 'busy', label: 'Instances', tone: 'active' }] },
+];
+
+export function modelPage({ mesh, item: name, draw, width }) {
+  let pointed = null;
+
+  function point(secondsBack) {
+    pointed = secondsBack;
+    draw();
+  }
+
+  function render() {
+    const model = mesh.models.get(name);
+    if (!model) return empty(`There is no model “${name}”`, h('a', { href: link('models') }, 'See all models'));
+    return [
+      heading([name, badge(...health(model))], traits(model),
+        h('a.button', { href: link('tasks', '', { model: name }) }, 'Tasks'), h('a.button.primary', { href: link('try', name) }, 'Try it')),
+      h('div.findings', findings(mesh).filter(({ models }) => models.includes(name)).map(findingNotice)),
+      figures(model),
+      model.steps && ensembleCard(model, mesh, width()),
+      h('div.columns', CHARTS.map((kind) => chart(kind, mesh.history(name), pointed, point))),
+      h('div.columns', card('Versions', versions(model)), card(`Signature of version ${model.version}`, signature(model))),
+      card('Replicas', replicas(model, mesh)),
+    ];
+  }
+
+  return { title: name, render };
+}
+
+function traits({ platform, batch, streaming, sequence, gpu, scale }) {
+  return [
+    platform, batch && 'batches', streaming && 'streams', sequence && 'keeps sequences', gpu && 'uses a GPU',
+    scale && `scales from ${scale.min ?? 0} to ${scale.max}`,
+  ].filter(Boolean).join(' · ');
+}
+
+function figures({ load, steps }) {
+  return facts('card tiles', [
+    ['Arriving', rate(load.arrival_rate)],
+    ['Queue wait', duration(load.queue_wait_ms)],
+    ['Compute', duration(load.compute_ms)],
+    steps ? ['In flight', count(load.in_flight)] : ['Rows per batch', count(load.batch_rows || undefined)],
+    ['Tasks waiting', count(load.lanes?.tasks?.waiting)],
+    ['Replicas', [count(load.replicas), load.desired_replicas > load.replicas && h('span.aside', `needs ${load.desired_replicas}`)]],
+  ]);
+}
+
+function versions(model) {
+  const weights = model.traffic ?? { [model.version]: 1 };
+  const total = sum(Object.values(weights), Number);
+  const serving = (version) => model.revisions.filter((revision) => String(revision.version) === version && revision.state === 'serving');
+  return table([
+    { title: 'Version', class: 'lead', cell: (version) => h('a.name', { href: link('try', model.name, { version }), title: 'Try this version' }, `v${version}`) },
+    { title: 'Default traffic', class: 'number double', cell: (version) => gauge((weights[version] ?? 0) / total, 'active') },
+    { title: 'Replicas', class: 'number', cell: (version) => count(serving(version).length) },
+  ], model.versions.map(String).toReversed(), String);
+}
+
+function signature({ inputs, outputs }) {
+  const tensors = [...(inputs ?? []).map((tensor) => ({ ...tensor, role: 'Input' })), ...outputs.map((tensor) => ({ ...tensor, role: 'Output' }))];
+  return table([
+    { title: 'Tensor', class: 'lead', cell: (tensor) => [h('span.name', tensor.name), h('span.aside', tensor.optional ? 'optional' : '')] },
+    { title: 'Role', cell: (tensor) => tensor.role },
+    { title: 'Type', cell: (tensor) => [tensor.datatype, h('span.aside', tensor.content_type ?? '')] },
+    { title: 'Shape', class: 'double', cell: (tensor) => h('span.mono', shape(tensor)) },
+  ], tensors, ({ role, name }) => `${role} ${name}`);
+}
+
+function replicas(model, mesh) {
+  if (model.revisions.length === 0) return empty('No replica holds this model', 'Start one with ', h('code', `jetinfer ${model.service} ${model.name}`), '.');
+  return table([
+    { title: 'Host', class: 'lead', cell: ({ replica, error }) => [h('span.name', replica.host), h('span.aside', `pid ${replica.pid}`), error && h('p.error-text', error)] },
+    { title: 'Version', cell: ({ version }) => `v${version}` },
+    { title: 'State', class: 'double', cell: (revision) => (revision.replica.draining ? drainingBadge() : badge(...revisionState(revision))) },
+    { title: 'Device', class: 'double', cell: (revision) => deviceName(revision, mesh) },
+  ], model.revisions, ({ replica, version, revision }) => `${replica.id} ${version} ${revision}`);
+}

@@ -1,0 +1,63 @@
+// An ensemble as a graph, with its steps' live figures.
+
+import { h } from '../lib/dom.js';
+import { health } from '../lib/findings.js';
+import { count, duration, percent, plural, rate } from '../lib/format.js';
+import { link } from '../lib/links.js';
+import { layOut } from './layout.js';
+import { topology } from './topology.js';
+import { badge, facts, meter, modelLink } from './widgets.js';
+
+/** The card's border and the graph's margin, on both sides. */
+const INSET = 42;
+
+export function ensembleCard(ensemble, mesh, width) {
+  const { name, load } = ensemble;
+  const { height, boxes, edges } = layOut(topology(ensemble), width - INSET);
+  const limiting = load.bottleneck?.step.split('/')[0];
+  const othersCall = !load.rate && !load.in_flight && !load.running && ensemble.steps.some(({ model }) => mesh.models.get(model)?.load.rate > 0);
+  return h('section.card.ensemble', { key: name, 'data-ensemble': name },
+    h('div.card-head',
+      h('h2', modelLink(name)), badge(...health(ensemble)),
+      othersCall && h('span.aside', 'The steps show their models’ work for other callers.'),
+      facts('inline-facts', [
+        ['Rate', rate(load.rate)], ['p50', duration(load.latency_p50_ms)], ['p99', duration(load.latency_p99_ms)],
+        ['Waiting', count(ensemble.backlog)], ['In flight', count(load.in_flight)],
+      ])),
+    h('div.canvas', h('div.graph', { style: { height: `${height}px` } },
+      h('svg.edges', { 'aria-hidden': 'true' }, edges.map(({ from, to, conditional, path }) => h('path', {
+        d: path, 'data-edge': `${from.id} ${to.id}`,
+        class: [conditional && 'conditional', load.rate > 0 && 'flowing', to.id === limiting && load.bottleneck.saturated && 'blocked'].filter(Boolean).join(' '),
+      }))),
+      boxes.map(({ node, x, y, ...size }) => h('div.place', {
+        key: node.id, style: { left: `${x}px`, top: `${y}px`, width: `${size.width}px`, height: `${size.height}px` },
+      }, node.kind === 'model' ? modelStep(node, mesh.models.get(node.step.model), node.id === limiting && load.bottleneck) : smallNode(node))))));
+}
+
+function modelStep(node, model, bottleneck) {
+  const { step } = node;
+  const load = model?.load ?? {};
+  const [state, stateTone] = model ? health(model) : ['No such model', 'bad'];
+  const [flag, tone] = (stateTone === 'bad' && [bottleneck?.saturated ? `Bottleneck · ${state}` : state, 'bad'])
+    || (bottleneck && (bottleneck.saturated ? ['Bottleneck', 'warn'] : ['First to fill', 'active'])) || [];
+  const called = `${step.model}${step.version ? ` v${step.version}` : ''}`;
+  return h('a.step', { href: link('models', step.model), class: tone, 'data-step': step.name, title: explain(node, `Calls ${called}`) },
+    flag && h('span.flag', flag),
+    h('span.step-title', h('strong', step.name), called !== step.name && h('span.muted', called), step.when && h('span.when', 'if')),
+    h('span.step-figures',
+      h('span', h('b', rate(load.rate))), h('span', 'p50 ', h('b', duration(load.latency_p50_ms))),
+      h('span.backlog', h('b', count(model?.backlog)), ' waiting'), h('span', plural(load.replicas, 'replica'))),
+    h('span.step-busy', meter(load.busy, tone ?? 'active'), `${percent(load.busy)} busy`));
+}
+
+function smallNode(node) {
+  const { kind, step, names } = node;
+  if (!step) return h('div.port', { title: names.join(', ') }, h('span.muted', kind === 'inputs' ? 'Input' : 'Output'), h('span.brief', names.join(', ')));
+  const rule = `${step.combine} of ${step.quorum ? `${step.quorum}/` : ''}${step.of.length}`;
+  return h('div.combine', { 'data-step': step.name, title: explain(node, rule) }, h('strong', step.name), h('span.muted', rule));
+}
+
+function explain({ step, sources }, what) {
+  const after = sources.map(({ from }) => from.step?.name ?? 'the input').join(', ');
+  return [`${step.name}: ${what}`, after && `After ${after}`, step.when && `When ${step.when}`].filter(Boolean).join('\n');
+}
