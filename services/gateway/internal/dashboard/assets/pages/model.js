@@ -19,8 +19,9 @@ const CHARTS = [
     lines: [{ key: 'latency_p50_ms', label: 'p50', tone: 'active', sparse: true }, { key: 'latency_p99_ms', label: 'p99', tone: 'warn', sparse: true }],
   },
   { title: 'Backlog', format: count, lines: [{ key: 'waiting', label: 'Waiting', tone: 'active' }] },
-  { title: 'Busy', format: percent, ceiling: 1, lines: [{ key: 'busy', label: 'Instances', tone: 'active' }] },
 ];
+const BUSY_CHART = { title: 'Busy', format: percent, ceiling: 1, lines: [{ key: 'busy', label: 'Instances', tone: 'active' }] };
+const REPLICAS_CHART = { title: 'Replicas', format: count, lines: [{ key: 'replicas', label: 'Serving', tone: 'active' }] };
 
 export function modelPage({ mesh, item: name, draw, width }) {
   let pointed = null;
@@ -33,13 +34,14 @@ export function modelPage({ mesh, item: name, draw, width }) {
   function render() {
     const model = mesh.models.get(name);
     if (!model) return empty(`There is no model “${name}”`, h('a', { href: link('models') }, 'See all models'));
+    const charts = [...CHARTS, !model.steps && BUSY_CHART, (model.steps || model.scale) && REPLICAS_CHART].filter(Boolean);
     return [
       heading([name, badge(...health(model))], traits(model),
         h('a.button', { href: link('tasks', '', { model: name }) }, 'Tasks'), h('a.button.primary', { href: link('try', name) }, 'Try it')),
       h('div.findings', findings(mesh).filter(({ models }) => models.includes(name)).map(findingNotice)),
       figures(model),
       model.steps && ensembleCard(model, mesh, width()),
-      h('div.columns', CHARTS.map((kind) => chart(kind, mesh.history(name), pointed, point))),
+      h('div.columns', charts.map((kind) => chart(kind, mesh.history(name), pointed, point))),
       h('div.columns', card('Versions', versions(model)), card(`Signature of version ${model.version}`, signature(model))),
       card('Replicas', replicas(model, mesh)),
     ];
@@ -80,9 +82,9 @@ function versions(model) {
 function signature({ inputs, outputs }) {
   const tensors = [...(inputs ?? []).map((tensor) => ({ ...tensor, role: 'Input' })), ...outputs.map((tensor) => ({ ...tensor, role: 'Output' }))];
   return table([
-    { title: 'Tensor', class: 'lead', cell: (tensor) => [h('span.name', tensor.name), h('span.aside', tensor.optional ? 'optional' : '')] },
+    { title: 'Tensor', class: 'lead', cell: (tensor) => [h('span.name', tensor.name), h('span.aside', [tensor.content_type, tensor.optional && 'optional'].filter(Boolean).join(' · '))] },
     { title: 'Role', cell: (tensor) => tensor.role },
-    { title: 'Type', cell: (tensor) => [tensor.datatype, h('span.aside', tensor.content_type ?? '')] },
+    { title: 'Type', cell: (tensor) => tensor.datatype },
     { title: 'Shape', class: 'double', cell: (tensor) => h('span.mono', shape(tensor)) },
   ], tensors, ({ role, name }) => `${role} ${name}`);
 }
