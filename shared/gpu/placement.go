@@ -156,11 +156,11 @@ func chooseLine(boards []board, me entry) (uuid string, asks []string) {
 
 // shortage says what was needed, and what each device has.
 func shortage(need spec.GPU, boards []board) error {
-	text := "needs " + describeNeed(need) + ", but no device has that"
+	parts := []string{"needs " + describeNeed(need) + ", but no device has that"}
 	for _, b := range boards {
-		text += "; " + b.describe()
+		parts = append(parts, b.describe())
 	}
-	return errors.New(text)
+	return errors.New(strings.Join(parts, "; "))
 }
 
 func (b board) describe() string {
