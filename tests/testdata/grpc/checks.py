@@ -122,7 +122,9 @@ def check_config():
     configs = {}
     for name in ("noop", "centre", "lookup", "twice", "counter", "total", "echo"):
         config = configs[name] = web.get_model_config(name)
-        assert json_format.ParseDict(config, triton.model_config_pb2.ModelConfig()) == client.get_model_config(name).config
+        assert (
+            json_format.ParseDict(config, triton.model_config_pb2.ModelConfig()) == client.get_model_config(name).config
+        )
         metadata, rows = web.get_model_metadata(name), [-1] if config["max_batch_size"] else []
         for side in ("input", "output"):
             assert [(t["name"], t["data_type"].replace("STRING", "BYTES"), rows + t["dims"]) for t in config[side]] == [
@@ -251,6 +253,9 @@ def check_refusals():
     failed = stub.ModelInfer.future(request)
     assert "goes in int64_contents" in failed.details()
     assert ("jetinfer-code", "invalid_input") in failed.trailing_metadata()
+    swelling = service_pb2.ModelInferRequest.FromString(200_000 * b"\x2a\x00")  # inputs with nothing in them
+    with fails("INTERNAL", "400000 bytes would take about 32000000 in memory"):
+        stub.ModelInfer(swelling)
 
 
 def check_deadlines():

@@ -1,8 +1,10 @@
 package grpcapi
 
 import (
+	"encoding/json"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
 	"github.com/jetinfer/jetinfer/shared/codec"
@@ -31,6 +33,9 @@ func parameterValue(parameter *inference.InferParameter) any {
 	case *inference.InferParameter_Uint64Param:
 		return choice.Uint64Param
 	case *inference.InferParameter_DoubleParam:
+		if value := choice.DoubleParam; value == math.Trunc(value) && !math.IsInf(value, 0) {
+			return json.Number(strconv.FormatFloat(value, 'f', 1, 64)) // Without its point, a model would get an integer.
+		}
 		return choice.DoubleParam
 	case *inference.InferParameter_StringParam:
 		return choice.StringParam

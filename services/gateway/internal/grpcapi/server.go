@@ -28,7 +28,7 @@ const (
 	maxCallsPerConnection = 10_000
 	maxMetadataSize       = 128 << 10
 	// handshakeTimeout also bounds how long a connection that has sent nothing holds up a drain.
-	handshakeTimeout = 10 * time.Second
+	handshakeTimeout = 5 * time.Second
 )
 
 var (
@@ -64,6 +64,7 @@ func NewServer(options Options) *Server {
 	s := &Server{log: options.Log, stopping: make(chan struct{})}
 	s.grpc = grpc.NewServer(
 		grpc.MaxRecvMsgSize(int(min(options.MaxRequestSize, math.MaxInt32))),
+		grpc.ForceServerCodecV2(newCodec(options.MaxRequestSize)),
 		grpc.MaxConcurrentStreams(maxCallsPerConnection),
 		grpc.MaxHeaderListSize(maxMetadataSize),
 		grpc.ConnectionTimeout(handshakeTimeout),
