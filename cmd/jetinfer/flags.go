@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/spf13/pflag"
 
@@ -20,7 +21,13 @@ func addNATSFlag(flags *pflag.FlagSet, address *broker.Address) {
 	flags.StringVar(&address.URL, "nats", broker.DefaultURL, "`URL` of the broker, or several separated by commas")
 }
 
+func addCopiesFlag(flags *pflag.FlagSet, copies *int) {
+	flags.Var((*copiesFlag)(copies), "replicas",
+		"`number` of copies of each stream on a NATS cluster; only push and up change that of a mesh that exists (default: the mesh's, or 1)")
+}
+
 func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
+	addCopiesFlag(flags, &config.Copies)
 	flags.DurationVar(&config.DrainTimeout, "drain-timeout", node.DefaultDrainTimeout, "how long accepted work may go on after SIGTERM")
 	config.MaxRequestSize = call.DefaultMaxRequestSize
 	flags.Var((*sizeFlag)(&config.MaxRequestSize), "max-request-size", "largest body that a caller may send")
@@ -77,6 +84,20 @@ func (f grpcFlag) Set(address string) error {
 
 func (f grpcFlag) String() string { return f.config.GRPC }
 func (grpcFlag) Type() string     { return "address" }
+
+type copiesFlag int
+
+func (c *copiesFlag) Set(text string) error {
+	copies, err := strconv.Atoi(text)
+	if err != nil || copies < 1 || copies > broker.MaxCopies {
+		return fmt.Errorf("use a number from 1 to %d", broker.MaxCopies)
+	}
+	*c = copiesFlag(copies)
+	return nil
+}
+
+func (c *copiesFlag) String() string { return strconv.Itoa(int(*c)) }
+func (*copiesFlag) Type() string     { return "int" }
 
 type sizeFlag spec.Size
 

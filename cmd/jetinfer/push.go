@@ -52,6 +52,7 @@ func (a *app) pushCommand() *cobra.Command {
 		},
 	}
 	addNATSFlag(cmd.Flags(), &address)
+	addCopiesFlag(cmd.Flags(), &options.Copies)
 	cmd.Flags().BoolVar(&options.Force, "force", false, "let a version's inputs and outputs change, and ensembles outside DIR break")
 	return cmd
 }

@@ -176,7 +176,7 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 
 func (u *up) push(ctx context.Context, conn *broker.Conn, newBroker bool) ([]rollout.Outcome, error) {
 	// The data folder outlives edits to DIR, and `up` means serving DIR as it is now.
-	return rollout.Push(ctx, conn, u.dir, rollout.Options{Force: true, NewBroker: newBroker, Log: u.log})
+	return rollout.Push(ctx, conn, u.dir, rollout.Options{Force: true, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
 }
 
 // awaitModels returns those that loaded. The others' errors are in the log, and their replicas keep trying.

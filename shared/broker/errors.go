@@ -16,39 +16,50 @@ import (
 // JetStream error codes that nats.go has no names for.
 const (
 	codeAccountResources            jetstream.ErrorCode = 10002
+	codeIncompleteResults           jetstream.ErrorCode = 10004
+	codeNoPeers                     jetstream.ErrorCode = 10005
 	codeClusterNotReady             jetstream.ErrorCode = 10008
+	codeNotLeader                   jetstream.ErrorCode = 10009
 	codeNoResources                 jetstream.ErrorCode = 10023
 	codeNoMemory                    jetstream.ErrorCode = 10028
 	codeNoStorage                   jetstream.ErrorCode = 10047
+	codeNotClustered                jetstream.ErrorCode = 10074
 	codeStoreFailed                 jetstream.ErrorCode = 10077
+	codeStreamOffline               jetstream.ErrorCode = 10118
+	codeConsumerOffline             jetstream.ErrorCode = 10119
+	codeDuplicateInFlight           jetstream.ErrorCode = 10158
+	codeLastSequenceNotReady        jetstream.ErrorCode = 10163
 	codeWrongLastSequenceReplicated jetstream.ErrorCode = 10164
 	codeInboundFull                 jetstream.ErrorCode = 10167
 )
 
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, api.ErrorCode)
+}
+
 // Full reports whether a write was refused because a stream, or the broker, has no room.
 func Full(err error) bool {
-	api, ok := errors.AsType[*jetstream.APIError](err)
-	if !ok {
-		return false
+	switch {
+	case hasCode(err, codeStoreFailed): // Other store failures share this code.
+		return strings.Contains(err.Error(), "maximum") || strings.Contains(err.Error(), "no space")
+	case hasCode(err, codeNoPeers): // So do a cluster's other reasons to place no stream.
+		return strings.Contains(err.Error(), "insufficient storage")
+	default:
+		return hasCode(err, codeAccountResources, codeNoResources, codeNoMemory, codeNoStorage, codeInboundFull)
 	}
-	if api.ErrorCode == codeStoreFailed { // Other store failures share this code.
-		return strings.Contains(api.Description, "maximum") || strings.Contains(api.Description, "no space")
-	}
-	return slices.Contains([]jetstream.ErrorCode{
-		codeAccountResources, codeNoResources, codeNoMemory, codeNoStorage, codeInboundFull,
-	}, api.ErrorCode)
 }
 
 // Outdated reports whether a write was refused because its subject's last sequence is not the expected one.
 func Outdated(err error) bool {
-	api, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == codeWrongLastSequenceReplicated)
+	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWrongLastSequenceReplicated)
 }
 
 // Transient reports whether an error comes from a broker that is away, starting or electing a leader.
 func Transient(err error) bool {
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return api.ErrorCode == codeClusterNotReady
+	if _, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return hasCode(err, codeIncompleteResults, codeClusterNotReady, codeNotLeader, codeStreamOffline, codeConsumerOffline,
+			codeDuplicateInFlight, codeLastSequenceNotReady)
 	}
 	// A publish that fills the client's buffer writes to the socket itself, and may be the first to find it broken.
 	if _, network := errors.AsType[*net.OpError](err); network {

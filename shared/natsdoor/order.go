@@ -62,7 +62,7 @@ func (d *Door) competeForOrder(ctx context.Context, model string) {
 		var err error
 		renewing, cancel := context.WithTimeout(context.Background(), 2*renewInterval)
 		if leases == nil {
-			leases, err = d.node.Conn.JS.CreateKeyValue(renewing, wire.LeasesBucket())
+			leases, err = broker.OpenKeyValue(renewing, d.node.Conn.JS, wire.LeasesBucket())
 		}
 		if err == nil && held == 0 {
 			held, err = leases.Create(renewing, model, nil)

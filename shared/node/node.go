@@ -26,6 +26,8 @@ const DefaultDrainTimeout = 30 * time.Second
 // Config is what all services are configured with.
 type Config struct {
 	Broker broker.Address
+	// Copies is how many the mesh keeps of each stream, should this node be the one to begin it.
+	Copies int
 	// DrainTimeout is how long accepted work may go on after the service is told to stop.
 	DrainTimeout time.Duration
 	// MaxRequestSize bounds the body of an outside caller. 0 means call.DefaultMaxRequestSize.
@@ -76,6 +78,9 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	}
 	n.closers = append(n.closers, n.Conn.Close)
 	n.Observer = sync.OnceValues(func() (*status.Observer, error) { return status.Observe(n.Conn) })
+	if err = registry.Found(ctx, n.Conn, n.Copies); err != nil {
+		return err
+	}
 	if n.Catalog, err = registry.Watch(ctx, n.Conn, n.Log); err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func (b *Bucket) Objects(ctx context.Context) (jetstream.ObjectStore, error) { r
 func (b *Bucket) open(ctx context.Context) (*store, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.opened == nil {
+	if b.opened == nil || b.opened.outdated(ctx) {
 		opened, err := openStore(ctx, b.js, b.config)
 		if err != nil {
 			return nil, fmt.Errorf("opening bucket %s: %w", b.config.Bucket, err)

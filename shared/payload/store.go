@@ -41,15 +41,24 @@ func openStore(ctx context.Context, js jetstream.JetStream, config jetstream.Obj
 	return s, nil
 }
 
+// outdated reports whether the bucket has been given copies since it was opened, and so refuses this handle's direct reads.
+func (s *store) outdated(ctx context.Context) bool {
+	if !s.stream.CachedInfo().Config.AllowDirect || s.js.Conn().ConnectedClusterName() == "" {
+		return false
+	}
+	stream, err := s.js.Stream(ctx, s.streamName)
+	return err == nil && !stream.CachedInfo().Config.AllowDirect
+}
+
 func createStore(ctx context.Context, js jetstream.JetStream, config jetstream.ObjectStoreConfig) (jetstream.ObjectStore, error) {
 	// The broker reserves MaxBytes at once, and may have less.
 	for ; ; config.MaxBytes /= 2 {
-		objects, err := js.CreateObjectStore(ctx, config)
-		if errors.Is(err, jetstream.ErrBucketExists) {
+		err := broker.CreateObjectStore(ctx, js, config)
+		if err == nil {
 			return js.ObjectStore(ctx, config.Bucket)
 		}
 		if !broker.Full(err) || config.MaxBytes <= minBucketSize {
-			return objects, err
+			return nil, err
 		}
 	}
 }

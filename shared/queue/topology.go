@@ -19,7 +19,7 @@ func Lanes() []infer.Lane { return []infer.Lane{infer.Live, infer.Tasks} }
 
 // Provision creates a model's streams and consumers, or brings them up to date.
 func Provision(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
-	return build(ctx, js, model, js.CreateOrUpdateStream)
+	return build(ctx, js, model, withCopies(js, js.CreateOrUpdateStream))
 }
 
 // Restore creates whatever of a model's streams and consumers is missing, as
@@ -47,9 +47,18 @@ func ifMissing(js jetstream.JetStream) streamMaker {
 	return func(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
 		stream, err := js.Stream(ctx, config.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			return js.CreateStream(ctx, config)
+			return withCopies(js, js.CreateStream)(ctx, config)
 		}
 		return stream, err
+	}
+}
+
+func withCopies(js jetstream.JetStream, makeStream streamMaker) streamMaker {
+	return func(ctx context.Context, config jetstream.StreamConfig) (_ jetstream.Stream, err error) {
+		if config.Replicas, err = broker.Copies(ctx, js); err != nil {
+			return nil, err
+		}
+		return makeStream(ctx, config)
 	}
 }
 

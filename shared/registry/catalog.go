@@ -129,7 +129,7 @@ func (c *Catalog) run(ctx context.Context) {
 // renewed: a watcher takes many seconds to notice by itself that its consumer is gone.
 func (c *Catalog) follow(ctx context.Context) error {
 	reconnected := c.conn.Reconnected()
-	bucket, err := openRecords(ctx, c.conn.JS)
+	bucket, err := openRecords(ctx, c.conn.JS, 1)
 	if err != nil {
 		return err
 	}

@@ -62,21 +62,25 @@ type Registry struct {
 	restores singleflight.Group
 }
 
+// Found begins a mesh that keeps the given number of copies of everything. It leaves one that exists as it is.
+func Found(ctx context.Context, conn *broker.Conn, copies int) error {
+	_, err := openRecords(ctx, conn.JS, copies)
+	return err
+}
+
 // Open creates the registry's bucket if this is the first process to need it.
 func Open(ctx context.Context, conn *broker.Conn) (*Registry, error) {
-	records, err := openRecords(ctx, conn.JS)
+	records, err := openRecords(ctx, conn.JS, 1)
 	if err != nil {
 		return nil, err
 	}
 	return &Registry{conn: conn, records: records, files: payload.NewBucket(conn, wire.FilesBucket())}, nil
 }
 
-func openRecords(ctx context.Context, js jetstream.JetStream) (jetstream.KeyValue, error) {
+func openRecords(ctx context.Context, js jetstream.JetStream, copies int) (jetstream.KeyValue, error) {
 	config := wire.ModelsBucket()
-	records, err := js.KeyValue(ctx, config.Bucket)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		records, err = js.CreateKeyValue(ctx, config)
-	}
+	config.Replicas = copies
+	records, err := broker.OpenKeyValue(ctx, js, config)
 	if err != nil {
 		return nil, fmt.Errorf("opening bucket %s: %w", config.Bucket, err)
 	}
@@ -89,6 +93,12 @@ func (r *Registry) Get(ctx context.Context, name string) (Record, error) {
 		return Record{}, nil
 	}
 	entry, err := r.records.Get(ctx, name)
+	if errors.Is(err, nats.ErrNoResponders) { // A bucket that has been given copies no longer takes this handle's direct reads.
+		var reopened jetstream.KeyValue
+		if reopened, err = r.conn.JS.KeyValue(ctx, r.records.Bucket()); err == nil {
+			entry, err = reopened.Get(ctx, name)
+		}
+	}
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
 		return Record{}, nil
 	}

@@ -39,7 +39,9 @@ type Options struct {
 	Force bool
 	// NewBroker says that the broker has only just started, so that no replica can be serving.
 	NewBroker bool
-	Log       *slog.Logger
+	// Copies is how many the mesh keeps of each stream from now on. 0 leaves that as it is.
+	Copies int
+	Log    *slog.Logger
 }
 
 // Outcome is what a push did with one model.
@@ -81,7 +83,13 @@ type push struct {
 // Push makes the mesh serve the models in dir. Other models stay as they are.
 func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) ([]Outcome, error) {
 	p := &push{Options: options, conn: conn}
-	var err error
+	err := registry.Found(ctx, conn, options.Copies)
+	if err == nil {
+		err = broker.SetCopies(ctx, conn.JS, options.Copies)
+	}
+	if err != nil {
+		return nil, err
+	}
 	if p.registry, err = registry.Open(ctx, conn); err != nil {
 		return nil, err
 	}

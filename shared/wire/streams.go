@@ -32,6 +32,9 @@ const (
 	PayloadsBucket = "jetinfer-payloads"
 )
 
+// ModelsStream is the stream beneath ModelsBucket.
+const ModelsStream = "KV_" + modelsBucket
+
 // payloadAge outlasts the longest queue timeout. It only clears what a killed process left.
 const payloadAge = time.Hour + 5*time.Minute
 
@@ -47,6 +50,11 @@ func ConsumerName(version int) string { return "v" + strconv.Itoa(version) }
 func IsQueue(stream string) bool {
 	return strings.HasPrefix(stream, StreamName(infer.Live, "")) || strings.HasPrefix(stream, StreamName(infer.Tasks, "")) ||
 		strings.HasPrefix(stream, IntakeName(""))
+}
+
+// IsOwn reports whether a stream, or the bucket that it holds, is one of the mesh's.
+func IsOwn(stream string) bool {
+	return strings.HasPrefix(strings.TrimPrefix(strings.TrimPrefix(stream, "KV_"), "OBJ_"), "jetinfer-")
 }
 
 // Streams lists the streams that belong to one model.
