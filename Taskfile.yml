@@ -20,8 +20,20 @@ tasks:
     cmd: go test -race -timeout 30m ./...
 
   test:full:
-    desc: Run the tests, with those that install torch
-    cmd: go test -tags full -timeout 60m ./...
+    desc: Run the tests, with those that download gigabytes or take minutes, such as torch, kserve, perf_analyzer and ONNX's own models
+    cmd: go test -tags full -timeout 120m ./...
+
+  test:browser:
+    desc: Test the dashboard; needs Chromium
+    cmd: go test -tags browser -run '^TestDashboard' ./tests
+
+  test:gpu:
+    desc: Test on real GPUs, which must be free
+    cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtimes ./tests
+
+  dist:
+    desc: Build the release archive into bin/dist
+    cmd: scripts/dist
 
   lint:
     desc: Check Go with golangci-lint, and Python with ruff and mypy
@@ -45,8 +57,13 @@ tasks:
     dir: tests/bench
     cmd: go test -tags bench -timeout 60m -run '^TestCallbacks$'
 
+  bench:scaling:
+    desc: Measure 1 to 8 replicas of a model that sleeps, and a slow one among them (BENCH_ROUNDS, BENCH_TIME)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestScaling$'
+
   generate:
-    desc: Write the examples' models and the tests' fixtures again; `task generate -- FOLDER` limits it to one folder
+    desc: Write the gRPC code, the examples' models and the tests' fixtures again; `task generate -- FOLDER` limits it to one folder
     cmds:
       - .ci/install python-tools
       - |

@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"net/url"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,7 +10,6 @@ import (
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/bulk"
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
 	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/node"
 )
 
@@ -65,15 +62,7 @@ func (b *batchJob) addFlags(flags *pflag.FlagSet) {
 func (b *batchJob) complete(cmd *cobra.Command, args []string) (err error) {
 	c := &b.config
 	c.Model, c.Input, c.Log = args[0], args[1], cmd.ErrOrStderr()
-	query := url.Values{}
-	for _, parameter := range b.parameters {
-		name, value, ok := strings.Cut(parameter, "=")
-		if !ok || name == "" {
-			return fmt.Errorf("--param is %q; use NAME=VALUE, as in threshold=0.5", parameter)
-		}
-		query.Set("param."+name, value)
-	}
-	if c.Parameters, err = codec.QueryParameters(query); err != nil {
+	if c.Parameters, err = parseParameters(b.parameters); err != nil {
 		return err
 	}
 	if c.Version, err = call.ParseVersion(b.version); err != nil {

@@ -49,15 +49,7 @@ func (f *requestFlags) add(flags *pflag.FlagSet) {
 
 // read takes the arguments of inputsUse.
 func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args []string, warnings io.Writer) (r commandRequest, err error) {
-	query := url.Values{}
-	for _, parameter := range f.parameters {
-		name, value, ok := strings.Cut(parameter, "=")
-		if !ok || name == "" {
-			return r, usagef("--param is %q; use NAME=VALUE, as in threshold=0.5", parameter)
-		}
-		query.Set("param."+name, value)
-	}
-	if f.options.Parameters, err = codec.QueryParameters(query); err != nil {
+	if f.options.Parameters, err = parseParameters(f.parameters); err != nil {
 		return r, err
 	}
 	number, err := call.ParseVersion(f.version)
@@ -74,4 +66,17 @@ func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args
 	}
 	r.Request, err = f.options.Request(r.body)
 	return r, err
+}
+
+// parseParameters reads the values of --param.
+func parseParameters(given []string) (infer.Parameters, error) {
+	query := url.Values{}
+	for _, parameter := range given {
+		name, value, ok := strings.Cut(parameter, "=")
+		if !ok || name == "" {
+			return "", usagef("--param is %q; use NAME=VALUE, as in threshold=0.5", parameter)
+		}
+		query.Set("param."+name, value)
+	}
+	return codec.QueryParameters(query)
 }

@@ -42,6 +42,9 @@ func (t *taskSubmit) run(ctx context.Context, s *taskSession, args []string) err
 		return fmt.Errorf("--delay is %v; it cannot be negative", t.delay)
 	}
 	r, err := t.read(ctx, s.catalog, args, s.log)
+	if err == nil {
+		err = r.body.CheckTask()
+	}
 	if err != nil {
 		return err
 	}

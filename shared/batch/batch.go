@@ -4,6 +4,7 @@ package batch
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -58,13 +59,13 @@ type member struct {
 // batching in effect, or nil when each request must arrive whole. The Handler
 // never waits for more jobs, so MaxWait is left to its caller. Requests of
 // streams and sequences always arrive whole.
-func New(v *spec.Version, merge *spec.Batch, runner infer.Runner) *Handler {
+func New(v *spec.Version, merge *spec.Batch, runner infer.Runner, log *slog.Logger) *Handler {
 	h := &Handler{version: v, runner: runner}
 	if merge != nil && !v.RunsOnce() {
 		h.maxRows = max(merge.MaxRows, 1)
 		h.padding = newPadding(v, merge.Pad)
 	}
-	h.limit = newLimit(h.maxRows, runner)
+	h.limit = newLimit(h.maxRows, log)
 	return h
 }
 

@@ -150,7 +150,7 @@ func TestPartsOfDifferentShapesCannotBeJoined(t *testing.T) {
 
 // mergedLoad returns a function that handles count one-row live jobs as one batch.
 func mergedLoad(tb testing.TB, count int) func() {
-	h := batch.New(version(-1, 64), &spec.Batch{MaxRows: count}, runner(echo))
+	h := batch.New(version(-1, 64), &spec.Batch{MaxRows: count}, runner(echo), quiet)
 	jobs := make([]*infer.Job, count)
 	for i := range jobs {
 		jobs[i] = &row(slices.Repeat([]float32{1}, 64)...).Job

@@ -2,6 +2,7 @@ package batch_test
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"testing"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
+
+var quiet = slog.New(slog.DiscardHandler)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -57,7 +60,7 @@ func newRig(v *spec.Version, merge *spec.Batch, model runner) *rig {
 	r.Handler = batch.New(v, merge, runner(func(ctx context.Context, b infer.Batch) ([]tensor.Tensor, error) {
 		r.batches = append(r.batches, b)
 		return model(ctx, b)
-	}))
+	}), quiet)
 	return r
 }
 

@@ -23,12 +23,8 @@ type limit struct {
 	log     *slog.Logger
 }
 
-func newLimit(rows int, runner infer.Runner) limit {
-	l := limit{rows: rows, declared: rows, patience: firstPatience, log: slog.New(slog.DiscardHandler)}
-	if logged, ok := runner.(interface{ Logger() *slog.Logger }); ok {
-		l.log = logged.Logger()
-	}
-	return l
+func newLimit(rows int, log *slog.Logger) limit {
+	return limit{rows: rows, declared: rows, patience: firstPatience, log: log}
 }
 
 func outOfMemory(err error) bool { return errors.Is(err, infer.ErrOutOfGPUMemory) }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"math"
 	"slices"
 
@@ -26,7 +27,7 @@ func Probe(ctx context.Context, v *spec.Version, runner infer.Runner) error {
 			return fmt.Errorf("%q has shape %v, whose dimension 0 is not dynamic", info.Name, info.Shape)
 		}
 	}
-	h := New(v, nil, runner)
+	h := New(v, nil, runner, slog.New(slog.DiscardHandler))
 	refusal := fmt.Errorf("%d rows would hold more than %d elements", probeRows, maxProbeElements)
 	for _, guess := range guesses(v.Inputs) {
 		rows := guess.rows(v.Inputs)

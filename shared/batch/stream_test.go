@@ -95,7 +95,7 @@ func (f *forgetful) Forget(handle uint64) { f.forgotten = append(f.forgotten, ha
 
 func TestForgetReachesARunnerThatKeepsState(t *testing.T) {
 	model := &forgetful{runner: echo}
-	batch.New(version(-1), nil, model).Forget(7)
+	batch.New(version(-1), nil, model, quiet).Forget(7)
 	require.Equal(t, []uint64{7}, model.forgotten)
-	require.NotPanics(t, func() { batch.New(version(-1), nil, runner(echo)).Forget(7) })
+	require.NotPanics(t, func() { batch.New(version(-1), nil, runner(echo), quiet).Forget(7) })
 }

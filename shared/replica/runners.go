@@ -38,7 +38,7 @@ func Batching(load RunnerLoader) Loader {
 		target := &worker.Target{Version: v, Batch: effectiveBatch(ctx, v, runners[0], log)}
 		handlers := make([]*batch.Handler, len(runners))
 		for i, runner := range runners {
-			handlers[i] = batch.New(v, target.Batch, runner)
+			handlers[i] = batch.New(v, target.Batch, runner, log)
 			target.Handlers = append(target.Handlers, handlers[i])
 		}
 		if err := warmUp(ctx, target, dir); err != nil {

@@ -4,6 +4,7 @@ package runtimes_test
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"slices"
@@ -62,7 +63,7 @@ func TestGPUComputesONNX(t *testing.T) {
 func TestGPUOutOfMemoryIsHalved(t *testing.T) {
 	const rows, columns, limit = 32, 1 << 18, 32 << 20 // each tensor alone takes the limit
 	v := onnxVersion(t, "add")
-	handler := batch.New(v, &spec.Batch{MaxRows: rows}, load(t, v, models, realGPU(t, limit))[0])
+	handler := batch.New(v, &spec.Batch{MaxRows: rows}, load(t, v, models, realGPU(t, limit))[0], slog.New(slog.DiscardHandler))
 	a := tensor.New("a", tensor.Shape{rows, columns}, slices.Repeat([]float32{1.5}, rows*columns))
 	var reply infer.Reply
 	handler.Handle([]*infer.Job{{

@@ -24,34 +24,18 @@ func LoadOn(ctx context.Context, v *spec.Version, dir string, device Device, log
 	share := device.Share(instances(v))
 	switch v.Runtime {
 	case spec.RuntimeONNX:
-		if device.UUID != "" {
-			return loadONNXOn(ctx, v, dir, share, log)
-		}
-		return reshaping(v, func(v *spec.Version) ([]infer.Runner, error) { return onnx.Load(ctx, v, dir, instances(v), log) })
+		return reshaping(v, func(v *spec.Version) ([]infer.Runner, error) {
+			if device.UUID == "" {
+				return onnx.Load(ctx, v, dir, instances(v), log)
+			}
+			return Each(v, func() (infer.Runner, error) { return onnx.LoadOn(ctx, v, dir, share, log) })
+		})
 	case spec.RuntimePython:
 		return Each(v, func() (infer.Runner, error) { return python.LoadOn(ctx, v, dir, share, log) })
 	default:
 		return nil, fmt.Errorf("%v has runtime %q, which this jetinfer cannot host", v, v.Runtime)
 	}
 }
-
-func loadONNXOn(ctx context.Context, v *spec.Version, dir string, share Device, log *slog.Logger) ([]infer.Runner, error) {
-	runners, err := reshaping(v, func(v *spec.Version) ([]infer.Runner, error) {
-		return Each(v, func() (infer.Runner, error) { return onnx.LoadOn(ctx, v, dir, share, log) })
-	})
-	for i, runner := range runners {
-		runners[i] = logged{runner, log.With("model", v.Model, "version", v.Number)}
-	}
-	return runners, err
-}
-
-// logged shows package batch the log of an instance that reshaping has wrapped.
-type logged struct {
-	infer.Runner
-	log *slog.Logger
-}
-
-func (l logged) Logger() *slog.Logger { return l.log }
 
 // Each calls load once for each of v's instances. After an error, none is left loaded.
 func Each(v *spec.Version, load func() (infer.Runner, error)) ([]infer.Runner, error) {

@@ -39,9 +39,6 @@ var (
 // TakesProgress reports whether predict takes progress. Such models never merge requests.
 func (i *Instance) TakesProgress() bool { return i.takesProgress }
 
-// Logger is the log of this instance, for those who report on it.
-func (i *Instance) Logger() *slog.Logger { return i.log }
-
 // Run calls predict, after waiting for a replacement process if one is on its way.
 // The outputs have the signature's order and datatypes; their shapes are not checked.
 // When ctx ends, predict is interrupted, and killed if it does not stop.

@@ -63,6 +63,11 @@ func cost(message *inference.ModelInferRequest) int64 {
 }
 
 func (j *joined) decode(ctx context.Context, message *inference.ModelInferRequest) (in decoded, err error) {
+	defer func() {
+		if err != nil {
+			err = j.Caller.Refuse(in.version, err)
+		}
+	}()
 	in.id = message.Id
 	number, err := call.ParseVersion(message.ModelVersion)
 	if err != nil {

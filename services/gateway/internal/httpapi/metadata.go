@@ -6,7 +6,6 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
-	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -83,17 +82,5 @@ func (a *api) modelReady(w http.ResponseWriter, r *http.Request) error {
 
 // addressed returns the model in the path, and the versions that a call to that path may reach.
 func (a *api) addressed(r *http.Request) (*spec.Model, []*spec.Version, error) {
-	number, err := call.ParseVersion(chi.URLParam(r, "version"))
-	if err != nil {
-		return nil, nil, err
-	}
-	model, err := a.Catalog.Model(r.Context(), chi.URLParam(r, "name"))
-	if err != nil {
-		return nil, nil, err
-	}
-	if number == 0 {
-		return model, model.Defaults(), nil
-	}
-	v, err := model.Version(number)
-	return model, []*spec.Version{v}, err
+	return a.inventory().Addressed(r.Context(), chi.URLParam(r, "name"), chi.URLParam(r, "version"))
 }
