@@ -18,8 +18,6 @@ const (
 	uncounted = -1
 	// unpadded stands for the length of a job that is never padded.
 	unpadded = -1
-	// maxEmptyRows bounds a request whose rows hold no data, since its size does not.
-	maxEmptyRows = 1 << 16
 )
 
 // Handler is the infer.Handler for one infer.Runner.
@@ -117,10 +115,7 @@ func (h *Handler) admit(job *infer.Job) (member, error) {
 	if m.rows = countRows(job.Inputs); m.rows != uncounted {
 		m.length = h.padding.length(job.Inputs)
 	}
-	if m.rows > maxEmptyRows && tensor.DataSize(job.Inputs) == 0 {
-		return m, infer.Errorf(infer.TooLarge, "the request has %d rows that hold no data; the limit is %d", m.rows, maxEmptyRows)
-	}
-	return m, nil
+	return m, spec.CheckRows(job.Inputs...) // A door cannot know that a probed model counts rows.
 }
 
 // countRows is dimension 0 of the inputs, if they all have the same.

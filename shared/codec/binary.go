@@ -120,11 +120,5 @@ func rawInput(info *tensor.Info, datatype tensor.Datatype, shape tensor.Shape, d
 	if err := t.Validate(); err != nil {
 		return tensor.Tensor{}, invalid("%v", err)
 	}
-	if datatype == tensor.Bool {
-		// Runtimes written in C++ assume that a bool is 0 or 1.
-		if i := slices.IndexFunc(data, func(b byte) bool { return b > 1 }); i >= 0 {
-			return tensor.Tensor{}, invalid("input %q: BOOL element %d is the byte %d; it must be 0 or 1", info.Name, i, data[i])
-		}
-	}
-	return t, checkEmptyExtent(info, shape)
+	return t, nil
 }

@@ -44,7 +44,6 @@ func TestBadBinaryBodies(t *testing.T) {
 		"9 bytes follow the JSON":           {sized("[1, 2]", 8), 9},
 		"takes 800000000000 bytes, but 8":   {sized("[100000000000, 2]", 8), 8},
 		"too many elements":                 {sized("[4294967296, 4294967296]", 0), 0},
-		"holds no elements":                 {sized("[0, 4294967296]", 0), 0},
 		`"binary_data_size" must be a whol`: {sized("[1, 2]", -8), 8},
 		`both "data" and`:                   {withX(`"shape": [1, 2], "data": [1, 2], "parameters": {"binary_data_size": 8}`), 8},
 		"must be true or false, not 1":      {`{"inputs": [], "parameters": {"binary_data_output": 1}}`, 0},
@@ -85,12 +84,11 @@ func TestRawInput(t *testing.T) {
 		shape    []int64
 		data     string
 	}{
-		"negative dimension":      {"FP32", []int64{-1, -1}, "1234"},
-		"too many elements":       {"FP32", []int64{math.MaxInt64, 2}, ""},
-		"33 dimensions":           {"FP32", make([]int64, 33), ""},
-		"unknown datatype":        {"FLOAT", nil, ""},
-		"element 1 is the byte 2": {"BOOL", []int64{2}, "\x01\x02"},
-		"element 0 is cut short":  {"BYTES", []int64{1}, "\xff\xff\xff\xffa"},
+		"negative dimension":     {"FP32", []int64{-1, -1}, "1234"},
+		"too many elements":      {"FP32", []int64{math.MaxInt64, 2}, ""},
+		"33 dimensions":          {"FP32", make([]int64, 33), ""},
+		"unknown datatype":       {"FLOAT", nil, ""},
+		"element 0 is cut short": {"BYTES", []int64{1}, "\xff\xff\xff\xffa"},
 	} {
 		_, err := codec.RawInput(pairModel(), "x", test.datatype, test.shape, []byte(test.data))
 		requireError(t, err, infer.InvalidInput, want)

@@ -10,9 +10,6 @@ import (
 	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
-// maxDepth bounds the nesting of values that are skipped. Tensors are bounded by their rank.
-const maxDepth = 100
-
 // scanner reads JSON, and also the bare NaN and Infinity that Python and Triton
 // write, which is why no library's decoder will do.
 //
@@ -204,8 +201,8 @@ func (s *scanner) skipNested(depth int) {
 	switch c := s.peek(); {
 	case c == '"':
 		s.string()
-	case (c == '[' || c == '{') && depth == maxDepth:
-		s.failSyntax(fmt.Sprintf("values are nested more than %d deep", maxDepth))
+	case (c == '[' || c == '{') && depth == infer.MaxJSONDepth:
+		s.failSyntax(fmt.Sprintf("values are nested more than %d deep", infer.MaxJSONDepth))
 	case c == '[':
 		for i := 0; s.more(']', i); i++ {
 			s.skipNested(depth + 1)

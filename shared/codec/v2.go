@@ -11,9 +11,6 @@ const (
 	v2Example = `{"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [0.5, 1.5]}]}`
 	// maxIDSize bounds the caller's id, which is stored with a task.
 	maxIDSize = 1024
-	// maxEmptyExtent bounds the dimensions that a tensor with no elements may
-	// claim, since no data vouches for them and a model may allocate by them.
-	maxEmptyExtent = 1 << 24
 )
 
 // DecodeV2 reads an inference request of the Open Inference Protocol. Keys that
@@ -227,27 +224,8 @@ func checkData(info *tensor.Info, shape tensor.Shape, a *array) error {
 	case want > 0 && len(nesting) == len(shape) && !slices.Equal(nesting, shape):
 		return invalid(`input %q has shape %v, but its "data" is nested as %v`, info.Name, shape, nesting.String())
 	default:
-		return checkEmptyExtent(info, shape)
+		return nil
 	}
-}
-
-func checkEmptyExtent(info *tensor.Info, shape tensor.Shape) error {
-	if shape.Elements() == 0 && freeExtent(info, shape) > maxEmptyExtent {
-		return invalid("input %q: shape %v holds no elements, so its other dimensions may multiply to at most %d",
-			info.Name, shape, maxEmptyExtent)
-	}
-	return nil
-}
-
-// freeExtent multiplies the dimensions that are neither 0 nor fixed by the signature.
-func freeExtent(info *tensor.Info, shape tensor.Shape) int {
-	extent := 1
-	for i, dim := range shape {
-		if dim > 0 && (i >= len(info.Shape) || info.Shape[i] != dim) {
-			extent *= dim
-		}
-	}
-	return extent
 }
 
 func readV2Outputs(v *spec.Version, s *scanner, call *Call) {

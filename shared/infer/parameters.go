@@ -1,14 +1,23 @@
 package infer
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"strings"
+	"unicode/utf8"
 )
 
-// MaxParametersSize bounds the JSON of one request's parameters.
-const MaxParametersSize = 64 << 10
+const (
+	// MaxParametersSize bounds the JSON of one request's parameters.
+	MaxParametersSize = 64 << 10
+	// MaxJSONDepth bounds the nesting of a caller's JSON value. Tensors are bounded by their rank.
+	MaxJSONDepth = 100
+	// maxDigits is the longest whole number that Python reads.
+	maxDigits = 4300
+)
+
+var errNoObject = Errorf(InvalidInput, `parameters must be one JSON object, such as {"threshold": 0.5}`)
 
 // Parameters is a JSON object with sorted keys and no spacing, so that equal
 // parameters compare equal. The empty string is the empty object.
@@ -23,10 +32,55 @@ func NewParameters(values map[string]any) (Parameters, error) {
 	if err != nil {
 		return "", Errorf(InvalidInput, "parameters cannot be written as JSON: %v", err)
 	}
-	if len(text) > MaxParametersSize {
-		return "", Errorf(TooLarge, "parameters take %d bytes; the limit is %d", len(text), MaxParametersSize)
+	if err := checkParametersSize(len(text)); err != nil {
+		return "", err
 	}
 	return Parameters(text), nil
+}
+
+func checkParametersSize(size int) error {
+	if size > MaxParametersSize {
+		return Errorf(TooLarge, "parameters take %d bytes; the limit is %d", size, MaxParametersSize)
+	}
+	return nil
+}
+
+// Check refuses parameters that a runtime could not read, whether or not a door has made them.
+func (p Parameters) Check() error {
+	if p == "" {
+		return nil
+	}
+	if err := checkParametersSize(len(p)); err != nil {
+		return err
+	}
+	if p[0] != '{' || !utf8.ValidString(string(p)) || !json.Valid([]byte(p)) {
+		return errNoObject
+	}
+	depth, digits, quoted := 0, 0, false
+	for i := 1; i < len(p); i++ {
+		c := p[i]
+		if digits++; quoted || c < '0' || c > '9' {
+			digits = 0
+		}
+		switch {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			depth--
+		}
+		if depth > MaxJSONDepth {
+			return Errorf(InvalidInput, "a parameter's values are nested more than %d deep", MaxJSONDepth)
+		}
+		if digits > maxDigits {
+			return Errorf(InvalidInput, "a parameter has a number of more than %d digits", maxDigits)
+		}
+	}
+	return nil
 }
 
 // ParseParameters reads a JSON object. Empty text is the empty object.
@@ -44,10 +98,10 @@ func (p Parameters) Map() (map[string]any, error) {
 	if p == "" {
 		return values, nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader([]byte(p)))
+	decoder := json.NewDecoder(strings.NewReader(string(p)))
 	decoder.UseNumber()
-	if err := decoder.Decode(&values); err != nil || values == nil || decoder.More() {
-		return nil, Errorf(InvalidInput, "parameters must be one JSON object, such as {\"threshold\": 0.5}")
+	if err := decoder.Decode(&values); err != nil || values == nil || strings.Trim(string(p[decoder.InputOffset():]), " \t\r\n") != "" {
+		return nil, errNoObject
 	}
 	return values, nil
 }

@@ -1,14 +1,15 @@
 package spec
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
-// CheckRequest compares a request, whose tensors are valid in themselves, with the
-// signature, and puts its inputs in the signature's order. Errors are InvalidInput.
+// CheckRequest compares a request, whose tensors are valid in themselves, with the signature
+// and the limits, and puts its inputs in the signature's order. Errors are InvalidInput or TooLarge.
 func (v *Version) CheckRequest(request *infer.Request) error {
 	for _, name := range request.Outputs {
 		if _, ok := tensor.FindInfo(v.Outputs, name); !ok {
@@ -20,6 +21,9 @@ func (v *Version) CheckRequest(request *infer.Request) error {
 		return err
 	}
 	request.Inputs = inputs
+	if err := cmp.Or(v.checkLimits(inputs), request.Parameters.Check()); err != nil {
+		return err
+	}
 	if v.Batch == nil || v.Batch.Probe {
 		return nil
 	}

@@ -75,6 +75,9 @@ func fitEmpty(members []Member) []Member {
 func check(step spec.Step, members []Member) error {
 	first := members[0]
 	for _, member := range members {
+		if err := spec.CheckRows(member.Tensor); err != nil {
+			return err
+		}
 		scalars := len(first.Shape) == 0 && len(member.Shape) == 0 && first.Datatype == member.Datatype
 		if !scalars && !first.Stacks(member.Tensor) || member.AllRows() != first.AllRows() {
 			return infer.Errorf(infer.ModelFailed, "%s needs members of one type and shape, but %s is %v %v and %s is %v %v",
