@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -152,18 +153,29 @@ func (b *Bucket) Delete(ctx context.Context, name string, size int64) {
 	_ = b.Purge(ctx, name, size)
 }
 
-// Purge removes whatever is stored of content that has at most size bytes.
+// Purge removes whatever is stored of content that has at most size bytes. Size may be only a sender's
+// word, so the first missing part ends the search. The last part goes first, which leaves no gap if it is cut short.
 func (b *Bucket) Purge(ctx context.Context, name string, size int64) error {
 	s, err := b.open(ctx)
-	for part := int64(0); part < parts(size) && err == nil; part++ {
-		var object *jetstream.ObjectInfo
-		if object, err = s.GetInfo(ctx, partName(name, part)); err == nil {
-			err = s.purge(ctx, object)
-		} else if errors.Is(err, jetstream.ErrObjectNotFound) {
-			err = nil
+	if err != nil {
+		return err
+	}
+	var objects []*jetstream.ObjectInfo
+	for part := range parts(size) {
+		object, err := s.GetInfo(ctx, partName(name, part))
+		if errors.Is(err, jetstream.ErrObjectNotFound) {
+			break
+		} else if err != nil {
+			return err
+		}
+		objects = append(objects, object)
+	}
+	for _, object := range slices.Backward(objects) {
+		if err := s.purge(ctx, object); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Sweep deletes what is older than minAge and either was left half stored by a

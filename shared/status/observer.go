@@ -3,7 +3,6 @@ package status
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -141,8 +140,8 @@ func (o *Observer) rollCall() time.Time {
 
 // receive returns the sender's ID.
 func (o *Observer) receive(msg *nats.Msg) string {
-	var m message
-	if json.Unmarshal(msg.Data, &m) != nil {
+	m, ok := decodeMessage(msg.Data)
+	if !ok {
 		return ""
 	}
 	o.mu.Lock()

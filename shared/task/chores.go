@@ -141,9 +141,9 @@ type releaser struct {
 }
 
 func (r *releaser) handle(ctx context.Context, chore release) time.Duration {
-	task, err := parseID(chore.Task)
+	task, err := chore.check()
 	if err != nil {
-		r.log.Warn("dropping a chore that names no task", "error", err)
+		r.log.Warn("dropping a chore that cannot be done", "error", err)
 		return 0
 	}
 	if wait := time.Until(chore.Due); wait > 0 {

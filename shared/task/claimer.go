@@ -104,7 +104,10 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 		s.log.Warn("leaving a task to other replicas; upgrade this one", "model", v.Model, "error", err)
 		return nil, Verdict{Delay: upgradePause}
 	}
-	if err != nil || entry.id.model != v.Model {
+	if err == nil {
+		err = entry.checkEntry(v.Model)
+	}
+	if err != nil {
 		s.log.Warn("dropping a queued message that holds no task of the model", "model", v.Model, "error", err)
 		return nil, Verdict{Finished: true}
 	}

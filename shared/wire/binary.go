@@ -33,7 +33,7 @@ type reader struct {
 
 func newReader(body []byte, kind byte) reader {
 	switch {
-	case len(body) < 2 || body[0] != kind || body[1] == 0:
+	case len(body) < 2 || body[0] != kind || body[1] == 0 || body[1] > formatVersion+maxVersionsAhead:
 		return reader{err: errors.New("the message is not in jetinfer's format")}
 	case body[1] > formatVersion:
 		return reader{err: fmt.Errorf("the message has format version %d, and this jetinfer reads %d: %w", body[1], formatVersion, ErrNewerFormat)}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -17,11 +18,16 @@ const (
 	kindFrames    = 'A'
 	kindTask      = 'T'
 	formatVersion = 1
+	// maxVersionsAhead keeps text that starts with a kind's letter from being left in its queue for a later release.
+	maxVersionsAhead = 7
 )
 
 // MaxNameLength bounds the inbox, request id and object name that a sender chooses. A broker
 // closes for good the connection that uses too long a subject, and a reply must fit its message.
 const MaxNameLength = 512
+
+// maxRequests bounds the requests of one envelope, each of which may cost a replica a look into the payload bucket.
+const maxRequests = 1024
 
 // Stored points to tensors that were too large for their message and are in a
 // payload bucket, in their binary form. The zero value means that they are inline.
@@ -107,7 +113,11 @@ func DecodeEnvelope(body []byte) (Envelope, error) {
 	if !isToken(e.Inbox) {
 		return Envelope{}, errors.New("the envelope's inbox is not one subject token")
 	}
-	for n := in.count(); n > 0 && in.err == nil; n-- {
+	count := in.count()
+	if count > maxRequests {
+		return Envelope{}, fmt.Errorf("the envelope has %d requests; the limit is %d", count, maxRequests)
+	}
+	for ; count > 0 && in.err == nil; count-- {
 		var r Request
 		r.ID = in.name()
 		if deadline := int64(in.uint64()); deadline != 0 {

@@ -68,7 +68,8 @@ func TestDamagedMessagesAreRefused(t *testing.T) {
 		}
 		require.ErrorContains(t, c.decode([]byte(string(c.body)+"\x00")), "1 bytes too many")
 		require.ErrorContains(t, c.decode(c.otherKind), "not in jetinfer's format")
-		require.ErrorContains(t, c.decode(append([]byte{c.body[0], 99}, c.body[2:]...)), "format version 99")
+		require.ErrorContains(t, c.decode(append([]byte{c.body[0], 2}, c.body[2:]...)), "format version 2")
+		require.NotErrorIs(t, c.decode(append(c.body[:1:1], "his is text"...)), wire.ErrNewerFormat)
 	}
 }
 

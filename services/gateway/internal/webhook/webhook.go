@@ -98,7 +98,7 @@ func (s *Sender) Deliver(ctx context.Context, notice task.Notice) time.Duration 
 		return 0
 	}
 	age := time.Since(notice.Status.FinishedAt)
-	if age > giveUpAfter {
+	if age.Abs() > giveUpAfter {
 		s.log.Error("giving up on a webhook", "task", notice.Status.ID, "error", err)
 		return 0
 	}
