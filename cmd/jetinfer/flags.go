@@ -31,6 +31,8 @@ func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.DurationVar(&config.DrainTimeout, "drain-timeout", node.DefaultDrainTimeout, "how long accepted work may go on after SIGTERM")
 	config.MaxRequestSize = call.DefaultMaxRequestSize
 	flags.Var((*sizeFlag)(&config.MaxRequestSize), "max-request-size", "largest body that a caller may send")
+	config.RequestMemory = call.DefaultRequestMemory
+	flags.Var((*sizeFlag)(&config.RequestMemory), "request-memory", "most that callers' requests and answers may take together; four of the largest bodies always fit")
 }
 
 func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {

@@ -19,6 +19,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
 	"github.com/jetinfer/jetinfer/shared/telemetry"
+	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -55,6 +56,8 @@ type Call struct {
 	span     telemetry.Span
 	// once is set if the request must not run twice.
 	once *once
+	// hold is charged with the replies as they arrive. It is nil for a step.
+	hold *Hold
 
 	mu       sync.Mutex // guards the rest
 	state    state
@@ -65,6 +68,8 @@ type Call struct {
 	// pubAck is kept unparsed; its sequence number is needed only to withdraw.
 	pubAck []byte
 	stored wire.Stored
+	// unclaim is set while stored inputs count as the model's.
+	unclaim func()
 	// obstacle is what last kept the request out of the queue.
 	obstacle error
 }
@@ -131,6 +136,7 @@ func (c *Call) finish(reply infer.Reply) {
 	unacknowledged, broken := c.state == sent, c.ending(reply.Err)
 	c.setState(finished)
 	c.deadline.Stop()
+	c.setClaim(nil)
 	c.mu.Unlock()
 	if caller, id := c.caller, c.request.ID; unacknowledged {
 		time.AfterFunc(lateAckWait, func() { caller.forget(id) })
@@ -140,6 +146,7 @@ func (c *Call) finish(reply infer.Reply) {
 	c.gauges.InFlight.Add(-1)
 	c.gauges.Answered(c.version.Number, reply.Err, c.began)
 	c.span.End(reply.Err)
+	c.caller.backlogs.leave(c.version, reply, c.began, time.Now())
 	c.caller.leaveLine(c, broken)
 	c.done(reply)
 }
@@ -182,7 +189,11 @@ func (c *Call) send() {
 func (c *Call) storeInputs() {
 	ctx, cancel := context.WithDeadline(c.caller.ctx, c.request.Deadline)
 	defer cancel()
-	stored, err := c.caller.requests.PutTensors(ctx, nuid.Next(), c.request.Inputs)
+	var spare int64
+	if c.whenFull == Refuse {
+		spare = int64(tensor.DataSize(c.request.Inputs)) // Or ensembles' requests could leave no room for their steps.
+	}
+	stored, unclaim, err := c.caller.requests.ClaimAndPut(ctx, c.version.Model, nuid.Next(), c.request.Inputs, spare)
 	if err != nil {
 		c.refused(err)
 		return
@@ -190,10 +201,20 @@ func (c *Call) storeInputs() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.stored = stored; c.state == finished {
+		unclaim()
 		c.deleteStored()
 	} else {
+		c.setClaim(unclaim)
 		c.send()
 	}
+}
+
+// setClaim ends the claim before it. c.mu is held.
+func (c *Call) setClaim(unclaim func()) {
+	if c.unclaim != nil {
+		c.unclaim()
+	}
+	c.unclaim = unclaim
 }
 
 // acknowledged takes the queue's answer to the publish.

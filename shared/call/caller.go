@@ -48,6 +48,7 @@ type Caller struct {
 	log       *slog.Logger
 	requests  *payload.Bucket
 	replies   *payload.Bucket
+	backlogs  backlogs
 
 	inbox        string
 	inboxPrefix  string
@@ -67,7 +68,7 @@ type Caller struct {
 func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.Announcer, tracer *telemetry.Tracer, log *slog.Logger) (*Caller, error) {
 	c := &Caller{
 		conn: conn, catalog: catalog, announcer: announcer, tracer: tracer, log: log, inbox: nuid.Next(),
-		calls: map[string]*Call{}, lines: map[line][]*Call{},
+		calls: map[string]*Call{}, lines: map[line][]*Call{}, backlogs: backlogs{open: map[versionKey]*backlog{}},
 		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
 	}
 	c.inboxPrefix, c.replySubject = wire.InboxPrefix(c.inbox), wire.ReplySubject(c.inbox)
@@ -96,18 +97,6 @@ func (c *Caller) Close() {
 	c.background.Wait()
 }
 
-// Do calls a model for an outside caller and waits for its one response. If ctx ends first, the request is withdrawn.
-func (c *Caller) Do(ctx context.Context, v *spec.Version, request infer.Request) (infer.Reply, error) {
-	if v.Streaming {
-		return infer.Reply{}, errStreams(v)
-	}
-	stream, err := c.Open(v, request, Refuse)
-	if err != nil {
-		return infer.Reply{}, err
-	}
-	return stream.Next(ctx) // It leaves nothing to close.
-}
-
 func errStreams(v *spec.Version) error {
 	return infer.Errorf(infer.Unsupported, "%v streams its responses; call predict with `Accept: text/event-stream`, or generate_stream", v)
 }
@@ -119,7 +108,7 @@ func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull
 	if v.Streaming {
 		return nil, errStreams(v)
 	}
-	return c.start(v, request, whenFull, done)
+	return c.start(v, request, whenFull, nil, done)
 }
 
 // Refuse counts a live request for v that is too faulty to be queued, and returns err. v is nil if none was found.
@@ -130,7 +119,7 @@ func (c *Caller) Refuse(v *spec.Version, err error) error {
 	return err
 }
 
-func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull, done func(infer.Reply)) (*Call, error) {
+func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull, hold *Hold, done func(infer.Reply)) (*Call, error) {
 	if err := v.CheckRequest(&request); err != nil {
 		return nil, c.Refuse(v, err)
 	}
@@ -139,16 +128,20 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 		return nil, c.Refuse(v, err)
 	}
 	now := time.Now()
-	span := c.tracer.Start(telemetry.Call, v, request.Headers, now)
-	request.Headers = span.Within(request.Headers)
 	if latest := now.Add(v.Queue.Timeout); request.Deadline.IsZero() || request.Deadline.After(latest) {
 		request.Deadline = latest
 	}
-	call := &Call{
-		caller: c, version: v, request: request, whenFull: whenFull, done: done, once: once,
-		timeout: request.Deadline.Sub(now), gauges: c.announcer.Gauges(v.Model), began: now, span: span,
+	gauges := c.announcer.Gauges(v.Model)
+	gauges.Arrived(v.Number)
+	if err := c.backlogs.enter(v, whenFull == Refuse && v.Sequence == nil, request.Deadline.Sub(now), now); err != nil {
+		return nil, c.Refuse(v, err)
 	}
-	call.gauges.Arrived(v.Number)
+	span := c.tracer.Start(telemetry.Call, v, request.Headers, now)
+	request.Headers = span.Within(request.Headers)
+	call := &Call{
+		caller: c, version: v, request: request, whenFull: whenFull, done: done, once: once, hold: hold,
+		timeout: request.Deadline.Sub(now), gauges: gauges, began: now, span: span,
+	}
 	call.gauges.InFlight.Add(1)
 	call.gauges.Pending.Add(1)
 
@@ -181,7 +174,7 @@ func (c *Caller) receive(msg *nats.Msg) {
 	}
 	for _, frame := range frames {
 		switch call := c.find(frame.RequestID); {
-		case call == nil:
+		case call == nil || !call.charge(frame):
 			c.discard(frame.Stored)
 		case call.once != nil && !call.follow(frame):
 		case frame.Stored.Name != "":

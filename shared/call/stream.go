@@ -6,6 +6,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -16,12 +17,53 @@ type Stream struct {
 	frames <-chan wire.Frame
 	ended  chan struct{}
 	final  infer.Reply
+	// given is the size of the response that the reader has.
+	given int64
 }
 
 // Open is Start for any model. The caller must Close the stream.
-func (c *Caller) Open(v *spec.Version, request infer.Request, whenFull WhenFull) (s *Stream, err error) {
+func (c *Caller) Open(v *spec.Version, request infer.Request, whenFull WhenFull) (*Stream, error) {
+	return c.openStream(v, request, whenFull, nil)
+}
+
+// Serve is Open for a door. Each response counts against the hold from its arrival until the next is asked for.
+func (c *Caller) Serve(hold *Hold, v *spec.Version, request infer.Request) (*Stream, error) {
+	return c.openStream(v, request, Refuse, hold)
+}
+
+// Do is Serve for a model with one response, and waits for it. If ctx ends first, the request is withdrawn.
+func (c *Caller) Do(ctx context.Context, hold *Hold, v *spec.Version, request infer.Request) (infer.Reply, error) {
+	if v.Streaming {
+		return infer.Reply{}, errStreams(v)
+	}
+	stream, err := c.Serve(hold, v, request)
+	if err != nil {
+		return infer.Reply{}, err
+	}
+	return stream.Next(ctx) // It leaves nothing to close.
+}
+
+// charge reports whether there is room for a frame. If not, the call has failed.
+func (c *Call) charge(frame wire.Frame) bool {
+	if c.hold == nil {
+		return true
+	}
+	err := c.hold.Borrow(weight(frame))
+	if err != nil && c.version.Sequence != nil {
+		c.lose(err.Error()) // Its state has moved on, so the request must not be sent again.
+	} else if err != nil {
+		c.Cancel(err)
+	}
+	return err == nil
+}
+
+func weight(frame wire.Frame) int64 {
+	return max(frame.Stored.Size, 0) + int64(tensor.DataSize(frame.Outputs))
+}
+
+func (c *Caller) openStream(v *spec.Version, request infer.Request, whenFull WhenFull, hold *Hold) (s *Stream, err error) {
 	s = &Stream{ended: make(chan struct{})}
-	s.call, err = c.start(v, request, whenFull, func(reply infer.Reply) {
+	s.call, err = c.start(v, request, whenFull, hold, func(reply infer.Reply) {
 		s.final = reply
 		close(s.ended)
 	})
@@ -37,6 +79,10 @@ func (c *Caller) Open(v *spec.Version, request infer.Request, whenFull WhenFull)
 // Next waits for a response, and gives io.EOF after the last. The producer stays
 // at most wire.StreamWindow responses ahead of it. If ctx ends, so does the request.
 func (s *Stream) Next(ctx context.Context) (infer.Reply, error) {
+	if s.given > 0 && s.call.hold != nil {
+		s.call.hold.Return(s.given)
+		s.given = 0
+	}
 	select {
 	case frame := <-s.frames:
 		return s.read(ctx, frame)
@@ -62,6 +108,7 @@ func (s *Stream) Next(ctx context.Context) (infer.Reply, error) {
 
 func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply, err error) {
 	c := s.call
+	s.given = weight(frame)
 	if frame.Stored.Name != "" {
 		defer c.caller.discard(frame.Stored)
 		if frame.Outputs, err = c.caller.replies.GetTensors(ctx, frame.Stored); err != nil {
@@ -78,7 +125,7 @@ func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply,
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.once.read++; c.once.read%(wire.StreamWindow/2) == 0 && c.state != finished {
+	if c.once.read++; (c.once.read%(wire.StreamWindow/2) == 0 || frame.Stored.Name != "") && c.state != finished {
 		c.signal(wire.Signal{Read: c.once.read})
 	}
 	return frame.Reply, nil

@@ -40,6 +40,8 @@ type Reply struct {
 	Final bool
 	// Report is nil when there is nothing to add.
 	Report *Report
+	// Backlog means that other requests were left waiting when this one, or a step of it, got its turn.
+	Backlog bool
 }
 
 // Job is a request in the hands of a Handler.

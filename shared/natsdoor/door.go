@@ -141,7 +141,7 @@ func (d *Door) admit(msg *nats.Msg, rest string, handle handler) {
 	if !answerable(msg) {
 		return
 	}
-	x := &exchange{door: d, msg: msg}
+	x := d.newExchange(msg, rest)
 	if err := x.reserveMessage(); err != nil {
 		if !d.leftToOrderedDoor(msg) {
 			x.fail(err)

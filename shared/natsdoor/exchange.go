@@ -1,11 +1,9 @@
 package natsdoor
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 
 	"github.com/nats-io/nats.go"
@@ -23,24 +21,21 @@ const headerRoom = 1 << 10
 
 // exchange is one request and its reply.
 type exchange struct {
-	door     *Door
-	msg      *nats.Msg
-	reserved int64
+	door *Door
+	msg  *nats.Msg
+	hold *call.Hold
 }
 
-func (x *exchange) reserve(bytes int64) error {
-	err := x.door.node.Budget.Take(bytes)
-	if err == nil {
-		x.reserved += bytes
-	}
-	return err
+// newExchange holds nothing yet. The caller releases it.
+func (d *Door) newExchange(msg *nats.Msg, model string) *exchange {
+	return &exchange{door: d, msg: msg, hold: d.node.Hold(model)}
 }
 
 func (x *exchange) reserveMessage() error {
-	return x.reserve(call.RequestOverhead + int64(len(x.msg.Data)))
+	return x.hold.Take(call.RequestOverhead + int64(len(x.msg.Data)))
 }
 
-func (x *exchange) release() { x.door.node.Budget.Return(x.reserved) }
+func (x *exchange) release() { x.hold.Release() }
 
 func (x *exchange) header(name string) string { return wire.Header(x.msg.Header, name) }
 
@@ -54,50 +49,44 @@ func (x *exchange) body() ([]byte, error) {
 	if len(name) > wire.MaxNameLength {
 		return nil, infer.Errorf(infer.InvalidInput, "the name in %s has %d bytes; the limit is %d", wire.HeaderObject, len(name), wire.MaxNameLength)
 	}
-	objects, err := x.door.objects.Objects(x.door.ctx)
-	if err != nil {
-		return nil, err
-	}
-	object, err := objects.Get(x.door.ctx, name)
+	body, err := x.door.objects.GetWhole(x.door.ctx, name, func(size int64) error {
+		if err := budget.CheckSize(size); err != nil {
+			return err
+		}
+		return x.hold.Take(size)
+	})
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		return nil, infer.Errorf(infer.InvalidInput, "bucket %s has no object %.200q", wire.PayloadsBucket, name)
+	}
+	if errors.Is(err, jetstream.ErrDigestMismatch) {
+		return nil, infer.Errorf(infer.InvalidInput, "object %.200q in bucket %s does not match its digest", name, wire.PayloadsBucket)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading object %.200q: %w", name, err)
 	}
-	defer object.Close()
-	info, err := object.Info()
-	if err != nil {
-		return nil, err
-	}
-	size := int64(min(info.Size, 1<<62))
-	if err := budget.CheckSize(size); err != nil {
-		return nil, err
-	}
-	if err := x.reserve(size); err != nil {
-		return nil, err
-	}
-	return io.ReadAll(io.LimitReader(object, size+1))
+	return body, nil
 }
 
 func (x *exchange) reply(body []byte) error { return x.send(&nats.Msg{Data: body}) }
 
 // send addresses a message to the caller. A body above the broker's limit goes through the payload bucket.
 func (x *exchange) send(msg *nats.Msg) error {
+	if size := int64(len(msg.Data)); size > call.RequestOverhead { // A task that was accepted must be told so.
+		if err := x.hold.Borrow(size); err != nil {
+			return err
+		}
+		defer x.hold.Return(size)
+	}
 	conn := x.door.node.Conn.NATS
 	if msg.Subject = x.msg.Reply; int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
 		return conn.PublishMsg(msg)
 	}
-	objects, err := x.door.objects.Objects(x.door.ctx)
-	if err != nil {
-		return err
-	}
-	meta := jetstream.ObjectMeta{Name: "reply-" + nuid.Next(), Opts: &jetstream.ObjectMetaOptions{ChunkSize: x.door.objects.ChunkSize()}}
-	if _, err := objects.Put(x.door.ctx, meta, bytes.NewReader(msg.Data)); err != nil {
-		return fmt.Errorf("storing an answer of %d bytes in bucket %s: %w", len(msg.Data), wire.PayloadsBucket, err)
+	name := "reply-" + nuid.Next()
+	if err := x.door.objects.PutWhole(x.door.ctx, name, msg.Data); err != nil {
+		return fmt.Errorf("the answer is too large for a message: %w", err)
 	}
 	msg.Data = nil
-	setHeader(msg, wire.HeaderObject, meta.Name)
+	setHeader(msg, wire.HeaderObject, name)
 	return conn.PublishMsg(msg)
 }
 

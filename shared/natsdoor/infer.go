@@ -59,7 +59,7 @@ func (x *exchange) begin(model string) (c liveCall, err error) {
 			return c, infer.Errorf(infer.InvalidInput, "%s is %.40q; it must be from 1 to %d", wire.HeaderWindow, text, maxWindow)
 		}
 	}
-	c.stream, err = x.door.node.Caller.Open(c.version, c.request, call.Refuse)
+	c.stream, err = x.door.node.Caller.Serve(x.hold, c.version, c.request)
 	return c, err
 }
 
@@ -174,6 +174,9 @@ func (x *exchange) decode(model string) (in decoded, err error) {
 		return in, err
 	}
 	if in.body, err = codec.DecodeMessage(in.version, x.header(wire.HeaderContentType), x.header(wire.HeaderJSONSize), body); err != nil {
+		return in, err
+	}
+	if err = x.hold.Unpacked(len(body), in.body.Inputs); err != nil {
 		return in, err
 	}
 	in.request, err = options.Request(in.body)

@@ -45,7 +45,7 @@ func (d *Door) takeIn(model string, message *queue.Delivery) error {
 		return err
 	}
 	origin := fmt.Sprintf("enqueued %d %d", metadata.Sequence.Stream, metadata.Timestamp.UnixNano())
-	x := &exchange{door: d, msg: message.Msg}
+	x := d.newExchange(message.Msg, model)
 	defer x.release()
 	submission, err := x.submission(model)
 	if err == nil {

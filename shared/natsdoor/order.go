@@ -139,7 +139,7 @@ func (o *orderedDoor) shut() {
 
 // admitInOrder queues the request before it returns, so that replicas work on it while earlier ones are still out.
 func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
-	x := &exchange{door: o.Door, msg: msg}
+	x := o.newExchange(msg, o.model)
 	if err := x.reserveMessage(); err != nil {
 		x.fail(err) // Out of turn: to wait would take the memory that is lacking.
 		return

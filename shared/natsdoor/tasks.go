@@ -55,6 +55,9 @@ func (d *Door) result(x *exchange, id string) error {
 		Members json.RawMessage `json:"members,omitempty"`
 	}{Status: found.Status}
 	if found.State == task.Succeeded {
+		if err := x.hold.Borrow(found.ResultSize()); err != nil {
+			return err
+		}
 		answer, err := found.Answer(d.ctx)
 		if err != nil {
 			return err

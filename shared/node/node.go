@@ -32,7 +32,9 @@ type Config struct {
 	DrainTimeout time.Duration
 	// MaxRequestSize bounds the body of an outside caller. 0 means call.DefaultMaxRequestSize.
 	MaxRequestSize int64
-	Log            *slog.Logger
+	// RequestMemory bounds all outside callers' requests and answers together. 0 means call.DefaultRequestMemory.
+	RequestMemory int64
+	Log           *slog.Logger
 }
 
 // Node is one service instance's presence in the mesh.
@@ -55,7 +57,7 @@ type Node struct {
 func Join(ctx context.Context, config Config, service spec.Service, names []string) (*Node, error) {
 	config.Log = config.Log.With("service", string(service))
 	for {
-		n := &Node{Config: config, Budget: call.NewBudget(config.MaxRequestSize)}
+		n := &Node{Config: config, Budget: call.NewBudget(config.MaxRequestSize, config.RequestMemory)}
 		err := n.open(ctx, service, names)
 		if err == nil {
 			return n, nil
@@ -86,7 +88,11 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	}
 	n.closers = append(n.closers, n.Catalog.Close)
 	// A NATS caller needs this bucket before any door does. Other callers can do without it.
-	if _, err = payload.NewBucket(n.Conn, wire.CallerPayloadsBucket()).Objects(ctx); broker.Transient(err) || errors.Is(err, context.Canceled) {
+	bodies := payload.NewBucket(n.Conn, wire.CallerPayloadsBucket())
+	if _, err = bodies.Objects(ctx); err == nil {
+		err = bodies.Fit(ctx, n.MaxRequestSize)
+	}
+	if broker.Transient(err) || errors.Is(err, context.Canceled) {
 		return err
 	} else if err != nil {
 		n.Log.Warn("NATS callers cannot exceed the broker's message limit", "error", err)
@@ -103,6 +109,14 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	n.Tasks.Tracer = n.Tracer
 	n.Go(n.Tasks.ReleasePayloads)
 	return nil
+}
+
+// Hold opens a request's account with the budget. Names that are no model's share one, or each would get a share of its own.
+func (n *Node) Hold(model string) *call.Hold {
+	if records, _ := n.Catalog.Records(); records[model].Active == nil {
+		model = ""
+	}
+	return n.Budget.Hold(model)
 }
 
 // Go runs housekeeping until the node closes. It must not be called concurrently with Close.

@@ -34,6 +34,7 @@ type Bucket struct {
 	js        jetstream.JetStream
 	config    jetstream.ObjectStoreConfig
 	transfers chan struct{}
+	claims    claims
 
 	mu     sync.Mutex // guards opened
 	opened *store
@@ -60,8 +61,13 @@ func (b *Bucket) open(ctx context.Context) (*store, error) {
 	return b.opened, nil
 }
 
-// transfer runs one bounded operation on the store. If the store has vanished,
-// as one in memory does when the broker restarts, it is created anew for a second try.
+func (b *Bucket) reopen() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.opened = nil
+}
+
+// transfer is attempt for what moves content, and waits for its turn.
 func (b *Bucket) transfer(ctx context.Context, do func(context.Context, *store) error) error {
 	select {
 	case b.transfers <- struct{}{}:
@@ -69,6 +75,12 @@ func (b *Bucket) transfer(ctx context.Context, do func(context.Context, *store) 
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+	return b.attempt(ctx, do)
+}
+
+// attempt runs one bounded operation on the store. If the store has vanished,
+// as one in memory does when the broker restarts, it is created anew for a second try.
+func (b *Bucket) attempt(ctx context.Context, do func(context.Context, *store) error) error {
 	ctx, cancel := context.WithTimeout(ctx, partTimeout)
 	defer cancel()
 	for attempt := 0; ; attempt++ {
@@ -82,9 +94,7 @@ func (b *Bucket) transfer(ctx context.Context, do func(context.Context, *store) 
 		if _, gone := b.js.Stream(ctx, s.streamName); !errors.Is(gone, jetstream.ErrStreamNotFound) {
 			return err
 		}
-		b.mu.Lock()
-		b.opened = nil
-		b.mu.Unlock()
+		b.reopen()
 	}
 }
 
@@ -98,10 +108,10 @@ func (b *Bucket) Put(ctx context.Context, name string, content io.ReaderAt, size
 		}
 		// A put that is cancelled midway cannot clean up, and leaves chunks that no name leads to.
 		err := b.transfer(context.WithoutCancel(ctx), func(ctx context.Context, s *store) error {
-			if s.maxBytes > 0 && size > s.maxBytes {
-				return infer.Errorf(infer.TooLarge, "the bucket holds %d bytes at most", s.maxBytes)
+			if err := s.checkSize(size); err != nil {
+				return err
 			}
-			meta := jetstream.ObjectMeta{Name: partName(name, part), Opts: &jetstream.ObjectMetaOptions{ChunkSize: b.ChunkSize()}}
+			meta := jetstream.ObjectMeta{Name: partName(name, part), Opts: &jetstream.ObjectMetaOptions{ChunkSize: b.chunkSize()}}
 			_, err := s.Put(ctx, meta, io.NewSectionReader(content, part*partSize, min(partSize, size-part*partSize)))
 			return err
 		})
@@ -109,16 +119,20 @@ func (b *Bucket) Put(ctx context.Context, name string, content io.ReaderAt, size
 			continue
 		}
 		b.Delete(ctx, name, (part+1)*partSize)
-		if broker.Full(err) {
-			return infer.Errorf(infer.QueueFull, "the broker has no room for another %d bytes in bucket %s (%v)", size, b.config.Bucket, err)
-		}
-		return fmt.Errorf("storing %d bytes in bucket %s: %w", size, b.config.Bucket, err)
+		return b.putError(err, size)
 	}
 	return nil
 }
 
-// ChunkSize is the size of the messages that objects are sent in.
-func (b *Bucket) ChunkSize() uint32 { return uint32(min(chunkSize, b.js.Conn().MaxPayload()/2)) }
+func (b *Bucket) putError(err error, size int64) error {
+	if broker.Full(err) {
+		return infer.Errorf(infer.QueueFull, "the broker has no room for another %d bytes in bucket %s (%v)", size, b.config.Bucket, err)
+	}
+	return fmt.Errorf("storing %d bytes in bucket %s: %w", size, b.config.Bucket, err)
+}
+
+// chunkSize is the size of the messages that objects are sent in.
+func (b *Bucket) chunkSize() uint32 { return uint32(min(chunkSize, b.js.Conn().MaxPayload()/2)) }
 
 // Get writes the content that Put stored. Missing content wraps jetstream.ErrObjectNotFound.
 func (b *Bucket) Get(ctx context.Context, name string, size int64, to io.Writer) error {

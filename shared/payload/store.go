@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
 // minBucketSize is the least that a bucket shrinks to on a broker with little room.
@@ -70,9 +71,13 @@ func (s *store) read(ctx context.Context, name string, to io.Writer) error {
 	if err != nil {
 		return err
 	}
-	digest, chunks := sha256.New(), jetstream.WithGetMsgSubject("$O."+object.Bucket+".C."+object.NUID)
+	return s.readChunks(ctx, object, min(object.Size, partSize), to)
+}
+
+func (s *store) readChunks(ctx context.Context, object *jetstream.ObjectInfo, total uint64, to io.Writer) error {
+	digest, chunks := sha256.New(), jetstream.WithGetMsgSubject(chunkSubject(object))
 	to = io.MultiWriter(to, digest)
-	for size, sequence := uint64(0), uint64(1); size < min(object.Size, partSize); {
+	for size, sequence := uint64(0), uint64(1); size < total; {
 		chunk, err := s.stream.GetMsg(ctx, sequence, chunks)
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return jetstream.ErrObjectNotFound
@@ -95,11 +100,25 @@ func (s *store) read(ctx context.Context, name string, to io.Writer) error {
 // The library's Delete first writes a tombstone, which a full bucket refuses and
 // which stays for ever in one without a TTL.
 func (s *store) purge(ctx context.Context, object *jetstream.ObjectInfo) error {
-	prefix := "$O." + object.Bucket
-	if err := s.stream.Purge(ctx, jetstream.WithPurgeSubject(prefix+".C."+object.NUID)); err != nil {
+	if err := s.stream.Purge(ctx, jetstream.WithPurgeSubject(chunkSubject(object))); err != nil {
 		return err
 	}
-	return s.stream.Purge(ctx, jetstream.WithPurgeSubject(prefix+".M."+base64.URLEncoding.EncodeToString([]byte(object.Name))))
+	return s.stream.Purge(ctx, jetstream.WithPurgeSubject(metaSubject(object)))
+}
+
+func chunkSubject(object *jetstream.ObjectInfo) string {
+	return "$O." + object.Bucket + ".C." + object.NUID
+}
+
+func metaSubject(object *jetstream.ObjectInfo) string {
+	return "$O." + object.Bucket + ".M." + base64.URLEncoding.EncodeToString([]byte(object.Name))
+}
+
+func (s *store) checkSize(size int64) error {
+	if s.maxBytes > 0 && size > s.maxBytes {
+		return infer.Errorf(infer.TooLarge, "the bucket holds %d bytes at most", s.maxBytes)
+	}
+	return nil
 }
 
 // purgeStrayChunks removes old chunks that belong to none of the objects.

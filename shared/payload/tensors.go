@@ -28,14 +28,26 @@ func (b *Bucket) PutTensors(ctx context.Context, name string, tensors []tensor.T
 	return stored, nil
 }
 
+// ClaimAndPut is PutTensors for a bucket that all models share. It gives QueueFull unless as much stays free as the
+// model holds through this process, and spare bytes at least. The tensors count as the model's until release is called.
+func (b *Bucket) ClaimAndPut(ctx context.Context, model, name string, tensors []tensor.Tensor, spare int64) (stored wire.Stored, release func(), err error) {
+	if release, err = b.claim(ctx, model, int64(tensor.BinarySize(tensors)), spare); err != nil {
+		return stored, nil, err
+	}
+	if stored, err = b.PutTensors(ctx, name, tensors); err != nil {
+		release()
+		return stored, nil, err
+	}
+	return stored, release, nil
+}
+
 // GetTensors reads what PutTensors stored.
 func (b *Bucket) GetTensors(ctx context.Context, stored wire.Stored) ([]tensor.Tensor, error) {
-	// Size is only the sender's word, so the buffer grows with what really arrives.
-	content := bytes.NewBuffer(make([]byte, 0, min(max(stored.Size, 0), partSize)+bytes.MinRead))
+	content := &buffer{promised: stored.Size}
 	if err := b.Get(ctx, stored.Name, stored.Size, content); err != nil {
 		return nil, err
 	}
-	tensors, _, err := tensor.CutBinary(content.Bytes())
+	tensors, _, err := tensor.CutBinary(content.bytes)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s from bucket %s: %w", stored.Name, b.config.Bucket, err)
 	}

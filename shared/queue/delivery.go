@@ -48,6 +48,12 @@ func (d *Delivery) Redelivered() bool {
 	return err != nil || metadata.NumDelivered > 1
 }
 
+// Followed reports whether other messages were left waiting when this one was delivered.
+func (d *Delivery) Followed() bool {
+	metadata, err := d.Metadata()
+	return err == nil && metadata.NumPending > 0
+}
+
 // Queued is when the message reached its queue, by the broker's clock.
 func (d *Delivery) Queued() time.Time {
 	metadata, err := d.Metadata()

@@ -66,6 +66,7 @@ const (
 	flagHeartbeat
 	// flagReport means that a report follows the tensors, as JSON.
 	flagReport
+	flagBacklog
 )
 
 // Size is an upper bound on the length of the encoded envelope.
@@ -186,6 +187,9 @@ func EncodeFrames(frames ...Frame) []byte {
 		if f.Report != nil {
 			flags |= flagReport
 		}
+		if f.Backlog {
+			flags |= flagBacklog
+		}
 		buf = append(appendCount(appendText(buf, f.RequestID), f.Number), flags)
 		var failure infer.Error
 		if f.Err != nil {
@@ -208,7 +212,7 @@ func DecodeFrames(body []byte) ([]Frame, error) {
 	for n := in.count(); n > 0 && in.err == nil; n-- {
 		f := Frame{RequestID: in.text(), Number: in.count()}
 		flags := in.take(1)[0]
-		f.Final, f.Heartbeat = flags&flagFinal != 0, flags&flagHeartbeat != 0
+		f.Final, f.Heartbeat, f.Backlog = flags&flagFinal != 0, flags&flagHeartbeat != 0, flags&flagBacklog != 0
 		if code, message := in.text(), in.text(); code != "" {
 			f.Err = &infer.Error{Code: infer.Code(code), Message: message}
 		}

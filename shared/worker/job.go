@@ -23,6 +23,8 @@ type job struct {
 	// alone asks that no more jobs join this one's batch.
 	alone  bool
 	frames int
+	// stored counts the frames up to the last one that went through the bucket.
+	stored int
 	// watch is set for a live job that has a context of its own.
 	watch *watch
 	// admitted is set if the caller asked for timings.
@@ -45,7 +47,7 @@ func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Deli
 	if lane == infer.Tasks {
 		return w.admitTasks(target, deliveries, forming)
 	}
-	return w.admitLive(target.Version, target.Batch, deliveries)
+	return w.admitLive(target, deliveries)
 }
 
 // handle gives jobs to the slot's handler. A panic fails those that it has not ended.
@@ -90,6 +92,9 @@ func (j *job) emit(reply infer.Reply) {
 	// An ensemble fails when its steps do, which says nothing about this replica.
 	if j.target.Version.Runtime != spec.RuntimeEnsemble && j.Context.Err() == nil {
 		j.target.breaker.record(reply.Err, w.Log)
+	}
+	if reply.Err == nil && j.Lane == infer.Live {
+		j.target.runTime.record(time.Since(j.began))
 	}
 	w.Gauges.Running.Add(-1)
 	j.measureEnd(reply.Err)

@@ -29,6 +29,9 @@ type liveMessage struct {
 	open         atomic.Int32
 	// unanswered is set when a request must run again, here or elsewhere.
 	unanswered atomic.Bool
+	// backlog means that others were left waiting when it was pulled. runTime is then set.
+	backlog bool
+	runTime *runTime
 }
 
 // standsAlone reports whether the message gains nothing from sharing a run: it fills a batch, or is too large to tell.
@@ -37,7 +40,9 @@ func (m *liveMessage) standsAlone(batch *spec.Batch) bool {
 	return first.Stored.Name != "" || len(first.Inputs) > 0 && first.Inputs[0].Rows() >= batch.MaxRows
 }
 
-func (w *Worker) admitLive(v *spec.Version, batch *spec.Batch, deliveries []*queue.Delivery) []*job {
+func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery) []*job {
+	v, batch := target.Version, target.Batch
+	backlog := len(deliveries) > 0 && deliveries[len(deliveries)-1].Followed()
 	jobs := make([]*job, 0, len(deliveries))
 	now := time.Now()
 	for _, delivery := range deliveries {
@@ -50,7 +55,7 @@ func (w *Worker) admitLive(v *spec.Version, batch *spec.Batch, deliveries []*que
 		case v.RunsOnce() && !delivery.Take():
 			w.release(infer.Live, delivery, (*queue.Delivery).HandBack)
 		default:
-			m.delivery = delivery
+			m.delivery, m.backlog, m.runTime = delivery, backlog, &target.runTime
 			jobs = m.appendJobs(jobs, now)
 		}
 	}
@@ -87,7 +92,9 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 			j.admitted = now
 		}
 		m.worker.watch(j, m.version, m.Inbox)
-		if m.prepare(j, request.Stored) {
+		if failure := m.hopeless(j, now); failure != nil {
+			j.refuse(failure)
+		} else if m.prepare(j, request.Stored) {
 			jobs = append(jobs, j)
 		}
 	}
@@ -140,6 +147,7 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 
 func (m *liveMessage) send(j *job, reply infer.Reply) error {
 	w := m.worker
+	reply.Backlog = reply.Backlog || m.backlog
 	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames}
 	if timed := !j.admitted.IsZero() && reply.Final; timed || m.version.KeepsState() {
 		frame.Report = &infer.Report{}
@@ -160,7 +168,9 @@ func (m *liveMessage) send(j *job, reply infer.Reply) error {
 			frame.Err = infer.Classify(err, infer.Unavailable)
 		}
 	}
-	j.frames++
+	if j.frames++; frame.Stored.Name != "" {
+		j.stored = j.frames
+	}
 	return w.Conn.NATS.Publish(m.replySubject, wire.EncodeFrames(frame))
 }
 
@@ -175,7 +185,14 @@ func (m *liveMessage) storeOutputs(j *job, frame *wire.Frame) (err error) {
 	outputs := frame.Outputs
 	frame.Outputs = nil
 	for {
-		frame.Stored, err = m.worker.Replies.PutTensors(ctx, nuid.Next(), outputs)
+		var spare int64
+		if !frame.Final {
+			spare = payload.AThird // It may lie there for as long as its reader likes.
+		}
+		var release func()
+		if frame.Stored, release, err = m.worker.Replies.ClaimAndPut(ctx, m.version.Model, nuid.Next(), outputs, spare); err == nil {
+			release()
+		}
 		if !infer.HasCode(err, infer.QueueFull) && !broker.Transient(err) || broker.Sleep(ctx, storePause) != nil {
 			return err
 		}

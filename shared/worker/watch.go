@@ -107,7 +107,8 @@ func (w *Worker) sendHeartbeat(key watchKey) {
 // awaitReader blocks until the caller has room for another response, and reports whether it still wants one.
 func (j *job) awaitReader() bool {
 	for j.Context.Err() == nil {
-		if j.frames < int(j.watch.read.Load())+wire.StreamWindow {
+		// A large response waits in a bucket that all models share, so nothing follows it until it has been read.
+		if read := int(j.watch.read.Load()); j.frames < read+wire.StreamWindow && read >= j.stored {
 			return true
 		}
 		select {

@@ -53,6 +53,7 @@ type Target struct {
 
 	users   sync.WaitGroup
 	breaker breaker
+	runTime runTime
 }
 
 func (t *Target) places() int { return max(t.Admits, len(t.Handlers)) }

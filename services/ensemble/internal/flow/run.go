@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
@@ -30,6 +31,8 @@ type run struct {
 	deadline   time.Time
 	// source is set if a step streams.
 	source *source
+	// backlog is set once a step has left others waiting in its queue.
+	backlog atomic.Bool
 
 	mu         sync.Mutex // guards the rest
 	evaluation *engine.Evaluation
@@ -133,7 +136,7 @@ func (r *run) end(reply infer.Reply, err error) {
 		r.job.Fail(err)
 		return
 	}
-	reply.Final = true
+	reply.Final, reply.Backlog = true, r.backlog.Load()
 	r.job.Emit(reply)
 }
 
@@ -160,6 +163,9 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 			if reply.Err != nil {
 				done(nil, reply.Err)
 				return
+			}
+			if reply.Backlog {
+				r.backlog.Store(true)
 			}
 			r.addTimings(node.Name, began, reply.Report)
 			done(reply.Outputs, nil)

@@ -34,11 +34,11 @@ func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRe
 	if err != nil {
 		return nil, err
 	}
-	size := cost(message)
-	if err := mesh.Budget.Take(size); err != nil {
+	hold := mesh.Hold(message.ModelName)
+	defer hold.Release()
+	if err := hold.Take(cost(message)); err != nil {
 		return nil, err
 	}
-	defer mesh.Budget.Return(size)
 	in, err := mesh.decode(ctx, message)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRe
 	if in.version.Streaming {
 		return nil, infer.Errorf(infer.Unsupported, "%v streams its responses; call it through ModelStreamInfer", in.version)
 	}
-	reply, err := mesh.Caller.Do(ctx, in.version, in.request)
+	reply, err := mesh.Caller.Do(ctx, hold, in.version, in.request)
 	if err != nil {
 		return nil, err
 	}

@@ -98,15 +98,16 @@ func (s *inferStream) admit(message *inference.ModelInferRequest) error {
 		return err
 	}
 	request := &streamed{emptyFinal: message.Parameters["triton_enable_empty_final_response"].GetBoolParam()}
-	if request.refusal = s.mesh.Budget.Take(size); request.refusal != nil {
-		request.id, size = message.Id, 0
+	hold := s.mesh.Hold(message.ModelName)
+	if request.refusal = hold.Take(size); request.refusal != nil {
+		request.id = message.Id
 	} else if request.decoded, request.refusal = s.mesh.decode(s.ctx, message); request.refusal == nil {
-		request.replies, request.refusal = s.mesh.Caller.Open(request.version, request.request, call.Refuse)
+		request.replies, request.refusal = s.mesh.Caller.Serve(hold, request.version, request.request)
 	}
 	turn, finish := s.order.join(&request.decoded)
 	s.answering.Go(func() {
 		defer s.room.Release(share)
-		defer s.mesh.Budget.Return(size)
+		defer hold.Release()
 		defer finish()
 		if request.replies != nil {
 			defer request.replies.Close()

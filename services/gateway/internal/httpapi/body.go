@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
+	"os"
 	"sync"
+	"time"
+
+	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -16,43 +19,49 @@ const (
 	firstBuffer = 4 << 10
 	// maxPooled keeps one large body from staying in memory.
 	maxPooled = 64 << 10
+	// Each step of an upload has uploadStepTime, and the whole uploadTime.
+	uploadStep     = 64 << 10
+	uploadStepTime = 30 * time.Second
+	uploadTime     = 5 * time.Minute
 )
 
 // buffer holds a request's body and then its answer, and its share of the budget.
 type buffer struct {
-	bytes    []byte
-	reserved int64
+	bytes []byte
+	hold  *call.Hold
 }
 
 type bufferPool struct{ sync.Pool }
 
 // readBody reads and decompresses the whole body, reserving memory as it really arrives. The caller
 // passes the buffer to release once the request is answered, even after an error.
-func (a *api) readBody(r *http.Request) (*buffer, error) {
+func (a *api) readBody(w http.ResponseWriter, r *http.Request) (*buffer, error) {
 	b, pooled := a.buffers.Get().(*buffer)
 	if !pooled {
 		b = &buffer{bytes: make([]byte, 0, firstBuffer)}
 	}
+	b.hold = a.Hold(chi.URLParam(r, "name"))
 	if err := a.Budget.CheckSize(r.ContentLength); err != nil {
 		return b, err
 	}
-	if err := a.reserve(b, call.RequestOverhead); err != nil {
+	if err := b.hold.Take(call.RequestOverhead); err != nil {
 		return b, err
 	}
-	body, err := a.decompressed(r, b)
+	paced := &pacedBody{body: r.Body, controller: http.NewResponseController(w), giveUp: time.Now().Add(uploadTime), ended: r.ContentLength == 0}
+	body, err := a.decompressed(r, paced, b)
 	if err != nil {
 		return b, err
 	}
 	for {
 		if size := len(b.bytes); size == cap(b.bytes) {
 			more := size
-			if r.ContentLength > 0 && body == r.Body {
-				more = min(more, int(r.ContentLength)-size+1)
+			if rest := int(r.ContentLength) - size + 1; r.ContentLength > 0 && body == io.Reader(paced) && rest < 2*size {
+				more = rest // A body just above a power of two is not copied once more.
 			}
-			if err := a.reserve(b, int64(more)); err != nil {
+			if err := b.hold.Take(int64(more)); err != nil {
 				return b, err
 			}
-			b.bytes = slices.Grow(b.bytes, more)
+			b.bytes = append(make([]byte, 0, size+more), b.bytes...)
 		}
 		n, err := body.Read(b.bytes[len(b.bytes):cap(b.bytes)])
 		b.bytes = b.bytes[:len(b.bytes)+n]
@@ -65,18 +74,34 @@ func (a *api) readBody(r *http.Request) (*buffer, error) {
 	}
 }
 
-func (a *api) reserve(b *buffer, bytes int64) error {
-	err := a.Budget.Take(bytes)
-	if err == nil {
-		b.reserved += bytes
-	}
-	return err
-}
-
 func (a *api) release(b *buffer) {
-	a.Budget.Return(b.reserved)
+	b.hold.Release()
 	if cap(b.bytes) <= maxPooled {
 		*b = buffer{bytes: b.bytes[:0]}
 		a.buffers.Put(b)
 	}
+}
+
+// pacedBody gives up an upload that has stalled, since its beginning holds memory.
+type pacedBody struct {
+	body       io.Reader
+	controller *http.ResponseController
+	giveUp     time.Time
+	// due is how many bytes the current deadline is for.
+	due   int
+	ended bool
+}
+
+func (p *pacedBody) Read(into []byte) (int, error) {
+	// After the body, net/http reads on to see the client leave, and a deadline would end the request.
+	if p.due <= 0 && !p.ended {
+		p.due = uploadStep
+		_ = p.controller.SetReadDeadline(time.Now().Add(min(uploadStepTime, time.Until(p.giveUp)))) // The read fails too.
+	}
+	n, err := p.body.Read(into)
+	p.due, p.ended = p.due-n, err != nil
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("each %d bytes must arrive within %v, and all within %v", uploadStep, uploadStepTime, uploadTime)
+	}
+	return n, err
 }

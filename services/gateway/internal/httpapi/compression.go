@@ -29,12 +29,12 @@ const (
 )
 
 // decompressed returns the body as it was before its Content-Encoding.
-func (a *api) decompressed(r *http.Request, b *buffer) (io.Reader, error) {
+func (a *api) decompressed(r *http.Request, sent io.Reader, b *buffer) (io.Reader, error) {
 	var open func(io.Reader) (io.Reader, error)
 	encoding := strings.ToLower(r.Header.Get("Content-Encoding"))
 	switch encoding {
 	case "", "identity":
-		return r.Body, nil
+		return sent, nil
 	case gzipEncoding, "x-gzip":
 		open = func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
 	case deflateEncoding:
@@ -42,10 +42,10 @@ func (a *api) decompressed(r *http.Request, b *buffer) (io.Reader, error) {
 	default:
 		return nil, infer.Errorf(infer.Unsupported, "Content-Encoding %.40q is not supported; use gzip or deflate, or none", encoding)
 	}
-	if err := a.reserve(b, readerMemory); err != nil {
+	if err := b.hold.Take(readerMemory); err != nil {
 		return nil, err
 	}
-	body, err := open(&boundedReader{reader: r.Body, budget: a.Budget})
+	body, err := open(&boundedReader{reader: sent, budget: a.Budget})
 	if err != nil {
 		return nil, infer.Errorf(infer.InvalidInput, "the body is not in its Content-Encoding, %s: %v", encoding, err)
 	}
@@ -69,8 +69,13 @@ func (b *boundedReader) Read(p []byte) (int, error) {
 }
 
 // writeAnswer sends a model's answer. Nothing else is compressed: tritonclient decompresses neither errors nor metadata.
-func (a *api) writeAnswer(w http.ResponseWriter, r *http.Request, answer codec.Answer) {
+func (a *api) writeAnswer(w http.ResponseWriter, r *http.Request, hold *call.Hold, answer codec.Answer) error {
 	body := answer.Body
+	if len(body) > call.RequestOverhead {
+		if err := hold.Borrow(int64(len(body))); err != nil {
+			return err
+		}
+	}
 	if answer.JSONSize > 0 {
 		w.Header().Set(wire.HeaderJSONSize, strconv.Itoa(answer.JSONSize))
 	} else {
@@ -80,13 +85,13 @@ func (a *api) writeAnswer(w http.ResponseWriter, r *http.Request, answer codec.A
 		w.Header().Set("Vary", "Accept-Encoding")
 		encoding, memory := chooseEncoding(r.Header.Get("Accept-Encoding"), answer.JSONSize > 0), int64(len(body))+writerMemory
 		// The work is done, so a gateway that is short of memory sends the answer as it is.
-		if encoding != "" && a.Budget.Take(memory) == nil {
-			defer a.Budget.Return(memory)
+		if encoding != "" && hold.Take(memory) == nil {
 			w.Header().Set("Content-Encoding", encoding)
 			body = a.compressors.compress(encoding, body)
 		}
 	}
 	write(w, http.StatusOK, answer.ContentType(), body)
+	return nil
 }
 
 // chooseEncoding reads Accept-Encoding. Binary tensors seldom shrink much, so they are compressed only for a caller

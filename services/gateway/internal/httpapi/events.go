@@ -20,7 +20,7 @@ func wantsEvents(r *http.Request) bool { return strings.Contains(r.Header.Get("A
 // answerEvents sends each response as a server-sent event. The status waits for
 // the first, so that a request that is refused gets an ordinary error.
 func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) error {
-	stream, err := a.Caller.Open(in.version, in.request, call.Refuse)
+	stream, err := a.Caller.Serve(in.hold, in.version, in.request)
 	if err != nil {
 		return err
 	}
@@ -37,9 +37,16 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	_ = controller.SetWriteDeadline(time.Now().Add(in.version.Queue.Timeout + 5*time.Second))
 	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only when the client has left.
 	var event []byte
+	charged := int64(call.RequestOverhead)
 	for err == nil {
 		if event, err = call.AppendAnswer(append(event[:0], "data: "...), in.body, in.version, reply); err != nil {
 			break
+		}
+		if grown := int64(cap(event)) - charged; grown > 0 {
+			if err = in.hold.Borrow(grown); err != nil {
+				break
+			}
+			charged += grown
 		}
 		if _, left := w.Write(append(event, "\n\n"...)); left != nil || controller.Flush() != nil {
 			return nil

@@ -28,6 +28,7 @@ type decoded struct {
 	request infer.Request
 	// spare is the body's memory, which the answer can use.
 	spare []byte
+	hold  *call.Hold
 }
 
 // answerer calls the model and writes what comes back.
@@ -82,12 +83,12 @@ func refuseBinary(v *spec.Version, header http.Header) error {
 }
 
 func (a *api) infer(w http.ResponseWriter, r *http.Request, decode decoder, answer answerer) error {
-	b, err := a.readBody(r)
+	b, err := a.readBody(w, r)
 	defer a.release(b)
 	if err != nil {
 		return err
 	}
-	in, err := a.decode(r, b.bytes, decode)
+	in, err := a.decode(r, b, decode)
 	if err != nil {
 		return a.Caller.Refuse(in.version, err)
 	}
@@ -100,7 +101,7 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 	if raw != "" {
 		in.request.Outputs = []string{raw}
 	}
-	reply, err := a.Caller.Do(r.Context(), in.version, in.request)
+	reply, err := a.Caller.Do(r.Context(), in.hold, in.version, in.request)
 	if err != nil {
 		return err
 	}
@@ -112,18 +113,22 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 		return writeRaw(w, in.version.Outputs, outputs, raw)
 	}
 	answer, err := call.EncodeAnswer(in.spare, in.body, in.version, reply)
-	if err == nil {
-		a.writeAnswer(w, r, answer)
+	if err != nil {
+		return err
 	}
-	return err
+	return a.writeAnswer(w, r, in.hold, answer)
 }
 
-func (a *api) decode(r *http.Request, body []byte, decode decoder) (decoded, error) {
+func (a *api) decode(r *http.Request, b *buffer, decode decoder) (decoded, error) {
 	in, options, err := a.address(r, chi.URLParam(r, "name"))
 	if err != nil {
 		return in, err
 	}
-	if in.body, err = decode(in.version, r.Header, body); err != nil {
+	if in.body, err = decode(in.version, r.Header, b.bytes); err != nil {
+		return in, err
+	}
+	in.hold = b.hold
+	if err = in.hold.Unpacked(len(b.bytes), in.body.Inputs); err != nil {
 		return in, err
 	}
 	in.request, err = options.Request(in.body)

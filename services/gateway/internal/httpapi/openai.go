@@ -45,7 +45,7 @@ func (a *api) openAIModel(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *api) embeddings(w http.ResponseWriter, r *http.Request) error {
-	b, err := a.readBody(r)
+	b, err := a.readBody(w, r)
 	defer a.release(b)
 	if err != nil {
 		return err
@@ -68,15 +68,15 @@ func (a *api) embeddings(w http.ResponseWriter, r *http.Request) error {
 	if in.request, err = options.Request(in.body); err != nil {
 		return err
 	}
-	reply, err := a.Caller.Do(r.Context(), in.version, in.request)
+	reply, err := a.Caller.Do(r.Context(), b.hold, in.version, in.request)
 	if err != nil {
 		return err
 	}
 	answer, err := embedder.AppendAnswer(b.bytes[:0], body, reply.Outputs)
-	if err == nil {
-		a.writeAnswer(w, r, codec.Answer{Body: answer})
+	if err != nil {
+		return err
 	}
-	return err
+	return a.writeAnswer(w, r, b.hold, codec.Answer{Body: answer})
 }
 
 func openAIError(failure *infer.Error) map[string]any {

@@ -31,7 +31,7 @@ func (a *api) modelStatistics(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *api) repositoryIndex(w http.ResponseWriter, r *http.Request) error {
-	b, err := a.readBody(r)
+	b, err := a.readBody(w, r)
 	defer a.release(b)
 	if err != nil {
 		return err

@@ -21,12 +21,12 @@ func decodeTask(v *spec.Version, header http.Header, body []byte) (codec.Call, e
 }
 
 func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
-	b, err := a.readBody(r)
+	b, err := a.readBody(w, r)
 	defer a.release(b)
 	if err != nil {
 		return err
 	}
-	in, err := a.decode(r, b.bytes, decodeTask)
+	in, err := a.decode(r, b, decodeTask)
 	if err == nil {
 		err = in.body.CheckTask()
 	}
@@ -65,11 +65,11 @@ func (a *api) taskResult(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	size := found.ResultSize()
-	if err := a.Budget.Take(size); err != nil {
+	hold := a.Hold(found.Model)
+	defer hold.Release()
+	if err := hold.Borrow(found.ResultSize()); err != nil {
 		return err
 	}
-	defer a.Budget.Return(size)
 	if raw := query.Get("output"); raw != "" {
 		outputs, err := found.Outputs(r.Context())
 		if err != nil {
@@ -78,10 +78,10 @@ func (a *api) taskResult(w http.ResponseWriter, r *http.Request) error {
 		return writeRaw(w, found.OutputInfos(r.Context()), outputs, raw)
 	}
 	answer, err := taskAnswer(r.Context(), found, query.Get("binary") == "true")
-	if err == nil {
-		a.writeAnswer(w, r, answer)
+	if err != nil {
+		return err
 	}
-	return err
+	return a.writeAnswer(w, r, hold, answer)
 }
 
 func taskAnswer(ctx context.Context, found task.Task, binary bool) (codec.Answer, error) {
@@ -106,10 +106,11 @@ func (a *api) awaitTask(r *http.Request) (task.Task, url.Values, error) {
 	if err != nil {
 		return task.Task{}, nil, err
 	}
-	if err := a.Budget.Take(call.RequestOverhead); err != nil {
+	hold := a.Hold("")
+	defer hold.Release()
+	if err := hold.Take(call.RequestOverhead); err != nil {
 		return task.Task{}, nil, err
 	}
-	defer a.Budget.Return(call.RequestOverhead)
 	found, err := a.Tasks.Get(r.Context(), chi.URLParam(r, "id"), wait, a.options.Stopping)
 	return found, query, err
 }
