@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+	"github.com/jetinfer/jetinfer/tests/internal/pyclient"
 )
 
 // tritonRepository puts model files beside the configs in testdata.
@@ -85,6 +86,30 @@ func TestTritonRepository(t *testing.T) {
 		require.Regexp(t, `"[0-9.]+:7:seven"`, answer.Body)
 	})
 
+	shareMesh(t, m, "tritonclient gets the config back, and labels", func(t *testing.T, m *mesh.Mesh) {
+		require.Contains(t, pyclient.Run(t, clientScript("triton_repository.py"), strings.TrimPrefix(m.HTTP, "http://"), m.GRPC, images(1, 1)), "passed")
+		mesh.RequireError(t, m.Post("/v2/models/classifier/versions/1/infer", "{}"), 404, "not_found", "Request for unknown model")
+		require.Contains(t, m.Post("/v1/models/classifier:predict", `{"instances": []}`).Body, "V1 protocol is not supported")
+	})
+
+	shareMesh(t, m, "a push leaves out what a replica cannot load", func(t *testing.T, m *mesh.Mesh) {
+		good, bad := mesh.Read(t, "tests/testdata/models/double/model.onnx"), mesh.Read(t, "shared/onnx/testdata/unknown_op.onnx")
+		files := map[string]string{"good/config.pbtxt": "", "good/1/model.onnx": good, "bad/1/model.onnx": bad,
+			"outer/config.pbtxt": `platform: "ensemble" input {name: "IN" data_type: TYPE_FP32 dims: 1} output {name: "OUT" data_type: TYPE_FP32 dims: 1}
+				ensemble_scheduling {step {model_name: "bad" input_map {key: "x" value: "IN"} output_map {key: "y" value: "OUT"}}}`}
+		more := mesh.Folder(t, files)
+		pushed := m.Push(more)
+		require.Regexp(t, `model bad is left out: .*failed to load on`, pushed)
+		require.Regexp(t, `model outer is left out: the ensemble needs model .*bad`, pushed)
+		require.Contains(t, pushed, "good (version 1): pushed; serving on 1 replica")
+		require.NotContains(t, pushed, "bad (version")
+		mesh.RequireError(t, m.Get("/v2/models/outer"), 404, "not_found", "outer")
+
+		again, exitCode := m.Run("push", more)
+		require.Equal(t, 1, exitCode, "nothing else was left to push")
+		require.Contains(t, again, "nothing was changed")
+	})
+
 	shareMesh(t, m, "an ensemble reshapes, and adds or removes a leading 1", func(t *testing.T, m *mesh.Mesh) {
 		require.Equal(t, []repositoryTensor{{"SUM", []int{1, 1}, []float64{30}}, {"TRIPLED", []int{4}, []float64{3, 6, 9, 12}}},
 			repositoryOutputs(t, m.Post("/v2/models/mixed/infer", `{"inputs": [
@@ -120,7 +145,7 @@ func TestTritonRepository(t *testing.T) {
 		require.Contains(t, pushed, "classifier (version 2, 3): unchanged")
 		for _, output := range []string{m.Broker.Output(), checked, pushed} {
 			require.Equal(t, 1, strings.Count(output, "preferred_batch_size"), output)
-			require.Contains(t, output, "ignored: dynamic_batching.preferred_batch_size in classifier, lookup; input.format in classifier;")
+			require.Contains(t, output, "ignored: dynamic_batching.preferred_batch_size in classifier, lookup;")
 			require.Regexp(t, `model resnet_trt .*left out: .*config.pbtxt:2: .*tensorrt.* backend is not supported`, output)
 			require.Regexp(t, `model tokenizer .*left out: .*model.py: .*python.* backend is not supported`, output)
 			require.Regexp(t, `model encode .*left out: .*needs model .*tokenizer`, output)

@@ -51,8 +51,9 @@ func (c *Call) Classified(v *spec.Version, outputs []tensor.Tensor) (_ []tensor.
 // ClassifyOutput is Classify with the labels and the batching that v declares.
 func ClassifyOutput(v *spec.Version, t tensor.Tensor, k int) (tensor.Tensor, error) {
 	info, _ := tensor.FindInfo(v.Outputs, t.Name)
-	// An ONNX model without batching is taken whole, as Triton takes one with max_batch_size 0.
-	freeRows := v.Runtime != spec.RuntimeONNX && len(info.Shape) > 1 && info.Shape[0] == -1
+	// Triton takes a model with max_batch_size 0 whole. An ONNX model without batching is like one.
+	whole := v.Runtime == spec.RuntimeONNX || v.Triton != nil && v.Triton.MaxBatchSize == 0
+	freeRows := !whole && len(info.Shape) > 1 && info.Shape[0] == -1
 	return Classify(t, k, v.Labels[t.Name], v.Batch != nil || freeRows)
 }
 

@@ -37,6 +37,8 @@ type Folder struct {
 	Model *spec.Model
 	// Paths gives an absolute local path for the digest of each of the versions' Files.
 	Paths map[string]string
+	// Triton marks a model of a Triton repository, without which the others are still served.
+	Triton bool
 }
 
 // Load reads and checks every model under dir, which is one model's folder or a
@@ -76,13 +78,13 @@ func settle(drafts []*draft, refuse func(model string, reason error)) ([]Folder,
 	for _, d := range drafts {
 		if d.err == nil {
 			folders = append(folders, d.Folder)
-		} else if step, ok := errors.AsType[*brokenStepError](d.err); !ok || step.model.triton {
+		} else if step, ok := errors.AsType[*brokenStepError](d.err); !ok || step.model.Triton {
 			// After a mistake in a step's own model.yaml, its ensembles' errors are noise.
 			errs = append(errs, d.err)
 		}
 	}
 	broken := slices.DeleteFunc(slices.Clone(drafts), func(d *draft) bool { return d.err == nil })
-	if len(broken) > 0 && (refuse == nil || len(folders) == 0 || slices.ContainsFunc(broken, func(d *draft) bool { return !d.triton })) {
+	if len(broken) > 0 && (refuse == nil || len(folders) == 0 || slices.ContainsFunc(broken, func(d *draft) bool { return !d.Triton })) {
 		return nil, errors.Join(errs...)
 	}
 	for _, d := range broken {
@@ -95,7 +97,7 @@ func settle(drafts []*draft, refuse func(model string, reason error)) ([]Folder,
 func warnOfIgnored(drafts []*draft, log *slog.Logger) {
 	models := map[string][]string{}
 	for _, d := range drafts {
-		if d.err != nil && d.triton {
+		if d.err != nil && d.Triton {
 			continue
 		}
 		for what := range d.ignored {
@@ -118,8 +120,6 @@ type draft struct {
 	layout    layout
 	top       document
 	topConfig config
-	// triton marks a model of a Triton repository.
-	triton bool
 	// documents has the keys that each version was made from, to place later errors.
 	documents map[int]document
 	// digests remembers local files by path, since versions share them.
@@ -137,18 +137,18 @@ func openDrafts(dirs []modelDir) []*draft {
 		d := &draft{modelDir: found, Folder: Folder{Paths: map[string]string{}}, digests: map[string]spec.File{}, ignored: map[string]bool{}}
 		d.err, drafts[i] = d.open(), d
 	}
-	if !slices.ContainsFunc(drafts, func(d *draft) bool { return d.triton }) {
+	if !slices.ContainsFunc(drafts, func(d *draft) bool { return d.Triton }) {
 		return slices.DeleteFunc(drafts, func(d *draft) bool { return d.foreign })
 	}
 	for _, d := range drafts {
-		d.triton = d.triton || !d.layout.hasYAML() && holdsTritonModel(d.path) && !exists(d.path, configName)
+		d.Triton = d.Triton || !d.layout.hasYAML() && holdsTritonModel(d.path) && !exists(d.path, configName)
 	}
 	return drafts
 }
 
 func (d *draft) open() (err error) {
 	if d.layout, err = scanModel(d.path); err != nil {
-		d.triton = exists(d.path, tritonName) && !exists(d.path, configName)
+		d.Triton = exists(d.path, tritonName) && !exists(d.path, configName)
 		return err
 	}
 	if d.top, d.topConfig, err = readDocument(d.layout.top); err != nil {
@@ -159,7 +159,7 @@ func (d *draft) open() (err error) {
 	}
 	// Folders with both files were served by model.yaml alone before config.pbtxt was read, and must stay the same.
 	_, configured := d.layout.tritonFile()
-	if d.triton = d.topConfig.Extends != "" || configured && !d.layout.hasYAML(); configured && !d.triton {
+	if d.Triton = d.topConfig.Extends != "" || configured && !d.layout.hasYAML(); configured && !d.Triton {
 		d.ignore(fmt.Sprintf("%s (to use it, add `extends: %[1]s` to the top %s)", tritonName, configName))
 	}
 	return nil
@@ -170,7 +170,7 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 		return fmt.Errorf("%s: %w; the name is the folder's, so rename the folder", d.path, err)
 	}
 	var base *tritonModel
-	if d.triton {
+	if d.Triton {
 		if base, err = d.readTriton(); err != nil {
 			return err
 		}

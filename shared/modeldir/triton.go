@@ -127,8 +127,18 @@ func (t *tritonModel) extend(b *builder, folder layer) error {
 	root := start.mapping(append(keys, start.key("runtime", start.scalar(runtime)))...)
 	version := b.doc.version
 	b.doc = document{root: root, origin: t.file}.overriddenBy(b.doc)
-	b.doc.version = version
+	b.doc.version, b.Triton = version, t.forClients()
 	return nil
+}
+
+func (t *tritonModel) forClients() *spec.Triton {
+	kept := &spec.Triton{MaxBatchSize: t.MaxBatchSize, Formats: map[string]string{}}
+	for _, input := range t.Inputs {
+		if input.Format != "" {
+			kept.Formats[input.Name] = input.Format
+		}
+	}
+	return kept
 }
 
 // findEntry returns the ONNX file of a version, or says what the model needs in its place.

@@ -1,6 +1,7 @@
 // Package rollout changes what the mesh serves without failing a request. A push
 // first stages its models, waits until the running replicas have loaded them, and
-// only then makes them active; if one fails to load, nothing changes.
+// only then makes them active; if one fails to load, nothing changes. Only a model
+// of a Triton repository is left out instead.
 package rollout
 
 import (
@@ -97,8 +98,7 @@ func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) (
 		return nil, err
 	}
 	folders, err := modeldir.Load(ctx, dir, active(p.records), modeldir.Options{
-		Hub: hub.NewClient(p.Log), Log: p.Log,
-		Refuse: func(model string, reason error) { p.Log.Warn(fmt.Sprintf("model %s is left out: %v", model, reason)) },
+		Hub: hub.NewClient(p.Log), Log: p.Log, Refuse: p.warnLeftOut,
 	})
 	if err != nil {
 		return nil, err
@@ -122,6 +122,9 @@ func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) (
 	if err != nil {
 		return nil, err
 	}
+	outcomes = slices.DeleteFunc(outcomes, func(outcome Outcome) bool {
+		return outcome.Changed && !slices.ContainsFunc(p.changes, func(c *change) bool { return c.Model == outcome.Model })
+	})
 	for i := range outcomes {
 		outcomes[i].Replicas = len(hosts(reports, outcomes[i].Model))
 	}
@@ -147,11 +150,8 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 	if err := p.awaitRollCall(ctx, observer, rollCall); err != nil {
 		return nil, err
 	}
-	var versions []*spec.Version
-	for _, c := range p.changes {
-		versions = append(versions, c.fresh()...)
-	}
-	if err := p.awaitLoaded(ctx, observer, versions); err != nil {
+	versions, err := p.awaitLoadable(ctx, observer)
+	if err != nil {
 		return nil, fmt.Errorf("%w\nnothing was changed, and what was serving still serves", err)
 	}
 	for _, c := range p.changes {

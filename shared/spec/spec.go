@@ -73,6 +73,8 @@ type Version struct {
 	GPU *GPU `json:"gpu,omitempty"`
 	// Labels names the classes of outputs, for callers who ask for a classification.
 	Labels map[string][]string `json:"labels,omitempty"`
+	// Triton is set if the version was read from a Triton repository.
+	Triton *Triton `json:"triton,omitempty"`
 	// Files are stored in the mesh, and HubFiles are fetched by each replica. Both are sorted by path.
 	Files    []File    `json:"files,omitempty"`
 	HubFiles []HubFile `json:"hub_files,omitempty"`
@@ -97,6 +99,14 @@ type GPU struct {
 	Exclusive bool `json:"exclusive,omitempty"`
 	// Optional uses the CPU on a host where no device could ever do.
 	Optional bool `json:"optional,omitempty"`
+}
+
+// Triton is what a config.pbtxt tells clients, and no other field holds.
+type Triton struct {
+	// MaxBatchSize is as written. For an ensemble it only says whether dimension 0 is rows.
+	MaxBatchSize int `json:"max_batch_size,omitempty"`
+	// Formats has FORMAT_NHWC or FORMAT_NCHW for each input that states one.
+	Formats map[string]string `json:"formats,omitempty"`
 }
 
 // Sequence bounds a model's open sequences. An ensemble's is empty, since its steps hold the state.

@@ -74,7 +74,7 @@ func (j *joined) decode(ctx context.Context, message *inference.ModelInferReques
 		return in, err
 	}
 	if in.version, err = j.Catalog.Resolve(ctx, message.ModelName, number); err != nil {
-		return in, err
+		return in, inventory.MarkUnknown(err)
 	}
 	var body codec.Call
 	if body.Inputs, err = decodeInputs(in.version, message); err != nil {

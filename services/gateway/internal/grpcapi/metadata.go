@@ -51,7 +51,7 @@ func (s *Server) ModelMetadata(ctx context.Context, request *inference.ModelMeta
 	}
 	v := versions[len(versions)-1]
 	return &inference.ModelMetadataResponse{
-		Name: model.Name, Versions: model.VersionNames(), Platform: string(v.Runtime), Inputs: describe(v.Inputs), Outputs: describe(v.Outputs),
+		Name: model.Name, Versions: model.VersionNames(), Platform: inventory.Platform(v), Inputs: describe(v.Inputs), Outputs: describe(v.Outputs),
 	}, nil
 }
 

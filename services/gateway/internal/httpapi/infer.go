@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -35,7 +36,7 @@ type decoded struct {
 type answerer func(w http.ResponseWriter, r *http.Request, in decoded) error
 
 func (a *api) inferV2(w http.ResponseWriter, r *http.Request) error {
-	return a.infer(w, r, decodeV2, a.answerOnce)
+	return inventory.MarkUnknown(a.infer(w, r, decodeV2, a.answerOnce))
 }
 
 func (a *api) generate(w http.ResponseWriter, r *http.Request) error {

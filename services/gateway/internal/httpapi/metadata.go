@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -16,13 +17,21 @@ import (
 type modelMetadata struct {
 	Name     string        `json:"name"`
 	Versions []string      `json:"versions"`
-	Platform spec.Runtime  `json:"platform"`
+	Platform string        `json:"platform"`
 	Inputs   []tensor.Info `json:"inputs"`
 	Outputs  []tensor.Info `json:"outputs"`
 }
 
 func describe(model *spec.Model, v *spec.Version) modelMetadata {
-	return modelMetadata{Name: model.Name, Versions: model.VersionNames(), Platform: v.Runtime, Inputs: v.Inputs, Outputs: v.Outputs}
+	return modelMetadata{Name: model.Name, Versions: model.VersionNames(), Platform: string(v.Runtime), Inputs: v.Inputs, Outputs: v.Outputs}
+}
+
+// describeV2 gives the highest of the versions, as Triton's clients know it.
+func describeV2(model *spec.Model, versions []*spec.Version) modelMetadata {
+	v := versions[len(versions)-1]
+	metadata := describe(model, v)
+	metadata.Platform = inventory.Platform(v)
+	return metadata
 }
 
 func (*api) serverMetadata(w http.ResponseWriter, _ *http.Request) error {
@@ -46,7 +55,7 @@ func (a *api) modelMetadata(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, describe(model, versions[len(versions)-1]))
+	return writeJSON(w, http.StatusOK, describeV2(model, versions))
 }
 
 // allStatistics shares its path with the metadata of a model named "stats". Their keys differ, so one answer serves both callers.
@@ -60,24 +69,18 @@ func (a *api) allStatistics(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	defaults := models[named].Defaults()
 	return writeJSON(w, http.StatusOK, struct {
 		modelMetadata
 		Statistics any `json:"model_stats"`
-	}{describe(models[named], defaults[len(defaults)-1]), messageJSON(statistics.ProtoReflect())["model_stats"]})
+	}{describeV2(models[named], models[named].Defaults()), messageJSON(statistics.ProtoReflect())["model_stats"]})
 }
 
 func (a *api) modelReady(w http.ResponseWriter, r *http.Request) error {
-	model, versions, err := a.addressed(r)
-	if err != nil {
+	name := chi.URLParam(r, "name")
+	if err := a.inventory().CheckReady(r.Context(), name, chi.URLParam(r, "version")); err != nil {
 		return err
 	}
-	for _, v := range versions {
-		if err := a.mesh.CheckReady(r.Context(), v); err != nil {
-			return err
-		}
-	}
-	return writeJSON(w, http.StatusOK, map[string]any{"name": model.Name, "ready": true})
+	return writeJSON(w, http.StatusOK, map[string]any{"name": name, "ready": true})
 }
 
 // addressed returns the model in the path, and the versions that a call to that path may reach.

@@ -1,15 +1,13 @@
 package httpapi
 
 import (
-	"bytes"
-	"encoding/json"
 	"net/http"
 
 	"github.com/go-chi/chi/v5"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/codec"
 )
 
 func (a *api) inventory() inventory.Inventory { return inventory.New(a.Catalog, a.mesh) }
@@ -36,14 +34,12 @@ func (a *api) repositoryIndex(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	var request struct {
-		Ready bool `json:"ready"`
-	}
-	if body := bytes.TrimSpace(b.bytes); len(body) > 0 && json.Unmarshal(body, &request) != nil {
-		return infer.Errorf(infer.InvalidInput, `the body must be empty, or an object such as {"ready": true}`)
+	onlyReady, err := codec.DecodeIndex(b.bytes)
+	if err != nil {
+		return err
 	}
 	index := []any{}
-	for _, entry := range a.inventory().Index(r.Context(), request.Ready) {
+	for _, entry := range a.inventory().Index(r.Context(), onlyReady) {
 		index = append(index, messageJSON(entry.ProtoReflect()))
 	}
 	return writeJSON(w, http.StatusOK, index)

@@ -128,6 +128,9 @@ func (a *api) router(scrape http.Handler) *chi.Mux {
 
 	router.NotFound(handler(noRoute).ServeHTTP)
 	router.MethodNotAllowed(handler(func(w http.ResponseWriter, r *http.Request) error {
+		if kserveV1Path.MatchString(r.URL.Path) {
+			return errKServeV1
+		}
 		for _, method := range []string{http.MethodGet, http.MethodPost} {
 			if router.Match(chi.NewRouteContext(), method, r.URL.Path) {
 				w.Header().Add("Allow", method)

@@ -14,6 +14,12 @@ var (
 	loadPath         = regexp.MustCompile(`^/v2/repository/models/[^/]+/(un)?load$`)
 )
 
+// kserveV1Path is a call of KServe's older protocol. It also fits the route of one OpenAI model, which takes only GET.
+var kserveV1Path = regexp.MustCompile(`^/v1/models/[^/]+:(predict|explain)$`)
+
+var errKServeV1 = infer.Errorf(infer.Unsupported,
+	`KServe's V1 protocol is not supported; use /v2/models/NAME/infer, which in its SDK is RESTConfig(protocol="v2")`)
+
 // noRoute tells a feature that is not built from a mistyped path.
 func noRoute(_ http.ResponseWriter, r *http.Request) error {
 	switch path := r.URL.Path; {

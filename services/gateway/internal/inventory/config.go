@@ -20,7 +20,7 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 	}
 	v := versions[len(versions)-1]
 	config := &inference.ModelConfig{
-		Name: v.Model, Platform: string(v.Runtime),
+		Name: v.Model, Platform: Platform(v), Backend: backend(v),
 		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: v.Streaming},
 	}
 	rows, skipped := i.maxRows(ctx, i.mesh.Reports(), v), 0
@@ -28,8 +28,9 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 		config.MaxBatchSize, skipped = int32(min(rows, math.MaxInt32)), 1
 	}
 	for _, info := range v.Inputs {
-		config.Input = append(config.Input,
-			&inference.ModelInput{Name: info.Name, DataType: dataType(info.Datatype), Dims: Dims(info.Shape[skipped:]), Optional: info.Optional})
+		config.Input = append(config.Input, &inference.ModelInput{
+			Name: info.Name, DataType: dataType(info.Datatype), Format: format(v, info.Name), Dims: Dims(info.Shape[skipped:]), Optional: info.Optional,
+		})
 	}
 	for _, info := range v.Outputs {
 		config.Output = append(config.Output,
@@ -50,13 +51,36 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 	return config, nil
 }
 
-// maxRows is how many rows a version computes at once, and 0 if it takes requests whole. An ensemble has the least of its steps.
+// Platform is a version's runtime, in Triton's spelling if the version comes from there.
+func Platform(v *spec.Version) string {
+	if v.Triton != nil && v.Runtime == spec.RuntimeONNX {
+		return "onnxruntime_onnx"
+	}
+	return string(v.Runtime)
+}
+
+func backend(v *spec.Version) string {
+	return map[spec.Runtime]string{spec.RuntimeONNX: "onnxruntime", spec.RuntimePython: "python"}[v.Runtime]
+}
+
+func format(v *spec.Version, input string) inference.ModelInput_Format {
+	if v.Triton == nil {
+		return inference.ModelInput_FORMAT_NONE
+	}
+	return inference.ModelInput_Format(inference.ModelInput_Format_value[v.Triton.Formats[input]])
+}
+
+// maxRows is how many rows a version computes at once, and 0 if it takes requests whole.
+// An ensemble has what its config.pbtxt says, or else the least of its steps.
 func (i Inventory) maxRows(ctx context.Context, reports []status.Report, v *spec.Version) int {
 	if v.Ensemble == nil {
 		if v.Batch == nil || v.Batch.Probe && failedProbe(reports, v) {
 			return 0
 		}
 		return v.Batch.MaxRows
+	}
+	if v.Triton != nil {
+		return v.Triton.MaxBatchSize
 	}
 	var rows []int
 	for _, step := range v.Ensemble.Steps {

@@ -4,6 +4,7 @@ package inventory
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
@@ -33,13 +34,21 @@ func (i Inventory) Addressed(ctx context.Context, name, version string) (*spec.M
 	}
 	model, err := i.catalog.Model(ctx, name)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, MarkUnknown(err)
 	}
 	if number == 0 {
 		return model, model.Defaults(), nil
 	}
 	v, err := model.Version(number)
-	return model, []*spec.Version{v}, err
+	return model, []*spec.Version{v}, MarkUnknown(err)
+}
+
+// MarkUnknown starts the error for a missing model or version as Triton does, since its clients match on those words.
+func MarkUnknown(err error) error {
+	if infer.HasCode(err, infer.NotFound) {
+		return fmt.Errorf("%s: %w", "Request for unknown model", err)
+	}
+	return err
 }
 
 // CheckReady says why a call with that name and version might find nobody to answer it.

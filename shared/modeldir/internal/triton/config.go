@@ -50,7 +50,9 @@ type Tensor struct {
 	// Dims is what callers see, and Reshape what the model does.
 	Dims, Reshape tensor.Shape
 	Optional      bool
-	LabelFile     string
+	// Format is FORMAT_NHWC, FORMAT_NCHW or empty.
+	Format    string
+	LabelFile string
 }
 
 // VersionPolicy has one of its fields set.
@@ -176,6 +178,10 @@ func (r *reader) tensors(root *field, kind string) (tensors []Tensor) {
 		}
 		if kind == "input" {
 			t.Optional = r.flag(f, "optional")
+			formats := []string{"FORMAT_NONE", "FORMAT_NHWC", "FORMAT_NCHW"}
+			if index := r.enum(f, "format", formats...); index > 0 {
+				t.Format = formats[index]
+			}
 		} else {
 			t.LabelFile = r.text(f, "label_filename")
 		}

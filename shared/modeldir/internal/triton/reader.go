@@ -103,7 +103,7 @@ func (f *field) describe() string {
 
 // isDefault reports whether the field says no more than its absence would. Generated files are full of those.
 func (f *field) isDefault() bool {
-	return slices.Contains([]string{"", "0", "false", "False", `""`, "''", "FORMAT_NONE", "PRIORITY_DEFAULT"}, f.literal) && len(f.fields) == 0
+	return slices.Contains([]string{"", "0", "false", "False", `""`, "''", "PRIORITY_DEFAULT"}, f.literal) && len(f.fields) == 0
 }
 
 // unused lists the paths of the fields that had no effect, each once.
