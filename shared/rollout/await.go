@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
@@ -22,26 +21,32 @@ func AwaitServed(ctx context.Context, conn *broker.Conn, models []*spec.Model) (
 		return nil, err
 	}
 	defer observer.Close()
+	// All are watched at once, since one may scale to zero again while another still loads.
+	outcomes := map[*spec.Version]error{}
+	err = observer.Await(ctx, func(reports []status.Report) bool {
+		done := true
+		for _, model := range models {
+			for _, v := range model.Versions {
+				if _, known := outcomes[v]; known {
+					continue
+				}
+				if known, failure := loadOutcome(reports, v); known {
+					outcomes[v] = failure
+				} else {
+					done = false
+				}
+			}
+		}
+		return done
+	})
+	if err != nil {
+		return nil, err
+	}
 	failures := map[string]error{}
 	for _, model := range models {
 		for _, v := range model.Versions {
-			var failure error
-			err := observer.Await(ctx, func(reports []status.Report) bool {
-				if slices.ContainsFunc(reports, func(report status.Report) bool { return report.Serves(v.Model, v.Number) }) {
-					return true
-				}
-				for _, report := range reports {
-					if revision, _ := report.Revision(v); revision.State == status.Failed {
-						failure = loadError(v, report, revision)
-					}
-				}
-				return failure != nil
-			})
-			if err != nil {
-				return nil, err
-			}
-			if failure != nil {
-				failures[model.Name] = errors.Join(failures[model.Name], failure)
+			if outcomes[v] != nil {
+				failures[model.Name] = errors.Join(failures[model.Name], outcomes[v])
 			}
 		}
 		for step := range failures {
@@ -51,6 +56,19 @@ func AwaitServed(ctx context.Context, conn *broker.Conn, models []*spec.Model) (
 		}
 	}
 	return failures, nil
+}
+
+// loadOutcome is known once some replica serves the version, or has failed to load it.
+func loadOutcome(reports []status.Report, v *spec.Version) (known bool, failure error) {
+	for _, report := range reports {
+		if report.Serves(v.Model, v.Number) {
+			return true, nil
+		}
+		if revision, _ := report.Revision(v); revision.State == status.Failed {
+			failure = loadError(v, report, revision)
+		}
+	}
+	return failure != nil, failure
 }
 
 // awaitState waits until every replica that hosts one of the versions has reached
