@@ -106,18 +106,28 @@ func vacancy(boards []board, me entry) (best board, found bool) {
 	return best, found
 }
 
+// isExtra reports whether another replica of a claim's queue has a device, or will get one first.
+func isExtra(boards []board, me entry) bool {
+	works := func(e entry) bool { return e.Queue == me.Queue && e.Phase != Leaving }
+	return slices.ContainsFunc(boards, func(b board) bool {
+		return slices.ContainsFunc(b.holders, works) || slices.ContainsFunc(b.ahead(me), works)
+	})
+}
+
 // obstacles picks the holders that must leave for a claim to fit: first those that lose
 // least by it, and then those that have had the device longest. A replica of the same
-// queue is never one, since nothing is gained by swapping a model for itself.
-func (b board) obstacles(me entry) (leave []entry, possible bool) {
+// queue is never one, since nothing is gained by swapping a model for itself. Nor does an
+// extra replica displace one that works, or models that fit side by side would swap for ever.
+func (b board) obstacles(me entry, extra bool) (leave []entry, possible bool) {
+	stays := func(e entry) bool { return e.Queue == me.Queue || extra && e.Phase.readiness() < Idle.readiness() }
 	candidates := slices.Clone(b.holders)
 	slices.SortStableFunc(candidates, func(x, y entry) int { return y.Phase.readiness() - x.Phase.readiness() })
-	stay := slices.DeleteFunc(slices.Clone(candidates), func(e entry) bool { return e.Queue != me.Queue })
+	stay := slices.DeleteFunc(slices.Clone(candidates), func(e entry) bool { return !stays(e) })
 	if b.spare(me.Need, stay) < 0 {
 		return nil, false
 	}
 	for _, e := range slices.Backward(candidates) {
-		if e.Queue == me.Queue {
+		if stays(e) {
 			continue
 		}
 		if with := append(slices.Clip(stay), e); b.spare(me.Need, with) >= 0 {
@@ -133,8 +143,9 @@ func (b board) obstacles(me entry) (leave []entry, possible bool) {
 // Only the first in a line asks. The device is "" if no yielding would make room.
 func chooseLine(boards []board, me entry) (uuid string, asks []string) {
 	var lowest []int64
+	extra := isExtra(boards, me)
 	for _, b := range boards {
-		leave, possible := b.obstacles(me)
+		leave, possible := b.obstacles(me, extra)
 		if !possible {
 			continue
 		}

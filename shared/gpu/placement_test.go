@@ -62,8 +62,9 @@ func TestWhoIsAskedToLeave(t *testing.T) {
 	require.Equal(t, "full[idle]", asks(claimOf("me", needing(4), 9, ""), full))
 	require.Equal(t, "full[old idle]", asks(claimOf("me", needing(8), 9, ""), full))
 	require.Equal(t, "full[new old idle]", asks(claimOf("me", spec.GPU{Exclusive: true}, 9, ""), full))
-	require.Equal(t, "full[old]", asks(claimOf("idle", needing(4), 9, ""), full), "not a replica of the same queue")
-	require.Equal(t, "[]", asks(claimOf("idle", needing(12), 9, ""), full))
+	require.Equal(t, "[]", asks(claimOf("idle", needing(4), 9, ""), full), "not a replica of the same queue")
+	require.Equal(t, "full[idle]", asks(claimOf("old", needing(4), 9, ""), full))
+	require.Equal(t, "[]", asks(claimOf("old", needing(8), 9, ""), full), "a further replica displaces no model that works")
 
 	resting := board{uuid: "resting", total: 8 * gib, holders: []entry{claimOf("asleep", needing(8), 4, Idle)}}
 	require.Equal(t, "resting[asleep]", asks(claimOf("me", needing(8), 9, ""), full, resting))
@@ -101,6 +102,33 @@ func (s *simulation) step(e *entry) {
 	} else {
 		e.Awaits, e.Asks = chooseLine(s.boards(), *e)
 	}
+}
+
+func TestModelsThatFitSideBySideStopSwapping(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := &simulation{totals: []int64{8 * gib, 8 * gib}, tickets: 4}
+		for i, queue := range rapid.Permutation([]string{"a", "a", "b", "b"}).Draw(t, "queues") {
+			s.entries = append(s.entries, claimOf(fmt.Sprint(i), needing(6), int64(i+1), ""))
+			s.entries[i].Queue = queue
+		}
+		run := func() (holders []string) {
+			for range 10 {
+				for _, i := range rapid.Permutation([]int{0, 1, 2, 3}).Draw(t, "order") {
+					s.step(&s.entries[i])
+				}
+			}
+			for _, e := range s.entries {
+				if e.Holds != "" {
+					holders = append(holders, e.Queue)
+				}
+			}
+			return holders
+		}
+		run()
+		settled := s.tickets
+		require.ElementsMatch(t, []string{"a", "b"}, run())
+		require.Equal(t, settled, s.tickets)
+	})
 }
 
 func TestNoDeviceIsOverbookedAndNobodyStarves(t *testing.T) {
