@@ -82,7 +82,7 @@ func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load 
 		n.Go(r.reportGPUs)
 	}
 	defer r.drain()
-	if err := r.checkNames(); err != nil {
+	if err := r.checkNames(ctx); err != nil {
 		return err
 	}
 	for {
@@ -96,11 +96,10 @@ func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load 
 	}
 }
 
-func (r *replica) checkNames() error {
-	records, _ := r.Catalog.Records()
+func (r *replica) checkNames(ctx context.Context) error {
 	for _, name := range r.names {
-		if model := records[name].Active; model == nil {
-			r.Log.Info("waiting for the model to be pushed", "model", name)
+		if model, err := r.Catalog.Model(ctx, name); err != nil {
+			r.Log.Warn("waiting for the model to be pushed", "model", name, "reason", err)
 		} else if model.Service() != r.service {
 			return fmt.Errorf("model %q belongs to another service; start it with `jetinfer %s %s`", name, model.Service(), name)
 		}

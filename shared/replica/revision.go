@@ -65,9 +65,13 @@ func (h *host) startRevision(v *spec.Version) *revision {
 	}
 	h.running.Go(func() {
 		for pause := firstReload; ; pause = min(2*pause, maxReload) {
+			began := time.Now()
 			err := keep(ctx)
 			if ctx.Err() != nil {
 				return
+			}
+			if time.Since(began) > 2*maxReload { // A revision that takes turns loads again and again, and had been well.
+				pause = firstReload
 			}
 			h.fail(ctx, r, err)
 			if broker.Sleep(ctx, pause) != nil {
