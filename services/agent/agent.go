@@ -79,7 +79,7 @@ func Run(ctx context.Context, config Config) error {
 	a.door = natsdoor.New(n)
 	defer a.drain()
 	if !config.Embedded {
-		a.warnOfUnscaled()
+		a.warnOfUnscaled(ctx)
 	}
 	for pause := status.RollCallTime; broker.Sleep(ctx, pause) == nil; pause = monitor.Interval {
 		a.followCatalog()
@@ -90,10 +90,11 @@ func Run(ctx context.Context, config Config) error {
 	return nil
 }
 
-func (a *agent) warnOfUnscaled() {
-	records, _ := a.Catalog.Records()
+func (a *agent) warnOfUnscaled(ctx context.Context) {
 	for _, name := range a.config.Names {
-		if model := records[name].Active; model == nil || !model.Scaled() {
+		if model, err := a.Catalog.Model(ctx, name); err != nil {
+			a.Log.Warn("waiting for the model to be pushed", "model", name, "reason", err)
+		} else if !model.Scaled() {
 			a.Log.Warn("waiting for the model to be pushed with `scale` in its model.yaml", "model", name)
 		}
 	}

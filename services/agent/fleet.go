@@ -48,10 +48,6 @@ func (f *fleet) observe(self status.Report, reports []status.Report) {
 		child.failed = !child.serving && (child.Crashing() || hasFailed(report, f.model))
 		child.lasting = report.Models[f.model.Name].Lasting > 0
 	}
-}
-
-// proven reports whether each version has been tried.
-func (f *fleet) proven(reports []status.Report) bool {
 	tried := map[string]bool{}
 	for _, v := range f.model.Versions {
 		if f.tried[v.Revision] || slices.ContainsFunc(reports, func(r status.Report) bool {
@@ -62,11 +58,10 @@ func (f *fleet) proven(reports []status.Report) bool {
 		}
 	}
 	f.tried = tried
-	return len(tried) == len(f.model.Versions)
 }
 
 func (f *fleet) offer() status.Offer {
-	offer := status.Offer{Replicas: len(f.replicas)}
+	offer := status.Offer{Replicas: len(f.replicas), Untried: f.agent.config.Embedded && len(f.tried) < len(f.model.Versions)}
 	offer.Room, offer.Capable = f.room()
 	for _, child := range f.replicas {
 		if child.failed {

@@ -62,7 +62,7 @@ func (a *agent) readQueues(ctx context.Context) map[string]status.Queues {
 
 func (a *agent) state(ctx context.Context, f *fleet, q status.Queues, reports []status.Report) plan.State {
 	latest := f.model.Latest()
-	state := plan.State{Scale: f.model.Scale, Desired: q.DesiredReplicas}
+	state := plan.State{Scale: f.model.Scale, Desired: a.desired(ctx, f.model, q, reports)}
 	for _, r := range reports {
 		if r.Scales(q.Model) {
 			host := plan.Host{ID: r.ID, Offer: r.Scaling.Offers[q.Model]}
@@ -76,15 +76,31 @@ func (a *agent) state(ctx context.Context, f *fleet, q status.Queues, reports []
 			state.Unmanaged++
 		}
 	}
-	if q.Replicas == 0 && q.InFlight+q.Lanes[infer.Live].Waiting == 0 {
-		if state.Desired = 0; q.Lanes[infer.Tasks].Waiting > 0 && a.hasDueTask(ctx, f.model) {
-			state.Desired = 1
-		}
-	}
-	if a.config.Embedded && !f.proven(reports) {
-		state.Desired = max(state.Desired, 1)
-	}
 	return state
+}
+
+// desired corrects the monitor's figure by a look at the tasks, where one that is due would change it.
+// The broker counts a task that was handed back, or has become due, as it counts a postponed one.
+func (a *agent) desired(ctx context.Context, model *spec.Model, q status.Queues, reports []status.Report) int {
+	desired := q.DesiredReplicas
+	if q.Replicas == 0 && q.InFlight+q.Lanes[infer.Live].Waiting == 0 {
+		desired = 0
+	}
+	ifDue := 1
+	if allTiedUp(reports, model.Name) {
+		ifDue = min(q.Replicas+1, model.Scale.Max)
+	}
+	if ifDue > desired && q.Lanes[infer.Tasks].Waiting > 0 && a.hasDueTask(ctx, model) {
+		return ifDue
+	}
+	return desired
+}
+
+// allTiedUp reports whether every instance of every replica has a job that lasts.
+func allTiedUp(reports []status.Report, model string) bool {
+	return !slices.ContainsFunc(reports, func(r status.Report) bool {
+		return r.Serves(model, 0) && min(r.Models[model].Lasting, r.Models[model].Running) < int64(max(r.Models[model].Places, 1))
+	})
 }
 
 func (a *agent) hasDueTask(ctx context.Context, model *spec.Model) bool {

@@ -71,7 +71,10 @@ func (d *demand) saturated() bool {
 	if batch := d.model.Latest().Batch; batch != nil {
 		expected += batch.MaxWait.Seconds()
 	}
-	waits := d.recent.QueueWait.Mean() > expected || d.backlog > 0 && (d.recent.Handled <= int64(d.places) || d.backlog > d.recent.Handled/10)
+	waits := d.recent.QueueWait.Mean() > expected || d.backlog > d.recent.Handled/10
+	if d.recent.Handled <= int64(d.places) { // So few waits say little: a long task may have waited for a replica to start.
+		waits = d.backlog > 0
+	}
 	// An ensemble is also full when its requests' bytes are at their bound, which its places do not show.
 	return waits && (d.recent.busy() >= keepShare || d.backlog > max(d.recent.Handled, int64(d.places)))
 }

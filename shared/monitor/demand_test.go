@@ -66,6 +66,10 @@ func TestDesiredReplicas(t *testing.T) {
 	} {
 		require.Equal(t, c.want, c.demand("m").desiredReplicas(nil), name)
 	}
+
+	lone := stage{replicas: 1, running: 1, run: time.Hour}.demand("m")
+	lone.recent.QueueWait = status.Histogram{Count: 1, Sum: 3}
+	require.Equal(t, 1, lone.desiredReplicas(nil), "a long task that waited for its replica to start")
 }
 
 func TestBottleneck(t *testing.T) {

@@ -18,6 +18,8 @@ type Offer struct {
 	Room int `json:"room"`
 	// Capable means that one would fit if it had the host's GPUs to itself.
 	Capable bool `json:"capable"`
+	// Untried asks for a replica even without work, to see whether a new revision loads.
+	Untried bool `json:"untried,omitempty"`
 }
 
 // Scales reports whether the process is an agent that would start replicas of the model.

@@ -48,6 +48,9 @@ func (p *Planner) Plan(s State, now time.Time, hold time.Duration) map[string]in
 	for _, host := range s.Hosts {
 		current += host.working()
 		starting = starting || host.Starting > 0
+		if host.Untried {
+			s.Desired = max(s.Desired, 1)
+		}
 	}
 	// What a replica that is still loading will do to the backlog remains to be seen.
 	if starting || p.wishes == nil && s.Desired < current {

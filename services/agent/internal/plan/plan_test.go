@@ -43,6 +43,7 @@ func TestPlacement(t *testing.T) {
 		"stays within the GPUs":           {5, 0, offers{{Replicas: 1, Room: 1}, {Capable: true}}, map[string]int{"a": 2, "b": 0}},
 		"the first takes turns":           {2, 0, offers{{}, {Capable: true}}, map[string]int{"a": 0, "b": 1}},
 		"the first shows what it lacks":   {2, 0, offers{{}, {}}, map[string]int{"a": 1, "b": 0}},
+		"tries it if any agent asks":      {0, 0, offers{{Room: plenty}, {Untried: true}}, map[string]int{"a": 1, "b": 0}},
 		"waits for one that is loading":   {5, 0, offers{{Replicas: 2, Starting: 1, Room: plenty}}, map[string]int{"a": 2}},
 		"shrinks the fullest":             {2, 0, offers{{Replicas: 3}, {Replicas: 1}}, map[string]int{"a": 1, "b": 1}},
 		"keeps one that failed, no more":  {3, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}}, map[string]int{"a": 1}},
