@@ -62,7 +62,7 @@ func (m *Monitor) remember(at time.Time, queues []status.Queues) {
 		if h == nil {
 			h = &History{}
 		}
-		if next[q.Model] = h; len(h.Time) > 0 && h.Time[len(h.Time)-1] >= now {
+		if next[q.Model] = h; len(h.Time) > 0 && h.Time[len(h.Time)-1] >= now || len(q.Lanes) == 0 { // An unknown backlog is not 0.
 			continue
 		}
 		var waiting int64
