@@ -120,7 +120,7 @@ func TestVersionsInterruptedPush(t *testing.T) {
 	t.Run("by Ctrl-C", func(t *testing.T) {
 		push, _ := startPush("interrupted")
 		push.Signal(syscall.SIGINT)
-		require.Equal(t, 1, push.Wait())
+		require.Equal(t, 130, push.Wait())
 		require.Contains(t, push.Output(), "nothing was changed")
 		puppetAwaitStates(t, m, "m", status.Serving)
 		require.Equal(t, "1:old", puppetAsk(t, m, "m").String())
