@@ -34,6 +34,7 @@ func (a *app) agentCommand() *cobra.Command {
 	addNATSFlag(cmd.Flags(), &config.Broker)
 	addNodeFlags(cmd.Flags(), &config.Config)
 	addAgentFlags(cmd.Flags(), &config)
+	addHealthFlag(cmd.Flags(), &config.Health)
 	addCallbacksFlag(cmd.Flags(), &callbacks)
 	return cmd
 }
@@ -60,7 +61,7 @@ func replicaStarter(cmd *cobra.Command, brokerURL string) (func(context.Context,
 			env = append(env, "JETINFER_"+strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))+"="+flag.Value.String())
 		}
 	})
-	env = append(env, "JETINFER_NATS="+brokerURL)
+	env = append(env, "JETINFER_NATS="+brokerURL, "JETINFER_HEALTH=") // That port is the agent's.
 	return func(ctx context.Context, model *spec.Model) *exec.Cmd {
 		child := exec.CommandContext(ctx, self, string(model.Service()), "--", model.Name)
 		child.Env, child.Stderr = env, cmd.ErrOrStderr()

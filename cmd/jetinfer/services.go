@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/jetinfer/jetinfer/services/ensemble"
 	"github.com/jetinfer/jetinfer/services/gateway"
@@ -91,5 +92,10 @@ func (a *app) replicaCommand(service, hosts, names string, run func(context.Cont
 	}
 	addNATSFlag(cmd.Flags(), &config.Broker)
 	addNodeFlags(cmd.Flags(), &config.Config)
+	addHealthFlag(cmd.Flags(), &config.Health)
 	return cmd
+}
+
+func addHealthFlag(flags *pflag.FlagSet, address *string) {
+	flags.StringVar(address, "health", "", "`host:port` on which to answer /v2/health/live and /v2/health/ready (default: none)")
 }

@@ -37,6 +37,8 @@ type Config struct {
 	// Embedded is for an agent in one process with the three hosting services. It waits for them before it counts
 	// replicas, and starts each new revision once even if nobody calls it, so that a failure to load shows at once.
 	Embedded bool
+	// Health is the host:port on which probes are answered, and empty for none.
+	Health string
 }
 
 type agent struct {
@@ -63,6 +65,11 @@ func Run(ctx context.Context, config Config) error {
 			return err
 		}
 	}
+	health, err := node.ServeHealth(config.Health, config.Log)
+	if err != nil {
+		return err
+	}
+	defer health.Close()
 	n, err := node.Join(ctx, config.Config, status.Agent, config.Names)
 	if err != nil {
 		return err
@@ -78,6 +85,7 @@ func Run(ctx context.Context, config Config) error {
 	defer a.claimer.Close()
 	a.door = natsdoor.New(n)
 	defer a.drain()
+	health.Watch(n, nil)
 	if !config.Embedded {
 		a.warnOfUnscaled(ctx)
 	}

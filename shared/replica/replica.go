@@ -30,6 +30,8 @@ type Config struct {
 	Names []string
 	// BesideAgent leaves the models that may scale to zero to an agent.
 	BesideAgent bool
+	// Health is the host:port on which probes are answered, and empty for none.
+	Health string
 }
 
 // Loader makes a version ready to work, from the folder that holds its files. ctx
@@ -63,6 +65,11 @@ func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load 
 			return err
 		}
 	}
+	health, err := node.ServeHealth(config.Health, config.Log)
+	if err != nil {
+		return err
+	}
+	defer health.Close()
 	n, err := node.Join(ctx, config.Config, service, config.Names)
 	if err != nil {
 		return err
@@ -85,6 +92,7 @@ func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load 
 	if err := r.checkNames(ctx); err != nil {
 		return err
 	}
+	health.Watch(n, r.checkReady)
 	for {
 		records, outdated := r.Catalog.Records()
 		r.follow(records)

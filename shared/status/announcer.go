@@ -69,6 +69,9 @@ func Announce(conn *broker.Conn, service spec.Service, names []string) (*Announc
 // ID names this service instance in the mesh.
 func (a *Announcer) ID() string { return a.report.ID }
 
+// Report is what the process would report now.
+func (a *Announcer) Report() Report { return a.current().Report }
+
 // Gauges returns the gauges of a registered model.
 func (a *Announcer) Gauges(model string) *Gauges {
 	gauges, ok := a.gauges.Load(model)
