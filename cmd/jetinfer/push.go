@@ -34,7 +34,7 @@ func (a *app) pushCommand() *cobra.Command {
 		Short: "Check the models in a folder and have the mesh serve them",
 		Long: "Check the models in DIR, store their specs and files, and create their queues.\n" +
 			"Running replicas load a change before it takes effect. If one cannot, nothing changes.\n" +
-			"In a Triton repository, models that cannot be served are named and left out.",
+			"In a Triton repository, models that cannot be served or loaded are named and left out instead.",
 		Example: "  jetinfer push examples/digits",
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
