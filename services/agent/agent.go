@@ -32,7 +32,7 @@ type Config struct {
 	Names []string
 	// ScaleDownAfter is how long fewer replicas must have been enough before any is stopped.
 	ScaleDownAfter time.Duration
-	// Replica makes the command of one replica, with exec.CommandContext.
+	// Replica makes the command that runs this program as one replica, with exec.CommandContext.
 	Replica func(ctx context.Context, model *spec.Model) *exec.Cmd
 	// Embedded is for an agent in one process with the three hosting services. It waits for them before it counts
 	// replicas, and starts each new revision once even if nobody calls it, so that a failure to load shows at once.

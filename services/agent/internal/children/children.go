@@ -4,6 +4,7 @@ package children
 import (
 	"context"
 	"log/slog"
+	"os"
 	"os/exec"
 	"runtime"
 	"sync/atomic"
@@ -27,7 +28,7 @@ type Child struct {
 	done    chan struct{}
 }
 
-// Start runs what command makes, which must come from exec.CommandContext with the given context.
+// Start runs what command makes, which must be this program, from exec.CommandContext with the given context.
 // After Stop, a process has patience to drain before it is killed.
 func Start(command func(context.Context) *exec.Cmd, patience time.Duration, log *slog.Logger) *Child {
 	ctx, stop := context.WithCancel(context.Background())
@@ -57,7 +58,7 @@ func Start(command func(context.Context) *exec.Cmd, patience time.Duration, log 
 }
 
 func (c *Child) run(cmd *exec.Cmd, patience time.Duration) error {
-	cmd.SysProcAttr, cmd.WaitDelay = attributes(), patience
+	cmd.Path, cmd.SysProcAttr, cmd.WaitDelay = ownProgram(cmd.Path), attributes(), patience
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := cmd.Start(); err != nil {
 		return err
@@ -65,6 +66,20 @@ func (c *Child) run(cmd *exec.Cmd, patience time.Duration) error {
 	c.pid.Store(int64(cmd.Process.Pid))
 	defer c.pid.Store(0)
 	return cmd.Wait()
+}
+
+// ownProgram is the running binary even after an upgrade has replaced or removed its file.
+// Until then it is the path, which gives the process its name.
+func ownProgram(path string) string {
+	const running = "/proc/self/exe"
+	own, err := os.Stat(running)
+	if err != nil {
+		return path // Only Linux has it.
+	}
+	if file, err := os.Stat(path); err == nil && os.SameFile(own, file) {
+		return path
+	}
+	return running
 }
 
 // PID is 0 between processes.
