@@ -79,7 +79,7 @@ func TestAgents(t *testing.T) {
 	dir := t.TempDir()
 	mesh.AddSleeper(t, dir, "live", 0, "scale: {min: 0, max: 1}")
 	addErrand(t, dir, "later", "scale: {min: 0, max: 1}")
-	long := addErrand(t, dir, "long", "scale: {min: 2, max: 2}")
+	long := addErrand(t, dir, "long", "scale: {min: 0, max: 2}")
 	mesh.AddSleeper(t, dir, "shared", 0, "scale: {min: 2, max: 2}")
 	mesh.AddSleeper(t, dir, "large", 0, "scale: {min: 5, max: 5}", "gpu: {memory: 3GiB}")
 	m := mesh.New(t)
@@ -88,7 +88,8 @@ func TestAgents(t *testing.T) {
 
 	shareMesh(t, m, "from zero and back for a caller", func(t *testing.T, m *mesh.Mesh) {
 		require.Equal(t, 503, m.Get("/v2/models/live/ready").Status)
-		agent := m.Start("agent", "live", "--scale-down-after", "0s")
+		agent := m.Start("agent", "live", "shraed", "--scale-down-after", "0s")
+		agent.Await(`did you mean ."shared`)
 		mesh.Until(t, "the model counts as ready", func() bool { return m.Get("/v2/models/live/ready").Status == 200 })
 		require.Zero(t, countStarts(agent, "live"))
 		requireRow(t, m.Predict("live", rowOf(3)), 3)
@@ -113,14 +114,15 @@ func TestAgents(t *testing.T) {
 		require.Equal(t, task.Queued, taskStatus(t, m, distant.ID).State)
 	})
 
-	shareMesh(t, m, "spare a replica that has a long task", func(t *testing.T, m *mesh.Mesh) {
-		agent := m.Start("agent", "long", "--scale-down-after", "0s", "--drain-timeout", "1ms")
-		awaitReplicas(t, m, "long", 2)
+	shareMesh(t, m, "grow for a long task, and spare the replica that has it", func(t *testing.T, m *mesh.Mesh) {
+		taskSubmit(t, m, "long", "hold first")
 		id := taskSubmit(t, m, "long", "hold on")
-		mesh.Until(t, "the task has lasted", func() bool {
-			return slices.ContainsFunc(replicaReports(t, m), func(r status.Report) bool { return r.Models["long"].Lasting > 0 })
+		agent := m.Start("agent", "long", "--drain-timeout", "1ms")
+		mesh.Until(t, "both tasks have lasted", func() bool {
+			return len(slices.DeleteFunc(replicaReports(t, m), func(r status.Report) bool { return r.Models["long"].Lasting == 0 })) == 2
 		})
-		editModel(t, dir, "long", "min: 2, max: 2", "min: 0, max: 1")
+		long.release(t, "hold first")
+		editModel(t, dir, "long", "max: 2", "max: 1")
 		m.Push(dir + "/long")
 		agent.Await(`msg="draining a replica"`)
 		awaitReplicas(t, m, "long", 1)
@@ -190,7 +192,12 @@ func TestUpTriesAModelBeforeItScalesToZero(t *testing.T) {
 	dir := t.TempDir()
 	mesh.AddSleeper(t, dir, "rare", 0, "scale: {min: 0, max: 1}")
 	mesh.AddSleeper(t, dir, "broken", 0, "scale: {min: 0, max: 1}")
-	mesh.Write(t, dir, map[string]string{"broken/model.py": "raise RuntimeError('no weights')"})
+	// One fails only once the other has come and gone.
+	gone := filepath.Join(t.TempDir(), "gone")
+	mesh.Write(t, dir, map[string]string{
+		"rare/model.py":   mesh.Read(t, "tests/testdata/sleeper/model.py") + fmt.Sprintf("    def unload(self): open(%q, 'w')\n", gone),
+		"broken/model.py": fmt.Sprintf("import os, time\nwhile not os.path.exists(%q): time.sleep(0.05)\nraise RuntimeError('no weights')", gone),
+	})
 	m := mesh.Up(t, dir, "--scale-down-after", "0s")
 	require.Regexp(t, `(?s)Not serving:.*no weights`, m.Broker.Stdout())
 	awaitReplicas(t, m, "rare", 0)
