@@ -1,0 +1,40 @@
+{{/* A model's ScaledObject. Its streams and consumers exist from the push on, so it works with no pod. */}}
+{{- define "jetinfer.scaledObject" -}}
+{{- $keda := .root.Values.keda -}}
+{{- $scale := .values.scale -}}
+{{- if gt (int $scale.min) (int $scale.max) -}}
+{{- fail (printf "model %s has scale.min %v above scale.max %v" .model $scale.min $scale.max) -}}
+{{- end -}}
+{{- $own := printf "%s-broker.%s.svc:8222" (include "jetinfer.name" .root) .root.Release.Namespace -}}
+{{- $endpoint := $keda.monitoringEndpoint | default (ternary $own "" .root.Values.broker.enabled) |
+      required "without broker.enabled, set keda.monitoringEndpoint to host:port of the broker's monitoring" -}}
+{{- /* What is enqueued counts while no gateway is there to make tasks of it. */ -}}
+{{- $queues := list (list "enqueue" "intake" $scale.tasksPerReplica) -}}
+{{- range .values.versions -}}
+{{- $consumer := printf "v%d" (int .) -}}
+{{- $queues = concat $queues (list (list "live" $consumer $scale.livePerReplica) (list "tasks" $consumer $scale.tasksPerReplica)) -}}
+{{- end -}}
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  {{- include "jetinfer.metadata" . | nindent 2 }}
+spec:
+  scaleTargetRef: {name: {{ .name }}}
+  minReplicaCount: {{ int $scale.min }}
+  maxReplicaCount: {{ int $scale.max }}
+  {{- if eq (int $scale.min) 0 }}
+  pollingInterval: {{ int $keda.pollingInterval }}
+  cooldownPeriod: {{ int $keda.cooldownPeriod }}
+  {{- end }}
+  triggers:
+    {{- range $queues }}
+    - type: nats-jetstream
+      name: {{ index . 0 }}-{{ index . 1 }}
+      metadata:
+        natsServerMonitoringEndpoint: {{ quote $endpoint }}
+        account: {{ quote $keda.account }}
+        stream: jetinfer-{{ index . 0 }}-{{ replace "." "~" $.model }}
+        consumer: {{ index . 1 }}
+        lagThreshold: {{ index . 2 | int | quote }}
+    {{- end }}
+{{- end }}
