@@ -47,7 +47,13 @@ func OpenKeyValue(ctx context.Context, js jetstream.JetStream, config jetstream.
 	if err != nil {
 		return nil, err
 	}
-	return js.KeyValue(ctx, config.Bucket)
+	// In a cluster, a server that has not heard of the new bucket yet may be the first to answer.
+	for giveUp := time.Now().Add(peersPatience); ; {
+		bucket, err = js.KeyValue(ctx, config.Bucket)
+		if !errors.Is(err, jetstream.ErrBucketNotFound) || time.Now().After(giveUp) || Sleep(ctx, retryInterval) != nil {
+			return bucket, err
+		}
+	}
 }
 
 // CreateObjectStore gives the bucket the mesh's number of copies. One that exists is no error.
