@@ -81,7 +81,7 @@ func TestChartServesAndShowsKEDATheLagWithNoReplica(t *testing.T) {
 		mesh.AddSleeper(t, models, gpuModel+version, 0, "gpu: {memory: 1GiB}", "queue: {timeout: 10m}")
 	}
 	push := r.container(job, nameOf(job))
-	push.args = []string{"push", models}
+	push.args, push.mounts["/models"] = []string{"push", "/models"}, models
 	require.Zero(t, r.start(push).Wait())
 	r.awaitLags(brokers, gpuModel, nil)
 	r.awaitLags(brokers[:1], "digits", nil)
