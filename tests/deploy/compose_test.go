@@ -27,6 +27,7 @@ func newProject(t *testing.T) *project {
 	root := t.TempDir()
 	require.NoError(t, os.CopyFS(filepath.Join(root, "deploy"), os.DirFS(deployed(""))))
 	require.NoError(t, os.Symlink(mesh.Path("examples"), filepath.Join(root, "examples")))
+	require.NoError(t, os.RemoveAll(filepath.Join(root, "deploy", "compose", ".env")))
 	return &project{network: newNetwork(t), dir: filepath.Join(root, "deploy", "compose")}
 }
 

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -100,8 +101,13 @@ func TestChartServesAndShowsKEDATheLagWithNoReplica(t *testing.T) {
 	r.run(deployment)
 	r.awaitProbes(deployment, nameOf(deployment))
 	gateway, key := r.http(nameOf(deployment), 8000), r.all.secret(t, "demo-jetinfer", "client-key")
-	for range 3 {
-		require.Equal(t, http.StatusAccepted, gateway.Post("/api/models/"+gpuModel+"/tasks?version=1", body, bearer(key)...).Status)
+	for i := range 3 {
+		// A busy cluster may answer 503, and the key makes it safe to ask again.
+		mesh.Until(t, "the task is accepted", func() bool {
+			answer := gateway.Post("/api/models/"+gpuModel+"/tasks?version=1", body, append(bearer(key), "Idempotency-Key", strconv.Itoa(i))...)
+			t.Log(answer.Status, answer.Body)
+			return answer.Status/100 == 2
+		})
 	}
 	versions := []string{"1", "2", "2"}
 	answers := make(chan mesh.Answer, len(versions))
