@@ -20,6 +20,8 @@ import (
 const (
 	entrySuffix  = ".claim"
 	maxEntrySize = 64 << 10
+	// maxNeed is beyond any device. A larger claim, or a negative one, would turn a sum of claims into free memory.
+	maxNeed = 1 << 48
 	// lockPatience is far longer than anyone holds the folder, unless that process has been stopped.
 	lockPatience = 5 * time.Second
 	lockPoll     = 2 * time.Millisecond
@@ -139,7 +141,7 @@ func (l ledger) readEntry(name string) (e entry, live bool) {
 	}
 	err = json.NewDecoder(io.LimitReader(file, maxEntrySize)).Decode(&e)
 	e.id = name
-	return e, err == nil
+	return e, err == nil && e.Need.Memory >= 0 && e.Need.Memory <= maxNeed
 }
 
 // newFile returns a locked file for an entry. The folder must be locked.

@@ -4,11 +4,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"slices"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
 // PutWhole stores content as one object, which any NATS client can read, and has Put's errors. It waits
@@ -60,6 +63,9 @@ func (b *Bucket) GetWhole(ctx context.Context, name string, admit func(size int6
 		object, err = s.GetInfo(ctx, name)
 		return err
 	})
+	if errors.Is(err, jetstream.ErrBadObjectMeta) {
+		return nil, infer.Errorf(infer.InvalidInput, "its description cannot be read")
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -69,6 +75,9 @@ func (b *Bucket) GetWhole(ctx context.Context, name string, admit func(size int6
 	}
 	object.Bucket = b.config.Bucket // The description is its writer's word.
 	err = opened.readChunks(ctx, object, object.Size, content)
+	if err == nil && int64(len(content.bytes)) != content.promised {
+		return nil, infer.Errorf(infer.InvalidInput, "it has %d bytes, but its description says %d", len(content.bytes), content.promised)
+	}
 	return content.bytes, err
 }
 

@@ -45,6 +45,8 @@ type mark struct {
 	Checksum uint32 `json:"crc32"`
 }
 
+func (m mark) possible() bool { return m.Size >= 0 && 0 <= m.Failed && m.Failed <= m.Rows }
+
 // JournalPath names the file that holds the progress of an output.
 func JournalPath(output string) string { return output + ".progress" }
 
@@ -59,7 +61,7 @@ func readJournal(output string) (*journal, error) {
 	defer file.Close()
 	var j journal
 	err = json.NewDecoder(io.LimitReader(file, maxJournalSize)).Decode(&j)
-	if err != nil || j.Format != journalFormat || j.Before.Size < 0 || j.Saved.Size < j.Before.Size {
+	if err != nil || j.Format != journalFormat || !j.Before.possible() || !j.Saved.possible() || j.Saved.Size < j.Before.Size {
 		return nil, fmt.Errorf("%s is not the progress of a job that this release can read; delete it or choose another --out", file.Name())
 	}
 	return &j, nil
