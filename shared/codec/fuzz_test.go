@@ -10,6 +10,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/infer/infertest"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
@@ -19,7 +20,7 @@ func FuzzDecode(f *testing.F) {
 		`{"x": [[1, 2.5e1], [NaN, -Infinity]]}`,
 		`{"text": ["a\u00e9", {"b64": "/w=="}], "text_pair": null}`,
 		`[{"age": 1, "city": "a", "x": [1, 2]}, {"age": 2.0, "city": "b", "x": [null, 4]}]`,
-		`{"x": [[], []]}`,
+		`{"x": [[], []]}`, withX(`"shape": [1000000000, 2], "data": [1, 2]`), withX(`"shape": [1000000000, 0], "data": []`),
 		`{"id": "1", "parameters": {"timeout": 5, "k": [1]}, "outputs": [{"name": "y"}], "inputs": [{"data": [true], "name": "x", "shape": [1], "datatype": "BOOL"}]}`,
 		withX(`"shape": [1, 2], "data": [[1, 2]], "parameters": {"binary_data_size": 8}`),
 		string(form(field("age", "1"), field("age", "2"), file("city", "a", "\xff"), field("x", "[1, 2]"))),
@@ -33,15 +34,20 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		for _, v := range models {
 			for _, contentType := range []string{"", jsonType, formType} {
-				call, err := codec.Decode(v, contentType, body)
-				requireSound(t, call, err)
+				requireSoundDecoding(t, len(body), func() (codec.Call, error) { return codec.Decode(v, contentType, body) })
 			}
-			call, err := codec.DecodeV2(v, body)
-			requireSound(t, call, err)
-			call, err = codec.DecodeGenerate(v, body)
-			requireSound(t, call, err)
+			requireSoundDecoding(t, len(body), func() (codec.Call, error) { return codec.DecodeV2(v, body) })
+			requireSoundDecoding(t, len(body), func() (codec.Call, error) { return codec.DecodeGenerate(v, body) })
 		}
 	})
+}
+
+// requireSoundDecoding is requireSound, and checks that memory follows the body's size.
+func requireSoundDecoding(t *testing.T, size int, decode func() (codec.Call, error)) {
+	var call codec.Call
+	var err error
+	infertest.Proportionate(t, size, func() { call, err = decode() })
+	requireSound(t, call, err)
 }
 
 // requireSound checks that a body gave a short error that blames it, or tensors that can be written as JSON.
