@@ -40,8 +40,9 @@ func Run(ctx context.Context, config Config) error {
 	}
 	pool := callback.NewPool(workers)
 	defer pool.Close()
+	var memory flow.Memory
 	load := func(_ context.Context, n *node.Node, v *spec.Version, _ string) (*worker.Target, func(), error) {
-		handler, err := flow.NewHandler(n, v, pool)
+		handler, err := flow.NewHandler(n, v, pool, &memory)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
@@ -26,7 +27,7 @@ func listen(flag, address, example string, insecure bool) (listener net.Listener
 		return nil, false, fmt.Errorf("%s %s listens beyond this machine, and the gateway has no credentials to ask for; "+
 			"pass --insecure if the network is trusted", flag, address)
 	}
-	if listener, err = net.Listen("tcp", address); err != nil {
+	if listener, err = listenPaced(address); err != nil {
 		return nil, false, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
 	return listener, local, nil
@@ -45,10 +46,14 @@ func listenGRPC(config Config) (net.Listener, error) {
 	return listener, err
 }
 
+// maxConnections bounds what open connections take, at some 20 KiB each. Those beyond it are closed.
+const maxConnections = 1 << 15
+
 type server struct {
 	http.Server
 	// unused holds the connections that have not begun a request.
 	unused sync.Map
+	open   atomic.Int64
 }
 
 func newServer(handler http.Handler, log *slog.Logger) *server {
@@ -61,6 +66,11 @@ func newServer(handler http.Handler, log *slog.Logger) *server {
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}}
 	s.ConnState = func(conn net.Conn, state http.ConnState) {
+		if state == http.StateNew && s.open.Add(1) > maxConnections {
+			_ = conn.Close()
+		} else if state == http.StateClosed {
+			s.open.Add(-1)
+		}
 		if state == http.StateNew {
 			s.unused.Store(conn, nil)
 		} else if _, first := s.unused.Load(conn); first {

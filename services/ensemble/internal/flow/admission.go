@@ -3,6 +3,7 @@ package flow
 import (
 	"cmp"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
@@ -10,6 +11,8 @@ import (
 const (
 	defaultMaxRequests = 256
 	defaultMaxBytes    = 256 << 20
+	// maxSharedBytes bounds a replica's ensembles together, except those that have a bound of their own.
+	maxSharedBytes = 1 << 30
 	// maxPull leaves a part of every burst to other replicas.
 	maxPull = 64
 )
@@ -19,6 +22,7 @@ const (
 type admission struct {
 	limits spec.Admit
 	guess  func() int64
+	shared *Memory
 
 	mu              sync.Mutex // guards the rest, and the tickets
 	requests, bytes int64
@@ -26,15 +30,21 @@ type admission struct {
 	expected int64
 }
 
+// Memory counts the bytes of the requests in progress, across ensembles.
+type Memory struct{ bytes atomic.Int64 }
+
 // ticket is one admitted request's account.
 type ticket struct {
 	admission  *admission
 	held, peak int64
 }
 
-func newAdmission(limits spec.Admit, guess func() int64) *admission {
+func newAdmission(limits spec.Admit, guess func() int64, shared *Memory) *admission {
+	if limits.MaxBytes != 0 {
+		shared = nil
+	}
 	limits.MaxRequests, limits.MaxBytes = cmp.Or(limits.MaxRequests, defaultMaxRequests), cmp.Or(limits.MaxBytes, defaultMaxBytes)
-	return &admission{limits: limits, guess: guess}
+	return &admission{limits: limits, guess: guess, shared: shared}
 }
 
 // room is at least 1 while nothing is in progress, so that a request above the bound still runs, alone.
@@ -46,6 +56,9 @@ func (a *admission) room() int {
 	}
 	each := max(a.expected, 1)
 	room := min(a.limits.MaxRequests-a.requests, (a.limits.MaxBytes-max(a.bytes, a.requests*each))/each, maxPull)
+	if a.shared != nil {
+		room = min(room, (maxSharedBytes-a.shared.bytes.Load())/each)
+	}
 	if a.requests == 0 {
 		return int(max(room, 1))
 	}
@@ -71,8 +84,14 @@ func (t *ticket) hold(change int) {
 	defer a.mu.Unlock()
 	t.held += int64(change)
 	t.peak = max(t.peak, t.held)
-	a.bytes += int64(change)
+	a.add(int64(change))
 	a.expected = max(a.expected, t.peak)
+}
+
+func (a *admission) add(bytes int64) {
+	if a.bytes += bytes; a.shared != nil {
+		a.shared.bytes.Add(bytes)
+	}
 }
 
 func (t *ticket) leave() {
@@ -80,7 +99,7 @@ func (t *ticket) leave() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.requests--
-	a.bytes -= t.held
+	a.add(-t.held)
 	// One large request is soon forgotten.
 	a.expected -= (a.expected - min(t.peak, a.expected)) / 16
 }

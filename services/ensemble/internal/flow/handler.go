@@ -29,7 +29,7 @@ type Handler struct {
 }
 
 // NewHandler does not need the steps' models to exist yet.
-func NewHandler(n *node.Node, v *spec.Version, pool *callback.Pool) (*Handler, error) {
+func NewHandler(n *node.Node, v *spec.Version, pool *callback.Pool, memory *Memory) (*Handler, error) {
 	linked, err := graph.Link(v)
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func NewHandler(n *node.Node, v *spec.Version, pool *callback.Pool) (*Handler, e
 		return nil, err
 	}
 	h.admissions = map[infer.Lane]*admission{
-		infer.Live: newAdmission(v.Ensemble.Admit, h.guessBytes), infer.Tasks: newAdmission(v.Ensemble.Admit, h.guessBytes),
+		infer.Live: newAdmission(v.Ensemble.Admit, h.guessBytes, memory), infer.Tasks: newAdmission(v.Ensemble.Admit, h.guessBytes, memory),
 	}
 	return h, nil
 }

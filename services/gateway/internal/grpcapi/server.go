@@ -51,6 +51,7 @@ type Server struct {
 	mesh atomic.Pointer[joined]
 	// stopping closes when the server begins to drain.
 	stopping chan struct{}
+	transit  transit
 }
 
 // joined is what the server has once it is in the mesh.
@@ -67,6 +68,7 @@ func NewServer(options Options) *Server {
 		grpc.ForceServerCodecV2(newCodec(options.MaxRequestSize)),
 		grpc.MaxConcurrentStreams(maxCallsPerConnection),
 		grpc.MaxHeaderListSize(maxMetadataSize),
+		grpc.StatsHandler(&s.transit),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		// By default, a client that pings more often than every five minutes is cut off.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Millisecond, PermitWithoutStream: true}),
@@ -77,14 +79,18 @@ func NewServer(options Options) *Server {
 	inference.RegisterGRPCInferenceServiceServer(s.grpc, s)
 	grpc_health_v1.RegisterHealthServer(s.grpc, health{server: s})
 	reflection.Register(s.grpc)
+	s.transit.log, s.transit.limit, s.transit.links = s.log, options.MaxRequestSize+minTransit, map[*link]struct{}{}
 	return s
 }
 
 // Serve returns when the listener fails or the server stops.
-func (s *Server) Serve(listener net.Listener) error { return s.grpc.Serve(listener) }
+func (s *Server) Serve(listener net.Listener) error {
+	return s.grpc.Serve(transitListener{listener, &s.transit})
+}
 
 // Join opens the calls onto the mesh.
 func (s *Server) Join(n *node.Node, mesh *monitor.Monitor) {
+	s.transit.setLimit(n.Budget.Limit())
 	s.mesh.Store(&joined{Node: n, inventory: inventory.New(n.Catalog, mesh)})
 }
 

@@ -12,12 +12,15 @@ import (
 	"github.com/jetinfer/jetinfer/shared/registry"
 )
 
+// maxScrapes bounds those in progress, each of which holds all metrics until its client has read them.
+const maxScrapes = 32
+
 // Handler serves the whole mesh's metrics from memory, and this process's own figures.
 func Handler(mesh *monitor.Monitor, catalog *registry.Catalog) http.Handler {
 	all := prometheus.NewRegistry()
 	all.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(queueMetrics(mesh)), collector(tallyMetrics(mesh, catalog)), collector(callbackMetrics(mesh)), collector(gpuMetrics(mesh)))
-	return promhttp.HandlerFor(all, promhttp.HandlerOpts{})
+	return promhttp.HandlerFor(all, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 }
 
 // collector describes nothing in advance, since what it has depends on the mesh.

@@ -1,0 +1,68 @@
+package gateway
+
+import (
+	"errors"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// A client must take each step of an answer within writeStepTime, or what is left of it would hold memory.
+const (
+	writeStep     = 64 << 10
+	writeStepTime = time.Minute
+)
+
+// pacedListener gives connections that fail when their reader has stalled.
+type pacedListener struct{ net.Listener }
+
+func listenPaced(address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	return pacedListener{listener}, err
+}
+
+func (l pacedListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &pacedConn{Conn: conn}, nil
+}
+
+type pacedConn struct {
+	net.Conn
+	// deadline is the one that the server has set for writes, in Unix nanoseconds, and 0 for none.
+	deadline atomic.Int64
+}
+
+func (c *pacedConn) Write(data []byte) (written int, err error) {
+	for step := range slices.Chunk(data, writeStep) {
+		due := time.Now().Add(writeStepTime)
+		if set := c.deadline.Load(); set != 0 && set < due.UnixNano() {
+			due = time.Unix(0, set)
+		}
+		_ = c.Conn.SetWriteDeadline(due) // The write fails too.
+		n, err := c.Conn.Write(step)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (c *pacedConn) SetWriteDeadline(deadline time.Time) error {
+	if deadline.IsZero() {
+		c.deadline.Store(0)
+		return nil
+	}
+	c.deadline.Store(deadline.UnixNano())
+	return c.Conn.SetWriteDeadline(deadline)
+}
+
+func (c *pacedConn) SetDeadline(deadline time.Time) error {
+	return errors.Join(c.SetReadDeadline(deadline), c.SetWriteDeadline(deadline))
+}
+
+// CloseWrite lets net/http deliver a refusal to a client that is still sending.
+func (c *pacedConn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
