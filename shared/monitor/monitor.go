@@ -27,6 +27,7 @@ const (
 type Monitor struct {
 	observer *status.Observer
 	node     *node.Node
+	reader   depthReader
 
 	mu sync.Mutex // guards the rest
 	// samples reach back one window, oldest first.
@@ -73,7 +74,7 @@ func (m *Monitor) Warm(ctx context.Context) error {
 func (m *Monitor) Sample(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, depthsTimeout)
 	defer cancel()
-	depths, err := queue.Depths(ctx, m.node.Conn.JS)
+	depths, err := m.reader.read(ctx, m.node.Conn.JS)
 	if err != nil {
 		m.node.Log.Debug("cannot read the queues", "error", err)
 	}
