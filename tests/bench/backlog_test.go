@@ -6,8 +6,6 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"os"
-	"regexp"
 	"strconv"
 	"testing"
 	"time"
@@ -61,13 +59,7 @@ func TestBacklog(t *testing.T) {
 	b.growTo(s.backlog)
 	long := b.measure()
 
-	var rows [][]string
-	for i, r := range short {
-		rows = append(rows, []string{
-			r.name, fmt.Sprintf(r.format, r.value), fmt.Sprintf(r.format, long[i].value), fmt.Sprintf("%.2f×", long[i].value/r.value),
-		})
-	}
-	printTable([]string{"Tasks queued", strconv.Itoa(shortBacklog), strconv.Itoa(s.backlog), "Ratio"}, rows)
+	printRatios([]string{"Tasks queued", strconv.Itoa(shortBacklog), strconv.Itoa(s.backlog)}, short, long)
 	fmt.Printf("%s. One caller.\n", describeMachine())
 }
 
@@ -156,11 +148,5 @@ func (b *backlog) pageTimes(state string, want int) (times []time.Duration) {
 
 func (b *backlog) memory(name string, process *mesh.Process) reading {
 	b.t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.PID()))
-	require.NoError(b.t, err, "reading resident memory needs Linux")
-	match := regexp.MustCompile(`VmRSS:\s*(\d+) kB`).FindSubmatch(status)
-	require.NotNil(b.t, match, "%s", status)
-	kibibytes, err := strconv.ParseFloat(string(match[1]), 64)
-	require.NoError(b.t, err)
-	return reading{name + ", resident memory", "%.1f MiB", kibibytes / 1024}
+	return reading{name + ", resident memory", "%.1f MiB", residentMiB(b.t, process)}
 }
