@@ -42,7 +42,7 @@ func TestInstalling(t *testing.T) {
 		serveDigitsAsNewcomer(t, filepath.Join(dir, "unpacked", "jetinfer"), commit)
 	})
 	t.Run("go install", func(t *testing.T) {
-		shell(t, `GOBIN=$PWD/gobin go -C clone install ./cmd/jetinfer; rm -rf clone`)
+		shell(t, `GOBIN=$PWD/gobin go -C clone install -buildvcs=auto ./cmd/jetinfer; rm -rf clone`)
 		serveDigitsAsNewcomer(t, filepath.Join(dir, "gobin", "jetinfer"), commit)
 	})
 }
