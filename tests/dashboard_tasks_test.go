@@ -69,13 +69,18 @@ func (d dashboard) managesTasks(t *testing.T) {
 }
 
 func (d dashboard) pagesThroughTasks(t *testing.T) {
+	var ids []string
 	for range 52 {
-		require.Equal(t, 202, d.Post("/api/models/label/tasks?delay=1h", `{"scores": [1, 0, 0, 0, 0, 0, 0, 0, 0, 0]}`).Status)
+		answer := d.Post("/api/models/label/tasks?delay=1h", `{"scores": [1, 0, 0, 0, 0, 0, 0, 0, 0, 0]}`)
+		ids = append(ids, mesh.Decode[struct{ ID string }](t, answer).ID)
 	}
 	page := d.open(t, "tasks?model=label")
 	page.AwaitCount("tbody tr", 50)
+	assert.Equal(t, ids[51], page.Text("tbody a"))
 	page.Click("#next")
 	page.AwaitCount("tbody tr", 2)
 	page.Click("#previous")
 	page.AwaitCount("tbody tr", 50)
+	page.Choose("#task-order", "model")
+	page.AwaitText("tbody tr:first-child", ids[0])
 }

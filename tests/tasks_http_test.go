@@ -3,6 +3,7 @@ package tests
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -177,9 +178,17 @@ func TestTasksOverHTTP(t *testing.T) {
 		for state, ids := range want {
 			require.Equal(t, ids, taskIDs(taskList(t, m, "model=listed&limit=2&state="+string(state))), state)
 			all = append(all, ids...)
+			newest := taskIDs(taskList(t, m, "model=listed&order=newest&limit=2&state="+string(state)))
+			slices.Reverse(newest)
+			require.Equal(t, ids, newest, state)
 		}
 		require.ElementsMatch(t, all, taskIDs(taskList(t, m, "model=listed&limit=2")))
 		require.Subset(t, taskIDs(taskList(t, m, "limit=3")), all)
+		newest := slices.DeleteFunc(taskIDs(taskList(t, m, "order=newest&limit=3")), func(id string) bool { return !slices.Contains(all, id) })
+		require.ElementsMatch(t, all, newest)
+		require.Equal(t, []string{want[task.Queued][2], want[task.Cancelled][2], want[task.Queued][1]}, newest[:3])
+		mesh.RequireError(t, m.Get("/api/tasks?order=newest&cursor=true~1~listed"), 400, "invalid_input", "in this order")
+		mesh.RequireError(t, m.Get("/api/tasks?order=latest"), 400, "invalid_input", `"newest"`)
 		require.Len(t, mesh.Decode[task.Page](t, m.Get("/api/tasks?model=listed&limit=7")).Tasks, 7)
 
 		listed.release(t, "fail listed")

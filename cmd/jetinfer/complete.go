@@ -30,7 +30,8 @@ func addCompletions(cmd *cobra.Command) {
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"model": completeModels, "output": completeOutputs, "example": oneOf(examples.Names()...),
 		"log-level": oneOf("debug", "info", "warn", "error"), "sync": oneOf(string(broker.SyncAlways), string(broker.SyncInterval)),
-		"state": oneOf("queued", "running", "succeeded", "failed", "cancelled"),
+		"state": oneOf("queued", "running", "succeeded", "failed", "cancelled"), "order": oneOf("model", "newest"),
+		"decimal": oneOf("point", "comma"),
 	} {
 		_ = cmd.RegisterFlagCompletionFunc(name, complete) // Most commands lack most of these.
 	}

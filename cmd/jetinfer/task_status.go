@@ -76,13 +76,14 @@ func (a *app) taskListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List tasks",
-		Long:    "List tasks by model: first the unfinished and then the finished, each oldest first.",
+		Long:    "List tasks by model: first the unfinished and then the finished, each oldest first.\n--order newest starts with the latest to be queued or to finish, of whichever model.",
 		Example: "  jetinfer task list --model digits --state failed",
 		Args:    exactly(0),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&query.Model, "model", "", "only the tasks of the model with this `name`")
 	flags.StringVar((*string)(&query.State), "state", "", "only those in this `state`: queued, running, succeeded, failed or cancelled")
+	flags.StringVar((*string)(&query.Order), "order", string(task.ByModel), "`order` of the list: model or newest")
 	flags.IntVar(&limit, "limit", 100, "the most to list; 0 lists all")
 	flags.BoolVar(&asJSON, "json", false, "print each status as a line of JSON")
 	return a.withTasks(cmd, func(ctx context.Context, s *taskSession, _ []string) error {

@@ -22,10 +22,21 @@ const (
 	maxExamined = 2000
 )
 
+// Order is that of a listing.
+type Order string
+
+const (
+	// ByModel goes through the models by name: the unfinished tasks and then the finished, each oldest first. It is the default.
+	ByModel Order = "model"
+	// Newest goes back in time, by when a task finished, or else by when it was queued.
+	Newest Order = "newest"
+)
+
 // Query selects tasks. Its zero value gives the first page of all.
 type Query struct {
 	Model string
 	State State
+	Order Order
 	Limit int
 	// Cursor is the Next of the page before.
 	Cursor string
@@ -52,33 +63,28 @@ func parseCursor(text string) (c cursor, err error) {
 		return c, nil
 	}
 	if _, err := fmt.Sscanf(strings.ReplaceAll(text, "~", " "), "%t %d %s", &c.finished, &c.sequence, &c.model); err != nil {
-		return c, infer.Errorf(infer.InvalidInput, "cursor %.100q is not the `next` of a page", text)
+		return c, badCursor(text)
 	}
 	return c, nil
 }
 
-// List gives one page. Its cost does not depend on how many tasks there are.
+func badCursor(text string) error {
+	return infer.Errorf(infer.InvalidInput, "cursor %.100q is not the `next` of a page in this order", text)
+}
+
+// List gives one page. Its cost hardly depends on how many tasks there are.
 func (s *Store) List(ctx context.Context, query Query) (Page, error) {
 	l := &listing{Store: s, Query: query, page: Page{Tasks: []Status{}}}
-	models, start, err := l.prepare(ctx)
+	models, err := l.prepare(ctx)
 	if err != nil {
 		return Page{}, err
 	}
-	for _, model := range models {
-		for _, finished := range []bool{false, true} {
-			at := cursor{model: model.Name, finished: finished}
-			if at.model < start.model || at.model == start.model && start.finished && !finished || l.State != "" && l.State.Final() != finished {
-				continue
-			}
-			if at.model == start.model && finished == start.finished {
-				at = start
-			}
-			if err := l.walk(ctx, at); err != nil || l.page.Next != "" {
-				return l.page, explain(err)
-			}
-		}
+	fill := l.byModel
+	if l.Order == Newest {
+		fill = l.newestFirst
 	}
-	return l.page, nil
+	err = fill(ctx, models)
+	return l.page, explain(err)
 }
 
 type listing struct {
@@ -88,69 +94,121 @@ type listing struct {
 	examined int
 }
 
-func (l *listing) prepare(ctx context.Context) ([]*spec.Model, cursor, error) {
+func (l *listing) prepare(ctx context.Context) ([]*spec.Model, error) {
 	states := []State{Queued, Running, Succeeded, Failed, Cancelled}
 	if l.State != "" && !slices.Contains(states, l.State) {
-		return nil, cursor{}, infer.Errorf(infer.InvalidInput, "state %.40q is not one of %q", l.State, states)
+		return nil, infer.Errorf(infer.InvalidInput, "state %.40q is not one of %q", l.State, states)
+	}
+	if l.Order != "" && l.Order != ByModel && l.Order != Newest {
+		return nil, infer.Errorf(infer.InvalidInput, "order %.40q is neither %q nor %q", l.Order, ByModel, Newest)
 	}
 	if l.Limit < 0 || l.Limit > maxPageSize {
-		return nil, cursor{}, infer.Errorf(infer.InvalidInput, "limit is %d; it must be from 1 to %d", l.Limit, maxPageSize)
+		return nil, infer.Errorf(infer.InvalidInput, "limit is %d; it must be from 1 to %d", l.Limit, maxPageSize)
 	}
 	if l.Limit == 0 {
 		l.Limit = defaultPageSize
 	}
-	start, err := parseCursor(l.Cursor)
-	if err != nil || l.Model == "" {
-		return l.catalog.Models(), start, err
+	if l.Model == "" {
+		return l.catalog.Models(), nil
 	}
 	model, err := l.catalog.Model(ctx, l.Model)
-	return []*spec.Model{model}, start, err
+	return []*spec.Model{model}, err
 }
 
-// walk adds tasks from one stream, from a cursor on. It sets the page's Next if it stops before the end.
-func (l *listing) walk(ctx context.Context, at cursor) (err error) {
+// parts says whether to look among a model's unfinished tasks, its finished ones, or both.
+func (l *listing) parts() (finished []bool) {
+	if l.State == "" {
+		return []bool{false, true}
+	}
+	return []bool{l.State.Final()}
+}
+
+func (l *listing) full() bool { return len(l.page.Tasks) == l.Limit || l.examined == maxExamined }
+
+func (l *listing) byModel(ctx context.Context, models []*spec.Model) error {
+	start, err := parseCursor(l.Cursor)
+	if err != nil {
+		return err
+	}
+	for _, model := range models {
+		for _, finished := range l.parts() {
+			at := cursor{model: model.Name, finished: finished}
+			if at.model < start.model || at.model == start.model && start.finished && !finished {
+				continue
+			}
+			if at.model == start.model && finished == start.finished {
+				at = start
+			}
+			if err := l.walk(ctx, at); err != nil || l.page.Next != "" {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// shelf is the part of a stream that has a model's finished or unfinished tasks.
+type shelf struct {
+	model          string
+	finished       bool
+	stream, filter string
+	last           uint64
+}
+
+func (l *listing) shelf(ctx context.Context, model string, finished bool) (s shelf, err error) {
 	// With any narrower filter, the broker looks at every subject to find a stream's first message.
-	stream, filter := wire.StreamName(infer.Tasks, at.model), ">"
-	last := uint64(math.MaxUint64)
+	s = shelf{model: model, finished: finished, stream: wire.StreamName(infer.Tasks, model), filter: ">", last: math.MaxUint64}
 	switch {
 	case l.State.retryable():
 		// The kept inputs are an index of these tasks, which are few among the records.
-		stream, filter = wire.RecordsName(at.model), wire.KeptSubject(at.model, wire.Any)
-	case at.finished:
-		stream = wire.RecordsName(at.model)
+		s.stream, s.filter = wire.RecordsName(model), wire.KeptSubject(model, wire.Any)
+	case finished:
+		s.stream = wire.RecordsName(model)
 	case l.State == Running:
-		if last, err = queue.LastDelivered(ctx, l.conn.JS, stream); err != nil {
-			return err
-		}
+		s.last, err = queue.LastDelivered(ctx, l.conn.JS, s.stream)
+	}
+	return s, err
+}
+
+// next gives a shelf's first message from a sequence on, or nil.
+func (l *listing) next(ctx context.Context, from shelf, sequence uint64) (*jetstream.RawStreamMsg, error) {
+	return l.read(ctx, from.stream, func(ctx context.Context, handle jetstream.Stream) (*jetstream.RawStreamMsg, error) {
+		return handle.GetMsg(ctx, max(sequence, 1), jetstream.WithGetMsgSubject(from.filter))
+	})
+}
+
+// walk adds tasks from one shelf, from a cursor on. It sets the page's Next if it stops before the end.
+func (l *listing) walk(ctx context.Context, at cursor) error {
+	from, err := l.shelf(ctx, at.model, at.finished)
+	if err != nil {
+		return err
 	}
 	for ; ; l.examined++ {
-		msg, err := l.read(ctx, stream, func(ctx context.Context, handle jetstream.Stream) (*jetstream.RawStreamMsg, error) {
-			return handle.GetMsg(ctx, max(at.sequence, 1), jetstream.WithGetMsgSubject(filter))
-		})
-		if msg == nil || msg.Sequence > last {
+		msg, err := l.next(ctx, from, at.sequence)
+		if msg == nil || msg.Sequence > from.last {
 			return err
 		}
-		if at.sequence = msg.Sequence; len(l.page.Tasks) == l.Limit || l.examined == maxExamined {
+		if at.sequence = msg.Sequence; l.full() {
 			l.page.Next = at.String()
 			return nil
 		}
 		at.sequence++
-		if !l.State.retryable() && strings.HasPrefix(msg.Subject, wire.KeptSubject(at.model, "")) {
-			continue
-		}
-		if err := l.consider(ctx, msg, at.finished); err != nil {
+		if err := l.consider(ctx, from, msg); err != nil {
 			return err
 		}
 	}
 }
 
-func (l *listing) consider(ctx context.Context, msg *jetstream.RawStreamMsg, finished bool) error {
+func (l *listing) consider(ctx context.Context, from shelf, msg *jetstream.RawStreamMsg) error {
+	if !l.State.retryable() && strings.HasPrefix(msg.Subject, wire.KeptSubject(from.model, "")) {
+		return nil
+	}
 	task, err := decodeDocument(msg.Data, msg.Sequence)
 	if err != nil {
 		l.log.Warn("leaving a task out of a listing", "subject", msg.Subject, "error", err)
 		return nil
 	}
-	if !finished {
+	if !from.finished {
 		found := view{entry: task}
 		if found.record, err = l.readRecord(ctx, task.id); err != nil {
 			return err
@@ -161,7 +219,7 @@ func (l *listing) consider(ctx context.Context, msg *jetstream.RawStreamMsg, fin
 			return err
 		}
 	}
-	if task.State.Final() == finished && (l.State == "" || task.State == l.State) {
+	if task.State.Final() == from.finished && (l.State == "" || task.State == l.State) {
 		l.page.Tasks = append(l.page.Tasks, task.Status)
 	}
 	return nil

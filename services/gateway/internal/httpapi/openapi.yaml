@@ -80,6 +80,7 @@ paths:
       parameters:
         - &model {name: model, in: query, description: Only this model's., schema: {type: string}}
         - {name: state, in: query, schema: {type: string, enum: [queued, running, succeeded, failed, cancelled]}}
+        - {name: order, in: query, schema: {type: string, enum: [model, newest], default: model}}
         - {name: limit, in: query, schema: {type: integer, default: 100, maximum: 1000}}
         - {name: cursor, in: query, description: The `next` of the page before., schema: {type: string}}
       responses:

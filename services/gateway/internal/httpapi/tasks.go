@@ -148,7 +148,9 @@ func (a *api) listTasks(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	query := task.Query{Model: values.Get("model"), State: task.State(values.Get("state")), Cursor: values.Get("cursor")}
+	query := task.Query{
+		Model: values.Get("model"), State: task.State(values.Get("state")), Order: task.Order(values.Get("order")), Cursor: values.Get("cursor"),
+	}
 	if limit := values.Get("limit"); limit != "" {
 		if query.Limit, err = strconv.Atoi(limit); err != nil {
 			return infer.Errorf(infer.InvalidInput, "limit %.40q is not a whole number", limit)

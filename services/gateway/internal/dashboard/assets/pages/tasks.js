@@ -12,7 +12,7 @@ const PAGE_SIZE = 50;
 const EMPTY_PAGES = 3;
 
 export function tasksPage({ mesh, query, draw }) {
-  const filter = { model: query.model ?? '', state: query.state ?? '' };
+  const filter = { model: query.model ?? '', state: query.state ?? '', order: query.order ?? '' };
   let cursors = [''];
   let listing = null;
   let reading = 0;
@@ -81,9 +81,10 @@ export function tasksPage({ mesh, query, draw }) {
   function render() {
     const names = new Set([...mesh.models.keys(), filter.model].filter(Boolean));
     return [
-      heading('Tasks', 'By model, unfinished ones first, then oldest first', finder()),
+      heading('Tasks', filter.order ? 'By model, unfinished ones first, then oldest first' : 'The latest to be queued or to finish come first', finder()),
       h('div.toolbar',
         select('task-model', 'Model', [['', 'All'], ...[...names].map((name) => [name, name])], filter.model, (model) => choose({ model })),
+        select('task-order', 'Order', [['', 'Newest'], ['model', 'By model']], filter.order, (order) => choose({ order })),
         segments('State', [['', 'All'], ...[...TASK_STATES].map(([state, { label }]) => [state, label])], filter.state, (state) => choose({ state })),
         filter.state === 'failed' && h('button.button.push', {
           id: 'retry-failed', class: confirming && 'primary', onclick: retryFailed, onblur: () => { confirming = false; },
@@ -100,7 +101,7 @@ export function tasksPage({ mesh, query, draw }) {
 async function list(filter, cursor) {
   let page = { tasks: [], next: cursor };
   for (let n = 0; n === 0 || (n <= EMPTY_PAGES && page.tasks.length === 0 && page.next); n++) {
-    page = await get('api/tasks', { ...filter, limit: PAGE_SIZE, cursor: page.next });
+    page = await get('api/tasks', { ...filter, order: filter.order || 'newest', limit: PAGE_SIZE, cursor: page.next });
   }
   return page;
 }
