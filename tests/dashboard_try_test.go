@@ -145,4 +145,12 @@ func (d dashboard) triesAStream(t *testing.T) {
 	page.Click("#run")
 	page.AwaitText(".answer .failure", "out of words")
 	assert.Equal(t, "start ", page.Text("[data-output=word] .value"))
+
+	// Version 1 has another input and does not stream.
+	page.Choose("#try-version", "1")
+	page.AwaitText("#submit-task", "")
+	page.Paste("[data-input=sentence] textarea", "all at once")
+	page.Click("#run")
+	page.AwaitText("[data-output=words] .value", `["all", "at", "once"]`)
+	assert.NotContains(t, page.Text("#curl"), "event-stream")
 }

@@ -8,7 +8,7 @@ import { tryForm } from '../try/form.js';
 export function tryPage({ mesh, item, query, draw }) {
   let name = item;
   let version = query.version ?? '';
-  /** The metadata of a version other than the one that /api/models describes, or why it could not be read. */
+  /** The signature of the chosen version, since /api/models describes only the default, or why it could not be read. */
   let pinned = null;
   let form = null;
   let formFor = '';
@@ -16,7 +16,7 @@ export function tryPage({ mesh, item, query, draw }) {
   async function refresh() {
     const wanted = `${name} ${version}`;
     if (!name || !version) return;
-    const result = await get(route`v2/models/${name}/versions/${version}`).catch((error) => (pinned?.inputs ? pinned : { error }));
+    const result = await signatureOf(name, version).catch((error) => (pinned?.outputs ? pinned : { error }));
     if (wanted === `${name} ${version}`) pinned = result;
   }
 
@@ -32,9 +32,9 @@ export function tryPage({ mesh, item, query, draw }) {
     if (!model) return empty(`There is no model “${name}”`);
     if (version && !pinned) return empty('Reading the signature…');
     if (pinned?.error) return failure(`Could not read version ${version}`, pinned.error);
-    const signature = { ...model, ...pinned };
-    // What the user has entered lasts until the inputs themselves change.
-    const identity = JSON.stringify([name, version, signature.inputs, signature.streaming]);
+    const signature = pinned ?? model;
+    // What the user has entered lasts until the signature itself changes.
+    const identity = JSON.stringify([name, version, signature.inputs, signature.outputs, signature.streaming, signature.sequence]);
     if (identity !== formFor) {
       form?.close();
       [form, formFor] = [tryForm(signature, version, draw), identity];
@@ -57,4 +57,10 @@ export function tryPage({ mesh, item, query, draw }) {
   }
 
   return { title: 'Try it', render, refresh, close: () => form?.close() };
+}
+
+async function signatureOf(name, version) {
+  const path = route`v2/models/${name}/versions/${version}`;
+  const [metadata, config] = await Promise.all([get(path), get(`${path}/config`)]);
+  return { ...metadata, streaming: config.model_transaction_policy.decoupled, sequence: Boolean(config.sequence_batching) };
 }
