@@ -104,6 +104,15 @@ func hasSplitNumber(cells []string) bool {
 	return false
 }
 
+// isSpacedNumbers recognises a row as NumPy's savetxt writes it.
+func isSpacedNumbers(r record) bool {
+	if len(r.cells) != 1 || isNumber(r.cells[0]) {
+		return false
+	}
+	words := strings.Fields(r.cells[0])
+	return len(words) > 1 && !slices.ContainsFunc(words, func(word string) bool { return !isNumber(word) })
+}
+
 func (s *sample) layout(options Options) (layout, error) {
 	if len(s.records) == 0 {
 		return layout{}, errors.New("it has no rows")
@@ -119,6 +128,9 @@ func (s *sample) layout(options Options) (layout, error) {
 			return l, fmt.Errorf("--header-line is %d, but that line is blank or within a row", options.HeaderLine)
 		}
 	case header < 0:
+		if last := s.records[len(s.records)-1]; options.Delimiter == "" && isSpacedNumbers(last) {
+			return l, fmt.Errorf("line %d has numbers with spaces between them; add --delimiter ' ', or --delimiter none if each line is one value", last.line)
+		}
 		if header, err = s.guessHeader(); err != nil {
 			return l, err
 		}

@@ -146,6 +146,7 @@ func TestWhatIsRefusedNamesItsCause(t *testing.T) {
 		{"a.csv", "a;b\n1.234;2\n1,5;2\n2,5;2\n0.5;2\n", `"1.234" is ambiguous`},
 		{"a.csv", "0,1\n5,6\n", "--header-line 1 or --no-header"},
 		{"a.csv", "5.1,setosa\n4.9,setosa\n", "--header-line 1 or --no-header"},
+		{"a.txt", "1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n", "--delimiter ' '"},
 		{"a.csv", "value\n1,5\n2,5\n", "--delimiter none"},
 		{"a.csv", encode(t, charmap.Windows1251, "a\nПривет\n"), "--encoding"},
 		{"a.xlsx", "PK\x03\x04rest", "save the sheet as CSV"},
