@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,8 +37,14 @@ func (a *app) batchCommand() *cobra.Command {
 		Example: "  jetinfer batch digits scans/ --out digits.csv\n" +
 			"  jetinfer batch churn customers.csv --keep id --out scores.csv\n" +
 			"  jetinfer batch embeddings reviews.csv --input text=body --keep id --out vectors.jsonl",
-		Args:    exactly(2),
-		PreRunE: func(cmd *cobra.Command, args []string) error { return withExit(exitUsage, b.complete(cmd, args)) },
+		Args: exactly(2),
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			err := b.complete(cmd, args)
+			if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+				return withExit(exitRefused, err)
+			}
+			return withExit(exitUsage, err)
+		},
 	}
 	b.addFlags(cmd.Flags())
 	return a.withMesh(cmd, b.run)

@@ -39,5 +39,8 @@ func addHelp(root *cobra.Command) {
 		if example, ok := examples[cmd.Name()]; ok {
 			cmd.Example = "  " + example
 		}
+		if cmd.Name() == "help" {
+			cmd.Args = helpTopic
+		}
 	})
 }

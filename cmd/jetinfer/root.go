@@ -40,7 +40,7 @@ func newRoot() *cobra.Command {
 		if words := cmd.Flags().Args(); cmd.HasSubCommands() && len(words) > 0 {
 			return withExit(exitUsage, unknownCommand(cmd, words[0]))
 		}
-		return usagef("%w; see `%s --help`", err, cmd.CommandPath())
+		return usagef("%w; %s", err, flagAdvice(cmd, err))
 	})
 	root.AddCommand(a.upCommand(), a.brokerCommand(), a.gatewayCommand(), a.pushCommand(), a.removeCommand(), a.checkCommand())
 	root.AddCommand(a.replicaCommands()...)
@@ -84,6 +84,30 @@ func unknownCommand(parent *cobra.Command, word string) error {
 		}
 	}
 	return fmt.Errorf("unknown command %q for %q; %s", word, parent.CommandPath(), suggest.Hint(word, names))
+}
+
+// flagAdvice names the flag that was probably meant, or else where the flags are listed.
+func flagAdvice(cmd *cobra.Command, err error) string {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		var names []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if !flag.Hidden {
+				names = append(names, flag.Name)
+			}
+		})
+		if nearest, ok := suggest.Nearest(unknown.GetSpecifiedName(), names); ok {
+			return fmt.Sprintf("did you mean --%s?", nearest)
+		}
+	}
+	return fmt.Sprintf("see `%s --help`", cmd.CommandPath())
+}
+
+// helpTopic refuses a misspelled command, for which cobra would show its parent's help.
+func helpTopic(help *cobra.Command, args []string) error {
+	if cmd, rest, _ := help.Root().Find(args); cmd.HasSubCommands() && len(rest) > 0 {
+		return unknownCommand(cmd, rest[0])
+	}
+	return nil
 }
 
 func (a *app) prepare(cmd *cobra.Command) error {

@@ -12,7 +12,7 @@ func GPUs() []Finding {
 	const check = "gpu"
 	host := gpu.Open()
 	if host.Count() == 0 {
-		return []Finding{{check, Note, fmt.Sprintf("none, so only models that need none will load: %v", host.Problem()),
+		return []Finding{{check, Note, fmt.Sprintf("models that require a GPU will not load: %v", host.Problem()),
 			"if this host has one, see that `nvidia-smi` lists it (in Docker: --gpus all), and that CUDA_VISIBLE_DEVICES allows it"}}
 	}
 	var findings []Finding
