@@ -1,4 +1,5 @@
 // Package examples puts the example folders into the binary, for `jetinfer init --example`.
+// It is not for other programs, and lies here because a package can embed only what is below it.
 package examples
 
 import (

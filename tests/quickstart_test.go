@@ -41,6 +41,11 @@ func TestQuickStart(t *testing.T) {
 		}
 	}
 	require.NotEmpty(t, r.http, "the page starts a server")
+	require.Contains(t, page, "<http://127.0.0.1:8000/>")
+	dashboard := r.shell("curl -fsS http://127.0.0.1:8000/")
+	script := regexp.MustCompile(`<script type="module" src="(.+?)"`).FindStringSubmatch(dashboard)
+	require.NotNil(t, script, dashboard)
+	require.Contains(t, r.shell("curl -fsS http://127.0.0.1:8000/"+script[1]), "import ")
 }
 
 func (r *reader) follow(command, want string) {
