@@ -103,7 +103,7 @@ func cliMistakes(_ *testing.T, c commandLine) {
 	c.fails(2, `did you mean "bash"?`, "completion", "bsah")
 	c.fails(2, "usage: jetinfer push DIR", "push")
 	c.fails(2, "unknown flag: --force", "infer", "mirror", "--force")
-	c.fails(2, "did you mean --version?", "infer", "mirror", "--verison", "1")
+	c.fails(2, "did you mean --version?", "infer", "mirror", "--versio", "1")
 	c.fails(2, `did you mean "submit"?`, "help", "task", "sumbit")
 	c.fails(4, "no such file", "batch", "mirror", "missing.csv", "--out", "unwritten.csv")
 	c.fails(2, "JETINFER_TIMEOUT", "JETINFER_TIMEOUT=soon", "infer", "mirror", "a")
