@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -18,7 +19,13 @@ import (
 // DefaultURL is where commands look for the broker.
 const DefaultURL = "nats://" + DefaultListen
 
-const retryInterval = 200 * time.Millisecond
+const (
+	retryInterval = 200 * time.Millisecond
+	// writeTimeout gives up on a broker that has stopped reading. Until then, nothing else can use the connection.
+	writeTimeout = 5 * time.Second
+	// partingTimeout is how long a process that is stopping waits for a broker that says nothing.
+	partingTimeout = 2 * time.Second
+)
 
 // Address says how to reach a broker.
 type Address struct {
@@ -49,6 +56,10 @@ type Conn struct {
 	// Bulk is a second connection, so that files and large payloads never delay small messages.
 	Bulk jetstream.JetStream
 
+	clustered bool
+	cut       atomic.Bool
+	exchanges exchanges
+
 	mu          sync.Mutex // guards reconnected and since
 	reconnected chan struct{}
 	since       time.Time
@@ -60,12 +71,16 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 	var err error
 	c.JS, err = dial(ctx, address, log, nats.Name(name),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			c.cut.Store(true)
+			c.exchanges.interrupt("")
 			if err != nil {
 				log.Warn("lost the broker; reconnecting", "error", err)
 			}
 		}),
 		nats.ReconnectHandler(func(*nats.Conn) {
 			log.Info("reconnected to the broker")
+			c.cut.Store(false)
+			c.exchanges.interrupt("")
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			close(c.reconnected)
@@ -78,7 +93,13 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 	c.mu.Lock()
 	c.since = time.Now()
 	c.mu.Unlock()
-	if c.Bulk, err = dial(ctx, address, log, nats.Name(name+" bulk")); err != nil {
+	if c.clustered = c.NATS.ConnectedClusterName() != ""; c.clustered {
+		err = c.followElections()
+	}
+	if err == nil {
+		c.Bulk, err = dial(ctx, address, log, nats.Name(name+" bulk"), nats.DisconnectErrHandler(func(*nats.Conn, error) { c.exchanges.interrupt("") }))
+	}
+	if err != nil {
 		c.NATS.Close()
 		return nil, err
 	}
@@ -88,7 +109,7 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 func dial(ctx context.Context, address Address, log *slog.Logger, options ...nats.Option) (jetstream.JetStream, error) {
 	options = append(options,
 		nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(),
-		nats.PingInterval(3*time.Second), nats.MaxPingsOutstanding(3),
+		nats.PingInterval(3*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(writeTimeout), nats.ReconnectOnFlusherError(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("broker error", "error", err) }))
 	if address.server != nil {
 		options = append(options, nats.InProcessServer(address.server))
@@ -124,6 +145,9 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 		defer cancel()
 		_, err = js.AccountInfo(ctx)
 	}
+	if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount) {
+		err = errors.New(err.Error()) // Later these mean a broker that is stopping. Here no waiting would help.
+	}
 	if err != nil {
 		conn.Close()
 		return nil, err
@@ -137,6 +161,12 @@ func (c *Conn) Reconnected() <-chan struct{} {
 	defer c.mu.Unlock()
 	return c.reconnected
 }
+
+// Clustered reports whether the broker is one of several. Those lose messages without cutting the link.
+func (c *Conn) Clustered() bool { return c.clustered }
+
+// Cut reports whether the link is known to be down. Unlike the methods of NATS, it does not wait for a try to reconnect.
+func (c *Conn) Cut() bool { return c.cut.Load() }
 
 // MaySync is false if the broker is known not to sync each write to disk.
 func (c *Conn) MaySync() bool {
@@ -157,14 +187,22 @@ func (c *Conn) Epoch() uint64 { return c.NATS.Stats().Reconnects }
 func (c *Conn) Drain(sub *nats.Subscription) {
 	if !c.NATS.IsConnected() || sub.Drain() != nil {
 		_ = sub.Unsubscribe()
+		return
 	}
+	time.AfterFunc(partingTimeout, func() {
+		if unread, _, err := sub.Pending(); err == nil && unread == 0 {
+			_ = sub.Unsubscribe()
+		}
+	})
 }
 
 // Close sends what is still buffered and disconnects.
 func (c *Conn) Close() {
 	if c.NATS.IsConnected() {
-		_ = c.NATS.FlushTimeout(2 * time.Second)
+		_ = c.NATS.FlushTimeout(partingTimeout)
 	}
-	c.NATS.Close()
-	c.Bulk.Conn().Close()
+	var closing sync.WaitGroup // Each may have to wait for a try to reconnect.
+	closing.Go(c.NATS.Close)
+	closing.Go(c.Bulk.Conn().Close)
+	closing.Wait()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -15,22 +16,22 @@ import (
 
 // JetStream error codes that nats.go has no names for.
 const (
-	codeAccountResources            jetstream.ErrorCode = 10002
-	codeIncompleteResults           jetstream.ErrorCode = 10004
-	codeNoPeers                     jetstream.ErrorCode = 10005
-	codeClusterNotReady             jetstream.ErrorCode = 10008
-	codeNotLeader                   jetstream.ErrorCode = 10009
-	codeNoResources                 jetstream.ErrorCode = 10023
-	codeNoMemory                    jetstream.ErrorCode = 10028
-	codeNoStorage                   jetstream.ErrorCode = 10047
-	codeNotClustered                jetstream.ErrorCode = 10074
-	codeStoreFailed                 jetstream.ErrorCode = 10077
-	codeStreamOffline               jetstream.ErrorCode = 10118
-	codeConsumerOffline             jetstream.ErrorCode = 10119
-	codeDuplicateInFlight           jetstream.ErrorCode = 10158
-	codeLastSequenceNotReady        jetstream.ErrorCode = 10163
-	codeWrongLastSequenceReplicated jetstream.ErrorCode = 10164
-	codeInboundFull                 jetstream.ErrorCode = 10167
+	codeAccountResources     jetstream.ErrorCode = 10002
+	codeIncompleteResults    jetstream.ErrorCode = 10004
+	codeNoPeers              jetstream.ErrorCode = 10005
+	codeClusterNotReady      jetstream.ErrorCode = 10008
+	codeNotLeader            jetstream.ErrorCode = 10009
+	codeNoResources          jetstream.ErrorCode = 10023
+	codeNoMemory             jetstream.ErrorCode = 10028
+	codeNoStorage            jetstream.ErrorCode = 10047
+	codeNotClustered         jetstream.ErrorCode = 10074
+	codeStoreFailed          jetstream.ErrorCode = 10077
+	codeStreamOffline        jetstream.ErrorCode = 10118
+	codeConsumerOffline      jetstream.ErrorCode = 10119
+	codeDuplicateInFlight    jetstream.ErrorCode = 10158
+	codeLastSequenceNotReady jetstream.ErrorCode = 10163
+	codeSubjectInFlight      jetstream.ErrorCode = 10164
+	codeInboundFull          jetstream.ErrorCode = 10167
 )
 
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {
@@ -52,14 +53,18 @@ func Full(err error) bool {
 
 // Outdated reports whether a write was refused because its subject's last sequence is not the expected one.
 func Outdated(err error) bool {
-	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWrongLastSequenceReplicated)
+	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence)
 }
 
-// Transient reports whether an error comes from a broker that is away, starting or electing a leader.
+// Transient reports whether an error comes from a broker that is away, starting, stopping or electing a leader. So does a
+// cluster's refusal of a write while another to its subject is undecided: that one may yet fail, so it is not Outdated.
 func Transient(err error) bool {
-	if _, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return hasCode(err, codeIncompleteResults, codeClusterNotReady, codeNotLeader, codeStreamOffline, codeConsumerOffline,
-			codeDuplicateInFlight, codeLastSequenceNotReady)
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return api.Code == http.StatusServiceUnavailable && api.ErrorCode == 0 || // A proposal failed.
+			api.ErrorCode == codeStoreFailed && strings.Contains(api.Description, "closed") ||
+			hasCode(err, codeIncompleteResults, codeClusterNotReady, codeNotLeader, codeStreamOffline, codeConsumerOffline,
+				codeDuplicateInFlight, codeLastSequenceNotReady, codeSubjectInFlight,
+				jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount)
 	}
 	// A publish that fills the client's buffer writes to the socket itself, and may be the first to find it broken.
 	if _, network := errors.AsType[*net.OpError](err); network {
@@ -68,6 +73,7 @@ func Transient(err error) bool {
 	return slices.ContainsFunc([]error{
 		nats.ErrNoServers, nats.ErrReconnectBufExceeded, nats.ErrConnectionReconnecting, nats.ErrDisconnected,
 		nats.ErrTimeout, nats.ErrNoResponders, jetstream.ErrNoStreamResponse, context.DeadlineExceeded, io.EOF,
+		nats.ErrStaleConnection, jetstream.ErrAsyncPublishTimeout, errInterrupted,
 	}, func(target error) bool { return errors.Is(err, target) })
 }
 

@@ -101,6 +101,9 @@ func (s *Server) Address() Address { return Address{URL: s.URL(), server: s.serv
 
 // Close stops the broker and waits until its data is written.
 func (s *Server) Close() {
+	if s.server.JetStreamIsClustered() {
+		s.server.LameDuckShutdown() // It hands over the streams that it leads, which spares them an election.
+	}
 	s.server.Shutdown()
 	s.server.WaitForShutdown()
 	_ = s.dataLock.Close()
@@ -118,6 +121,7 @@ func (c ServerConfig) options() (*server.Options, error) {
 	if options.MaxPayload == 0 {
 		options.MaxPayload = maxPayload
 	}
+	tuneForFaults(options)
 	if c.DataDir != "" {
 		options.StoreDir = c.DataDir
 	} else if options.StoreDir == "" {

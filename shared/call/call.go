@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -65,7 +66,10 @@ type Call struct {
 	retries  int
 	resent   bool
 	epoch    uint64
-	// pubAck is kept unparsed; its sequence number is needed only to withdraw.
+	// misses and fetching are for the audit.
+	misses   int
+	fetching bool
+	// pubAck is kept unparsed; its sequence number is needed only to withdraw or audit.
 	pubAck []byte
 	stored wire.Stored
 	// unclaim is set while stored inputs count as the model's.
@@ -157,11 +161,15 @@ func (c *Call) setState(next state) {
 	} else if is && !was {
 		c.gauges.Pending.Add(1)
 	}
-	c.state = next
+	c.state, c.misses = next, 0
 }
 
 // send publishes the request without blocking. c.mu is held.
 func (c *Call) send() {
+	if c.caller.conn.Cut() {
+		c.retry(errors.New("the broker cannot be reached"))
+		return
+	}
 	request := wire.Request{Request: c.request, Stored: c.stored}
 	if c.stored.Name != "" {
 		request.Inputs = nil
@@ -284,7 +292,7 @@ func (c *Call) retry(obstacle error) {
 		if c.state != unsent {
 			return
 		}
-		if c.epoch != c.caller.conn.Epoch() {
+		if conn := c.caller.conn; conn.Cut() || c.epoch != conn.Epoch() {
 			c.deleteStored() // The broker may have lost them.
 		}
 		c.send()
@@ -304,7 +312,7 @@ func (c *Call) resendIfStale() {
 // resend queues the request anew. If the first copy survived, it and its stored inputs are a replica's to settle.
 func (c *Call) resend() {
 	if c.once != nil {
-		c.lose("the link to the broker was cut")
+		c.lose("the link to the broker was cut, or the broker lost it")
 		return
 	}
 	c.mu.Lock()
@@ -327,7 +335,7 @@ func (c *Call) withdraw() {
 func (c *Call) deleteQueued(acknowledgement []byte) {
 	var ack pubAck
 	conn := c.caller.conn
-	if c.epoch == conn.Epoch() && json.Unmarshal(acknowledgement, &ack) == nil {
+	if !conn.Cut() && c.epoch == conn.Epoch() && json.Unmarshal(acknowledgement, &ack) == nil {
 		_ = conn.NATS.PublishRequest(wire.DeleteSubject(infer.Live, c.version.Model), c.caller.inboxPrefix+"_withdrawn",
 			fmt.Appendf(nil, `{"seq":%d,"no_erase":true}`, ack.Sequence))
 	}

@@ -82,6 +82,9 @@ func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.A
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	reconnected := conn.Reconnected()
 	c.spawn(func() { c.resendAfterReconnects(reconnected) })
+	if conn.Clustered() {
+		c.spawn(c.auditQueues)
+	}
 	return c, nil
 }
 
@@ -187,6 +190,8 @@ func (c *Caller) receive(msg *nats.Msg) {
 
 func (c *Caller) receiveStored(call *Call, frame wire.Frame) {
 	defer c.replies.DeleteTensors(c.ctx, frame.Stored)
+	call.setFetching(true)
+	defer call.setFetching(false)
 	var err error
 	if frame.Outputs, err = c.replies.GetTensors(c.ctx, frame.Stored); err != nil {
 		call.resend() // The broker restarted with the reply in its memory.

@@ -146,7 +146,7 @@ func (c *Call) lost(why string) error {
 // signal does not matter if it is lost: another follows, or silence says the same.
 func (c *Call) signal(signal wire.Signal) {
 	signal.Inbox, signal.RequestID = c.caller.inbox, c.request.ID
-	if body, err := json.Marshal(signal); err == nil {
+	if body, err := json.Marshal(signal); err == nil && !c.caller.conn.Cut() {
 		_ = c.caller.conn.NATS.Publish(wire.SignalSubject(c.version.Model), body)
 	}
 }

@@ -19,13 +19,13 @@ func Lanes() []infer.Lane { return []infer.Lane{infer.Live, infer.Tasks} }
 
 // Provision creates a model's streams and consumers, or brings them up to date.
 func Provision(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
-	return build(ctx, js, model, withCopies(js, js.CreateOrUpdateStream))
+	return build(ctx, js, model, withCopies(js, js.CreateOrUpdateStream), js.CreateOrUpdateConsumer)
 }
 
 // Restore creates whatever of a model's streams and consumers is missing, as
 // those in memory are after a broker restart. It leaves existing bounds alone.
 func Restore(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
-	return build(ctx, js, model, ifMissing(js))
+	return build(ctx, js, model, ifMissing(js), consumerIfMissing(js))
 }
 
 // EnsureShared creates the streams that all models share. It leaves existing ones as their operator set them.
@@ -36,7 +36,7 @@ func EnsureShared(ctx context.Context, js jetstream.JetStream) error {
 		}
 	}
 	for _, kind := range []wire.Chore{wire.ChoreRelease, wire.ChoreWebhook} {
-		if _, err := js.CreateOrUpdateConsumer(ctx, wire.ChoresStream, kind.Consumer()); err != nil {
+		if _, err := consumerIfMissing(js)(ctx, wire.ChoresStream, kind.Consumer()); err != nil {
 			return fmt.Errorf("creating the consumer of %s chores: %w", kind, err)
 		}
 	}
@@ -53,6 +53,17 @@ func ifMissing(js jetstream.JetStream) streamMaker {
 	}
 }
 
+// consumerIfMissing spares a cluster a write from every process each time that a consumer is between leaders.
+func consumerIfMissing(js jetstream.JetStream) consumerMaker {
+	return func(ctx context.Context, stream string, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+		consumer, err := js.Consumer(ctx, stream, config.Durable)
+		if errors.Is(err, jetstream.ErrConsumerNotFound) {
+			return js.CreateOrUpdateConsumer(ctx, stream, config)
+		}
+		return consumer, err
+	}
+}
+
 func withCopies(js jetstream.JetStream, makeStream streamMaker) streamMaker {
 	return func(ctx context.Context, config jetstream.StreamConfig) (_ jetstream.Stream, err error) {
 		if config.Replicas, err = broker.Copies(ctx, js); err != nil {
@@ -62,9 +73,12 @@ func withCopies(js jetstream.JetStream, makeStream streamMaker) streamMaker {
 	}
 }
 
-type streamMaker func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)
+type (
+	streamMaker   func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)
+	consumerMaker func(context.Context, string, jetstream.ConsumerConfig) (jetstream.Consumer, error)
+)
 
-func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeStream streamMaker) error {
+func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeStream streamMaker, makeConsumer consumerMaker) error {
 	for _, config := range wire.Streams(model) {
 		_, err := makeStream(ctx, config)
 		if broker.Full(err) {
@@ -77,12 +91,12 @@ func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeS
 	}
 	for _, lane := range Lanes() {
 		for _, v := range model.Versions {
-			if _, err := js.CreateOrUpdateConsumer(ctx, wire.StreamName(lane, model.Name), wire.Consumer(lane, v)); err != nil {
+			if _, err := makeConsumer(ctx, wire.StreamName(lane, model.Name), wire.Consumer(lane, v)); err != nil {
 				return fmt.Errorf("creating the %s consumer of %v: %w", lane, v, err)
 			}
 		}
 	}
-	if _, err := js.CreateOrUpdateConsumer(ctx, wire.IntakeName(model.Name), wire.IntakeConsumer()); err != nil {
+	if _, err := makeConsumer(ctx, wire.IntakeName(model.Name), wire.IntakeConsumer()); err != nil {
 		return fmt.Errorf("creating the intake consumer of model %q: %w", model.Name, err)
 	}
 	return EnsureShared(ctx, js)

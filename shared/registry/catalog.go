@@ -9,13 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/suggest"
+	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 const rewatchPause = 250 * time.Millisecond
@@ -125,48 +125,22 @@ func (c *Catalog) run(ctx context.Context) {
 	}
 }
 
-// follow reads all records and then their changes, until the connection is
-// renewed: a watcher takes many seconds to notice by itself that its consumer is gone.
+// follow reads all records and then their changes, until the connection is renewed or the
+// bucket has a new leader: a watcher takes many seconds to notice by itself that its consumer is gone.
 func (c *Catalog) follow(ctx context.Context) error {
-	reconnected := c.conn.Reconnected()
-	bucket, err := openRecords(ctx, c.conn.JS, 1)
-	if err != nil {
-		return err
+	ctx, done := c.conn.UntilDisturbed(ctx, wire.ModelsStream)
+	defer done()
+	if _, err := openRecords(ctx, c.conn.JS, 1); err != nil {
+		return causeOr(ctx, err)
 	}
-	watcher, err := bucket.WatchAll(ctx)
-	if err != nil {
-		return err
-	}
-	defer watcher.Stop() //nolint:errcheck // The watcher's consumer expires by itself.
-	records, caughtUp := map[string]Record{}, false
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-reconnected:
-			return nil
-		case entry, open := <-watcher.Updates():
-			if !open {
-				return nats.ErrDisconnected
-			}
-			if entry == nil {
-				caughtUp = true
-			} else {
-				c.apply(records, entry)
-			}
-			if caughtUp {
-				close(c.current.Swap(&snapshot{records: maps.Clone(records), replaced: make(chan struct{})}).replaced)
-			}
+	records := map[string]Record{}
+	take := func(entry jetstream.KeyValueEntry) {
+		if err := apply(records, entry); err != nil {
+			c.log.Error("ignoring a model", "error", err)
 		}
 	}
-}
-
-func (c *Catalog) apply(records map[string]Record, entry jetstream.KeyValueEntry) {
-	if entry.Operation() != jetstream.KeyValuePut {
-		delete(records, entry.Key())
-	} else if record, err := decode(entry); err != nil {
-		c.log.Error("ignoring a model", "error", err)
-	} else {
-		records[entry.Key()] = record
-	}
+	return c.watch(ctx, take, func() bool {
+		close(c.current.Swap(&snapshot{records: maps.Clone(records), replaced: make(chan struct{})}).replaced)
+		return true
+	})
 }

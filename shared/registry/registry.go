@@ -23,6 +23,8 @@ import (
 const (
 	recordFormat   = 1
 	restoreTimeout = 5 * time.Second
+	// restoreWait keeps those who ask for a restore from waiting out its timeout, as they would during an election.
+	restoreWait = time.Second
 )
 
 // ErrChanged means that a record is no longer as it was read.
@@ -110,21 +112,13 @@ func (r *Registry) Get(ctx context.Context, name string) (Record, error) {
 
 // All reads every record from the broker.
 func (r *Registry) All(ctx context.Context) (map[string]Record, error) {
-	watcher, err := r.records.WatchAll(ctx, jetstream.IgnoreDeletes())
+	var damage error
+	records := map[string]Record{}
+	err := r.watch(ctx, func(entry jetstream.KeyValueEntry) { damage = errors.Join(damage, apply(records, entry)) }, func() bool { return false })
 	if err != nil {
 		return nil, fmt.Errorf("listing models: %w", err)
 	}
-	defer watcher.Stop() //nolint:errcheck // The watcher's consumer expires by itself.
-	records := map[string]Record{}
-	for entry := range watcher.Updates() {
-		if entry == nil {
-			return records, nil
-		}
-		if records[entry.Key()], err = decode(entry); err != nil {
-			return nil, err
-		}
-	}
-	return nil, fmt.Errorf("listing models: %w", errors.Join(nats.ErrDisconnected, ctx.Err()))
+	return records, damage
 }
 
 // Put replaces a record that came from Get, All or Put, and returns it as stored. It
@@ -160,9 +154,9 @@ func (r *Registry) Confirm(ctx context.Context, name string, record Record) erro
 	return err
 }
 
-// RestoreQueues creates again the missing queues of a model that is still registered.
+// RestoreQueues creates again the missing queues of a model that is still registered. If that takes long, it goes on in the background.
 func (r *Registry) RestoreQueues(name string) error {
-	_, err, _ := r.restores.Do(name, func() (any, error) {
+	restored := r.restores.DoChan(name, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), restoreTimeout)
 		defer cancel()
 		record, err := r.Get(ctx, name)
@@ -171,7 +165,12 @@ func (r *Registry) RestoreQueues(name string) error {
 		}
 		return nil, queue.Restore(ctx, r.conn.JS, record.Active)
 	})
-	return err
+	select {
+	case result := <-restored:
+		return result.Err
+	case <-time.After(restoreWait):
+		return fmt.Errorf("restoring the queues of model %q: %w", name, nats.ErrTimeout)
+	}
 }
 
 func decode(entry jetstream.KeyValueEntry) (Record, error) {

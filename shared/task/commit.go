@@ -27,7 +27,8 @@ const (
 // committer lets messages for one stream that pile up behind each other share a sync. A batch whose
 // answer is lost may still be stored, even by a restart, which is no different from a single message.
 type committer struct {
-	conn *broker.Conn
+	conn   *broker.Conn
+	stream string
 	// linger is how long a steady flow of messages waits for company.
 	linger time.Duration
 
@@ -113,10 +114,25 @@ func (c *committer) publishEach(group []*write) {
 
 // publishBatch reports false if the broker refused the batch, as it does for the fault of any one message.
 func (c *committer) publishBatch(group []*write) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
-	defer cancel()
 	var last uint64
-	var err error
+	err := c.conn.Exchange(context.Background(), c.stream, requestTimeout, func(ctx context.Context) (err error) {
+		last, err = c.sendBatch(ctx, group)
+		return err
+	})
+	if _, refused := errors.AsType[*jetstream.APIError](err); refused || errors.Is(err, jetstream.ErrNoStreamResponse) {
+		return false
+	}
+	for i, w := range group {
+		if w.err = err; err == nil {
+			w.sequence = last - uint64(len(group)-1-i)
+		}
+		w.turn <- nil
+	}
+	return true
+}
+
+// sendBatch returns the sequence number of the last message.
+func (c *committer) sendBatch(ctx context.Context, group []*write) (last uint64, err error) {
 	batch := nuid.Next()
 	for i := 0; i < len(group) && err == nil; i++ {
 		msg := nats.NewMsg(group[i].msg.Subject)
@@ -131,14 +147,5 @@ func (c *committer) publishBatch(group []*write) bool {
 			last, err = c.publishAlone(ctx, msg)
 		}
 	}
-	if _, refused := errors.AsType[*jetstream.APIError](err); refused || errors.Is(err, jetstream.ErrNoStreamResponse) {
-		return false
-	}
-	for i, w := range group {
-		if w.err = err; err == nil {
-			w.sequence = last - uint64(len(group)-1-i)
-		}
-		w.turn <- nil
-	}
-	return true
+	return last, err
 }

@@ -49,8 +49,12 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 		defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 	}
 	var latest Task
+	undisturbed, done := ctx, func() {}
+	defer func() { done() }()
 	for until := time.Now().Add(min(wait, MaxWait)); ; {
-		reconnected := s.conn.Reconnected()
+		if done(); wait > 0 {
+			undisturbed, done = s.conn.UntilDisturbed(ctx, wire.RecordsName(task.model))
+		}
 		found, err := s.load(ctx, task)
 		if err = explain(err); err == nil {
 			latest = Task{Status: found.current().Status, store: s, document: found.current()}
@@ -62,11 +66,12 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 		}
 		select {
 		case <-finished: // It is read again, since the broker repeats the writes of a batch before it has synced them.
-		case <-reconnected:
+		case <-undisturbed.Done():
 		case <-time.After(min(time.Until(until), recheckInterval)):
 		case <-stop:
 			until = time.Time{}
-		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
 			return Task{}, context.Cause(ctx)
 		}
 	}
@@ -96,7 +101,10 @@ func (t Task) reply(ctx context.Context) (infer.Reply, error) {
 	}
 	reply, err := t.document.reply()
 	if err == nil && t.document.Result.Name != "" {
-		reply.Outputs, err = t.store.payloads.GetTensors(ctx, t.document.Result)
+		err = t.store.throughElections(ctx, func() (err error) {
+			reply.Outputs, err = t.store.payloads.GetTensors(ctx, t.document.Result)
+			return err
+		})
 	}
 	return reply, explain(err)
 }

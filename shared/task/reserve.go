@@ -33,8 +33,6 @@ func (r *reserve) fill(ctx context.Context) error {
 	if time.Since(r.wholeAt) < reserveTrust {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	stream, err := r.js.Stream(ctx, wire.ReserveStream)
 	if err != nil {
 		return err

@@ -23,7 +23,9 @@ import (
 const (
 	// requestTimeout bounds one exchange with the broker, which may have been killed in the middle of it.
 	requestTimeout = 5 * time.Second
-	retryPause     = 200 * time.Millisecond
+	// electionPatience is how long a request waits for a cluster to choose a leader, which takes up to 9 s a round.
+	electionPatience = 20 * time.Second
+	retryPause       = 200 * time.Millisecond
 	// upgradePause leaves what a newer release stored to that release's processes.
 	upgradePause = 5 * time.Second
 	// announceLinger gathers announcements while tasks finish in a steady flow. Results do not wait for it.
@@ -105,13 +107,16 @@ func (s *Store) readLast(ctx context.Context, stream, subject string) (*document
 // read gives nil for a message, or a whole stream, that does not exist. These streams
 // allow no direct gets, so the answer comes from the leader and is never stale.
 func (s *Store) read(ctx context.Context, stream string, get func(context.Context, jetstream.Stream) (*jetstream.RawStreamMsg, error)) (*jetstream.RawStreamMsg, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	var msg *jetstream.RawStreamMsg
-	handle, err := s.stream(ctx, stream)
-	if err == nil {
-		msg, err = get(ctx, handle)
-	}
+	err := s.throughElections(ctx, func() error {
+		return s.conn.Exchange(ctx, stream, requestTimeout, func(ctx context.Context) error {
+			handle, err := s.stream(ctx, stream)
+			if err == nil {
+				msg, err = get(ctx, handle)
+			}
+			return err
+		})
+	})
 	if errors.Is(err, jetstream.ErrMsgNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, nil
 	}
@@ -141,7 +146,7 @@ func message(subject string, body []byte, headers ...string) *nats.Msg {
 func (s *Store) committer(stream string) *committer {
 	c, ok := s.committers.Load(stream)
 	if !ok {
-		fresh := &committer{conn: s.conn}
+		fresh := &committer{conn: s.conn, stream: stream}
 		if stream == wire.DoneStream {
 			fresh.linger = announceLinger
 		}
@@ -151,16 +156,21 @@ func (s *Store) committer(stream string) *committer {
 }
 
 // publish stores one message of a model's, and has missing streams restored for the next try.
-func (s *Store) publish(ctx context.Context, stream, model string, msg *nats.Msg) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	sequence, err := s.committer(stream).publish(ctx, msg)
-	if errors.Is(err, jetstream.ErrNoStreamResponse) {
-		if record, unknown := s.catalog.Get(ctx, model); unknown == nil && record.Active == nil {
-			return 0, infer.Errorf(infer.NotFound, "model %q has been removed", model)
+func (s *Store) publish(ctx context.Context, stream, model string, msg *nats.Msg) (sequence uint64, err error) {
+	err = s.throughElections(ctx, func() error {
+		err := s.conn.Exchange(ctx, stream, requestTimeout, func(ctx context.Context) (err error) {
+			sequence, err = s.committer(stream).publish(ctx, msg)
+			return err
+		})
+		if !errors.Is(err, jetstream.ErrNoStreamResponse) {
+			return err
 		}
-		err = errors.Join(err, s.catalog.RestoreQueues(model))
-	}
+		if _, unknown := s.catalog.Model(ctx, model); unknown != nil {
+			return infer.Errorf(infer.NotFound, "model %q has been removed", model)
+		}
+		_ = s.catalog.RestoreQueues(model) // The next try shows how that went.
+		return err
+	})
 	return sequence, err
 }
 
@@ -206,6 +216,20 @@ func persist(ctx context.Context, healable func(error) bool, step func() error) 
 			return err
 		}
 	}
+}
+
+// throughElections repeats a step while a cluster is between leaders, so that its callers notice only a pause. The
+// step may have taken effect before. A single server that is away may stay so, and its callers are told at once.
+func (s *Store) throughElections(ctx context.Context, step func() error) error {
+	if !s.conn.Clustered() {
+		return step()
+	}
+	return persist(ctx, transientFor(electionPatience), step)
+}
+
+func transientFor(patience time.Duration) func(error) bool {
+	giveUp := time.Now().Add(patience)
+	return func(err error) bool { return broker.Transient(err) && time.Now().Before(giveUp) }
 }
 
 // awayOrFull is for writes that an accepted task depends on, which wait for room too.

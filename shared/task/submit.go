@@ -114,8 +114,7 @@ func (s *Store) submit(ctx context.Context, sub Submission) (Status, error) {
 	}
 	repeatable := sub.Key != "" || sub.Origin != ""
 	var stored *document
-	giveUp := time.Now().Add(submitPatience)
-	err = persist(ctx, func(err error) bool { return broker.Transient(err) && time.Now().Before(giveUp) }, func() (err error) {
+	err = persist(ctx, transientFor(submitPatience), func() (err error) {
 		if repeatable {
 			if stored, err = s.existing(ctx, entry.id); stored != nil || err != nil {
 				return err
@@ -157,9 +156,9 @@ func (s *Store) existing(ctx context.Context, task id) (*document, error) {
 }
 
 func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) error {
-	err := s.reserve.fill(ctx)
+	err := s.fillReserve(ctx)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		err = cmp.Or(s.catalog.RestoreQueues(entry.Model), s.reserve.fill(ctx))
+		err = cmp.Or(s.catalog.RestoreQueues(entry.Model), s.fillReserve(ctx))
 	}
 	if err != nil {
 		return err
@@ -168,7 +167,11 @@ func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) er
 		envelope := wire.Envelope{Requests: []wire.Request{{Request: sub.Request}}}
 		if !payload.Fits(s.conn, envelope.Size()+descriptionRoom) {
 			large := upload{task: entry.id, tensors: sub.Request.Inputs}
-			if entry.Input, err = large.store(ctx, s); err != nil {
+			err = s.throughElections(ctx, func() (err error) {
+				entry.Input, err = large.store(ctx, s)
+				return err
+			})
+			if err != nil {
 				return err
 			}
 			envelope.Requests[0].Inputs = nil
@@ -180,6 +183,10 @@ func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) er
 		s.payloads.DeleteTensors(ctx, entry.Input)
 	}
 	return err
+}
+
+func (s *Store) fillReserve(ctx context.Context) error {
+	return s.throughElections(ctx, func() error { return s.conn.Exchange(ctx, wire.ReserveStream, requestTimeout, s.reserve.fill) })
 }
 
 // publishEntry queues an entry, unless the task has one of the given generation under any version.
@@ -248,7 +255,7 @@ func (s *Store) retry(ctx context.Context, task id) (Status, error) {
 	if err != nil {
 		return Status{}, infer.Errorf(infer.Conflict, "task %s cannot run again: %v", task, err)
 	}
-	if err := s.reserve.fill(ctx); err != nil {
+	if err := s.fillReserve(ctx); err != nil {
 		return Status{}, err
 	}
 	entry.Generation, entry.DueAt, entry.sequence = record.Generation+1, time.Time{}, 0

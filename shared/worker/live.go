@@ -2,9 +2,11 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
@@ -106,8 +108,12 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 	var err error
 	if stored.Name != "" {
 		j.Inputs, err = m.worker.Requests.GetTensors(j.Context, stored)
-		if broker.Transient(err) && !m.version.RunsOnce() {
-			m.unanswered.Store(true)
+		// If an earlier run has deleted them and its reply was lost, the caller sends another copy, which an error would overtake.
+		spent := errors.Is(err, jetstream.ErrObjectNotFound) && m.delivery != nil && m.delivery.Redelivered()
+		if (spent || broker.Transient(err)) && !m.version.RunsOnce() {
+			if !spent {
+				m.unanswered.Store(true)
+			}
 			m.worker.unwatch(j)
 			m.end()
 			return false
