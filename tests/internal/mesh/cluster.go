@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -26,9 +27,8 @@ type Member struct {
 	t    testing.TB
 	args []string
 	// routes leads to each other broker's route port.
-	routes map[*Member]*Proxy
-	// routeAddress is where it listens for routes now.
-	routeAddress string
+	routes                       map[*Member]*Proxy
+	routeAddress, monitorAddress string
 }
 
 // NewCluster runs three `jetinfer broker --config F`. It does not wait for their election.
@@ -38,7 +38,7 @@ func NewCluster(t testing.TB, flags ...string) *Cluster {
 	for i := range clusterSize {
 		c.Brokers = append(c.Brokers, &Member{
 			t: t, Name: fmt.Sprintf("n%d", i+1), DataDir: t.TempDir(), routes: map[*Member]*Proxy{},
-			Address: reservePort(t), routeAddress: reservePort(t),
+			Address: reservePort(t), routeAddress: reservePort(t), monitorAddress: reservePort(t),
 		})
 	}
 	var urls []string
@@ -51,8 +51,8 @@ func NewCluster(t testing.TB, flags ...string) *Cluster {
 			}
 		}
 		// What a broker advertises leads nowhere, or the others, and clients, would find a way round the proxies.
-		config := fmt.Sprintf("server_name: %s\ncluster {name: jetinfer, listen: %q, advertise: %q, no_advertise: true, routes: [%s]}\n",
-			b.Name, b.routeAddress, reservePort(t), strings.Join(routes, ", "))
+		config := fmt.Sprintf("server_name: %s\nhttp: %q\ncluster {name: jetinfer, listen: %q, advertise: %q, no_advertise: true, routes: [%s]}\n",
+			b.Name, b.monitorAddress, b.routeAddress, reservePort(t), strings.Join(routes, ", "))
 		file := filepath.Join(Folder(t, map[string]string{"nats.conf": config}), "nats.conf")
 		b.args = append([]string{"broker", "--config", file, "--listen", b.Address, "--data", b.DataDir}, flags...)
 		urls = append(urls, "nats://"+b.Address)
@@ -70,6 +70,15 @@ func (c *Cluster) StartBrokers() {
 	}
 	for _, b := range c.Brokers {
 		b.Await(`NATS +\S+\n`)
+	}
+}
+
+// AwaitHealthy waits until each broker says that all of its copies have caught up.
+func (c *Cluster) AwaitHealthy() {
+	c.t.Helper()
+	for _, b := range c.Brokers {
+		monitor := &Mesh{t: c.t, HTTP: "http://" + b.monitorAddress}
+		Until(c.t, b.Name+" is healthy", func() bool { return monitor.Get("/healthz").Status == http.StatusOK })
 	}
 }
 

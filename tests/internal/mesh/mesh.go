@@ -90,9 +90,9 @@ func (m *Mesh) variables() []string {
 }
 
 // Push requires `jetinfer push` to succeed, and returns its output.
-func (m *Mesh) Push(dir string) string {
+func (m *Mesh) Push(dir string, flags ...string) string {
 	m.t.Helper()
-	output, exitCode := m.Run("push", dir)
+	output, exitCode := m.Run(append([]string{"push", dir}, flags...)...)
 	require.Zero(m.t, exitCode, output)
 	return output
 }

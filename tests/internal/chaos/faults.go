@@ -1,0 +1,142 @@
+package chaos
+
+import (
+	"math/rand/v2"
+	"syscall"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+// role is what a fault hits. Those of services are their commands.
+type role string
+
+const (
+	replicas   role = "model"
+	ensembles  role = "ensemble"
+	gateways   role = "gateway"
+	anyService role = "any service"
+	brokers    role = "brokers"
+	everything role = "everything"
+)
+
+const (
+	// freezeTime is long enough for others to take over what the frozen process holds.
+	freezeTime = wire.AckWait + 2*time.Second
+	// cutTime is how long a service is cut off. Its last half is heard of, and its first is not.
+	cutTime = 3 * time.Second
+)
+
+type fault struct {
+	name        string
+	role        role
+	losesLeader bool
+	// strike returns what brings its victim back.
+	strike func(*stage, role) (heal func())
+}
+
+func kinds() []fault {
+	return []fault{
+		{name: "SIGKILL of a replica", role: replicas, strike: kill},
+		{name: "SIGSTOP of a replica", role: replicas, strike: freeze},
+		{name: "SIGKILL of an ensemble", role: ensembles, strike: kill},
+		{name: "SIGSTOP of an ensemble", role: ensembles, strike: freeze},
+		{name: "SIGKILL of a gateway", role: gateways, strike: kill},
+		{name: "SIGSTOP of a gateway", role: gateways, strike: freeze},
+		{name: "A service cut off for " + cutTime.String(), role: anyService, strike: cutOff},
+		{name: "SIGKILL of a leader", role: brokers, losesLeader: true, strike: killLeader},
+		{name: "SIGSTOP of a leader", role: brokers, losesLeader: true, strike: freezeLeader},
+		{name: "A leader's routes cut", role: brokers, losesLeader: true, strike: isolateLeader},
+		{name: "SIGKILL and restart of all brokers", role: brokers, strike: restartCluster},
+		{name: "Rolling restart", role: everything, strike: roll},
+	}
+}
+
+func serviceRoles() []role { return []role{replicas, ensembles, gateways} }
+
+func (f fault) aimed(random *rand.Rand) fault {
+	if f.role == anyService {
+		f.role = serviceRoles()[random.IntN(len(serviceRoles()))]
+	}
+	return f
+}
+
+func kill(s *stage, r role) func() {
+	victim := s.pick(r)
+	victim.harm()
+	victim.Kill()
+	return victim.start
+}
+
+func freeze(s *stage, r role) func() {
+	victim, thaw := s.pick(r), time.After(freezeTime)
+	victim.harm()
+	victim.Signal(syscall.SIGSTOP)
+	return func() {
+		<-thaw
+		victim.Signal(syscall.SIGCONT)
+		victim.away.Store(false)
+	}
+}
+
+// cutOff leaves a gateway in use, whose callers must still be told by their deadlines.
+func cutOff(s *stage, r role) func() {
+	links, mended := s.pick(r).links, make(chan struct{})
+	each(links, (*mesh.Proxy).Stall)
+	time.AfterFunc(cutTime/2, func() {
+		each(links, (*mesh.Proxy).Cut)
+		time.AfterFunc(cutTime/2, func() {
+			each(links, (*mesh.Proxy).Mend)
+			close(mended)
+		})
+	})
+	return func() { <-mended }
+}
+
+func killLeader(s *stage, _ role) func() {
+	s.leader.Kill()
+	return s.leader.Start
+}
+
+func freezeLeader(s *stage, _ role) func() {
+	s.leader.Signal(syscall.SIGSTOP)
+	return func() { s.leader.Signal(syscall.SIGCONT) }
+}
+
+// isolateLeader leaves the broker its clients, who have to find out that it is of no use.
+func isolateLeader(s *stage, _ role) func() {
+	routes := s.Routes(s.leader)
+	each(routes, (*mesh.Proxy).Cut)
+	return func() { each(routes, (*mesh.Proxy).Mend) }
+}
+
+func restartCluster(s *stage, _ role) func() {
+	each(s.Brokers, func(b *mesh.Member) { b.Signal(syscall.SIGKILL) })
+	each(s.Brokers, func(b *mesh.Member) { b.Wait() })
+	s.StartBrokers()
+	return func() {}
+}
+
+// roll follows the order of an upgrade.
+func roll(s *stage, _ role) func() {
+	for _, b := range s.Brokers {
+		b.Stop()
+		b.Start()
+		s.AwaitHealthy()
+	}
+	for _, r := range serviceRoles() {
+		for _, service := range s.services[r] {
+			service.retire()
+			service.start()
+			service.awaitReady()
+		}
+	}
+	return func() {}
+}
+
+func each[T any](items []T, do func(T)) {
+	for _, item := range items {
+		do(item)
+	}
+}
