@@ -1,11 +1,16 @@
 package tests
 
 import (
+	"net/http"
+	"os"
+	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
@@ -23,34 +28,132 @@ func copiesOf(t *testing.T, m *mesh.Mesh) map[string]int {
 	return copies
 }
 
-func TestClusterGainsCopies(t *testing.T) {
+func TestCluster(t *testing.T) {
 	t.Parallel()
 	c := mesh.NewCluster(t)
 	dir := t.TempDir()
-	addErrand(t, dir, "errand")
+	e := addErrand(t, dir, "errand", "queue: {timeout: 4m}")
+	c.AwaitHealthy()
 	c.Push(dir)
-	c.Gateway()
-	large := strings.Repeat(".", wire.MaxMessageSize)
-	waiting := mesh.Decode[task.Status](t, taskPost(c.Mesh, "errand", large)).ID
-	require.Equal(t, 1, copiesOf(t, c.Mesh)[wire.ModelsStream])
 
-	tooMany := c.Start("push", dir, "--replicas", "5")
-	require.Equal(t, 1, tooMany.Wait())
-	require.Contains(t, tooMany.Output(), "the cluster does not have 5 servers")
-	output, exitCode := c.Run("push", dir, "--replicas", "3")
-	require.Zero(t, exitCode, output)
+	t.Run("a mesh gains copies and keeps its data", func(t *testing.T) {
+		m := c.For(t)
+		m.Gateway()
+		large := strings.Repeat(".", wire.MaxMessageSize)
+		waiting := mesh.Decode[task.Status](t, taskPost(m, e.name, large)).ID
+		require.Equal(t, 1, copiesOf(t, m)[wire.ModelsStream])
 
-	// None of these is told the number, and the gateway has its buckets open from before.
-	addErrand(t, dir, "later")
-	c.Push(dir)
-	c.Replica("model", "errand")
-	taskRequireEcho(t, c.Mesh, waiting, large)
-	require.Equal(t, 200, c.Predict("errand", errandBody(large)).Status)
-	copies := copiesOf(t, c.Mesh)
-	require.Contains(t, copies, "OBJ_"+wire.RequestsBucket().Bucket)
-	for stream, n := range copies {
-		require.Equal(t, 3, n, stream)
+		output, exitCode := m.Run("push", dir, "--replicas", "5")
+		require.Equal(t, 1, exitCode, output)
+		require.Contains(t, output, "the cluster does not have 5 servers")
+		m.Push(dir, "--replicas", "3")
+
+		// None of these is told the number, and the gateway has its buckets open from before.
+		m.Push("tests/testdata/models/double")
+		m.Replica("model", e.name)
+		taskRequireEcho(t, m, waiting, large)
+		require.Equal(t, http.StatusOK, m.Predict(e.name, errandBody(large)).Status)
+		copies := copiesOf(t, m)
+		require.Contains(t, copies, "OBJ_"+wire.RequestsBucket().Bucket)
+		for stream, n := range copies {
+			require.Equal(t, 3, n, stream)
+		}
+	})
+
+	t.Run("a request that vanishes from its queue is sent again", func(t *testing.T) {
+		m := c.For(t)
+		m.Gateway()
+		js, name := jetStreamOf(t, m), wire.StreamName(infer.Live, e.name)
+		awaitStored(t, js, name, 0)
+		answer := m.Send(e.name, errandBody("vanishing"))
+		awaitStored(t, js, name, 1)
+		require.NoError(t, js.DeleteStream(t.Context(), name))
+		awaitStored(t, js, name, 1)
+		require.Equal(t, 3, copiesOf(t, m)[name])
+		m.Replica("model", e.name)
+		require.Equal(t, []string{"vanishing"}, mesh.Output[[]string](t, <-answer, "echo"))
+	})
+
+	t.Run("a replica that wakes late cannot overwrite a result", func(t *testing.T) {
+		m := c.For(t)
+		m.Gateway()
+		late := m.Replica("model", e.name)
+		id := taskSubmit(t, m, e.name, "hold late")
+		e.await(t, "hold late", 1)
+		late.Signal(syscall.SIGSTOP)
+		successor := m.Replica("model", e.name)
+		e.await(t, "hold late", 2)
+		e.release(t, "hold late")
+		status := taskEnds(t, m, id, task.Succeeded, 2)
+
+		late.Signal(syscall.SIGCONT)
+		late.Stop() // It first tries to store the result that its model has had ready all along.
+		require.Equal(t, status, taskStatus(t, m, id))
+		require.Equal(t, []int{successor.PID()}, mesh.Output[[]int](t, m.Get("/api/tasks/"+id+"/result"), "replica"))
+	})
+
+	t.Run("a backup is restored", func(t *testing.T) {
+		var folders []string
+		for _, b := range c.Brokers {
+			folders = append(folders, b.DataDir)
+		}
+		requireRestore(t, c.For(t), e, folders, c.StopBrokers, func() { c.StartBrokers(); c.AwaitHealthy() })
+	})
+}
+
+func TestBackupOfOneBrokerIsRestored(t *testing.T) {
+	t.Parallel()
+	m, dir := mesh.New(t), t.TempDir()
+	e := addErrand(t, dir, "errand")
+	m.Push(dir)
+	require.NoError(t, os.RemoveAll(dir))
+	requireRestore(t, m, e, []string{m.DataDir}, func() { m.Broker.Stop() }, m.Restart)
+}
+
+// requireRestore runs the commands of docs/promises.md on the brokers' data folders.
+func requireRestore(t *testing.T, m *mesh.Mesh, e errand, folders []string, stop, start func()) {
+	run := func(command, folder, backups string) {
+		require.Contains(t, mesh.Read(t, "docs/promises.md"), command)
+		shell := exec.CommandContext(t.Context(), "sh", "-c", command)
+		shell.Dir, shell.Env = backups, append(os.Environ(), "DATA="+folder)
+		output, err := shell.CombinedOutput()
+		require.NoError(t, err, string(output))
 	}
+	gateway, replica := m.Gateway(), m.Replica("model", e.name)
+	finished := taskEnds(t, m, taskSubmit(t, m, e.name, "finished", wire.HeaderKey, "key"), task.Succeeded, 1)
+	running := taskSubmit(t, m, e.name, "hold backup")
+	e.await(t, "hold backup", 1)
+	large := strings.Repeat("-", wire.MaxMessageSize)
+	queued := taskSubmit(t, m, e.name, large)
+
+	stop()
+	backups := map[string]string{}
+	for _, folder := range folders {
+		backups[folder] = t.TempDir()
+		run(`tar -czf backup.tar.gz -C "$DATA" .`, folder, backups[folder])
+	}
+	start()
+	e.release(t, "hold backup")
+	taskRequireEcho(t, m, queued, large)
+	later := taskSubmit(t, m, e.name, "after the backup")
+
+	gateway.Stop()
+	replica.Stop()
+	stop()
+	for _, folder := range folders {
+		run(`mv "$DATA" "$DATA.old" && mkdir -m 700 "$DATA" && tar -xzf backup.tar.gz -C "$DATA"`, folder, backups[folder])
+	}
+	start()
+	m.Gateway()
+	require.Equal(t, finished, taskStatus(t, m, finished.ID))
+	require.Equal(t, finished.ID, taskSubmit(t, m, e.name, "finished", wire.HeaderKey, "key"))
+	require.Equal(t, task.Running, taskStatus(t, m, running).State)
+	require.Equal(t, task.Queued, taskStatus(t, m, queued).State)
+	mesh.RequireError(t, m.Get("/api/tasks/"+later), http.StatusNotFound, "not_found", later)
+	m.Replica("model", e.name)
+	taskRequireEcho(t, m, finished.ID, "finished")
+	taskRequireEcho(t, m, running, "hold backup")
+	taskRequireEcho(t, m, queued, large)
 }
 
 func TestOneServerRefusesCopies(t *testing.T) {

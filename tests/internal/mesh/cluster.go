@@ -5,7 +5,10 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 const clusterSize = 3
@@ -70,6 +73,17 @@ func (c *Cluster) StartBrokers() {
 	}
 	for _, b := range c.Brokers {
 		b.Await(`NATS +\S+\n`)
+	}
+}
+
+// StopBrokers sends SIGTERM to all brokers at once, and requires clean exits.
+func (c *Cluster) StopBrokers() {
+	c.t.Helper()
+	for _, b := range c.Brokers {
+		b.Signal(syscall.SIGTERM)
+	}
+	for _, b := range c.Brokers {
+		require.Zero(c.t, b.Wait())
 	}
 }
 
