@@ -107,9 +107,11 @@ func taskAct(t *testing.T, m *mesh.Mesh, id, verb string) task.Status {
 func taskFinal(t *testing.T, m *mesh.Mesh, id string) (status task.Status) {
 	t.Helper()
 	mesh.Until(t, "task "+id+" has finished", func() bool {
-		if answer := m.Get("/api/tasks/" + id + "?wait=10s"); answer.Status != http.StatusServiceUnavailable {
-			status = mesh.Decode[task.Status](t, answer)
+		answer := m.Get("/api/tasks/" + id + "?wait=10s")
+		if answer.Status == http.StatusServiceUnavailable {
+			return false
 		}
+		status = mesh.Decode[task.Status](t, answer)
 		return status.State.Final()
 	})
 	return status
@@ -129,7 +131,11 @@ func taskRequireEcho(t *testing.T, m *mesh.Mesh, id, want string) {
 	t.Helper()
 	status := taskFinal(t, m, id)
 	require.Equal(t, task.Succeeded, status.State, "%+v", status)
-	answer := m.Get("/api/tasks/" + id + "/result?output=echo")
+	var answer mesh.Answer
+	mesh.Until(t, "the gateway's second connection, for large results, is back too", func() bool {
+		answer = m.Get("/api/tasks/" + id + "/result?output=echo")
+		return answer.Status != http.StatusServiceUnavailable
+	})
 	require.True(t, answer.Body == want, "task %s gave %d and %d bytes: %.200q", id, answer.Status, len(answer.Body), answer.Body)
 }
 
