@@ -65,13 +65,13 @@ func TestCluster(t *testing.T) {
 		m.Gateway()
 		js, name := jetStreamOf(t, m), wire.StreamName(infer.Live, e.name)
 		awaitStored(t, js, name, 0)
-		answer := m.Send(e.name, errandBody("vanishing"))
+		answer := m.Send(e.name+"?output=echo", errandBody("vanishing"))
 		awaitStored(t, js, name, 1)
 		require.NoError(t, js.DeleteStream(t.Context(), name))
 		awaitStored(t, js, name, 1)
 		require.Equal(t, 3, copiesOf(t, m)[name])
 		m.Replica("model", e.name)
-		require.Equal(t, []string{"vanishing"}, mesh.Output[[]string](t, <-answer, "echo"))
+		require.Equal(t, "vanishing", (<-answer).Body)
 	})
 
 	t.Run("a replica that wakes late cannot overwrite a result", func(t *testing.T) {
