@@ -108,6 +108,9 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	n.Tasks = task.NewStore(n.Conn, n.Catalog, n.Log)
 	n.Tasks.Tracer = n.Tracer
 	n.Go(n.Tasks.ReleasePayloads)
+	if service != status.Command {
+		n.Go(func(ctx context.Context) error { n.Conn.StayWithMajority(ctx, n.Log); return nil })
+	}
 	return nil
 }
 

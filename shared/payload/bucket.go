@@ -31,6 +31,7 @@ const (
 
 // Bucket is an object store that is created on first use, and again after it has vanished.
 type Bucket struct {
+	conn      *broker.Conn
 	js        jetstream.JetStream
 	config    jetstream.ObjectStoreConfig
 	transfers chan struct{}
@@ -42,7 +43,7 @@ type Bucket struct {
 
 // NewBucket does not touch the broker.
 func NewBucket(conn *broker.Conn, config jetstream.ObjectStoreConfig) *Bucket {
-	return &Bucket{js: conn.Bulk, config: config, transfers: make(chan struct{}, maxTransfers)}
+	return &Bucket{conn: conn, js: conn.Bulk, config: config, transfers: make(chan struct{}, maxTransfers)}
 }
 
 // Objects returns the object store itself, for objects that are not in parts.
@@ -81,8 +82,11 @@ func (b *Bucket) transfer(ctx context.Context, do func(context.Context, *store) 
 // attempt runs one bounded operation on the store. If the store has vanished,
 // as one in memory does when the broker restarts, it is created anew for a second try.
 func (b *Bucket) attempt(ctx context.Context, do func(context.Context, *store) error) error {
-	ctx, cancel := context.WithTimeout(ctx, partTimeout)
-	defer cancel()
+	// A put must not go on under a new leader: the library would send refused chunks again, in any order.
+	return b.conn.Exchange(ctx, "OBJ_"+b.config.Bucket, partTimeout, func(ctx context.Context) error { return b.reopening(ctx, do) })
+}
+
+func (b *Bucket) reopening(ctx context.Context, do func(context.Context, *store) error) error {
 	for attempt := 0; ; attempt++ {
 		s, err := b.open(ctx)
 		if err != nil {

@@ -69,7 +69,11 @@ func (s *Store) conclude(ctx context.Context, record *document) error {
 		if stored.Name == "" {
 			continue
 		}
-		if err := s.postChore(ctx, record.id, wire.ChoreRelease, ending+stored.Name, release{Task: record.ID, Stored: stored}); err != nil {
+		chore := release{Task: record.ID, Stored: stored}
+		if stored == record.Result {
+			chore.Due = record.ExpiresAt // Before then, a stale read of the record could make it seem unused.
+		}
+		if err := s.postChore(ctx, record.id, wire.ChoreRelease, ending+stored.Name, chore); err != nil {
 			return err
 		}
 	}
