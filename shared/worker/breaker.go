@@ -42,7 +42,7 @@ func (b *breaker) record(failure *infer.Error, log *slog.Logger) {
 	}
 	b.rest = min(max(2*b.rest, firstRest), maxRest)
 	b.until = time.Now().Add(b.rest)
-	log.Warn("the model fails every request; pausing before the next", "failures", b.failures, "pause", b.rest, "error", failure)
+	log.Warn("the model fails every request; pausing before the next", "failures", b.failures, "pause", b.rest, "code", failure.Code) // The message may quote an input.
 }
 
 // state says whether the breaker has tripped, and how much of its rest remains.

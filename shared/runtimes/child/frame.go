@@ -52,6 +52,8 @@ type frame struct {
 // failure is an exception. Traceback is empty where the host itself found the mistake.
 type failure struct {
 	Message, Traceback string
+	// Places is Traceback without the messages.
+	Places string
 	// Code is set where Message is already worded for callers.
 	Code infer.Code
 	// Causes has the texts in which to look for a GPU's faults.
@@ -72,6 +74,14 @@ func (f failure) String() string {
 		return f.Message
 	}
 	return "\n" + f.Traceback
+}
+
+// forLog is for a failure of predict, whose message may quote the input and so goes only to the caller.
+func (f failure) forLog() string {
+	if f.Places == "" {
+		return f.Message
+	}
+	return "\n" + f.Places
 }
 
 // summarized puts the message before the traceback, for readers of the first line.

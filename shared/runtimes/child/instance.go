@@ -125,7 +125,7 @@ func (i *Instance) endIfFatal(c *child, answer frame) error {
 	if !fatal {
 		return nil
 	}
-	i.log.Error("predict failed: " + raised.String())
+	i.log.Error("predict failed: " + raised.forLog())
 	c.broken = true
 	c.killFor("had a fatal CUDA error")
 	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced: %s", i.version, i.name, cause)
@@ -167,17 +167,17 @@ func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
 	}
 	raised := answer.failure()
 	if answer.kind == kindRefused {
-		i.log.Debug("predict refused its input: " + raised.String())
+		i.log.Debug("predict refused its input: " + raised.forLog())
 		return nil, infer.Errorf(infer.InvalidInput, "model %q: %s", i.version.Model, raised.Message)
 	}
 	if cause, ok := raised.cause(outOfMemory); ok {
-		i.log.Warn("predict ran out of GPU memory: " + raised.String())
+		i.log.Warn("predict ran out of GPU memory: " + raised.forLog())
 		return nil, fmt.Errorf("%v %w: %s", i.version, infer.ErrOutOfGPUMemory, cause)
 	}
 	if raised.Code != "" {
 		return nil, &infer.Error{Code: raised.Code, Message: raised.Message}
 	}
-	i.log.Error("predict failed: " + raised.String())
+	i.log.Error("predict failed: " + raised.forLog())
 	return nil, infer.Errorf(infer.ModelFailed, "%v failed: %s", i.version, raised.Message)
 }
 

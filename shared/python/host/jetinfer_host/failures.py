@@ -26,7 +26,19 @@ def failure_frame(call: int, error: BaseException, kind: int = wire.FAILED) -> b
     if text := str(report):
         message = text if kind == wire.REFUSED else f"{message}: {text}"
     trace = _shorten("".join(report.format()).rstrip(), MAX_TRACEBACK)
-    return wire.json_frame(kind, call, message=message[:MAX_MESSAGE], traceback=trace, causes=causes)
+    places = _shorten(_places(report, error).rstrip(), MAX_TRACEBACK)
+    return wire.json_frame(kind, call, message=message[:MAX_MESSAGE], traceback=trace, places=places, causes=causes)
+
+
+def _places(report: traceback.TracebackException | None, error: BaseException | None) -> str:
+    """Formats the traceback without the exceptions' messages, which often quote a caller's input."""
+    parts = []
+    for _ in range(MAX_CAUSES):
+        if report is None or error is None:
+            break
+        parts.append(f"Traceback (most recent call last):\n{''.join(report.stack.format())}{type(error).__name__}\n")
+        report, error = report.__cause__ or report.__context__, error.__cause__ or error.__context__
+    return "which led to:\n".join(reversed(parts))
 
 
 def _causes(error: BaseException | None) -> list[str]:
