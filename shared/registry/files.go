@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -189,8 +190,9 @@ func matches(path string, file spec.File) bool {
 	return err == nil && hex.EncodeToString(digest.Sum(nil)) == file.Digest
 }
 
+// within takes only clean paths, since one with ".." may stay in dir and yet lead to another model's files.
 func within(dir, path string) (string, error) {
-	if !filepath.IsLocal(path) {
+	if !filepath.IsLocal(path) || !fs.ValidPath(path) || path == "." {
 		return "", fmt.Errorf("path %q leaves its folder", path)
 	}
 	return filepath.Join(dir, filepath.FromSlash(path)), nil
