@@ -41,6 +41,8 @@ const maxErrorBody = 64 << 10
 type Client struct {
 	// URL is the gateway's address, such as "http://127.0.0.1:8000". It may have a path.
 	URL string
+	// APIKey is sent with each request, for a gateway that has keys.
+	APIKey string
 	// HTTPClient sends the requests. Nil means [http.DefaultClient].
 	HTTPClient *http.Client
 }
@@ -90,6 +92,9 @@ func (c *Client) newRequest(ctx context.Context, call call) (*http.Request, erro
 		return nil, fmt.Errorf("jetinfer: %w", err)
 	}
 	request.URL.RawQuery = call.query.Encode()
+	if c.APIKey != "" {
+		request.Header.Set("Authorization", "Bearer "+c.APIKey)
+	}
 	if call.contentType != "" {
 		request.Header.Set("Content-Type", call.contentType)
 	}

@@ -39,6 +39,8 @@ type Task struct {
 	Code  string `json:"code,omitempty"`
 	// Key is the idempotency key.
 	Key string `json:"key,omitempty"`
+	// Client is the name of the API key that submitted it.
+	Client string `json:"client,omitempty"`
 	// Parent is the id of the ensemble task of which this is a step.
 	Parent      string    `json:"parent,omitempty"`
 	SubmittedAt time.Time `json:"submitted_at"`

@@ -14,6 +14,7 @@ type Code string
 // The codes. Status gives the HTTP status of each.
 const (
 	InvalidInput     Code = "invalid_input"
+	Unauthenticated  Code = "unauthenticated"
 	Forbidden        Code = "forbidden"
 	NotFound         Code = "not_found"
 	MethodNotAllowed Code = "method_not_allowed"
@@ -21,6 +22,7 @@ const (
 	NotFinished      Code = "not_finished"
 	SequenceLost     Code = "sequence_lost"
 	TooLarge         Code = "too_large"
+	RateLimited      Code = "rate_limited"
 	Cancelled        Code = "cancelled"
 	ModelFailed      Code = "model_failed"
 	ModelCrashed     Code = "model_crashed"
@@ -37,6 +39,8 @@ func (c Code) Status() int {
 	switch c {
 	case InvalidInput:
 		return http.StatusBadRequest
+	case Unauthenticated:
+		return http.StatusUnauthorized
 	case Forbidden:
 		return http.StatusForbidden
 	case NotFound:
@@ -47,6 +51,8 @@ func (c Code) Status() int {
 		return http.StatusConflict
 	case TooLarge:
 		return http.StatusRequestEntityTooLarge
+	case RateLimited:
+		return http.StatusTooManyRequests
 	case Unsupported:
 		return http.StatusNotImplemented
 	case QueueFull, Unavailable:
