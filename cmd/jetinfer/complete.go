@@ -101,14 +101,18 @@ func tensorCompletions(cmd *cobra.Command, name, word, suffix string, tensors fu
 // pushedModels is empty after any error, since a completion has nowhere to show one.
 func pushedModels(cmd *cobra.Command) []*spec.Model {
 	_ = readVariables(cmd.Flags())
-	url, _ := cmd.Flags().GetString("nats")
-	if url == "" {
+	flag := func(name string) string {
+		value, _ := cmd.Flags().GetString(name)
+		return value
+	}
+	address := broker.Address{URL: flag("nats"), CredsFile: flag("nats-creds"), CAFile: flag("nats-ca"), CertFile: flag("nats-cert"), KeyFile: flag("nats-key")}
+	if address.URL == "" {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionWait)
 	defer cancel()
 	log := slog.New(slog.DiscardHandler)
-	conn, err := broker.Connect(ctx, broker.Address{URL: url}, "jetinfer completion", log)
+	conn, err := broker.Connect(ctx, address, "jetinfer completion", log)
 	if err != nil {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/ensemble"
 	"github.com/jetinfer/jetinfer/services/gateway"
+	"github.com/jetinfer/jetinfer/shared/auth"
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/node"
@@ -18,7 +19,18 @@ import (
 )
 
 func addNATSFlag(flags *pflag.FlagSet, address *broker.Address) {
-	flags.StringVar(&address.URL, "nats", broker.DefaultURL, "`URL` of the broker, or several separated by commas")
+	flags.StringVar(&address.URL, "nats", broker.DefaultURL, "`URL` of the broker, or several separated by commas; it may hold a key, as in nats://KEY@host")
+	addNATSIdentityFlags(flags, address)
+}
+
+func addNATSIdentityFlags(flags *pflag.FlagSet, address *broker.Address) {
+	flags.StringVar(&address.CredsFile, "nats-creds", "", "`file` with a NATS user's JWT and seed")
+	flags.StringVar(&address.CAFile, "nats-ca", "", "PEM `file` with the authorities to trust for the broker's certificate")
+	flags.StringVar(&address.CertFile, "nats-cert", "", "PEM `file` with a certificate, for a broker that asks for one")
+	flags.StringVar(&address.KeyFile, "nats-key", "", "PEM `file` with the private key of --nats-cert")
+	// The replicas that `up` starts need this: its certificate is made out to public names, by an authority unknown here.
+	flags.StringVar(&address.Fingerprint, "nats-fingerprint", "", "")
+	flags.Lookup("nats-fingerprint").Hidden = true
 }
 
 func addCopiesFlag(flags *pflag.FlagSet, copies *int) {
@@ -48,8 +60,11 @@ func addCallbacksFlag(flags *pflag.FlagSet, callbacks *string) {
 	flags.StringVar(callbacks, "callbacks", ensemble.CallbacksPool, "the `way` that an ensemble's step callbacks run: pool or inline")
 }
 
-func addInsecureFlag(flags *pflag.FlagSet, insecure *bool) {
-	flags.BoolVar(insecure, "insecure", false, "listen beyond loopback without credentials")
+func addAccessFlags(flags *pflag.FlagSet, config *auth.Config) {
+	flags.StringVar(&config.KeysFile, "keys", "", "YAML `file` with the keys that callers must show; jetinfer key makes its entries")
+	flags.StringVar(&config.CertFile, "tls-cert", "", "PEM `file` with the certificate chain to serve TLS with")
+	flags.StringVar(&config.KeyFile, "tls-key", "", "PEM `file` with the private key of --tls-cert")
+	flags.BoolVar(&config.Insecure, "insecure", false, "listen beyond loopback without credentials")
 }
 
 func addBrokerFlags(flags *pflag.FlagSet, config *broker.ServerConfig) {

@@ -37,7 +37,7 @@ func (a *app) brokerCommand() *cobra.Command {
 		},
 	}
 	addBrokerFlags(cmd.Flags(), &config)
-	addInsecureFlag(cmd.Flags(), &config.Insecure)
+	addAccessFlags(cmd.Flags(), &config.Access)
 	cmd.Flags().StringVar(&config.File, "config", "", "nats-server configuration `file`, for clusters and authorization")
 	return cmd
 }
@@ -60,7 +60,7 @@ func (a *app) gatewayCommand() *cobra.Command {
 	addNATSFlag(cmd.Flags(), &config.Broker)
 	addNodeFlags(cmd.Flags(), &config.Config)
 	addGatewayFlags(cmd.Flags(), &config)
-	addInsecureFlag(cmd.Flags(), &config.Insecure)
+	addAccessFlags(cmd.Flags(), &config.Access)
 	return cmd
 }
 

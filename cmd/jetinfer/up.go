@@ -52,19 +52,20 @@ func (a *app) upCommand() *cobra.Command {
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			u.dir, u.out, u.log = args[0], cmd.OutOrStdout(), a.log
-			u.gateway.Log, u.broker.Insecure = a.log, u.gateway.Insecure
+			u.gateway.Log, u.broker.Access = a.log, u.gateway.Access
 			return unlessStopped(cmd.Context(), u.run(cmd))
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&u.gateway.Broker.URL, "nats", "", "use the broker at this `URL` and start none")
+	addNATSIdentityFlags(flags, &u.gateway.Broker)
 	flags.BoolVar(&u.watch, "watch", false, "push again whenever a file in DIR changes")
 	addBrokerFlags(flags, &u.broker)
 	addNodeFlags(flags, &u.gateway.Config)
 	addGatewayFlags(flags, &u.gateway)
 	addAgentFlags(flags, &u.agent)
 	addCallbacksFlag(flags, &u.callbacks)
-	addInsecureFlag(flags, &u.gateway.Insecure)
+	addAccessFlags(flags, &u.gateway.Access)
 	return cmd
 }
 
@@ -82,7 +83,11 @@ func (u *up) run(cmd *cobra.Command) error {
 			return err
 		}
 		defer server.Close()
+		// The flags are bound to these fields, so the agent's replicas get this address whole, whatever was given.
 		u.gateway.Broker, dataDir = server.Address(), server.DataDir()
+		if err := cmd.Flags().Set("nats-fingerprint", u.gateway.Broker.Fingerprint); err != nil {
+			return err
+		}
 	}
 	if u.agent.Replica, err = replicaStarter(cmd, u.gateway.Broker.URL); err != nil {
 		return err
@@ -117,7 +122,10 @@ func (u *up) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	printWelcome(u.out, welcome{dir: u.dir, url: url, grpc: grpc, broker: u.gateway.Broker.String(), dataDir: dataDir, models: models, others: others})
+	printWelcome(u.out, welcome{
+		dir: u.dir, url: url, grpc: grpc, broker: u.gateway.Broker.String(), dataDir: dataDir,
+		models: models, others: others, keyed: u.gateway.Access.KeysFile != "",
+	})
 	if u.watch {
 		u.pushChanges(ctx, conn, fingerprint)
 	}

@@ -27,6 +27,8 @@ type welcome struct {
 	models []*spec.Model
 	// others names the models that the broker has from earlier runs or other pushes.
 	others []string
+	// keyed means that callers need a key.
+	keyed bool
 }
 
 func printWelcome(out io.Writer, w welcome) {
@@ -65,6 +67,10 @@ func (w welcome) curlLine() string {
 	}
 	predict := shellQuote(w.url + "/api/models/" + model.Name + "/predict")
 	curl := "curl"
+	if w.keyed {
+		curl += ` -H "Authorization: Bearer $KEY"`
+	}
+	describe := curl + " " + shellQuote(w.url+"/v2/models/"+model.Name)
 	if model.Latest().Streaming {
 		curl += " -N -H 'Accept: text/event-stream'"
 	}
@@ -74,7 +80,7 @@ func (w welcome) curlLine() string {
 	if body, ok := madeUpBody(model.Latest().Inputs); ok {
 		return curl + " -d " + shellQuote(body) + " " + predict
 	}
-	return "curl " + shellQuote(w.url+"/v2/models/"+model.Name)
+	return describe
 }
 
 // findSample looks for a body in a folder named samples, within or beside the model's.

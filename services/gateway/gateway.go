@@ -4,12 +4,14 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"sync"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/grpcapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/httpapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
+	"github.com/jetinfer/jetinfer/shared/auth"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/monitor"
 	"github.com/jetinfer/jetinfer/shared/natsdoor"
@@ -32,8 +34,8 @@ type Config struct {
 	GRPC string
 	// GRPCOptional goes on without gRPC if its address cannot be had.
 	GRPCOptional bool
-	// Insecure allows listening beyond loopback, where anyone who reaches the gateway may call it.
-	Insecure bool
+	// Access holds for HTTP and gRPC alike.
+	Access auth.Config
 	// AllowedHosts are further names under which the gateway may be addressed, as behind a proxy.
 	AllowedHosts []string
 	// WebhookHosts are the only hosts that webhooks may go to. WebhookSecret signs them.
@@ -52,22 +54,36 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer webhooks.Close()
-	listener, local, err := listen("--http", config.HTTP, DefaultHTTP, config.Insecure)
+	keys, err := auth.Open(config.Access.KeysFile)
+	if err != nil {
+		return err
+	}
+	certified, err := config.Access.TLS()
+	if err != nil {
+		return err
+	}
+	listener, local, err := config.listen("--http", config.HTTP, DefaultHTTP)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
+	url := "http://" + listener.Addr().String()
+	if certified != nil {
+		listener, url = tls.NewListener(listener, certified), "https://"+listener.Addr().String()
+	}
 	grpcListener, err := listenGRPC(config)
 	if err != nil {
 		return err
 	}
 	// Serving starts first, so that probes are answered while the gateway waits for the broker.
-	routes := httpapi.NewRoutes(httpapi.Options{Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done()})
+	routes := httpapi.NewRoutes(httpapi.Options{Keys: keys, Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done()})
 	server := newServer(routes, config.Log)
 	defer server.Close()
 	served := make(chan error, 2)
 	go func() { served <- server.Serve(listener) }()
-	grpcServer := grpcapi.NewServer(grpcapi.Options{MaxRequestSize: cmp.Or(config.MaxRequestSize, call.DefaultMaxRequestSize), Log: config.Log})
+	grpcServer := grpcapi.NewServer(grpcapi.Options{
+		MaxRequestSize: cmp.Or(config.MaxRequestSize, call.DefaultMaxRequestSize), Keys: keys, TLS: certified, Log: config.Log,
+	})
 	defer grpcServer.Close()
 	if grpcListener != nil {
 		go func() { served <- grpcServer.Serve(grpcListener) }()
@@ -84,6 +100,12 @@ func Run(ctx context.Context, config Config) error {
 	}
 	mesh.Sample(ctx)
 	n.Go(mesh.Run)
+	if keys != nil {
+		n.Go(func(ctx context.Context) error {
+			keys.Watch(ctx, n.Log, nil)
+			return nil
+		})
+	}
 	if webhooks.Enabled() {
 		n.Go(func(ctx context.Context) error { return n.Tasks.SendNotices(ctx, webhook.Parallel, webhooks.Deliver) })
 	}
@@ -98,7 +120,7 @@ func Run(ctx context.Context, config Config) error {
 		config.ReadyGRPC(grpcListener.Addr().String())
 	}
 	if config.Ready != nil {
-		config.Ready("http://" + listener.Addr().String())
+		config.Ready(url)
 	}
 	select {
 	case err = <-served:

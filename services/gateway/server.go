@@ -18,17 +18,20 @@ import (
 const firstRequestGrace = 500 * time.Millisecond
 
 // listen opens the address that the named flag gave, and says whether it is on loopback.
-func listen(flag, address, example string, insecure bool) (listener net.Listener, local bool, err error) {
+func (c Config) listen(flag, address, example string) (listener net.Listener, local bool, err error) {
 	host, _, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, false, fmt.Errorf("%s is %q; use host:port, as in %s", flag, address, example)
 	}
-	if local = broker.IsLoopback(host); !local && !insecure {
+	if local = broker.IsLoopback(host); !local && !c.Access.Insecure && c.Access.KeysFile == "" {
 		return nil, false, fmt.Errorf("%s %s listens beyond this machine, and the gateway has no credentials to ask for; "+
-			"pass --insecure if the network is trusted", flag, address)
+			"give it --keys, or pass --insecure if the network is trusted", flag, address)
 	}
 	if listener, err = listenPaced(address); err != nil {
 		return nil, false, fmt.Errorf("%w; choose another address with %s", err, flag)
+	}
+	if !local {
+		c.Access.WarnIfClear(c.Log, address)
 	}
 	return listener, local, nil
 }
@@ -38,7 +41,7 @@ func listenGRPC(config Config) (net.Listener, error) {
 	if config.GRPC == "" {
 		return nil, nil
 	}
-	listener, _, err := listen("--grpc", config.GRPC, DefaultGRPC, config.Insecure)
+	listener, _, err := config.listen("--grpc", config.GRPC, DefaultGRPC)
 	if err != nil && config.GRPCOptional {
 		config.Log.Warn("this gateway goes without gRPC", "reason", err)
 		return nil, nil

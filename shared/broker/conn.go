@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -26,26 +24,6 @@ const (
 	// partingTimeout is how long a process that is stopping waits for a broker that says nothing.
 	partingTimeout = 2 * time.Second
 )
-
-// Address says how to reach a broker.
-type Address struct {
-	// URL may list several servers, separated by commas.
-	URL    string
-	server *server.Server
-}
-
-// String gives the URL without credentials.
-func (a Address) String() string {
-	servers := strings.Split(a.URL, ",")
-	for i, text := range servers {
-		if parsed, err := url.Parse(strings.TrimSpace(text)); err == nil && parsed.Host != "" {
-			servers[i] = parsed.Scheme + "://" + parsed.Host
-		} else {
-			servers[i] = text[strings.LastIndex(text, "@")+1:]
-		}
-	}
-	return strings.Join(servers, ",")
-}
 
 // Conn is a service's link to the broker. It reconnects for as long as it is open.
 // While it is cut, publishing fails instead of buffering: a memory stream starts
@@ -111,16 +89,15 @@ func dial(ctx context.Context, address Address, log *slog.Logger, options ...nat
 		nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(),
 		nats.PingInterval(3*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(writeTimeout), nats.ReconnectOnFlusherError(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("broker error", "error", err) }))
-	if address.server != nil {
-		options = append(options, nats.InProcessServer(address.server))
+	url, identity, err := address.dialing()
+	if err != nil {
+		return nil, err
 	}
+	options = append(options, identity...)
 	for attempt := 0; ; attempt++ {
-		js, err := dialOnce(ctx, address.URL, options)
+		js, err := dialOnce(ctx, url, options)
 		if err == nil {
 			return js, nil
-		}
-		if _, malformed := errors.AsType[*url.Error](err); malformed { // Its text quotes the URL, password and all.
-			return nil, fmt.Errorf("the broker's URL cannot be read; use the form %s, and percent-encode any password", DefaultURL)
 		}
 		if !Transient(err) {
 			return nil, fmt.Errorf("connecting to the broker at %v: %w", address, err)
@@ -149,6 +126,9 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 		err = errors.New(err.Error()) // Later these mean a broker that is stopping. Here no waiting would help.
 	}
 	if err != nil {
+		if errors.Is(conn.LastError(), nats.ErrPermissionViolation) {
+			err = errors.New("these credentials may not use JetStream; jetinfer's commands and services need an operator's")
+		}
 		conn.Close()
 		return nil, err
 	}

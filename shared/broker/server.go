@@ -10,11 +10,15 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/auth"
 )
 
 // DefaultListen is the address of an embedded broker that was given none.
@@ -38,7 +42,7 @@ const (
 	SyncInterval Sync = "interval"
 )
 
-// ServerConfig sets up an embedded broker. Its fields override those of File.
+// ServerConfig sets up an embedded broker. Listen, DataDir and Sync override File.
 type ServerConfig struct {
 	// Listen is host:port, where port 0 picks a free one. Empty means File's, or else DefaultListen.
 	Listen string
@@ -49,8 +53,8 @@ type ServerConfig struct {
 	Sync Sync
 	// File is an optional nats-server configuration file.
 	File string
-	// Insecure allows listening beyond loopback without credentials.
-	Insecure bool
+	// Access is the alternative to File's authorization and tls.
+	Access auth.Config
 }
 
 // Server is a running embedded broker.
@@ -58,6 +62,11 @@ type Server struct {
 	server   *server.Server
 	dataDir  string
 	dataLock *flock.Flock
+	// keys is nil for a broker without a keys file.
+	keys *keyCheck
+	// fingerprint is that of the broker's certificate, if Access names one.
+	fingerprint  string
+	stopWatching func()
 }
 
 // Start returns once the broker accepts connections.
@@ -66,7 +75,10 @@ func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server,
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{dataDir: options.StoreDir}
+	s := &Server{dataDir: options.StoreDir, stopWatching: func() {}}
+	if err := s.guard(options, config.Access, log); err != nil {
+		return nil, err
+	}
 	if s.dataLock, err = lockData(s.dataDir); err != nil {
 		return nil, err
 	}
@@ -87,7 +99,49 @@ func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server,
 		s.Close()
 		return nil, fmt.Errorf("starting the broker: %w", err)
 	}
+	if s.keys != nil {
+		ctx, stop := context.WithCancel(context.Background())
+		var watching sync.WaitGroup
+		watching.Go(func() { s.keys.watch(ctx, s.server, log) })
+		s.stopWatching = func() { stop(); watching.Wait() }
+	}
 	return s, nil
+}
+
+// guard adds keys and TLS to the options, and refuses a broker that would be open to the network.
+func (s *Server) guard(options *server.Options, access auth.Config, log *slog.Logger) error {
+	keys, err := auth.Open(access.KeysFile)
+	if err != nil {
+		return err
+	}
+	if keys != nil {
+		if namesUsers(options) {
+			return errors.New("--keys would override the users in --config; use one or the other")
+		}
+		s.keys = &keyCheck{keys: keys, own: auth.NewSecret()}
+		options.CustomClientAuthentication = s.keys
+	}
+	certified, err := access.TLS()
+	if err != nil {
+		return err
+	}
+	if certified != nil {
+		if options.TLSConfig != nil {
+			return errors.New("--tls-cert would override the tls block in --config; use one or the other")
+		}
+		options.TLSConfig, s.fingerprint = certified, fingerprint(certified.Certificates[0].Certificate[0])
+	}
+	if IsLoopback(options.Host) {
+		return nil
+	}
+	if options.TLSConfig == nil {
+		access.WarnIfClear(log, options.Host)
+	}
+	if keys != nil || access.Insecure || options.NoAuthUser == "" && (namesUsers(options) || options.TLSVerify) {
+		return nil
+	}
+	return fmt.Errorf("the broker would listen on %s without credentials, and whoever reaches it can run code on every replica; "+
+		"give it --keys, set up authorization with --config, or pass --insecure", options.Host)
 }
 
 // URL is where other processes reach the broker.
@@ -97,10 +151,18 @@ func (s *Server) URL() string { return s.server.ClientURL() }
 func (s *Server) DataDir() string { return s.dataDir }
 
 // Address reaches the broker from this process, without a socket.
-func (s *Server) Address() Address { return Address{URL: s.URL(), server: s.server} }
+// Its URL and Fingerprint let a child process in too, as an operator.
+func (s *Server) Address() Address {
+	address := Address{URL: s.URL(), Fingerprint: s.fingerprint, server: s.server}
+	if s.keys != nil {
+		address.URL = strings.Replace(address.URL, "://", "://"+s.keys.own+"@", 1)
+	}
+	return address
+}
 
 // Close stops the broker and waits until its data is written.
 func (s *Server) Close() {
+	s.stopWatching()
 	if s.server.JetStreamIsClustered() {
 		s.server.LameDuckShutdown() // It hands over the streams that it leads, which spares them an election.
 	}
@@ -159,16 +221,11 @@ func (c ServerConfig) setListen(options *server.Options) error {
 	} else if options.Host == "" {
 		options.Host = "127.0.0.1"
 	}
-	if IsLoopback(options.Host) || c.Insecure || hasCredentials(options) {
-		return nil
-	}
-	return fmt.Errorf("the broker would listen on %s without credentials, and whoever reaches it can run code on every replica; "+
-		"set up authorization with --config, or pass --insecure", options.Host)
+	return nil
 }
 
-func hasCredentials(o *server.Options) bool {
-	return o.NoAuthUser == "" && (o.Authorization != "" || o.Username != "" || len(o.Users) > 0 ||
-		len(o.Nkeys) > 0 || len(o.TrustedOperators) > 0 || o.TLSVerify)
+func namesUsers(o *server.Options) bool {
+	return o.Authorization != "" || o.Username != "" || len(o.Users) > 0 || len(o.Nkeys) > 0 || len(o.TrustedOperators) > 0
 }
 
 // IsLoopback reports whether a host name or address, without a port, can only mean this machine.

@@ -39,12 +39,19 @@ func (x *exchange) release() { x.hold.Release() }
 
 func (x *exchange) header(name string) string { return wire.Header(x.msg.Header, name) }
 
+// client is empty unless the answer goes to a client's inbox. NATS does not tell who has published, but
+// only that client can read there, so the answer may hold what is that client's and nothing else.
+func (x *exchange) client() string { return wire.ClientOf(x.msg.Reply) }
+
 // body is the message's own, or the object that it names.
 func (x *exchange) body() ([]byte, error) {
 	budget := x.door.node.Budget
 	name := x.header(wire.HeaderObject)
 	if name == "" {
 		return x.msg.Data, budget.CheckSize(int64(len(x.msg.Data)))
+	}
+	if x.client() != "" {
+		return nil, infer.Errorf(infer.Forbidden, "a client cannot use bucket %s, whose objects have no owners; send large bodies to a gateway", wire.PayloadsBucket)
 	}
 	if len(name) > wire.MaxNameLength {
 		return nil, infer.Errorf(infer.InvalidInput, "the name in %s has %d bytes; the limit is %d", wire.HeaderObject, len(name), wire.MaxNameLength)
@@ -80,6 +87,9 @@ func (x *exchange) send(msg *nats.Msg) error {
 	conn := x.door.node.Conn.NATS
 	if msg.Subject = x.msg.Reply; int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
 		return conn.PublishMsg(msg)
+	}
+	if x.client() != "" {
+		return infer.Errorf(infer.TooLarge, "the answer has %d bytes, and the broker's limit for a message is %d; ask a gateway", len(msg.Data), conn.MaxPayload())
 	}
 	name := "reply-" + nuid.Next()
 	if err := x.door.objects.PutWhole(x.door.ctx, name, msg.Data); err != nil {

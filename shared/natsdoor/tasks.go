@@ -16,6 +16,7 @@ func (d *Door) submit(x *exchange, model string) error {
 	if err != nil {
 		return err
 	}
+	submission.Client, submission.Unproven = x.client(), true
 	status, err := d.node.Tasks.Submit(d.ctx, submission)
 	if err != nil {
 		return err
@@ -45,7 +46,7 @@ func (d *Door) result(x *exchange, id string) error {
 	if err != nil {
 		return err
 	}
-	found, err := d.node.Tasks.Get(d.ctx, id, wait, d.closing.Done())
+	found, err := d.node.Tasks.SeenBy(x.client()).Get(d.ctx, id, wait, d.closing.Done())
 	if err != nil {
 		return err
 	}

@@ -122,7 +122,7 @@ func (o *Observer) rollCall() time.Time {
 	for _, report := range o.Reports() {
 		awaited[report.ID] = true
 	}
-	inbox := nats.NewInbox()
+	inbox := o.conn.NATS.NewInbox()
 	sub, err := o.conn.NATS.SubscribeSync(inbox)
 	if err != nil {
 		return began

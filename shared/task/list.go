@@ -40,6 +40,9 @@ type Query struct {
 	Limit int
 	// Cursor is the Next of the page before.
 	Cursor string
+
+	// client, if set, selects the tasks of one client.
+	client string
 }
 
 // Page is a part of a listing. Its JSON form is public.
@@ -208,6 +211,9 @@ func (l *listing) consider(ctx context.Context, from shelf, msg *jetstream.RawSt
 		l.log.Warn("leaving a task out of a listing", "subject", msg.Subject, "error", err)
 		return nil
 	}
+	if l.client != "" && task.Client != l.client {
+		return nil
+	}
 	if !from.finished {
 		found := view{entry: task}
 		if found.record, err = l.readRecord(ctx, task.id); err != nil {
@@ -228,8 +234,11 @@ func (l *listing) consider(ctx context.Context, from shelf, msg *jetstream.RawSt
 // RetryFailed retries every failed task of a model, or of all models, and returns how many it
 // queued. It passes over the steps of ensembles, and tasks that cannot run again.
 func (s *Store) RetryFailed(ctx context.Context, model string) (retried int, err error) {
-	began := now()
-	for query := (Query{Model: model, State: Failed}); ; {
+	return s.retryAll(ctx, Query{Model: model, State: Failed})
+}
+
+func (s *Store) retryAll(ctx context.Context, query Query) (retried int, err error) {
+	for began := now(); ; {
 		page, err := s.List(ctx, query)
 		if err != nil {
 			return retried, err

@@ -37,6 +37,10 @@ type Submission struct {
 	Request infer.Request
 	// Key is the caller's idempotency key.
 	Key string
+	// Client names the caller, if known. It owns the task, and has idempotency keys of its own.
+	Client string
+	// Unproven means that another may have given Client's name. Such submissions cannot take the keys of proven ones.
+	Unproven bool
 	// Origin makes the submission repeatable without a key. Equal origins give the same task.
 	Origin string
 	// Parent is the ensemble task of which this is a step. A step with other inputs is another task.
@@ -61,11 +65,12 @@ func (sub *Submission) entry() (*document, error) {
 	sub.Request.Deadline, sub.Request.Headers = time.Time{}, telemetry.Context(sub.Request.Headers)
 	digest, seed := sub.digest(), sub.Origin
 	if sub.Key != "" {
-		seed = "key " + sub.Key
+		seed = sub.keySpace() + "key " + sub.Key
 	} else if sub.Parent != "" {
 		seed += " " + digest
 	}
 	entry := newDocument(sub.Version, seed)
+	entry.Client = sub.Client
 	entry.Key, entry.Parent, entry.Digest, entry.Webhook = sub.Key, sub.Parent, digest, sub.Webhook
 	if sub.Delay > 0 {
 		entry.DueAt = entry.SubmittedAt.Add(sub.Delay)

@@ -48,6 +48,8 @@ type Status struct {
 	Error string     `json:"error,omitempty"`
 	Code  infer.Code `json:"code,omitempty"`
 	Key   string     `json:"key,omitempty"`
+	// Client is the name of the key that submitted it.
+	Client string `json:"client,omitempty"`
 	// Parent is the ensemble task of which this is a step.
 	Parent      string    `json:"parent,omitempty"`
 	SubmittedAt time.Time `json:"submitted_at"`

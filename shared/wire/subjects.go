@@ -44,6 +44,14 @@ const (
 	HeaderTraceState  = "tracestate"
 )
 
+// Reply subjects.
+const (
+	// MeshInbox starts the inboxes of jetinfer's own connections.
+	MeshInbox = "_INBOX._jetinfer"
+	// ClientInboxPrefix is followed by a client's name, and starts the only subjects that this client may read.
+	ClientInboxPrefix = "_CLIENT."
+)
+
 const internalPrefix = "jetinfer.internal."
 
 // Subjects on which processes announce themselves.
@@ -88,7 +96,17 @@ func DeleteSubject(lane infer.Lane, model string) string {
 // Reserved reports whether a subject belongs to the mesh or the broker, and so
 // cannot be an outside caller's reply address.
 func Reserved(subject string) bool {
-	return strings.HasPrefix(subject, "jetinfer.") || strings.HasPrefix(subject, "$")
+	return strings.HasPrefix(subject, "jetinfer.") || strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, MeshInbox)
+}
+
+// ClientOf names the client whose inbox a reply subject is in, and is empty for any other subject.
+func ClientOf(reply string) string {
+	rest, ok := strings.CutPrefix(reply, ClientInboxPrefix)
+	if !ok {
+		return ""
+	}
+	name, _, _ := strings.Cut(rest, ".")
+	return name
 }
 
 // Header returns a header's value whatever its letter case, which NATS keeps and clients treat differently.

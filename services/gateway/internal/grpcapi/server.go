@@ -3,6 +3,7 @@ package grpcapi
 
 import (
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"math"
 	"net"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
+	"github.com/jetinfer/jetinfer/shared/auth"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/monitor"
 	"github.com/jetinfer/jetinfer/shared/node"
@@ -40,13 +42,17 @@ var (
 type Options struct {
 	// MaxRequestSize bounds one message, after decompression.
 	MaxRequestSize int64
-	Log            *slog.Logger
+	// Keys is nil for a gateway that asks for none, and TLS for one without it.
+	Keys *auth.Keyring
+	TLS  *tls.Config
+	Log  *slog.Logger
 }
 
 // Server answers gRPC calls. Until Join, it is alive and otherwise unavailable.
 type Server struct {
 	inference.UnimplementedGRPCInferenceServiceServer
 	grpc *grpc.Server
+	keys *auth.Keyring
 	log  *slog.Logger
 	mesh atomic.Pointer[joined]
 	// stopping closes when the server begins to drain.
@@ -62,8 +68,8 @@ type joined struct {
 
 // NewServer does not need the broker yet.
 func NewServer(options Options) *Server {
-	s := &Server{log: options.Log, stopping: make(chan struct{})}
-	s.grpc = grpc.NewServer(
+	s := &Server{keys: options.Keys, log: options.Log, stopping: make(chan struct{})}
+	s.grpc = grpc.NewServer(append(accessOptions(options),
 		grpc.MaxRecvMsgSize(int(min(options.MaxRequestSize, math.MaxInt32))),
 		grpc.ForceServerCodecV2(newCodec(options.MaxRequestSize)),
 		grpc.MaxConcurrentStreams(maxCallsPerConnection),
@@ -75,7 +81,7 @@ func NewServer(options Options) *Server {
 		grpc.UnaryInterceptor(s.interceptCall),
 		grpc.StreamInterceptor(s.interceptStream),
 		grpc.UnknownServiceHandler(refuseUnknown),
-	)
+	)...)
 	inference.RegisterGRPCInferenceServiceServer(s.grpc, s)
 	grpc_health_v1.RegisterHealthServer(s.grpc, health{server: s})
 	reflection.Register(s.grpc)
@@ -123,6 +129,9 @@ func (s *Server) ready() bool {
 }
 
 func (s *Server) interceptCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
+	if err := s.spend(ctx); err != nil {
+		return nil, asStatus(ctx, err)
+	}
 	err = s.guard(func() error {
 		response, err = handler(ctx, request)
 		return err

@@ -99,7 +99,10 @@ func (s *inferStream) admit(message *inference.ModelInferRequest) error {
 	}
 	request := &streamed{emptyFinal: message.Parameters["triton_enable_empty_final_response"].GetBoolParam()}
 	hold := s.mesh.Hold(message.ModelName)
-	if request.refusal = hold.Take(size); request.refusal != nil {
+	if request.refusal = s.server.spendOnStream(s.ctx); request.refusal == nil {
+		request.refusal = hold.Take(size)
+	}
+	if request.refusal != nil {
 		request.id = message.Id
 	} else if request.decoded, request.refusal = s.mesh.decode(s.ctx, message); request.refusal == nil {
 		request.replies, request.refusal = s.mesh.Caller.Serve(hold, request.version, request.request)

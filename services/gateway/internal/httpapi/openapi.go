@@ -29,9 +29,10 @@ var pathParameter = regexp.MustCompile(`\{(\w+)\}`)
 type object = map[string]any
 
 type openAPIDocument struct {
-	OpenAPI string   `json:"openapi"`
-	Info    object   `json:"info"`
-	Tags    []object `json:"tags"`
+	OpenAPI  string   `json:"openapi"`
+	Info     object   `json:"info"`
+	Tags     []object `json:"tags"`
+	Security []object `json:"security"`
 	// Paths has the operations by path and method.
 	Paths      map[string]map[string]object `json:"paths"`
 	Components map[string]object            `json:"components"`

@@ -7,6 +7,7 @@ info:
     Serves models and ensembles of models. A request's body may have the Content-Encoding gzip or deflate, and a model's
     answer of 32 KiB or more follows Accept-Encoding. Triton's routes for shared memory, trace and log settings,
     and loading and unloading answer 501.
+security: [{}, {key: []}]
 tags:
   - {name: predict, description: The easy door}
   - {name: tasks, description: Requests that are stored until they are done}
@@ -280,6 +281,17 @@ paths:
       summary: List the processes and what they serve
       responses:
         "200": {description: Each one's latest report., content: {application/json: {schema: {$ref: "#/components/schemas/Replicas"}}}}
+  /api/me:
+    get:
+      operationId: me
+      tags: [mesh]
+      summary: Get the name and role of the caller's key
+      responses:
+        "200":
+          description: Where the gateway has no keys, everyone is an operator without a name.
+          content:
+            application/json:
+              schema: {type: object, required: [role], properties: {name: {type: string}, role: {type: string, enum: [client, operator]}}}
   /api/gpus:
     get:
       operationId: gpus
@@ -323,9 +335,11 @@ paths:
       responses: {"200": {description: The file., content: {"*/*": *bytes}}}
 
 components:
+  securitySchemes:
+    key: {type: http, scheme: bearer, description: A gateway with --keys needs one on all routes but the health probes and static files.}
   responses:
     Error:
-      description: What is wrong. A 503 sets Retry-After.
+      description: What is wrong. A 429 or a 503 sets Retry-After.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     OpenAIError:
       description: What is wrong. A 503 sets Retry-After.

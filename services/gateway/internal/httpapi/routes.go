@@ -15,6 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/services/gateway/internal/dashboard"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/metrics"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
+	"github.com/jetinfer/jetinfer/shared/auth"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/monitor"
 	"github.com/jetinfer/jetinfer/shared/node"
@@ -28,6 +29,8 @@ const (
 
 // Options are the gateway's settings.
 type Options struct {
+	// Keys is nil for a gateway that asks for none.
+	Keys *auth.Keyring
 	// Local means that the gateway listens on loopback only.
 	Local        bool
 	AllowedHosts []string
@@ -82,10 +85,10 @@ func (routes *Routes) serve(w http.ResponseWriter, r *http.Request) error {
 // Join opens the routes onto the mesh.
 func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	a := &api{Node: n, mesh: mesh, options: routes.options}
-	routes.router.Store(a.router(metrics.Handler(mesh, n.Catalog)))
+	routes.router.Store(guarded(a.router(metrics.Handler(mesh, n.Catalog)), routes.options.Keys))
 }
 
-// router has to agree with openapi.yaml.
+// router has to agree with openapi.yaml and routeRoles.
 func (a *api) router(scrape http.Handler) *chi.Mux {
 	router := chi.NewRouter()
 	get := func(pattern string, h handler) { router.Method(http.MethodGet, pattern, h) }
@@ -117,6 +120,7 @@ func (a *api) router(scrape http.Handler) *chi.Mux {
 	post("/api/tasks/{id}/cancel", a.cancelTask)
 	post("/api/tasks/{id}/retry", a.retryTask)
 	get("/openapi.json", openAPI())
+	get("/api/me", me)
 	get("/api/models", a.models)
 	get("/api/queues", a.queues)
 	get("/api/replicas", a.replicas)

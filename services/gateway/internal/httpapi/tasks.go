@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/jetinfer/jetinfer/shared/auth"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -35,6 +36,7 @@ func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
 	}
 	submission := task.Submission{
 		Version: in.version, Pinned: in.asked != 0, Request: in.request, Key: r.Header.Get(wire.HeaderKey), Webhook: in.query.Get("webhook"),
+		Client: auth.FromContext(r.Context()).Holder(),
 	}
 	if submission.Delay, err = call.ParseDuration("delay", in.query.Get("delay")); err != nil {
 		return err
@@ -111,12 +113,12 @@ func (a *api) awaitTask(r *http.Request) (task.Task, url.Values, error) {
 	if err := hold.Take(call.RequestOverhead); err != nil {
 		return task.Task{}, nil, err
 	}
-	found, err := a.Tasks.Get(r.Context(), chi.URLParam(r, "id"), wait, a.options.Stopping)
+	found, err := a.tasks(r).Get(r.Context(), chi.URLParam(r, "id"), wait, a.options.Stopping)
 	return found, query, err
 }
 
 func (a *api) cancelTask(w http.ResponseWriter, r *http.Request) error {
-	status, err := a.Tasks.Cancel(r.Context(), chi.URLParam(r, "id"))
+	status, err := a.tasks(r).Cancel(r.Context(), chi.URLParam(r, "id"))
 	if err != nil {
 		return err
 	}
@@ -124,7 +126,7 @@ func (a *api) cancelTask(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *api) retryTask(w http.ResponseWriter, r *http.Request) error {
-	status, err := a.Tasks.Retry(r.Context(), chi.URLParam(r, "id"))
+	status, err := a.tasks(r).Retry(r.Context(), chi.URLParam(r, "id"))
 	if err != nil {
 		return err
 	}
@@ -136,7 +138,7 @@ func (a *api) retryFailedTasks(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	retried, err := a.Tasks.RetryFailed(r.Context(), query.Get("model"))
+	retried, err := a.tasks(r).RetryFailed(r.Context(), query.Get("model"))
 	if err != nil {
 		return err
 	}
@@ -156,7 +158,7 @@ func (a *api) listTasks(w http.ResponseWriter, r *http.Request) error {
 			return infer.Errorf(infer.InvalidInput, "limit %.40q is not a whole number", limit)
 		}
 	}
-	page, err := a.Tasks.List(r.Context(), query)
+	page, err := a.tasks(r).List(r.Context(), query)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,82 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"crypto/subtle"
+	"log/slog"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/jetinfer/jetinfer/shared/auth"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// ownUser is the name of the broker's own process and its children. No key can have it.
+const ownUser = "(jetinfer)"
+
+// ClientPermissions is all that the client of that name may do on NATS. deploy/nats has the same for other brokers.
+//
+// It leaves out enqueue: the broker sends a stream's acknowledgement to whatever reply
+// subject the publisher names, with no regard to permissions, and so into any other stream.
+func ClientPermissions(name string) *server.Permissions {
+	return &server.Permissions{
+		Publish:   &server.SubjectPermission{Allow: []string{wire.InferPrefix + ">", wire.SubmitPrefix + ">", wire.ResultPrefix + ">"}},
+		Subscribe: &server.SubjectPermission{Allow: []string{wire.ClientInboxPrefix + name + ".>"}},
+		// These acknowledge a stream's responses, a whole window of which may share one subject.
+		Response: &server.ResponsePermission{MaxMsgs: 1024, Expires: time.Hour},
+	}
+}
+
+// keyCheck admits the holders of keys to the embedded broker.
+type keyCheck struct {
+	keys *auth.Keyring
+	// own is the key of ownUser. It lasts as long as the broker.
+	own string
+	// admitting is held while a connection is checked, so that none slips past the revocation of its key.
+	admitting sync.RWMutex
+}
+
+// Check takes a key as a token, or as the password of its name.
+func (k *keyCheck) Check(client server.ClientAuthentication) bool {
+	k.admitting.RLock()
+	defer k.admitting.RUnlock()
+	options := client.GetOpts()
+	secret := cmp.Or(options.Token, options.Password)
+	if subtle.ConstantTimeCompare([]byte(secret), []byte(k.own)) == 1 {
+		client.RegisterUser(&server.User{Username: ownUser})
+		return true
+	}
+	key := k.keys.Find(secret)
+	// The broker would list a connection with an nkey under that, and revoke would miss it.
+	if key == nil || options.Username != "" && options.Username != key.Name || options.Nkey != "" {
+		return false
+	}
+	user := &server.User{Username: key.Name}
+	if key.Role != auth.Operator {
+		user.Permissions = ClientPermissions(key.Name)
+	}
+	client.RegisterUser(user)
+	return true
+}
+
+// watch follows the keys file until ctx ends, and cuts off those who lose a key. With another, they can come back.
+func (k *keyCheck) watch(ctx context.Context, broker *server.Server, log *slog.Logger) {
+	k.keys.Watch(ctx, log, func(names []string) {
+		k.admitting.Lock()
+		k.admitting.Unlock() //nolint:staticcheck,gocritic // It only waits for checks that began with the earlier keys.
+		for _, name := range names {
+			open, err := broker.Connz(&server.ConnzOptions{User: name, Username: true, Limit: math.MaxInt32})
+			if err != nil {
+				log.Error("cannot find the connections of a revoked key", "name", name, "error", err)
+				continue
+			}
+			for _, connection := range open.Conns {
+				_ = broker.DisconnectClientByID(connection.Cid) // It may have left.
+			}
+		}
+	})
+}
