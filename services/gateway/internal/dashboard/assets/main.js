@@ -3,6 +3,7 @@
 // A page is a function of {mesh, item, query, draw, width} that returns {title, render, refresh?, close?}.
 
 import { patch } from './lib/dom.js';
+import { setKey } from './lib/key.js';
 import { here } from './lib/links.js';
 import { Mesh } from './lib/mesh.js';
 import { gpusPage } from './pages/gpus.js';
@@ -18,7 +19,7 @@ import { empty } from './parts/widgets.js';
 
 const POLL_MS = 2000;
 
-const sections = [
+const operatorSections = [
   { path: '', label: 'Overview', page: overviewPage },
   { path: 'models', label: 'Models', page: modelsPage, itemPage: modelPage },
   { path: 'tasks', label: 'Tasks', page: tasksPage, itemPage: taskPage },
@@ -27,9 +28,17 @@ const sections = [
   { path: 'try', label: 'Try it', page: tryPage, itemPage: tryPage },
 ];
 
+// A client gets no figures of the mesh, so a model's page is its form.
+const clientSections = [
+  { path: '', label: 'Try it', page: tryPage, itemPage: tryPage, aliases: ['try', 'models'] },
+  { path: 'tasks', label: 'Tasks', page: tasksPage, itemPage: taskPage },
+];
+
 const root = document.getElementById('app');
-const mesh = new Mesh();
+let mesh = new Mesh();
 let opened;
+
+const sections = () => (mesh.caller?.role === 'client' ? clientSections : operatorSections);
 
 const missingPage = () => ({ title: 'Not found', render: () => empty('There is no such page', 'Pick one from the bar above.') });
 
@@ -41,7 +50,7 @@ function hasSelection() {
 
 function draw() {
   document.title = `${opened.page.title} · jetinfer`;
-  patch(root, [frame({ mesh, sections, opened, draw })]);
+  patch(root, [frame({ mesh, sections: sections(), opened, draw, useKey })]);
 }
 
 // New figures would change or move the text that someone is selecting, so they wait. News of the connection does not.
@@ -52,18 +61,30 @@ function drawUpdate() {
 function open() {
   opened?.page.close?.();
   const { section: path, item, query } = here();
-  const section = sections.find((candidate) => candidate.path === path);
+  const section = sections().find((candidate) => candidate.path === path || candidate.aliases?.includes(path));
   const start = (item ? section?.itemPage : section?.page) ?? missingPage;
   const page = start({ mesh, item, query, draw, width: () => content()?.clientWidth ?? 0 });
-  opened = { section, page, key: (opened?.key ?? 0) + 1 };
+  opened = { sections: sections(), section, page, key: (opened?.key ?? 0) + 1 };
   draw();
 }
 
 async function poll() {
   if (!document.hidden) {
-    await Promise.all([mesh.refresh(), opened.page.refresh?.()]);
+    await Promise.all([mesh.refresh(), !mesh.needsKey && opened.page.refresh?.()]);
+    if (opened.sections !== sections()) {
+      open();
+      await opened.page.refresh?.();
+    }
     drawUpdate();
   }
+}
+
+// Nothing that was read with the key before may stay.
+async function useKey(key) {
+  setKey(key);
+  mesh = new Mesh();
+  open();
+  await poll();
 }
 
 function nextTurn() {

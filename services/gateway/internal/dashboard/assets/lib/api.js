@@ -1,5 +1,7 @@
 // Every request of the dashboard goes through send().
 
+import { keyHeaders } from './key.js';
+
 const READ_TIMEOUT_MS = 10_000;
 
 /** An answer other than success. status is 0 if the gateway did not answer. */
@@ -49,7 +51,7 @@ export async function* stream(path, query, options) {
 }
 
 async function send(url, options) {
-  const response = await fetch(url, { ...options, cache: 'no-store' }).catch(unanswered);
+  const response = await fetch(url, { ...options, headers: { ...options.headers, ...keyHeaders() }, cache: 'no-store' }).catch(unanswered);
   if (response.ok) return response;
   const failure = await response.json().catch(() => null);
   throw new ApiError(failure?.error ?? `The server answered with status ${response.status}.`, response.status, failure?.code);

@@ -14,24 +14,34 @@ export class Mesh {
   updated = 0;
   /** Why the last reading failed. The figures are then those of the one before. */
   error = null;
+  /** The `name` and `role` of the key. It is null until the gateway has said so, and while it asks for another. */
+  caller = null;
   #history = new Map();
   #latest = 0;
+
+  get needsKey() {
+    return this.error?.status === 401;
+  }
 
   async refresh() {
     try {
       // A gateway that has lost the broker still answers the other routes, with what it last knew.
       await get('v2/health/ready');
+      this.caller ??= await get('api/me');
+      const forOperator = (...request) => (this.caller.role === 'operator' ? get(...request) : {});
       const [{ models }, { queues }, { replicas }, { gpus }, history] = await Promise.all([
-        get('api/models'), get('api/queues'), get('api/replicas'), get('api/gpus'), get('api/history', { since: this.#latest }),
+        get('api/models'), forOperator('api/queues'), forOperator('api/replicas'), forOperator('api/gpus'),
+        forOperator('api/history', { since: this.#latest }),
       ]);
       this.replicas = replicas ?? [];
       this.gpus = gpus ?? [];
       this.#join(models, queues ?? []);
-      this.#extendHistory(history.models);
+      this.#extendHistory(history.models ?? {});
       this.updated = Date.now();
       this.error = null;
     } catch (error) {
       this.error = error;
+      if (error.status === 401 || error.status === 403) this.caller = null;
       // The gateway that answers next may be another, with another clock.
       this.#latest = 0;
     }

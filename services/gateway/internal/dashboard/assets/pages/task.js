@@ -45,6 +45,7 @@ export function taskPage({ mesh, item: id, draw }) {
         ['Model', [modelLink(task.model), h('span.aside', `v${task.version}`)]],
         ['Progress', taskProgress(task)], ['Attempts', count(task.attempts ?? 0)], ['Ran for', runTime(task)],
         ...Object.entries(TIMES).map(([field, label]) => task[field] && [label, new Date(task[field]).toLocaleString()]),
+        task.client && ['Submitted by', task.client],
         task.key && ['Idempotency key', task.key],
         task.parent && ['Step of', h('a.mono', { href: link('tasks', task.parent) }, task.parent)],
       ]),

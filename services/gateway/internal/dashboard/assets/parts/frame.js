@@ -4,31 +4,34 @@ import { h } from '../lib/dom.js';
 import { clock } from '../lib/format.js';
 import { link } from '../lib/links.js';
 import { icon } from './icons.js';
+import { signIn, signOut } from './sign-in.js';
 import { empty, notice } from './widgets.js';
 
 const THEME_KEY = 'jetinfer.theme';
 
-export function frame({ mesh, sections, opened, draw }) {
+export function frame({ mesh, sections, opened, draw, useKey }) {
   return [
     h('button.skip', { onclick: () => document.querySelector('main').focus() }, 'Skip to the content'),
     h('header.bar', h('div.bar-inner',
       h('a.brand', { href: link('') }, h('img', { src: 'assets/logo.svg', alt: '', width: 24, height: 24 }), 'jetinfer'),
-      h('nav', { 'aria-label': 'Pages' }, sections.map((section) =>
+      h('nav', { 'aria-label': 'Pages' }, !mesh.needsKey && sections.map((section) =>
         h('a', { href: link(section.path), 'aria-current': section === opened.section && 'page' }, section.label))),
       connection(mesh),
+      mesh.caller?.name && signOut(mesh.caller, useKey),
       h('button.icon-button', {
         id: 'theme', 'aria-label': `Switch to the ${otherTheme()} theme`, title: `Switch to the ${otherTheme()} theme`,
         onclick: () => { switchTheme(); draw(); },
       }, icon('theme')))),
-    h('main', { tabindex: -1 },
+    h('main', { tabindex: -1 }, mesh.needsKey ? signIn(useKey) : [
       mesh.error && outage(mesh),
       mesh.updated > 0
         ? h('div.page', { key: opened.key, class: mesh.error && 'stale' }, opened.page.render())
-        : !mesh.error && empty('Reading the mesh…')),
+        : !mesh.error && empty('Reading the mesh…')]),
   ];
 }
 
 function connection(mesh) {
+  if (mesh.needsKey) return h('span.connection.quiet', 'Signed out');
   if (mesh.error) return h('span.connection.bad', 'Disconnected');
   if (!mesh.updated) return h('span.connection.quiet', 'Connecting');
   return h('span.connection.good', h('span.when-live', 'Live'), h('span.when-paused', 'Paused while text is selected'));

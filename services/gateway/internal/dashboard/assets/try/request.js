@@ -1,5 +1,7 @@
 // One call, as the browser sends it and as a curl command. values are those of Field.
 
+import { hasKey } from '../lib/key.js';
+
 /** The query for lines of NAME=VALUE. It throws if a line is something else. */
 export function parameterQuery(text) {
   return Object.fromEntries(text.split('\n').filter((line) => line.trim()).map((line) => {
@@ -23,10 +25,11 @@ export function body(values) {
   return form;
 }
 
-/** A command for a POSIX shell, to be run in the folder of the files. */
+/** A command for a POSIX shell, to be run in the folder of the files. It takes the key from $KEY. */
 export function curl(url, values, streaming) {
   const data = hasFiles(values) ? values.flatMap(formOptions) : [`-d ${quote(jsonBody(values))}`];
-  return [`curl ${url.href.includes('[') ? '-g ' : ''}${quote(url.href)}`, ...(streaming ? ["-N -H 'Accept: text/event-stream'"] : []), ...data].join(' \\\n  ');
+  const headers = [hasKey() && '-H "Authorization: Bearer $KEY"', streaming && "-N -H 'Accept: text/event-stream'"].filter(Boolean);
+  return [`curl ${url.href.includes('[') ? '-g ' : ''}${quote(url.href)}`, ...headers, ...data].join(' \\\n  ');
 }
 
 // -F would read a file for a text that starts with @ or <, and gives ; and , in a file's name a meaning.
