@@ -59,9 +59,21 @@ func Start(t *testing.T) *Browser {
 // writes to the console, or asks for anything that is not below the address's folder.
 func (b *Browser) Open(t *testing.T, url string) *Page {
 	t.Helper()
+	return b.open(t, url, func(*Page) {})
+}
+
+// OpenExpectingFailures is Open for a page whose very first requests may fail.
+func (b *Browser) OpenExpectingFailures(t *testing.T, url string) *Page {
+	t.Helper()
+	return b.open(t, url, (*Page).ExpectFailedRequests)
+}
+
+func (b *Browser) open(t *testing.T, url string, prepare func(*Page)) *Page {
+	t.Helper()
 	window := <-b.free
 	ctx, stopWatching := context.WithCancel(window)
 	p := &Page{t: t, ctx: ctx}
+	prepare(p)
 	base, _, _ := strings.Cut(url, "#")
 	var watchers sync.WaitGroup
 	messages, requests := chromedp.Console(ctx), chromedp.Events(ctx, network.RequestWillBeSent)

@@ -1,0 +1,243 @@
+package tests
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
+	"github.com/nats-io/nkeys"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/client"
+	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+// natsClient is a connection whose replies go to the inbox of the named client.
+func natsClient(t *testing.T, url, name string, options ...nats.Option) *nats.Conn {
+	t.Helper()
+	conn, err := nats.Connect(url, append(options, nats.CustomInboxPrefix("_CLIENT."+name), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
+	require.NoError(t, err)
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+func (m guardedMesh) connect(t *testing.T, name string) *nats.Conn {
+	return natsClient(t, m.NATS, name, nats.Token(keyOf(name)))
+}
+
+func requestNATS(t *testing.T, conn *nats.Conn, subject, body string, header nats.Header) *nats.Msg {
+	t.Helper()
+	reply, err := conn.RequestMsg(&nats.Msg{Subject: subject, Data: []byte(body), Header: header}, mesh.Patience)
+	require.NoError(t, err)
+	return reply
+}
+
+func submitOverNATS(t *testing.T, conn *nats.Conn, body string, header nats.Header) (submitted client.Task) {
+	t.Helper()
+	var reply *nats.Msg
+	mesh.Until(t, "the broker has time for a task", func() bool {
+		reply = requestNATS(t, conn, "jetinfer.submit.double", body, header)
+		return reply.Header.Get(micro.ErrorCodeHeader) != "503"
+	})
+	require.Empty(t, reply.Header.Get(micro.ErrorHeader))
+	require.NoError(t, json.Unmarshal(reply.Data, &submitted))
+	return submitted
+}
+
+func requireViolation(t *testing.T, conn *nats.Conn, subject string) {
+	t.Helper()
+	require.NoError(t, conn.FlushTimeout(mesh.Patience))
+	require.ErrorIs(t, conn.LastError(), nats.ErrPermissionViolation, subject)
+	require.ErrorContains(t, conn.LastError(), fmt.Sprintf("%q", subject))
+}
+
+// requireClientRole is what holds for the client "shop" on every kind of broker.
+func requireClientRole(t *testing.T, conn *nats.Conn) {
+	t.Helper()
+	require.Contains(t, string(requestNATS(t, conn, "jetinfer.infer.double", fourOnes, nil).Data), "[[2,2,2,2]]")
+	submitted := submitOverNATS(t, conn, fourOnes, nil)
+	require.Equal(t, "shop", submitted.Client)
+	require.Contains(t, string(requestNATS(t, conn, "jetinfer.result."+submitted.ID, "", nats.Header{"Jetinfer-Wait": {"4m"}}).Data), "[[2,2,2,2]]")
+
+	for _, subject := range []string{
+		"jetinfer.enqueue.double", "jetinfer.done.double", wire.LiveSubject("double", 1), wire.RollCallSubject, "$JS.API.INFO",
+		"$JS.API.STREAM.DELETE.jetinfer-tasks-double", "$KV.jetinfer-models.double", "$O.jetinfer-payloads.M.x", "$SRV.INFO", "_INBOX.x", "_CLIENT.lab.x",
+	} {
+		require.NoError(t, conn.Publish(subject, nil))
+		requireViolation(t, conn, subject)
+	}
+	for _, subject := range []string{">", "_INBOX.>", "_CLIENT.>", "_CLIENT.*.x", "_CLIENT.lab.>", "jetinfer.done.>", "jetinfer.infer.double", "jetinfer.internal.>", "$KV.>", "$JS.>"} {
+		_, err := conn.SubscribeSync(subject)
+		require.NoError(t, err)
+		requireViolation(t, conn, subject)
+	}
+	// The broker would publish a trace of the message there.
+	require.NoError(t, conn.PublishMsg(&nats.Msg{Subject: "jetinfer.infer.double", Header: nats.Header{"Nats-Trace-Dest": {"$KV.jetinfer-models.traced"}}}))
+	requireViolation(t, conn, "$KV.jetinfer-models.traced")
+}
+
+func (m guardedMesh) confinesNATSClients(t *testing.T) {
+	requireClientRole(t, m.connect(t, "shop"))
+	conn := natsClient(t, m.NATS, "shop", nats.UserInfo("shop", keyOf("shop")))
+	requireClientRole(t, conn)
+	refusal := requestNATS(t, conn, "jetinfer.infer.double", "", nats.Header{"Jetinfer-Object": {"anothers"}})
+	require.Equal(t, "403", refusal.Header.Get(micro.ErrorCodeHeader))
+	_, err := nats.Connect(m.NATS)
+	require.ErrorIs(t, err, nats.ErrAuthorization)
+}
+
+func (m guardedMesh) keepsNATSTasksApart(t *testing.T) {
+	shop, lab, key := m.connect(t, "shop"), m.connect(t, "lab"), nats.Header{"Idempotency-Key": {"order-2"}}
+	submit := func(conn *nats.Conn, body string) client.Task { return submitOverNATS(t, conn, body, key) }
+	shops := submit(shop, fourOnes)
+	require.Equal(t, shops.ID, submit(shop, fourOnes).ID)
+	require.NotEqual(t, shops.ID, submit(lab, `{"x": [[1, 2, 3, 4]]}`).ID)
+	// Anyone can name another's inbox in a request, so keys used on NATS must not reach those used over HTTP.
+	overHTTP := mesh.Decode[client.Task](t, m.Post("/api/models/double/tasks", `{"x": [[0, 0, 0, 0]]}`, append(bearer("shop"), "Idempotency-Key", "order-2")...))
+	operator := mesh.At(t, withUser(m.NATS, keyOf("admin"))).Connect()
+	for _, id := range []string{shops.ID, overHTTP.ID} {
+		for conn, want := range map[*nats.Conn]string{shop: "", operator: "", lab: "404"} {
+			require.Equal(t, want, requestNATS(t, conn, "jetinfer.result."+id, "", nil).Header.Get(micro.ErrorCodeHeader))
+		}
+		require.Equal(t, 200, m.get("shop", "/api/tasks/"+id).Status)
+		require.Equal(t, 404, m.get("lab", "/api/tasks/"+id).Status)
+	}
+}
+
+func (m guardedMesh) ignoresReservedReplySubjects(t *testing.T) {
+	operator, shop := mesh.At(t, withUser(m.NATS, keyOf("admin"))).Connect(), m.connect(t, "shop")
+	reached := make(chan *nats.Msg, 100)
+	for _, reply := range []string{"jetinfer.internal.probe", "jetinfer.done.probe", "$KV.probe.key", "$O.probe.M.x", wire.MeshInbox + ".probe"} {
+		_, err := operator.ChanSubscribe(reply, reached)
+		require.NoError(t, err)
+		require.NoError(t, operator.Flush())
+		for _, subject := range []string{"jetinfer.infer.absent", "jetinfer.submit.absent", "jetinfer.result.absent"} {
+			require.NoError(t, shop.PublishRequest(subject, reply, nil))
+			requestNATS(t, shop, subject, "", nil)
+		}
+	}
+	require.NoError(t, shop.PublishRequest("jetinfer.infer.double", "$JS.API.STREAM.DELETE.jetinfer-tasks-double", nil))
+	requireViolation(t, shop, "$JS.API.STREAM.DELETE.jetinfer-tasks-double")
+	require.NoError(t, operator.Flush())
+	require.Empty(t, reached)
+
+	// This is why clients may not enqueue. If it fails, the broker has changed, and perhaps they may.
+	js, err := jetstream.New(operator)
+	require.NoError(t, err)
+	bucket, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "probe"})
+	require.NoError(t, err)
+	require.NoError(t, operator.PublishRequest("jetinfer.enqueue.double", "$KV.probe.key", []byte(fourOnes)))
+	mesh.Until(t, "the stream's acknowledgement is stored in the bucket", func() bool {
+		_, err := bucket.Get(t.Context(), "key")
+		return err == nil
+	})
+}
+
+func (m guardedMesh) letsAClientPaceAStream(t *testing.T) {
+	conn := m.connect(t, "shop")
+	inbox, err := conn.SubscribeSync(conn.NewInbox())
+	require.NoError(t, err)
+	require.NoError(t, conn.PublishMsg(&nats.Msg{
+		Subject: "jetinfer.infer.ticks", Reply: inbox.Subject, Data: []byte(`{"count": [6]}`), Header: nats.Header{"Jetinfer-Window": {"2"}},
+	}))
+	for frames := 0; ; {
+		msg, err := inbox.NextMsg(mesh.Patience)
+		require.NoError(t, err)
+		if msg.Header.Get("Jetinfer-Final") != "" {
+			require.Equal(t, 6, frames, string(msg.Data))
+			return
+		}
+		if msg.Header.Get("Jetinfer-Frame") != "" {
+			frames++
+			require.NoError(t, msg.Respond(nil))
+		}
+	}
+}
+
+// externalBroker runs a broker from a configuration file alone, and returns its URL.
+func externalBroker(t *testing.T, config string, variables ...string) string {
+	return mesh.Start(t, append(variables, "broker", "--sync=interval", "--listen=127.0.0.1:0", "--data", t.TempDir(), "--config", config)...).Await(`NATS +(\S+)\n`)
+}
+
+func configFile(t *testing.T, text string) string {
+	return mesh.Folder(t, map[string]string{"nats.conf": text}) + "/nats.conf"
+}
+
+func TestExternalBrokers(t *testing.T) {
+	t.Parallel()
+	t.Run("users, as in the example", func(t *testing.T) {
+		t.Parallel()
+		url := externalBroker(t, "deploy/nats/permissions.conf", "JETINFER_PASSWORD=first", "SHOP_PASSWORD=second")
+		mesh.Up(t, doubleModel(t, "batch: false"), "--nats", withUser(url, "jetinfer:first"))
+		requireClientRole(t, natsClient(t, withUser(url, "shop:second"), "shop"))
+	})
+
+	t.Run("a token and certificates", func(t *testing.T) {
+		t.Parallel()
+		cert, key := newCertificate(t, "127.0.0.1")
+		url := externalBroker(t, configFile(t, fmt.Sprintf("authorization {token: first}\ntls {cert_file: %q, key_file: %q, ca_file: %[1]q, verify: true}", cert, key)))
+		identity := []string{"--nats-ca", cert, "--nats-cert", cert, "--nats-key", key}
+		for _, attempt := range []struct {
+			url   string
+			flags []string
+			works bool
+		}{{withUser(url, "first"), identity, true}, {url, identity, false}, {withUser(url, "first"), identity[:2], false}, {withUser(url, "first"), identity[2:], false}} {
+			output, exitCode := mesh.At(t, attempt.url).Run(append([]string{"status"}, attempt.flags...)...)
+			require.Equal(t, attempt.works, exitCode == 0, output)
+		}
+	})
+
+	t.Run("creds files", func(t *testing.T) {
+		t.Parallel()
+		config, creds := newTrust(t)
+		url := externalBroker(t, configFile(t, config))
+		mesh.Up(t, doubleModel(t, "batch: false"), "--nats", url, "--nats-creds", creds(jwt.Permissions{}))
+		role := broker.ClientPermissions("shop")
+		requireClientRole(t, natsClient(t, url, "shop", nats.UserCredentials(creds(jwt.Permissions{
+			Pub: jwt.Permission{Allow: role.Publish.Allow}, Sub: jwt.Permission{Allow: role.Subscribe.Allow},
+			Resp: &jwt.ResponsePermission{MaxMsgs: role.Response.MaxMsgs, Expires: role.Response.Expires},
+		}))))
+	})
+}
+
+// newTrust does what nsc does: it gives a broker's configuration, and a function that writes the creds file of a new user.
+func newTrust(t *testing.T) (config string, creds func(jwt.Permissions) string) {
+	pair := func(kind nkeys.PrefixByte) (nkeys.KeyPair, string) {
+		made, err := nkeys.CreatePair(kind)
+		require.NoError(t, err)
+		public, err := made.PublicKey()
+		require.NoError(t, err)
+		return made, public
+	}
+	sign := func(claims jwt.Claims, by nkeys.KeyPair) string {
+		token, err := claims.Encode(by)
+		require.NoError(t, err)
+		return token
+	}
+	operator, operatorID := pair(nkeys.PrefixByteOperator)
+	account, accountID := pair(nkeys.PrefixByteAccount)
+	_, systemID := pair(nkeys.PrefixByteAccount)
+	claims := jwt.NewAccountClaims(accountID)
+	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: -1, DiskStorage: -1, Streams: -1, Consumer: -1}
+	config = strings.Join([]string{
+		"operator: " + sign(jwt.NewOperatorClaims(operatorID), operator), "system_account: " + systemID, "resolver: MEMORY",
+		fmt.Sprintf("resolver_preload: {%s: %q, %s: %q}", accountID, sign(claims, operator), systemID, sign(jwt.NewAccountClaims(systemID), operator)),
+	}, "\n")
+	return config, func(permissions jwt.Permissions) string {
+		user, userID := pair(nkeys.PrefixByteUser)
+		claims := jwt.NewUserClaims(userID)
+		claims.Permissions = permissions
+		seed, err := user.Seed()
+		require.NoError(t, err)
+		text, err := jwt.FormatUserConfig(sign(claims, account), seed)
+		require.NoError(t, err)
+		return mesh.Folder(t, map[string]string{"user.creds": string(text)}) + "/user.creds"
+	}
+}

@@ -1,0 +1,3 @@
+inputs: [{name: count, datatype: INT64, shape: [1]}]
+outputs: [{name: n, datatype: INT64, shape: [1]}]
+streaming: true
