@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/jetinfer/jetinfer/shared/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
@@ -107,7 +108,7 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 		requireOthersUnharmed(t)
 		require.NoError(t, stalled.Close())
 		awaitCall(t, m.For(t).Door("HTTP"), "inflate", 4*7)
-		awaitNoPayloads(t, jetStreamOf(t, m))
+		awaitStored(t, jetStreamOf(t, m), "OBJ_"+wire.RepliesBucket().Bucket, 0)
 	})
 	t.Run("a gRPC connection that keeps up", func(t *testing.T) {
 		door := m.For(t).Door("gRPC")
