@@ -67,7 +67,7 @@ func (k *keyCheck) Check(client server.ClientAuthentication) bool {
 func (k *keyCheck) watch(ctx context.Context, broker *server.Server, log *slog.Logger) {
 	k.keys.Watch(ctx, log, func(names []string) {
 		k.admitting.Lock()
-		k.admitting.Unlock() //nolint:staticcheck,gocritic // It only waits for checks that began with the earlier keys.
+		k.admitting.Unlock() //nolint:staticcheck // It only waits for checks that began with the earlier keys.
 		for _, name := range names {
 			open, err := broker.Connz(&server.ConnzOptions{User: name, Username: true, Limit: math.MaxInt32})
 			if err != nil {
