@@ -24,7 +24,7 @@ const (
 const (
 	// freezeTime is long enough for others to take over what the frozen process holds.
 	freezeTime = wire.AckWait + 2*time.Second
-	// cutTime is how long a service is cut off. Its last half is heard of, and its first is not.
+	// cutTime is how long a service is cut off. Its links are silent for the first half, and closed for the second.
 	cutTime = 3 * time.Second
 )
 
@@ -121,9 +121,12 @@ func restartCluster(s *stage, _ role) func() {
 // roll follows the order of an upgrade.
 func roll(s *stage, _ role) func() {
 	for _, b := range s.Brokers {
+		began := time.Now()
 		b.Stop()
+		stopped := time.Now()
 		b.Start()
 		s.AwaitHealthy()
+		s.t.Logf("%s stopped in %.1f s, and was healthy %.1f s later", b.Name, stopped.Sub(began).Seconds(), time.Since(stopped).Seconds())
 	}
 	for _, r := range serviceRoles() {
 		for _, service := range s.services[r] {
