@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 
@@ -177,7 +178,7 @@ func TestBrokerRestartWithRequestsInFlight(t *testing.T) {
 	m.Broker.Kill()
 	mesh.Until(t, "the gateway is not ready", func() bool { return m.Get("/v2/health/ready").Status == 503 })
 	meanwhile := m.Send("chain", rowOf(3))
-	require.Contains(t, m.Get("/metrics").Body, "jetinfer_queue_state_up 0")
+	mesh.Until(t, "the queues' state is unknown", func() bool { return strings.Contains(m.Get("/metrics").Body, "jetinfer_queue_state_up 0") })
 	m.Restart()
 	traffic.Await(20)
 	require.Empty(t, traffic.Stop())

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
@@ -93,6 +94,12 @@ func (l *load) callPatiently(op *operation, r request) {
 	}
 }
 
+// tooLate reports whether a call missed its deadline, or was refused because it would have.
+func tooLate(body string) bool {
+	var failure struct{ Code infer.Code }
+	return json.Unmarshal([]byte(body), &failure) == nil && (failure.Code == infer.DeadlineExceeded || failure.Code == infer.QueueFull)
+}
+
 // callHastily has a deadline that most faults outlast.
 func (l *load) callHastily(op *operation, r request) {
 	began := time.Now()
@@ -111,7 +118,7 @@ func (l *load) callHastily(op *operation, r request) {
 	case answer.Status == http.StatusOK:
 		l.answered.Add(1)
 		l.check(r, answer.Body)
-	case answer.Status == http.StatusGatewayTimeout:
+	case tooLate(answer.Body):
 		l.timedOut.Add(1)
 	case answer.Status == 0 && harmed:
 		l.broken.Add(1)
@@ -125,7 +132,7 @@ func (l *load) callOverNATS(r request) {
 	r.width = 2
 	msg := &nats.Msg{Subject: wire.InferPrefix + r.model, Data: []byte(r.body()), Header: nats.Header{wire.HeaderTimeout: {hastyTimeout.String()}}}
 	switch reply, err := l.nats.RequestMsg(msg, hastyTimeout); {
-	case err != nil || reply.Header.Get(micro.ErrorCodeHeader) == strconv.Itoa(http.StatusGatewayTimeout):
+	case err != nil || tooLate(string(reply.Data)):
 		l.timedOut.Add(1)
 	case reply.Header.Get(micro.ErrorCodeHeader) == "":
 		l.answered.Add(1)

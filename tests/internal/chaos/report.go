@@ -56,7 +56,7 @@ func (r *report) markdown(l *load) string {
 		{"Tasks accepted, and their results checked twice", int64(l.accepted())},
 		{"Of those, tasks that took more than one attempt", l.repeated.Load()},
 		{"Live calls answered, and their answers checked", l.answered.Load()},
-		{fmt.Sprintf("Calls with a deadline of %v that missed it", hastyTimeout), l.timedOut.Load()},
+		{fmt.Sprintf("Calls with a deadline of %v that missed it, or were refused for it", hastyTimeout), l.timedOut.Load()},
 		{"Requests that broke off with their gateway", l.broken.Load()},
 		{"Requests about tasks that got 503", l.refused.Load()},
 		{"Reads that denied an accepted task for a moment", l.staleReads.Load()},
