@@ -57,7 +57,7 @@ func parse(text []byte) ([]*Key, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))), yaml.Strict())
 	for {
 		var more []entry
-		if err := decoder.Decode(&more); errors.Is(err, io.EOF) {
+		if err := decodeNext(decoder, &more); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return nil, withoutSecrets(err)
@@ -83,6 +83,16 @@ func parse(text []byte) ([]*Key, error) {
 		keys[i], roles[key.Name], places[key.digest] = key, key.Role, i+1
 	}
 	return keys, nil
+}
+
+// decodeNext outlives the decoder's panics, as on a tag before a value that is no list.
+func decodeNext(decoder *yaml.Decoder, into *[]entry) (err error) {
+	defer func() {
+		if recover() != nil {
+			err = errors.New("the decoder gave up")
+		}
+	}()
+	return decoder.Decode(into)
 }
 
 // withoutSecrets drops the lines of the file that the parser's errors show.
