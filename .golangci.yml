@@ -71,13 +71,13 @@ linters:
         # Within shared, imports point down these tiers. Tests may reach up.
         #   serving    every package that is not named below
         #   runtimes   onnx pyenv python runtimes (no NATS, and so neither storage nor wire)
-        #   storage    broker payload queue registry
+        #   storage    auth broker payload queue registry telemetry
         #   helpers    cache hub (no NATS)
         #   formats    batch codec graph infer modeldir onnxfile spec suggest tensor wire (no NATS, but for wire's stream settings)
         below-serving:
           files:
             - "${base-path}/shared/{onnx,pyenv,python,runtimes}/**"
-            - "${base-path}/shared/{broker,payload,queue,registry}/**"
+            - "${base-path}/shared/{auth,broker,payload,queue,registry,telemetry}/**"
             - "${base-path}/shared/{cache,hub}/**"
             - "${base-path}/shared/{batch,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
             - "!$test"
@@ -87,6 +87,7 @@ linters:
             - github.com/jetinfer/jetinfer/shared/pyenv
             - github.com/jetinfer/jetinfer/shared/python
             - github.com/jetinfer/jetinfer/shared/runtimes
+            - github.com/jetinfer/jetinfer/shared/auth
             - github.com/jetinfer/jetinfer/shared/broker
             - github.com/jetinfer/jetinfer/shared/payload
             - github.com/jetinfer/jetinfer/shared/queue
@@ -107,7 +108,7 @@ linters:
             - {pkg: github.com/jetinfer/jetinfer/, desc: imports point down the tiers in .golangci.yml}
         below-runtimes:
           files:
-            - "${base-path}/shared/{broker,payload,queue,registry}/**"
+            - "${base-path}/shared/{auth,broker,payload,queue,registry,telemetry}/**"
             - "${base-path}/shared/{cache,hub}/**"
             - "${base-path}/shared/{batch,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
             - "!$test"

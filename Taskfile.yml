@@ -31,6 +31,15 @@ tasks:
     desc: Test on real GPUs, which must be free
     cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtimes ./tests
 
+  test:deploy:
+    desc: Check deploy/; docs/deploy.md lists the tools that it needs
+    cmd: go test -tags deploy -timeout 30m ./tests/deploy
+
+  chaos:
+    desc: Break a cluster at least 200 times under 100,000 tasks (JETINFER_TEST_SEED, JETINFER_CHAOS_FAULTS, JETINFER_CHAOS_TASKS)
+    dir: tests
+    cmd: go test -tags chaos -timeout 120m -run '^TestChaos$'
+
   dist:
     desc: Build the release archive into bin/dist
     cmd: scripts/dist
