@@ -137,13 +137,13 @@ func TestStreams(t *testing.T) {
 		require.Equal(t, "1 end", next.rest())
 
 		_, leave := streamByPredict(t, m, "counter", streamEndless, "name", "slow", "width", width)
-		f.awaitRecords(t, "slow", wire.StreamWindow)
+		f.awaitRecords(t, "slow", 3) // One is being written, one is stored, and the third waits for that to be read.
 		// A fast reader measures the wait, in which an unhindered producer would run far ahead.
 		next, _ = streamByPredict(t, m, "counter", 1500)
 		require.Equal(t, flowCount(0, 1500)+"end", next.rest())
 		leave()
 		f.awaitClosed(t, "slow")
-		require.LessOrEqual(t, len(f.records("slow")), wire.StreamWindow+inSockets)
+		require.LessOrEqual(t, len(f.records("slow")), 3+inSockets)
 		awaitStored(t, jetStreamOf(t, m), "OBJ_"+wire.RepliesBucket().Bucket, 0)
 	})
 }
