@@ -40,6 +40,10 @@ tasks:
     dir: tests
     cmd: go test -tags chaos -timeout 120m -run '^TestChaos$'
 
+  fuzz:
+    desc: Fuzz every parser; `task fuzz -- TIME PATTERN` sets the time for each and picks some
+    cmd: .ci/fuzz {{.CLI_ARGS}}
+
   dist:
     desc: Build the release archive into bin/dist
     cmd: scripts/dist
