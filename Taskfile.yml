@@ -75,6 +75,21 @@ tasks:
     dir: tests/bench
     cmd: go test -tags bench -timeout 60m -run '^TestScaling$'
 
+  bench:overload:
+    desc: Offer a model ten times what it can take (BENCH_SECONDS, BENCH_ROWS)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestOverload$'
+
+  bench:soak:
+    desc: Send a million requests through all doors, and compare what stays behind (BENCH_REQUESTS)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestSoak$'
+
+  bench:models:
+    desc: Measure start, idle and scrapes with 20 and 200 models (BENCH_MODELS, BENCH_SECONDS)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestManyModels$'
+
   generate:
     desc: Write the gRPC code, the examples' models and the tests' fixtures again; `task generate -- FOLDER` limits it to one folder
     cmds:

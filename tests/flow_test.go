@@ -142,11 +142,11 @@ func flowParameters(pairs ...any) string {
 }
 
 func flowQuery(pairs ...any) string {
-	query := "?"
+	var query strings.Builder
 	for i := 0; i < len(pairs); i += 2 {
-		query += fmt.Sprintf("param.%v=%v&", pairs[i], pairs[i+1])
+		fmt.Fprintf(&query, "param.%v=%v&", pairs[i], pairs[i+1])
 	}
-	return query
+	return "?" + query.String()
 }
 
 // flowEvents reads server-sent events, and requires that nothing follows the last.

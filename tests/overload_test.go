@@ -128,7 +128,7 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 			request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+m.GRPC+mesh.InferMethod, io.MultiReader(bytes.NewReader(begun), rest))
 			require.NoError(t, err)
 			request.Header.Set("Content-Type", "application/grpc")
-			go transport.RoundTrip(request) //nolint:errcheck,bodyclose // It gets no answer.
+			go transport.RoundTrip(request) //nolint:errcheck // It gets no answer.
 		})
 	})
 	t.Run("gRPC answers", func(t *testing.T) {

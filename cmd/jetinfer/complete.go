@@ -75,6 +75,7 @@ func completeModels(cmd *cobra.Command, _ []string, word string) ([]string, cobr
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
+//nolint:unparam // cobra sets the signature.
 func completeOutputs(cmd *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp

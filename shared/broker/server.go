@@ -131,6 +131,10 @@ func (s *Server) guard(options *server.Options, access auth.Config, log *slog.Lo
 		}
 		options.TLSConfig, s.fingerprint = certified, fingerprint(certified.Certificates[0].Certificate[0])
 	}
+	if c := options.Cluster; c.Port != 0 && !IsLoopback(c.Host) && c.Username == "" && c.TLSConfig == nil && !access.Insecure {
+		return fmt.Errorf("the broker would take routes on port %d without credentials, and whoever joins it can run code on every replica; "+
+			"add authorization or tls to the cluster block in --config, or pass --insecure", c.Port)
+	}
 	if IsLoopback(options.Host) {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -147,11 +148,11 @@ func TestVisibleDevices(t *testing.T) {
 		"MIG-1234":        {"", "is a MIG instance"},
 	} {
 		chosen, err := visible(all, list)
-		var got string
+		var got strings.Builder
 		for _, d := range chosen {
-			got += d.uuid + " "
+			got.WriteString(d.uuid + " ")
 		}
-		if require.Equal(t, want.devices, got, list); want.problem == "" {
+		if require.Equal(t, want.devices, got.String(), list); want.problem == "" {
 			require.NoError(t, err, list)
 		} else {
 			require.ErrorContains(t, err, want.problem, list)

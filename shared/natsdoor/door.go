@@ -156,4 +156,9 @@ func (d *Door) admit(msg *nats.Msg, rest string, handle handler) {
 	})
 }
 
-func answerable(msg *nats.Msg) bool { return msg.Reply != "" && !wire.Reserved(msg.Reply) }
+// maxReplyLength keeps an answer's control line within the broker's limit, past which it closes the connection for good.
+const maxReplyLength = 1024
+
+func answerable(msg *nats.Msg) bool {
+	return msg.Reply != "" && len(msg.Reply) <= maxReplyLength && !wire.Reserved(msg.Reply)
+}

@@ -32,7 +32,7 @@ func (d *Door) newExchange(msg *nats.Msg, model string) *exchange {
 }
 
 func (x *exchange) reserveMessage() error {
-	return x.hold.Take(call.RequestOverhead + int64(len(x.msg.Data)))
+	return x.hold.Take(call.RequestOverhead + int64(x.msg.Size()))
 }
 
 func (x *exchange) release() { x.hold.Release() }

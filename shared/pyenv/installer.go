@@ -62,12 +62,14 @@ func command(ctx context.Context, name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Environ is this process's environment without the settings of jetinfer and of NATS
-// clients, which hold credentials. It is for every child, since those run code from a model or a package.
+// Environ is this process's environment without the settings of jetinfer, NATS clients and trace
+// exporters that may hold credentials. It is for every child, since those run code from a model or a package.
 func Environ() []string {
 	var kept []string
 	for _, variable := range os.Environ() {
-		if !strings.HasPrefix(variable, "JETINFER_") && !strings.HasPrefix(variable, "NATS_") {
+		name, _, _ := strings.Cut(variable, "=")
+		collectorToken := strings.HasPrefix(name, "OTEL_EXPORTER_OTLP_") && strings.HasSuffix(name, "_HEADERS")
+		if !strings.HasPrefix(name, "JETINFER_") && !strings.HasPrefix(name, "NATS_") && !collectorToken {
 			kept = append(kept, variable)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -96,7 +97,7 @@ func soak(t *testing.T, m *mesh.Mesh, requests int) int64 {
 			if err != nil && leaves {
 				left.Add(1)
 			} else if err != nil || !bytes.Equal(x, y) {
-				return fmt.Errorf("request %d to %s by %s: got %.20q and error %v", n, model, name, y, err)
+				return errors.Join(fmt.Errorf("request %d to %s by %s: got %.20q", n, model, name, y), err)
 			}
 		}
 		return nil

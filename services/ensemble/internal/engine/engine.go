@@ -138,7 +138,7 @@ func (e *Evaluation) Start() {
 				e.steps[source].demand++
 			}
 		}
-		for i := len(e.steps) - 1; i >= 0; i-- {
+		for i := range slices.Backward(e.steps) {
 			if s := &e.steps[i]; s.demand > 0 && s.phase == unneeded {
 				s.phase = waiting
 				e.needed++

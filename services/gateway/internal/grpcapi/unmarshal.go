@@ -20,6 +20,9 @@ const (
 	varintSize      = 8
 )
 
+// maxPlainMessage bounds what no budget counts, such as a health watch, which keeps its request and needs no key.
+const maxPlainMessage = 4 << 10
+
 // boundedCodec is the protobuf codec, but refuses a request that would swell in memory. Two bytes
 // on the wire can be a whole struct, so the limit on a message's size is no bound by itself.
 type boundedCodec struct {
@@ -33,7 +36,9 @@ func newCodec(maxRequestSize int64) boundedCodec {
 
 func (c boundedCodec) Unmarshal(data mem.BufferSlice, into any) error {
 	request, ok := into.(*inference.ModelInferRequest)
-	if !ok {
+	if !ok && data.Len() > maxPlainMessage {
+		return fmt.Errorf("it has %d bytes, and the limit for a message without tensors is %d", data.Len(), maxPlainMessage)
+	} else if !ok {
 		return c.CodecV2.Unmarshal(data, into)
 	}
 	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
