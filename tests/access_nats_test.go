@@ -114,7 +114,7 @@ func (m guardedMesh) keepsNATSTasksApart(t *testing.T) {
 func (m guardedMesh) ignoresReservedReplySubjects(t *testing.T) {
 	operator, shop := mesh.At(t, withUser(m.NATS, keyOf("admin"))).Connect(), m.connect(t, "shop")
 	reached := make(chan *nats.Msg, 100)
-	for _, reply := range []string{"jetinfer.internal.probe", "jetinfer.done.probe", "$KV.probe.key", "$O.probe.M.x", wire.MeshInbox + ".probe"} {
+	for _, reply := range []string{"jetinfer.internal.probe", "jetinfer.done.probe", "$KV.probe.key", "$O.probe.M.x", wire.MeshInbox + ".probe", strings.Repeat("x", 2000)} {
 		_, err := operator.ChanSubscribe(reply, reached)
 		require.NoError(t, err)
 		require.NoError(t, operator.Flush())

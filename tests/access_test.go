@@ -237,6 +237,7 @@ func TestListeningBeyondLoopbackNeedsKeys(t *testing.T) {
 	users := configFile(t, "authorization {token: secret}")
 	for want, args := range map[string][]string{
 		"without credentials":        {"broker", "--data", t.TempDir(), "--listen=0.0.0.0:0"},
+		"would take routes":          {"broker", "--data", t.TempDir(), "--listen=127.0.0.1:0", "--config", configFile(t, "cluster {name: c, port: -1}")},
 		"give it --keys":             {"gateway", "--http=0.0.0.0:0"},
 		"no such file":               {"gateway", "--keys", keys + ".absent"},
 		"it has no keys":             {"broker", "--data", t.TempDir(), "--keys", keysFile(t, "")},

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -141,6 +142,7 @@ func atRest(t *testing.T, m *mesh.Mesh, monitor string, processes []named) (read
 		}
 	}
 	require.NoError(t, streams.Err())
+	assert.Zero(t, stored, "requests or stored objects stayed behind")
 	return append(readings,
 		reading{"Gateway, heap goal", "%.1f MiB", numberIn(t, metrics, `\ngo_memstats_next_gc_bytes (\S+)`) / (1 << 20)},
 		reading{"Gateway, goroutines", "%.0f", numberIn(t, metrics, `\ngo_goroutines (\S+)`)},

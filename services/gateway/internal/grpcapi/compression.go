@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"google.golang.org/grpc/encoding"
+	_ "google.golang.org/grpc/encoding/gzip" // The trace exporter links it. Imported here, it registers before the one below.
 )
 
 // maxInflating bounds the messages that are being decompressed. grpc-go does that before
