@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -70,7 +71,7 @@ func (h *host) stop() {
 }
 
 func (h *host) restoreQueues() {
-	if err := h.replica.Catalog.RestoreQueues(h.name); err != nil {
+	if err := h.replica.Catalog.RestoreQueues(h.name); err != nil && !broker.Transient(err) {
 		h.log.Warn("cannot restore the model's queues", "error", err)
 	}
 }
