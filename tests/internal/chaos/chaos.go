@@ -111,6 +111,8 @@ func play(s *stage, l *load, r *report, round []fault) {
 		heal()
 	}
 	s.awaitWhole()
+	whole := time.Since(began)
 	l.awaitOperations(time.Now())
+	s.t.Logf("all were back after %.1f s, and had caught up after %.1f s", whole.Seconds(), time.Since(began).Seconds())
 	l.strict.Store(false)
 }
