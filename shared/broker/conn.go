@@ -43,12 +43,18 @@ type Conn struct {
 	since       time.Time
 }
 
+// ErrNoJetStream is why Connect refuses a broker at once.
+var ErrNoJetStream = errors.New("JetStream is not enabled for this account")
+
 // Connect waits until the broker can be reached or ctx ends. name appears in the broker's monitoring.
 func Connect(ctx context.Context, address Address, name string, log *slog.Logger) (*Conn, error) {
 	c := &Conn{reconnected: make(chan struct{})}
 	var err error
 	c.JS, err = dial(ctx, address, log, nats.Name(name),
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+		nats.DisconnectErrHandler(func(conn *nats.Conn, err error) {
+			if conn.IsClosed() {
+				return // It may be one of dial's failed tries, after which no reconnection would clear the mark.
+			}
 			c.cut.Store(true)
 			c.exchanges.interrupt("")
 			if err != nil {
@@ -67,7 +73,9 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 	if err != nil {
 		return nil, err
 	}
-	c.NATS = c.JS.Conn()
+	if c.NATS = c.JS.Conn(); c.NATS.IsConnected() {
+		c.cut.Store(false)
+	}
 	c.mu.Lock()
 	c.since = time.Now()
 	c.mu.Unlock()
@@ -123,7 +131,7 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 		_, err = js.AccountInfo(ctx)
 	}
 	if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount) {
-		err = errors.New(err.Error()) // Later these mean a broker that is stopping. Here no waiting would help.
+		err = ErrNoJetStream // Later these mean a broker that is stopping. Here no waiting would help.
 	}
 	if err != nil {
 		if errors.Is(conn.LastError(), nats.ErrPermissionViolation) {

@@ -40,10 +40,14 @@ func (s *slot) matchFeeds(targets []*Target) {
 	})
 	for _, target := range targets {
 		number := target.Version.Number
-		if s.index >= len(target.Handlers) || slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.version == number }) {
+		if s.index >= len(target.Handlers) {
 			continue
 		}
 		for _, lane := range queue.Lanes() {
+			// A version that was away for a moment, as from its GPU, may have lost one feed and kept the other.
+			if slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.version == number && f.lane == lane }) {
+				continue
+			}
 			f := &feed{lane: lane, version: number, rowsEach: 1}
 			ended := func(deliveries []*queue.Delivery) { s.pullEnded(f, deliveries) }
 			var err error

@@ -2,10 +2,13 @@ package chaos
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +16,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/task"
@@ -82,7 +87,12 @@ func (l *load) unexpected(what string, answer mesh.Answer) {
 
 // callPatiently must be answered through any fault but the death of its gateway.
 func (l *load) callPatiently(op *operation, r request) {
-	answer, harmed := l.send(op, r.gateway, func(m *mesh.Mesh) mesh.Answer { return m.Predict(r.model, r.body()) })
+	answer, harmed := l.send(op, r.gateway, func(m *mesh.Mesh) mesh.Answer {
+		if r.serial%4 == 0 {
+			return l.overGRPC(m, r)
+		}
+		return m.Predict(r.model, r.body())
+	})
 	switch {
 	case answer.Status == http.StatusOK:
 		l.answered.Add(1)
@@ -92,6 +102,28 @@ func (l *load) callPatiently(op *operation, r request) {
 	default:
 		l.unexpected("a live call", answer)
 	}
+}
+
+// overGRPC gives its outcome in the form of an HTTP answer, where status 0 is a broken connection.
+func (l *load) overGRPC(m *mesh.Mesh, r request) mesh.Answer {
+	door, err := m.Dial("gRPC")
+	if err != nil {
+		return mesh.Answer{Body: err.Error()}
+	}
+	defer door.Close()
+	row := slices.Repeat([]float32{1}, r.width)
+	row[0] = float32(r.serial)
+	x, _ := binary.Append(nil, binary.LittleEndian, row) // Floats always encode.
+	y, err := door.Call(l.t.Context(), r.model, x)
+	if status.Code(err) == codes.Unavailable {
+		return mesh.Answer{Body: err.Error()}
+	}
+	row = make([]float32, len(y)/4)
+	if _, short := binary.Decode(y, binary.LittleEndian, row); err != nil || short != nil {
+		return mesh.Answer{Status: http.StatusInternalServerError, Body: errors.Join(err, short).Error()}
+	}
+	body, _ := json.Marshal(map[string]any{"outputs": map[string]any{"y": [][]float32{row}}}) // An empty one fails the check.
+	return mesh.Answer{Status: http.StatusOK, Body: string(body)}
 }
 
 // tooLate reports whether a call missed its deadline, or was refused because it would have.
@@ -136,6 +168,7 @@ func (l *load) callOverNATS(r request) {
 		l.timedOut.Add(1)
 	case reply.Header.Get(micro.ErrorCodeHeader) == "":
 		l.answered.Add(1)
+		l.answeredOverNATS.Add(1)
 		l.check(r, string(reply.Data))
 	default:
 		l.unexpected("a NATS call", mesh.Answer{Body: string(reply.Data)})

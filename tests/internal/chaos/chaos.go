@@ -45,6 +45,7 @@ func Run(t *testing.T, config Config) string {
 		}
 	}
 	l.stop()
+	assert.Positive(t, l.answeredOverNATS.Load(), "no NATS call was answered")
 	l.verifyTasks()
 	s.awaitEmptyQueues()
 	return r.markdown(l)

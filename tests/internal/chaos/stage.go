@@ -145,7 +145,7 @@ func (s *service) awaitReady() {
 	switch s.ready = true; s.role {
 	case gateways:
 		door := mesh.At(s.t, "")
-		door.HTTP = s.Await(`HTTP +(\S+)\n`)
+		door.HTTP, door.GRPC = s.Await(`HTTP +(\S+)\n`), s.Await(`gRPC +(\S+)\n`)
 		s.door.Store(door)
 		s.away.Store(false)
 	case replicas:

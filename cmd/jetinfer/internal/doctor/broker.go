@@ -44,7 +44,7 @@ func Broker(ctx context.Context, address broker.Address, required bool) []Findin
 func unreachable(address broker.Address, required bool, err error) Finding {
 	const check = "broker"
 	switch {
-	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+	case errors.Is(err, broker.ErrNoJetStream):
 		return Finding{"jetstream", Fail, fmt.Sprintf("the broker at %v has no JetStream for this account", address),
 			"start nats-server with -js, or add `jetstream {}` to its configuration and `jetstream: enabled` to the account"}
 	case errors.Is(err, nats.ErrAuthorization):

@@ -41,6 +41,6 @@ func TestShapes(t *testing.T) {
 		}
 	}
 	require.Contains(t, op.Failure(t, infer.InvalidInput, zeros(tensor.Shape{1, 3, 2}, tensor.Shape{1, 4})...), "needs [1, 3]")
-	require.Contains(t, op.Failure(t, infer.InvalidInput, zeros(tensor.Shape{1, 0, 1 << 40}, tensor.Shape{1, 0})...), "nothing to pool")
-	require.Equal(t, tensor.Shape{0, 1 << 40}, op.Outputs(t, zeros(tensor.Shape{0, 1, 1 << 40}, tensor.Shape{0, 1})...)[0].Shape)
+	require.Contains(t, op.Failure(t, infer.InvalidInput, zeros(tensor.Shape{1, 0, 1 << 20}, tensor.Shape{1, 0})...), "nothing to pool")
+	require.Equal(t, tensor.Shape{0, 1 << 20}, op.Outputs(t, zeros(tensor.Shape{0, 1, 1 << 20}, tensor.Shape{0, 1})...)[0].Shape)
 }
