@@ -27,6 +27,8 @@ const (
 	maxRecovery = 20 * time.Second
 	// aloneInDeck is how many faults of services in each deck of a long run have a round to themselves, to be timed.
 	aloneInDeck = 3
+	// A long run's deck has each fault of services several times, and not always the slow rolling restart.
+	timesInDeck, decksPerRoll = 5, 3
 )
 
 // Run returns a report in Markdown. Broken promises fail the test.
@@ -51,22 +53,24 @@ func Run(t *testing.T, config Config) string {
 	return r.markdown(l)
 }
 
-// deal puts each kind of fault into some round, and in a long run those of services twice. Faults share
+// deal puts each kind of fault into some round, and in a long run those of services into several. Faults share
 // a round only if they hit different roles, so that some process of each role is always left to serve.
 func deal(random *rand.Rand, deck int, long bool) [][]fault {
 	var rounds [][]fault
 	var ofServices []fault
 	for _, kind := range kinds() {
-		if kind.role == brokers || kind.role == everything {
+		switch {
+		case kind.role == everything && deck%decksPerRoll != 0:
+		case kind.role == brokers || kind.role == everything:
 			rounds = append(rounds, []fault{kind})
-		} else {
+		default:
 			ofServices = append(ofServices, kind)
 		}
 	}
 	var alone [][]fault
 	if long {
 		first := deck * aloneInDeck % len(ofServices)
-		ofServices = slices.Repeat(ofServices, 2)
+		ofServices = slices.Repeat(ofServices, timesInDeck)
 		for _, kind := range ofServices[first : first+aloneInDeck] {
 			alone = append(alone, []fault{kind.aimed(random)})
 		}

@@ -26,6 +26,9 @@ const (
 	freezeTime = wire.AckWait + 2*time.Second
 	// cutTime is how long a service is cut off. Its links are silent for the first half, and closed for the second.
 	cutTime = 3 * time.Second
+	// rejoinTime is how long the run waits for a broker that was cut off. Its copy of a live queue
+	// can stay behind for two minutes, while the other two serve. A restart ends that.
+	rejoinTime = 8 * time.Second
 )
 
 type fault struct {
@@ -106,9 +109,19 @@ func freezeLeader(s *stage, _ role) func() {
 
 // isolateLeader leaves the broker its clients, who have to find out that it is of no use.
 func isolateLeader(s *stage, _ role) func() {
-	routes := s.Routes(s.leader)
+	victim, routes := s.leader, s.Routes(s.leader)
 	each(routes, (*mesh.Proxy).Cut)
-	return func() { each(routes, (*mesh.Proxy).Mend) }
+	return func() {
+		each(routes, (*mesh.Proxy).Mend)
+		for mended := time.Now(); !victim.Healthy(); time.Sleep(errorPause) {
+			if time.Since(mended) > rejoinTime {
+				s.t.Logf("%s has not caught up; restarting it", victim.Name)
+				victim.Kill()
+				victim.Start()
+				return
+			}
+		}
+	}
 }
 
 func restartCluster(s *stage, _ role) func() {

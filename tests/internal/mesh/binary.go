@@ -19,7 +19,7 @@ import (
 const binaryVariable = "JETINFER_TEST_BINARY"
 
 // parallelTests exceeds the number of cores because these tests mostly wait.
-const parallelTests = "6"
+const parallelTests = "8"
 
 // Main builds the binary, with the race detector if the tests have it, and runs the tests.
 func Main(m *testing.M) int {

@@ -91,9 +91,13 @@ func (c *Cluster) StopBrokers() {
 func (c *Cluster) AwaitHealthy() {
 	c.t.Helper()
 	for _, b := range c.Brokers {
-		monitor := &Mesh{t: c.t, HTTP: "http://" + b.monitorAddress}
-		Until(c.t, b.Name+" is healthy", func() bool { return monitor.Get("/healthz").Status == http.StatusOK })
+		Until(c.t, b.Name+" is healthy", b.Healthy)
 	}
+}
+
+// Healthy reports whether all of the broker's copies have caught up.
+func (b *Member) Healthy() bool {
+	return (&Mesh{t: b.t, HTTP: "http://" + b.monitorAddress}).Get("/healthz").Status == http.StatusOK
 }
 
 // Start runs a broker that has ended again.
