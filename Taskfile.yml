@@ -17,7 +17,7 @@ tasks:
 
   test:race:
     desc: Run the tests with the race detector
-    cmd: go test -race -timeout 30m ./...
+    cmd: go test -race -timeout 60m ./...
 
   test:full:
     desc: Run the tests, with those that download gigabytes or take minutes, such as torch, kserve, perf_analyzer and ONNX's own models

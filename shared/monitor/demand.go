@@ -67,9 +67,11 @@ func (d *demand) saturated() bool {
 	if d.Replicas == 0 {
 		return d.backlog > 0
 	}
-	expected := transport.Seconds() + 0.75*d.recent.Compute.Mean()
+	// Without batching, one request that always waits does so until the next of the places comes free.
+	turn := 0.75 * d.recent.Compute.Mean()
+	expected := transport.Seconds() + turn/float64(d.places)
 	if batch := d.model.Latest().Batch; batch != nil {
-		expected += batch.MaxWait.Seconds()
+		expected = transport.Seconds() + turn + batch.MaxWait.Seconds()
 	}
 	waits := d.recent.QueueWait.Mean() > expected || d.backlog > d.recent.Handled/10
 	if d.recent.Handled <= int64(d.places) { // So few waits say little: a long task may have waited for a replica to start.

@@ -23,6 +23,9 @@ type stage struct {
 
 func (s stage) demand(name string, steps ...string) *demand {
 	v := &spec.Version{Model: name, Service: spec.ServiceModel}
+	if s.rows > 0 {
+		v.Batch = &spec.Batch{MaxRows: 32}
+	}
 	if len(steps) > 0 {
 		v.Service, v.Ensemble = spec.ServiceEnsemble, &spec.Ensemble{}
 		for _, step := range steps {
@@ -56,6 +59,7 @@ func TestDesiredReplicas(t *testing.T) {
 		"light load":                    {stage{replicas: 3, arrivals: 5, run: 20 * ms}, 1},
 		"one caller keeps it busy":      {stage{replicas: 1, arrivals: 49, run: 20 * ms, wait: ms}, 1},
 		"busy with batches not full":    {stage{replicas: 1, arrivals: 400, rows: 4, run: 10 * ms, wait: 5 * ms, backlog: 2}, 1},
+		"one caller more than replicas": {stage{replicas: 3, arrivals: 7.5, run: 400 * ms, wait: 130 * ms, backlog: 1}, 4},
 		"twice its capacity":            {stage{replicas: 1, arrivals: 100, run: 20 * ms, wait: time.Second, backlog: 200}, 3},
 		"a hundred times, in steps":     {stage{replicas: 1, arrivals: 5000, run: 20 * ms, wait: time.Second, backlog: 9000}, 4},
 		"between the two shares":        {stage{replicas: 2, arrivals: 37, run: 20 * ms}, 2},
