@@ -24,7 +24,7 @@ func TestALongTaskRunsOnce(t *testing.T) {
 
 	// A frozen broker hears no renewals, and starts again with the hold lapsed.
 	m.Broker.Signal(syscall.SIGSTOP)
-	require.Equal(t, 503, m.Get("/api/tasks/"+id).Status)
+	mesh.Until(t, "the broker has stopped", func() bool { return m.Get("/api/tasks/"+id).Status == 503 })
 	m.Restart()
 	for _, process := range processes {
 		process.Await("reconnected")
