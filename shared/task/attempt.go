@@ -94,7 +94,7 @@ func (a *Attempt) Request() (infer.Request, error) {
 	request.Headers[HeaderSubmitted] = a.entry.SubmittedAt.Format(time.RFC3339Nano)
 	if a.entry.Input.Name != "" {
 		err = persist(a.Context, broker.Transient, func() (err error) {
-			request.Inputs, err = a.claimer.store.payloads.GetTensors(a.Context, a.entry.Input)
+			request.Inputs, err = a.claimer.store.readPayload(a.Context, a.entry.Input)
 			return err
 		})
 	}

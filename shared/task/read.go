@@ -2,9 +2,11 @@ package task
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -102,11 +104,24 @@ func (t Task) reply(ctx context.Context) (infer.Reply, error) {
 	reply, err := t.document.reply()
 	if err == nil && t.document.Result.Name != "" {
 		err = t.store.throughElections(ctx, func() (err error) {
-			reply.Outputs, err = t.store.payloads.GetTensors(ctx, t.document.Result)
+			reply.Outputs, err = t.store.readPayload(ctx, t.document.Result)
 			return err
 		})
 	}
 	return reply, explain(err)
+}
+
+// readPayload asks a cluster again for what it cannot find, since a server that is catching up answers from its own copy.
+func (s *Store) readPayload(ctx context.Context, stored wire.Stored) (tensors []tensor.Tensor, err error) {
+	giveUp := time.Now().Add(electionPatience)
+	stale := func(err error) bool {
+		return s.conn.Clustered() && errors.Is(err, jetstream.ErrObjectNotFound) && time.Now().Before(giveUp)
+	}
+	err = persist(ctx, stale, func() (err error) {
+		tensors, err = s.payloads.GetTensors(ctx, stored)
+		return err
+	})
+	return tensors, err
 }
 
 // ResultSize is about how many bytes Outputs needs.
