@@ -16,15 +16,22 @@ const (
 	paceMemory = 0.75
 	// leaversInARow is how many callers must leave, with no answer between them, to show how long callers wait.
 	leaversInARow = 8
+	// keepingUp is how long after a request was sent its answer may invite others to share messages. A queue's
+	// bound and its lag count messages, so sharing ends before a backlog has formed.
+	keepingUp = 500 * time.Millisecond
+	// sharedPart is the part of a queue's bound that a process may have out and still share.
+	sharedPart = 8
 )
 
 // backlogs refuses requests that would only wait until their time is up. A queue that is longer than its
 // callers' patience serves nobody: whoever reaches its head is about to leave. Each process judges by its
 // own calls, of which it knows how many are out and how fast they return, so there is nothing to agree on.
 type backlogs struct {
-	mu sync.Mutex // guards the map and its values
+	mu sync.Mutex // guards the maps and their values
 	// open has the versions with calls out.
 	open map[versionKey]*backlog
+	// invited says until when each version's requests may share messages.
+	invited map[versionKey]time.Time
 }
 
 type versionKey struct {
@@ -53,8 +60,13 @@ type pace struct {
 	seconds, answers float64
 }
 
+func newBacklogs() *backlogs {
+	return &backlogs{open: map[versionKey]*backlog{}, invited: map[versionKey]time.Time{}}
+}
+
 // enter counts a call in, unless it may be refused and would not be answered within timeout.
-func (all *backlogs) enter(v *spec.Version, refusable bool, timeout time.Duration, now time.Time) error {
+// It reports whether the call may share a message.
+func (all *backlogs) enter(v *spec.Version, refusable bool, timeout time.Duration, now time.Time) (share bool, err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	key := versionKey{v.Model, v.Number}
@@ -65,11 +77,11 @@ func (all *backlogs) enter(v *spec.Version, refusable bool, timeout time.Duratio
 	}
 	if expected, allowed := b.judge(timeout, now); refusable && b.out > 0 && expected > max(allowed, 0) {
 		b.pressed = now
-		return infer.Errorf(infer.QueueFull, "%v is overloaded: behind %d other requests this one would take about %v, and there is time for %v",
+		return false, infer.Errorf(infer.QueueFull, "%v is overloaded: behind %d other requests this one would take about %v, and there is time for %v",
 			v, b.out, expected.Round(time.Millisecond), allowed.Round(time.Millisecond))
 	}
 	b.out++
-	return nil
+	return now.Before(all.invited[key]) && int64(b.out) <= v.Queue.MaxRequests/sharedPart, nil
 }
 
 // judge gives the time that one more request would take, which is 0 if nothing is known, and the time that it may.
@@ -95,6 +107,9 @@ func (all *backlogs) leave(v *spec.Version, reply infer.Reply, began, now time.T
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	key := versionKey{v.Model, v.Number}
+	if reply.Share {
+		all.invited[key] = began.Add(keepingUp)
+	}
 	b := all.open[key]
 	if b.out--; b.out == 0 {
 		delete(all.open, key)

@@ -21,7 +21,7 @@ type simulation struct {
 
 // play returns the share of the instance's runs in the second half that somebody got an answer from.
 func (s simulation) play(length time.Duration) (useful float64, refused int) {
-	all, v, start := backlogs{open: map[versionKey]*backlog{}}, &spec.Version{Model: "m", Number: 1}, time.Unix(1, 0)
+	all, v, start := newBacklogs(), &spec.Version{Model: "m", Number: 1}, time.Unix(1, 0)
 	var waiting []time.Time
 	var running, done time.Time
 	var followed bool
@@ -38,10 +38,12 @@ func (s simulation) play(length time.Duration) (useful float64, refused int) {
 	}
 	for elapsed := time.Duration(0); elapsed < length; elapsed += time.Millisecond {
 		now := start.Add(elapsed)
-		if elapsed%s.between == 0 && all.enter(v, true, s.timeout, now) != nil {
-			refused++
-		} else if elapsed%s.between == 0 {
-			waiting = append(waiting, now)
+		if elapsed%s.between == 0 {
+			if _, err := all.enter(v, true, s.timeout, now); err != nil {
+				refused++
+			} else {
+				waiting = append(waiting, now)
+			}
 		}
 		for len(waiting) > 0 && ended(waiting[0], now) {
 			waiting = waiting[1:]
@@ -93,4 +95,24 @@ func TestNothingIsRefusedThatWouldBeAnswered(t *testing.T) {
 		_, refused := s.play(time.Minute)
 		require.Zero(t, refused, name)
 	}
+}
+
+func TestRequestsShareOnlyWhileTheModelKeepsUp(t *testing.T) {
+	all, start := newBacklogs(), time.Unix(1, 0)
+	v := &spec.Version{Model: "m", Number: 1}
+	v.Queue.MaxRequests = 2 * sharedPart
+	shares := func(now time.Time) bool {
+		share, err := all.enter(v, false, time.Minute, now)
+		require.NoError(t, err)
+		return share
+	}
+	require.False(t, shares(start), "before any invitation")
+	all.leave(v, infer.Reply{Share: true}, start, start)
+	require.True(t, shares(start))
+	require.True(t, shares(start))
+	require.False(t, shares(start), "with too much of the queue's bound out")
+	for range 3 {
+		all.leave(v, infer.Reply{Share: true}, start, start.Add(keepingUp))
+	}
+	require.False(t, shares(start.Add(keepingUp)), "after answers that came late")
 }

@@ -71,6 +71,8 @@ type Call struct {
 	fetching bool
 	// pubAck is kept unparsed; its sequence number is needed only to withdraw or audit.
 	pubAck []byte
+	// parcel is set while the request's message is shared.
+	parcel *parcel
 	stored wire.Stored
 	// unclaim is set while stored inputs count as the model's.
 	unclaim func()
@@ -81,6 +83,11 @@ type Call struct {
 type pubAck struct {
 	Error    *jetstream.APIError `json:"error"`
 	Sequence uint64              `json:"seq"`
+}
+
+// isRefusal spares the usual acknowledgement its parsing.
+func isRefusal(acknowledgement []byte) bool {
+	return bytes.HasPrefix(acknowledgement, []byte(`{"error"`))
 }
 
 // Cancel fails the call with cause and withdraws the request. It does nothing to a finished call.
@@ -137,7 +144,8 @@ func (c *Call) addTiming(report *infer.Report) {
 
 // finish releases c.mu before it calls done.
 func (c *Call) finish(reply infer.Reply) {
-	unacknowledged, broken := c.state == sent, c.ending(reply.Err)
+	unacknowledged, broken := c.state == sent && c.parcel == nil, c.ending(reply.Err)
+	c.leaveParcel()
 	c.setState(finished)
 	c.deadline.Stop()
 	c.setClaim(nil)
@@ -233,7 +241,7 @@ func (c *Call) acknowledged(msg *nats.Msg) {
 		c.Cancel(c.once.sequence.Lost(c.version.Model))
 	case broker.NoResponders(msg):
 		c.caller.spawn(c.restoreQueue)
-	case bytes.HasPrefix(msg.Data, []byte(`{"error"`)) && json.Unmarshal(msg.Data, &ack) == nil && ack.Error != nil:
+	case isRefusal(msg.Data) && json.Unmarshal(msg.Data, &ack) == nil && ack.Error != nil:
 		if broker.Full(ack.Error) {
 			c.refused(infer.Errorf(infer.QueueFull, "the queue of model %q is full (%s; it holds %d requests or %d bytes)",
 				c.version.Model, ack.Error.Description, c.version.Queue.MaxRequests, c.version.Queue.MaxBytes))
@@ -319,6 +327,7 @@ func (c *Call) resend() {
 	defer c.mu.Unlock()
 	if c.state == sent || c.state == queued {
 		c.stored, c.resent = wire.Stored{}, true
+		c.leaveParcel()
 		c.setState(unsent)
 		c.send()
 	}
@@ -326,7 +335,7 @@ func (c *Call) resend() {
 
 // withdraw frees the request's place in the queue, so that it is not computed. c.mu is held.
 func (c *Call) withdraw() {
-	if c.state == queued {
+	if c.state == queued && c.leaveParcel() {
 		c.deleteQueued(c.pubAck)
 	}
 	c.deleteStored()

@@ -19,6 +19,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/pile"
 	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
@@ -48,7 +49,8 @@ type Caller struct {
 	log       *slog.Logger
 	requests  *payload.Bucket
 	replies   *payload.Bucket
-	backlogs  backlogs
+	backlogs  *backlogs
+	outbox    *pile.Pile[*spec.Version, *Call]
 
 	inbox        string
 	inboxPrefix  string
@@ -57,8 +59,9 @@ type Caller struct {
 	ctx          context.Context
 	stop         context.CancelFunc
 
-	mu         sync.Mutex // guards calls, lines and lastID, and orders background's Go before its Wait
+	mu         sync.Mutex // guards the maps and lastID, and orders background's Go before its Wait
 	calls      map[string]*Call
+	parcels    map[string]*parcel
 	lines      map[line][]*Call
 	lastID     uint64
 	background sync.WaitGroup
@@ -68,9 +71,10 @@ type Caller struct {
 func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.Announcer, tracer *telemetry.Tracer, log *slog.Logger) (*Caller, error) {
 	c := &Caller{
 		conn: conn, catalog: catalog, announcer: announcer, tracer: tracer, log: log, inbox: nuid.Next(),
-		calls: map[string]*Call{}, lines: map[line][]*Call{}, backlogs: backlogs{open: map[versionKey]*backlog{}},
+		calls: map[string]*Call{}, parcels: map[string]*parcel{}, lines: map[line][]*Call{}, backlogs: newBacklogs(),
 		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
 	}
+	c.outbox = pile.New(c.sendTogether)
 	c.inboxPrefix, c.replySubject = wire.InboxPrefix(c.inbox), wire.ReplySubject(c.inbox)
 	var err error
 	if c.sub, err = conn.NATS.Subscribe(c.inboxPrefix+"*", c.receive); err == nil {
@@ -98,6 +102,7 @@ func (c *Caller) Close() {
 	c.mu.Unlock()
 	_ = c.sub.Unsubscribe()
 	c.background.Wait()
+	c.outbox.Wait()
 }
 
 func errStreams(v *spec.Version) error {
@@ -136,7 +141,8 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	}
 	gauges := c.announcer.Gauges(v.Model)
 	gauges.Arrived(v.Number)
-	if err := c.backlogs.enter(v, whenFull == Refuse && v.Sequence == nil, request.Deadline.Sub(now), now); err != nil {
+	share, err := c.backlogs.enter(v, whenFull == Refuse && v.Sequence == nil, request.Deadline.Sub(now), now)
+	if err != nil {
 		return nil, c.Refuse(v, err)
 	}
 	span := c.tracer.Start(telemetry.Call, v, request.Headers, now)
@@ -157,7 +163,9 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	first := c.joinLine(call)
 	c.mu.Unlock()
 	call.deadline = time.AfterFunc(call.timeout, call.expire)
-	if first {
+	if share && once == nil && !v.Ordered && call.shareable() {
+		c.outbox.Add(v, call)
+	} else if first {
 		call.send()
 	}
 	return call, nil
@@ -165,9 +173,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 
 func (c *Caller) receive(msg *nats.Msg) {
 	if msg.Subject != c.replySubject {
-		if call := c.find(strings.TrimPrefix(msg.Subject, c.inboxPrefix)); call != nil {
-			call.acknowledged(msg)
-		}
+		c.acknowledged(strings.TrimPrefix(msg.Subject, c.inboxPrefix), msg)
 		return
 	}
 	frames, err := wire.DecodeFrames(msg.Data)
@@ -185,6 +191,15 @@ func (c *Caller) receive(msg *nats.Msg) {
 		case frame.Final:
 			call.answered(frame.Reply)
 		}
+	}
+}
+
+// acknowledged takes a queue's answer to the publish of a request or a parcel.
+func (c *Caller) acknowledged(token string, msg *nats.Msg) {
+	if call := c.find(token); call != nil {
+		call.acknowledged(msg)
+	} else if p := c.takeParcel(token); p != nil {
+		p.acknowledged(msg)
 	}
 }
 

@@ -42,6 +42,8 @@ type Reply struct {
 	Report *Report
 	// Backlog means that other requests were left waiting when this one, or a step of it, got its turn.
 	Backlog bool
+	// Share invites the caller to put several requests in one message.
+	Share bool
 }
 
 // Job is a request in the hands of a Handler.

@@ -13,10 +13,13 @@ import (
 // headerRoom is left in each message for NATS headers.
 const headerRoom = 8 << 10
 
-// Fits reports whether a body of the given size can travel in one message.
-func Fits(conn *broker.Conn, size int) bool {
-	return size+headerRoom <= min(wire.MaxMessageSize, int(conn.NATS.MaxPayload()))
+// Room is the size of the largest body that can travel in one message.
+func Room(conn *broker.Conn) int {
+	return min(wire.MaxMessageSize, int(conn.NATS.MaxPayload())) - headerRoom
 }
+
+// Fits reports whether a body of the given size can.
+func Fits(conn *broker.Conn, size int) bool { return size <= Room(conn) }
 
 // PutTensors stores tensors under a name that is new.
 func (b *Bucket) PutTensors(ctx context.Context, name string, tensors []tensor.Tensor) (wire.Stored, error) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -20,14 +21,25 @@ const (
 	formatVersion = 1
 	// maxVersionsAhead keeps text that starts with a kind's letter from being left in its queue for a later release.
 	maxVersionsAhead = 7
+	// minPartSize is less than any request or frame takes, and so bounds the count that a sender may claim.
+	minPartSize = 24
 )
 
 // MaxNameLength bounds the inbox, request id and object name that a sender chooses. A broker
 // closes for good the connection that uses too long a subject, and a reply must fit its message.
 const MaxNameLength = 512
 
-// maxRequests bounds the requests of one envelope, each of which may cost a replica a look into the payload bucket.
-const maxRequests = 1024
+// MaxRequests bounds the requests of one envelope, each of which may cost a replica a look into the payload bucket.
+const MaxRequests = 1024
+
+// Small requests share an envelope, and their answers a message, where a replica has invited that.
+const (
+	// MaxSharedPart is the most tensor data of a request or answer that shares, and MaxSharedSize the most of a whole message.
+	MaxSharedPart = 16 << 10
+	MaxSharedSize = 256 << 10
+	// MaxSharedRequests is how many share an ensemble's message. A model's holds one batch at most.
+	MaxSharedRequests = 32
+)
 
 // Stored points to tensors that were too large for their message and are in a
 // payload bucket, in their binary form. The zero value means that they are inline.
@@ -67,19 +79,26 @@ const (
 	// flagReport means that a report follows the tensors, as JSON.
 	flagReport
 	flagBacklog
+	flagShare
 )
 
 // Size is an upper bound on the length of the encoded envelope.
 func (e Envelope) Size() int {
 	size := 16 + len(e.Inbox)
 	for _, r := range e.Requests {
-		size += 40 + len(r.ID) + len(r.Parameters) + len(r.Stored.Name) + tensor.BinarySize(r.Inputs)
-		for key, value := range r.Headers {
-			size += 8 + len(key) + len(value)
-		}
-		for _, name := range r.Outputs {
-			size += 4 + len(name)
-		}
+		size += r.Size()
+	}
+	return size
+}
+
+// Size is an upper bound on what the request adds to an envelope.
+func (r Request) Size() int {
+	size := 40 + len(r.ID) + len(r.Parameters) + len(r.Stored.Name) + tensor.BinarySize(r.Inputs)
+	for key, value := range r.Headers {
+		size += 8 + len(key) + len(value)
+	}
+	for _, name := range r.Outputs {
+		size += 4 + len(name)
 	}
 	return size
 }
@@ -115,9 +134,10 @@ func DecodeEnvelope(body []byte) (Envelope, error) {
 		return Envelope{}, errors.New("the envelope's inbox is not one subject token")
 	}
 	count := in.count()
-	if count > maxRequests {
-		return Envelope{}, fmt.Errorf("the envelope has %d requests; the limit is %d", count, maxRequests)
+	if count > MaxRequests {
+		return Envelope{}, fmt.Errorf("the envelope has %d requests; the limit is %d", count, MaxRequests)
 	}
+	e.Requests = slices.Grow(e.Requests, min(count, len(in.rest)/minPartSize))
 	for ; count > 0 && in.err == nil; count-- {
 		var r Request
 		r.ID = in.name()
@@ -190,6 +210,9 @@ func EncodeFrames(frames ...Frame) []byte {
 		if f.Backlog {
 			flags |= flagBacklog
 		}
+		if f.Share {
+			flags |= flagShare
+		}
 		buf = append(appendCount(appendText(buf, f.RequestID), f.Number), flags)
 		var failure infer.Error
 		if f.Err != nil {
@@ -208,11 +231,13 @@ func EncodeFrames(frames ...Frame) []byte {
 // DecodeFrames reads a reply message. The tensors are valid and share its memory.
 func DecodeFrames(body []byte) ([]Frame, error) {
 	in := newReader(body, kindFrames)
-	var frames []Frame
-	for n := in.count(); n > 0 && in.err == nil; n-- {
+	count := in.count()
+	frames := slices.Grow([]Frame(nil), min(count, MaxRequests, len(in.rest)/minPartSize))
+	for ; count > 0 && in.err == nil; count-- {
 		f := Frame{RequestID: in.text(), Number: in.count()}
 		flags := in.take(1)[0]
-		f.Final, f.Heartbeat, f.Backlog = flags&flagFinal != 0, flags&flagHeartbeat != 0, flags&flagBacklog != 0
+		f.Final, f.Heartbeat = flags&flagFinal != 0, flags&flagHeartbeat != 0
+		f.Backlog, f.Share = flags&flagBacklog != 0, flags&flagShare != 0
 		if code, message := in.text(), in.text(); code != "" {
 			f.Err = &infer.Error{Code: infer.Code(code), Message: message}
 		}

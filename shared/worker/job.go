@@ -40,14 +40,14 @@ type job struct {
 	ended  atomic.Bool
 }
 
-// admit holds the deliveries and returns the jobs in them, which will join the batch
-// that is forming. It settles those that need no run.
-func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery, forming []*job) []*job {
+// admit holds the deliveries and returns the jobs in them, which will join the batch that is
+// forming. It settles those that need no run, and shared messages once room is used up.
+func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery, forming []*job, room int) []*job {
 	w.hold(lane, deliveries)
 	if lane == infer.Tasks {
 		return w.admitTasks(target, deliveries, forming)
 	}
-	return w.admitLive(target, deliveries)
+	return w.admitLive(target, deliveries, room)
 }
 
 // handle gives jobs to the slot's handler. A panic fails those that it has not ended.

@@ -34,6 +34,8 @@ type liveMessage struct {
 	// backlog means that others were left waiting when it was pulled. runTime is then set.
 	backlog bool
 	runTime *runTime
+	// invites asks the caller to share messages, since this one did not come alone.
+	invites bool
 }
 
 // standsAlone reports whether the message gains nothing from sharing a run: it fills a batch, or is too large to tell.
@@ -42,22 +44,24 @@ func (m *liveMessage) standsAlone(batch *spec.Batch) bool {
 	return first.Stored.Name != "" || len(first.Inputs) > 0 && first.Inputs[0].Rows() >= batch.MaxRows
 }
 
-func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery) []*job {
+func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room int) []*job {
 	v, batch := target.Version, target.Batch
 	backlog := len(deliveries) > 0 && deliveries[len(deliveries)-1].Followed()
 	jobs := make([]*job, 0, len(deliveries))
-	now := time.Now()
+	now, welcome := time.Now(), target.welcomesSharing()
 	for _, delivery := range deliveries {
 		m := w.decodeLive(v, delivery.Data)
 		switch {
 		case m == nil:
 			w.release(infer.Live, delivery, (*queue.Delivery).Ack)
-		case batch != nil && m.standsAlone(batch) && countRows(jobs) >= batch.MaxRows:
+		case m.shared() && len(jobs) >= room, batch != nil && m.standsAlone(batch) && countRows(jobs) >= batch.MaxRows:
 			w.release(infer.Live, delivery, (*queue.Delivery).HandBack) // Another slot may be free for it.
 		case v.RunsOnce() && !delivery.Take():
 			w.release(infer.Live, delivery, (*queue.Delivery).HandBack)
 		default:
 			m.delivery, m.backlog, m.runTime = delivery, backlog, &target.runTime
+			m.invites = welcome && (backlog || len(deliveries) > 1 || m.shared())
+			w.Gauges.Riders.Add(int64(1 - len(m.Requests)))
 			jobs = m.appendJobs(jobs, now)
 		}
 	}
@@ -134,7 +138,7 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 		if !m.version.Streaming || !j.awaitReader() {
 			return
 		}
-		if err := m.send(j, reply); err != nil {
+		if err := m.send(j, m.frame(j, reply)); err != nil {
 			j.watch.cancel(infer.Classify(err, infer.Unavailable))
 		}
 		return
@@ -143,17 +147,22 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 		if reply.Err == nil && j.Context.Err() != nil && m.version.Streaming {
 			reply.Err = infer.AsError(context.Cause(j.Context)) // A response may have been dropped.
 		}
-		_ = m.send(j, reply) // The silence that follows tells the caller.
-	} else if reply.Err != nil && w.work.Err() != nil || m.send(j, reply) != nil {
+		_ = m.send(j, m.frame(j, reply)) // The silence that follows tells the caller.
+	} else if reply.Err != nil && w.work.Err() != nil {
+		m.unanswered.Store(true)
+	} else if frame := m.frame(j, reply); m.shared() && frame.Size() <= wire.MaxSharedPart {
+		w.unwatch(j)
+		w.answers.Add(m.replySubject, answer{frame, m})
+		return
+	} else if m.send(j, frame) != nil {
 		m.unanswered.Store(true)
 	}
 	w.unwatch(j)
 	m.end()
 }
 
-func (m *liveMessage) send(j *job, reply infer.Reply) error {
-	w := m.worker
-	reply.Backlog = reply.Backlog || m.backlog
+func (m *liveMessage) frame(j *job, reply infer.Reply) wire.Frame {
+	reply.Backlog, reply.Share = reply.Backlog || m.backlog, m.invites
 	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames}
 	if timed := !j.admitted.IsZero() && reply.Final; timed || m.version.KeepsState() {
 		frame.Report = &infer.Report{}
@@ -164,11 +173,16 @@ func (m *liveMessage) send(j *job, reply infer.Reply) error {
 			frame.Report.ComputeMS = infer.Milliseconds(time.Since(j.admitted))
 		}
 	}
+	return frame
+}
+
+func (m *liveMessage) send(j *job, frame wire.Frame) error {
+	w := m.worker
 	if !payload.Fits(w.Conn, frame.Size()) {
-		if reply.Err != nil {
-			frame.Err = reply.Err.Shortened()
+		if frame.Err != nil {
+			frame.Err = frame.Err.Shortened()
 		} else if err := m.storeOutputs(j, &frame); err != nil {
-			if !reply.Final || w.work.Err() != nil {
+			if !frame.Final || w.work.Err() != nil {
 				return err
 			}
 			frame.Err = infer.Classify(err, infer.Unavailable)
@@ -210,6 +224,9 @@ func (m *liveMessage) end() {
 		return
 	}
 	w := m.worker
+	if m.delivery != nil {
+		w.Gauges.Riders.Add(int64(len(m.Requests) - 1))
+	}
 	if m.unanswered.Load() {
 		w.release(infer.Live, m.delivery, (*queue.Delivery).HandBack)
 		return

@@ -76,9 +76,10 @@ func (s *slot) work(next arrival) {
 		return
 	}
 	defer target.users.Done()
-	room := min(s.room(target, f.lane), len(next.deliveries))
-	handBack(next.deliveries[room:])
-	jobs := s.worker.admit(f.lane, target, next.deliveries[:room], nil)
+	room := s.room(target, f.lane)
+	taken := min(room, len(next.deliveries))
+	handBack(next.deliveries[taken:])
+	jobs := s.worker.admit(f.lane, target, next.deliveries[:taken], nil, room)
 
 	s.turn++
 	f.lastTurn = s.turn
@@ -94,9 +95,14 @@ func (s *slot) work(next arrival) {
 		}
 		return
 	}
+	if target.Admits > 0 {
+		f.rowsEach = len(jobs) / countMessages(jobs)
+		s.handleInTurn(target, jobs)
+		return
+	}
 	if target.Batch != nil {
-		f.rowsEach = max(countRows(jobs)/min(room, len(jobs)), 1)
-		if f.lane == infer.Tasks && len(jobs) < room { // The others went back, so pull at most twice as many as ran.
+		f.rowsEach = max(countRows(jobs)/countMessages(jobs), 1)
+		if f.lane == infer.Tasks && len(jobs) < taken { // The others went back, so pull at most twice as many as ran.
 			f.rowsEach = max(countRows(jobs)/len(jobs), target.Batch.MaxRows/(2*len(jobs)), 1)
 		}
 		jobs = s.fill(f, target, jobs)
@@ -121,7 +127,7 @@ func (s *slot) fill(f *feed, target *Target, jobs []*job) []*job {
 		s.exchange(f, queue.AwaitFor(room, wait))
 		waiting.Add(-int64(len(jobs)))
 		deliveries := s.take().deliveries
-		more := s.worker.admit(f.lane, target, deliveries, jobs)
+		more := s.worker.admit(f.lane, target, deliveries, jobs, target.Batch.MaxRows-countRows(jobs))
 		if len(more) == 0 && len(deliveries) > 0 {
 			break // They may have been handed back, and would only come again.
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/pile"
 	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
@@ -76,6 +77,8 @@ type Worker struct {
 	signals    *nats.Subscription
 	lastHandle atomic.Uint64
 	renewing   sync.WaitGroup
+	// answers gathers those to shared messages, by their caller's subject.
+	answers *pile.Pile[string, answer]
 
 	mu      sync.Mutex // guards the rest
 	targets []*Target
@@ -89,6 +92,7 @@ type Worker struct {
 // Start returns a worker that serves nothing yet.
 func Start(config Config) *Worker {
 	w := &Worker{Config: config, held: map[*queue.Delivery]bool{}, watches: map[watchKey]*watch{}}
+	w.answers = pile.New(w.sendTogether)
 	w.work, w.stopWork = context.WithCancelCause(context.Background())
 	w.pulling, w.stopPulling = context.WithCancelCause(context.Background())
 	w.storing, w.stopStoring = context.WithCancelCause(context.Background())
@@ -130,6 +134,7 @@ func (w *Worker) Stop() {
 	defer time.AfterFunc(w.DrainTimeout+finishGrace, func() { w.stopStoring(errDrained) }).Stop()
 	w.slotsRun.Wait()
 	w.unsettled.Wait()
+	w.answers.Wait()
 	w.stopWork(errDrained)
 	w.stopStoring(errDrained)
 	w.renewing.Wait()

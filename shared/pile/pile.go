@@ -1,0 +1,71 @@
+// Package pile gathers what goroutines hand in at about the same time, so that it can be sent as one.
+package pile
+
+import (
+	"runtime"
+	"sync"
+)
+
+// Pile waits for no timer. It only lets the goroutines that are ready run first, so
+// it gathers much when the CPUs are busy, and costs next to no time when they are not.
+type Pile[K comparable, T any] struct {
+	flush func(K, []T)
+
+	mu    sync.Mutex // guards the rest
+	items map[K][]T
+	// drained is nil unless the flusher runs, and closes when it ends.
+	drained chan struct{}
+}
+
+// New returns a pile that calls flush with the items of one key, in their order, from one goroutine at a time.
+func New[K comparable, T any](flush func(K, []T)) *Pile[K, T] {
+	return &Pile[K, T]{flush: flush, items: map[K][]T{}}
+}
+
+// Add does not block. Whoever adds must bound the items that are out.
+func (p *Pile[K, T]) Add(key K, item T) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.items[key] = append(p.items[key], item)
+	if p.drained == nil {
+		p.drained = make(chan struct{})
+		go p.drain()
+	}
+}
+
+// Wait returns when all that was added before has been flushed.
+func (p *Pile[K, T]) Wait() {
+	p.mu.Lock()
+	drained := p.drained
+	p.mu.Unlock()
+	if drained != nil {
+		<-drained
+	}
+}
+
+func (p *Pile[K, T]) drain() {
+	for {
+		runtime.Gosched()
+		items := p.take()
+		if items == nil {
+			return
+		}
+		for key, some := range items {
+			p.flush(key, some)
+		}
+	}
+}
+
+// take ends the flusher's turn if there is nothing.
+func (p *Pile[K, T]) take() map[K][]T {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	items := p.items
+	if len(items) == 0 {
+		close(p.drained)
+		p.drained = nil
+		return nil
+	}
+	p.items = map[K][]T{}
+	return items
+}

@@ -1,0 +1,76 @@
+package worker
+
+import (
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/payload"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
+
+// quickRun is the longest run at which messages are a cost worth saving. Slower work is better spread over replicas.
+const quickRun = 20 * time.Millisecond
+
+// welcomesSharing reports whether the target would take in one go the requests that share a message.
+func (t *Target) welcomesSharing() bool {
+	if t.Version.RunsOnce() || t.Version.Ordered {
+		return false
+	}
+	return t.Admits >= 2*wire.MaxSharedRequests || t.Batch != nil && time.Duration(t.runTime.mean.Load()) < quickRun
+}
+
+// shared reports whether the message holds several requests.
+func (m *liveMessage) shared() bool { return len(m.Requests) > 1 }
+
+// answer is the final frame of a request of a shared message, on its way out.
+type answer struct {
+	frame   wire.Frame
+	message *liveMessage
+}
+
+// sendTogether publishes answers that have piled up for one caller, and only then ends their requests.
+func (w *Worker) sendTogether(subject string, answers []answer) {
+	maxSize := min(payload.Room(w.Conn), wire.MaxSharedSize)
+	frames := make([]wire.Frame, 0, len(answers))
+	for len(answers) > 0 {
+		frames = frames[:0]
+		for size := 0; len(frames) < len(answers); {
+			frame := answers[len(frames)].frame
+			if size += frame.Size(); size > maxSize && len(frames) > 0 {
+				break
+			}
+			frames = append(frames, frame)
+		}
+		err := w.Conn.NATS.Publish(subject, wire.EncodeFrames(frames...))
+		for _, a := range answers[:len(frames)] {
+			if err != nil {
+				a.message.unanswered.Store(true)
+			}
+			a.message.end()
+		}
+		answers = answers[len(frames):]
+	}
+}
+
+// handleInTurn gives jobs to a handler that bounds them as it has room, since a shared message may bring more.
+func (s *slot) handleInTurn(target *Target, jobs []*job) {
+	defer s.wakeUp() // The loop may use up a signal that was meant for run.
+	for len(jobs) > 0 {
+		room := min(target.Handlers[s.index].Room(jobs[0].Lane), len(jobs))
+		if room == 0 {
+			<-s.wake
+			continue
+		}
+		s.handle(target, jobs[:room])
+		jobs = jobs[room:]
+	}
+}
+
+// countMessages counts the messages that jobs came in.
+func countMessages(jobs []*job) (count int) {
+	for i, j := range jobs {
+		if i == 0 || j.origin != jobs[i-1].origin {
+			count++
+		}
+	}
+	return count
+}

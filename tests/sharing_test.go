@@ -1,0 +1,93 @@
+package tests
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+const sharingCallers = 48
+
+// crowd is traffic in which each call has a number of its own, and every seventh is one that the probe refuses.
+type crowd struct {
+	*mesh.Traffic
+	sent atomic.Int64
+}
+
+// startCrowd returns once requests for the model have shared messages.
+func startCrowd(t *testing.T, m *mesh.Mesh, js jetstream.JetStream, model string, factor int) *crowd {
+	c := &crowd{}
+	c.Traffic = mesh.StartTraffic(t, sharingCallers, func() mesh.Answer {
+		x := int(c.sent.Add(1))
+		want := fmt.Sprintf(`"y":[[%d]]`, factor*x)
+		if x%7 == 0 {
+			x, want = -1, "-1 is not allowed"
+		}
+		answer := m.Predict(model, rowOf(x))
+		if strings.Contains(answer.Body, want) {
+			return mesh.Answer{Status: 200}
+		}
+		return mesh.Answer{Body: fmt.Sprintf("got %s for %d", answer.Body, x)}
+	})
+	mesh.Until(t, "requests have shared messages", func() bool {
+		sent := c.sent.Load()
+		stream, err := js.Stream(t.Context(), wire.StreamName(infer.Live, model))
+		return err == nil && int64(stream.CachedInfo().State.LastSeq) < sent-4*sharingCallers
+	})
+	return c
+}
+
+func TestRequestsThatShareAMessage(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	addProbe(t, dir, "step", "batch: true")
+	addChain(t, dir, "chain", "step", "step")
+	stalling := addProbe(t, dir, "stalling", "batch: true")
+	addProbe(t, dir, "dying", "batch: true")
+	m := mesh.New(t)
+	m.Push(dir)
+	m.Gateway()
+	js := jetStreamOf(t, m)
+
+	t.Run("each gets its own answer or error", func(t *testing.T) {
+		m := m.For(t)
+		m.Start("ensemble")
+		m.Start("model", "step")
+		require.Empty(t, startCrowd(t, m, js, "chain", 4).Stop())
+		awaitLive(t, js, "chain", 0)
+		awaitLive(t, js, "step", 0)
+	})
+
+	t.Run("each is counted when the model stalls", func(t *testing.T) {
+		m := m.For(t)
+		m.Start("model", "stalling")
+		callers := startCrowd(t, m, js, "stalling", 2)
+		held := m.Send("stalling?param.hold=true", rowOf(0))
+		mesh.Until(t, "all callers are counted", func() bool {
+			q := m.Queues("stalling")
+			return q.InFlight == sharingCallers+1 && q.Waiting+q.BatchWaiting+q.Running == sharingCallers+1
+		})
+		stalling.release(t)
+		requireRow(t, <-held, 0)
+		require.Empty(t, callers.Stop())
+		mesh.Until(t, "none is counted", func() bool { q := m.Queues("stalling"); return q.InFlight+q.Waiting+q.Running == 0 })
+	})
+
+	t.Run("none is lost with its replica", func(t *testing.T) {
+		m := m.For(t)
+		replica := m.Start("model", "dying")
+		callers := startCrowd(t, m, js, "dying", 2)
+		replica.Kill()
+		m.Start("model", "dying")
+		require.Empty(t, callers.Stop())
+		awaitLive(t, js, "dying", 0)
+	})
+}
