@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -30,7 +32,9 @@ func copiesOf(t *testing.T, m *mesh.Mesh) map[string]int {
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	c := mesh.NewCluster(t)
+	keys := keysFile(t, usualKeys())
+	c := mesh.NewCluster(t, "--keys", keys)
+	c.NATS = strings.ReplaceAll(c.NATS, "://", "://"+keyOf("admin")+"@")
 	dir := t.TempDir()
 	e := addErrand(t, dir, "errand", "queue: {timeout: 4m}")
 	c.AwaitHealthy()
@@ -57,6 +61,29 @@ func TestCluster(t *testing.T) {
 		require.Contains(t, copies, "OBJ_"+wire.RequestsBucket().Bucket)
 		for stream, n := range copies {
 			require.Equal(t, 3, n, stream)
+		}
+	})
+
+	t.Run("roles hold on every broker", func(t *testing.T) {
+		// The only door is on the first broker, so the others' clients reach it over routes.
+		first := mesh.At(t, withUser("nats://"+c.Brokers[0].Address, keyOf("admin")))
+		first.Replica("model", "double")
+		var shops []*nats.Conn
+		for _, b := range c.Brokers {
+			shop := natsClient(t, b.Address, "shop", nats.Token(keyOf("shop")), nats.NoReconnect())
+			awaitDoor(t, shop, "double")
+			requireClientRole(t, shop)
+			shops = append(shops, shop)
+			_, err := nats.Connect(b.Address)
+			require.ErrorIs(t, err, nats.ErrAuthorization)
+		}
+		lab := natsClient(t, c.Brokers[2].Address, "lab", nats.Token(keyOf("lab")))
+		id := submitOverNATS(t, shops[1], fourOnes, nil).ID
+		require.Equal(t, "404", requestNATS(t, lab, wire.ResultPrefix+id, "", nil).Header.Get(micro.ErrorCodeHeader))
+
+		require.NoError(t, os.WriteFile(keys, []byte(keyEntry("admin", "operator", "")), 0o600))
+		for _, shop := range shops {
+			mesh.Until(t, "the removed key has lost its connection", shop.IsClosed)
 		}
 	})
 

@@ -50,26 +50,7 @@ var ErrNoJetStream = errors.New("JetStream is not enabled for this account")
 func Connect(ctx context.Context, address Address, name string, log *slog.Logger) (*Conn, error) {
 	c := &Conn{reconnected: make(chan struct{})}
 	var err error
-	c.JS, err = dial(ctx, address, log, nats.Name(name),
-		nats.DisconnectErrHandler(func(conn *nats.Conn, err error) {
-			if conn.IsClosed() {
-				return // It may be one of dial's failed tries, after which no reconnection would clear the mark.
-			}
-			c.cut.Store(true)
-			c.exchanges.interrupt("")
-			if err != nil {
-				log.Warn("lost the broker; reconnecting", "error", err)
-			}
-		}),
-		nats.ReconnectHandler(func(*nats.Conn) {
-			log.Info("reconnected to the broker")
-			c.cut.Store(false)
-			c.exchanges.interrupt("")
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			close(c.reconnected)
-			c.reconnected, c.since = make(chan struct{}), time.Now()
-		}))
+	c.JS, err = dial(ctx, address, log, append(c.linkHandlers(log), nats.Name(name))...)
 	if err != nil {
 		return nil, err
 	}
@@ -90,6 +71,31 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 		return nil, err
 	}
 	return c, nil
+}
+
+// linkHandlers keep track of the main connection. Every one of dial's tries gets them.
+func (c *Conn) linkHandlers(log *slog.Logger) []nats.Option {
+	return []nats.Option{
+		nats.DisconnectErrHandler(func(conn *nats.Conn, err error) {
+			if conn.IsClosed() {
+				return // It may be one of dial's failed tries, after which no reconnection would clear the mark.
+			}
+			c.cut.Store(true)
+			c.exchanges.interrupt("")
+			if err != nil {
+				log.Warn("lost the broker; reconnecting", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(*nats.Conn) {
+			log.Info("reconnected to the broker")
+			c.cut.Store(false)
+			c.exchanges.interrupt("")
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			close(c.reconnected)
+			c.reconnected, c.since = make(chan struct{}), time.Now()
+		}),
+	}
 }
 
 func dial(ctx context.Context, address Address, log *slog.Logger, options ...nats.Option) (jetstream.JetStream, error) {

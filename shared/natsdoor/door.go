@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/node"
 	"github.com/jetinfer/jetinfer/shared/payload"
@@ -24,10 +25,16 @@ const AllModels = ">"
 // anyTask stands in for a model as the key of the subscription for results, which every open door can give.
 const anyTask = ""
 
+// maxRefusals bounds the refusals that wait to be sent. Each keeps a goroutine and a reply subject, and nothing of the body.
+const maxRefusals = 1 << 14
+
 // Door is one process's share of the public subjects.
 type Door struct {
 	node    *node.Node
 	objects *payload.Bucket
+	// enqueued is apart from the node's budget, since its messages may wait for hours behind a full queue.
+	enqueued *call.Budget
+	refusals chan struct{}
 	// closing ends when Close is called, and ctx when the requests still open then are abandoned.
 	closing      context.Context
 	beginClosing context.CancelFunc
@@ -51,6 +58,7 @@ func New(n *node.Node) *Door {
 	d.ctx, d.abandon = context.WithCancelCause(context.Background())
 	d.closing, d.beginClosing = context.WithCancel(context.Background())
 	d.changed = make(chan struct{}, 1)
+	d.enqueued, d.refusals = call.NewBudget(n.Conn.NATS.MaxPayload(), intakeMemory), make(chan struct{}, maxRefusals)
 	d.busy.Go(d.runDuties)
 	return d
 }
@@ -91,7 +99,8 @@ func (d *Door) subscribe(model, prefix, rest string, handle handler) error {
 	return err
 }
 
-// listen makes a subscription that Close waits for. group may be empty.
+// listen makes a subscription that Close waits for. group may be empty. A handler of callers'
+// requests must not wait: those behind it would pile up in the library, outside any budget.
 func (d *Door) listen(subject, group string, handle nats.MsgHandler) (*nats.Subscription, error) {
 	sub, err := d.node.Conn.NATS.QueueSubscribe(subject, group, handle)
 	if err != nil {
@@ -143,15 +152,28 @@ func (d *Door) admit(msg *nats.Msg, rest string, handle handler) {
 	}
 	x := d.newExchange(msg, rest)
 	if err := x.reserveMessage(); err != nil {
-		if !d.leftToOrderedDoor(msg) {
-			x.fail(err)
-		}
+		d.refuse(msg.Reply, d.orderQuestion(msg), err)
 		return
 	}
 	d.busy.Go(func() {
 		defer x.release()
 		if err := handle(x, rest); err != nil {
 			x.fail(err)
+		}
+	})
+}
+
+// refuse fails a request in the background, unless the question shows that it is the ordered door's.
+func (d *Door) refuse(reply string, question *nats.Msg, err error) {
+	select {
+	case d.refusals <- struct{}{}:
+	default:
+		return // Its caller times out.
+	}
+	d.busy.Go(func() {
+		defer func() { <-d.refusals }()
+		if !d.leftToOrderedDoor(question) {
+			d.fail(reply, err)
 		}
 	})
 }

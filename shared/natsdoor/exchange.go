@@ -16,24 +16,39 @@ import (
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
-// headerRoom is left for a reply's headers.
-const headerRoom = 1 << 10
+const (
+	// headerRoom is left for a reply's headers.
+	headerRoom = 1 << 10
+	// headerOverhead is what a header takes once it is parsed, beyond its text, which may be four bytes.
+	headerOverhead = 128
+)
 
 // exchange is one request and its reply.
 type exchange struct {
 	door *Door
 	msg  *nats.Msg
+	// cost is the memory of the request as it came.
+	cost int64
 	hold *call.Hold
 }
 
 // newExchange holds nothing yet. The caller releases it.
 func (d *Door) newExchange(msg *nats.Msg, model string) *exchange {
-	return &exchange{door: d, msg: msg, hold: d.node.Hold(model)}
+	// The library's message links to those that waited behind it, and would keep them all in memory.
+	alone := &nats.Msg{Subject: msg.Subject, Reply: msg.Reply, Header: msg.Header, Data: msg.Data}
+	return &exchange{door: d, msg: alone, cost: cost(msg), hold: d.node.Hold(model)}
 }
 
-func (x *exchange) reserveMessage() error {
-	return x.hold.Take(call.RequestOverhead + int64(x.msg.Size()))
+// cost counts headers twice, since the library parses a copy of them.
+func cost(msg *nats.Msg) int64 {
+	size := call.RequestOverhead + 2*msg.Size() - len(msg.Data)
+	for _, values := range msg.Header {
+		size += headerOverhead * len(values)
+	}
+	return int64(size)
 }
+
+func (x *exchange) reserveMessage() error { return x.hold.Take(x.cost) }
 
 func (x *exchange) release() { x.hold.Release() }
 
@@ -107,12 +122,14 @@ func setHeader(msg *nats.Msg, name, value string) {
 	msg.Header.Set(name, value)
 }
 
-func (x *exchange) fail(err error) {
+func (x *exchange) fail(err error) { x.door.fail(x.msg.Reply, err) }
+
+func (d *Door) fail(reply string, err error) {
 	failure := infer.AsError(err).Shortened()
 	body, _ := json.Marshal(failure) // Two strings always encode.
 	// The message may quote the caller's text, which must not become a header of its own.
 	summary := strconv.QuoteToASCII(fmt.Sprintf("%.300s", failure.Message))
-	_ = x.door.node.Conn.NATS.PublishMsg(&nats.Msg{Subject: x.msg.Reply, Data: body, Header: nats.Header{
+	_ = d.node.Conn.NATS.PublishMsg(&nats.Msg{Subject: reply, Data: body, Header: nats.Header{
 		wire.HeaderFinal:      {"true"},
 		micro.ErrorHeader:     {summary[1 : len(summary)-1]},
 		micro.ErrorCodeHeader: {strconv.Itoa(failure.Code.Status())},

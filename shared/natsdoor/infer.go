@@ -39,7 +39,7 @@ type liveCall struct {
 }
 
 func (d *Door) infer(x *exchange, model string) error {
-	if d.leftToOrderedDoor(x.msg) {
+	if d.leftToOrderedDoor(d.orderQuestion(x.msg)) {
 		return nil
 	}
 	c, err := x.begin(model)

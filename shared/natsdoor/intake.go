@@ -12,6 +12,8 @@ import (
 
 const (
 	intakeParallel = 16
+	// intakeMemory bounds the enqueued messages that a door holds, of all models.
+	intakeMemory = 256 << 20
 	// intakePause is the time between tries while there is no room, and intakeBackOff after any other failure.
 	intakePause   = 250 * time.Millisecond
 	intakeBackOff = time.Second
@@ -23,6 +25,14 @@ func (d *Door) runIntake(ctx context.Context, model string) error {
 		Source: queue.IntakeSource(model), Parallel: intakeParallel,
 		Repair: func() { _ = d.node.Catalog.RestoreQueues(model) }, // The next pull asks again.
 		Handle: func(ctx context.Context, message *queue.Delivery) time.Duration {
+			hold := d.enqueued.Hold(model)
+			defer hold.Release()
+			// Headers are at most 64 KiB in a stream, so any one message fits an empty budget.
+			if hold.Take(cost(message.Msg)) != nil {
+				message.Data, message.Header = nil, nil // The stream keeps them.
+				_ = broker.Sleep(ctx, intakePause)
+				return intakePause
+			}
 			err := d.takeIn(model, message)
 			// Those behind it would be refused too. Passing on to them would spin through the whole backlog.
 			for infer.HasCode(err, infer.QueueFull) && broker.Sleep(ctx, intakePause) == nil {

@@ -25,15 +25,23 @@ const (
 	declined = "no"
 )
 
-// leftToOrderedDoor reports whether another subscription has the request. While no
-// door holds the lease, the group answers after all, since that beats no answer.
-func (d *Door) leftToOrderedDoor(msg *nats.Msg) bool {
+// orderQuestion asks the ordered door whether it has a request. It is nil where order does not matter.
+func (d *Door) orderQuestion(msg *nats.Msg) *nats.Msg {
 	model, live := strings.CutPrefix(msg.Subject, wire.InferPrefix)
 	records, _ := d.node.Catalog.Records()
 	if active := records[model].Active; !live || active == nil || !active.KeepsOrder() {
+		return nil
+	}
+	return &nats.Msg{Subject: wire.OrderSubject(model), Data: []byte(fingerprint(msg))}
+}
+
+// leftToOrderedDoor reports whether another subscription has the request. While no
+// door holds the lease, the group answers after all, since that beats no answer.
+func (d *Door) leftToOrderedDoor(question *nats.Msg) bool {
+	if question == nil {
 		return false
 	}
-	answer, err := d.node.Conn.NATS.Request(wire.OrderSubject(model), []byte(fingerprint(msg)), askTimeout)
+	answer, err := d.node.Conn.NATS.RequestMsg(question, askTimeout)
 	if err != nil {
 		return !errors.Is(err, nats.ErrNoResponders)
 	}
@@ -48,7 +56,9 @@ type orderedDoor struct {
 	requests, questions *nats.Subscription
 	claims              *claims
 
-	mu sync.Mutex // guards last
+	mu sync.Mutex // guards queued and last
+	// queued closes when the latest request has been queued, or has failed.
+	queued chan struct{}
 	// last closes when the latest request of a caller has been answered.
 	last map[string]chan struct{}
 }
@@ -137,15 +147,31 @@ func (o *orderedDoor) shut() {
 	o.requests, o.questions, o.claims = nil, nil, nil
 }
 
-// admitInOrder queues the request before it returns, so that replicas work on it while earlier ones are still out.
+// admitInOrder queues the request after the one before it, so that replicas work on it while earlier ones are still out.
 func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
 	x := o.newExchange(msg, o.model)
 	if err := x.reserveMessage(); err != nil {
-		x.fail(err) // Out of turn: to wait would take the memory that is lacking.
+		o.refuse(msg.Reply, nil, err) // Out of turn: to wait would take the memory that is lacking.
 		return
 	}
+	queued := make(chan struct{})
+	o.mu.Lock()
+	before := o.queued
+	o.queued = queued
+	o.mu.Unlock()
+	o.busy.Go(func() {
+		defer x.release()
+		if before != nil {
+			<-before
+		}
+		o.serve(x, queued)
+	})
+}
+
+// serve closes queued once the next request may follow, and answers after the caller's earlier requests.
+func (o *orderedDoor) serve(x *exchange, queued chan<- struct{}) {
 	c, err := x.begin(o.model)
-	caller := callerOf(msg.Reply)
+	caller := callerOf(x.msg.Reply)
 	if err == nil && !c.version.Ordered {
 		// One client's sequences do not wait for each other.
 		place, _ := c.request.Parameters.Sequence()
@@ -156,24 +182,21 @@ func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
 	before := o.last[caller]
 	o.last[caller] = answered
 	o.mu.Unlock()
-	o.busy.Go(func() {
-		defer x.release()
-		if before != nil {
-			<-before
-		}
-		if err == nil {
-			err = c.answer()
-		}
-		if err != nil {
-			x.fail(err)
-		}
-		close(answered)
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		if o.last[caller] == answered {
-			delete(o.last, caller)
-		}
-	})
+	if close(queued); before != nil {
+		<-before
+	}
+	if err == nil {
+		err = c.answer()
+	}
+	if err != nil {
+		x.fail(err)
+	}
+	close(answered)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.last[caller] == answered {
+		delete(o.last, caller)
+	}
 }
 
 // callerOf gives the part of a reply subject that one client's requests share: _INBOX.<client>.<request>.

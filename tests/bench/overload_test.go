@@ -17,7 +17,12 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-const overloadFactor = 10
+const (
+	overloadFactor = 10
+	// peakCallers keep requests waiting at all times, however the machine schedules them.
+	peakCallers = 32
+	peakRounds  = 3
+)
 
 // flood is one kind of overload.
 type flood struct {
@@ -30,7 +35,7 @@ type flood struct {
 }
 
 // TestOverload sends ten times what a sleeping model can take, whatever comes back.
-// BENCH_SECONDS is the length of the first row, 60; the others take a third of it.
+// BENCH_SECONDS is the length of the first row, 60; the others take a third of it, and finding the peak half.
 func TestOverload(t *testing.T) {
 	s, length, dir := readSettings(t), time.Duration(setting(t, "BENCH_SECONDS", 60))*time.Second, t.TempDir()
 	mesh.AddSleeper(t, dir, "sleeper", serviceTime)
@@ -38,9 +43,7 @@ func TestOverload(t *testing.T) {
 	mesh.Write(t, dir, map[string]string{"chain/model.yaml": "inputs: [{name: x, datatype: FP32, shape: [-1, -1]}]\n" +
 		"steps: {a: {model: sleeper, inputs: {x: x}}}\noutputs: [{name: y, from: a.y}]"})
 	m := mesh.Up(t, dir)
-	sleeper := target{url: predictURL(m, "sleeper"), contentType: jsonType, samples: []*sample{{body: []byte(`{"x": [[7]]}`), check: expectRow("y", []float64{7})}}}
-	peak, err := sleeper.load(t.Context(), newClient(4), 4, length/20)
-	require.NoError(t, err)
+	peak := peakRate(t, m, length/6)
 	quiet, stop := context.WithTimeout(t.Context(), length/20)
 	defer stop()
 	calm := watch(quiet, t, m)
@@ -54,13 +57,27 @@ func TestOverload(t *testing.T) {
 	} {
 		if s.rows.MatchString(f.name) {
 			progress("%s", f.name)
-			rows = append(rows, f.run(t, m, peak.rate, length/f.share, calm))
+			rows = append(rows, f.run(t, m, peak, length/f.share, calm))
 		}
 	}
-	fmt.Printf("%s. Peak is %.1f requests/s; unloaded, the other model's p50 is %s ms and its p99 %s ms.\n",
-		describeMachine(), peak.rate, milliseconds(median(calm.other)), milliseconds(quantile(calm.other, 0.99)))
+	fmt.Printf("%s. Peak is %.1f requests/s, of the %.0f that the sleep allows; unloaded, the other model's p50 is %s ms and its p99 %s ms.\n",
+		describeMachine(), peak, 1/serviceTime.Seconds(), milliseconds(median(calm.other)), milliseconds(quantile(calm.other, 0.99)))
 	printTable([]string{"Ten times the capacity", "Sent", "Useful, of peak", "Refused", "Timed out or left", "Refusal p50 ms", "Refusal p99 ms",
 		"MiB at ⅓, ⅔, end", "Health p99 ms", "Other model's p50", "Its p99"}, rows)
+}
+
+// peakRate is the best of several saturated rounds, since a disturbed one would flatter every row.
+func peakRate(t *testing.T, m *mesh.Mesh, round time.Duration) (peak float64) {
+	progress("peak")
+	sleeper := target{url: predictURL(m, "sleeper"), contentType: jsonType, samples: []*sample{{body: []byte(`{"x": [[7]]}`), check: expectRow("y", []float64{7})}}}
+	client := newClient(peakCallers)
+	defer client.CloseIdleConnections()
+	for range peakRounds {
+		got, err := sleeper.load(t.Context(), client, peakCallers, round)
+		require.NoError(t, err)
+		peak = max(peak, got.rate)
+	}
+	return peak
 }
 
 type outcomes struct {
