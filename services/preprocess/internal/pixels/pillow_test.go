@@ -37,7 +37,7 @@ func images(files ...[]byte) tensor.Tensor {
 
 func TestAgreesWithPillow(t *testing.T) {
 	// These are the tolerances that the docs promise, in levels of 255.
-	tolerance := map[string]int{"lossless": 0, "jpeg": 3, "webp": 2}
+	tolerance := map[string]int{"lossless": 0, "jpeg": 0, "rare jpeg": 3, "webp": 2}
 	read := fixtures(t)
 	var cases []struct {
 		File, Loss, Want string

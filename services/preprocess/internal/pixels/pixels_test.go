@@ -162,7 +162,7 @@ func TestStopsWhenCancelled(t *testing.T) {
 
 func FuzzAnyFileGivesPixelsOrABadRequest(f *testing.F) {
 	read := fixtures(f)
-	for _, name := range []string{"turn6.jpg", "cmyk.jpg", "turn5.png", "transparent.gif", "palette.bmp", "cmyk.tiff", "inset.webp", "lossy-alpha.webp"} {
+	for _, name := range []string{"turn6.jpg", "progressive.jpg", "cmyk.jpg", "turn5.png", "transparent.gif", "palette.bmp", "cmyk.tiff", "inset.webp", "lossy-alpha.webp"} {
 		f.Add(read(name))
 	}
 	op := load(f, `{"resize": 6, "crop": 5, "filter": "bicubic", "max_pixels": 10000}`)

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/image/bmp"
 	"golang.org/x/image/tiff"
 	"golang.org/x/image/webp"
+
+	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/jpegdec"
 )
 
 // format is one kind of image file.
@@ -104,12 +106,19 @@ func (f *File) Size() (width, height int) {
 // It takes memory in proportion to Size, so check that first. It gives up once ctx ends.
 func (f *File) Decode(ctx context.Context) (m Image, err error) {
 	defer f.explain(&err)
-	decoded, err := f.format.decode(contextReader{ctx, bytes.NewReader(f.data)})
+	decoded, err := f.decode(ctx)
 	if err != nil {
 		return Image{}, err
 	}
 	corner := decoded.Bounds().Min.Add(f.shift)
 	return f.planes(decoded).Place(f.canvas.X, f.canvas.Y, corner.X, corner.Y, 0).upright(f.orientation), nil
+}
+
+func (f *File) decode(ctx context.Context) (image.Image, error) {
+	if decoded, ok := jpegdec.Decode(ctx, f.data, f.canvas); ok {
+		return decoded, nil
+	}
+	return f.format.decode(contextReader{ctx, bytes.NewReader(f.data)})
 }
 
 // explain is deferred. It words a decoder's error, or its panic, for the sender.

@@ -2,16 +2,14 @@ package raster
 
 import (
 	"math"
+	"slices"
 
+	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/simd"
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
-// Weights are fixed-point numbers with Pillow's precision, which leaves room in an
-// int32 for a sample and for a filter's overshoot.
-const (
-	weightBits = 22
-	weightOne  = 1 << weightBits
-)
+// weightOne is 1 in the fixed point of weights.
+const weightOne = 1 << simd.WeightBits
 
 // Axis says how one dimension is resized.
 type Axis struct {
@@ -24,19 +22,21 @@ type Axis struct {
 	First, Count int
 }
 
-// kernel has one tap for each output pixel along an axis.
-type kernel []tap
-
-// tap is a weighted sum of consecutive source pixels.
-type tap struct {
-	first   int
-	weights []int32
+// kernel makes each output pixel along an axis as a weighted sum of consecutive source pixels.
+type kernel struct {
+	// first and end bound the source pixels that are read. The taps count from first.
+	first, end int
+	taps       []simd.Tap
+	weights    []int32
 }
 
-// span returns the range of source pixels that the kernel reads.
-func (k kernel) span() (first, end int) {
-	last := k[len(k)-1]
-	return k[0].first, last.first + len(last.weights)
+// add appends an output pixel. Its sources must not start before those of the last one.
+func (k *kernel) add(first, end int) {
+	if len(k.taps) == 0 {
+		k.first = first
+	}
+	k.end = max(k.end, end)
+	k.taps = append(k.taps, simd.Tap{First: int32(first - k.first), Count: int32(end - first)})
 }
 
 // newKernel resamples a source of the given length. When it shrinks, the filter
@@ -53,23 +53,22 @@ func newKernel(filter spec.Filter, axis Axis, length int) kernel {
 	widening := max(scale, 1)
 	radius, narrowing := float64(radius*widening), 1/widening
 
-	k := make(kernel, axis.Count)
 	exact := make([]float64, 2*int(math.Ceil(radius))+1)
-	weights := make([]int32, len(exact)*len(k))
-	for i := range k {
+	k := kernel{taps: make([]simd.Tap, 0, axis.Count), weights: make([]int32, 0, len(exact)*axis.Count)}
+	for i := range axis.Count {
 		centre := float64(axis.Start) + float64((float64(axis.First+i)+0.5)*scale)
 		first, end := max(int(centre-radius+0.5), 0), min(int(centre+radius+0.5), length)
-		k[i] = tap{first, weights[i*len(exact):][:end-first]}
+		k.add(first, end)
 		total := 0.0
-		for j := range k[i].weights {
+		for j := range end - first {
 			exact[j] = curve((float64(first+j) - centre + 0.5) * narrowing)
 			total += exact[j]
 		}
-		if total == 0 {
-			continue
-		}
-		for j := range k[i].weights {
-			k[i].weights[j] = int32(math.Round(exact[j] / total * weightOne))
+		for _, weight := range exact[:end-first] {
+			if total != 0 {
+				weight /= total
+			}
+			k.weights = append(k.weights, int32(math.Round(weight*weightOne)))
 		}
 	}
 	return k
@@ -82,9 +81,10 @@ func nearestKernel(axis Axis, scale float64, length int) kernel {
 	for range axis.First {
 		position += scale
 	}
-	k, whole := make(kernel, axis.Count), []int32{weightOne}
-	for i := range k {
-		k[i] = tap{min(int(position), length-1), whole}
+	k := kernel{taps: make([]simd.Tap, 0, axis.Count), weights: slices.Repeat([]int32{weightOne}, axis.Count)}
+	for range axis.Count {
+		nearest := min(int(position), length-1)
+		k.add(nearest, nearest+1)
 		position += scale
 	}
 	return k

@@ -1,6 +1,9 @@
 package raster
 
-import "github.com/jetinfer/jetinfer/shared/spec"
+import (
+	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/simd"
+	"github.com/jetinfer/jetinfer/shared/spec"
+)
 
 // Resize resamples m along each axis in turn, rounding to 8 bits after each.
 // Only the pixels that the axes ask for are computed.
@@ -13,16 +16,15 @@ func (m Image) Resize(filter spec.Filter, x, y Axis) Image {
 	if verticalFirst(m, x, y) {
 		between := make([]uint8, m.Width*y.Count)
 		for p, plane := range m.Planes {
-			down.mixRows(between, plane, m.Width, 0)
+			down.mixRows(between, plane[down.first*m.Width:], m.Width)
 			across.mixColumns(resized.Planes[p], between, m.Width)
 		}
 		return resized
 	}
-	top, bottom := down.span()
-	between := make([]uint8, x.Count*(bottom-top))
+	between := make([]uint8, x.Count*(down.end-down.first))
 	for p, plane := range m.Planes {
-		across.mixColumns(between, plane[top*m.Width:bottom*m.Width], m.Width)
-		down.mixRows(resized.Planes[p], between, x.Count, top)
+		across.mixColumns(between, plane[down.first*m.Width:down.end*m.Width], m.Width)
+		down.mixRows(resized.Planes[p], between, x.Count)
 	}
 	return resized
 }
@@ -38,50 +40,23 @@ func verticalFirst(m Image, x, y Axis) bool {
 	return m.Height-y.Size > max(2*(m.Width-x.Size), 0)
 }
 
-// mixColumns resamples each row of src, which are width long, into dst.
+// stripRows is the number of rows that are resampled together.
+const stripRows = 32
+
+// mixColumns resamples each row of src, which are width long, into dst. Vector instructions
+// can only mix whole rows, so each strip is transposed before and after.
 func (k kernel) mixColumns(dst, src []uint8, width int) {
-	rows := len(src) / width
-	// Four rows go together, to share the loads of the weights. At the end the last one repeats.
-	for y := 0; y < rows; y += 4 {
-		var in, out [4][]uint8
-		for i := range in {
-			row := min(y+i, rows-1)
-			in[i], out[i] = src[row*width:][:width], dst[row*len(k):][:len(k)]
-		}
-		for x, t := range k {
-			out[0][x], out[1][x], out[2][x], out[3][x] = t.mix(&in)
-		}
+	from, to, height := k.end-k.first, len(k.taps), len(src)/width
+	in, out := make([]uint8, from*stripRows), make([]uint8, to*stripRows)
+	for y := 0; y < height; y += stripRows {
+		rows := min(stripRows, height-y)
+		simd.Transpose(in, stripRows, src[y*width+k.first:], width, from, rows)
+		k.mixRows(out, in, stripRows)
+		simd.Transpose(dst[y*to:], to, out, stripRows, rows, to)
 	}
 }
 
-func (t tap) mix(rows *[4][]uint8) (a, b, c, d uint8) {
-	n := len(t.weights)
-	row0, row1, row2, row3 := rows[0][t.first:][:n], rows[1][t.first:][:n], rows[2][t.first:][:n], rows[3][t.first:][:n]
-	var sum0, sum1, sum2, sum3 int32
-	for i, weight := range t.weights {
-		sum0 += weight * int32(row0[i])
-		sum1 += weight * int32(row1[i])
-		sum2 += weight * int32(row2[i])
-		sum3 += weight * int32(row3[i])
-	}
-	return toSample(sum0), toSample(sum1), toSample(sum2), toSample(sum3)
+// mixRows resamples each column of src into dst. src starts at the kernel's first row.
+func (k kernel) mixRows(dst, src []uint8, width int) {
+	simd.MixRows(dst, src, width, k.taps, k.weights)
 }
-
-// mixRows resamples each column of src into dst. src starts at the source's row top.
-func (k kernel) mixRows(dst, src []uint8, width, top int) {
-	sums := make([]int32, width)
-	for y, t := range k {
-		clear(sums)
-		for i, weight := range t.weights {
-			for x, sample := range src[(t.first-top+i)*width:][:len(sums)] {
-				sums[x] += weight * int32(sample)
-			}
-		}
-		row := dst[y*width:][:len(sums)]
-		for x, sum := range sums {
-			row[x] = toSample(sum)
-		}
-	}
-}
-
-func toSample(sum int32) uint8 { return clamp8((sum + weightOne/2) >> weightBits) }

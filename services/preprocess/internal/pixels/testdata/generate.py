@@ -5,6 +5,7 @@
 """Writes pillow.zip: small image files, and what Pillow makes of them under each set of options."""
 
 import io
+import itertools
 import json
 import struct
 import zipfile
@@ -122,16 +123,27 @@ def format_cases():
         save("even.jpg", picture(32, 24)),
         save("progressive.jpg", rgb, progressive=True),
         save("gray.jpg", rgb.convert("L")),
-        save("cmyk.jpg", cmyk),
-        save("keep-rgb.jpg", rgb, keep_rgb=True),
         save("dot.jpg", picture(1, 1)),
     ]:
         case(file, "jpeg")
         case(file, "jpeg", resize=12, crop=10)
+    for file in [save("cmyk.jpg", cmyk), save("keep-rgb.jpg", rgb, keep_rgb=True)]:
+        case(file, "rare jpeg")
+        case(file, "rare jpeg", resize=12, crop=10)
     for file in [save("lossy.webp", rgb), save("lossy-alpha.webp", rgba), save("lossy-moving.webp", rgb, **animated)]:
         case(file, "webp")
     save("unsupported.avif", rgb)
     save("unsupported.tiff", rgb, compression="jpeg")
+
+
+def jpeg_cases():
+    """Every way of coding, at widths on both sides of the 128 samples that are transformed together."""
+    sizes = itertools.cycle([(3, 40), (127, 9), (129, 17), (261, 18), (16, 16)])
+    extras = [{"quality": 100}, {"quality": 5, "optimize": True}, {"restart_marker_blocks": 3}]
+    for mode, progressive, extra in itertools.product(["L", 0, 1, 2], [False, True], extras):
+        image = picture(*next(sizes)).convert("L" if mode == "L" else "RGB")
+        subsampling = 2 if mode == "L" else mode
+        case(save(f"coding{len(cases)}.jpg", image, subsampling=subsampling, progressive=progressive, **extra), "jpeg")
 
 
 def orientation_cases():
@@ -170,6 +182,7 @@ def main():
     format_cases()
     orientation_cases()
     geometry_cases()
+    jpeg_cases()
     members["cases.json"] = json.dumps(cases)
     with zipfile.ZipFile(Path(__file__).with_name("pillow.zip"), "w") as archive:
         for name, data in members.items():
