@@ -58,6 +58,13 @@ tasks:
     dir: tests/bench
     cmd: go test -tags bench -timeout 60m -run '^TestServing$'
 
+  bench:peers:
+    desc: Measure beside MLServer, BentoML, LitServe, mosec and Triton; `task bench:peers -- WORK` picks one work (BENCH_ROWS, BENCH_ROUNDS, BENCH_TIME, BENCH_PLOT)
+    dir: tests/bench
+    cmds:
+      - ../../.ci/install bare mlserver bentoml litserve mosec triton
+      - go test -tags bench -timeout 60m -run '^TestPeers$/{{.CLI_ARGS}}'
+
   bench:tasks:
     desc: Measure tasks/s beside Celery, and a long queue; needs redis-server (BENCH_ROWS, BENCH_ROUNDS, BENCH_TASKS, BENCH_BACKLOG)
     dir: tests/bench

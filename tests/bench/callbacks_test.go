@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -22,13 +21,6 @@ const (
 	largeFanOut     = 4
 )
 
-// graph is an ensemble whose answer `y` equals its input `x`, four numbers. Its result is the source `last`.
-type graph struct {
-	name, model string
-	steps       []string
-	last        string
-}
-
 func callbackGraphs() []graph {
 	chain := graph{name: fmt.Sprintf("Light: a chain of %d no-ops", chainLength), model: "chain", last: "x"}
 	for i := range chainLength {
@@ -41,28 +33,6 @@ func callbackGraphs() []graph {
 	large.average("wide", largeFanOut)
 	large.call("narrow", "narrow")
 	return []graph{chain, fan, large}
-}
-
-func (g *graph) call(step, model string) {
-	g.steps = append(g.steps, fmt.Sprintf("%s: {model: %s, inputs: {x: %s}}", step, model, g.last))
-	g.last = step + ".y"
-}
-
-// average calls a model several times in parallel, and takes the mean.
-func (g *graph) average(model string, times int) {
-	source, members := g.last, make([]string, times)
-	for i := range members {
-		g.last = source
-		g.call(fmt.Sprint("m", i), model)
-		members[i] = g.last
-	}
-	g.steps = append(g.steps, fmt.Sprintf("mean: {combine: mean, of: [%s]}", strings.Join(members, ", ")))
-	g.last = "mean.output"
-}
-
-func (g *graph) yaml() string {
-	return fmt.Sprintf("inputs: [{name: x, datatype: FP32, shape: [-1, 4]}]\nsteps:\n  %s\noutputs: [{name: y, from: %s}]\n",
-		strings.Join(g.steps, "\n  "), g.last)
 }
 
 // callbackModels declares `batch` for every step's model, since callbacks would otherwise run in order in both modes.
@@ -105,7 +75,7 @@ func TestCallbacks(t *testing.T) {
 		progress("round %d of %d", round+1, s.rounds)
 		for _, g := range graphs {
 			for _, mode := range modes {
-				ensemble := noopTarget(mode.mesh, g.model)
+				ensemble := aimAtNoop(g.model)(t, mode.mesh)
 				_, err := ensemble.load(t.Context(), client, callbackCallers, s.length/4)
 				require.NoError(t, err, "warming up %s", g.name)
 				measured, err := ensemble.load(t.Context(), client, callbackCallers, s.length)

@@ -16,42 +16,49 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// echoVariable turns the test binary into the echo server.
-const echoVariable = "JETINFER_BENCH_ECHO"
+// roleVariable turns the test binary into one of the servers that jetinfer is compared with.
+const roleVariable = "JETINFER_BENCH_ROLE"
 
-// startEcho returns the URL of a bare net/http echo, which has a process to itself as jetinfer does.
-func startEcho(t *testing.T) string {
+// startRole gives a role a process to itself, as jetinfer has, and returns its URL and process id.
+func startRole(t *testing.T, role string, args ...string) (url string, pid int) {
 	t.Helper()
 	self, err := os.Executable()
 	require.NoError(t, err)
-	cmd := exec.Command(self)
-	cmd.Env, cmd.Stderr = append(os.Environ(), echoVariable+"=1"), os.Stderr
+	cmd := exec.Command(self, args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+role), os.Stderr
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() {
-		require.NoError(t, stdin.Close())
-		require.NoError(t, cmd.Wait())
+		_ = stdin.Close()
+		_ = cmd.Wait() // Its tree has ended it with a signal.
 	})
 	address, err := bufio.NewReader(stdout).ReadString('\n')
 	require.NoError(t, err)
-	return "http://" + strings.TrimSpace(address)
+	return "http://" + strings.TrimSpace(address), cmd.Process.Pid
 }
 
-// serveEcho prints its address, serves until standard input ends, and returns an exit code.
-func serveEcho() int {
+// serveRole prints its address, and serves until standard input ends.
+func serveRole(role string, args []string) (err error) {
+	handler := http.HandlerFunc(echo)
+	if role != echoRole {
+		if handler, err = startHops(role, args[0]); err != nil {
+			return err
+		}
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
+		return err
 	}
 	fmt.Println(listener.Addr())
-	go func() { _ = http.Serve(listener, http.HandlerFunc(echo)) }() // The callers notice if it ends.
-	_, _ = io.Copy(io.Discard, os.Stdin)
-	return 0
+	go func() { _ = http.Serve(listener, handler) }() // The callers notice if it ends.
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
 }
+
+const echoRole = "echo"
 
 func echo(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body)

@@ -5,6 +5,7 @@ package bench
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -13,10 +14,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/jetinfer/jetinfer/shared/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-const jsonType = "application/json"
+const jsonType, binaryType = "application/json", "application/octet-stream"
+
+var errWrong = errors.New("wrong answer")
 
 // caller makes one request at a time over a connection that it keeps alive.
 type caller struct {
@@ -38,6 +42,23 @@ func (c *caller) do(ctx context.Context, method, url, contentType string, body [
 	if contentType != "" {
 		request.Header.Set("Content-Type", contentType)
 	}
+	return c.send(request)
+}
+
+// post is do for a sample.
+func (c *caller) post(ctx context.Context, g target, s *sample) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, g.url, bytes.NewReader(s.body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", g.contentType)
+	if s.jsonSize != "" {
+		request.Header.Set(wire.HeaderJSONSize, s.jsonSize)
+	}
+	return c.send(request)
+}
+
+func (c *caller) send(request *http.Request) ([]byte, error) {
 	response, err := c.client.Do(request)
 	if err != nil {
 		return nil, err
@@ -48,7 +69,7 @@ func (c *caller) do(ctx context.Context, method, url, contentType string, body [
 		return nil, err
 	}
 	if response.StatusCode/100 != 2 {
-		return nil, fmt.Errorf("%s %s: %s: %s", method, url, response.Status, &c.answer)
+		return nil, fmt.Errorf("%s %s: %s: %.300s", request.Method, request.URL, response.Status, &c.answer)
 	}
 	return c.answer.Bytes(), nil
 }
@@ -64,8 +85,10 @@ func together(ctx context.Context, client *http.Client, callers int, work func(c
 
 // sample is a request and the test of its answer.
 type sample struct {
-	body  []byte
-	check func(answer []byte) error
+	body []byte
+	// jsonSize is set for a /v2 body with binary tensors.
+	jsonSize string
+	check    func(answer []byte) error
 	// every has check see answers that have passed before, too.
 	every bool
 
@@ -84,7 +107,7 @@ func (s *sample) verify(answer []byte) error {
 		return nil
 	}
 	if err := s.check(answer); err != nil {
-		return fmt.Errorf("wrong answer %s: %w", answer, err)
+		return fmt.Errorf("%w %.300q: %w", errWrong, answer, err)
 	}
 	if !s.every && len(s.passed) < maxPassed {
 		s.passed = append(s.passed, bytes.Clone(answer))
@@ -101,6 +124,9 @@ type target struct {
 type figures struct {
 	rate     float64
 	p50, p99 time.Duration
+	requests int
+	// cpu is the server's time for a request, where that is measured.
+	cpu time.Duration
 }
 
 // load has each caller send its next request as soon as the last is answered, for the given time.
@@ -112,7 +138,7 @@ func (g target) load(ctx context.Context, client *http.Client, callers int, leng
 	err := together(ctx, client, callers, func(ctx context.Context, c *caller, index int) error {
 		for next := index * len(g.samples) / callers; ; next++ {
 			s, sent := g.samples[next%len(g.samples)], time.Now()
-			answer, err := c.do(ctx, http.MethodPost, g.url, g.contentType, s.body)
+			answer, err := c.post(ctx, g, s)
 			if err != nil {
 				return err
 			}
@@ -128,7 +154,7 @@ func (g target) load(ctx context.Context, client *http.Client, callers int, leng
 		return figures{}, err
 	}
 	all := slices.Concat(latencies...)
-	return figures{rate: float64(len(all)) / elapsed.Seconds(), p50: median(all), p99: quantile(all, 0.99)}, nil
+	return figures{rate: float64(len(all)) / elapsed.Seconds(), p50: median(all), p99: quantile(all, 0.99), requests: len(all)}, nil
 }
 
 // medians takes the median of each figure by itself.

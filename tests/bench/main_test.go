@@ -1,21 +1,22 @@
 //go:build bench
 
 // Package bench measures real jetinfer processes on loopback and prints Markdown tables.
-// Its tests fail on a wrong answer, never on a slow one. Run them with `task bench`, `task bench:tasks`
-// and `task bench:callbacks`.
+// Its tests fail on a wrong answer, never on a slow one. `task --list` shows the tasks that run them.
 //
 // These variables narrow a run, as for profiling:
 //
 //	BENCH_ROWS     a regular expression that picks rows by name; all by default
 //	BENCH_ROUNDS   rounds, of which the median is shown; 3
 //	BENCH_CALLERS  serving: numbers of callers; 1,128
-//	BENCH_TIME     serving and callbacks: the length of a round; 2s
+//	BENCH_TIME     the length of a round; 2s
+//	BENCH_PLOT     peers: where the plot of latencies goes; bin/latency.svg
 //	BENCH_TASKS    tasks: how many make a round; 4000
 //	BENCH_BACKLOG  tasks: the length of the long queue; 100000
 package bench
 
 import (
 	"cmp"
+	"log"
 	"os"
 	"regexp"
 	"strconv"
@@ -29,8 +30,11 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if os.Getenv(echoVariable) != "" {
-		os.Exit(serveEcho())
+	if role := os.Getenv(roleVariable); role != "" {
+		if err := serveRole(role, os.Args[1:]); err != nil {
+			log.Fatal(err)
+		}
+		return
 	}
 	os.Exit(mesh.Main(m))
 }

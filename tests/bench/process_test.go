@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"os"
@@ -49,10 +50,26 @@ func residentMiB(t *testing.T, process *mesh.Process) float64 {
 
 func cpuTime(t *testing.T, process *mesh.Process) time.Duration {
 	t.Helper()
-	const userField, tick = 11, 10 * time.Millisecond
-	stat := readProc(t, process, "stat")
-	fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
-	return time.Duration(numberIn(t, fields[userField], `(\d+)`)+numberIn(t, fields[userField+1], `(\d+)`)) * tick
+	s, ok := readStat(process.PID())
+	require.True(t, ok, "the process has ended, or this is not Linux")
+	return s.cpu
+}
+
+type stat struct {
+	parent int
+	cpu    time.Duration
+}
+
+// readStat reports false for a process that has ended.
+func readStat(pid int) (stat, bool) {
+	const stateField, parentField, userField, systemField, tick = 0, 1, 11, 12, 10 * time.Millisecond
+	content, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(content[bytes.LastIndexByte(content, ')')+1:]))
+	if len(fields) <= systemField || fields[stateField] == "Z" {
+		return stat{}, false
+	}
+	number := func(field int) int { n, _ := strconv.Atoi(fields[field]); return n }
+	return stat{parent: number(parentField), cpu: time.Duration(number(userField)+number(systemField)) * tick}, true
 }
 
 // printRatios prints two series of the same readings side by side.

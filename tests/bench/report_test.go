@@ -46,3 +46,20 @@ func quantile[T cmp.Ordered](values []T, q float64) T {
 }
 
 func median[T cmp.Ordered](values []T) T { return quantile(values, 0.5) }
+
+// spread prints the median of a figure, and its range if there are several rounds.
+func spread[T any](rounds []T, format string, figure func(T) float64) string {
+	values := each(rounds, figure)
+	text := fmt.Sprintf(format, median(values))
+	if len(values) > 1 {
+		text += fmt.Sprintf(" ("+format+"–"+format+")", slices.Min(values), slices.Max(values))
+	}
+	return text
+}
+
+func each[T any](rounds []T, figure func(T) float64) (values []float64) {
+	for _, round := range rounds {
+		values = append(values, figure(round))
+	}
+	return values
+}

@@ -5,101 +5,63 @@ package bench
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"sync"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
 const (
 	echoRow       = "net/http echo"
+	logisticRow   = "logistic (ONNX)"
+	chainRow      = "chain of 3 (ONNX)"
 	noopONNXRow   = "no-op ONNX"
 	noopPythonRow = "no-op Python"
 )
 
-type servingRow struct {
-	name  string
-	start func() target
-}
-
-// servingRows start nothing until they are asked to.
-func servingRows(t *testing.T) []servingRow {
+// smallONNXEntrants all take an image of 64 floats as JSON.
+func smallONNXEntrants(t *testing.T) []entrant {
 	t.Helper()
-	up := func(dir string) *mesh.Mesh {
-		m := mesh.Up(t, dir)
-		progress("jetinfer up %s: process %d, %s", dir, m.Broker.PID(), m.HTTP)
-		return m
+	echo := only(echoRow, func(t *testing.T) (*runner, error) {
+		url, pid := startRole(t, echoRole)
+		return await(t, echoTarget(t, url), newTree(t, pid))
+	})
+	files := map[string]string{"chain/model.yaml": chainOf("1, 8, 8", "dense0", "dense1", "dense2")}
+	for _, name := range []string{"dense0", "dense1", "dense2"} {
+		files[name+"/model.onnx"], files[name+"/model.yaml"] = mesh.Read(t, "tests/bench/testdata/models/"+name+".onnx"), "batch: true\n"
 	}
-	digits := sync.OnceValue(func() *mesh.Mesh { return up("examples/digits") })
-	return []servingRow{
-		{echoRow, func() target { return echoTarget(t) }},
-		{"logistic (ONNX)", func() target { return logisticTarget(t, digits()) }},
-		{"digits ensemble", func() target { return ensembleTarget(t, digits()) }},
-		{noopONNXRow, func() target { return noopTarget(up("tests/testdata/models/noop"), "noop") }},
-		{noopPythonRow, func() target {
-			files := map[string]string{"noop/model.py": noopPython, "noop/model.yaml": noopSignature + "batch: true\n"}
-			return noopTarget(up(mesh.Folder(t, files)), "noop")
-		}},
-	}
+	return slices.Concat([]entrant{echo},
+		inLayouts(logisticRow, "examples/digits/logistic", logisticTarget), inLayouts(chainRow, mesh.Folder(t, files), chainTarget))
 }
 
-// cell is a row at one number of callers.
-type cell struct {
-	row     string
-	callers int
+func aimAtNoop(model string) func(*testing.T, *mesh.Mesh) target {
+	return func(_ *testing.T, m *mesh.Mesh) target { return noopWork().target(predictURL(m, model), "x", "y") }
 }
 
 func TestServing(t *testing.T) {
 	s := readSettings(t)
-	var cells []cell
-	targets := map[string]target{}
-	for _, row := range servingRows(t) {
-		if s.rows.MatchString(row.name) {
-			targets[row.name] = row.start()
-			for _, callers := range s.callers {
-				cells = append(cells, cell{row.name, callers})
-			}
-		}
-	}
-	require.NotEmpty(t, cells, "BENCH_ROWS=%s matches the name of no row", s.rows)
-	slices.SortStableFunc(cells, func(a, b cell) int { return a.callers - b.callers })
+	lanes := s.lineUp(t, append(smallONNXEntrants(t),
+		inLayouts("digits ensemble", "examples/digits", ensembleTarget)[0],
+		inLayouts(noopONNXRow, "tests/testdata/models/noop", aimAtNoop("noop"))[0],
+		inLayouts(noopPythonRow, noopWork().folder(t), aimAtNoop("noop"))[0],
+	), s.callers...)
+	s.race(t, lanes)
 
-	// Rounds are interleaved, so that a slow spell of the machine falls on all rows alike.
-	client := newClient(slices.Max(s.callers))
-	defer client.CloseIdleConnections()
-	rounds := map[cell][]figures{}
-	for round := range s.rounds {
-		progress("round %d of %d", round+1, s.rounds)
-		for _, c := range cells {
-			_, err := targets[c.row].load(t.Context(), client, c.callers, s.length/4)
-			require.NoError(t, err, "warming up %s", c.row)
-			measured, err := targets[c.row].load(t.Context(), client, c.callers, s.length)
-			require.NoError(t, err, c.row)
-			rounds[c] = append(rounds[c], measured)
+	var rows [][]string
+	for _, l := range lanes {
+		rates, p50s := scoresOf(lanes, l.callers, figures.perSecond), scoresOf(lanes, l.callers, figures.p50ms)
+		var ofEcho, ofONNX string
+		if echo, ok := rates[echoRow]; ok {
+			ofEcho = fmt.Sprintf("%.0f%%", 100*rates[l.name]/echo)
 		}
+		if onnx := on(noopONNXRow, upLayout); rates[onnx] > 0 && l.name == on(noopPythonRow, upLayout) {
+			ofONNX = fmt.Sprintf("%.0f%% of its rate, %.2f× its p50", 100*rates[l.name]/rates[onnx], p50s[l.name]/p50s[onnx])
+		}
+		rows = append(rows, append(l.cells(), ofEcho, ofONNX))
 	}
-	printServing(cells, rounds)
-	fmt.Printf("%s. Medians of %d × %s.\n", describeMachine(), s.rounds, s.length)
+	printTable(append(laneHeader(), "Of the echo's rate", "Against no-op ONNX"), rows)
+	s.printConditions()
 }
 
-func printServing(cells []cell, rounds map[cell][]figures) {
-	var rows [][]string
-	for _, c := range cells {
-		f := medians(rounds[c])
-		var ofEcho, ofONNX string
-		if echo := rounds[cell{echoRow, c.callers}]; echo != nil {
-			ofEcho = fmt.Sprintf("%.0f%%", 100*f.rate/medians(echo).rate)
-		}
-		if onnx := rounds[cell{noopONNXRow, c.callers}]; onnx != nil && c.row == noopPythonRow {
-			base := medians(onnx)
-			ofONNX = fmt.Sprintf("%.0f%% of its rate, %.2f× its p50", 100*f.rate/base.rate, f.p50.Seconds()/base.p50.Seconds())
-		}
-		rows = append(rows, []string{
-			c.row, strconv.Itoa(c.callers), fmt.Sprintf("%.0f", f.rate), milliseconds(f.p50), milliseconds(f.p99), ofEcho, ofONNX,
-		})
-	}
-	printTable([]string{"Server", "Callers", "Requests/s", "p50 ms", "p99 ms", "Of the echo's rate", "Against no-op ONNX"}, rows)
+func (s settings) printConditions() {
+	fmt.Printf("%s. Medians of %d × %s, with the lowest and highest.\n", describeMachine(), s.rounds, s.length)
 }

@@ -19,15 +19,9 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-const (
-	noopSignature = `inputs: [{name: x, datatype: FP32, shape: [-1, 4]}]
+const noopSignature = `inputs: [{name: x, datatype: FP32, shape: [-1, 4]}]
 outputs: [{name: y, datatype: FP32, shape: [-1, 4]}]
 `
-	noopPython = `class Model:
-    def predict(self, inputs):
-        return {"y": inputs["x"]}
-`
-)
 
 // digit is one of the digits example's held-out images.
 type digit struct {
@@ -61,9 +55,9 @@ func predictURL(m *mesh.Mesh, model string) string {
 	return m.HTTP + "/api/models/" + model + "/predict"
 }
 
-func echoTarget(t *testing.T) target {
+func echoTarget(t *testing.T, url string) target {
 	t.Helper()
-	g := target{url: startEcho(t), contentType: jsonType}
+	g := target{url: url, contentType: jsonType}
 	for _, d := range readDigits(t) {
 		body := d.floats()
 		g.samples = append(g.samples, &sample{body: body, check: func(answer []byte) error {
@@ -103,10 +97,26 @@ func ensembleTarget(t *testing.T, m *mesh.Mesh) target {
 	return g
 }
 
-func noopTarget(m *mesh.Mesh, model string) target {
-	g := target{url: predictURL(m, model), contentType: jsonType}
-	for i := range 360 {
-		g.samples = append(g.samples, noopSample(i))
+// chainTarget works out the three layers of testdata/models/generate.py for itself.
+func chainTarget(t *testing.T, m *mesh.Mesh) target {
+	t.Helper()
+	g := target{url: predictURL(m, "chain"), contentType: jsonType}
+	for _, d := range readDigits(t) {
+		var x []float64
+		for _, grey := range d.Pixels {
+			x = append(x, float64(grey)/255)
+		}
+		for layer, width := range []int{32, 16, 10} {
+			y := make([]float64, width)
+			for j := range y {
+				for i := range x {
+					y[j] += x[i] * float64((7*i+13*j+5*layer)%17-8) / 16
+				}
+				y[j] = math.Tanh(y[j])
+			}
+			x = y
+		}
+		g.samples = append(g.samples, &sample{body: d.floats(), check: expectRow("y", x)})
 	}
 	return g
 }
@@ -127,9 +137,16 @@ func expectRow(output string, want []float64) func(answer []byte) error {
 		if err := json.Unmarshal(decoded.Outputs[output], &rows); err != nil {
 			return fmt.Errorf("output %q: %w", output, err)
 		}
-		if len(rows) != 1 || !slices.EqualFunc(rows[0], want, func(a, b float64) bool { return math.Abs(a-b) <= 1e-4 }) {
-			return fmt.Errorf("want %v as output %q", want, output)
+		if len(rows) != 1 {
+			return fmt.Errorf("want one row as output %q", output)
 		}
-		return nil
+		return expectNumbers(rows[0], want)
 	}
+}
+
+func expectNumbers(got, want []float64) error {
+	if !slices.EqualFunc(got, want, func(a, b float64) bool { return math.Abs(a-b) <= 1e-4 }) {
+		return fmt.Errorf("want %d numbers that begin with %v", len(want), want[:min(len(want), 10)])
+	}
+	return nil
 }

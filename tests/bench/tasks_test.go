@@ -82,6 +82,7 @@ func requireDisk(t *testing.T) {
 // startTasks runs `jetinfer up` on the no-op Python model, warms it up, and returns a round.
 func startTasks(t *testing.T, syncMode string, batch bool) func(tasks int) float64 {
 	t.Helper()
+	const noopPython = "class Model:\n    def predict(self, inputs):\n        return {'y': inputs['x']}\n"
 	files := map[string]string{"noop/model.py": noopPython, "noop/model.yaml": fmt.Sprintf("%sbatch: %t\n", noopSignature, batch)}
 	m := mesh.Up(t, mesh.Folder(t, files), "--sync", syncMode)
 	progress("jetinfer up --sync %s, batch: %t: process %d, %s", syncMode, batch, m.Broker.PID(), m.HTTP)

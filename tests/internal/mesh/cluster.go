@@ -41,7 +41,7 @@ func NewCluster(t testing.TB, flags ...string) *Cluster {
 	for i := range clusterSize {
 		c.Brokers = append(c.Brokers, &Member{
 			t: t, Name: fmt.Sprintf("n%d", i+1), DataDir: t.TempDir(), routes: map[*Member]*Proxy{},
-			Address: reservePort(t), routeAddress: reservePort(t), monitorAddress: reservePort(t),
+			Address: ReservePort(t), routeAddress: ReservePort(t), monitorAddress: ReservePort(t),
 		})
 	}
 	var urls []string
@@ -55,7 +55,7 @@ func NewCluster(t testing.TB, flags ...string) *Cluster {
 		}
 		// What a broker advertises leads nowhere, or the others, and clients, would find a way round the proxies.
 		config := fmt.Sprintf("server_name: %s\nhttp: %q\ncluster {name: jetinfer, listen: %q, advertise: %q, no_advertise: true, routes: [%s]}\n",
-			b.Name, b.monitorAddress, b.routeAddress, reservePort(t), strings.Join(routes, ", "))
+			b.Name, b.monitorAddress, b.routeAddress, ReservePort(t), strings.Join(routes, ", "))
 		file := filepath.Join(Folder(t, map[string]string{"nats.conf": config}), "nats.conf")
 		b.args = append([]string{"broker", "--config", file, "--listen", b.Address, "--data", b.DataDir}, flags...)
 		urls = append(urls, "nats://"+b.Address)

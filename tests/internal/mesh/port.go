@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// reservePort returns a loopback address that a process of the test can listen on, again and again. A socket that
+// ReservePort returns a loopback address that a process of the test can listen on, again and again. A socket that
 // is bound and does not listen keeps the system from giving the port to anyone else, and refuses connections.
-func reservePort(t testing.TB) string {
+func ReservePort(t testing.TB) string {
 	t.Helper()
 	syscall.ForkLock.RLock()
 	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
