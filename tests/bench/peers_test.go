@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -107,6 +108,7 @@ func (p peer) start(t *testing.T, w work, settings plan) (*runner, error) {
 	require.NoError(t, err)
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // A server may signal its whole group when it stops.
 	require.NoError(t, cmd.Start())
 	go func() { _ = cmd.Wait() }() // await notices an early end.
 

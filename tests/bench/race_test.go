@@ -122,6 +122,7 @@ func (s settings) tune(t *testing.T, e entrant, callers []int) (lanes []*lane) {
 		lanes = append(lanes, &lane{entrant: e, callers: n})
 	}
 	best, reason := map[*lane]float64{}, e.absent
+	var started []*runner
 	for _, c := range e.candidates {
 		r, err := c.ready(t)
 		if err != nil {
@@ -143,6 +144,7 @@ func (s settings) tune(t *testing.T, e entrant, callers []int) (lanes []*lane) {
 				l.runner, best[l] = r, f.rate
 			}
 		}
+		started = stopUnused(append(started, r), lanes)
 	}
 	for _, l := range lanes {
 		if l.runner == nil {
@@ -150,6 +152,18 @@ func (s settings) tune(t *testing.T, e entrant, callers []int) (lanes []*lane) {
 		}
 	}
 	return lanes
+}
+
+// stopUnused returns the runners that a lane has picked.
+func stopUnused(runners []*runner, lanes []*lane) (kept []*runner) {
+	for _, r := range runners {
+		if slices.ContainsFunc(lanes, func(l *lane) bool { return l.runner == r }) {
+			kept = append(kept, r)
+		} else if r.tree != nil {
+			r.tree.stop()
+		}
+	}
+	return kept
 }
 
 func (c candidate) ready(t *testing.T) (*runner, error) {
