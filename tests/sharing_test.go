@@ -73,12 +73,12 @@ func TestRequestsThatShareAMessage(t *testing.T) {
 		held := m.Send("stalling?param.hold=true", rowOf(0))
 		mesh.Until(t, "all callers are counted", func() bool {
 			q := m.Queues("stalling")
-			return q.InFlight == sharingCallers+1 && q.Pending+q.BatchWaiting+q.Running == sharingCallers+1
+			return q.InFlight == sharingCallers+1 && q.Lanes[infer.Live].Waiting+q.BatchWaiting+q.Running == sharingCallers+1
 		})
 		stalling.release(t)
 		requireRow(t, <-held, 0)
 		require.Empty(t, callers.Stop())
-		mesh.Until(t, "none is counted", func() bool { q := m.Queues("stalling"); return q.InFlight+q.Pending+q.Running == 0 })
+		mesh.Until(t, "none is counted", func() bool { q := m.Queues("stalling"); return q.InFlight+q.Lanes[infer.Live].Waiting+q.Running == 0 })
 	})
 
 	t.Run("none is lost with its replica", func(t *testing.T) {
