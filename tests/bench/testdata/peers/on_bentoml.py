@@ -15,7 +15,7 @@ service = bentoml.service(
     metrics={"enabled": False},
     logging={"access": {"enabled": False}},
 )
-api = bentoml.api(batchable=plan.BATCH > 1, max_batch_size=plan.BATCH)
+api = bentoml.api(batchable=True, max_batch_size=plan.BATCH) if plan.BATCH > 1 else bentoml.api
 
 
 def service_for(name):

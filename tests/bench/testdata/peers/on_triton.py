@@ -1,6 +1,7 @@
 """Triton's own binary with its Python backend: a model for each step, and an ensemble if there are several."""
 
 import os
+import shutil
 import site
 import sys
 import sysconfig
@@ -32,6 +33,7 @@ def write_model(name, config, code=None):
     (folder / "config.pbtxt").write_text(f"max_batch_size: {plan.BATCH} {signature} {config}")
     if code:
         (folder / "1" / "model.py").write_text(code)
+        shutil.copy(Path(__file__).with_name("work.py"), folder / "1")
 
 
 def write_models():
@@ -58,7 +60,7 @@ if not stub.exists():
 write_models()
 os.environ["LD_LIBRARY_PATH"] = f"{sysconfig.get_config_var('LIBDIR')}:{packages / 'nvidia_pytriton.libs'}"
 os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-os.environ["PYTHONPATH"] += f":{packages}"
+os.environ["PYTHONPATH"] = str(packages)
 flags = f"--http-address={plan.ADDRESS} --http-port={plan.PORT} --allow-grpc=false --allow-metrics=false --log-info=false"
 flags += " --model-repository=models --disable-auto-complete-config --exit-timeout-secs=1"
 program = server / "bin" / "tritonserver"
