@@ -12,6 +12,7 @@ import (
 )
 
 func main() {
+	paceCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal drains. With the handler gone, a second one ends the process at once.
 	context.AfterFunc(ctx, stop)

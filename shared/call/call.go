@@ -195,7 +195,7 @@ func (c *Call) send() {
 	if c.direct() {
 		subject = wire.SequenceSubject(c.version.Model, c.once.sequence.ID)
 	}
-	if err := conn.NATS.PublishRequest(subject, c.caller.inboxPrefix+c.request.ID, envelope.Encode()); err != nil {
+	if err := conn.Send(subject, c.caller.inboxPrefix+c.request.ID, envelope.EncodeIn); err != nil {
 		c.retry(fmt.Errorf("the broker cannot be reached (%w)", err))
 		return
 	}

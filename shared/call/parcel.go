@@ -78,7 +78,7 @@ func (c *Caller) publishParcel(calls []*Call, envelope wire.Envelope) bool {
 	c.parcels[p.token] = p
 	c.mu.Unlock()
 	epoch, subject := c.conn.Epoch(), wire.LiveSubject(first.version.Model, first.version.Number)
-	if c.conn.NATS.PublishRequest(subject, c.inboxPrefix+p.token, envelope.Encode()) != nil {
+	if c.conn.Send(subject, c.inboxPrefix+p.token, envelope.EncodeIn) != nil {
 		c.takeParcel(p.token)
 		return false
 	}

@@ -9,7 +9,8 @@ import (
 // Pile waits for no timer. It only lets the goroutines that are ready run first, so
 // it gathers much when the CPUs are busy, and costs next to no time when they are not.
 type Pile[K comparable, T any] struct {
-	flush func(K, []T)
+	flush  func(K, []T)
+	spares sync.Pool
 
 	mu    sync.Mutex // guards the rest
 	items map[K][]T
@@ -18,6 +19,7 @@ type Pile[K comparable, T any] struct {
 }
 
 // New returns a pile that calls flush with the items of one key, in their order, from one goroutine at a time.
+// flush must not keep the slice.
 func New[K comparable, T any](flush func(K, []T)) *Pile[K, T] {
 	return &Pile[K, T]{flush: flush, items: map[K][]T{}}
 }
@@ -26,7 +28,13 @@ func New[K comparable, T any](flush func(K, []T)) *Pile[K, T] {
 func (p *Pile[K, T]) Add(key K, item T) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.items[key] = append(p.items[key], item)
+	items := p.items[key]
+	if items == nil {
+		if spare, ok := p.spares.Get().(*[]T); ok {
+			items = (*spare)[:0]
+		}
+	}
+	p.items[key] = append(items, item)
 	if p.drained == nil {
 		p.drained = make(chan struct{})
 		go p.drain()
@@ -52,6 +60,8 @@ func (p *Pile[K, T]) drain() {
 		}
 		for key, some := range items {
 			p.flush(key, some)
+			clear(some)
+			p.spares.Put(&some)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package pile_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,7 +13,7 @@ func TestWhatArrivesDuringAFlushGoesTogether(t *testing.T) {
 	flushing, resume := make(chan struct{}), make(chan struct{})
 	flushed := map[string][][]int{}
 	p := pile.New(func(key string, items []int) {
-		if flushed[key] = append(flushed[key], items); items[0] == 1 {
+		if flushed[key] = append(flushed[key], slices.Clone(items)); items[0] == 1 {
 			close(flushing)
 			<-resume
 		}

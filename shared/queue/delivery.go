@@ -17,6 +17,8 @@ type Delivery struct {
 	epoch  uint64
 	// pulled is when it was asked for, which is before the broker began to count AckWait.
 	pulled time.Time
+	// metadata is nil if the reply subject could not be read.
+	metadata *nats.MsgMetadata
 }
 
 // Ack deletes the message from its queue.
@@ -44,23 +46,20 @@ func (d *Delivery) Postpone(delay time.Duration) {
 
 // Redelivered reports whether the message may have been given to a replica before.
 func (d *Delivery) Redelivered() bool {
-	metadata, err := d.Metadata()
-	return err != nil || metadata.NumDelivered > 1
+	return d.metadata == nil || d.metadata.NumDelivered > 1
 }
 
 // Followed reports whether other messages were left waiting when this one was delivered.
 func (d *Delivery) Followed() bool {
-	metadata, err := d.Metadata()
-	return err == nil && metadata.NumPending > 0
+	return d.metadata != nil && d.metadata.NumPending > 0
 }
 
 // Queued is when the message reached its queue, by the broker's clock.
 func (d *Delivery) Queued() time.Time {
-	metadata, err := d.Metadata()
-	if err != nil {
+	if d.metadata == nil {
 		return d.pulled
 	}
-	return metadata.Timestamp
+	return d.metadata.Timestamp
 }
 
 // KeepAlive restarts the time until the message is given to another replica.

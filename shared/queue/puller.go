@@ -152,6 +152,7 @@ func (p *Puller) collect(msg *nats.Msg) bool {
 		delivery.HandBack()
 		return false
 	}
+	delivery.metadata, _ = msg.Metadata()
 	p.got = append(p.got, delivery)
 	// When max_bytes is met exactly, the broker sends no closing status.
 	p.gotBytes += msg.Size()

@@ -48,7 +48,7 @@ func (v *Version) CheckOutputs(outputs []tensor.Tensor) ([]tensor.Tensor, error)
 	if err != nil {
 		return nil, infer.Errorf(infer.ModelFailed, "%v", err)
 	}
-	return outputs, nil
+	return slices.Clone(outputs), nil
 }
 
 // SameSignature reports whether a request that was accepted for one version suits the other.
@@ -69,6 +69,9 @@ func (v *Version) conform(kind string, infos []tensor.Info, given []tensor.Tenso
 		if _, twice := tensor.Find(given[:i], t.Name); twice {
 			return nil, infer.Errorf(infer.InvalidInput, "model %q: %s %q is given twice", v.Model, kind, t.Name)
 		}
+	}
+	if slices.EqualFunc(given, infos, func(t tensor.Tensor, info tensor.Info) bool { return t.Name == info.Name && info.Check(t) == nil }) {
+		return given, nil
 	}
 	ordered := make([]tensor.Tensor, 0, len(given))
 	for _, info := range infos {

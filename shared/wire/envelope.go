@@ -104,8 +104,11 @@ func (r Request) Size() int {
 }
 
 // Encode returns the message body.
-func (e Envelope) Encode() []byte {
-	buf := append(make([]byte, 0, e.Size()), kindEnvelope, formatVersion)
+func (e Envelope) Encode() []byte { return e.EncodeIn(nil) }
+
+// EncodeIn is Encode that may overwrite spare.
+func (e Envelope) EncodeIn(spare []byte) []byte {
+	buf := append(slices.Grow(spare[:0], e.Size()), kindEnvelope, formatVersion)
 	buf = appendCount(appendText(buf, e.Inbox), len(e.Requests))
 	for _, r := range e.Requests {
 		var deadline int64
@@ -190,12 +193,18 @@ func reportSize(report *infer.Report) int {
 }
 
 // EncodeFrames returns the body of a reply message.
-func EncodeFrames(frames ...Frame) []byte {
+func EncodeFrames(frames ...Frame) []byte { return Frames(frames).EncodeIn(nil) }
+
+// Frames are those of one reply message.
+type Frames []Frame
+
+// EncodeIn is EncodeFrames that may overwrite spare.
+func (frames Frames) EncodeIn(spare []byte) []byte {
 	size := 0
 	for _, f := range frames {
 		size += f.Size()
 	}
-	buf := appendCount(append(make([]byte, 0, size), kindFrames, formatVersion), len(frames))
+	buf := appendCount(append(slices.Grow(spare[:0], size), kindFrames, formatVersion), len(frames))
 	for _, f := range frames {
 		var flags byte
 		if f.Final {

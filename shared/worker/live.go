@@ -191,7 +191,7 @@ func (m *liveMessage) send(j *job, frame wire.Frame) error {
 	if j.frames++; frame.Stored.Name != "" {
 		j.stored = j.frames
 	}
-	return w.Conn.NATS.Publish(m.replySubject, wire.EncodeFrames(frame))
+	return w.Conn.Send(m.replySubject, "", wire.Frames{frame}.EncodeIn)
 }
 
 // storeOutputs moves a frame's tensors to the reply bucket. The work is done, so it waits for room there.
@@ -232,10 +232,11 @@ func (m *liveMessage) end() {
 		return
 	}
 	for _, request := range m.Requests {
-		if request.Stored.Name == "" {
+		stored := request.Stored
+		if stored.Name == "" {
 			continue
 		}
-		if deleteInputs := func() { w.Requests.DeleteTensors(w.work, request.Stored) }; m.delivery == nil {
+		if deleteInputs := func() { w.Requests.DeleteTensors(w.work, stored) }; m.delivery == nil {
 			deleteInputs()
 		} else {
 			w.unsettled.Go(deleteInputs)

@@ -30,7 +30,7 @@ type answer struct {
 // sendTogether publishes answers that have piled up for one caller, and only then ends their requests.
 func (w *Worker) sendTogether(subject string, answers []answer) {
 	maxSize := min(payload.Room(w.Conn), wire.MaxSharedSize)
-	frames := make([]wire.Frame, 0, len(answers))
+	frames := make(wire.Frames, 0, len(answers))
 	for len(answers) > 0 {
 		frames = frames[:0]
 		for size := 0; len(frames) < len(answers); {
@@ -40,7 +40,7 @@ func (w *Worker) sendTogether(subject string, answers []answer) {
 			}
 			frames = append(frames, frame)
 		}
-		err := w.Conn.NATS.Publish(subject, wire.EncodeFrames(frames...))
+		err := w.Conn.Send(subject, "", frames.EncodeIn)
 		for _, a := range answers[:len(frames)] {
 			if err != nil {
 				a.message.unanswered.Store(true)

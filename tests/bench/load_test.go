@@ -28,11 +28,6 @@ type caller struct {
 	answer bytes.Buffer
 }
 
-// newClient has an idle connection for each of the callers that will share it.
-func newClient(callers int) *http.Client {
-	return &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: callers, DisableCompression: true}}
-}
-
 // do returns the body of a successful answer, which is valid until the next call.
 func (c *caller) do(ctx context.Context, method, url, contentType string, body []byte) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))

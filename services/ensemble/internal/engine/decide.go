@@ -67,7 +67,12 @@ func (e *Evaluation) operands(node *graph.Node) operands {
 
 // required is the operands that a step cannot do without.
 func (e *Evaluation) required(i int, in operands) []value {
-	node, required := &e.Graph.Nodes[i], slices.Clone(in.condition)
+	node := &e.Graph.Nodes[i]
+	optional := func(input tensor.Info) bool { return input.Optional }
+	if node.Model != "" && in.condition == nil && !slices.ContainsFunc(e.Models.Version(i).Inputs, optional) {
+		return in.sources
+	}
+	required := slices.Clone(in.condition)
 	for k, v := range in.sources {
 		if node.Model != "" && !e.optional(i, node.Sources[k].Name) {
 			required = append(required, v)

@@ -17,6 +17,8 @@ import (
 
 const (
 	firstBuffer = 4 << 10
+	// answerRoom is left after a large body, so that an answer with a tensor of the same size fits in its place.
+	answerRoom = 512
 	// maxPooled keeps one large body from staying in memory.
 	maxPooled = 64 << 10
 	// Each step of an upload has uploadStepTime, and the whole uploadTime.
@@ -55,7 +57,7 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request) (*buffer, error) 
 	for {
 		if size := len(b.bytes); size == cap(b.bytes) {
 			more := size
-			if rest := int(r.ContentLength) - size + 1; r.ContentLength > 0 && body == io.Reader(paced) && rest < 2*size {
+			if rest := int(r.ContentLength) - size + answerRoom; r.ContentLength > 0 && body == io.Reader(paced) && rest < 2*size {
 				more = rest // A body just above a power of two is not copied once more.
 			}
 			if err := b.hold.Take(int64(more)); err != nil {
