@@ -189,7 +189,7 @@ func (h *Handler) batchSize(group []member) int {
 	for i, m := range group {
 		rows += m.rows
 		positions += m.rows * m.length
-		if i > 0 && (rows > h.limit.rows || m.length != unpadded && !worthPadding(positions, rows*m.length)) {
+		if i > 0 && (rows > h.limit.rows || m.length != unpadded && !h.padding.allowance.permits(positions, rows*m.length)) {
 			return i
 		}
 	}

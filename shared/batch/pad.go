@@ -8,15 +8,22 @@ import (
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
-const (
-	// freePositions is the padding that any batch may have, as it costs less than another run.
-	freePositions = 32
-	// maxKinds bounds the kinds of request for which evidence is kept.
-	maxKinds = 1024
-)
+// maxKinds bounds the kinds of request for which evidence is kept.
+const maxKinds = 1024
 
-// worthPadding reports whether a batch may grow from used positions to padded.
-func worthPadding(used, padded int) bool { return padded <= used+used/2+freePositions }
+// allowance is the padding that costs less than another run: some free positions, and one part in so many of those used.
+type allowance struct{ free, part int }
+
+// allowanceFor is small on CPUs, which pay for every position. A GPU has lanes to spare.
+func allowanceFor(v *spec.Version) allowance {
+	if v.GPU != nil {
+		return allowance{free: 32, part: 2}
+	}
+	return allowance{free: 8, part: 32}
+}
+
+// permits reports whether a batch may grow from used positions to padded.
+func (a allowance) permits(used, padded int) bool { return padded <= used+used/a.part+a.free }
 
 // padding lengthens inputs along dimension 1, and learns where to cut outputs back.
 //
@@ -25,8 +32,9 @@ func worthPadding(used, padded int) bool { return padded <= used+used/2+freePosi
 // equalled the length in every run of like requests, and those had two lengths or more.
 type padding struct {
 	// fills holds one element for each input that may be padded.
-	fills   map[string][]byte
-	outputs []tensor.Info
+	fills     map[string][]byte
+	allowance allowance
+	outputs   []tensor.Info
 	// evidence is kept for each kind of request.
 	evidence map[uint64]map[outputAxis]evidence
 	seed     maphash.Seed
@@ -51,10 +59,11 @@ type axisSet uint32
 
 func newPadding(v *spec.Version, values map[string]float64) padding {
 	p := padding{
-		fills:    map[string][]byte{},
-		outputs:  v.Outputs,
-		evidence: map[uint64]map[outputAxis]evidence{},
-		seed:     maphash.MakeSeed(),
+		fills:     map[string][]byte{},
+		allowance: allowanceFor(v),
+		outputs:   v.Outputs,
+		evidence:  map[uint64]map[outputAxis]evidence{},
+		seed:      maphash.MakeSeed(),
 	}
 	for _, info := range v.Inputs {
 		switch value, ok := values[info.Name]; {

@@ -66,17 +66,23 @@ func TestOutputThatAShortRunLacksIsNotGuessedAt(t *testing.T) {
 }
 
 func TestShortTextsDoNotPayForALongOne(t *testing.T) {
-	r := newRig(version(-1, -1), padded("x"), echo)
-	r.handle(t, row(1))
-	var calls []*call
-	for _, length := range []int{500, 10, 12, 400, 9, 11} {
-		calls = append(calls, row(slices.Repeat([]float32{1}, length)...))
+	for gpu, want := range map[*spec.GPU][]tensor.Shape{nil: {{4, 12}, {1, 400}, {1, 500}}, {}: {{4, 12}, {2, 500}}} {
+		v := version(-1, -1)
+		v.GPU = gpu
+		r := newRig(v, padded("x"), echo)
+		r.handle(t, row(1))
+		var calls []*call
+		for _, length := range []int{500, 10, 12, 400, 9, 11} {
+			calls = append(calls, row(slices.Repeat([]float32{1}, length)...))
+		}
+		r.handle(t, calls...)
+		requireEchoed(t, calls...)
+		var shapes []tensor.Shape
+		for _, b := range r.batches[1:] {
+			shapes = append(shapes, b.Inputs[0].Shape)
+		}
+		require.Equal(t, want, shapes)
 	}
-	r.handle(t, calls...)
-	requireEchoed(t, calls...)
-	require.Len(t, r.batches, 3)
-	require.Equal(t, tensor.Shape{4, 12}, r.batches[1].Inputs[0].Shape)
-	require.Equal(t, tensor.Shape{2, 500}, r.batches[2].Inputs[0].Shape)
 }
 
 func TestRequestWithTwoLengthsIsNotPadded(t *testing.T) {

@@ -14,10 +14,14 @@ import (
 	"github.com/jetinfer/jetinfer/shared/pyenv"
 )
 
-// guardScript leads the host's process group, and kills the group when its input
-// closes, as it does however this process ends. Being a process of its own, it
-// works while the model holds the GIL.
-const guardScript = "import os; os.read(0, 1); os.killpg(0, 9)"
+// guardCommand leads the host's process group, and kills the group when its input closes, as it does however
+// this process ends. Being a process of its own, it works while the model holds the GIL.
+func guardCommand(python string) *exec.Cmd {
+	if shell, err := exec.LookPath("/bin/sh"); err == nil { // It takes far less memory, but some images have none.
+		return exec.Command(shell, "-c", "read line; kill -9 0")
+	}
+	return exec.Command(python, "-I", "-S", "-c", "import os; os.read(0, 1); os.killpg(0, 9)")
+}
 
 //go:embed host/*.py host/jetinfer_host/*.py
 var hostFiles embed.FS
@@ -54,7 +58,7 @@ func commands(python string, variables []string) func(context.Context) (host, gu
 		if err != nil {
 			return nil, nil, err
 		}
-		host, guard = exec.Command(python, "-u", script), exec.Command(python, "-I", "-S", "-c", guardScript)
+		host, guard = exec.Command(python, "-u", script), guardCommand(python)
 		// The host moves to the model's folder only after its own imports.
 		host.Dir, host.Env, guard.Env = filepath.Dir(script), append(environment(python), variables...), pyenv.Environ()
 		return host, guard, nil

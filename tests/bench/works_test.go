@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 
@@ -26,6 +27,8 @@ type contest struct {
 // TestPeers has a subtest for each work. docs/performance.md gives the method.
 func TestPeers(t *testing.T) {
 	c := &contest{settings: readSettings(t)}
+	// Like the peers, jetinfer gets the interpreter itself, and not a version manager's script.
+	t.Setenv("PATH", mesh.Path("bin", "bare", "bin")+string(os.PathListSeparator)+os.Getenv("PATH"))
 	t.Run("noop", c.noop)
 	t.Run("pipeline", c.pipeline)
 	t.Run("onnx", c.smallONNX)
