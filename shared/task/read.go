@@ -17,8 +17,8 @@ import (
 const (
 	// MaxWait bounds one long poll.
 	MaxWait = 10 * time.Minute
-	// recheckInterval covers a signal that was lost on the way.
-	recheckInterval = 10 * time.Second
+	// recheckInterval covers a signal that was lost on the way. A cluster loses those of a broker that fails.
+	recheckInterval, clusterRecheckInterval = 10 * time.Second, 2 * time.Second
 )
 
 // Task is a task as it was at one moment.
@@ -50,6 +50,10 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 		}
 		defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 	}
+	recheck := recheckInterval
+	if s.conn.Clustered() {
+		recheck = clusterRecheckInterval
+	}
 	var latest Task
 	undisturbed, done := ctx, func() {}
 	defer func() { done() }()
@@ -69,7 +73,7 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 		select {
 		case <-finished: // It is read again, since the broker repeats the writes of a batch before it has synced them.
 		case <-undisturbed.Done():
-		case <-time.After(min(time.Until(until), recheckInterval)):
+		case <-time.After(min(time.Until(until), recheck)):
 		case <-stop:
 			until = time.Time{}
 		}

@@ -2,6 +2,7 @@
 package chaos
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -50,6 +51,7 @@ func Run(t *testing.T, config Config) string {
 	assert.Positive(t, l.answeredOverNATS.Load(), "no NATS call was answered")
 	l.verifyTasks()
 	s.awaitEmptyQueues()
+	assert.Empty(t, r.slow, "recoveries of %v or more", maxRecovery)
 	return r.markdown(l)
 }
 
@@ -109,8 +111,8 @@ func play(s *stage, l *load, r *report, round []fault) {
 	recovery := time.Since(began)
 	s.t.Logf("%s %q: %.1f s", began.Format(time.TimeOnly), names, recovery.Seconds())
 	r.add(round, recovery)
-	if r.config.Timed && slices.ContainsFunc(round, func(f fault) bool { return f.losesLeader }) {
-		assert.Less(s.t, recovery, maxRecovery, "recovery from %q", names)
+	if r.config.Timed && recovery >= maxRecovery && slices.ContainsFunc(round, func(f fault) bool { return f.losesLeader }) {
+		r.slow = append(r.slow, fmt.Sprintf("%q took %.1f s", names, recovery.Seconds()))
 	}
 	for _, heal := range heals {
 		heal()

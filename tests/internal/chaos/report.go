@@ -12,6 +12,8 @@ type report struct {
 	began  time.Time
 	faults int
 	rows   map[string]*row
+	// slow describes the recoveries that took too long. They fail the run, but do not cut it short.
+	slow []string
 }
 
 type row struct {
