@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -58,7 +57,7 @@ func replicaStarter(cmd *cobra.Command, brokerURL string) (func(context.Context,
 	env := os.Environ()
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if widest.Flag(flag.Name) != nil {
-			env = append(env, "JETINFER_"+strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))+"="+flag.Value.String())
+			env = append(env, variableFor(flag)+"="+flag.Value.String())
 		}
 	})
 	env = append(env, "JETINFER_NATS="+brokerURL, "JETINFER_HEALTH=") // That port is the agent's.

@@ -125,11 +125,15 @@ func (a *app) prepare(cmd *cobra.Command) error {
 	return nil
 }
 
+func variableFor(flag *pflag.Flag) string {
+	return "JETINFER_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+}
+
 // readVariables gives each flag that is not on the command line the value of its JETINFER_* variable.
 func readVariables(flags *pflag.FlagSet) error {
 	var errs []error
 	flags.VisitAll(func(flag *pflag.Flag) {
-		name := "JETINFER_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		name := variableFor(flag)
 		if value := os.Getenv(name); value != "" && !flag.Changed && flag.Annotations[cobra.FlagSetByCobraAnnotation] == nil {
 			if err := flags.Set(flag.Name, value); err != nil {
 				errs = append(errs, fmt.Errorf("%s: %w", name, err))

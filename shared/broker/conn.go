@@ -37,6 +37,7 @@ type Conn struct {
 	clustered bool
 	cut       atomic.Bool
 	exchanges exchanges
+	spares    sync.Pool
 
 	mu          sync.Mutex // guards reconnected and since
 	reconnected chan struct{}
@@ -101,7 +102,7 @@ func (c *Conn) linkHandlers(log *slog.Logger) []nats.Option {
 func dial(ctx context.Context, address Address, log *slog.Logger, options ...nats.Option) (jetstream.JetStream, error) {
 	options = append(options,
 		nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(),
-		nats.PingInterval(3*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(writeTimeout), nats.ReconnectOnFlusherError(),
+		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(writeTimeout), nats.ReconnectOnFlusherError(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("broker error", "error", err) }))
 	url, identity, err := address.dialing()
 	if err != nil {

@@ -18,8 +18,6 @@ import (
 const (
 	verbRuns   = "runs"
 	verbCancel = "cancel"
-	// ownerTimeout is how long a replica may take to say that it still runs a task.
-	ownerTimeout = time.Second
 	// reconnectGrace is how long after a broker's restart the other replicas may still be on their way back.
 	reconnectGrace = 2 * time.Second
 )
@@ -54,6 +52,7 @@ type Claimer struct {
 	sub   *nats.Subscription
 	// running maps a task's id to its *Attempt.
 	running sync.Map
+	silent  silentOwners
 }
 
 // NewClaimer starts answering under owner, which is unique in the mesh.
@@ -144,9 +143,10 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 
 // stillRuns asks the owner, since a broker that restarts, or stalls, redelivers tasks that are doing well.
 func (c *Claimer) stillRuns(ctx context.Context, record *document) bool {
-	ctx, cancel := context.WithTimeout(ctx, ownerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.silent.patience(record.Owner))
 	defer cancel()
 	answer, err := c.store.conn.NATS.RequestWithContext(ctx, wire.OwnerSubject(record.Owner, verbRuns), []byte(record.ID))
+	c.silent.note(record.Owner, errors.Is(err, context.DeadlineExceeded))
 	return err == nil && string(answer.Data) == "true"
 }
 
