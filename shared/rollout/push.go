@@ -24,6 +24,8 @@ import (
 )
 
 const (
+	// clusterTries allows for the requests that a cluster drops while a new stream elects its leader.
+	clusterTries   = 3
 	cleanupTimeout = 5 * time.Second
 	// switchTimeout bounds the wait for replicas to confirm a change that is already made.
 	switchTimeout = 10 * time.Second
@@ -83,6 +85,16 @@ type push struct {
 
 // Push makes the mesh serve the models in dir. Other models stay as they are.
 func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) ([]Outcome, error) {
+	for try := 1; ; try++ {
+		outcomes, err := pushOnce(ctx, conn, dir, options)
+		if try == clusterTries || !conn.Clustered() || !broker.Transient(err) || ctx.Err() != nil {
+			return outcomes, err
+		}
+		options.Log.Warn("the cluster did not answer; pushing again", "error", err)
+	}
+}
+
+func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Options) ([]Outcome, error) {
 	p := &push{Options: options, conn: conn}
 	err := registry.Found(ctx, conn, options.Copies)
 	if err == nil {
