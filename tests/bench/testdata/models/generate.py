@@ -15,7 +15,9 @@ HEADER = '<ir_version: 8, opset_import: ["": 17]>'
 
 def dense(layer: int, row: str, inputs: int, outputs: int) -> str:
     # The benchmark checks answers with the same formula.
-    weights = ", ".join(str(((7 * i + 13 * j + 5 * layer) % 17 - 8) / 16) for i in range(inputs) for j in range(outputs))
+    weights = ", ".join(
+        str(((7 * i + 13 * j + 5 * layer) % 17 - 8) / 16) for i in range(inputs) for j in range(outputs)
+    )
     return f"""dense{layer} (float[rows, {row}] x) => (float[rows, {outputs}] y)
     <float[{inputs}, {outputs}] weights = {{{weights}}}> {{
         flat = Flatten(x)

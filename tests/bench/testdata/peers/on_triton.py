@@ -61,7 +61,7 @@ write_models()
 os.environ["LD_LIBRARY_PATH"] = f"{sysconfig.get_config_var('LIBDIR')}:{packages / 'nvidia_pytriton.libs'}"
 os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 os.environ["PYTHONPATH"] = str(packages)
-flags = f"--http-address={plan.ADDRESS} --http-port={plan.PORT} --allow-grpc=false --allow-metrics=false --log-info=false"
-flags += " --model-repository=models --disable-auto-complete-config --exit-timeout-secs=1"
+flags = f"--http-address={plan.ADDRESS} --http-port={plan.PORT} --allow-grpc=false --allow-metrics=false"
+flags += " --log-info=false --model-repository=models --disable-auto-complete-config --exit-timeout-secs=1"
 program = server / "bin" / "tritonserver"
 os.execv(program, [program, f"--backend-directory={server / 'backends'}", *flags.split()])
