@@ -130,6 +130,21 @@ func (s *slot) room(target *Target, lane infer.Lane) int {
 	}
 }
 
+// countTurn lets suspects, which run one by one, alternate with live work.
+// With a whole streak after each, a lost batch would take many times as long.
+func (s *slot) countTurn(f *feed, suspect bool) {
+	s.turn++
+	f.lastTurn = s.turn
+	switch {
+	case f.lane == infer.Live:
+		s.liveTurns++
+	case suspect:
+		s.liveTurns = liveStreak - 1
+	default:
+		s.liveTurns = 0
+	}
+}
+
 func (s *slot) byUrgency(a, b *feed) int {
 	if a.lane == b.lane {
 		return a.lastTurn - b.lastTurn

@@ -81,11 +81,7 @@ func (s *slot) work(next arrival) {
 	handBack(next.deliveries[taken:])
 	jobs := s.worker.admit(f.lane, target, next.deliveries[:taken], nil, room)
 
-	s.turn++
-	f.lastTurn = s.turn
-	if s.liveTurns++; f.lane == infer.Tasks {
-		s.liveTurns = 0
-	}
+	s.countTurn(f, target.Batch != nil && len(jobs) == 1 && jobs[0].alone)
 	if len(jobs) == 0 {
 		return
 	}
