@@ -47,7 +47,7 @@ func Start(t testing.TB, args ...string) *Process {
 	t.Cleanup(func() {
 		p.Kill()
 		if output := p.Output(); t.Failed() || strings.Contains(output, "DATA RACE") || strings.Contains(output, "\ngoroutine ") {
-			t.Errorf("output of jetinfer %s:\n%s", strings.Join(args, " "), output)
+			t.Errorf("output of jetinfer %s (%v):\n%s", strings.Join(args, " "), p.cmd.ProcessState, output)
 		}
 	})
 	return p
