@@ -2,11 +2,14 @@ package tests
 
 import (
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
@@ -98,4 +101,40 @@ func TestEnsembleTasks(t *testing.T) {
 		second.release(t, "hold late")
 		taskRequireEcho(t, m, id, "hold late")
 	})
+}
+
+// The first step's output shows that tasks need more room than was guessed, while further ones are being claimed.
+func TestTasksThatFillAnEnsembleLeaveItsLiveLaneFree(t *testing.T) {
+	t.Parallel()
+	const signature = "inputs: [{name: x, datatype: FP32, shape: [-1, -1]}]\n"
+	dir := mesh.Folder(t, map[string]string{
+		"grow/model.yaml": signature + "outputs: [{name: y, datatype: FP32, shape: [-1, -1]}]",
+		"grow/model.py":   "import numpy\nclass Model:\n    def predict(self, inputs):\n        return {'y': numpy.ones((1, 100000), 'float32')}",
+		"full/model.yaml": signature + `admit: {max_bytes: 2MiB}
+steps:
+  wide:  {model: grow, inputs: {x: x}}
+  stuck: {model: absent, inputs: {x: wide.y}, when: "max(x) > 0"}
+outputs: [{name: y, from: stuck.y}, {name: wide, from: wide.y}]`,
+	})
+	addProbe(t, dir, "absent")
+	m := mesh.New(t)
+	m.Push(dir)
+	m.Gateway()
+	m.Replica("model", "grow")
+	m.Replica("ensemble", "full")
+	const callers, each = 8, 25
+	var submitting sync.WaitGroup
+	for range callers {
+		submitting.Go(func() {
+			for range each {
+				assert.Equal(t, 202, m.Post("/api/models/full/tasks", rowOf(1)).Status)
+			}
+		})
+	}
+	submitting.Wait()
+	mesh.Until(t, "every task is counted, and some are stuck", func() bool {
+		q := m.Queues("full")
+		return q.Running+q.Lanes[infer.Tasks].Waiting == callers*each && m.Queues("absent").Lanes[infer.Tasks].Waiting > 0
+	})
+	require.Equal(t, 200, m.Predict("full", rowOf(0)).Status)
 }

@@ -17,7 +17,7 @@ const (
 	// leaversInARow is how many callers must leave, with no answer between them, to show how long callers wait.
 	leaversInARow = 8
 	// keepingUp is how long after a request was sent its answer may invite others to share messages. A queue's
-	// bound and its lag count messages, so sharing ends before a backlog has formed.
+	// bound and its lag count messages, so sharing ends this soon after a backlog has begun to form.
 	keepingUp = 500 * time.Millisecond
 	// sharedPart is the part of a queue's bound that a process may have out and still share.
 	sharedPart = 8
@@ -107,8 +107,10 @@ func (all *backlogs) leave(v *spec.Version, reply infer.Reply, began, now time.T
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	key := versionKey{v.Model, v.Number}
-	if reply.Share {
-		all.invited[key] = began.Add(keepingUp)
+	if until := began.Add(keepingUp); reply.Share && until.After(all.invited[key]) {
+		all.invited[key] = until
+	} else if now.After(all.invited[key]) {
+		delete(all.invited, key)
 	}
 	b := all.open[key]
 	if b.out--; b.out == 0 {

@@ -149,3 +149,13 @@ func countRows(jobs []*job) int {
 	}
 	return rows
 }
+
+// countMessages counts the messages that jobs came in.
+func countMessages(jobs []*job) (count int) {
+	for i, j := range jobs {
+		if i == 0 || j.origin != jobs[i-1].origin {
+			count++
+		}
+	}
+	return count
+}

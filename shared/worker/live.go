@@ -54,7 +54,7 @@ func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room in
 		switch {
 		case m == nil:
 			w.release(infer.Live, delivery, (*queue.Delivery).Ack)
-		case m.shared() && len(jobs) >= room, batch != nil && m.standsAlone(batch) && countRows(jobs) >= batch.MaxRows:
+		case m.shared() && len(jobs) >= room, batch != nil && (m.shared() || m.standsAlone(batch)) && countRows(jobs) >= batch.MaxRows:
 			w.release(infer.Live, delivery, (*queue.Delivery).HandBack) // Another slot may be free for it.
 		case v.RunsOnce() && !delivery.Take():
 			w.release(infer.Live, delivery, (*queue.Delivery).HandBack)

@@ -50,27 +50,3 @@ func (w *Worker) sendTogether(subject string, answers []answer) {
 		answers = answers[len(frames):]
 	}
 }
-
-// handleInTurn gives jobs to a handler that bounds them as it has room, since a shared message may bring more.
-func (s *slot) handleInTurn(target *Target, jobs []*job) {
-	defer s.wakeUp() // The loop may use up a signal that was meant for run.
-	for len(jobs) > 0 {
-		room := min(target.Handlers[s.index].Room(jobs[0].Lane), len(jobs))
-		if room == 0 {
-			<-s.wake
-			continue
-		}
-		s.handle(target, jobs[:room])
-		jobs = jobs[room:]
-	}
-}
-
-// countMessages counts the messages that jobs came in.
-func countMessages(jobs []*job) (count int) {
-	for i, j := range jobs {
-		if i == 0 || j.origin != jobs[i-1].origin {
-			count++
-		}
-	}
-	return count
-}

@@ -92,9 +92,11 @@ func (s *slot) work(next arrival) {
 		return
 	}
 	if target.Admits > 0 {
-		f.rowsEach = len(jobs) / countMessages(jobs)
-		s.handleInTurn(target, jobs)
-		return
+		messages := countMessages(jobs)
+		if f.rowsEach = len(jobs) / messages; len(jobs) > messages {
+			s.handleInTurn(target, jobs)
+			return
+		}
 	}
 	if target.Batch != nil {
 		f.rowsEach = max(countRows(jobs)/countMessages(jobs), 1)
@@ -104,6 +106,23 @@ func (s *slot) work(next arrival) {
 		jobs = s.fill(f, target, jobs)
 	}
 	s.handle(target, jobs)
+}
+
+// handleInTurn gives live jobs to a handler that bounds them as it has room, since shared
+// messages may bring more. Tasks must never wait here: their room may take hours to come.
+func (s *slot) handleInTurn(target *Target, jobs []*job) {
+	defer s.wakeUp() // The loop may use up a signal that was meant for run.
+	waiting := &s.worker.Gauges.BatchWaiting
+	for len(jobs) > 0 {
+		if room := min(target.Handlers[s.index].Room(infer.Live), len(jobs)); room > 0 {
+			s.handle(target, jobs[:room])
+			jobs = jobs[room:]
+			continue
+		}
+		waiting.Add(int64(len(jobs)))
+		<-s.wake
+		waiting.Add(-int64(len(jobs)))
+	}
 }
 
 // fill waits for more requests, if the model asks for that, until the batch is full.
