@@ -126,7 +126,7 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 			return nil, Verdict{Delay: time.Second}
 		}
 		return nil, Verdict{Finished: true}
-	case current.State == Running && c.stillRuns(ctx, current):
+	case current.State == Running && c.stillRuns(ctx, current, current.Attempts >= v.Tasks.Attempts):
 		return nil, Verdict{Elsewhere: true}
 	case current.State == Running && s.conn.Age() < reconnectGrace:
 		return nil, Verdict{Delay: reconnectGrace}
@@ -142,12 +142,19 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 }
 
 // stillRuns asks the owner, since a broker that restarts, or stalls, redelivers tasks that are doing well.
-func (c *Claimer) stillRuns(ctx context.Context, record *document) bool {
-	ctx, cancel := context.WithTimeout(ctx, c.silent.patience(record.Owner))
-	defer cancel()
-	answer, err := c.store.conn.NATS.RequestWithContext(ctx, wire.OwnerSubject(record.Owner, verbRuns), []byte(record.ID))
-	c.silent.note(record.Owner, errors.Is(err, context.DeadlineExceeded))
-	return err == nil && string(answer.Data) == "true"
+// A last attempt is always awaited in full, since a wrong no would fail its task.
+func (c *Claimer) stillRuns(ctx context.Context, record *document, lastAttempt bool) bool {
+	ask := func() bool {
+		ctx, cancel := context.WithTimeout(ctx, ownerTimeout)
+		defer cancel()
+		answer, err := c.store.conn.NATS.RequestWithContext(ctx, wire.OwnerSubject(record.Owner, verbRuns), []byte(record.ID))
+		c.silent.note(record.Owner, errors.Is(err, context.DeadlineExceeded))
+		return err == nil && string(answer.Data) == "true"
+	}
+	if lastAttempt {
+		return ask()
+	}
+	return c.silent.await(record.Owner, ask)
 }
 
 func errOwnerLost(attempt int) *infer.Error {

@@ -16,11 +16,20 @@ const (
 // taken over one by one, and waiting in full for each would hold up the other replicas for minutes.
 type silentOwners struct{ owners sync.Map }
 
-func (s *silentOwners) patience(owner string) time.Duration {
-	if _, silent := s.owners.Load(owner); silent {
-		return silentTimeout
+// await returns what ask does, or false if that takes long and the owner has been
+// silent. ask goes on meanwhile, so that an owner which is only slow is cleared by it.
+func (s *silentOwners) await(owner string, ask func() bool) bool {
+	if _, silent := s.owners.Load(owner); !silent {
+		return ask()
 	}
-	return ownerTimeout
+	answer := make(chan bool, 1)
+	go func() { answer <- ask() }()
+	select {
+	case runs := <-answer:
+		return runs
+	case <-time.After(silentTimeout):
+		return false
+	}
 }
 
 func (s *silentOwners) note(owner string, silent bool) {

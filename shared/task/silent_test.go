@@ -8,15 +8,21 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestASilentOwnerIsAwaitedOnlyOnce(t *testing.T) {
+func TestASilentOwnerIsAwaitedOnlyUntilItAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var s silentOwners
-		s.note("frozen", true)
-		s.note("woken", true)
-		s.note("woken", false)
-		require.Equal(t, silentTimeout, s.patience("frozen"))
-		require.Equal(t, ownerTimeout, s.patience("woken"))
+		slowYes := func() bool {
+			time.Sleep(ownerTimeout / 2)
+			s.note("owner", false)
+			return true
+		}
+		s.note("owner", true)
+		require.False(t, s.await("owner", slowYes))
+		time.Sleep(ownerTimeout)
+		require.True(t, s.await("owner", slowYes), "its late answer has cleared it")
+
+		s.note("owner", true)
 		time.Sleep(2 * silenceMemory)
-		require.Equal(t, ownerTimeout, s.patience("frozen"))
+		require.True(t, s.await("owner", slowYes), "silence is forgotten")
 	})
 }
