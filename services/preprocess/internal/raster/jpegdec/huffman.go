@@ -81,7 +81,7 @@ type huffman struct {
 
 // newHuffman reads the number of codes of each length, and then their meanings.
 func newHuffman(body []byte) (h *huffman, rest []byte, ok bool) {
-	if len(body) < longestCode {
+	if len(body) < longestCode || [longestCode]byte(body) == [longestCode]byte{} {
 		return nil, nil, false
 	}
 	h, rest = new(huffman), body[longestCode:]

@@ -50,7 +50,7 @@ type decoder struct {
 func Decode(ctx context.Context, data []byte, size image.Point) (image.Image, bool) {
 	rest, ok := bytes.CutPrefix(data, []byte("\xff\xd8"))
 	d := decoder{rest: rest, size: size}
-	for ok {
+	for ok && ctx.Err() == nil {
 		marker := d.marker()
 		if marker == endOfImage {
 			return d.finish(ctx)
