@@ -63,6 +63,8 @@ func printOutcome(out io.Writer, outcome rollout.Outcome) {
 	switch {
 	case !outcome.Changed:
 		result = "unchanged"
+	case outcome.Replicas == 0 && model.Scaled():
+		result = "pushed; no replica has loaded it yet (`jetinfer agent` and `jetinfer up` start them as needed)"
 	case outcome.Replicas == 0:
 		result = fmt.Sprintf("pushed; no replica has loaded it yet (`jetinfer %s %s` starts one)", model.Service(), model.Name)
 	case outcome.Replicas == 1:

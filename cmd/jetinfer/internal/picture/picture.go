@@ -114,6 +114,9 @@ func (m Mesh) remark(q status.Queues) string {
 		return ""
 	}
 	remark := fmt.Sprintf("no replica: jetinfer %s %s", q.Service, q.Model)
+	if slices.ContainsFunc(m.Replicas, func(report status.Report) bool { return report.Scales(q.Model) }) {
+		remark = "no replica: an agent starts one for work"
+	}
 	for _, report := range m.Replicas {
 		for _, revision := range report.Models[q.Model].Revisions {
 			if revision.State == status.Failed {

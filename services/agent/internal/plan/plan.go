@@ -62,7 +62,7 @@ func (p *Planner) Plan(s State, now time.Time, hold time.Duration) map[string]in
 	planned := make(map[string]int, len(s.Hosts))
 	for _, host := range place(slices.Clone(s.Hosts), current, target) {
 		// A failed replica stays, to show its error and try again, until others do its work.
-		if planned[host.ID] = host.Replicas; current >= target && !starting {
+		if planned[host.ID] = host.Replicas; current >= max(target, 1) && !starting {
 			planned[host.ID] = host.working()
 		}
 	}

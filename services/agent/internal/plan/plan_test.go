@@ -47,6 +47,7 @@ func TestPlacement(t *testing.T) {
 		"waits for one that is loading":   {5, 0, offers{{Replicas: 2, Starting: 1, Room: plenty}}, map[string]int{"a": 2}},
 		"shrinks the fullest":             {2, 0, offers{{Replicas: 3}, {Replicas: 1}}, map[string]int{"a": 1, "b": 1}},
 		"keeps one that failed, no more":  {3, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}}, map[string]int{"a": 1}},
+		"keeps it also without work":      {0, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}}, map[string]int{"a": 1}},
 		"moves from a host that fails":    {1, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}, {Room: 1}}, map[string]int{"a": 1, "b": 1}},
 		"and then gives that host up":     {1, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}, {Replicas: 1}}, map[string]int{"a": 0, "b": 1}},
 	} {
