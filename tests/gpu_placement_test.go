@@ -1,6 +1,9 @@
 package tests
 
 import (
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -77,6 +80,22 @@ func TestGPUThatAnotherProgramUses(t *testing.T) {
 	gpuRequireAnswer(t, m, "needy", 1)
 }
 
+func TestGPUThatONNXRuntimeCannotUse(t *testing.T) {
+	t.Parallel()
+	gpus := nvmlstub.New(t, nvmlstub.Device{Memory: 8 * nvmlstub.GiB})
+	dir := t.TempDir()
+	addONNX(t, dir, "double")
+	require.NoError(t, os.CopyFS(filepath.Join(dir, "needy"), os.DirFS(filepath.Join(dir, "double"))))
+	mesh.Write(t, dir, map[string]string{"double/model.yaml": "gpu: {memory: 1GiB, optional: true}", "needy/model.yaml": "gpu: {memory: 1GiB}\nqueue: {timeout: 200ms}"})
+	m, up := gpuUp(t, gpus.With(), dir)
+
+	require.Equal(t, "cpu", gpuAwaitRevision(t, m, up, "double", gpuHolds).Device)
+	requireRow(t, m.Predict("double", rowOf(2)), 4)
+	mesh.Until(t, "a timeout names the cause", func() bool {
+		return strings.Contains(m.Predict("needy", rowOf(2)).Body, "libcuda.so.1 was not found")
+	})
+}
+
 func TestGPUWithoutADriver(t *testing.T) {
 	t.Parallel()
 	g := newGPUModels(t)
@@ -86,7 +105,7 @@ func TestGPUWithoutADriver(t *testing.T) {
 	m, up := gpuUp(t, []string{"LD_LIBRARY_PATH=" + hidden}, g.dir)
 
 	require.Regexp(t, `needs 6GiB on a GPU, but \S+ has none to use: no NVIDIA driver was found`, gpuAwaitRevision(t, m, up, "needy", gpuFailed).Error)
-	up.Await(`using the CPU, since gpu.optional is set.*model=modest.*no NVIDIA driver`)
+	up.Await(`using the CPU, since the GPU is optional.*model=modest.*no NVIDIA driver`)
 	require.Equal(t, "cpu", gpuAwaitRevision(t, m, up, "modest", gpuHolds).Device)
 	gpuRequireAnswer(t, m, "modest", 2)
 	up.Stop()

@@ -30,6 +30,8 @@ const (
 	maxRetryDoublings = 7
 	// lateAckWait is how long a call that ended in state sent can still be withdrawn.
 	lateAckWait = 2 * time.Second
+	// explainWait bounds how much later a timeout is told for saying why.
+	explainWait = 20 * time.Millisecond
 )
 
 type state int
@@ -105,14 +107,28 @@ func (c *Call) Cancel(cause error) {
 }
 
 func (c *Call) expire() {
-	c.mu.Lock()
-	reason := "see /api/queues for its replicas and backlog"
-	if c.state != queued && c.obstacle != nil {
-		reason = fmt.Sprintf("the request could not be queued: %v", c.obstacle)
+	timeout := max(c.timeout, 0)
+	if timeout >= time.Millisecond {
+		timeout = timeout.Round(time.Millisecond)
 	}
+	c.Cancel(infer.Errorf(infer.DeadlineExceeded, "%v did not answer within %v; %s", c.version, timeout.Round(time.Microsecond), c.whyLate()))
+}
+
+func (c *Call) whyLate() string {
+	c.mu.Lock()
+	obstacle, isQueued := c.obstacle, c.state == queued
 	c.mu.Unlock()
-	c.Cancel(infer.Errorf(infer.DeadlineExceeded, "%v did not answer within %v; %s",
-		c.version, max(c.timeout, 0).Round(time.Millisecond), reason))
+	if obstacle != nil && !isQueued {
+		return fmt.Sprintf("the request could not be queued: %v", obstacle)
+	}
+	if check := c.caller.CheckReady; check != nil && isQueued {
+		ctx, cancel := context.WithTimeout(c.caller.ctx, explainWait)
+		defer cancel()
+		if err := check(ctx, c.version); err != nil {
+			return err.Error()
+		}
+	}
+	return "see /api/queues for its replicas and backlog"
 }
 
 // answered ends the call with a replica's reply. That replica deletes the request.

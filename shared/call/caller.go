@@ -42,6 +42,9 @@ const (
 
 // Caller sends live requests and receives their replies, all on one subscription.
 type Caller struct {
+	// CheckReady, if set before the first call, lets a timeout say what its model lacks.
+	CheckReady func(context.Context, *spec.Version) error
+
 	conn      *broker.Conn
 	catalog   *registry.Catalog
 	announcer *status.Announcer

@@ -2,8 +2,10 @@ package modeldir
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
 const maxReplicas = 1000
@@ -48,7 +50,8 @@ func (b *builder) guessGPUMemory() error {
 	if b.Batch != nil {
 		rows = byteSize(b.Batch.MaxRows)
 	}
-	each := gibibyte + min(activationsPerInput*rows*rowBytes(b.Inputs, gibibyte), mostActivations)
+	numbers := slices.DeleteFunc(slices.Clone(b.Inputs), func(info tensor.Info) bool { return info.Datatype == tensor.Bytes })
+	each := gibibyte + min(activationsPerInput*rows*rowBytes(numbers, gibibyte), mostActivations)
 	for _, name := range b.modelFiles {
 		info, err := b.files.Stat(name)
 		if err != nil {

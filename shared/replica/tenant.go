@@ -3,12 +3,14 @@ package replica
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/gpu"
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/worker"
 )
 
@@ -24,8 +26,8 @@ const (
 	workMemory = 3 * time.Second
 )
 
-// errNoRoom marks a shortage for which an optional model uses the CPU.
-var errNoRoom = errors.New("no room on a GPU")
+// errNoGPU marks an obstacle for which an optional model uses the CPU.
+var errNoGPU = errors.New("no GPU would do")
 
 // tenant keeps a revision with `gpu` served: it waits for a device, loads, holds the
 // device until another claim's turn has come, unloads, and waits again. A rollover
@@ -50,13 +52,17 @@ func (t *tenant) run(ctx context.Context) error {
 	h, v := t.host, t.revision.version
 	err := h.replica.gpus.Host.CouldFit(*v.GPU)
 	if err == nil {
-		if err = t.takeTurns(ctx); !errors.Is(err, errNoRoom) {
+		if err = t.takeTurns(ctx); !errors.Is(err, errNoGPU) {
 			return err
 		}
 	} else if !v.GPU.Optional {
 		return err
 	}
-	t.log.Warn("using the CPU, since gpu.optional is set", "reason", err)
+	level := slog.LevelWarn
+	if h.replica.gpus.Host.Count() == 0 {
+		level = slog.LevelInfo // Every model of a Triton repository would warn.
+	}
+	t.log.Log(ctx, level, "using the CPU, since the GPU is optional", "reason", err)
 	return h.keepLoaded(ctx, t.revision, onCPU)
 }
 
@@ -64,7 +70,11 @@ func (t *tenant) takeTurns(ctx context.Context) (err error) {
 	h, v := t.host, t.revision.version
 	err = h.withFiles(ctx, v, func(dir string) error {
 		t.dir = dir
-		return h.replica.gpus.Prepare(ctx, v, dir, t.log)
+		err := h.replica.gpus.Prepare(ctx, v, dir, t.log)
+		if err != nil && v.GPU.Optional && v.Runtime == spec.RuntimeONNX && ctx.Err() == nil {
+			return fmt.Errorf("%w: %w", errNoGPU, err) // Only ONNX Runtime needs other libraries than on the CPU.
+		}
+		return err
 	})
 	if err != nil {
 		return err
@@ -107,7 +117,7 @@ func (t *tenant) awaitDevice(ctx context.Context) (string, error) {
 		case answer.Device != "":
 			return answer.Device, nil
 		case answer.Shortage != nil && !t.tried && t.revision.version.GPU.Optional:
-			return "", errors.Join(errNoRoom, answer.Shortage)
+			return "", fmt.Errorf("%w: %w", errNoGPU, answer.Shortage)
 		case answer.Covered && !t.tried:
 			t.log.Info("standing by, since the GPUs have no room for another replica")
 			t.tried, t.resting = true, standing{awaitsGPU: true}

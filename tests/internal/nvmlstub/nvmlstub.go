@@ -78,6 +78,8 @@ func New(t testing.TB, devices ...Device) *Host {
 	compile.Stdin = strings.NewReader(source)
 	output, err := compile.CombinedOutput()
 	require.NoError(t, err, "%s", output)
+	// An empty file hides a real driver's CUDA, which would not know these devices.
+	require.NoError(t, os.WriteFile(filepath.Join(h.dir, "libcuda.so.1"), nil, 0o644))
 	return h
 }
 
