@@ -119,7 +119,7 @@ func (j *job) plan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if j.mapping, err = newMapping(input, j.target.Version, lists, j.Keep); err != nil {
+	if j.mapping, err = newMapping(ctx, input, j.target.Version, lists, j.Keep); err != nil {
 		return fmt.Errorf("%s: %w", j.Input, err)
 	}
 	j.mapping.encoding = j.Reading.Encoding

@@ -1,6 +1,7 @@
 package bulk
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -58,7 +59,7 @@ func wantedNames(v *spec.Version, lists, keep []string) (names []string) {
 	return names
 }
 
-func newMapping(t *table.Table, v *spec.Version, lists, keep []string) (m *mapping, err error) {
+func newMapping(ctx context.Context, t *table.Table, v *spec.Version, lists, keep []string) (m *mapping, err error) {
 	m = &mapping{table: t, version: v, columns: make([][]int, len(v.Inputs))}
 	if err := m.keep(keep); err != nil {
 		return nil, fmt.Errorf("--keep: %w", err)
@@ -69,7 +70,7 @@ func newMapping(t *table.Table, v *spec.Version, lists, keep []string) (m *mappi
 				return nil, fmt.Errorf("--input %s: %w", info.Name, err)
 			}
 		} else if !t.Headless && !t.Folder {
-			if m.columns[i], err = m.byName(info); err != nil {
+			if m.columns[i], err = m.byName(ctx, info); err != nil {
 				return nil, err
 			}
 		}
@@ -105,9 +106,27 @@ func (m *mapping) keep(lists []string) error {
 	return nil
 }
 
-func (m *mapping) byName(info tensor.Info) ([]int, error) {
+// lacksArrays reports whether a column starts with single numbers, for an input that needs several. So is x among x, y and z.
+func (m *mapping) lacksArrays(ctx context.Context, info tensor.Info, column int) bool {
+	const sampleRows = 100
+	if _, fits := shapeOf(m.version, info, 1); fits || info.Datatype == tensor.Bytes || len(m.table.Columns) < rowSize(info) {
+		return false
+	}
+	seen := 0
+	for row, err := range m.table.Rows(ctx) {
+		if err != nil || strings.HasPrefix(row.Cells[column].Text, "[") {
+			return false
+		}
+		if seen++; seen == sampleRows {
+			break
+		}
+	}
+	return seen > 0
+}
+
+func (m *mapping) byName(ctx context.Context, info tensor.Info) ([]int, error) {
 	column, err := findNamed(m.table, info.Name)
-	if err != nil || column >= 0 {
+	if err != nil || column >= 0 && !m.lacksArrays(ctx, info, column) {
 		return []int{column}, err
 	}
 	if columns := numbered(m.table, info.Name, m.free()); len(columns) > 1 && len(columns) == rowSize(info) {

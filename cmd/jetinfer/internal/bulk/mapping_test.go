@@ -65,6 +65,8 @@ func TestColumnsBecomeInputs(t *testing.T) {
 		want    string
 	}{
 		{x, "a,b\n1,2\n", Config{}, "x[1, 2]=[1 2]."},
+		{x, "x,y\n1,2\n", Config{}, "x[1, 2]=[1 2]."},
+		{x, "x,y,z\n1,2,3\n", Config{}, "which 3 columns do not fill (x, y, z)"},
 		{x, "1,2\n", Config{}, "x[1, 2]=[1 2]."},
 		{x, ",a,b\n0,1,2\n", Config{}, "x[1, 2]=[1 2]."},
 		{x, "ID,a,W,b\n7,1,5,2\n", keep("id"), "x[1, 2]=[1 2] w[1]=[5]."},

@@ -16,7 +16,11 @@ import (
 // maxSpread keeps an output well within the 16,384 columns of a spreadsheet.
 const maxSpread = 4096
 
-var negativeNumber = regexp.MustCompile(`^-[.,]?\d[\d.,]*([eE][-+]?\d+)?$`)
+var (
+	negativeNumber = regexp.MustCompile(`^-[.,]?\d[\d.,]*([eE][-+]?\d+)?$`)
+	// laterCell matches what a spreadsheet that expects semicolons cuts off. To it, quotes after a comma mean nothing.
+	laterCell = regexp.MustCompile(`[;\r\n][^;\r\n]+`)
+)
 
 // columns are y for one element, and y_0, y_1 or y_0_0, y_0_1 for more.
 func (o output) columns() []string {
@@ -66,7 +70,7 @@ func (f *Format) appendDelimited(buf []byte, kept []table.Cell, values []value, 
 		}
 	}
 	if failure != nil {
-		buf = appendText(buf, failure.Error())
+		buf = f.appendText(buf, failure.Error())
 	}
 	return append(buf, '\n')
 }
@@ -130,15 +134,23 @@ func nonFinite(value float64) string {
 }
 
 func (f *Format) appendCell(buf []byte, text string) []byte {
-	return append(appendText(buf, text), f.delimiter)
+	return append(f.appendText(buf, text), f.delimiter)
 }
 
 // appendText puts an apostrophe before what a spreadsheet would compute. It quotes
 // all delimiters, since a spreadsheet picks its own by the user's language.
-func appendText(buf []byte, text string) []byte {
+func (f *Format) appendText(buf []byte, text string) []byte {
 	text = strings.ToValidUTF8(text, "\ufffd")
 	if isFormula(text) {
 		text = "'" + text
+	}
+	if f.delimiter == ',' {
+		text = laterCell.ReplaceAllStringFunc(text, func(cell string) string {
+			if isFormula(strings.TrimLeft(cell[1:], `" `)) {
+				return cell[:1] + "'" + cell[1:]
+			}
+			return cell
+		})
 	}
 	if !strings.ContainsAny(text, ",;\t\"\r\n") {
 		return append(buf, text...)

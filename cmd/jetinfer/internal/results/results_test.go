@@ -142,10 +142,11 @@ func TestFormats(t *testing.T) {
 func TestTextNeverBecomesAFormula(t *testing.T) {
 	for text, want := range map[string]string{
 		"-5": "-5", "-1.5e-7": "-1.5e-7", "-2,5": "-2,5", "a=b": "a=b", "": "",
-		"=A1": "'=A1", "+1": "'+1", "-1+1": "'-1+1", "-A1": "'-A1", "@SUM(A1)": "'@SUM(A1)", "  =A1": "'  =A1", "\tx": "'\tx", "\n=A1": "'\n=A1",
+		"=A1": "'=A1", "+1": "'+1", "-1+1": "'-1+1", "-A1": "'-A1", "@SUM(A1)": "'@SUM(A1)", "  =A1": "'  =A1", "\tx": "'\tx", "\n=A1": "'\n'=A1",
+		"x;=1+1;": "x;'=1+1;", "a; b;-5": "a; b;-5", "x\r@A1": "x\r'@A1", `x;"=1`: `x;'"=1`,
 		"-1\n": "'-1\n", "＝A1": "'＝A1", "\ufeff=A1": "'\ufeff=A1",
 	} {
-		cells, err := csv.NewReader(strings.NewReader(string(appendText([]byte("x,"), text)))).Read()
+		cells, err := csv.NewReader(strings.NewReader(string((&Format{delimiter: ','}).appendText([]byte("x,"), text)))).Read()
 		require.NoError(t, err)
 		require.Equal(t, []string{"x", want}, cells)
 	}

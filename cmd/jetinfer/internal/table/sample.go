@@ -3,6 +3,7 @@ package table
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -141,14 +142,31 @@ func (s *sample) guessHeader() (int, error) {
 		return max(header, 0), nil
 	}
 	data := s.records[len(above)]
+	if header >= 0 && isAllGaps(above[header]) {
+		data, header = above[header], -1
+	}
+	rival := slices.IndexFunc(above[header+1:], func(r record) bool { return header >= 0 && couldHead(r, filled(above[header])) })
 	switch {
 	case header >= 0 && above[header].width() == 1 && data.width() > 1:
 		return 0, fmt.Errorf("line %d has one cell and line %d has %d; if that is one column, add --delimiter none, and otherwise --header-line or --no-header",
 			above[header].line, data.line, data.width())
+	case rival >= 0:
+		return 0, fmt.Errorf("lines %d and %d could both be the header; say which with --header-line %[1]d or --header-line %[2]d",
+			above[header].line, above[header+1+rival].line)
 	case header < 0 && (countCells(data, isNumeric) < filled(data) || countsUp(data)):
-		return 0, fmt.Errorf("line %d could be a header or a row; say which with --header-line %d or --no-header", data.line, data.line)
+		return 0, fmt.Errorf("line %d could be a header or a row; say which with --header-line %[1]d or --no-header, or if it is a title, give the header's line", data.line)
 	}
 	return header, nil
+}
+
+// gapPattern matches the words that programs write in place of a number.
+var gapPattern = regexp.MustCompile(`(?i)^([-+]?(nan|inf|infinity)|#?n/?a|null|none)$`)
+
+func isAllGaps(r record) bool { return countCells(r, gapPattern.MatchString) == filled(r) }
+
+// couldHead reports whether a record without numbers names as many columns as another does. One word may be a bad value.
+func couldHead(r record, names int) bool {
+	return names > 1 && filled(r) == names && !isComment(r) && !isAllGaps(r)
 }
 
 // countsUp recognises the header that pandas writes for columns without names.
