@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -47,6 +48,12 @@ func TestSymbolicLinks(t *testing.T) {
 	require.NoError(t, os.Symlink(blobs+"/abc", dir+"/m/model.onnx"))
 	require.NoError(t, os.Symlink(blobs+"/lib", dir+"/m/lib"))
 	require.Equal(t, []string{"lib/helper.py", "model.onnx"}, filePaths(load(t, dir)[0].Model.Latest()))
+
+	require.NoError(t, os.Symlink("model.yaml", dir+"/m/copy.txt"))
+	var log strings.Builder
+	_, err := modeldir.Load(t.Context(), dir, nil, modeldir.Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
+	require.NoError(t, err)
+	require.Regexp(t, `outside the folder: \S+/m/lib -> \S+/lib; \S+/m/model.onnx -> \S+/abc"`, log.String())
 
 	require.NoError(t, os.Symlink(".", dir+"/m/loop"))
 	require.Contains(t, failure(t, dir, modeldir.Options{}), "m/loop leads back to a folder that contains it")

@@ -24,7 +24,7 @@ type Hub interface {
 type Options struct {
 	// Hub may be nil, which makes `source` an error.
 	Hub Hub
-	// Log gets one warning with all that was ignored. It may be nil.
+	// Log gets one warning with all that was ignored, and one with the links that lead outside. It may be nil.
 	Log *slog.Logger
 	// Refuse is told of each model of a Triton repository that cannot be served, which is
 	// then left out. If it is nil, or no model is left, such a model is broken like any other.
@@ -67,7 +67,10 @@ func Load(ctx context.Context, dir string, existing func(name string) (*spec.Mod
 		}
 	}
 	drafts = finish(drafts, existing)
-	warnOfIgnored(drafts, opts.Log)
+	if opts.Log != nil {
+		warnOfIgnored(drafts, opts.Log)
+		warnOfLinks(dir, drafts, opts.Log)
+	}
 	return settle(drafts, opts.Refuse)
 }
 
@@ -108,7 +111,7 @@ func warnOfIgnored(drafts []*draft, log *slog.Logger) {
 	for _, what := range slices.Sorted(maps.Keys(models)) {
 		items = append(items, what+" in "+strings.Join(models[what], ", "))
 	}
-	if len(items) > 0 && log != nil {
+	if len(items) > 0 {
 		log.Warn("ignored: " + strings.Join(items, "; "))
 	}
 }

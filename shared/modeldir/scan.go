@@ -36,6 +36,7 @@ type entry struct {
 	// info is nil, and err is set, for one that cannot be read.
 	info fs.FileInfo
 	err  error
+	link bool
 }
 
 func (e entry) isDir() bool { return e.info != nil && e.info.IsDir() }
@@ -51,9 +52,9 @@ func list(dir string) ([]entry, error) {
 		if litterPattern.MatchString(item.Name()) {
 			continue
 		}
-		e := entry{name: item.Name(), path: filepath.Join(dir, item.Name())}
+		e := entry{name: item.Name(), path: filepath.Join(dir, item.Name()), link: item.Type()&fs.ModeSymlink != 0}
 		e.info, e.err = os.Stat(e.path)
-		if e.err != nil && item.Type()&fs.ModeSymlink != 0 {
+		if e.err != nil && e.link {
 			e.err = fmt.Errorf("%s is a link that cannot be followed: %w", e.path, e.err)
 		}
 		if e.err != nil || e.info.Mode().IsRegular() || (e.isDir() && !isEnvironment(e.path)) {
@@ -191,6 +192,8 @@ type layout struct {
 	versions []layer
 	// misnamed are the numbered folders that cannot be versions.
 	misnamed []entry
+	// links are the paths of its symbolic links.
+	links []string
 }
 
 func misnamedVersion(e entry) error {
@@ -233,6 +236,9 @@ func (s *scanner) walk(into *layer, dir, prefix string, parents []fs.FileInfo) e
 			s.top.dir, maxEntries, dir)
 	}
 	for _, e := range entries {
+		if e.link {
+			s.links = append(s.links, e.path)
+		}
 		switch {
 		case e.err != nil:
 			err = e.err
