@@ -44,8 +44,11 @@ type Conn struct {
 	since       time.Time
 }
 
-// ErrNoJetStream is why Connect refuses a broker at once.
-var ErrNoJetStream = errors.New("JetStream is not enabled for this account")
+// Reasons why Connect gives up on a broker that answers.
+var (
+	ErrNoJetStream = errors.New("JetStream is not enabled for this account")
+	ErrNotOperator = errors.New("these credentials may not use JetStream; jetinfer's commands and services need an operator's")
+)
 
 // Connect waits until the broker can be reached or ctx ends. name appears in the broker's monitoring.
 func Connect(ctx context.Context, address Address, name string, log *slog.Logger) (*Conn, error) {
@@ -114,6 +117,9 @@ func dial(ctx context.Context, address Address, log *slog.Logger, options ...nat
 		if err == nil {
 			return js, nil
 		}
+		if errors.Is(err, nats.ErrAuthorization) {
+			err = fmt.Errorf("%w; a key goes into --nats, as in nats://KEY@HOST:PORT", err)
+		}
 		if !Transient(err) {
 			return nil, fmt.Errorf("connecting to the broker at %v: %w", address, err)
 		}
@@ -142,7 +148,7 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 	}
 	if err != nil {
 		if errors.Is(conn.LastError(), nats.ErrPermissionViolation) {
-			err = errors.New("these credentials may not use JetStream; jetinfer's commands and services need an operator's")
+			err = ErrNotOperator
 		}
 		conn.Close()
 		return nil, err

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -43,7 +44,12 @@ func Broker(ctx context.Context, address broker.Address, required bool) []Findin
 
 func unreachable(address broker.Address, required bool, err error) Finding {
 	const check = "broker"
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
+	case untrusted:
+		return Finding{check, Fail, err.Error(), "give the authority that signed its certificate with --nats-ca, and use a host name that the certificate has"}
+	case errors.Is(err, broker.ErrNotOperator):
+		return Finding{check, Fail, err.Error(), "put an operator's key in --nats"}
 	case errors.Is(err, broker.ErrNoJetStream):
 		return Finding{"jetstream", Fail, fmt.Sprintf("the broker at %v has no JetStream for this account", address),
 			"start nats-server with -js, or add `jetstream {}` to its configuration and `jetstream: enabled` to the account"}
