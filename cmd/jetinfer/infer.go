@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -111,12 +112,15 @@ func printTimings(out io.Writer, timings []infer.Timing) error {
 	if len(timings) == 0 {
 		return nil
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	var text bytes.Buffer // One write keeps it apart from the answer, where both streams are read together.
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "STEP\tMODEL\tSTART\tQUEUED\tRAN")
 	for _, t := range slices.SortedStableFunc(slices.Values(timings), func(a, b infer.Timing) int { return cmp.Compare(a.StartMS, b.StartMS) }) {
 		fmt.Fprintf(table, "%s\t%s\t%.2f ms\t%.2f ms\t%.2f ms\n", safe.Line(cmp.Or(t.Step, "(all)")), safe.Line(t.Model), t.StartMS, t.QueueMS, t.ComputeMS)
 	}
-	return table.Flush()
+	_ = table.Flush() // A buffer takes everything.
+	_, err := text.WriteTo(out)
+	return err
 }
 
 // explainWait names the models of a slow call that no replica serves, unless answered is called first.
