@@ -30,12 +30,10 @@ type flood struct {
 	doors       []string
 	// timeout is what callers state, and patience when they leave without a word. Either may be 0.
 	timeout, patience time.Duration
-	// share divides the length of a run.
-	share time.Duration
 }
 
 // TestOverload sends ten times what a sleeping model can take, whatever comes back.
-// BENCH_SECONDS is the length of the first row, 60; the others take a third of it, and finding the peak half.
+// BENCH_SECONDS is the length of each row, 60. Finding the peak takes half of it.
 func TestOverload(t *testing.T) {
 	s, length, dir := readSettings(t), time.Duration(setting(t, "BENCH_SECONDS", 60))*time.Second, t.TempDir()
 	mesh.AddSleeper(t, dir, "sleeper", serviceTime)
@@ -50,14 +48,14 @@ func TestOverload(t *testing.T) {
 
 	var rows [][]string
 	for _, f := range []flood{
-		{name: "default timeout of 60 s", model: "sleeper", doors: mesh.DoorNames(), share: 1},
-		{name: "timeout of 1 s", model: "sleeper", doors: []string{"gRPC", "NATS"}, timeout: time.Second, share: 3},
-		{name: "callers leave after 1 s", model: "sleeper", doors: []string{"HTTP", "gRPC"}, patience: time.Second, share: 3},
-		{name: "ensemble, timeout of 1 s", model: "chain", doors: []string{"gRPC", "NATS"}, timeout: time.Second, share: 3},
+		{name: "default timeout of 60 s", model: "sleeper", doors: mesh.DoorNames()},
+		{name: "timeout of 1 s", model: "sleeper", doors: []string{"gRPC", "NATS"}, timeout: time.Second},
+		{name: "callers leave after 1 s", model: "sleeper", doors: []string{"HTTP", "gRPC"}, patience: time.Second},
+		{name: "ensemble, timeout of 1 s", model: "chain", doors: []string{"gRPC", "NATS"}, timeout: time.Second},
 	} {
 		if s.rows.MatchString(f.name) {
 			progress("%s", f.name)
-			rows = append(rows, f.run(t, m, peak, length/f.share, calm))
+			rows = append(rows, f.run(t, m, peak, length, calm))
 		}
 	}
 	fmt.Printf("%s. Peak is %.1f requests/s, of the %.0f that the sleep allows; unloaded, the other model's p50 is %s ms and its p99 %s ms.\n",
@@ -126,9 +124,7 @@ func (f flood) run(t *testing.T, m *mesh.Mesh, peak float64, length time.Duratio
 	}
 }
 
-var (
-	lateError = regexp.MustCompile(`(?i)status 504|deadline ?exceeded|cancell?ed`)
-)
+var lateError = regexp.MustCompile(`(?i)status 504|deadline ?exceeded|cancell?ed`)
 
 func (f flood) call(run context.Context, t *testing.T, door mesh.Door, x []byte, got *outcomes) {
 	ctx, leave := context.WithCancel(run)
