@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
@@ -92,7 +93,11 @@ func (b *Bucket) reopening(ctx context.Context, do func(context.Context, *store)
 		if err != nil {
 			return err
 		}
-		if err = do(ctx, s); err == nil || attempt > 0 {
+		err = do(ctx, s)
+		if errors.Is(err, nats.ErrNoResponders) {
+			b.reopen() // A server that lagged may have told the handle to read directly, which a bucket with copies ignores.
+		}
+		if err == nil || attempt > 0 {
 			return err
 		}
 		if _, gone := b.js.Stream(ctx, s.streamName); !errors.Is(gone, jetstream.ErrStreamNotFound) {

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/broker/brokertest"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/payload"
@@ -151,4 +152,19 @@ func TestSweepSparesTheYoungAndTheWanted(t *testing.T) {
 	require.NoError(t, f.Sweep(t.Context(), 0, wanted))
 	require.False(t, f.has("other", 1))
 	require.True(t, f.has("wanted", 1))
+}
+
+func TestAHandleThatReadsDirectlyInVainIsReplaced(t *testing.T) {
+	f := newBucket(t, 0)
+	require.NoError(t, f.put("before", 1))
+	stream, err := f.broker.Conn.JS.Stream(t.Context(), "OBJ_test")
+	require.NoError(t, err)
+	config := stream.CachedInfo().Config
+	config.AllowDirect = false
+	_, err = f.broker.Conn.JS.UpdateStream(t.Context(), config)
+	require.NoError(t, err)
+
+	require.True(t, broker.Transient(f.put("stale", 1)))
+	require.NoError(t, f.put("after", 1))
+	require.True(t, f.has("before", 1))
 }

@@ -200,7 +200,10 @@ func (a *Attempt) end(ctx context.Context, outcome func() *document) Verdict {
 		return a.write(ctx, record)
 	})
 	if disowned(err) {
-		s.payloads.DeleteTensors(ctx, record.Result)
+		// In a cluster that may rest on a stale read, while the record was stored after all. The precaution decides later.
+		if !s.conn.Clustered() {
+			s.payloads.DeleteTensors(ctx, record.Result)
+		}
 		return Verdict{} // Whoever gets the entry next, if it is still there, reads what became of the task.
 	}
 	if err == nil && !record.State.Final() {

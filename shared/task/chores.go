@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
 
+	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
@@ -49,7 +50,7 @@ type upload struct {
 	name string
 }
 
-// store may be repeated after a failure, which adds no further precaution.
+// store may be repeated after a failure. Waiting for room adds no further precaution.
 func (u *upload) store(ctx context.Context, s *Store) (wire.Stored, error) {
 	if u.name == "" {
 		planned := wire.Stored{Name: u.task.String() + "." + nuid.Next(), Size: int64(tensor.BinarySize(u.tensors))}
@@ -59,7 +60,11 @@ func (u *upload) store(ctx context.Context, s *Store) (wire.Stored, error) {
 		}
 		u.name = planned.Name
 	}
-	return s.payloads.PutTensors(ctx, u.name, u.tensors)
+	stored, err := s.payloads.PutTensors(ctx, u.name, u.tensors)
+	if broker.Transient(err) {
+		u.name = "" // A write or purge of this try may still arrive, and must not hit what the next one stores.
+	}
+	return stored, err
 }
 
 // conclude stores what must follow a final record. Repeating it soon adds nothing, and later only duplicates.

@@ -165,3 +165,20 @@ func TestTheNextReplicaAnnouncesForOneThatDied(t *testing.T) {
 	require.NoError(t, json.Unmarshal(msg.Data, &announced))
 	require.Equal(t, found.Status, announced)
 }
+
+func TestAnUploadThatBrokeOffGoesOnUnderAnotherName(t *testing.T) {
+	b := newBench(t, 1, time.Hour)
+	b.submit("makes the streams")
+	try := b.Uploader(model, "token", texts(large()))
+	first, err := try(t.Context())
+	require.NoError(t, err)
+	late, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	_, err = try(late)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+
+	next, err := try(t.Context())
+	require.NoError(t, err)
+	require.NotEqual(t, first.Name, next.Name)
+	require.EqualValues(t, 2, b.count(wire.ChoresStream), "each name has its precaution")
+}

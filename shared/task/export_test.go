@@ -1,9 +1,21 @@
 package task
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
+)
 
 // SetOrphanAge must be called before the store is used.
 func (s *Store) SetOrphanAge(age time.Duration) { s.orphanAge = age }
 
 // MaxExamined is how many tasks one page may look at.
 const MaxExamined = maxExamined
+
+// Uploader returns what makes one try to store a large result of a task.
+func (s *Store) Uploader(model, token string, tensors []tensor.Tensor) func(context.Context) (wire.Stored, error) {
+	u := &upload{task: id{model: model, token: token}, tensors: tensors}
+	return func(ctx context.Context) (wire.Stored, error) { return u.store(ctx, s) }
+}
