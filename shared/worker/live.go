@@ -113,7 +113,8 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 	if stored.Name != "" {
 		j.Inputs, err = m.worker.Requests.GetTensors(j.Context, stored)
 		// If an earlier run has deleted them and its reply was lost, the caller sends another copy, which an error would overtake.
-		spent := errors.Is(err, jetstream.ErrObjectNotFound) && m.delivery != nil && m.delivery.Redelivered()
+		// It does so too for a request that a cluster has dropped, which suits a read from a server that is cut off.
+		spent := errors.Is(err, jetstream.ErrObjectNotFound) && m.delivery != nil && (m.delivery.Redelivered() || m.worker.Conn.Clustered())
 		if (spent || broker.Transient(err)) && !m.version.RunsOnce() {
 			if !spent {
 				m.unanswered.Store(true)
