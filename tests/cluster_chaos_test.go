@@ -28,5 +28,5 @@ func chaosSeed(t *testing.T) uint64 {
 
 func TestClusterSurvivesEachFault(t *testing.T) {
 	t.Parallel()
-	t.Log(chaos.Run(t, chaos.Config{Seed: chaosSeed(t), TaskRate: 15, LiveRate: 20}))
+	t.Log(chaos.Run(t, chaos.Config{Seed: chaosSeed(t), TaskRate: 15, LiveRate: 20, LargeEvery: 500}))
 }

@@ -11,12 +11,13 @@ import (
 
 func TestChaos(t *testing.T) {
 	report := chaos.Run(t, chaos.Config{
-		Seed:     chaosSeed(t),
-		Faults:   numberIn(t, "JETINFER_CHAOS_FAULTS", 200),
-		Tasks:    numberIn(t, "JETINFER_CHAOS_TASKS", 100_000),
-		TaskRate: numberIn(t, "JETINFER_CHAOS_RATE", 300),
-		LiveRate: 100,
-		Timed:    true,
+		Seed:       chaosSeed(t),
+		Faults:     numberIn(t, "JETINFER_CHAOS_FAULTS", 200),
+		Tasks:      numberIn(t, "JETINFER_CHAOS_TASKS", 100_000),
+		TaskRate:   numberIn(t, "JETINFER_CHAOS_RATE", 300),
+		LiveRate:   100,
+		LargeEvery: numberIn(t, "JETINFER_CHAOS_LARGE", 500),
+		Timed:      true,
 	})
 	fmt.Fprint(t.Output(), "\n", report)
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"image"
 	"image/png"
-	"os/exec"
 	"slices"
 	"strconv"
 	"testing"
@@ -21,11 +20,7 @@ func TestDigitsExample(t *testing.T) {
 	m := mesh.Up(t, "examples/digits")
 
 	t.Run("the printed curl line works", func(t *testing.T) {
-		paste := exec.Command("sh", "-c", m.Broker.Await(`(curl .*)\n`))
-		paste.Dir = mesh.Path()
-		body, err := paste.Output()
-		require.NoError(t, err)
-		answer := mesh.Answer{Status: 200, Body: string(body)}
+		answer := examplePaste(t, m)
 		require.Equal(t, []string{m.Broker.Await(`samples/(\d)\.png`)}, mesh.Output[[]string](t, answer, "digit"))
 		require.Greater(t, mesh.Output[[]float64](t, answer, "score")[0], 0.5)
 	})

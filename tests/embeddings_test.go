@@ -3,7 +3,6 @@ package tests
 import (
 	"encoding/json"
 	"math"
-	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,11 +25,7 @@ func TestEmbeddingsExample(t *testing.T) {
 	m := mesh.Up(t, "examples/embeddings")
 
 	t.Run("the printed curl line works", func(t *testing.T) {
-		paste := exec.Command("sh", "-c", m.Broker.Await(`(curl .*)\n`))
-		paste.Dir = mesh.Path()
-		body, err := paste.Output()
-		require.NoError(t, err)
-		embeddingsRequire(t, cases[:1], mesh.Answer{Status: 200, Body: string(body)})
+		embeddingsRequire(t, cases[:1], examplePaste(t, m))
 	})
 
 	t.Run("each text alone", func(t *testing.T) {

@@ -53,7 +53,7 @@ func (l *load) draw(random *rand.Rand) request {
 	if random.IntN(8) == 0 {
 		r.model = chain
 	}
-	if random.IntN(500) == 0 {
+	if random.IntN(l.config.LargeEvery) == 0 {
 		r.width = largeWidth
 	}
 	return r
@@ -142,7 +142,7 @@ func (l *load) callHastily(op *operation, r request) {
 		l.mu.Lock()
 		l.lateness = max(l.lateness, late)
 		l.mu.Unlock()
-		if late > maxBusyLateness || l.timed && late > maxLateness {
+		if late > maxBusyLateness || l.config.Timed && late > maxLateness {
 			l.unexpected(fmt.Sprintf("a call outlived its deadline by %v", late), answer)
 		}
 	}

@@ -19,6 +19,8 @@ type Config struct {
 	Faults, Tasks int
 	// TaskRate and LiveRate are the most that is sent in a second.
 	TaskRate, LiveRate int
+	// LargeEvery is the number of requests of which one is too large for a message.
+	LargeEvery int
 	// Timed also checks speeds, which takes a machine that does nothing else.
 	Timed bool
 }

@@ -16,9 +16,9 @@ import (
 // load is callers of every sort, and what they were told.
 type load struct {
 	*stage
-	timed bool
-	nats  *nats.Conn
-	stop  func()
+	config Config
+	nats   *nats.Conn
+	stop   func()
 	// strict allows no failure, except of a call that asked for a short deadline.
 	strict atomic.Bool
 	// serial makes every request differ from all others.
@@ -41,7 +41,7 @@ type operation struct {
 }
 
 func startLoad(s *stage, config Config) *load {
-	l := &load{stage: s, timed: config.Timed, nats: s.Connect(), open: map[*operation]bool{}, results: map[string]fingerprint{}}
+	l := &load{stage: s, config: config, nats: s.Connect(), open: map[*operation]bool{}, results: map[string]fingerprint{}}
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var callers sync.WaitGroup
 	l.stop = func() { cancel(); callers.Wait() }
