@@ -16,6 +16,8 @@ const (
 	pulseTimeout  = 2 * time.Second
 	// minorityTime outlasts a round of elections, during which no server can write.
 	minorityTime = 9 * time.Second
+	// trialTime takes its place until a server has written once. A link that is new has little to lose by moving on.
+	trialTime = 2 * time.Second
 	// pulseKey is in the bucket of leases, and cannot be a model's name.
 	pulseKey = "=pulse"
 )
@@ -41,11 +43,15 @@ type pulse struct {
 
 func (p *pulse) run(ctx context.Context, log *slog.Logger) {
 	conn := p.js.Conn()
-	for fine, server := time.Now(), ""; Sleep(ctx, pulseInterval) == nil; {
+	var giveUp time.Time
+	for server := ""; Sleep(ctx, pulseInterval) == nil; {
 		err := p.beat(ctx)
-		if now := conn.ConnectedServerId(); !Transient(err) || p.leases == nil || now != server || now == "" {
-			fine, server = time.Now(), now
-		} else if time.Since(fine) > minorityTime {
+		switch now := conn.ConnectedServerId(); {
+		case !Transient(err) || p.leases == nil:
+			giveUp, server = time.Now().Add(minorityTime), now
+		case now != server || now == "":
+			giveUp, server = time.Now().Add(trialTime), now
+		case time.Now().After(giveUp):
 			log.Warn("the broker cannot write; trying another", "error", err)
 			_ = conn.ForceReconnect() // It fails only on a closed connection.
 			server = ""

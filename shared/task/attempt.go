@@ -59,7 +59,7 @@ func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 	if o.found.record != nil {
 		a.sequence = o.found.record.sequence
 	}
-	if o.Suspect {
+	if o.lost {
 		a.record.setError(errOwnerLost(current.Attempts))
 	}
 	a.record.Attempts++

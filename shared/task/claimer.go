@@ -20,6 +20,8 @@ const (
 	verbCancel = "cancel"
 	// reconnectGrace is how long after a broker's restart the other replicas may still be on their way back.
 	reconnectGrace = 2 * time.Second
+	// attemptsAlone allows for one more loss, to a task that kills the replica from another instance.
+	attemptsAlone = 2
 )
 
 // Verdict says what becomes of a task's queue entry.
@@ -78,9 +80,10 @@ func (c *Claimer) Close() { _ = c.sub.Unsubscribe() }
 
 // Offer is a delivered task that is due, and that nobody else runs.
 type Offer struct {
-	// Suspect means that a replica died while running it, perhaps because of it.
+	// Suspect means that a replica died while running it, perhaps because of it, and that it should run alone.
 	Suspect bool
 
+	lost    bool
 	claimer *Claimer
 	version *spec.Version
 	found   view
@@ -134,8 +137,10 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 	if wait := time.Until(current.DueAt); wait > 0 {
 		return nil, Verdict{Delay: wait}
 	}
-	offer := &Offer{Suspect: current.State == Running, claimer: c, version: v, found: found}
-	if offer.Suspect && current.Attempts >= v.Tasks.Attempts {
+	// Most replicas die through no task's fault. So a first loss is excused, if that leaves attempts to run alone.
+	lost, excused := current.State == Running, current.Attempts == 1 && v.Tasks.Attempts-2 >= attemptsAlone
+	offer := &Offer{Suspect: lost && !excused, lost: lost, claimer: c, version: v, found: found}
+	if lost && current.Attempts >= v.Tasks.Attempts {
 		return nil, offer.giveUp(ctx)
 	}
 	return offer, Verdict{}

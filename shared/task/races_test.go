@@ -2,6 +2,7 @@ package task_test
 
 import (
 	"context"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -231,4 +232,21 @@ func TestAnEntryOfANewerReleaseIsLeftInTheQueue(t *testing.T) {
 	require.Nil(t, offer)
 	require.False(t, verdict.Finished)
 	require.Positive(t, verdict.Delay)
+}
+
+func TestALostTaskRunsAloneUnlessItHasAttemptsToSpare(t *testing.T) {
+	for attempts, want := range map[int][]bool{3: {false, true, true}, 4: {false, false, true, true}} {
+		t.Run(strconv.Itoa(attempts), func(t *testing.T) {
+			b := newBench(t, attempts, time.Hour)
+			_, entry := b.submit("x")
+			for i, suspect := range want {
+				claimer := b.claimer("owner" + strconv.Itoa(i))
+				offer, _ := b.offer(claimer, entry)
+				require.Equal(t, suspect, offer.Suspect, "attempt %d", i+1)
+				attempt, _ := offer.Claim(t.Context())
+				require.NotNil(t, attempt)
+				claimer.Close()
+			}
+		})
+	}
 }
