@@ -44,14 +44,14 @@ type pulse struct {
 func (p *pulse) run(ctx context.Context, log *slog.Logger) {
 	conn := p.js.Conn()
 	var giveUp time.Time
-	for server := ""; Sleep(ctx, pulseInterval) == nil; {
+	for server := ""; ctx.Err() == nil; _ = Sleep(ctx, pulseInterval) {
 		err := p.beat(ctx)
 		switch now := conn.ConnectedServerId(); {
-		case !Transient(err) || p.leases == nil:
+		case err == nil || p.leases == nil:
 			giveUp, server = time.Now().Add(minorityTime), now
 		case now != server || now == "":
 			giveUp, server = time.Now().Add(trialTime), now
-		case time.Now().After(giveUp):
+		case Transient(err) && time.Now().After(giveUp):
 			log.Warn("the broker cannot write; trying another", "error", err)
 			_ = conn.ForceReconnect() // It fails only on a closed connection.
 			server = ""

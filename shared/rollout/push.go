@@ -87,6 +87,11 @@ type push struct {
 func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) ([]Outcome, error) {
 	for try := 1; ; try++ {
 		outcomes, err := pushOnce(ctx, conn, dir, options)
+		if err == nil && conn.Clustered() {
+			if err := makeBuckets(ctx, conn); err != nil {
+				options.Log.Warn("not all buckets could be made; they will be on first use, if every server is up", "error", err)
+			}
+		}
 		if try == clusterTries || !conn.Clustered() || !broker.Transient(err) || ctx.Err() != nil {
 			return outcomes, err
 		}
