@@ -19,5 +19,5 @@ func TestChaos(t *testing.T) {
 		LargeEvery: numberIn(t, "JETINFER_CHAOS_LARGE", 500),
 		Timed:      true,
 	})
-	fmt.Fprint(t.Output(), "\n", report)
+	fmt.Print("\n", report) // The log of a test that passes is not shown.
 }
