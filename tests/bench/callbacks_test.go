@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
@@ -52,6 +53,7 @@ func callbackModels(t *testing.T, graphs []graph) string {
 // callbackMode is a mesh that runs with one value of --callbacks.
 type callbackMode struct {
 	mesh   *mesh.Mesh
+	client *http.Client
 	rounds map[string][]figures // by ensemble
 }
 
@@ -63,22 +65,22 @@ func TestCallbacks(t *testing.T) {
 	up := func(mode string) callbackMode {
 		m := mesh.Up(t, dir, "--callbacks", mode)
 		progress("jetinfer up --callbacks %s: process %d, %s", mode, m.Broker.PID(), m.HTTP)
-		return callbackMode{mesh: m, rounds: map[string][]figures{}}
+		client := newClient(callbackCallers)
+		t.Cleanup(client.CloseIdleConnections)
+		return callbackMode{mesh: m, client: client, rounds: map[string][]figures{}}
 	}
 	pool, inline := up("pool"), up("inline")
 
 	// The modes take turns, also at going first, so that a slow spell of the machine falls on both alike.
-	client := newClient(callbackCallers)
-	defer client.CloseIdleConnections()
 	modes := []callbackMode{pool, inline}
 	for round := range s.rounds {
 		progress("round %d of %d", round+1, s.rounds)
 		for _, g := range graphs {
 			for _, mode := range modes {
 				ensemble := aimAtNoop(g.model)(t, mode.mesh)
-				_, err := ensemble.load(t.Context(), client, callbackCallers, s.length/4)
+				_, err := ensemble.load(t.Context(), mode.client, callbackCallers, s.length/4)
 				require.NoError(t, err, "warming up %s", g.name)
-				measured, err := ensemble.load(t.Context(), client, callbackCallers, s.length)
+				measured, err := ensemble.load(t.Context(), mode.client, callbackCallers, s.length)
 				require.NoError(t, err, g.name)
 				mode.rounds[g.model] = append(mode.rounds[g.model], measured)
 			}

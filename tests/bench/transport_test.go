@@ -5,6 +5,7 @@ package bench
 import (
 	"bufio"
 	"bytes"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -16,6 +17,7 @@ type transport struct{ idle chan *link }
 
 type link struct {
 	net.Conn
+	host    string
 	reader  *bufio.Reader
 	request bytes.Buffer
 }
@@ -48,11 +50,14 @@ func (t transport) take(request *http.Request) (*link, error) {
 		return l, nil
 	default:
 		conn, err := net.Dial("tcp", request.URL.Host)
-		return &link{Conn: conn, reader: bufio.NewReader(conn)}, err
+		return &link{Conn: conn, host: request.URL.Host, reader: bufio.NewReader(conn)}, err
 	}
 }
 
 func (l *link) exchange(request *http.Request) (*http.Response, error) {
+	if request.URL.Host != l.host {
+		return nil, fmt.Errorf("this client is for %s; make another for %s", l.host, request.URL.Host)
+	}
 	deadline, _ := request.Context().Deadline()
 	_ = l.SetDeadline(deadline) // The write fails too.
 	if err := request.Write(&l.request); err != nil {
