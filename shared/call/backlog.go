@@ -16,6 +16,8 @@ const (
 	paceMemory = 0.75
 	// leaversInARow is how many callers must leave, with no answer between them, to show how long callers wait.
 	leaversInARow = 8
+	// minPlace is the least place that tells a pace. With fewer calls out, refusing more would empty the backlog and lose its measurements.
+	minPlace = 16
 	// keepingUp is how long after a request was sent its answer may invite others to share messages. A queue's
 	// bound and its lag count messages, so sharing ends this soon after a backlog has begun to form.
 	keepingUp = 500 * time.Millisecond
@@ -49,6 +51,20 @@ type backlog struct {
 	longest time.Duration
 	// pressed is when a caller last left or was refused.
 	pressed time.Time
+	// refused is when a call was last refused.
+	refused time.Time
+	// perPlace is the time that the latest answer took for each place in its ticket. Several processes get their
+	// answers in clumps, so by pace alone each would accept at its best moments, and the queue outgrow the timeout.
+	perPlace time.Duration
+}
+
+// ticket is a call's entry in its backlog.
+type ticket struct {
+	began time.Time
+	// place is how many calls were out, with this one, if it was accepted amid refusals. Otherwise it is 0.
+	place int
+	// share says that the call may share a message.
+	share bool
 }
 
 // pace measures the answers of a model that has requests waiting. It is zero for one that keeps up, or has not answered.
@@ -65,8 +81,7 @@ func newBacklogs() *backlogs {
 }
 
 // enter counts a call in, unless it may be refused and would not be answered within timeout.
-// It reports whether the call may share a message.
-func (all *backlogs) enter(v *spec.Version, refusable bool, timeout time.Duration, now time.Time) (share bool, err error) {
+func (all *backlogs) enter(v *spec.Version, refusable bool, timeout time.Duration, now time.Time) (ticket, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	key := versionKey{v.Model, v.Number}
@@ -76,12 +91,16 @@ func (all *backlogs) enter(v *spec.Version, refusable bool, timeout time.Duratio
 		all.open[key] = b
 	}
 	if expected, allowed := b.judge(timeout, now); refusable && b.out > 0 && expected > max(allowed, 0) {
-		b.pressed = now
-		return false, infer.Errorf(infer.QueueFull, "%v is overloaded: behind %d other requests this one would take about %v, and there is time for %v",
+		b.pressed, b.refused = now, now
+		return ticket{}, infer.Errorf(infer.QueueFull, "%v is overloaded: behind %d other requests this one would take about %v, and there is time for %v",
 			v, b.out, expected.Round(time.Millisecond), allowed.Round(time.Millisecond))
 	}
 	b.out++
-	return now.Before(all.invited[key]) && int64(b.out) <= v.Queue.MaxRequests/sharedPart, nil
+	t := ticket{began: now, share: now.Before(all.invited[key]) && int64(b.out) <= v.Queue.MaxRequests/sharedPart}
+	if now.Sub(b.refused) < timeout {
+		t.place = b.out
+	}
+	return t, nil
 }
 
 // judge gives the time that one more request would take, which is 0 if nothing is known, and the time that it may.
@@ -99,15 +118,15 @@ func (b *backlog) judge(timeout time.Duration, now time.Time) (expected, allowed
 	if answers == 0 || now.Sub(b.latest) > timeout { // Then its replicas are gone, and requests wait for the next.
 		return 0, allowed
 	}
-	return time.Duration(float64(b.out+1) * seconds / answers * float64(time.Second)), allowed
+	return time.Duration(b.out+1) * max(time.Duration(seconds/answers*float64(time.Second)), b.perPlace), allowed
 }
 
 // leave counts a call out, and learns from how it ended.
-func (all *backlogs) leave(v *spec.Version, reply infer.Reply, began, now time.Time) {
+func (all *backlogs) leave(v *spec.Version, reply infer.Reply, t ticket, now time.Time) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	key := versionKey{v.Model, v.Number}
-	if until := began.Add(keepingUp); reply.Share && until.After(all.invited[key]) {
+	if until := t.began.Add(keepingUp); reply.Share && until.After(all.invited[key]) {
 		all.invited[key] = until
 	} else if now.After(all.invited[key]) {
 		delete(all.invited, key)
@@ -117,10 +136,13 @@ func (all *backlogs) leave(v *spec.Version, reply infer.Reply, began, now time.T
 		delete(all.open, key)
 		return
 	}
-	switch took := now.Sub(began); {
+	switch took := now.Sub(t.began); {
 	case reply.Err == nil || reply.Err.Code == infer.ModelFailed || reply.Err.Code == infer.InvalidInput:
 		if b.leavers, b.longest = 0, 0; took > b.patience {
 			b.patience = 0
+		}
+		if b.perPlace = 0; t.place >= minPlace {
+			b.perPlace = took / time.Duration(t.place)
 		}
 		if reply.Backlog {
 			b.answered(now)

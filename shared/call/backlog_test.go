@@ -1,6 +1,7 @@
 package call
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -17,20 +18,41 @@ type simulation struct {
 	patience time.Duration
 	// asleep is how long there is no replica.
 	asleep time.Duration
+	// doors is how many processes take the arrivals, at random. 0 stands for one.
+	doors int
 }
 
-// play returns the share of the instance's runs in the second half that somebody got an answer from.
-func (s simulation) play(length time.Duration) (useful float64, refused int) {
-	all, v, start := newBacklogs(), &spec.Version{Model: "m", Number: 1}, time.Unix(1, 0)
-	var waiting []time.Time
-	var running, done time.Time
+type arrival struct {
+	door *backlogs
+	ticket
+}
+
+type played struct {
+	// useful is the share of the instance's runs in the second half that somebody got an answer from.
+	useful float64
+	// late counts the requests of the second half that were accepted and timed out.
+	late, refused int
+}
+
+func (s simulation) play(length time.Duration) (p played) {
+	v, start, dice := &spec.Version{Model: "m", Number: 1}, time.Unix(1, 0), rand.New(rand.NewPCG(1, 1))
+	doors := make([]*backlogs, max(s.doors, 1))
+	for i := range doors {
+		doors[i] = newBacklogs()
+	}
+	var waiting []arrival
+	var running arrival
+	var done time.Time
 	var followed bool
-	ended := func(began, now time.Time) bool {
+	ended := func(a arrival, now time.Time, spare time.Duration) bool {
 		switch {
-		case s.patience > 0 && now.Sub(began) >= s.patience:
-			all.leave(v, infer.Reply{Err: infer.ErrCallerLeft}, began, now)
-		case now.Sub(began) >= s.timeout:
-			all.leave(v, infer.Reply{Err: &infer.Error{Code: infer.DeadlineExceeded}}, began, now)
+		case s.patience > 0 && now.Sub(a.began) >= s.patience:
+			a.door.leave(v, infer.Reply{Err: infer.ErrCallerLeft}, a.ticket, now)
+		case now.Sub(a.began) >= s.timeout-spare:
+			a.door.leave(v, infer.Reply{Err: &infer.Error{Code: infer.DeadlineExceeded}}, a.ticket, now)
+			if now.Sub(start) >= length/2 {
+				p.late++
+			}
 		default:
 			return false
 		}
@@ -39,32 +61,46 @@ func (s simulation) play(length time.Duration) (useful float64, refused int) {
 	for elapsed := time.Duration(0); elapsed < length; elapsed += time.Millisecond {
 		now := start.Add(elapsed)
 		if elapsed%s.between == 0 {
-			if _, err := all.enter(v, true, s.timeout, now); err != nil {
-				refused++
+			door := doors[dice.IntN(len(doors))]
+			if t, err := door.enter(v, true, s.timeout, now); err != nil {
+				p.refused++
 			} else {
-				waiting = append(waiting, now)
+				waiting = append(waiting, arrival{door, t})
 			}
 		}
-		for len(waiting) > 0 && ended(waiting[0], now) {
+		for len(waiting) > 0 && ended(waiting[0], now, 0) {
 			waiting = waiting[1:]
 		}
-		if !running.IsZero() && ended(running, now) {
-			running = time.Time{}
+		if running.door != nil && ended(running, now, 0) {
+			running = arrival{}
 		}
 		if now.Before(done) || elapsed < s.asleep {
 			continue
 		}
-		if !running.IsZero() {
-			all.leave(v, infer.Reply{Backlog: followed}, running, now)
-			if running = (time.Time{}); elapsed >= length/2 {
-				useful += float64(s.run) / float64(length/2)
+		if running.door != nil {
+			running.door.leave(v, infer.Reply{Backlog: followed}, running.ticket, now)
+			if running = (arrival{}); elapsed >= length/2 {
+				p.useful += float64(s.run) / float64(length/2)
 			}
+		}
+		for len(waiting) > 1 && ended(waiting[0], now, s.run*3/2) { // A replica skips what is hopeless.
+			waiting = waiting[1:]
 		}
 		if len(waiting) > 0 {
 			running, waiting, done, followed = waiting[0], waiting[1:], now.Add(s.run), len(waiting) > 1
 		}
 	}
-	return useful, refused
+	return p
+}
+
+func TestDoorsThatShareAQueueAcceptOnlyWhatIsAnswered(t *testing.T) {
+	for _, timeout := range []time.Duration{10 * time.Second, time.Minute} {
+		for _, doors := range []int{2, 8} {
+			p := simulation{run: 20 * time.Millisecond, between: 2 * time.Millisecond, timeout: timeout, doors: doors}.play(5 * timeout)
+			require.Zero(t, p.late, "%d doors, %v", doors, timeout)
+			require.Greater(t, p.useful, 0.95, "%d doors, %v", doors, timeout)
+		}
+	}
 }
 
 func TestOverloadKeepsTheModelUseful(t *testing.T) {
@@ -78,9 +114,9 @@ func TestOverloadKeepsTheModelUseful(t *testing.T) {
 		"callers who leave early": {run: 20 * ms, between: 2 * ms, timeout: time.Minute, patience: 200 * ms},
 		"callers who leave late":  {run: 20 * ms, between: 2 * ms, timeout: time.Minute, patience: 20 * time.Second},
 	} {
-		useful, refused := s.play(5 * time.Minute)
-		require.Greater(t, useful, 0.95, name)
-		require.Positive(t, refused, name)
+		p := s.play(5 * time.Minute)
+		require.Greater(t, p.useful, 0.95, name)
+		require.Positive(t, p.refused, name)
 	}
 }
 
@@ -92,8 +128,7 @@ func TestNothingIsRefusedThatWouldBeAnswered(t *testing.T) {
 		"a replica that comes late": {run: 2 * ms, between: 10 * ms, timeout: time.Minute, asleep: 40 * time.Second},
 		"a backlog within the time": {run: 20 * ms, between: 15 * ms, timeout: time.Minute},
 	} {
-		_, refused := s.play(time.Minute)
-		require.Zero(t, refused, name)
+		require.Zero(t, s.play(time.Minute).refused, name)
 	}
 }
 
@@ -102,17 +137,17 @@ func TestRequestsShareOnlyWhileTheModelKeepsUp(t *testing.T) {
 	v := &spec.Version{Model: "m", Number: 1}
 	v.Queue.MaxRequests = 2 * sharedPart
 	shares := func(now time.Time) bool {
-		share, err := all.enter(v, false, time.Minute, now)
+		entry, err := all.enter(v, false, time.Minute, now)
 		require.NoError(t, err)
-		return share
+		return entry.share
 	}
 	require.False(t, shares(start), "before any invitation")
-	all.leave(v, infer.Reply{Share: true}, start, start)
+	all.leave(v, infer.Reply{Share: true}, ticket{began: start}, start)
 	require.True(t, shares(start))
 	require.True(t, shares(start))
 	require.False(t, shares(start), "with too much of the queue's bound out")
 	for range 3 {
-		all.leave(v, infer.Reply{Share: true}, start, start.Add(keepingUp))
+		all.leave(v, infer.Reply{Share: true}, ticket{began: start}, start.Add(keepingUp))
 	}
 	require.False(t, shares(start.Add(keepingUp)), "after answers that came late")
 }

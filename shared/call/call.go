@@ -55,8 +55,8 @@ type Call struct {
 	whenFull WhenFull
 	done     func(infer.Reply)
 	gauges   *status.Gauges
-	began    time.Time
-	span     telemetry.Span
+	ticket
+	span telemetry.Span
 	// once is set if the request must not run twice.
 	once *once
 	// hold is charged with the replies as they arrive. It is nil for a step.
@@ -174,7 +174,7 @@ func (c *Call) finish(reply infer.Reply) {
 	c.gauges.InFlight.Add(-1)
 	c.gauges.Answered(c.version.Number, reply.Err, c.began)
 	c.span.End(reply.Err)
-	c.caller.backlogs.leave(c.version, reply, c.began, time.Now())
+	c.caller.backlogs.leave(c.version, reply, c.ticket, time.Now())
 	c.caller.leaveLine(c, broken)
 	c.done(reply)
 }

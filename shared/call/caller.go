@@ -144,7 +144,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	}
 	gauges := c.announcer.Gauges(v.Model)
 	gauges.Arrived(v.Number)
-	share, err := c.backlogs.enter(v, whenFull == Refuse && v.Sequence == nil, request.Deadline.Sub(now), now)
+	ticket, err := c.backlogs.enter(v, whenFull == Refuse && v.Sequence == nil, request.Deadline.Sub(now), now)
 	if err != nil {
 		return nil, c.Refuse(v, err)
 	}
@@ -152,7 +152,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	request.Headers = span.Within(request.Headers)
 	call := &Call{
 		caller: c, version: v, request: request, whenFull: whenFull, done: done, once: once, hold: hold,
-		timeout: request.Deadline.Sub(now), gauges: gauges, began: now, span: span,
+		timeout: request.Deadline.Sub(now), gauges: gauges, ticket: ticket, span: span,
 	}
 	call.gauges.InFlight.Add(1)
 	call.gauges.Pending.Add(1)
@@ -166,7 +166,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	first := c.joinLine(call)
 	c.mu.Unlock()
 	call.deadline = time.AfterFunc(call.timeout, call.expire)
-	if share && once == nil && !v.Ordered && call.shareable() {
+	if ticket.share && once == nil && !v.Ordered && call.shareable() {
 		c.outbox.Add(v, call)
 	} else if first {
 		call.send()
