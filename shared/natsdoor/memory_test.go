@@ -91,7 +91,10 @@ func TestRequestsDoNotPileUpBehindRefusals(t *testing.T) {
 	// The caller plays an ordered door that has frozen, so that every question takes askTimeout.
 	_, err := caller.NATS.SubscribeSync(wire.OrderSubject("ordered"))
 	require.NoError(t, err)
-	require.NoError(t, d.subscribe("any", wire.InferPrefix, AllModels, d.infer)) // Unlike Open, this seeks no lease.
+	d.mu.Lock()
+	err = d.subscribe("any", wire.InferPrefix, AllModels, d.infer) // Unlike Open, this seeks no lease.
+	d.mu.Unlock()
+	require.NoError(t, err)
 	require.NoError(t, d.node.Conn.NATS.Flush())
 	require.NoError(t, d.node.Hold("ordered").Take(testBudget*3/4))
 
