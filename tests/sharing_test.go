@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
@@ -52,6 +53,7 @@ func TestRequestsThatShareAMessage(t *testing.T) {
 	addChain(t, dir, "chain", "step", "step")
 	stalling := addProbe(t, dir, "stalling", "batch: true")
 	addProbe(t, dir, "dying", "batch: true")
+	patient := addProbe(t, dir, "patient", "batch: {max_rows: 3, max_wait: 50m}", "queue: {timeout: 1h}")
 	m := mesh.New(t)
 	m.Push(dir)
 	m.Gateway()
@@ -79,6 +81,17 @@ func TestRequestsThatShareAMessage(t *testing.T) {
 		requireRow(t, <-held, 0)
 		require.Empty(t, callers.Stop())
 		mesh.Until(t, "none is counted", func() bool { q := m.Queues("stalling"); return q.InFlight+q.Lanes[infer.Live].Waiting+q.Running == 0 })
+	})
+
+	t.Run("their batch waits for its last row", func(t *testing.T) {
+		m := m.For(t)
+		m.Start("model", "patient")
+		row := requestOf("", tensor.New("x", tensor.Shape{1, 1}, []float32{1}))
+		_, err := js.Publish(t.Context(), wire.LiveSubject("patient", 1), wire.Envelope{Inbox: "a", Requests: []wire.Request{row, row}}.Encode())
+		require.NoError(t, err)
+		mesh.Until(t, "both wait for more", func() bool { return m.Queues("patient").BatchWaiting == 2 })
+		requireRow(t, m.Predict("patient", rowOf(2)), 4)
+		require.Equal(t, [][]float64{{1, 1, 2}}, patient.runs(t))
 	})
 
 	t.Run("none is lost with its replica", func(t *testing.T) {

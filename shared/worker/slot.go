@@ -134,15 +134,17 @@ func (s *slot) fill(f *feed, target *Target, jobs []*job) []*job {
 	defer s.setFilling(nil)
 	waiting := &s.worker.Gauges.BatchWaiting
 	for until := time.Now().Add(target.Batch.MaxWait); ; {
-		wait, room := time.Until(until), (target.Batch.MaxRows-countRows(jobs))/f.rowsEach
-		if wait <= 0 || room <= 0 || s.worker.work.Err() != nil {
+		rows := countRows(jobs)
+		wait, free := time.Until(until), target.Batch.MaxRows-rows
+		// Room is judged by requests: the next message may hold one, even if the last was shared.
+		if wait <= 0 || free < max(rows/len(jobs), 1) || s.worker.work.Err() != nil {
 			break
 		}
 		waiting.Add(int64(len(jobs)))
-		s.exchange(f, queue.AwaitFor(room, wait))
+		s.exchange(f, queue.AwaitFor(max(free/f.rowsEach, 1), wait))
 		waiting.Add(-int64(len(jobs)))
 		deliveries := s.take().deliveries
-		more := s.worker.admit(f.lane, target, deliveries, jobs, target.Batch.MaxRows-countRows(jobs))
+		more := s.worker.admit(f.lane, target, deliveries, jobs, free)
 		if len(more) == 0 && len(deliveries) > 0 {
 			break // They may have been handed back, and would only come again.
 		}
