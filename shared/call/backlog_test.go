@@ -30,12 +30,28 @@ type arrival struct {
 type played struct {
 	// useful is the share of the instance's runs in the second half that somebody got an answer from.
 	useful float64
-	// late counts the requests of the second half that were accepted and timed out.
+	// late counts the requests that were accepted and timed out.
 	late, refused int
 }
 
+var simulated = &spec.Version{Model: "m", Number: 1}
+
+// ended takes out a request whose caller has left, or that has no more than spare of its time.
+func (s simulation) ended(p *played, a arrival, now time.Time, spare time.Duration) bool {
+	switch {
+	case s.patience > 0 && now.Sub(a.began) >= s.patience:
+		a.door.leave(simulated, infer.Reply{Err: infer.ErrCallerLeft}, a.ticket, now)
+	case now.Sub(a.began) >= s.timeout-spare:
+		a.door.leave(simulated, infer.Reply{Err: &infer.Error{Code: infer.DeadlineExceeded}}, a.ticket, now)
+		p.late++
+	default:
+		return false
+	}
+	return true
+}
+
 func (s simulation) play(length time.Duration) (p played) {
-	v, start, dice := &spec.Version{Model: "m", Number: 1}, time.Unix(1, 0), rand.New(rand.NewPCG(1, 1))
+	start, dice := time.Unix(1, 0), rand.New(rand.NewPCG(1, 1))
 	doors := make([]*backlogs, max(s.doors, 1))
 	for i := range doors {
 		doors[i] = newBacklogs()
@@ -44,46 +60,32 @@ func (s simulation) play(length time.Duration) (p played) {
 	var running arrival
 	var done time.Time
 	var followed bool
-	ended := func(a arrival, now time.Time, spare time.Duration) bool {
-		switch {
-		case s.patience > 0 && now.Sub(a.began) >= s.patience:
-			a.door.leave(v, infer.Reply{Err: infer.ErrCallerLeft}, a.ticket, now)
-		case now.Sub(a.began) >= s.timeout-spare:
-			a.door.leave(v, infer.Reply{Err: &infer.Error{Code: infer.DeadlineExceeded}}, a.ticket, now)
-			if now.Sub(start) >= length/2 {
-				p.late++
-			}
-		default:
-			return false
-		}
-		return true
-	}
 	for elapsed := time.Duration(0); elapsed < length; elapsed += time.Millisecond {
 		now := start.Add(elapsed)
 		if elapsed%s.between == 0 {
 			door := doors[dice.IntN(len(doors))]
-			if t, err := door.enter(v, true, s.timeout, now); err != nil {
+			if t, err := door.enter(simulated, true, s.timeout, now); err != nil {
 				p.refused++
 			} else {
 				waiting = append(waiting, arrival{door, t})
 			}
 		}
-		for len(waiting) > 0 && ended(waiting[0], now, 0) {
+		for len(waiting) > 0 && s.ended(&p, waiting[0], now, 0) {
 			waiting = waiting[1:]
 		}
-		if running.door != nil && ended(running, now, 0) {
+		if running.door != nil && s.ended(&p, running, now, 0) {
 			running = arrival{}
 		}
 		if now.Before(done) || elapsed < s.asleep {
 			continue
 		}
 		if running.door != nil {
-			running.door.leave(v, infer.Reply{Backlog: followed}, running.ticket, now)
+			running.door.leave(simulated, infer.Reply{Backlog: followed}, running.ticket, now)
 			if running = (arrival{}); elapsed >= length/2 {
 				p.useful += float64(s.run) / float64(length/2)
 			}
 		}
-		for len(waiting) > 1 && ended(waiting[0], now, s.run*3/2) { // A replica skips what is hopeless.
+		for len(waiting) > 1 && s.ended(&p, waiting[0], now, s.run*3/2) { // A replica skips what is hopeless.
 			waiting = waiting[1:]
 		}
 		if len(waiting) > 0 {
@@ -96,8 +98,9 @@ func (s simulation) play(length time.Duration) (p played) {
 func TestDoorsThatShareAQueueAcceptOnlyWhatIsAnswered(t *testing.T) {
 	for _, timeout := range []time.Duration{10 * time.Second, time.Minute} {
 		for _, doors := range []int{2, 8} {
-			p := simulation{run: 20 * time.Millisecond, between: 2 * time.Millisecond, timeout: timeout, doors: doors}.play(5 * timeout)
-			require.Zero(t, p.late, "%d doors, %v", doors, timeout)
+			s := simulation{run: 20 * time.Millisecond, between: 2 * time.Millisecond, timeout: timeout, doors: doors}
+			p, firstHalf := s.play(5*timeout), s.play(5*timeout/2) // The first burst is queued before any pace is known.
+			require.Equal(t, firstHalf.late, p.late, "%d doors, %v", doors, timeout)
 			require.Greater(t, p.useful, 0.95, "%d doors, %v", doors, timeout)
 		}
 	}
