@@ -36,12 +36,12 @@ type played struct {
 
 var simulated = &spec.Version{Model: "m", Number: 1}
 
-// ended takes out a request whose caller has left, or that has no more than spare of its time.
-func (s simulation) ended(p *played, a arrival, now time.Time, spare time.Duration) bool {
+// ended takes out a request whose caller has left, or whose time is up.
+func (s simulation) ended(p *played, a arrival, now time.Time) bool {
 	switch {
 	case s.patience > 0 && now.Sub(a.began) >= s.patience:
 		a.door.leave(simulated, infer.Reply{Err: infer.ErrCallerLeft}, a.ticket, now)
-	case now.Sub(a.began) >= s.timeout-spare:
+	case now.Sub(a.began) >= s.timeout:
 		a.door.leave(simulated, infer.Reply{Err: &infer.Error{Code: infer.DeadlineExceeded}}, a.ticket, now)
 		p.late++
 	default:
@@ -70,10 +70,10 @@ func (s simulation) play(length time.Duration) (p played) {
 				waiting = append(waiting, arrival{door, t})
 			}
 		}
-		for len(waiting) > 0 && s.ended(&p, waiting[0], now, 0) {
+		for len(waiting) > 0 && s.ended(&p, waiting[0], now) {
 			waiting = waiting[1:]
 		}
-		if running.door != nil && s.ended(&p, running, now, 0) {
+		if running.door != nil && s.ended(&p, running, now) {
 			running = arrival{}
 		}
 		if now.Before(done) || elapsed < s.asleep {
@@ -84,9 +84,6 @@ func (s simulation) play(length time.Duration) (p played) {
 			if running = (arrival{}); elapsed >= length/2 {
 				p.useful += float64(s.run) / float64(length/2)
 			}
-		}
-		for len(waiting) > 1 && s.ended(&p, waiting[0], now, s.run*3/2) { // A replica skips what is hopeless.
-			waiting = waiting[1:]
 		}
 		if len(waiting) > 0 {
 			running, waiting, done, followed = waiting[0], waiting[1:], now.Add(s.run), len(waiting) > 1
