@@ -167,7 +167,7 @@ func (b badInput) keepsSequence(t *testing.T) {
 	first := add("&param.sequence_start=true")
 	require.Equal(t, 200, first.Status, first.Body)
 
-	next, subject := b.listen(t), wire.SequenceSubject("total", "s")
+	next, subject := b.listen(t), wire.SequenceSubject("total", infer.Sequence{ID: "s"}.Key())
 	for _, body := range append(damagedForms(soundEnvelope()), soundEnvelope()) {
 		require.NoError(t, b.js.Conn().PublishRequest(subject, "nobody", body))
 		require.NoError(t, b.js.Conn().Publish(wire.SignalSubject("total"), body))

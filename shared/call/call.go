@@ -119,7 +119,7 @@ func (c *Call) whyLate() string {
 	obstacle, isQueued := c.obstacle, c.state == queued
 	c.mu.Unlock()
 	if obstacle != nil && !isQueued {
-		return fmt.Sprintf("the request could not be queued: %v", obstacle)
+		return "the request could not be queued" + infer.Details(obstacle)
 	}
 	if check := c.caller.CheckReady; check != nil && isQueued {
 		ctx, cancel := context.WithTimeout(c.caller.ctx, explainWait)
@@ -209,7 +209,7 @@ func (c *Call) send() {
 	}
 	subject := wire.LiveSubject(c.version.Model, c.version.Number)
 	if c.direct() {
-		subject = wire.SequenceSubject(c.version.Model, c.once.sequence.ID)
+		subject = wire.SequenceSubject(c.version.Model, c.once.sequence.Key())
 	}
 	if err := conn.Send(subject, c.caller.inboxPrefix+c.request.ID, envelope.EncodeIn); err != nil {
 		c.retry(fmt.Errorf("the broker cannot be reached (%w)", err))

@@ -37,7 +37,7 @@ func newOnce(v *spec.Version, request *infer.Request) (o *once, err error) {
 		o.frames = make(chan wire.Frame, wire.StreamWindow)
 	}
 	if v.Sequence != nil {
-		o.sequence, err = request.Parameters.Sequence()
+		o.sequence, err = request.Sequence()
 	}
 	return o, err
 }
@@ -49,7 +49,7 @@ func (c *Call) direct() bool { return c.version.KeepsState() && !c.once.sequence
 func (o *once) sending(c *Call) {
 	if o.sequence.Start {
 		// The old sequence must not outlive a start that fails, nor hold the place that it waits for.
-		c.caller.endSequence(c.version, o.sequence.ID)
+		c.caller.endSequence(c.version, o.sequence)
 	} else if c.direct() {
 		// An owner says at once that it has the request, and no queue keeps it for another.
 		o.listen(wire.MaxSilence, c.checkReplica)
@@ -121,18 +121,18 @@ func (c *Call) checkReplica() {
 func (c *Call) lose(why string) {
 	c.mu.Lock()
 	if c.state != finished && c.once.sequence.ID != "" {
-		c.caller.endSequence(c.version, c.once.sequence.ID)
+		c.caller.endSequence(c.version, c.once.sequence)
 	}
 	c.mu.Unlock()
 	c.Cancel(c.lost(why))
 }
 
 // endSequence closes a sequence if it is open. An ensemble's is held by its steps, at any depth.
-func (c *Caller) endSequence(v *spec.Version, id string) {
+func (c *Caller) endSequence(v *spec.Version, sequence infer.Sequence) {
 	records, _ := c.catalog.Records()
 	lookup := func(name string) (*spec.Model, bool) { return records[name].Active, records[name].Active != nil }
 	for _, model := range graph.StateHolders(v, lookup) {
-		_ = c.conn.NATS.Publish(wire.SequenceSubject(model, id), nil)
+		_ = c.conn.NATS.Publish(wire.SequenceSubject(model, sequence.Key()), nil)
 	}
 }
 
@@ -152,13 +152,13 @@ func (c *Call) signal(signal wire.Signal) {
 }
 
 // line names the calls of one sequence. Only the first of a line is out, so that none overtakes another.
-type line struct{ model, sequenceID string }
+type line struct{ model, sequenceKey string }
 
 func (c *Call) line() (line, bool) {
 	if c.once == nil || c.once.sequence.ID == "" {
 		return line{}, false
 	}
-	return line{c.version.Model, c.once.sequence.ID}, true
+	return line{c.version.Model, c.once.sequence.Key()}, true
 }
 
 // joinLine reports whether the call may be sent now. c.mu is held.

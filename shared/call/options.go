@@ -20,6 +20,8 @@ type Options struct {
 	Timings bool
 	// TraceParent and TraceState are the caller's W3C trace context as it came. What is malformed is dropped.
 	TraceParent, TraceState string
+	// Owner is who the API found the caller to be, and empty without keys. Each owner has sequence ids of its own.
+	Owner string
 }
 
 // Request joins a decoded body with the options, which win over it.
@@ -47,10 +49,13 @@ var (
 // headers is nil for most requests, which then allocate nothing for it.
 func (o Options) headers() map[string]string {
 	traced := o.TraceParent != "" && traceParent.MatchString(o.TraceParent) && !voidTraceParent.MatchString(o.TraceParent)
-	if !traced && !o.Timings {
+	if !traced && !o.Timings && o.Owner == "" {
 		return nil
 	}
 	headers := map[string]string{}
+	if o.Owner != "" {
+		headers[infer.HeaderOwner] = o.Owner
+	}
 	if o.Timings {
 		headers[infer.HeaderTimings] = "true"
 	}

@@ -115,7 +115,7 @@ func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply,
 			if ctx.Err() != nil {
 				err = context.Cause(ctx)
 			} else {
-				why := "a response could not be fetched: " + err.Error()
+				why := "a response could not be fetched" + infer.Details(err)
 				c.lose(why)
 				err = c.lost(why)
 			}

@@ -33,7 +33,7 @@ func FuzzParameters(f *testing.F) {
 		if infertest.Refused(t, p.Check()) {
 			require.Error(t, unchecked)
 		}
-		if sequence, err := p.Sequence(); !infertest.Refused(t, err) {
+		if sequence, err := (&infer.Request{Parameters: p}).Sequence(); !infertest.Refused(t, err) {
 			require.NotEmpty(t, sequence.ID)
 		}
 	})

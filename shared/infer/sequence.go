@@ -4,15 +4,26 @@ import "encoding/json"
 
 const maxSequenceID = 256
 
+// HeaderOwner is the key in a request's Headers that says whose sequence ids it uses.
+// Only the API that took the request sets it, and no caller can.
+const HeaderOwner = "Jetinfer-Owner"
+
 // Sequence is a request's place in a sequence.
 type Sequence struct {
+	// Owner is empty where callers have no keys. It holds no line break.
+	Owner string
+	// ID is the caller's own, so two owners may use the same one.
 	ID         string
 	Start, End bool
 }
 
+// Key tells the sequence from all others of its model.
+func (s Sequence) Key() string { return s.Owner + "\n" + s.ID }
+
 // Sequence reads sequence_id, sequence_start and sequence_end. The id 7 and the id "7" are the same.
-func (p Parameters) Sequence() (s Sequence, err error) {
-	values, err := p.Map()
+func (r *Request) Sequence() (s Sequence, err error) {
+	s.Owner = r.Headers[HeaderOwner]
+	values, err := r.Parameters.Map()
 	if err != nil {
 		return s, err
 	}

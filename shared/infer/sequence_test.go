@@ -9,7 +9,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
-func TestParametersSequence(t *testing.T) {
+func TestRequestSequence(t *testing.T) {
 	longest := strings.Repeat("a", 256)
 	for parameters, want := range map[string]infer.Sequence{
 		`{"sequence_id": 7}`:                                                  {ID: "7"},
@@ -18,7 +18,7 @@ func TestParametersSequence(t *testing.T) {
 		`{"sequence_id": 18446744073709551615, "sequence_end": null}`:         {ID: "18446744073709551615"},
 		`{"sequence_id": "` + longest + `"}`:                                  {ID: longest},
 	} {
-		got, err := infer.Parameters(parameters).Sequence()
+		got, err := (&infer.Request{Parameters: infer.Parameters(parameters)}).Sequence()
 		require.NoError(t, err, parameters)
 		require.Equal(t, want, got)
 	}
@@ -32,7 +32,7 @@ func TestParametersSequence(t *testing.T) {
 		`{"sequence_id": 7, "sequence_end": 1}`:        "sequence_end must be true or false",
 		`{"sequence_id": 7, "sequence_start": "true"}`: "sequence_start must be true or false",
 	} {
-		_, err := infer.Parameters(parameters).Sequence()
+		_, err := (&infer.Request{Parameters: infer.Parameters(parameters)}).Sequence()
 		require.True(t, infer.HasCode(err, infer.InvalidInput), parameters)
 		require.ErrorContains(t, err, cause)
 	}

@@ -154,6 +154,10 @@ func (x *exchange) decode(model string) (in decoded, err error) {
 	options := call.Options{
 		Timings: x.header(infer.HeaderTimings) == "true", TraceParent: x.header(wire.HeaderTraceParent), TraceState: x.header(wire.HeaderTraceState),
 	}
+	if client := x.client(); client != "" {
+		// Anyone can name another's inbox, so this must differ from the name that a key proves, which holds no space.
+		options.Owner = "inbox " + client
+	}
 	if in.asked, err = call.ParseVersion(x.header(wire.HeaderVersion)); err != nil {
 		return in, err
 	}

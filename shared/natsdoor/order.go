@@ -174,7 +174,7 @@ func (o *orderedDoor) serve(x *exchange, queued chan<- struct{}) {
 	caller := callerOf(x.msg.Reply)
 	if err == nil && !c.version.Ordered {
 		// One client's sequences do not wait for each other.
-		place, _ := c.request.Parameters.Sequence()
+		place, _ := c.request.Sequence()
 		caller += " " + place.ID
 	}
 	answered := make(chan struct{})

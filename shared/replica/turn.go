@@ -67,8 +67,8 @@ func (t *turn) count(running int, jobs []*infer.Job) {
 	t.running, t.lastUsed = t.running+running, time.Now()
 	for _, j := range jobs {
 		if j.State.New {
-			sequence, _ := j.Parameters.Sequence() // The worker has checked it.
-			t.sequences[j.State.Handle] = sequence.ID
+			sequence, _ := j.Sequence() // The worker has checked it.
+			t.sequences[j.State.Handle] = sequence.Key()
 		}
 	}
 }

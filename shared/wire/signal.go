@@ -36,8 +36,8 @@ func SignalSubject(model string) string { return internalPrefix + "signal." + Es
 // SequenceSubject reaches the owner of a sequence. Its subscription is the only record
 // of ownership, so that ends with the owner, and callers learn of it at once. A message
 // without a reply subject closes the sequence, and holds the new owner's token if there is one.
-func SequenceSubject(model, sequenceID string) string {
-	digest := sha256.Sum256([]byte(sequenceID))
+func SequenceSubject(model, sequenceKey string) string {
+	digest := sha256.Sum256([]byte(sequenceKey))
 	return internalPrefix + "sequence." + Escape(model) + "." + hex.EncodeToString(digest[:16])
 }
 

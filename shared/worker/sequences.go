@@ -54,12 +54,12 @@ func (q *sequences) room(target *Target) int { return target.Version.Sequence.Ma
 // begin makes the slot the owner of the sequence that a job starts, and runs the job.
 func (q *sequences) begin(target *Target, j *job) {
 	w, v := q.slot.worker, target.Version
-	place, err := j.Parameters.Sequence()
+	place, err := j.Sequence()
 	if err == nil && !place.Start {
 		err = place.Lost(v.Model)
 	}
 	s := &sequence{Sequence: place, handle: w.lastHandle.Add(1), target: target, token: nuid.Next()}
-	subject := wire.SequenceSubject(v.Model, s.ID)
+	subject := wire.SequenceSubject(v.Model, s.Key())
 	if err == nil {
 		s.sub, err = w.Conn.NATS.Subscribe(subject, func(msg *nats.Msg) { q.receive(s, msg) })
 	}
@@ -147,7 +147,7 @@ func (q *sequences) takeTurn() {
 	case s.closed:
 		t.job.refuse(s.Lost(s.target.Version.Model))
 	default:
-		if place, err := t.job.Parameters.Sequence(); err != nil {
+		if place, err := t.job.Sequence(); err != nil {
 			t.job.refuse(infer.AsError(err))
 		} else {
 			q.run(s, t.job, place)

@@ -15,10 +15,10 @@ func (w *Worker) HasWork(ctx context.Context, v *spec.Version) bool {
 	return live > 0 || w.Claimer.AnyDue(ctx, v)
 }
 
-// Interrupt ends the streams that run on a target that is no longer served, and the sequences with the given ids.
+// Interrupt ends the streams that run on a target that is no longer served, and the sequences with the given keys.
 func (w *Worker) Interrupt(target *Target, sequences []string, cause error) {
-	for _, id := range sequences {
-		_ = w.Conn.NATS.Publish(wire.SequenceSubject(w.Model, id), nil) // As a caller ends one.
+	for _, key := range sequences {
+		_ = w.Conn.NATS.Publish(wire.SequenceSubject(w.Model, key), nil) // As a caller ends one.
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

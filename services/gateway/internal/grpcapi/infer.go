@@ -10,6 +10,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
+	"github.com/jetinfer/jetinfer/shared/auth"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -89,7 +90,9 @@ func (j *joined) decode(ctx context.Context, message *inference.ModelInferReques
 	if err = body.SetParameters(parameterValues(message.Parameters)); err != nil {
 		return in, err
 	}
-	options := call.Options{TraceParent: header(ctx, wire.HeaderTraceParent), TraceState: header(ctx, wire.HeaderTraceState)}
+	options := call.Options{
+		TraceParent: header(ctx, wire.HeaderTraceParent), TraceState: header(ctx, wire.HeaderTraceState), Owner: auth.FromContext(ctx).Holder(),
+	}
 	in.request, err = options.Request(body)
 	if deadline, ok := ctx.Deadline(); ok && (in.request.Deadline.IsZero() || deadline.Before(in.request.Deadline)) {
 		in.request.Deadline = deadline

@@ -22,7 +22,7 @@ func lineOf(in *decoded) (l line, inLine bool) {
 	case v == nil || !v.Streaming:
 		return line{}, true
 	case v.Sequence != nil:
-		sequence, _ := in.request.Parameters.Sequence() // A request that has none is refused.
+		sequence, _ := in.request.Sequence() // A request that has none is refused.
 		return line{v.Model, sequence.ID}, true
 	default:
 		return line{model: v.Model}, v.Ordered

@@ -9,6 +9,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
+	"github.com/jetinfer/jetinfer/shared/auth"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -138,6 +139,7 @@ func (a *api) decode(r *http.Request, b *buffer, decode decoder) (decoded, error
 
 // address reads all of a request but its body.
 func (a *api) address(r *http.Request, model string) (in decoded, options call.Options, err error) {
+	options.Owner = auth.FromContext(r.Context()).Holder()
 	// These spellings spare every request the allocation of a canonical key.
 	if options.TraceParent = r.Header.Get("Traceparent"); options.TraceParent != "" {
 		options.TraceState = strings.Join(r.Header["Tracestate"], ",")
