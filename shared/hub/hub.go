@@ -61,6 +61,13 @@ func NewClient(log *slog.Logger) *Client {
 	return c
 }
 
+// NewOfflineClient is NewClient as if HF_HUB_OFFLINE were set: it uses only the cache.
+func NewOfflineClient(log *slog.Logger) *Client {
+	c := NewClient(log)
+	c.offline = true
+	return c
+}
+
 func (c *Client) configure() (err error) {
 	c.endpoint, err = url.Parse(strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), defaultEndpoint), "/"))
 	if err != nil || c.endpoint.Host == "" || c.endpoint.Scheme != "https" && c.endpoint.Scheme != "http" {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
 	"regexp"
 	"strings"
 
@@ -27,7 +28,8 @@ var nextPagePattern = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next\b`)
 // name. The source hf://owner/repo[@revision] is the files that match any glob
 // of include, or all if there is none; each keeps its path in the repository.
 //
-// Offline, or when the Hub cannot be reached, the answer comes from the cache.
+// Only the Hub knows what a branch or tag stands for, so one that cannot be reached
+// is an error. The cache answers instead for a full commit id, and for an offline client.
 func (c *Client) Resolve(ctx context.Context, source string, include []string) ([]spec.HubFile, error) {
 	files, err := c.resolve(ctx, source, include)
 	if err != nil {
@@ -53,14 +55,29 @@ func (c *Client) resolve(ctx context.Context, source string, include []string) (
 		if !infer.HasCode(err, infer.Unavailable) {
 			return files, err
 		}
-		if files, missing := c.resolveCached(s); missing == nil {
-			c.log.Warn("using the cached commit, since the Hub cannot be reached", "source", source, "commit", files[0].Commit, "error", err)
-			return files, nil
+		// The cache has no listing of this commit, or the Hub would not have been asked. What
+		// has been downloaded settles a single file, but may be only a part of a repository.
+		if commitPattern.MatchString(s.revision) && s.file != "" {
+			if files, missing := c.resolveCached(s); missing == nil {
+				return files, nil
+			}
 		}
 		if err := c.awaitRetry(ctx, failures, err); err != nil {
-			return nil, err
+			return nil, c.offerCache(s, err)
 		}
 	}
+}
+
+// offerCache adds to the Hub's failure what an offline client would get instead, if anything.
+func (c *Client) offerCache(s selection, failure error) error {
+	commit, err := c.store(s.repo).commit(s.revision)
+	if err != nil || !infer.HasCode(failure, infer.Unavailable) {
+		return failure
+	}
+	if _, err := os.Stat(c.store(s.repo).snapshotPath(commit, "")); err != nil {
+		return failure
+	}
+	return fmt.Errorf("%w; try again later, or set HF_HUB_OFFLINE=1 to use what the cache has of commit %s", failure, commit)
 }
 
 func (c *Client) resolveCached(s selection) ([]spec.HubFile, error) {

@@ -168,12 +168,47 @@ func TestResolveWithoutTheHub(t *testing.T) {
 
 	t.Setenv("HF_HUB_OFFLINE", "0")
 	s.Close()
-	files, err = newClient().Resolve(t.Context(), "hf://acme/net", nil)
+	files, err = newClient().Resolve(t.Context(), "hf://acme/net@"+commit, nil)
 	require.NoError(t, err)
 	require.Equal(t, want, files)
-	_, err = newClient().Resolve(t.Context(), "hf://acme/other", nil)
-	require.ErrorContains(t, err, "giving up after 5 attempts")
-	require.True(t, infer.HasCode(err, infer.Unavailable))
+	for _, source := range []string{"hf://acme/net", "hf://acme/other"} {
+		_, err = newClient().Resolve(t.Context(), source, nil)
+		require.ErrorContains(t, err, "giving up after 5 attempts")
+		require.True(t, infer.HasCode(err, infer.Unavailable))
+	}
+}
+
+func TestAFailingHubNeverPinsTheCachedCommitOfABranch(t *testing.T) {
+	s := newStandIn(t)
+	older, busy := strings.Repeat("f", 40), status(http.StatusServiceUnavailable)
+	writeFile(t, filepath.Join(s.dir, "refs", "main"), older)
+	writeFile(t, filepath.Join(s.dir, "snapshots", older, "onnx", "model.onnx"), "older weights")
+
+	s.inject(busy, busy, busy, busy, busy)
+	_, err := newClient().Resolve(t.Context(), modelSource, nil)
+	require.ErrorContains(t, err, "503 Service Unavailable")
+	require.ErrorContains(t, err, "set HF_HUB_OFFLINE=1 to use what the cache has of commit "+older)
+
+	s.inject(busy)
+	files, err := newClient().Resolve(t.Context(), modelSource, nil)
+	require.NoError(t, err)
+	require.Equal(t, commit, files[0].Commit)
+}
+
+func TestAFailingHubNeverShortensARepository(t *testing.T) {
+	s := newStandIn(t)
+	writeFile(t, filepath.Join(s.dir, "snapshots", commit, "onnx", "model.onnx"), s.files["onnx/model.onnx"])
+
+	s.inject(status(http.StatusServiceUnavailable))
+	files, err := newClient().Resolve(t.Context(), modelSource+"@"+commit, nil)
+	require.NoError(t, err)
+	require.Equal(t, s.pinned("onnx/model.onnx").ETag, files[0].ETag)
+	require.Equal(t, 1, s.requestCount(), "the cache settles one file of a commit")
+
+	s.inject(status(http.StatusServiceUnavailable))
+	files, err = newClient().Resolve(t.Context(), "hf://acme/net@"+commit, nil)
+	require.NoError(t, err)
+	require.Len(t, files, len(s.files))
 }
 
 func TestResolveFromACacheWithoutAListing(t *testing.T) {
