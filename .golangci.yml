@@ -73,13 +73,13 @@ linters:
         #   runtimes   onnx pyenv python runtimes (no NATS, and so neither storage nor wire)
         #   storage    auth broker payload queue registry telemetry
         #   helpers    cache hub (no NATS)
-        #   formats    batch codec graph infer modeldir onnxfile spec suggest tensor wire (no NATS, but for wire's stream settings)
+        #   formats    batch charset codec graph infer modeldir onnxfile spec suggest tensor wire (no NATS, but for wire's stream settings)
         below-serving:
           files:
             - "${base-path}/shared/{onnx,pyenv,python,runtimes}/**"
             - "${base-path}/shared/{auth,broker,payload,queue,registry,telemetry}/**"
             - "${base-path}/shared/{cache,hub}/**"
-            - "${base-path}/shared/{batch,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
+            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
             - "!$test"
           list-mode: lax
           allow:
@@ -95,6 +95,7 @@ linters:
             - github.com/jetinfer/jetinfer/shared/cache
             - github.com/jetinfer/jetinfer/shared/hub
             - github.com/jetinfer/jetinfer/shared/batch
+            - github.com/jetinfer/jetinfer/shared/charset
             - github.com/jetinfer/jetinfer/shared/codec
             - github.com/jetinfer/jetinfer/shared/graph
             - github.com/jetinfer/jetinfer/shared/infer
@@ -110,7 +111,7 @@ linters:
           files:
             - "${base-path}/shared/{auth,broker,payload,queue,registry,telemetry}/**"
             - "${base-path}/shared/{cache,hub}/**"
-            - "${base-path}/shared/{batch,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
+            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
             - "!$test"
           deny:
             - {pkg: github.com/jetinfer/jetinfer/shared/onnx$, desc: &runtimes runtimes are a higher tier}
@@ -120,7 +121,7 @@ linters:
             - {pkg: github.com/jetinfer/jetinfer/shared/runtimes, desc: *runtimes}
         below-helpers:
           files:
-            - "${base-path}/shared/{batch,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
+            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
             - "!$test"
           deny:
             - {pkg: github.com/jetinfer/jetinfer/shared/cache, desc: &helpers formats import only formats}
@@ -129,7 +130,7 @@ linters:
           files:
             - "${base-path}/shared/{onnx,pyenv,python,runtimes}/**"
             - "${base-path}/shared/{cache,hub}/**"
-            - "${base-path}/shared/{batch,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
+            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
             - "!$test"
           deny:
             - {pkg: github.com/nats-io/nats-server, desc: &connection only storage and serving connect to NATS}
@@ -141,7 +142,7 @@ linters:
           files:
             - "${base-path}/shared/{onnx,pyenv,python,runtimes}/**"
             - "${base-path}/shared/{cache,hub}/**"
-            - "${base-path}/shared/{batch,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor}/**"
+            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor}/**"
             - "!$test"
           deny:
             - {pkg: github.com/nats-io/nats.go, desc: &nats this package stays free of NATS}

@@ -57,6 +57,21 @@ func TestBadFilesAreRefusedWithoutQuotingAKey(t *testing.T) {
 	}
 }
 
+func TestKeysFilesSavedOnWindows(t *testing.T) {
+	wide := "\xff\xfe"
+	for _, c := range auth.Entry("shop", auth.Client, secret) {
+		wide += string(c) + "\x00"
+	}
+	keys, err := open(t, wide)
+	require.NoError(t, err)
+	_, err = keys.Authenticate("Bearer " + secret)
+	require.NoError(t, err)
+
+	_, err = open(t, "- name: shop\n  role: client\n  key: \xe9"+secret)
+	require.ErrorContains(t, err, "line 3 is not UTF-8")
+	require.NotContains(t, err.Error(), secret)
+}
+
 func TestKeysAreFoundByValueOrDigest(t *testing.T) {
 	made := auth.NewSecret()
 	text := fmt.Sprintf("\ufeff- {name: shop, role: client, key: %s}\n---\n%s", secret, auth.Entry("007", auth.Operator, made))

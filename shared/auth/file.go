@@ -13,6 +13,8 @@ import (
 
 	"github.com/goccy/go-yaml"
 	"golang.org/x/time/rate"
+
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
 const (
@@ -52,9 +54,13 @@ func readFile(path string) ([]byte, error) {
 }
 
 // parse never quotes a value, since its errors reach the log.
-func parse(text []byte) ([]*Key, error) {
+func parse(data []byte) ([]*Key, error) {
+	text, err := charset.Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%w; save the file as UTF-8", err)
+	}
 	var entries []entry
-	decoder := yaml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))), yaml.Strict())
+	decoder := yaml.NewDecoder(bytes.NewReader(text), yaml.Strict())
 	for {
 		var more []entry
 		if err := decodeNext(decoder, &more); errors.Is(err, io.EOF) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
@@ -69,7 +70,7 @@ func (c *Call) CheckTask() error {
 // "inputs" is an array of objects that describe tensors.
 func Decode(v *spec.Version, contentType string, body []byte) (Call, error) {
 	if media := mediaType(contentType); media != octetStream && media != formData {
-		if text := jsonText(body); isV2(v, text) {
+		if text := charset.Convert(body); isV2(v, text) {
 			return DecodeV2(v, text)
 		}
 	}

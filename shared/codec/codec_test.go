@@ -113,11 +113,16 @@ func TestBodiesSavedOnWindows(t *testing.T) {
 		for _, body := range [][]byte{
 			[]byte("\ufeff" + text),
 			inUTF16(binary.LittleEndian, "\ufeff"+text), inUTF16(binary.BigEndian, "\ufeff"+text),
-			inUTF16(binary.LittleEndian, text), inUTF16(binary.BigEndian, text),
 		} {
 			call, err := codec.Decode(textModel(), "", body)
 			require.NoError(t, err)
 			requireInputs(t, call, texts("text", tensor.Shape{1}, "né 😀"))
+		}
+		for _, body := range [][]byte{inUTF16(binary.LittleEndian, text), inUTF16(binary.BigEndian, text)} {
+			_, err := codec.Decode(textModel(), "", body)
+			requireError(t, err, infer.InvalidInput, "UTF-16 without a byte order mark")
+			_, err = codec.DecodeV2(textModel(), body)
+			requireError(t, err, infer.InvalidInput, "UTF-16 without a byte order mark")
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
@@ -29,7 +30,7 @@ func DecodeEmbeddings(body []byte) (Embeddings, error) {
 		e    Embeddings
 		seen keySet
 	)
-	s := scanner{text: jsonText(body)}
+	s := scanner{text: charset.Convert(body)}
 	if s.peek() == 0 && s.pos == len(s.text) {
 		return e, invalid("the body is empty; send one such as %s", embeddingsExample)
 	}

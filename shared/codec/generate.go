@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
@@ -12,7 +13,7 @@ import (
 // where a key, at top level or in "parameters", is a tensor if it names an input
 // and a request parameter otherwise.
 func DecodeGenerate(v *spec.Version, body []byte) (Call, error) {
-	s := scanner{text: jsonText(body)}
+	s := scanner{text: charset.Convert(body)}
 	if s.peek() == 0 && s.pos == len(s.text) {
 		return Call{}, invalid("the body is empty; send a JSON object with a key for each input of model %q", v.Model)
 	}

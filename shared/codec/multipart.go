@@ -6,6 +6,7 @@ import (
 	"mime"
 	"mime/multipart"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
@@ -54,6 +55,9 @@ func readFields(v *spec.Version, contentType string, body []byte) ([][][]byte, e
 		if index < 0 {
 			return nil, invalid("multipart field: %v", unknownInput(v, name))
 		}
+		if content, err = fileContent(&v.Inputs[index], mediaType(part.Header.Get("Content-Type")), content); err != nil {
+			return nil, err
+		}
 		if len(content) > 0 || !leftBlank(&v.Inputs[index], part) {
 			fields[index] = append(fields[index], content)
 		}
@@ -88,7 +92,7 @@ func fieldTensor(info *tensor.Info, parts [][]byte) (tensor.Tensor, error) {
 	}
 	a := newArray(info.Name, info.Datatype)
 	for _, part := range parts {
-		s := scanner{text: jsonText(part)}
+		s := scanner{text: charset.Convert(part)}
 		if len(parts) == 1 {
 			a.readAll(&s)
 		} else {

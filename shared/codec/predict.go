@@ -3,6 +3,7 @@ package codec
 import (
 	"bytes"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
@@ -33,12 +34,14 @@ func predictInputs(v *spec.Version, contentType string, body []byte) ([]tensor.T
 		return []tensor.Tensor{fileTensor(file, body)}, nil
 	}
 
-	text := jsonText(body)
+	text := charset.Convert(body)
 	s := scanner{text: text}
 	opener := s.peek()
 	// With no file to fall back on, or a type that says JSON, a bracket is evidence enough.
 	bracketed := (opener == '{' || opener == '[') && (!takesFile || isJSONType(media))
 	switch {
+	case isUnmarkedUTF16(text):
+		return nil, invalid("%s", unmarkedUTF16)
 	case opensObject(v, text) || (bracketed && opener == '{'):
 		inputs := readObject(v, &s)
 		return inputs, s.finish()
@@ -57,7 +60,11 @@ func predictInputs(v *spec.Version, contentType string, body []byte) ([]tensor.T
 	if !takesFile {
 		return nil, invalid("the body is not a JSON object, an array of records or a multipart form; %s", expectedBody(v))
 	}
-	return []tensor.Tensor{fileTensor(file, body)}, nil
+	content, err := fileContent(file, media, body)
+	if err != nil {
+		return nil, err
+	}
+	return []tensor.Tensor{fileTensor(file, content)}, nil
 }
 
 // opensObject reports whether text is meant as a JSON object, even one whose

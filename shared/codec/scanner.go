@@ -33,6 +33,9 @@ func (s *scanner) failSyntax(problem string) {
 	if s.err != nil {
 		return
 	}
+	if isUnmarkedUTF16(s.text) {
+		problem = unmarkedUTF16
+	}
 	before := s.text[:s.pos]
 	line := 1 + bytes.Count(before, []byte("\n"))
 	column := 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])

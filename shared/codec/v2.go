@@ -3,6 +3,7 @@ package codec
 import (
 	"slices"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
@@ -18,7 +19,7 @@ const (
 func DecodeV2(v *spec.Version, body []byte) (Call, error) { return decodeV2(v, body, &binaryPart{}) }
 
 func decodeV2(v *spec.Version, body []byte, part *binaryPart) (Call, error) {
-	s := scanner{text: jsonText(body)}
+	s := scanner{text: charset.Convert(body)}
 	if s.peek() == 0 && s.pos == len(s.text) {
 		return Call{}, invalid("the body is empty; send one such as %s", v2Example)
 	}
@@ -53,7 +54,7 @@ func decodeV2(v *spec.Version, body []byte, part *binaryPart) (Call, error) {
 
 // suitsPredict reports whether a body that is not V2 was probably meant for the easy door.
 func suitsPredict(v *spec.Version, body []byte) bool {
-	if isV2(v, jsonText(body)) {
+	if isV2(v, charset.Convert(body)) {
 		return false
 	}
 	_, err := predictInputs(v, "", body)

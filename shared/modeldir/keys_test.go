@@ -190,15 +190,15 @@ func TestFilesSavedOnWindows(t *testing.T) {
 		}
 	}
 	for name, encode := range map[string]func(string) string{
-		"UTF-8 with BOM":     func(text string) string { return "\ufeff" + text },
-		"UTF-16LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":           utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16LE with none": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"UTF-8 with BOM": func(text string) string { return "\ufeff" + text },
+		"UTF-16LE":       utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE":       utf16(unicode.BigEndian, unicode.UseBOM),
 	} {
 		crlf := strings.ReplaceAll(text, "\n", "\r\n")
 		require.Equal(t, want, python(encode(crlf)).version(t), name)
 		require.Contains(t, python(encode(crlf+"instances: 0\r\n")).failure(t), "m/model.yaml:8: instances", name)
 	}
+	require.Contains(t, python(utf16(unicode.LittleEndian, unicode.IgnoreBOM)(text)).failure(t), "m/model.yaml:1: this line is not UTF-8")
 }
 
 func TestPathsWrittenOnWindows(t *testing.T) {

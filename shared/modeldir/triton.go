@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/modeldir/internal/triton"
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
@@ -50,8 +51,7 @@ func (d *draft) readTriton() (*tritonModel, error) {
 	} else if d.topConfig.Extends != "" {
 		return nil, d.top.locate(failf(at("extends"), "names %s, which is not in the model's folder", tritonName))
 	}
-	// Triton takes comments in any encoding.
-	t.Config, err = triton.Parse(strings.ToValidUTF8(plainText(data), "\ufffd"))
+	t.Config, err = triton.Parse(unixLines(charset.Convert(data)))
 	if mistake, ok := errors.AsType[*triton.Error](err); ok {
 		return nil, t.at(mistake.Line).errorf("%s", mistake.Message)
 	}

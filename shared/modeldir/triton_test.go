@@ -166,6 +166,10 @@ func TestConfigSavedOnWindows(t *testing.T) {
 	for _, saved := range []string{wide, "\ufeff" + strings.ReplaceAll(config, "\n", "\r\n"), strings.ReplaceAll(config, "öß", "\xf6\xdf")} {
 		require.Equal(t, triton(config).version(t).Revision, triton(saved).with(tree{"m/1/.DS_Store": "", ".git/1/model.py": ""}).version(t).Revision)
 	}
+	const parameter = "# \xf6\x00\nparameters {key: \"city\" value {string_value: \"# P\xf8erov\"}}"
+	for _, saved := range []string{parameter, strings.TrimPrefix(wide, "\xff\xfe")} {
+		require.Contains(t, triton(saved).failure(t), "config.pbtxt:2: this line is not UTF-8")
+	}
 }
 
 func TestLabels(t *testing.T) {

@@ -1,21 +1,19 @@
 package modeldir
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
-	"golang.org/x/text/encoding/unicode"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
@@ -89,12 +87,12 @@ func (n *node) find(key string) (pair, bool) {
 
 // parseYAML reads a file of one document. An empty file is null.
 func parseYAML(file string, data []byte) (*node, error) {
-	text, err := decodeText(file, data)
-	if err != nil {
-		return nil, err
+	text, err := charset.Decode(data)
+	if bad, ok := errors.AsType[*charset.Error](err); ok {
+		return nil, position{file, bad.Line}.errorf("this line is not UTF-8 text; save the file as UTF-8")
 	}
 	c := &converter{file: file, anchors: map[string]*node{}}
-	parsed, err := c.parse(text)
+	parsed, err := c.parse(unixLines(text))
 	if err != nil {
 		return nil, err
 	}
@@ -111,27 +109,9 @@ func parseYAML(file string, data []byte) (*node, error) {
 	return c.convert(root)
 }
 
-// plainText undoes what Windows editors and shells write: UTF-16, byte order marks and CRLF.
-func plainText(data []byte) string {
-	bigEndian := bytes.HasPrefix(data, []byte{0xfe, 0xff}) || (len(data) > 1 && data[0] == 0)
-	if bigEndian || bytes.HasPrefix(data, []byte{0xff, 0xfe}) || (len(data) > 1 && data[1] == 0) {
-		order := unicode.LittleEndian
-		if bigEndian {
-			order = unicode.BigEndian
-		}
-		data, _ = unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data) // It replaces what it cannot decode.
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimLeft(string(data), "\ufeff"))
-}
-
-func decodeText(file string, data []byte) (string, error) {
-	text := plainText(data)
-	for i, line := range strings.Split(text, "\n") {
-		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
-			return "", position{file, i + 1}.errorf("this line is not UTF-8 text; save the file as UTF-8")
-		}
-	}
-	return text, nil
+// unixLines makes every line end in LF.
+func unixLines(text []byte) string {
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
 }
 
 type converter struct {

@@ -14,8 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
 const (
@@ -179,20 +178,25 @@ func (m *manifest) copyTo(dir string) error {
 	})
 }
 
-// readText reads UTF-8, or what a byte order mark announces: PowerShell redirects to UTF-16.
+// readText lets comments hold any bytes, since they are dropped.
 func readText(folder fs.FS, name string) (string, error) {
 	file, err := folder.Open(name)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	decoded := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	text, err := io.ReadAll(io.LimitReader(decoded, maxListSize+1))
+	data, err := io.ReadAll(io.LimitReader(file, maxListSize+1))
 	if err != nil {
 		return "", fmt.Errorf("reading %s: %w", name, err)
 	}
-	if len(text) > maxListSize {
+	if len(data) > maxListSize {
 		return "", fmt.Errorf("%s is larger than the limit of %d bytes", name, maxListSize)
 	}
-	return string(text), nil
+	text := string(charset.Convert(data))
+	for i, line := range strings.Split(text, "\n") {
+		if !charset.Valid(commentPattern.ReplaceAllString(line, "")) {
+			return "", fmt.Errorf("%s: %w; save the file as UTF-8", name, &charset.Error{Line: i + 1})
+		}
+	}
+	return text, nil
 }

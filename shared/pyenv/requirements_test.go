@@ -30,7 +30,7 @@ func TestDigestFollowsContent(t *testing.T) {
 	}
 	var base basePython
 	plain := map[string]string{requirementsFile: "six\n"}
-	for _, same := range []string{"six", "\ufeffsix\r\n", "\xff\xfes\x00i\x00x\x00\r\x00\n\x00", "# why\n\nsi\\\nx  # this\n"} {
+	for _, same := range []string{"six", "\ufeffsix\r\n", "\xff\xfes\x00i\x00x\x00\r\x00\n\x00", "# caf\xe9\n\nsi\\\nx  # this\n"} {
 		require.Equal(t, digest(base, plain), digest(base, map[string]string{requirementsFile: same, "six/model.py": "x"}), same)
 	}
 	require.Equal(t, digest(base, nil), digest(base, map[string]string{requirementsFile: "# nothing\n"}))
@@ -38,6 +38,13 @@ func TestDigestFollowsContent(t *testing.T) {
 	for line, file := range map[string]string{"-r more.txt": "more.txt", "a-1.whl": "a-1.whl"} {
 		require.NotEqual(t, digest(base, map[string]string{requirementsFile: line, file: "one"}),
 			digest(base, map[string]string{requirementsFile: line, file: "two"}))
+	}
+}
+
+func TestAListThatIsNotTextIsRefused(t *testing.T) {
+	for content, want := range map[string]string{"six\n./caf\xe9.whl\n": "line 2 is not UTF-8", "s\x00i\x00x\x00": "line 1 is not UTF-8"} {
+		_, err := readText(fstest.MapFS{requirementsFile: {Data: []byte(content)}}, requirementsFile)
+		require.ErrorContains(t, err, want)
 	}
 }
 

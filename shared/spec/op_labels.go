@@ -11,10 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
 const maxLabelsFile = 64 << 20
@@ -93,23 +91,11 @@ func readLabelsFile(files fs.FS, name string) ([]byte, error) {
 	if len(data) > maxLabelsFile {
 		return nil, fmt.Errorf("it is larger than %d bytes", maxLabelsFile)
 	}
-	return labelsAsUTF8(data)
-}
-
-// labelsAsUTF8 undoes the byte order marks and the UTF-16 that Windows programs write.
-func labelsAsUTF8(data []byte) ([]byte, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text, err := charset.Decode(data)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; save the file as UTF-8", err)
 	}
-	number := 1
-	for line := range bytes.Lines(data) {
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8", number)
-		}
-		number++
-	}
-	return data, nil
+	return text, nil
 }
 
 func labelLines(text string) []string {

@@ -1,7 +1,6 @@
 package lookup
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -15,7 +14,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
@@ -131,8 +132,11 @@ func (s *store) attempt(ctx context.Context, address string) ([]byte, error) {
 	if len(body) > limit {
 		return nil, infer.Errorf(infer.ModelFailed, "the store's answer is larger than the model's max_response_bytes of %d", limit)
 	}
-	if body = bytes.TrimPrefix(body, []byte("\uFEFF")); !json.Valid(body) {
+	if body = charset.Convert(body); !json.Valid(body) {
 		return nil, infer.Errorf(infer.ModelFailed, "the store's answer is not JSON (%d bytes that look like %s)", len(body), http.DetectContentType(body))
+	}
+	if !utf8.Valid(body) {
+		return nil, infer.Errorf(infer.ModelFailed, "the store's answer is not UTF-8, as JSON must be")
 	}
 	return body, nil
 }

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
 const maxDepth = 32
@@ -65,13 +67,16 @@ func tokenize(text string) ([]token, error) {
 			line++
 			continue
 		case '#':
-			continue
+			continue // Triton takes any bytes in a comment.
 		case '{', '<':
 			if depth++; depth > maxDepth {
 				return nil, &Error{line, fmt.Sprintf("braces nest more than %d deep", maxDepth)}
 			}
 		case '}', '>':
 			depth--
+		}
+		if !charset.Valid(match) {
+			return nil, &Error{line, "this line is not UTF-8 text; save the file as UTF-8"}
 		}
 		tokens = append(tokens, token{match, line})
 	}
