@@ -47,7 +47,9 @@ func checkNamedPython(ctx context.Context) (string, error) {
 	if base.Major != 3 || base.Minor < oldestMinor {
 		return "", fmt.Errorf("%s is too old; set %s to Python 3.%d or newer", found, pythonVariable, oldestMinor)
 	}
-	if command(ctx, python, "-c", "import numpy").Run() != nil {
+	probe := exec.CommandContext(ctx, python, "-c", "import numpy")
+	probe.Env = Environ() // As for a model, which may find its packages through any variable.
+	if probe.Run() != nil {
 		return "", fmt.Errorf("%s lacks numpy; run `%s -m pip install numpy`, or unset %s", found, python, pythonVariable)
 	}
 	return found + ", used as it is (" + pythonVariable + ")", nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -21,13 +20,13 @@ const (
 	outputWait = time.Second
 )
 
-// runInstaller runs a command in dir, with its output as progress in the log.
-func runInstaller(ctx context.Context, dir string, log *slog.Logger, words ...string) error {
+// runInstaller runs a command in dir, with its output as progress in the log. named are variables that it gets besides the usual ones.
+func runInstaller(ctx context.Context, dir string, named []string, log *slog.Logger, words ...string) error {
 	output := lines.NewWriter(func(line string) { log.Info("installer: " + strings.TrimSpace(line)) })
 	cmd := command(ctx, words[0], words[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, output, output, outputWait
 	// The user's settings for indexes and certificates apply; those that choose where to install do not.
-	cmd.Env = append(cmd.Env, "NO_COLOR=1", "PYTHONUNBUFFERED=1", "PYTHONPATH=", "PIP_NO_INPUT=1", "PIP_USER=0",
+	cmd.Env = append(installerEnviron(named), "NO_COLOR=1", "PYTHONUNBUFFERED=1", "PYTHONPATH=", "PIP_NO_INPUT=1", "PIP_USER=0",
 		"PIP_REQUIRE_VIRTUALENV=0", "PIP_DISABLE_PIP_VERSION_CHECK=1", "PIP_ROOT_USER_ACTION=ignore")
 	if err := cmd.Start(); err != nil {
 		return err
@@ -55,23 +54,9 @@ func runInstaller(ctx context.Context, dir string, log *slog.Logger, words ...st
 	}
 }
 
-// command is exec.CommandContext with Environ.
+// command is exec.CommandContext with the variables that an installer gets.
 func command(ctx context.Context, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.Env = Environ()
+	cmd.Env = installerEnviron(nil)
 	return cmd
-}
-
-// Environ is this process's environment without the settings of jetinfer, NATS clients and trace
-// exporters that may hold credentials. It is for every child, since those run code from a model or a package.
-func Environ() []string {
-	var kept []string
-	for _, variable := range os.Environ() {
-		name, _, _ := strings.Cut(variable, "=")
-		collectorToken := strings.HasPrefix(name, "OTEL_EXPORTER_OTLP_") && strings.HasSuffix(name, "_HEADERS")
-		if !strings.HasPrefix(name, "JETINFER_") && !strings.HasPrefix(name, "NATS_") && !collectorToken {
-			kept = append(kept, variable)
-		}
-	}
-	return kept
 }

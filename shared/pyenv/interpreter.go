@@ -84,7 +84,7 @@ func buildEnvironment(ctx context.Context, base basePython, wanted *manifest, di
 		// Unlike pip, uv writes no bytecode unasked, and under PYTHONDONTWRITEBYTECODE every start would compile anew.
 		install = []string{uv, "pip", "install", "--compile-bytecode", "--python", pythonIn(dir)}
 	}
-	if err := runInstaller(ctx, filepath.Dir(dir), log, create...); err != nil {
+	if err := runInstaller(ctx, filepath.Dir(dir), nil, log, create...); err != nil {
 		return fmt.Errorf("creating a Python environment: %w\nInstall uv, or Python's venv module (on Debian and Ubuntu: "+
 			"apt install python3-venv), or set %s to an interpreter that has the model's packages", err, pythonVariable)
 	}
@@ -95,12 +95,12 @@ func buildEnvironment(ctx context.Context, base basePython, wanted *manifest, di
 		return err
 	}
 	if !wanted.empty() {
-		if err := runInstaller(ctx, sources, log, append(install, "-r", requirementsFile)...); err != nil {
+		if err := runInstaller(ctx, sources, wanted.variables(), log, append(install, "-r", requirementsFile)...); err != nil {
 			return fmt.Errorf("installing the requirements for Python %d.%d: %w\n%s", base.Major, base.Minor, err, advice)
 		}
 	}
 	// A step of its own keeps the numpy that the requirements chose, and suits lists with hashes.
-	if err := runInstaller(ctx, dir, log, append(install, "numpy")...); err != nil {
+	if err := runInstaller(ctx, dir, nil, log, append(install, "numpy")...); err != nil {
 		return fmt.Errorf("installing numpy: %w\n%s", err, advice)
 	}
 	return nil

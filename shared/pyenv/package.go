@@ -29,7 +29,7 @@ func InstallPackage(ctx context.Context, requirement, target string, log *slog.L
 	install, err := packageInstaller(ctx)
 	if err == nil {
 		log.Info("installing a package", "package", requirement, "into", target)
-		err = runInstaller(ctx, "", log, append(install,
+		err = runInstaller(ctx, "", nil, log, append(install,
 			"--no-deps", "--only-binary=:all:", "--python-version", wheelPython, "--target", target, "--", requirement)...)
 	}
 	if err != nil {
