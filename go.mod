@@ -38,6 +38,7 @@ require (
 
 require (
 	github.com/chromedp/cdproto v0.161.4
+	github.com/git-pkgs/gitignore v1.4.0
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/trace v1.48.0
 	go.opentelemetry.io/proto/otlp v1.11.0

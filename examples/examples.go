@@ -15,18 +15,6 @@ import (
 //go:embed cascade digits embeddings generate iris number photos
 var embedded embed.FS
 
-// borrowed names an example's symbolic links into digits, which embedding leaves out.
-func borrowed(name string) []string {
-	switch name {
-	case "cascade":
-		return []string{"forest", "label", "logistic", "mlp", "pixels", "samples"}
-	case "number":
-		return []string{"forest", "label", "logistic", "mlp"}
-	default:
-		return nil
-	}
-}
-
 // Names lists the examples in alphabetical order.
 func Names() []string {
 	names, _ := fs.Glob(embedded, "*") // The pattern is valid.
@@ -39,15 +27,7 @@ func Files(name string) (map[string][]byte, error) {
 		return nil, fmt.Errorf("there is no example %q; %s", name, suggest.Hint(name, Names()))
 	}
 	files := map[string][]byte{}
-	if err := Collect(files, embedded, name, ""); err != nil {
-		return nil, err
-	}
-	for _, folder := range borrowed(name) {
-		if err := Collect(files, embedded, path.Join("digits", folder), folder); err != nil {
-			return nil, err
-		}
-	}
-	return files, nil
+	return files, Collect(files, embedded, name, "")
 }
 
 // Collect adds the files below root to files, with prefix in place of root.

@@ -1,8 +1,10 @@
 package examples_test
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,7 +13,7 @@ import (
 	"github.com/jetinfer/jetinfer/examples"
 )
 
-func TestEveryExampleIsEmbeddedWithWhatItLinksTo(t *testing.T) {
+func TestEveryExampleIsEmbedded(t *testing.T) {
 	models, err := filepath.Glob("*/*/model.yaml")
 	require.NoError(t, err)
 	require.NotEmpty(t, models)
@@ -21,7 +23,6 @@ func TestEveryExampleIsEmbeddedWithWhatItLinksTo(t *testing.T) {
 	for _, name := range examples.Names() {
 		files, err := examples.Files(name)
 		require.NoError(t, err)
-		// Unlike a walk, a pattern follows symbolic links.
 		for _, pattern := range []string{"*", "*/*", "*/*/*"} {
 			paths, err := filepath.Glob(filepath.Join(name, pattern))
 			require.NoError(t, err)
@@ -33,5 +34,22 @@ func TestEveryExampleIsEmbeddedWithWhatItLinksTo(t *testing.T) {
 			}
 		}
 		require.Empty(t, files, name)
+	}
+}
+
+func TestCopiesOfTheDigitsModelsAreCurrent(t *testing.T) {
+	digits, err := examples.Files("digits")
+	require.NoError(t, err)
+	for name, folders := range map[string][]string{
+		"cascade": {"forest", "label", "logistic", "mlp", "pixels", "samples"},
+		"number":  {"forest", "label", "logistic", "mlp"},
+	} {
+		files, err := examples.Files(name)
+		require.NoError(t, err)
+		for path, content := range digits {
+			if slices.Contains(folders, filepath.Dir(path)) {
+				require.True(t, bytes.Equal(content, files[path]), "copy digits/%s to %s/", path, name)
+			}
+		}
 	}
 }

@@ -20,14 +20,20 @@ const hashChunk = 16 << 20
 // that Load would read. It opens none of them, so it is cheap enough to poll. A
 // model whose folder is broken changes the fingerprint and is left for Load to report.
 func Fingerprint(dir string) (string, error) {
-	dirs, err := findModels(dir)
+	pushed, err := openRoot(dir, true) // Load decides whether a link may be followed.
 	if err != nil {
 		return "", err
 	}
 	hash := sha256.New()
+	dirs, err := pushed.findModels()
+	if _, mistake := errors.AsType[ignoreError](err); mistake {
+		fmt.Fprintln(hash, err)
+	} else if err != nil {
+		return "", err
+	}
 	for _, found := range dirs {
-		layout, err := scanModel(found.path)
-		fmt.Fprintf(hash, "model %q %v\n", found.name, err)
+		layout, err := pushed.scanModel(found)
+		fmt.Fprintf(hash, "model %q %v %v\n", found.name, found.link, err)
 		for _, e := range layout.misnamed {
 			fmt.Fprintf(hash, "misnamed %q\n", e.name)
 		}
@@ -38,7 +44,7 @@ func Fingerprint(dir string) (string, error) {
 				files = append(files, *layer.config)
 			}
 			for _, file := range files {
-				fmt.Fprintf(hash, "%q %d %d\n", file.name, file.info.Size(), file.info.ModTime().UnixNano())
+				fmt.Fprintf(hash, "%q %d %d %v\n", file.name, file.info.Size(), file.info.ModTime().UnixNano(), file.link)
 			}
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -40,26 +39,6 @@ func TestLitterIsLeftOut(t *testing.T) {
 		files["m/"+name] = ""
 	}
 	require.Equal(t, []string{"data.txt", "data/table.csv", "helper.py", "model.py"}, filePaths(files.version(t)))
-}
-
-func TestSymbolicLinks(t *testing.T) {
-	blobs := tree{"abc": dynamicONNX(), "lib/helper.py": ""}.write(t)
-	dir := tree{"m/model.yaml": ""}.write(t)
-	require.NoError(t, os.Symlink(blobs+"/abc", dir+"/m/model.onnx"))
-	require.NoError(t, os.Symlink(blobs+"/lib", dir+"/m/lib"))
-	require.Equal(t, []string{"lib/helper.py", "model.onnx"}, filePaths(load(t, dir)[0].Model.Latest()))
-
-	require.NoError(t, os.Symlink("model.yaml", dir+"/m/copy.txt"))
-	var log strings.Builder
-	_, err := modeldir.Load(t.Context(), dir, nil, modeldir.Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
-	require.NoError(t, err)
-	require.Regexp(t, `outside the folder: \S+/m/lib -> \S+/lib; \S+/m/model.onnx -> \S+/abc"`, log.String())
-
-	require.NoError(t, os.Symlink(".", dir+"/m/loop"))
-	require.Contains(t, failure(t, dir, modeldir.Options{}), "m/loop leads back to a folder that contains it")
-	require.NoError(t, os.Remove(blobs+"/abc"))
-	require.NoError(t, os.Remove(dir+"/m/loop"))
-	require.Contains(t, failure(t, dir, modeldir.Options{}), "m/model.onnx is a link that cannot be followed")
 }
 
 func TestVersions(t *testing.T) {

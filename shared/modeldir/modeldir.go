@@ -24,8 +24,10 @@ type Hub interface {
 type Options struct {
 	// Hub may be nil, which makes `source` an error.
 	Hub Hub
-	// Log gets one warning with all that was ignored, and one with the links that lead outside. It may be nil.
+	// Log gets one warning with all the settings that were ignored. It may be nil.
 	Log *slog.Logger
+	// FollowLinks allows symbolic links that leave the folder, or lead to what is left out.
+	FollowLinks bool
 	// Refuse is told of each model of a Triton repository that cannot be served, which is
 	// then left out. If it is nil, or no model is left, such a model is broken like any other.
 	Refuse func(model string, reason error)
@@ -49,11 +51,15 @@ type Folder struct {
 // If any model is broken Load returns none. The error then joins the first
 // mistake of each broken model, as "file:line: message".
 func Load(ctx context.Context, dir string, existing func(name string) (*spec.Model, bool), opts Options) ([]Folder, error) {
-	dirs, err := findModels(dir)
+	pushed, err := openRoot(dir, opts.FollowLinks)
 	if err != nil {
 		return nil, err
 	}
-	drafts := openDrafts(dirs)
+	dirs, err := pushed.findModels()
+	if err != nil {
+		return nil, err
+	}
+	drafts := openDrafts(pushed, dirs)
 	if len(drafts) == 0 {
 		return nil, fmt.Errorf("%s holds no model: expected %s, %s, %s or %s in it, in version folders such as 1/, or in a folder for each model",
 			dir, configName, onnxEntry, pythonEntry, tritonName)
@@ -69,7 +75,6 @@ func Load(ctx context.Context, dir string, existing func(name string) (*spec.Mod
 	drafts = finish(drafts, existing)
 	if opts.Log != nil {
 		warnOfIgnored(drafts, opts.Log)
-		warnOfLinks(dir, drafts, opts.Log)
 	}
 	return settle(drafts, opts.Refuse)
 }
@@ -134,23 +139,23 @@ type draft struct {
 func (d *draft) ignore(what string) { d.ignored[what] = true }
 
 // openDrafts decides which models are Triton's. Beside one that is, so are those with no config of either kind.
-func openDrafts(dirs []modelDir) []*draft {
+func openDrafts(pushed *root, dirs []modelDir) []*draft {
 	drafts := make([]*draft, len(dirs))
 	for i, found := range dirs {
 		d := &draft{modelDir: found, Folder: Folder{Paths: map[string]string{}}, digests: map[string]spec.File{}, ignored: map[string]bool{}}
-		d.err, drafts[i] = d.open(), d
+		d.err, drafts[i] = d.open(pushed), d
 	}
 	if !slices.ContainsFunc(drafts, func(d *draft) bool { return d.Triton }) {
 		return slices.DeleteFunc(drafts, func(d *draft) bool { return d.foreign })
 	}
 	for _, d := range drafts {
-		d.Triton = d.Triton || !d.layout.hasYAML() && holdsTritonModel(d.path) && !exists(d.path, configName)
+		d.Triton = d.Triton || !d.layout.hasYAML() && pushed.holdsTritonModel(d.path) && !exists(d.path, configName)
 	}
 	return drafts
 }
 
-func (d *draft) open() (err error) {
-	if d.layout, err = scanModel(d.path); err != nil {
+func (d *draft) open(pushed *root) (err error) {
+	if d.layout, err = pushed.scanModel(d.modelDir); err != nil {
 		d.Triton = exists(d.path, tritonName) && !exists(d.path, configName)
 		return err
 	}

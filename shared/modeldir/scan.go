@@ -26,53 +26,7 @@ var (
 	versionPattern = regexp.MustCompile(`^[1-9][0-9]{0,8}$`)
 	// configPattern matches model.yaml and the names that it gets by mistake.
 	configPattern = regexp.MustCompile(`(?i)^model\.ya?ml(\.txt)?$`)
-	// litterPattern matches what editors, interpreters and file managers leave behind.
-	litterPattern = regexp.MustCompile(`^(\..*|#.*#|.*~|.*\.(bak|orig|swp|swo)|.*___jb_(tmp|old)___|__pycache__|__MACOSX|(?i:thumbs\.db|desktop\.ini))$`)
 )
-
-// entry is a file or folder, with symbolic links followed.
-type entry struct {
-	name, path string
-	// info is nil, and err is set, for one that cannot be read.
-	info fs.FileInfo
-	err  error
-	link bool
-}
-
-func (e entry) isDir() bool { return e.info != nil && e.info.IsDir() }
-
-// list returns the entries of dir that may belong to a model, sorted by name.
-func list(dir string) ([]entry, error) {
-	all, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	var entries []entry
-	for _, item := range all {
-		if litterPattern.MatchString(item.Name()) {
-			continue
-		}
-		e := entry{name: item.Name(), path: filepath.Join(dir, item.Name()), link: item.Type()&fs.ModeSymlink != 0}
-		e.info, e.err = os.Stat(e.path)
-		if e.err != nil && e.link {
-			e.err = fmt.Errorf("%s is a link that cannot be followed: %w", e.path, e.err)
-		}
-		if e.err != nil || e.info.Mode().IsRegular() || (e.isDir() && !isEnvironment(e.path)) {
-			entries = append(entries, e)
-		}
-	}
-	return entries, nil
-}
-
-// isEnvironment recognises virtual and conda environments, whatever they are called.
-func isEnvironment(dir string) bool {
-	return exists(dir, "pyvenv.cfg") || exists(dir, "conda-meta")
-}
-
-func exists(dir, name string) bool {
-	_, err := os.Lstat(filepath.Join(dir, name))
-	return err == nil
-}
 
 func isONNX(name string) bool { return strings.EqualFold(path.Ext(name), ".onnx") }
 
@@ -82,8 +36,8 @@ func marksModel(e entry) bool {
 }
 
 // holdsModel reports whether dir or one of its numbered folders has a model's file.
-func holdsModel(dir string, versions bool) (bool, error) {
-	entries, err := list(dir)
+func (r *root) holdsModel(dir string, versions bool) (bool, error) {
+	entries, err := r.list(dir)
 	if err != nil {
 		return false, err
 	}
@@ -92,7 +46,7 @@ func holdsModel(dir string, versions bool) (bool, error) {
 			return true, nil
 		}
 		if versions && e.isDir() && digitsPattern.MatchString(e.name) {
-			if holds, err := holdsModel(e.path, false); holds || err != nil {
+			if holds, err := r.holdsModel(e.path, false); holds || err != nil {
 				return holds, err
 			}
 		}
@@ -102,33 +56,27 @@ func holdsModel(dir string, versions bool) (bool, error) {
 
 // modelDir is the folder of one model.
 type modelDir struct {
-	name, path string
+	entry
 	// foreign marks one that only Triton would take for a model.
 	foreign bool
 }
 
 // holdsTritonModel reports whether dir has a config.pbtxt, or a version with a file or folder that Triton looks for.
-func holdsTritonModel(dir string) bool {
-	entries, _ := list(dir) // holdsModel has read it.
+func (r *root) holdsTritonModel(dir string) bool {
+	entries, _ := r.list(dir) // holdsModel has read it.
 	return slices.ContainsFunc(entries, func(e entry) bool {
 		if !e.isDir() || !digitsPattern.MatchString(e.name) {
 			return e.name == tritonName
 		}
-		files, _ := list(e.path)
+		files, _ := r.list(e.path)
 		return slices.ContainsFunc(files, func(file entry) bool { return file.name == onnxEntry || backendOf(file.name) != "" })
 	})
 }
 
-// findModels returns dir itself, or those of its subfolders that hold a model.
-func findModels(dir string) ([]modelDir, error) {
-	info, err := os.Stat(dir)
-	if err != nil {
-		return nil, fmt.Errorf("reading models: %w", err)
-	}
-	if !info.IsDir() {
-		return nil, fmt.Errorf("%s is a file; give the folder that holds it, whose name is the model's", dir)
-	}
-	entries, err := list(dir)
+// findModels returns the root itself, or those of its subfolders that hold a model.
+func (r *root) findModels() ([]modelDir, error) {
+	dir := r.dir
+	entries, err := r.list(dir)
 	if err != nil {
 		return nil, fmt.Errorf("reading models: %w", err)
 	}
@@ -136,7 +84,7 @@ func findModels(dir string) ([]modelDir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading models: %w", err)
 	}
-	itself := []modelDir{{name: filepath.Base(absolute), path: dir}}
+	itself := []modelDir{{entry: entry{name: filepath.Base(absolute), path: dir}}}
 	if slices.ContainsFunc(entries, marksModel) {
 		return itself, nil
 	}
@@ -147,16 +95,16 @@ func findModels(dir string) ([]modelDir, error) {
 			continue
 		}
 		// A folder that cannot be read may be a model's. Scanning it reports why.
-		if holds, err := holdsModel(e.path, true); !holds && err == nil {
-			if holdsTritonModel(e.path) {
-				foreign = append(foreign, modelDir{name: e.name, path: e.path, foreign: true})
+		if holds, err := r.holdsModel(e.path, true); !holds && err == nil {
+			if r.holdsTritonModel(e.path) {
+				foreign = append(foreign, modelDir{entry: e, foreign: true})
 			}
 			continue
 		}
 		if digitsPattern.MatchString(e.name) {
-			numbered = append(numbered, modelDir{name: e.name, path: e.path})
+			numbered = append(numbered, modelDir{entry: e})
 		} else {
-			named = append(named, modelDir{name: e.name, path: e.path})
+			named = append(named, modelDir{entry: e})
 		}
 	}
 	configured := slices.ContainsFunc(entries, func(e entry) bool { return e.name == tritonName })
@@ -192,8 +140,6 @@ type layout struct {
 	versions []layer
 	// misnamed are the numbered folders that cannot be versions.
 	misnamed []entry
-	// links are the paths of its symbolic links.
-	links []string
 }
 
 func misnamedVersion(e entry) error {
@@ -202,11 +148,16 @@ func misnamedVersion(e entry) error {
 
 type scanner struct {
 	layout
+	root    *root
 	entries int
 }
 
-func scanModel(dir string) (layout, error) {
-	s := &scanner{layout: layout{top: layer{dir: dir}}}
+func (r *root) scanModel(found modelDir) (layout, error) {
+	if err := r.admit(found.entry); err != nil {
+		return layout{}, err
+	}
+	dir := found.path
+	s := &scanner{layout: layout{top: layer{dir: dir}}, root: r}
 	if err := s.walk(&s.top, dir, "", nil); err != nil {
 		return layout{}, err
 	}
@@ -227,21 +178,24 @@ func (s *scanner) walk(into *layer, dir, prefix string, parents []fs.FileInfo) e
 		return fmt.Errorf("%s leads back to a folder that contains it; remove the symbolic link", dir)
 	}
 	parents = append(slices.Clip(parents), info)
-	entries, err := list(dir)
+	entries, err := s.root.list(dir)
 	if err != nil {
 		return err
 	}
 	if s.entries += len(entries); s.entries > maxEntries {
-		return fmt.Errorf("%s has more than %d files and folders (reached in %s); move what the model does not need out of it",
-			s.top.dir, maxEntries, dir)
+		return fmt.Errorf("%s has more than %d files and folders (reached in %s); move what the model does not need out of it, or list that in %s",
+			s.top.dir, maxEntries, dir, ignoreName)
 	}
 	for _, e := range entries {
-		if e.link {
-			s.links = append(s.links, e.path)
+		if e.ignored && prefix != "" {
+			continue
+		}
+		err := e.err
+		if err == nil {
+			err = s.root.admit(e)
 		}
 		switch {
-		case e.err != nil:
-			err = e.err
+		case err != nil:
 		case e.isDir() && into.number == 0 && prefix == "" && digitsPattern.MatchString(e.name):
 			err = s.walkVersion(e, parents)
 		case e.isDir():
