@@ -12,6 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/bulk"
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
 	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/node"
 )
 
@@ -19,9 +20,9 @@ const defaultBatchWait = 5 * time.Minute
 
 // batchJob is what `batch` was asked for.
 type batchJob struct {
-	config           bulk.Config
-	version, decimal string
-	parameters       []string
+	config                     bulk.Config
+	version, decimal, encoding string
+	parameters                 []string
 }
 
 func (a *app) batchCommand() *cobra.Command {
@@ -62,7 +63,7 @@ func (b *batchJob) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.Reading.HeaderLine, "header-line", 0, "`number` of the line that names the columns (default: found in the file)")
 	flags.StringVar(&c.Reading.Delimiter, "delimiter", "", "one `character`, tab, or none for one value a line (default: found in the file)")
 	flags.StringVar(&b.decimal, "decimal", "", "decimal `mark`: point or comma (default: found in the file)")
-	flags.StringVar(&c.Reading.Encoding, "encoding", "", "`name` such as windows-1251 or shift_jis (default: UTF-8, UTF-16 or Windows-1252)")
+	flags.StringVar(&b.encoding, "encoding", "", encodingUsage)
 	flags.IntVar(&c.Concurrency, "concurrency", 0, "`number` of requests to keep open (default: as many as keep the replicas busy)")
 	flags.DurationVar(&c.MaxWait, "max-wait", defaultBatchWait, "stop when the mesh has been unable to answer for this long; 0 is never")
 }
@@ -78,6 +79,9 @@ func (b *batchJob) complete(cmd *cobra.Command, args []string) (err error) {
 	}
 	if c.Decimal, err = table.ParseDecimal(b.decimal); err != nil {
 		return err
+	}
+	if c.Reading.Encoding, err = charset.Lookup(b.encoding); err != nil {
+		return fmt.Errorf("--encoding: %w", err)
 	}
 	return c.Check()
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/inputs"
 	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/registry"
@@ -21,14 +22,15 @@ const (
 	inputsUse  = "MODEL [NAME=VALUE... | BODY | @FILE | -]"
 	inputsHelp = "Give each input as NAME=VALUE: JSON for numbers, plain text for BYTES, or @FILE. A repeated NAME adds rows.\n" +
 		"Or give one whole body, which is JSON or a raw file as over HTTP. With neither, or with -, it is standard input."
+	encodingUsage = "`name` of the encoding of text files, such as windows-1252 or shift_jis (default: UTF-8, or what a byte order mark says)"
 )
 
 // requestFlags are what `infer` and `task submit` both ask for.
 type requestFlags struct {
-	version    string
-	parameters []string
-	reader     inputs.Reader
-	options    call.Options
+	version, encoding string
+	parameters        []string
+	reader            inputs.Reader
+	options           call.Options
 }
 
 // commandRequest is a command line's request, ready for a queue.
@@ -44,6 +46,7 @@ func (f *requestFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.version, "version", "", "`number` of the model's version (default: the model's default)")
 	flags.StringArrayVar(&f.parameters, "param", nil, "`NAME=VALUE` overlays one of the model's parameters; VALUE is JSON or else a string")
 	flags.BoolVar(&f.reader.Raw, "raw", false, "take the body as a raw file even if it looks like JSON or NAME=VALUE")
+	flags.StringVar(&f.encoding, "encoding", "", encodingUsage)
 	flags.Var((*sizeFlag)(&f.reader.MaxSize), "max-request-size", "largest body to read")
 }
 
@@ -51,6 +54,12 @@ func (f *requestFlags) add(flags *pflag.FlagSet) {
 func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args []string, warnings io.Writer) (r commandRequest, err error) {
 	if f.options.Parameters, err = parseParameters(f.parameters); err != nil {
 		return r, err
+	}
+	if f.reader.Encoding, err = charset.Lookup(f.encoding); err != nil {
+		return r, usagef("--encoding: %w", err)
+	}
+	if f.reader.Raw && f.encoding != "" {
+		return r, usagef("--raw sends the bytes as they are, so it takes no --encoding")
 	}
 	number, err := call.ParseVersion(f.version)
 	if err != nil {

@@ -4,6 +4,7 @@ package charset
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -16,23 +17,32 @@ import (
 	"golang.org/x/text/transform"
 )
 
+// FlagAdvice follows an Error in a command that has --encoding.
+const FlagAdvice = "save the file as UTF-8, or name its encoding with --encoding, such as " + examples
+
+const examples = "windows-1252, windows-1250, shift_jis or utf-16le"
+
 // Encoding applies to bytes that have no byte order mark. The zero value is UTF-8.
-type Encoding struct{ named encoding.Encoding }
+type Encoding struct {
+	name string
+	// named is nil for UTF-8.
+	named encoding.Encoding
+}
 
 // Lookup finds an encoding by a name that browsers know. An empty name is UTF-8.
 func Lookup(name string) (Encoding, error) {
-	if name == "" {
-		return Encoding{}, nil
-	}
-	named, err := htmlindex.Get(name)
+	named, err := htmlindex.Get(cmp.Or(name, "utf-8"))
 	if err != nil {
-		return Encoding{}, fmt.Errorf("%.40q is not an encoding; use a name such as windows-1252, windows-1250, shift_jis or utf-16le", name)
+		return Encoding{}, fmt.Errorf("%.40q is not an encoding; use a name such as %s", name, examples)
 	}
 	if named == unicode.UTF8 {
-		return Encoding{}, nil
+		named = nil
 	}
-	return Encoding{named}, nil
+	return Encoding{name, named}, nil
 }
+
+// Name is what Lookup was given.
+func (e Encoding) Name() string { return e.name }
 
 // IsUTF8 reports whether the encoding is the default.
 func (e Encoding) IsUTF8() bool { return e.named == nil }

@@ -135,7 +135,7 @@ func (j *job) facts() []results.Fact {
 	}
 	reading := m.table.Layout
 	if m.table.Folder {
-		reading = j.Reading.Encoding
+		reading = j.Reading.Encoding.Name()
 	}
 	return []results.Fact{
 		{Name: "the model", Value: j.target.Model},

@@ -1,9 +1,9 @@
 package bulk
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -41,7 +41,7 @@ func (r *row) size() int {
 }
 
 // read turns the cells of a row into a request that suits the signature, or else into the row's error.
-func (m *mapping) read(ctx context.Context, source table.Row) *row {
+func (m *mapping) read(source table.Row) *row {
 	r := &row{line: source.Line, err: source.Err}
 	for _, column := range m.kept {
 		cell := source.Cells[column]
@@ -53,7 +53,7 @@ func (m *mapping) read(ctx context.Context, source table.Row) *row {
 		info, columns := m.version.Inputs[i], m.columns[i]
 		if !info.Optional || slices.ContainsFunc(columns, func(column int) bool { return source.Cells[column].Text != "" }) {
 			var input tensor.Tensor
-			input, r.err = m.input(ctx, info, columns, source.Cells)
+			input, r.err = m.input(info, columns, source.Cells)
 			request.Inputs = append(request.Inputs, input)
 		}
 	}
@@ -67,9 +67,12 @@ func (m *mapping) read(ctx context.Context, source table.Row) *row {
 }
 
 // input spells the cells as a JSON body, so that they mean just what they would over HTTP.
-func (m *mapping) input(ctx context.Context, info tensor.Info, columns []int, cells []table.Cell) (none tensor.Tensor, err error) {
+func (m *mapping) input(info tensor.Info, columns []int, cells []table.Cell) (none tensor.Tensor, err error) {
 	if cell := cells[columns[0]]; cell.Kind == table.Path && len(columns) == 1 {
-		content, err := table.ReadFile(ctx, cell.Text, m.encoding, call.DefaultMaxRequestSize)
+		content, err := table.ReadFile(cell.Text, call.DefaultMaxRequestSize)
+		if err == nil && codec.IsText(&info, strings.EqualFold(filepath.Ext(cell.Text), ".txt")) {
+			content, err = table.PlainText(content, m.encoding)
+		}
 		return tensor.NewBytes(info.Name, slices.Repeat(tensor.Shape{1}, len(info.Shape)), [][]byte{content}), err
 	}
 	body := append(results.AppendString([]byte{'{'}, info.Name), ':')
@@ -106,7 +109,7 @@ func (m *mapping) appendValue(body []byte, info tensor.Info, cell table.Cell) ([
 	case cell.Kind == table.Path:
 		return nil, errors.New("a file must fill an input alone")
 	case !utf8.ValidString(cell.Text):
-		return nil, errors.New("it is not UTF-8, as the rest of the file is")
+		return nil, errors.New("the file's name is not UTF-8") // All other cells were checked with their lines.
 	case cell.Kind == table.JSON && (!isText || text[0] == '[' || text[0] == '{'):
 		return append(body, text...), nil
 	case isText && (rowSize(info) <= 1 || !strings.HasPrefix(text, `["`) || table.CheckJSON(text) != nil):

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/suggest"
 	"github.com/jetinfer/jetinfer/shared/tensor"
@@ -20,7 +21,7 @@ type mapping struct {
 	columns  [][]int
 	kept     []int
 	decimal  table.Decimal
-	encoding string
+	encoding charset.Encoding
 }
 
 // parseInputs gives the COLUMNS of each --input NAME=COLUMNS, in the order of the signature.

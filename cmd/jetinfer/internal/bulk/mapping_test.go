@@ -30,7 +30,7 @@ func firstRequest(t *testing.T, infos []tensor.Info, content string, config Conf
 	}
 	for source, err := range j.mapping.table.Rows(t.Context()) {
 		require.NoError(t, err)
-		r := j.mapping.read(t.Context(), source)
+		r := j.mapping.read(source)
 		if r.err != nil {
 			return "row: " + r.err.Error()
 		}
@@ -104,7 +104,9 @@ func TestColumnsBecomeInputs(t *testing.T) {
 		{id, "id\n9.0072E+15\n", Config{}, "has lost its last digits"},
 		{text, "text\n[1] a note\n", Config{}, `text[1]=["[1] a note"].`},
 		{text, `{"text": {"b64": "AAE="}}`, Config{}, `text[1]=["\x00\x01"].`},
-		{text, "text\na\xff\né\n", Config{}, "it is not UTF-8"},
+		{text, "text\na\xff\né\n", Config{}, "line 2 is not UTF-8 text; save the file as UTF-8, or name its encoding with --encoding"},
+		{text, "text\r\n\"\"\r\nlast\r\n", Config{}, `text[1]=[""].`},
+		{x, "a,b\n,\n1,2\n", Config{}, `row: column "a": it is empty`},
 		{text, "good\nbad\n", Config{}, "or add --no-header if the first line is a row"},
 		{text, "id,texts\n1,a\n", Config{}, `did you mean --input "text=texts"?`},
 	} {

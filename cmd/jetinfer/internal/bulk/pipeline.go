@@ -96,10 +96,10 @@ func (p *pipeline) read(ctx context.Context, skip int64) error {
 			return err
 		}
 		if skip--; skip >= 0 {
-			p.offerWitness(ctx, source)
+			p.offerWitness(source)
 			continue
 		}
-		r := p.mapping.read(ctx, source)
+		r := p.mapping.read(source)
 		size := int64(r.size()) + p.answerSize.Load()
 		if len(c.rows) > 0 && (len(c.rows) >= limit || c.size+size > maxChunkSize || !c.takes(r)) {
 			if err := p.launch(ctx, c); err != nil {
@@ -118,11 +118,11 @@ func (p *pipeline) read(ctx context.Context, skip int64) error {
 }
 
 // offerWitness takes one from the rows of an earlier run, in case those that are left have no good one.
-func (p *pipeline) offerWitness(ctx context.Context, source table.Row) {
+func (p *pipeline) offerWitness(source table.Row) {
 	if p.sender.witness.Load() != nil {
 		return
 	}
-	if r := p.mapping.read(ctx, source); r.err == nil {
+	if r := p.mapping.read(source); r.err == nil {
 		p.sender.witness.Store(&r.inputs)
 	}
 }

@@ -11,10 +11,12 @@ import (
 	"io"
 	"mime/multipart"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -37,6 +39,8 @@ type Reader struct {
 	Raw bool
 	// Lenient takes a lone NAME=TEXT as a raw file if the model has no such input.
 	Lenient bool
+	// Encoding is that of text files. If it has a name, every file is text unless its input says otherwise.
+	Encoding charset.Encoding
 
 	size      int64
 	usedStdin bool
@@ -84,15 +88,15 @@ func (r *Reader) readBody(ctx context.Context, v *spec.Version, word string) (co
 	if word == "-" {
 		word = "@-"
 	}
-	var body bytes.Buffer
-	if err := r.copyValue(ctx, &body, word); err != nil {
+	body, err := r.readValue(ctx, word, func(calledText bool) bool { return !r.Raw && codec.IsTextBody(v, calledText) })
+	if err != nil {
 		return codec.Call{}, err
 	}
 	var contentType string
 	if r.Raw {
 		contentType = "application/octet-stream"
 	}
-	return codec.Decode(v, contentType, body.Bytes())
+	return codec.Decode(v, contentType, body)
 }
 
 func (r *Reader) readNamed(ctx context.Context, v *spec.Version, words []string) (codec.Call, error) {
@@ -135,9 +139,13 @@ func (r *Reader) readInput(ctx context.Context, v *spec.Version, info tensor.Inf
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
 	for _, value := range values {
+		content, err := r.readValue(ctx, value, func(calledText bool) bool { return codec.IsText(&info, calledText) })
+		if err != nil {
+			return codec.Call{}, err
+		}
 		field, err := form.CreateFormField(info.Name)
 		if err == nil {
-			err = r.copyValue(ctx, field, value)
+			_, err = field.Write(content)
 		}
 		if err != nil {
 			return codec.Call{}, err
@@ -156,6 +164,25 @@ func (r *Reader) readInput(ctx context.Context, v *spec.Version, info tensor.Inf
 func isTextArray(value string) bool {
 	first := strings.TrimLeft(value, "[ ")
 	return strings.HasPrefix(value, "[") && (strings.HasPrefix(first, `"`) || strings.HasPrefix(first, "]")) && json.Valid([]byte(value))
+}
+
+// readValue gives a file as UTF-8 if it is text. isText decides that, and is told whether the file's name,
+// its byte order mark or --encoding calls it text.
+func (r *Reader) readValue(ctx context.Context, value string, isText func(calledText bool) bool) ([]byte, error) {
+	var content bytes.Buffer
+	if err := r.copyValue(ctx, &content, value); err != nil {
+		return nil, err
+	}
+	path, isFile := strings.CutPrefix(value, "@")
+	calledText := strings.EqualFold(filepath.Ext(path), ".txt") || charset.Marked(content.Bytes()) || r.Encoding.Name() != ""
+	if !isFile || !isText(calledText) {
+		return content.Bytes(), nil
+	}
+	text, err := r.Encoding.Decode(content.Bytes())
+	if err != nil {
+		return nil, invalid("%s: %v; %s", value, err, charset.FlagAdvice)
+	}
+	return text, nil
 }
 
 // copyValue writes a text as it is, the content of an @FILE, or for @- standard input.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/inputs"
+	"github.com/jetinfer/jetinfer/shared/charset"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
@@ -22,6 +23,7 @@ func read(t *testing.T, r inputs.Reader, words ...string) (string, string) {
 	require.NoError(t, os.CopyFS(os.Getenv("HOME"), fstest.MapFS{"a b.txt": {Data: []byte("at home")}}))
 	require.NoError(t, os.CopyFS(".", fstest.MapFS{
 		"stdin": {Data: []byte("piped")}, "cat.png": {Data: []byte("\x89\x00")}, "x.json": {Data: []byte("\xef\xbb\xbf[3, 4]\r\n")},
+		"wide.md": {Data: []byte("\xff\xfeP\x00\x59\x01")}, "czech.txt": {Data: []byte("a\nP\xf8")}, "czech.json": {Data: []byte("{\"text\": \"P\xf8\"}")},
 	}))
 	stdin, err := os.Open("stdin")
 	require.NoError(t, err)
@@ -70,6 +72,28 @@ func TestMistakes(t *testing.T) {
 	} {
 		got, _ := read(t, inputs.Reader{}, words...)
 		require.Contains(t, got, want)
+	}
+}
+
+func TestTextFilesAreSentAsUTF8(t *testing.T) {
+	czech, err := charset.Lookup("windows-1250")
+	require.NoError(t, err)
+	const refusal = "@czech.txt: line 2 is not UTF-8 text; save the file as UTF-8, or name its encoding with --encoding"
+	for _, c := range []struct {
+		reader     inputs.Reader
+		word, want string
+	}{
+		{inputs.Reader{}, "text=@wide.md", `"text":["Př"]`},
+		{inputs.Reader{}, "@wide.md", `"text":["Př"]`},
+		{inputs.Reader{}, "text=@czech.txt", refusal},
+		{inputs.Reader{}, "@czech.txt", refusal},
+		{inputs.Reader{Encoding: czech}, "text=@czech.txt", `"text":["a\nPř"]`},
+		{inputs.Reader{Encoding: czech}, "@czech.json", `"text":["Př"]`},
+		{inputs.Reader{Encoding: czech}, "text=Př", `"text":["Př"]`},
+		{inputs.Reader{Raw: true}, "@wide.md", `"text":[{"b64":"//5QAFkB"}]`},
+	} {
+		got, _ := read(t, c.reader, c.word)
+		require.Contains(t, got, c.want, c.word)
 	}
 }
 

@@ -1,6 +1,8 @@
 package table
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,8 +16,10 @@ type layout struct {
 	delimiter string
 	// header has no cells if the file has none.
 	header record
-	// start is the first line that may hold a row.
+	// start is the first line that may hold data.
 	start int
+	// untitled means that neither a header nor a title is above start, so that empty records there are rows.
+	untitled bool
 	// columns is how many cells a row needs, and padded how many it usually has, with empty ones at its end.
 	columns, padded int
 }
@@ -48,10 +52,48 @@ func (t *Table) openDelimited(text textFile, first string, options Options) erro
 	}
 	t.delimiter = l.delimiter
 	t.Layout += fmt.Sprintf(", delimiter %q, rows from line %d", l.delimiter, l.start)
-	t.each = func(yield func(Row) bool) error {
-		return text.records(l.delimiter, func(r record) bool { return r.line < l.start || yield(l.row(r)) })
-	}
+	t.each = (&delimitedRows{layout: l, text: text}).each
 	return nil
+}
+
+// delimitedRows gives an empty record its row, since otherwise later results would line up with the wrong rows.
+// Those after the last data are left out: a spreadsheet saves them for cells that only have a format.
+type delimitedRows struct {
+	layout
+	text textFile
+	// last is the line of the last record with data. It takes a pass to find, so it is 0 until an empty record turns up.
+	last int
+}
+
+func (d *delimitedRows) each(ctx context.Context, yield func(Row) bool) error {
+	var lastErr error
+	err := d.text.records(d.delimiter, func(r record) bool {
+		if r.line < d.start && (!d.untitled || !r.empty()) {
+			return true
+		}
+		if r.empty() && d.last == 0 {
+			d.last, lastErr = d.findLast(ctx)
+		}
+		if r.empty() && r.line > d.last {
+			return false
+		}
+		return yield(d.row(r))
+	})
+	return errors.Join(err, lastErr)
+}
+
+// findLast gives 0 with an error.
+func (d *delimitedRows) findLast(ctx context.Context) (last int, _ error) {
+	err := d.text.records(d.delimiter, func(r record) bool {
+		if !r.empty() {
+			last = r.line
+		}
+		return ctx.Err() == nil
+	})
+	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
+		return 0, err
+	}
+	return last, nil
 }
 
 // candidates lists the possible delimiters, and reports whether the first line only declares one.
@@ -78,7 +120,7 @@ func candidates(first, flag string) (delimiters []string, declared bool, err err
 }
 
 func (l *layout) row(r record) Row {
-	row := Row{Line: r.line, Cells: make([]Cell, l.columns), Err: r.err}
+	row := Row{Line: r.line, Cells: make([]Cell, l.columns), Err: r.err, empty: r.empty()}
 	for i, text := range r.cells[:min(len(r.cells), l.columns)] {
 		row.Cells[i] = Cell{Text, text}
 	}
@@ -122,6 +164,7 @@ func (s *sample) layout(options Options) (layout, error) {
 	var err error
 	switch {
 	case options.NoHeader:
+		l.untitled = true
 		return l, nil
 	case options.HeaderLine > 0:
 		if header = 0; l.start != options.HeaderLine {
@@ -136,7 +179,8 @@ func (s *sample) layout(options Options) (layout, error) {
 		}
 	}
 	if header < 0 {
-		l.start = s.records[slices.IndexFunc(s.records, s.isData)].line
+		first := slices.IndexFunc(s.records, s.isData)
+		l.start, l.untitled = s.records[first].line, first == 0
 		return l, nil
 	}
 	if l.header = s.records[header]; l.header.err != nil {

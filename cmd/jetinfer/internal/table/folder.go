@@ -13,7 +13,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
+
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
 // The columns of a folder.
@@ -46,7 +47,7 @@ func (t *Table) openFolder(ctx context.Context, exclude []string) error {
 		err = errors.New("the folder has no files")
 	}
 	t.Digest = hex.EncodeToString(digest.Sum(nil))
-	t.each = func(yield func(Row) bool) error {
+	t.each = func(_ context.Context, yield func(Row) bool) error {
 		return walk(func(name string, _ os.FileInfo, err error) bool {
 			return yield(Row{Cells: []Cell{FileColumn: {Text, name}, ContentColumn: {Path, filepath.Join(t.Path, name)}}, Err: err})
 		})
@@ -119,8 +120,8 @@ func sortedNames(dir string) ([]string, error) {
 	return names, err
 }
 
-// ReadFile returns the content of a cell of kind Path. A .txt file comes as UTF-8 with LF, however it was saved.
-func ReadFile(ctx context.Context, location, encodingName string, limit int64) ([]byte, error) {
+// ReadFile returns the content of a cell of kind Path.
+func ReadFile(location string, limit int64) ([]byte, error) {
 	file, err := os.Open(location)
 	if err != nil {
 		return nil, err
@@ -129,15 +130,15 @@ func ReadFile(ctx context.Context, location, encodingName string, limit int64) (
 	if info, err := file.Stat(); err == nil && info.Size() > limit {
 		return nil, fmt.Errorf("the file has %d bytes; the limit is %d", info.Size(), limit)
 	}
-	content, err := io.ReadAll(io.LimitReader(file, limit))
-	if err != nil || !strings.EqualFold(filepath.Ext(location), ".txt") {
-		return content, err
-	}
-	found, err := detect(ctx, bytes.NewReader(content), encodingName)
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// PlainText gives the content of a text file as UTF-8 with LF.
+func PlainText(content []byte, encoding charset.Encoding) ([]byte, error) {
+	text, err := encoding.Decode(content)
 	if err != nil {
-		return nil, err
+		return nil, notText(err)
 	}
-	content, err = found.NewDecoder().Bytes(content)
-	content = bytes.ReplaceAll(bytes.TrimPrefix(content, []byte(byteOrderMark)), []byte("\r\n"), []byte("\n"))
-	return bytes.ReplaceAll(content, []byte("\r"), []byte("\n")), err
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	return bytes.ReplaceAll(text, []byte("\r"), []byte("\n")), nil
 }

@@ -68,7 +68,7 @@ func (t *Table) openJSON(ctx context.Context, text textFile, first string, names
 	if t.Columns, t.Headless = columns.names, others > records; t.Headless {
 		t.Columns = []string{"1"}
 	}
-	t.each = func(yield func(Row) bool) error {
+	t.each = func(_ context.Context, yield func(Row) bool) error {
 		return text.values(func(l line, value gjson.Result, err error) bool {
 			row := Row{Line: l.number, Cells: make([]Cell, len(t.Columns)), Err: err}
 			if err == nil && t.Headless {

@@ -9,12 +9,13 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/text/encoding"
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
 const (
 	// maxRowSize bounds the text of one row, on one line or on several.
 	maxRowSize    = 16 << 20
+	blockSize     = 64 << 10
 	byteOrderMark = "\ufeff"
 	fence         = "```"
 )
@@ -24,7 +25,7 @@ var errLongLine = fmt.Errorf("the line is longer than %d MiB", maxRowSize>>20)
 // textFile is a file whose encoding is known.
 type textFile struct {
 	path     string
-	encoding encoding.Encoding
+	encoding charset.Encoding
 }
 
 func (f textFile) read(use func(*lineReader)) error {
@@ -33,12 +34,9 @@ func (f textFile) read(use func(*lineReader)) error {
 		return err
 	}
 	defer file.Close()
-	lines := &lineReader{reader: bufio.NewReaderSize(f.encoding.NewDecoder().Reader(file), blockSize)}
+	lines := newLineReader(file, f.encoding)
 	use(lines)
-	if errors.Is(lines.err, io.EOF) {
-		return nil
-	}
-	return lines.err
+	return lines.failure()
 }
 
 // firstLine is the first one that is not blank.
@@ -52,8 +50,6 @@ func (f textFile) firstLine() (text string, err error) {
 	})
 	if err == nil && !found {
 		err = errors.New("it is empty")
-	} else if strings.Contains(text, "\x00") {
-		err = errors.New("it is not text; give a CSV file, a JSON Lines file or a folder")
 	}
 	return text, err
 }
@@ -75,6 +71,18 @@ type lineReader struct {
 	buffer []byte
 	// unread are lines to give again, the next one last.
 	unread []line
+}
+
+func newLineReader(source io.Reader, encoding charset.Encoding) *lineReader {
+	return &lineReader{reader: bufio.NewReaderSize(encoding.Reader(source), blockSize)}
+}
+
+// failure is what stopped the reading, unless that was the end of the file.
+func (r *lineReader) failure() error {
+	if errors.Is(r.err, io.EOF) {
+		return nil
+	}
+	return r.err
 }
 
 func (r *lineReader) next() (line, bool) {

@@ -34,19 +34,30 @@ func (r record) width() int {
 	return n
 }
 
-// records calls yield for each record that is not blank. An empty delimiter makes each record one cell.
+// empty reports whether the record has only delimiters and quotes.
+func (r record) empty() bool { return r.width() == 0 && r.err == nil }
+
+// isBlank reports whether a line has nothing on it. As in pandas, such a line is no record, while "" or a lone delimiter is one.
+func isBlank(l line, delimiter string) bool {
+	return !l.tooLong && strings.Trim(l.text, " \t") == "" && (delimiter == "" || !strings.Contains(l.text, delimiter))
+}
+
+// records calls yield for each record. An empty delimiter makes each record one cell.
 // Unlike encoding/csv, it bounds a record, and a stray quote costs one line rather than all up to the next quote.
 func (f textFile) records(delimiter string, yield func(record) bool) error {
 	return f.read(func(lines *lineReader) {
 		expected := 0
 		for first, ok := lines.next(); ok; first, ok = lines.next() {
+			if isBlank(first, delimiter) {
+				continue
+			}
 			s := splitter{lines: lines, delimiter: delimiter, rest: first.text, size: len(first.text)}
 			r := record{line: first.number, err: errLongLine}
 			if !first.tooLong {
 				r.cells, r.err = s.split(make([]string, 0, expected))
 				expected = len(r.cells)
 			}
-			if (r.width() > 0 || r.err != nil) && !yield(r) {
+			if !yield(r) {
 				return
 			}
 		}
@@ -141,5 +152,5 @@ func (s *splitter) skipSpaces(text string) string {
 	return strings.TrimLeft(text, " \t")
 }
 
-// isPadding includes what fixed-width exports fill with, and the end mark of DOS.
-func isPadding(r rune) bool { return r == ' ' || r == '\t' || r == '\u00a0' || r == 0 || r == 0x1a }
+// isPadding includes the end mark of DOS.
+func isPadding(r rune) bool { return r == ' ' || r == '\t' || r == '\u00a0' || r == 0x1a }

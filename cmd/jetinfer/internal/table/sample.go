@@ -64,6 +64,9 @@ func (s *sample) headerWidth() int { return s.records[s.named].width() }
 func takeSample(text textFile, delimiter string, skipFirst bool, fromLine int) (*sample, error) {
 	s, size := &sample{delimiter: delimiter, named: -1}, 0
 	err := text.records(delimiter, func(r record) bool {
+		if r.empty() {
+			return true
+		}
 		if !skipFirst && r.line >= fromLine {
 			s.records = append(s.records, r)
 			for _, cell := range r.cells {

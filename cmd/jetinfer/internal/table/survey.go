@@ -7,14 +7,16 @@ import (
 	"strings"
 )
 
-// Survey counts the rows, and finds the decimal mark of the given columns unless mark is set.
+// Survey counts the rows, and finds the decimal mark of the given columns unless mark is set. It completes Layout.
 func (t *Table) Survey(ctx context.Context, numeric []int, mark Decimal) (rows int64, _ Decimal, err error) {
 	var points, commas evidence
 	var last Row
+	empty := 0
 	for row, err := range t.Rows(ctx) {
 		if err != nil {
 			return 0, 0, err
 		}
+		empty += boolToInt(row.empty)
 		if rows, last = rows+1, row; mark != 0 || row.Err != nil {
 			continue
 		}
@@ -23,6 +25,10 @@ func (t *Table) Survey(ctx context.Context, numeric []int, mark Decimal) (rows i
 				weigh(&points, &commas, sighting{row.Line, cell.Text})
 			}
 		}
+	}
+	if empty > 0 {
+		// An output that was begun without these rows cannot be continued by counting rows.
+		t.Layout += fmt.Sprintf(", %d empty rows", empty)
 	}
 	isTotal := func(cell Cell) bool {
 		return slices.Contains([]string{"total", "totals", "grand_total", "sum"}, Fold(cell.Text))

@@ -11,11 +11,13 @@ import (
 	"unicode"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
-// Options settle what a file leaves open. The zero value finds everything out from the file.
+// Options settle what a file leaves open. The zero value takes it for UTF-8, and finds the rest out from it.
 type Options struct {
-	Encoding string
+	Encoding charset.Encoding
 	// Delimiter is one character, "tab" or "none".
 	Delimiter string
 	// HeaderLine counts from 1.
@@ -54,6 +56,8 @@ type Row struct {
 	Cells []Cell
 	// Err says why the cells cannot be trusted.
 	Err error
+	// empty means that no cell of a delimited row holds anything.
+	empty bool
 }
 
 // Table is an input whose layout is known. It holds no file open.
@@ -73,7 +77,7 @@ type Table struct {
 	delimiter string
 	opened    os.FileInfo
 	// each calls yield for every row, until that returns false.
-	each func(yield func(Row) bool) error
+	each func(ctx context.Context, yield func(Row) bool) error
 }
 
 // Open works out how to read a file or folder, which takes one pass over it.
@@ -115,11 +119,11 @@ func (t *Table) openFile(ctx context.Context, options Options) error {
 	}
 }
 
-// Rows goes through the rows that are not blank. An error comes last, and means that the rest cannot be read.
+// Rows goes through the rows, including empty ones that have data after them. An error comes last, and means that the rest cannot be read.
 func (t *Table) Rows(ctx context.Context) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
 		wanted := true
-		err := t.each(func(row Row) bool {
+		err := t.each(ctx, func(row Row) bool {
 			if ctx.Err() != nil {
 				return false
 			}

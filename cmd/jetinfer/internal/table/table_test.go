@@ -14,6 +14,8 @@ import (
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
+
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
 func save(t require.TestingT, dir, name, content string) string {
@@ -66,9 +68,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"clean":                  clean,
 		"BOM":                    byteOrderMark + clean,
 		"UTF-16":                 encode(t, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), with(",", "\t")),
-		"UTF-16 without BOM":     encode(t, unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), with("\n", "\r\n")),
-		"UTF-16 big-endian":      encode(t, unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), clean),
-		"Windows-1252":           encode(t, charmap.Windows1252, german),
+		"UTF-16 big-endian":      encode(t, unicode.UTF16(unicode.BigEndian, unicode.UseBOM), clean),
 		"CR":                     with("\n", "\r"),
 		"no last line end":       strings.TrimSpace(clean),
 		"semicolons":             with(",", ";"),
@@ -81,7 +81,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"sep line":               "sep=;\r\n" + german,
 		"header case and spaces": with("id,name,a,b", " ID , Name ,A, B "),
 		"spaces after commas":    with(",", ", "),
-		"blank rows":             with("\n", "\n\n  \n,,,\n"),
+		"blank lines":            with("\n", "\n\n \t \n"),
+		"empty rows around":      ",,,\n\"\"\n" + clean + ",,,\n\n,,,\n\x1a",
 		"trailing columns":       with("\n", ",,\n"),
 		"trailing in rows only":  strings.Replace(with("\n", ",\n"), ",\n", "\n", 1),
 		"title":                  "Sales, 2024\n\n" + clean,
@@ -101,6 +102,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestLayouts(t *testing.T) {
 	x := Options{Names: []string{"x"}}
+	cyrillic, err := charset.Lookup("windows-1251")
+	require.NoError(t, err)
 	for _, c := range []struct {
 		name, content string
 		options       Options
@@ -125,16 +128,54 @@ func TestLayouts(t *testing.T) {
 		{"a.csv", "x,y\n1,\"open\n2,b\n3,\"c\"\n", x, []string{"x|y", "line 2: " + errOpenQuote.Error(), "2|b", "3|c"}},
 		{"a.csv", "x,y\n1\n2,b\n", x, []string{"x|y", "line 2: the table has 2 columns, but this row has 1", "2|b"}},
 		{"a.csv", "x,note\n7,\n1,234,\n", x, []string{"x|note", "7|", `line 3: the table has 2 columns, but this row has 3; a value that holds "," needs quotes`}},
-		{"a.csv", encode(t, charmap.Windows1251, "x\nПривет\n"), Options{Encoding: "windows-1251"}, []string{"x", "Привет"}},
+		{"a.csv", encode(t, charmap.Windows1251, "x\nПривет\n"), Options{Encoding: cyrillic}, []string{"x", "Привет"}},
 		{"a.jsonl", "{\"id\":9007199254740993,\"x\":[1,NaN]}\n\n{\"X\":\"a\",\"id\":null}", x, []string{"id|x", "9007199254740993|[1,NaN]", "|a"}},
 		{"a.txt", "{\"x\":1}\n[2]\n{\"x\":1,\"x\":2}\n{\"x\":\n", x, []string{"x", "1", "line 2: the line is not a JSON object, as the others are",
 			`line 3: the key "x" is given twice`, "line 4: not valid JSON: unexpected end of JSON input"}},
-		{"a.csv", encode(t, charmap.Windows1252, "x\nGröße für 5 €, né äöüß\n"), x, []string{"x", "Größe für 5 €, né äöüß"}},
 		{"a.txt", "[1,2]\n[3,4]\n", x, []string{"1", "[1,2]", "[3,4]"}},
 	} {
 		lines, err := read(t, c.name, c.content, c.options)
 		require.NoError(t, err, c.content)
 		require.Equal(t, c.want, lines, c.content)
+	}
+}
+
+// The rows are those that both pandas.read_csv and Python's csv find, less the empty ones at the end.
+func TestEmptyRowsKeepTheirPlace(t *testing.T) {
+	x := Options{Names: []string{"x"}}
+	for _, c := range []struct {
+		content string
+		options Options
+		want    []string
+	}{
+		{"x\r\nfirst\r\n\"\"\r\nthird\r\n", x, []string{"x", "first", "", "third"}},
+		{"x\n\"\"\n\n \n\t\n\u00a0\nlast\n\"\"\n", x, []string{"x", "", "", "last"}},
+		{",\nx,y\n,\n1,2\n , \n\"\",\"\"\n3,4\n,\n,\n", x, []string{"x|y", "|", "1|2", "|", "|", "3|4"}},
+		{"x\ty\n1\t2\n\t\n \n3\t4\n\t\n", x, []string{"x|y", "1|2", "|", "3|4"}},
+		{"Sales;\n;\nx;y\n;\n3;4\n", x, []string{"x|y", "|", "3|4"}},
+		{"x,y\n1,2\n\"\"\n3,4\n", x, []string{"x|y", "1|2", "line 3: the table has 2 columns, but this row has 1", "3|4"}},
+		{"x,y\n,\n,\n", x, []string{"x|y"}},
+		{",\n5,6\n,\n7,8\n", x, []string{"1|2", "|", "5|6", "|", "7|8"}},
+		{"\"\"\nsecond\n", Options{NoHeader: true}, []string{"1", "", "second"}},
+		{"sep=;\n;\na;b\n", Options{NoHeader: true}, []string{"1|2", "|", "a|b"}},
+	} {
+		lines, err := read(t, "a.csv", c.content, c.options)
+		require.NoError(t, err, "%q", c.content)
+		require.Equal(t, c.want, lines, "%q", c.content)
+	}
+}
+
+// Progress files hold a digest of the layout. The first is that of jobs which were begun when empty rows were dropped.
+func TestOnlyEmptyRowsChangeTheLayout(t *testing.T) {
+	for content, want := range map[string]string{
+		"x,y\n1,2\n3,4\n,\n": `{}, delimiter ",", rows from line 2`,
+		"x,y\n1,2\n,\n3,4\n": `{}, delimiter ",", rows from line 2, 1 empty rows`,
+	} {
+		table, err := Open(t.Context(), save(t, t.TempDir(), "a.csv", content), Options{})
+		require.NoError(t, err)
+		_, _, err = table.Survey(t.Context(), nil, 0)
+		require.NoError(t, err)
+		require.Equal(t, want, table.Layout)
 	}
 }
 
@@ -151,7 +192,12 @@ func TestWhatIsRefusedNamesItsCause(t *testing.T) {
 		{"a.csv", "Reviews, March\n\nkey,body\n1,hello\n", "--header-line 1 or --header-line 3"},
 		{"a.txt", "1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n", "--delimiter ' '"},
 		{"a.csv", "value\n1,5\n2,5\n", "--delimiter none"},
-		{"a.csv", encode(t, charmap.Windows1251, "a\nПривет\n"), "--encoding"},
+		{"a.csv", encode(t, charmap.Windows1251, "a\nПривет\n"), "line 2 is not UTF-8 text; save the file as UTF-8, or name its encoding with --encoding"},
+		{"a.csv", encode(t, charmap.Windows1250, "id,city\r1,Brno\r2,Přerov\r"), "line 3 is not UTF-8"},
+		{"a.csv", "a\n" + strings.Repeat("é\n", blockSize) + "\xe9", "line 65538 is not UTF-8"},
+		{"a.jsonl", "{\"a\":\"é\"}\n{\"a\":\"\xe9\"}", "line 2 is not UTF-8"},
+		{"a.csv", encode(t, unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), "a\n1\n"), "line 1 is not UTF-8 text: it has a NUL"},
+		{"a.csv", "a\n1\n2\x00\x00\n", "line 3 is not UTF-8 text: it has a NUL"},
 		{"a.xlsx", "PK\x03\x04rest", "save the sheet as CSV"},
 		{"a.csv", "\n \n", "it is empty"},
 		{"a.json", "[\n{\"a\":1}\n]", "one JSON document"},
@@ -199,10 +245,14 @@ func TestFolder(t *testing.T) {
 	}
 	require.Equal(t, []string{"a/z.png", "b.png", "broken", "c.txt"}, names)
 
-	content, err := ReadFile(t.Context(), notes, "", 100)
+	content, err := ReadFile(notes, 100)
+	require.NoError(t, err)
+	content, err = PlainText(content, charset.Encoding{})
 	require.NoError(t, err)
 	require.Equal(t, "é\n", string(content))
-	_, err = ReadFile(t.Context(), notes, "", 3)
+	_, err = PlainText([]byte("a\nP\xf8erov"), charset.Encoding{})
+	require.ErrorContains(t, err, "line 2 is not UTF-8")
+	_, err = ReadFile(notes, 3)
 	require.ErrorContains(t, err, "the limit is 3")
 
 	save(t, dir, "b.png", "other content")
@@ -213,7 +263,7 @@ func TestFolder(t *testing.T) {
 
 func TestWhatEncodingCSVWritesIsReadBack(t *testing.T) {
 	dir := t.TempDir()
-	encodings := []encoding.Encoding{unicode.UTF8, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)}
+	encodings := []encoding.Encoding{unicode.UTF8, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM)}
 	rapid.Check(t, func(r *rapid.T) {
 		cell := rapid.StringMatching(`[aé1"]([ab1é語,;|"\t\n ]{0,6}[a1,;"\n])?`)
 		rows := rapid.SliceOfN(rapid.SliceOfN(cell, 3, 3), 0, 8).Draw(r, "rows")
