@@ -1,17 +1,15 @@
 package modeldir
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"unicode/utf8"
 
 	"github.com/git-pkgs/gitignore"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/jetinfer/jetinfer/shared/charset"
 )
 
 const ignoreName = ".jetinferignore"
@@ -93,12 +91,9 @@ func readPatterns(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
+	text, err := charset.Decode(data)
 	if err != nil {
-		return nil, err
-	}
-	if bad := bytes.IndexAny(text, "\x00"+string(utf8.RuneError)); bad >= 0 {
-		return nil, position{path, 1 + bytes.Count(text[:bad], []byte("\n"))}.errorf("this is not UTF-8; save the file as that")
+		return nil, fmt.Errorf("%s: %w; save the file as UTF-8", path, err)
 	}
 	return text, nil
 }

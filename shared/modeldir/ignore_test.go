@@ -37,8 +37,8 @@ func TestIgnoreFileAsEditorsSaveIt(t *testing.T) {
 	for _, saved := range []string{text, "\ufeff" + text, wide} {
 		require.Equal(t, []string{"model.onnx"}, filePaths(model("m/.jetinferignore", saved).version(t)))
 	}
-	require.Contains(t, model("m/.jetinferignore", "b\ncl\xe9.pem").failure(t), "m/.jetinferignore:2: ")
-	require.Contains(t, model(".jetinferignore", "b\x00\n\x00").failure(t), ".jetinferignore:1: ")
+	require.Contains(t, model("m/.jetinferignore", "b\ncl\xe9.pem").failure(t), "m/.jetinferignore: line 2 is not UTF-8")
+	require.Contains(t, model(".jetinferignore", "b\x00\n\x00").failure(t), ".jetinferignore: line 1 is not UTF-8")
 	require.Contains(t, model(".jetinferignore", "b\n[[:nope:]]").failure(t), ".jetinferignore:2: invalid pattern")
 	require.Contains(t, model(".jetinferignore.txt", text).failure(t), "rename it to .jetinferignore")
 	require.Contains(t, model(".jetinferignore/x", text).failure(t), "must be a file")
