@@ -32,11 +32,11 @@ func Dir() (string, error) {
 // other, and what a failed or killed one left is thrown away. Filling in place,
 // with a mark beside it, suits Python environments, which cannot be moved.
 func Build(ctx context.Context, dir string, fill func() error) error {
-	mark := dir + ".complete"
+	mark := dir + markSuffix
 	if exists(mark) && exists(dir) {
 		return nil
 	}
-	unlock, err := Lock(ctx, dir+".lock")
+	unlock, err := Lock(ctx, dir+LockSuffix)
 	if err != nil {
 		return err
 	}
@@ -44,18 +44,18 @@ func Build(ctx context.Context, dir string, fill func() error) error {
 	if exists(mark) && exists(dir) {
 		return nil
 	}
-	if err := errors.Join(os.RemoveAll(mark), os.RemoveAll(dir), os.Mkdir(dir, 0o755)); err != nil {
+	if err := errors.Join(os.RemoveAll(mark), os.RemoveAll(dir), os.Mkdir(dir, folderMode)); err != nil {
 		return err
 	}
 	if err := fill(); err != nil {
 		return errors.Join(err, os.RemoveAll(dir))
 	}
-	return os.WriteFile(mark, nil, 0o644)
+	return os.WriteFile(mark, nil, fileMode)
 }
 
 // Lock waits for a lock that holds across processes and ends with its holder.
 func Lock(ctx context.Context, path string) (unlock func(), err error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
 		return nil, err
 	}
 	lock := flock.New(path)

@@ -67,7 +67,7 @@ func temporaryFolder() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
 	return os.MkdirTemp(dir, "onnx-load-")

@@ -18,6 +18,8 @@ const (
 	oldestMinor = 10
 	// newestMinor only bounds the search for names such as python3.12; python3 may be newer.
 	newestMinor = 16
+	// sourcesFolder is where an environment has the copy of a manifest that it is built from.
+	sourcesFolder = "requirements"
 	// describeScript looks through shims and virtual environments.
 	describeScript = `import json, os, sys
 print(json.dumps({
@@ -54,11 +56,21 @@ func Interpreter(ctx context.Context, requirements Requirements, log *slog.Logge
 	if err != nil {
 		return "", err
 	}
-	root, err := cache.Dir()
+	area, err := cache.Area(cache.Python)
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(root, "python", fmt.Sprintf("%d.%d-%s", base.Major, base.Minor, digest))
+	dir := filepath.Join(area, fmt.Sprintf("%d.%d-%s", base.Major, base.Minor, digest))
+	release, err := cache.Hold(ctx, dir)
+	if err != nil {
+		return "", err
+	}
+	defer release()
+	if len(wanted.files) > 0 { // Such an environment goes with its model, and stays for as long as the model's folder does.
+		if err := cache.AddOwner(dir, filepath.Base(requirements.Dir)); err != nil {
+			return "", err
+		}
+	}
 	err = cache.Build(ctx, dir, func() error {
 		start := time.Now()
 		log.Info("building a Python environment; later starts reuse it", "python", base.Path, "dir", dir)
@@ -68,6 +80,10 @@ func Interpreter(ctx context.Context, requirements Requirements, log *slog.Logge
 		log.Info("the Python environment is ready", "took", time.Since(start).Round(time.Millisecond))
 		return nil
 	})
+	// The lists are a model's files too. Only a copy with its own packages stays, since editable installs point into it.
+	if err == nil && len(wanted.files) == 0 {
+		err = os.RemoveAll(filepath.Join(dir, sourcesFolder))
+	}
 	if err != nil {
 		return "", err
 	}
@@ -89,8 +105,7 @@ func buildEnvironment(ctx context.Context, base basePython, wanted *manifest, di
 			"apt install python3-venv), or set %s to an interpreter that has the model's packages", err, pythonVariable)
 	}
 	const advice = "To manage packages yourself, set " + pythonVariable + " to an interpreter that has them"
-	// The copy stays, since editable installs point into it.
-	sources := filepath.Join(dir, "requirements")
+	sources := filepath.Join(dir, sourcesFolder)
 	if err := wanted.copyTo(sources); err != nil {
 		return err
 	}

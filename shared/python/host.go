@@ -40,11 +40,11 @@ func unpackHost(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	root, err := cache.Dir()
+	area, err := cache.Area(cache.Python)
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(root, "python", fmt.Sprintf("host-%x", digest.Sum(nil)[:8]))
+	dir := filepath.Join(area, fmt.Sprintf("host-%x", digest.Sum(nil)[:8]))
 	if err := cache.Build(ctx, dir, func() error { return os.CopyFS(dir, hostFiles) }); err != nil {
 		return "", fmt.Errorf("writing to the cache (set JETINFER_CACHE to a writable folder): %w", err)
 	}

@@ -1,0 +1,124 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+// An entry is a file or folder in an area. These endings name what is kept beside it.
+const (
+	// LockSuffix is for the Lock of whoever fills the entry, and PartialSuffix for a file that is being written.
+	LockSuffix    = ".lock"
+	PartialSuffix = ".partial"
+	markSuffix    = ".complete"
+	useSuffix     = ".use"
+	ownersSuffix  = ".owners"
+)
+
+// companions has the file of Hold last, since its lock guards the removal of the others.
+var companions = []string{markSuffix, PartialSuffix, LockSuffix, ownersSuffix, useSuffix}
+
+// Hold keeps an entry, which need not exist yet, from being evicted until release is called or the process ends.
+//
+// Processes of any number of meshes share a cache, and know nothing of each other. So whoever fills or reads
+// an entry has a shared lock on a file beside it, and Evict removes only what it can lock exclusively. Evict
+// removes that file too, so a lock counts only if its file is still in place once it has been taken.
+func Hold(ctx context.Context, entry string) (release func(), err error) {
+	for {
+		lock := useLock(entry)
+		if _, err := lock.TryRLockContext(ctx, lockPoll); err != nil {
+			return nil, fmt.Errorf("locking %s: %w", lock.Path(), err)
+		}
+		if inPlace(lock) {
+			return func() { _ = lock.Close() }, nil
+		}
+		_ = lock.Close()
+	}
+}
+
+// Evict removes an entry unless some process holds it, or needed says to keep it. needed
+// may be nil; while it runs, nobody can begin to hold the entry.
+func Evict(entry string, needed func() bool) error {
+	lock := useLock(entry)
+	defer lock.Close()
+	locked, err := lock.TryLock()
+	if !locked || !inPlace(lock) || needed != nil && needed() {
+		return err
+	}
+	filling := flock.New(entry + LockSuffix) // An earlier release takes only this lock.
+	defer filling.Close()
+	if locked, err := filling.TryLock(); !locked {
+		return err
+	}
+	// The mark goes first, so that half a folder is never taken for a whole one.
+	if err := os.RemoveAll(entry + markSuffix); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(entry); err != nil {
+		return err
+	}
+	for _, suffix := range companions {
+		err = errors.Join(err, os.RemoveAll(entry+suffix))
+	}
+	return err
+}
+
+// WasHeld tells an entry whose users call Hold from one that may be in use by an earlier release, which does not.
+func WasHeld(entry string) bool { return exists(entry + useSuffix) }
+
+// Entries lists those of an area, including any of which only what is kept beside it is left.
+func Entries(area string) ([]string, error) {
+	items, err := os.ReadDir(area)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var entries []string
+	for _, item := range items {
+		name := item.Name()
+		if suffix := filepath.Ext(name); slices.Contains(companions, suffix) {
+			name = strings.TrimSuffix(name, suffix)
+		}
+		if name != "" {
+			entries = append(entries, filepath.Join(area, name))
+		}
+	}
+	slices.Sort(entries)
+	return slices.Compact(entries), err
+}
+
+// AddOwner notes that an entry, which the caller holds, was made from the files of the named entry of Models.
+func AddOwner(entry, owner string) error {
+	if err := os.MkdirAll(entry+ownersSuffix, folderMode); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(entry+ownersSuffix, owner), nil, fileMode)
+}
+
+// Owners returns the names that AddOwner has noted.
+func Owners(entry string) []string {
+	items, _ := os.ReadDir(entry + ownersSuffix) // Most entries have none.
+	owners := make([]string, len(items))
+	for i, item := range items {
+		owners[i] = item.Name()
+	}
+	return owners
+}
+
+// useLock opens its file for writing too, which an exclusive lock needs on NFS.
+func useLock(entry string) *flock.Flock {
+	return flock.New(entry+useSuffix, flock.SetFlag(os.O_CREATE|os.O_RDWR))
+}
+
+func inPlace(lock *flock.Flock) bool {
+	locked, lockedErr := lock.Stat()
+	named, namedErr := os.Stat(lock.Path())
+	return lockedErr == nil && namedErr == nil && os.SameFile(locked, named)
+}
