@@ -2,23 +2,66 @@ package registry
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/cache"
-	"github.com/jetinfer/jetinfer/shared/hub"
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
-// sweepAge protects the files of a push that has uploaded them and not yet stored its record.
-const sweepAge = time.Hour
+const (
+	// sweepAge is how long after its upload a file is kept in any case, so that a push that failed, or is undone, need not send it again.
+	sweepAge = time.Hour
+	// prefixLength is how much of a digest an upload's lease names. A chance match only spares a file.
+	prefixLength = 12
+)
+
+// UploadAll stores those of the files that the mesh lacks, from the local paths of their
+// digests, and then calls refer, which must store a record that refers to them.
+//
+// Until then nothing shows that the files are needed, and a sweep in another process could delete one that was
+// just sent, or found to be there. So each side first takes a lease and then looks for the other's, and at least
+// one sees the other: an upload waits for sweeps to end, and a sweep spares what the uploads' leases name.
+func (r *Registry) UploadAll(ctx context.Context, files []spec.File, paths map[string]string, refer func() error) error {
+	if len(files) == 0 {
+		return refer()
+	}
+	var prefixes []string
+	for _, file := range files {
+		prefixes = append(prefixes, prefixOf(file.Digest))
+	}
+	slices.Sort(prefixes)
+	held, err := r.takeLease(ctx, uploadLeases, strings.Join(slices.Compact(prefixes), " "))
+	if err != nil {
+		return err
+	}
+	defer held.release()
+	if err := r.uploadMissing(ctx, held, files, paths); err != nil {
+		return err
+	}
+	if err := refer(); err != nil {
+		return err
+	}
+	if held.renew(ctx) == nil {
+		return nil
+	}
+	// A sweep may have run while the lease had lapsed. From now on the record protects the files.
+	return r.uploadMissing(ctx, held, files, paths)
+}
+
+func (r *Registry) uploadMissing(ctx context.Context, held *lease, files []spec.File, paths map[string]string) error {
+	if err := held.awaitNone(ctx, sweepLeases); err != nil {
+		return err
+	}
+	for _, file := range files {
+		if err := r.Upload(ctx, file, paths[file.Digest]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Upload stores the local file at path as file's content, unless the mesh has it already.
 func (r *Registry) Upload(ctx context.Context, file spec.File, path string) error {
@@ -40,160 +83,84 @@ func (r *Registry) Upload(ctx context.Context, file spec.File, path string) erro
 	return nil
 }
 
-// SweepFiles deletes stored files that no record refers to.
+// SweepFiles deletes stored files that nothing needs, once they are old.
 func (r *Registry) SweepFiles(ctx context.Context) error {
+	return r.sweep(ctx, func(ctx context.Context, needed func(string) bool, _ bool) error {
+		return r.files.Sweep(ctx, sweepAge, needed)
+	})
+}
+
+// EraseFiles follows the removal of a model's record. It deletes every stored file that nothing needs,
+// since no record says which of them were of the model's earlier revisions, and the model's files in this host's cache.
+func (r *Registry) EraseFiles(ctx context.Context, model string) error {
+	err := r.sweep(ctx, func(ctx context.Context, needed func(string) bool, uploading bool) error {
+		if err := r.files.Erase(ctx, needed); err != nil || uploading {
+			return err
+		}
+		return r.files.Sweep(ctx, 0, needed) // With no upload under way, stray chunks are those of a killed one.
+	})
+	if err != nil {
+		return fmt.Errorf("model %q is removed, but the broker keeps some of its files until a later push or removal: %w", model, err)
+	}
+	records, err := r.All(ctx)
+	if err == nil {
+		err = pruneCache(records, map[string]bool{model: true})
+	}
+	if err != nil {
+		return fmt.Errorf("model %q is removed, but this host's cache may still have its files: %w", model, err)
+	}
+	return nil
+}
+
+// sweep calls remove with a context that ends if the sweep's lease lapses, since uploads then stop waiting.
+func (r *Registry) sweep(ctx context.Context, remove func(ctx context.Context, needed func(digest string) bool, uploading bool) error) error {
+	held, err := r.takeLease(ctx, sweepLeases, "")
+	if err != nil {
+		return err
+	}
+	defer held.release()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(held.alive, func() { cancel(context.Cause(held.alive)) })()
+	// The leases are read first, since an upload gives up its own once its record is stored.
+	uploads, err := held.others(ctx, uploadLeases)
+	if err != nil {
+		return causeOr(ctx, err)
+	}
 	records, err := r.All(ctx)
 	if err != nil {
 		return err
 	}
-	used := map[string]bool{}
+	spared := map[string]bool{}
+	for prefix := range strings.FieldsSeq(strings.Join(uploads, " ")) {
+		spared[prefix] = true
+	}
+	used := digestsOf(records)
+	err = remove(ctx, func(digest string) bool { return used[digest] || spared[prefixOf(digest)] }, len(uploads) > 0)
+	if err != nil {
+		return causeOr(ctx, err)
+	}
+	return nil
+}
+
+func prefixOf(digest string) string { return digest[:min(len(digest), prefixLength)] }
+
+func versionsOf(records map[string]Record) []*spec.Version {
+	var versions []*spec.Version
 	for _, record := range records {
 		for _, model := range record.States() {
-			for _, v := range model.Versions {
-				for _, file := range v.Files {
-					used[file.Digest] = true
-				}
-			}
+			versions = append(versions, model.Versions...)
 		}
 	}
-	return r.files.Sweep(ctx, sweepAge, func(digest string) bool { return used[digest] })
+	return versions
 }
 
-// Checkout returns a folder in this host's cache that holds a version's files. It
-// checks cached files against their digests, and fetches those that are missing or damaged.
-func (r *Registry) Checkout(ctx context.Context, v *spec.Version, hubClient *hub.Client) (string, error) {
-	root, err := cache.Dir()
-	if err != nil {
-		return "", err
-	}
-	dir, err := within(filepath.Join(root, "models"), v.Model+"-"+v.Revision)
-	if err != nil {
-		return "", err
-	}
-	unlock, err := cache.Lock(ctx, dir+".lock")
-	if err != nil {
-		return "", err
-	}
-	defer unlock()
-	for _, file := range v.Files {
-		blob, err := r.fetch(ctx, filepath.Join(root, "blobs"), file)
-		if err == nil {
-			err = place(blob, dir, file.Path)
-		}
-		if err != nil {
-			return "", fmt.Errorf("fetching %s: %w", file.Path, err)
+func digestsOf(records map[string]Record) map[string]bool {
+	digests := map[string]bool{}
+	for _, v := range versionsOf(records) {
+		for _, file := range v.Files {
+			digests[file.Digest] = true
 		}
 	}
-	for _, file := range v.HubFiles {
-		blob, err := hubClient.Fetch(ctx, file)
-		if err == nil {
-			err = place(blob, dir, file.Path)
-		}
-		if err != nil {
-			return "", fmt.Errorf("fetching %s: %w", file.Path, err)
-		}
-	}
-	return dir, os.MkdirAll(dir, 0o755)
-}
-
-// fetch returns the path of a verified copy of file's content.
-func (r *Registry) fetch(ctx context.Context, blobs string, file spec.File) (string, error) {
-	blob, err := within(blobs, file.Digest)
-	if err != nil || matches(blob, file) {
-		return blob, err
-	}
-	unlock, err := cache.Lock(ctx, blob+".lock")
-	if err != nil {
-		return "", err
-	}
-	defer unlock()
-	if matches(blob, file) {
-		return blob, nil
-	}
-	return blob, writeWhole(blob, func(to io.Writer) error {
-		digest := sha256.New()
-		if err := r.files.Get(ctx, file.Digest, file.Size, io.MultiWriter(to, digest)); err != nil {
-			return err
-		}
-		if got := hex.EncodeToString(digest.Sum(nil)); got != file.Digest {
-			return fmt.Errorf("the stored file has digest %s, expected %s", got, file.Digest)
-		}
-		return nil
-	})
-}
-
-// place makes blob appear at path in dir. It links where it can and otherwise
-// copies, since ONNX Runtime refuses weights behind a symbolic link.
-func place(blob, dir, path string) error {
-	target, err := within(dir, path)
-	if err != nil {
-		return err
-	}
-	if blob, err = filepath.EvalSymlinks(blob); err != nil {
-		return err
-	}
-	source, err := os.Open(blob)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	want, err := source.Stat()
-	if err != nil {
-		return err
-	}
-	if have, err := os.Stat(target); err == nil && (os.SameFile(have, want) || isCopy(have, want)) {
-		return nil
-	}
-	if err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.RemoveAll(target)); err != nil {
-		return err
-	}
-	if os.Link(blob, target) == nil {
-		return nil
-	}
-	err = writeWhole(target, func(to io.Writer) error {
-		_, err := io.Copy(to, source)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return os.Chtimes(target, time.Time{}, want.ModTime())
-}
-
-func isCopy(have, want os.FileInfo) bool {
-	return have.Size() == want.Size() && have.ModTime().Equal(want.ModTime())
-}
-
-// writeWhole makes a read-only file appear at path only once write has succeeded. The caller holds a lock on path.
-func writeWhole(path string, write func(io.Writer) error) error {
-	partial := path + ".partial"
-	defer os.Remove(partial)
-	_ = os.Remove(partial) // A killed process may have left one, which is read-only.
-	file, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(write(file), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(partial, path)
-}
-
-func matches(path string, file spec.File) bool {
-	content, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer content.Close()
-	digest := sha256.New()
-	_, err = io.Copy(digest, content)
-	return err == nil && hex.EncodeToString(digest.Sum(nil)) == file.Digest
-}
-
-// within takes only clean paths, since one with ".." may stay in dir and yet lead to another model's files.
-func within(dir, path string) (string, error) {
-	if !filepath.IsLocal(path) || !fs.ValidPath(path) || path == "." {
-		return "", fmt.Errorf("path %q leaves its folder", path)
-	}
-	return filepath.Join(dir, filepath.FromSlash(path)), nil
+	return digests
 }

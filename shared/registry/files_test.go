@@ -1,6 +1,7 @@
-package registry_test
+package registry
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -8,45 +9,105 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jetinfer/jetinfer/shared/broker/brokertest"
-	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
-func TestAForgedRecordWritesNothingOutsideItsFolder(t *testing.T) {
-	root := t.TempDir()
-	cache := filepath.Join(root, "cache")
-	t.Setenv("JETINFER_CACHE", cache)
-	digest := fmt.Sprintf("%x", sha256.Sum256([]byte("text")))
-	require.NoError(t, os.MkdirAll(filepath.Join(cache, "blobs"), 0o755))
-	require.NoError(t, os.WriteFile(filepath.Join(cache, "blobs", digest), []byte("text"), 0o600))
-	store, err := registry.Open(t.Context(), brokertest.Start(t).Conn)
+type fileStore struct {
+	*Registry
+	t *testing.T
+}
+
+func openFileStore(t *testing.T) fileStore {
+	t.Setenv("JETINFER_CACHE", t.TempDir())
+	store, err := Open(t.Context(), brokertest.Start(t).Conn)
 	require.NoError(t, err)
-	checkout := func(model, revision, path, digest string) error {
-		_, err := store.Checkout(t.Context(), &spec.Version{Model: model, Revision: revision, Files: []spec.File{{Path: path, Digest: digest, Size: 4}}}, nil)
-		return err
+	return fileStore{store, t}
+}
+
+func fileOf(content string) spec.File {
+	return spec.File{Path: content, Digest: fmt.Sprintf("%x", sha256.Sum256([]byte(content))), Size: int64(len(content))}
+}
+
+// push stores a model of one file, and calls between when the file is stored and the record is not.
+func (s fileStore) push(name, content string, between func()) error {
+	ctx, file, path := s.t.Context(), fileOf(content), filepath.Join(s.t.TempDir(), "file")
+	require.NoError(s.t, os.WriteFile(path, []byte(content), 0o600))
+	return s.UploadAll(ctx, []spec.File{file}, map[string]string{file.Digest: path}, func() error {
+		between()
+		return s.set(name, &spec.Model{Name: name, Versions: []*spec.Version{{Model: name, Files: []spec.File{file}}}})
+	})
+}
+
+func (s fileStore) set(name string, model *spec.Model) error {
+	record, err := s.Get(s.t.Context(), name)
+	if err == nil {
+		record.Active = model
+		_, err = s.Put(s.t.Context(), name, record)
 	}
-	require.NoError(t, checkout("m", "1", "lib/file", digest))
-	for _, forged := range [][4]string{
-		{"m", "1", "../../../out", digest},
-		{"m", "1", "../other-1/out", digest},
-		{"m", "1", filepath.Join(root, "out"), digest},
-		{"m", "1", ".", digest},
-		{"../../m", "1", "out", digest},
-		{"m", "1/../../../x", "out", digest},
-		{"m", "1/../other-1", "out", digest},
-		{"m", "1/..", "out", digest},
-		{"m", "1", "out", "../../x"},
-	} {
-		require.ErrorContains(t, checkout(forged[0], forged[1], forged[2], forged[3]), "leaves its folder", forged)
+	return err
+}
+
+func (s fileStore) remove(name string) {
+	require.NoError(s.t, s.set(name, nil))
+	require.NoError(s.t, s.EraseFiles(s.t.Context(), name))
+}
+
+func (s fileStore) has(content string) bool {
+	stored, err := s.files.Has(s.t.Context(), fileOf(content).Digest, fileOf(content).Size)
+	require.NoError(s.t, err)
+	return stored
+}
+
+func TestRemovalErasesEveryRevisionsFilesButNotAnotherModels(t *testing.T) {
+	s := openFileStore(t)
+	for _, pushed := range [][2]string{{"a", "first"}, {"a", "second"}, {"a", "shared"}, {"b", "shared"}} {
+		require.NoError(t, s.push(pushed[0], pushed[1], func() {}))
 	}
-	var written []string
-	require.NoError(t, filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && filepath.Ext(path) != ".lock" {
-			written = append(written, path)
-		}
-		return err
+	s.remove("a")
+	require.Equal(t, []bool{false, false, true}, []bool{s.has("first"), s.has("second"), s.has("shared")})
+}
+
+func TestRemovalSparesWhatAPushHasNotRecordedYet(t *testing.T) {
+	s := openFileStore(t)
+	require.NoError(t, s.push("a", "own", func() {}))
+	require.NoError(t, s.push("a", "shared", func() {}))
+	require.NoError(t, s.push("b", "shared", func() {
+		s.remove("a")
+		require.Equal(t, []bool{false, true}, []bool{s.has("own"), s.has("shared")})
 	}))
-	require.Equal(t, []string{filepath.Join(cache, "blobs", digest), filepath.Join(cache, "models", "m-1", "lib", "file")}, written)
+}
+
+func TestAPushThatBeginsDuringASweepKeepsItsFiles(t *testing.T) {
+	s := openFileStore(t)
+	require.NoError(t, s.push("a", "shared", func() {}))
+	require.NoError(t, s.set("a", nil))
+	watcher, err := s.conn.JS.Conn().SubscribeSync("$JS.API.STREAM.INFO.KV_jetinfer-leases")
+	require.NoError(t, err)
+	var pushing errgroup.Group
+	require.NoError(t, s.sweep(t.Context(), func(ctx context.Context, needed func(string) bool, _ bool) error {
+		pushing.Go(func() error { return s.push("b", "shared", func() {}) })
+		for range 12 { // More than the sweep and one look of the push ask for, so the push is waiting.
+			_, err := watcher.NextMsgWithContext(ctx)
+			require.NoError(t, err)
+		}
+		return s.files.Erase(ctx, needed)
+	}))
+	require.NoError(t, pushing.Wait())
+	require.True(t, s.has("shared"))
+}
+
+func TestAPushWhoseLeaseLapsedSendsItsFilesAgain(t *testing.T) {
+	s := openFileStore(t)
+	require.NoError(t, s.push("a", "shared", func() {}))
+	require.NoError(t, s.push("b", "shared", func() {
+		leases, err := s.conn.JS.Stream(t.Context(), "KV_jetinfer-leases")
+		require.NoError(t, err)
+		require.NoError(t, leases.Purge(t.Context()))
+		s.remove("a")
+		require.False(t, s.has("shared"))
+	}))
+	require.True(t, s.has("shared"))
 }

@@ -66,7 +66,7 @@ func (h *host) startRevision(v *spec.Version) *revision {
 	h.running.Go(func() {
 		for pause := firstReload; ; pause = min(2*pause, maxReload) {
 			began := time.Now()
-			err := keep(ctx)
+			err := h.holdingFiles(ctx, v, keep)
 			if ctx.Err() != nil {
 				return
 			}
@@ -80,6 +80,16 @@ func (h *host) startRevision(v *spec.Version) *revision {
 		}
 	})
 	return r
+}
+
+// holdingFiles keeps a version's files in the cache until keep has unloaded it, since a model may open them at any time.
+func (h *host) holdingFiles(ctx context.Context, v *spec.Version, keep func(context.Context) error) error {
+	release, err := h.replica.Catalog.HoldFiles(ctx, v)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return keep(ctx)
 }
 
 // tell returns when the worker serves what the standing says, or the revision has been dropped.

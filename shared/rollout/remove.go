@@ -57,5 +57,5 @@ func Remove(ctx context.Context, conn *broker.Conn, name string) error {
 	if err := queue.Remove(ctx, conn.JS, model); err != nil {
 		return err
 	}
-	return store.SweepFiles(ctx)
+	return store.EraseFiles(ctx, name)
 }
