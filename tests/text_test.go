@@ -43,7 +43,7 @@ func TestTextPadding(t *testing.T) {
 	t.Parallel()
 	m := mesh.Up(t, mesh.Folder(t, map[string]string{
 		"encoder/model.py":   textEncoder,
-		"encoder/model.yaml": textEncoderSignature + "batch: {max_rows: 3, max_wait: 50s, pad: {input_ids: 100}}",
+		"encoder/model.yaml": textEncoderSignature + "batch: {max_rows: 3, max_wait: 50s, pad: {input_ids: 100}, trim: {hidden: [1]}}",
 	}))
 	ids := func(length int) string { return `{"input_ids": [[` + strings.Repeat("7,", length-1) + `7]]}` }
 	call := func(lengths ...int) (rows, sums []int) {
@@ -73,7 +73,7 @@ func TestTextPipeline(t *testing.T) {
 		"tokens/model.yaml":     "op: tokenize\ninstances: 1",
 		"tokens/tokenizer.json": mesh.Read(t, "services/preprocess/internal/tokenize/testdata/wordpiece.json"),
 		"encoder/model.py":      textEncoder,
-		"encoder/model.yaml":    textEncoderSignature + "batch: {max_wait: 20ms, pad: {input_ids: 0}}",
+		"encoder/model.yaml":    textEncoderSignature + "batch: {max_wait: 20ms, pad: {input_ids: 0}, trim: {hidden: [1]}}",
 		"mean/model.yaml":       "op: pool\nwith: {mode: mean, normalize: false}",
 		"embed/model.yaml": `
 inputs: [{name: text, datatype: BYTES, shape: [-1]}]

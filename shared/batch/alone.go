@@ -80,7 +80,6 @@ func (l *lone) run(inputs []tensor.Tensor, rows int, progress func(float64)) ([]
 	if err != nil {
 		return nil, err
 	}
-	l.handler.padding.observe(l.member, outputs)
 	return l.keepWanted(outputs), nil
 }
 

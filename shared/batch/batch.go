@@ -61,7 +61,7 @@ func New(v *spec.Version, merge *spec.Batch, runner infer.Runner, log *slog.Logg
 	h := &Handler{version: v, runner: runner}
 	if merge != nil && !v.RunsOnce() {
 		h.maxRows = max(merge.MaxRows, 1)
-		h.padding = newPadding(v, merge.Pad)
+		h.padding = newPadding(v, merge)
 	}
 	h.limit = newLimit(h.maxRows, log)
 	return h

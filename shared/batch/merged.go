@@ -9,7 +9,7 @@ import (
 )
 
 // errCannotCut only makes a batch be halved: a job that runs alone has no padding to cut.
-var errCannotCut = errors.New("the outputs do not show which dimensions follow the padded length")
+var errCannotCut = errors.New("an output does not have the padded length where it should")
 
 // answerMerged runs members, which are sorted by length, as one batch. It answers
 // all of them, or none and returns why.
@@ -23,15 +23,9 @@ func (h *Handler) answerMerged(members []member) error {
 	}
 	var cuts []axisSet
 	if shortest.length != longest.length {
-		var known bool
-		if cuts, known = h.padding.cuts(longest, outputs); !known {
-			// A run at a second length tells.
-			if _, err := h.computeMerged(ctx, members[:1]); err != nil {
-				return err
-			}
-			if cuts, known = h.padding.cuts(longest, outputs); !known {
-				return errCannotCut
-			}
+		var ok bool
+		if cuts, ok = h.padding.cuts(outputs, longest.length); !ok {
+			return errCannotCut
 		}
 	}
 
@@ -73,9 +67,5 @@ func (h *Handler) computeMerged(ctx context.Context, members []member) ([]tensor
 		}
 	}
 	batch := infer.Batch{Inputs: inputs, Parameters: shortest.parameters, Timeout: shortest.RunTimeout}
-	outputs, err := h.compute(ctx, batch, inputs[0].Rows())
-	if err == nil {
-		h.padding.observe(longest, outputs)
-	}
-	return outputs, err
+	return h.compute(ctx, batch, inputs[0].Rows())
 }

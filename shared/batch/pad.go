@@ -1,15 +1,11 @@
 package batch
 
 import (
-	"hash/maphash"
 	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
-
-// maxKinds bounds the kinds of request for which evidence is kept.
-const maxKinds = 1024
 
 // allowance is the padding that costs less than another run: some free positions, and one part in so many of those used.
 type allowance struct{ free, part int }
@@ -25,48 +21,26 @@ func allowanceFor(v *spec.Version) allowance {
 // permits reports whether a batch may grow from used positions to padded.
 func (a allowance) permits(used, padded int) bool { return padded <= used+used/a.part+a.free }
 
-// padding lengthens inputs along dimension 1, and learns where to cut outputs back.
-//
-// A signature cannot say where: the -1 in [-1, -1] may be the length, or a hidden
-// size that equals it by chance. So a dimension is cut only if it is dynamic, has
-// equalled the length in every run of like requests, and those had two lengths or more.
+// padding lengthens inputs along dimension 1, and cuts outputs back.
 type padding struct {
 	// fills holds one element for each input that may be padded.
 	fills     map[string][]byte
 	allowance allowance
-	outputs   []tensor.Info
-	// evidence is kept for each kind of request.
-	evidence map[uint64]map[outputAxis]evidence
-	seed     maphash.Seed
-}
-
-type outputAxis struct {
-	output     string
-	rank, axis int
-}
-
-// evidence is what the runs so far say about one dynamic dimension of an output.
-type evidence struct {
-	firstLength int
-	// varied means that a run had another length than the first.
-	varied bool
-	// differed means that the dimension was once not the length.
-	differed bool
+	// trim has, by output, the dimensions that are as long as the padded inputs.
+	trim map[string][]int
 }
 
 // axisSet has bit n set for dimension n. It holds tensor.MaxRank bits.
 type axisSet uint32
 
-func newPadding(v *spec.Version, values map[string]float64) padding {
-	p := padding{
-		fills:     map[string][]byte{},
-		allowance: allowanceFor(v),
-		outputs:   v.Outputs,
-		evidence:  map[uint64]map[outputAxis]evidence{},
-		seed:      maphash.MakeSeed(),
+// newPadding pads nothing unless the true length of every output is known.
+func newPadding(v *spec.Version, merge *spec.Batch) padding {
+	p := padding{fills: map[string][]byte{}, allowance: allowanceFor(v), trim: merge.Trim}
+	if _, found := outputOfUnknownLength(v, merge.Trim); found {
+		return p
 	}
 	for _, info := range v.Inputs {
-		switch value, ok := values[info.Name]; {
+		switch value, ok := merge.Pad[info.Name]; {
 		case !ok:
 		case info.Datatype == tensor.Bytes:
 			p.fills[info.Name] = tensor.AppendElement(nil, "")
@@ -122,71 +96,16 @@ func (p *padding) join(parts []tensor.Tensor) tensor.Tensor {
 	return joined
 }
 
-// kind digests what may shape a member's outputs apart from its rows and length:
-// its parameters and its other dimensions.
-func (p *padding) kind(m member) uint64 {
-	var hash maphash.Hash
-	hash.SetSeed(p.seed)
-	maphash.WriteComparable(&hash, m.parameters)
-	for _, input := range m.Inputs {
-		maphash.WriteComparable(&hash, input.Name)
-		dims := input.Shape[1:]
-		if p.pads(input) {
-			dims = dims[1:]
-		}
-		for _, dim := range dims {
-			maphash.WriteComparable(&hash, dim)
-		}
-	}
-	return hash.Sum64()
-}
-
-// observe notes the shapes that a run gave at the length of its longest member.
-func (p *padding) observe(longest member, outputs []tensor.Tensor) {
-	if longest.length == unpadded {
-		return
-	}
-	kind, length := p.kind(longest), longest.length
-	axes := p.evidence[kind]
-	if axes == nil {
-		if len(p.evidence) == maxKinds {
-			clear(p.evidence)
-		}
-		axes = map[outputAxis]evidence{}
-		p.evidence[kind] = axes
-	}
-	for _, output := range outputs {
-		info, _ := tensor.FindInfo(p.outputs, output.Name)
-		for axis := 1; axis < len(output.Shape); axis++ {
-			if !info.AnyRank && info.Shape[axis] != -1 {
-				continue
-			}
-			key := outputAxis{output.Name, len(output.Shape), axis}
-			e, seen := axes[key]
-			if !seen {
-				e.firstLength = length
-			}
-			e.varied = e.varied || length != e.firstLength
-			e.differed = e.differed || length != output.Shape[axis]
-			axes[key] = e
-		}
-	}
-}
-
-// cuts gives the dimensions that follow the length, for each output of a run that
-// was observed. known is false while only one length has been seen for any.
-func (p *padding) cuts(longest member, outputs []tensor.Tensor) (cuts []axisSet, known bool) {
-	axes := p.evidence[p.kind(longest)]
+// cuts gives the dimensions to cut back, for each output of a run at the given length.
+// ok is false if one of them does not have that length, whatever was said of it.
+func (p *padding) cuts(outputs []tensor.Tensor, length int) (cuts []axisSet, ok bool) {
 	cuts = make([]axisSet, len(outputs))
 	for i, output := range outputs {
-		for axis := range output.Shape {
-			switch e, dynamic := axes[outputAxis{output.Name, len(output.Shape), axis}]; {
-			case !dynamic || e.differed:
-			case e.varied:
-				cuts[i] |= 1 << axis
-			default:
+		for _, axis := range p.trim[output.Name] {
+			if axis >= len(output.Shape) || output.Shape[axis] != length {
 				return nil, false
 			}
+			cuts[i] |= 1 << axis
 		}
 	}
 	return cuts, true

@@ -13,7 +13,7 @@ import (
 )
 
 func padded(inputs ...string) *spec.Batch {
-	merge := &spec.Batch{MaxRows: 32, Pad: map[string]float64{}}
+	merge := &spec.Batch{MaxRows: 32, Pad: map[string]float64{}, Trim: map[string][]int{"y": {1}}}
 	for _, name := range inputs {
 		merge.Pad[name] = -1
 	}
@@ -28,20 +28,23 @@ func TestPaddingIsCutFromOutputs(t *testing.T) {
 		requireEchoed(t, calls...)
 	}
 	merged := []float32{4, -1, -1, 5, 6, -1, 1, 2, 3}
-	require.Equal(t, [][]float32{merged, {4}, merged}, r.seen(), "one extra run shows that the output follows the length")
+	require.Equal(t, [][]float32{merged, merged}, r.seen())
 }
 
 func TestSizeThatEqualsTheLengthByChanceIsNotCut(t *testing.T) {
-	r := newRig(version(-1, -1), padded("x"), func(_ context.Context, b infer.Batch) ([]tensor.Tensor, error) {
+	merge := padded("x")
+	merge.Trim["y"] = nil
+	r := newRig(version(-1, -1), merge, func(_ context.Context, b infer.Batch) ([]tensor.Tensor, error) {
 		rows := b.Inputs[0].Rows()
 		return []tensor.Tensor{tensor.New("y", tensor.Shape{rows, 3}, make([]float32, rows*3))}, nil
 	})
 	short := row(4)
 	r.handle(t, row(1, 2, 3), short)
 	require.Equal(t, tensor.Shape{1, 3}, short.outputs(t)[0].Shape)
+	require.Len(t, r.batches, 1)
 }
 
-func TestOtherDimensionsAreNoEvidenceOfTheLength(t *testing.T) {
+func TestOnlyListedDimensionsAreCut(t *testing.T) {
 	block := func(length, width int) *call {
 		return newCall(tensor.New("x", tensor.Shape{1, length, width}, make([]float32, length*width)))
 	}
@@ -50,19 +53,40 @@ func TestOtherDimensionsAreNoEvidenceOfTheLength(t *testing.T) {
 	requireEchoed(t, calls...)
 }
 
-func TestOutputThatAShortRunLacksIsNotGuessedAt(t *testing.T) {
-	v := version(-1, -1)
-	v.Outputs[0].Optional = true
-	r := newRig(v, padded("x"), func(ctx context.Context, b infer.Batch) ([]tensor.Tensor, error) {
-		if b.Inputs[0].Shape[1] == 1 {
-			return nil, nil
+func TestOutputOfAnotherLengthHoldsNoFiller(t *testing.T) {
+	for name, length := range map[string]func(int) int{
+		"half":      func(n int) int { return n / 2 },
+		"one more":  func(n int) int { return n + 1 },
+		"at most 8": func(n int) int { return min(n, 8) },
+	} {
+		model := func(_ context.Context, b infer.Batch) ([]tensor.Tensor, error) {
+			shape := tensor.Shape{b.Inputs[0].Rows(), length(b.Inputs[0].Shape[1])}
+			return []tensor.Tensor{tensor.New("y", shape, make([]float32, shape.Elements()))}, nil
 		}
-		return echo(ctx, b)
-	})
-	short, long := row(1), row(2, 3)
-	r.handle(t, short, long)
-	require.Empty(t, short.outputs(t))
-	requireEchoed(t, long)
+		undeclared, misdeclared := padded("x"), padded("x")
+		undeclared.Trim = nil
+		for _, merge := range []*spec.Batch{undeclared, misdeclared} {
+			r := newRig(version(-1, -1), merge, model)
+			for _, lengths := range [][]int{{2, 4}, {20}, {2, 4, 4, 6}, {7, 9}} {
+				var calls []*call
+				for _, n := range lengths {
+					calls = append(calls, row(make([]float32, n)...))
+				}
+				r.handle(t, calls...)
+				for i, n := range lengths {
+					require.Equal(t, tensor.Shape{1, length(n)}, calls[i].outputs(t)[0].Shape, name)
+				}
+			}
+		}
+	}
+}
+
+func TestOnlyEqualLengthsMergeWhereAnOutputsLengthIsUnknown(t *testing.T) {
+	merge := padded("x")
+	merge.Trim = nil
+	r := newRig(version(-1, -1), merge, echo)
+	r.handle(t, row(1), row(2, 2), row(3))
+	require.Equal(t, [][]float32{{1, 3}, {2, 2}}, r.seen())
 }
 
 func TestShortTextsDoNotPayForALongOne(t *testing.T) {
@@ -70,7 +94,6 @@ func TestShortTextsDoNotPayForALongOne(t *testing.T) {
 		v := version(-1, -1)
 		v.GPU = gpu
 		r := newRig(v, padded("x"), echo)
-		r.handle(t, row(1))
 		var calls []*call
 		for _, length := range []int{500, 10, 12, 400, 9, 11} {
 			calls = append(calls, row(slices.Repeat([]float32{1}, length)...))
@@ -78,7 +101,7 @@ func TestShortTextsDoNotPayForALongOne(t *testing.T) {
 		r.handle(t, calls...)
 		requireEchoed(t, calls...)
 		var shapes []tensor.Shape
-		for _, b := range r.batches[1:] {
+		for _, b := range r.batches {
 			shapes = append(shapes, b.Inputs[0].Shape)
 		}
 		require.Equal(t, want, shapes)

@@ -112,6 +112,7 @@ func TestEveryJobGetsWhatItWouldAlone(t *testing.T) {
 		merge := &spec.Batch{MaxRows: rapid.SampledFrom([]int{8, 16, 4, 2, 1}).Draw(t, "max rows")}
 		if rapid.IntRange(0, 3).Draw(t, "pad") < 3 {
 			merge.Pad = map[string]float64{"ids": 0, "words": 0}
+			merge.Trim = map[string][]int{"pooled": {}, "states": {1}, "attention": {2, 3}, "tokens": {1}}
 		}
 		r := newRig(encoderVersion(), merge, encoder)
 		for range 3 {

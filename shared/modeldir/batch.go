@@ -39,12 +39,16 @@ func (b *builder) setBatch() error {
 	if len(declared.Pad) > 0 {
 		batch.Pad = declared.Pad
 	}
+	if len(declared.Trim) > 0 {
+		batch.Trim = declared.Trim
+	}
 	return cmp.Or(
 		setWithin(&batch.MaxRows, declared.MaxRows, at("batch", "max_rows"), 1, mostRows),
 		setWithin(&batch.MaxWait, declared.MaxWait, at("batch", "max_wait"), 0, time.Hour),
 		b.checkRows("input", b.Inputs),
 		b.checkRows("output", b.Outputs),
 		b.checkPad(),
+		b.checkTrim(),
 	)
 }
 
@@ -83,6 +87,25 @@ func (b *builder) checkPad() error {
 			return failf(path, "needs dimension 1 to be -1, but the input has shape %v", info.Shape)
 		case !holds(info.Datatype, value):
 			return failf(path, "is %v, which %v cannot hold", value, info.Datatype)
+		}
+	}
+	return nil
+}
+
+func (b *builder) checkTrim() error {
+	for _, name := range slices.Sorted(maps.Keys(b.Batch.Trim)) {
+		path := at("batch", "trim", name)
+		info, ok := tensor.FindInfo(b.Outputs, name)
+		switch {
+		case len(b.Batch.Pad) == 0:
+			return failf(at("batch", "trim"), "says how to remove padding, but batch.pad names no input")
+		case !ok:
+			return failf(path, "is not an output; %s", suggest.Hint(name, tensorNames(b.Outputs)))
+		}
+		for _, axis := range b.Batch.Trim[name] {
+			if axis < 1 || axis >= tensor.MaxRank || !info.AnyRank && (axis >= len(info.Shape) || info.Shape[axis] != -1) {
+				return failf(path, "lists dimension %d, but needs dimensions after 0 that are -1, and the output has shape %v", axis, info.Shape)
+			}
 		}
 	}
 	return nil

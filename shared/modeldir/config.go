@@ -84,6 +84,7 @@ type batchLimits struct {
 	MaxRows *int               `json:"max_rows"`
 	MaxWait *time.Duration     `json:"max_wait"`
 	Pad     map[string]float64 `json:"pad"`
+	Trim    map[string][]int   `json:"trim"`
 }
 
 func (b *batchConfig) decodeNode(n *node, path []string) (err error) {

@@ -3,9 +3,8 @@
 package onnxfile
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/jetinfer/jetinfer/shared/tensor"
@@ -27,33 +26,38 @@ type Model struct {
 
 // Read describes the ONNX file at path. It refuses a model with an input or
 // output that the inference protocol cannot carry. Errors name the file.
-func Read(path string) (Model, error) {
-	file, err := os.Open(path)
+func Read(path string) (model Model, err error) {
+	err = Inspect(path, func(file File) (err error) {
+		model, err = readModel(file.message)
+		return err
+	})
 	if err != nil {
 		return Model{}, err
-	}
-	defer file.Close()
-	stat, err := file.Stat()
-	if err != nil {
-		return Model{}, err
-	}
-	model, err := parse(file, stat.Size())
-	if err != nil {
-		return Model{}, fmt.Errorf("%s: %w", path, err)
 	}
 	return model, nil
 }
 
-func parse(file io.ReaderAt, size int64) (Model, error) {
-	root := openMessage(file, size)
-	if string(root.source.peek(0, min(size, int64(len(lfsPointer))))) == lfsPointer {
-		return Model{}, errors.New("this is a Git LFS pointer, not the model; fetch the file with `git lfs pull`")
+// Inspect opens the ONNX file at path for as long as look runs. Parts of the file are read when look
+// asks for them. Damaged parts appear empty, and the damage is then returned in place of look's result.
+func Inspect(path string, look func(File) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
 	}
-	model, err := readModel(root)
-	if root.source.err != nil {
-		return Model{}, root.source.err
+	defer file.Close()
+	stat, err := file.Stat()
+	if err != nil {
+		return err
 	}
-	return model, err
+	root := openMessage(file, stat.Size())
+	if string(root.source.peek(0, min(stat.Size(), int64(len(lfsPointer))))) == lfsPointer {
+		return fmt.Errorf("%s: this is a Git LFS pointer, not the model; fetch the file with `git lfs pull`", path)
+	}
+	err = look(File{root})
+	if err = cmp.Or(root.source.err, err); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
 }
 
 func readModel(root field) (Model, error) {

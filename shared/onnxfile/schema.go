@@ -10,9 +10,20 @@ import (
 const (
 	modelIRVersion = 1
 	modelGraph     = 7
+	modelOpset     = 8
 	modelFunction  = 25
 
-	functionNode = 7
+	opsetDomain  = 1
+	opsetVersion = 2
+
+	functionName     = 1
+	functionInput    = 4
+	functionOutput   = 5
+	functionNode     = 7
+	functionOpset    = 9
+	functionDomain   = 10
+	functionDefault  = 11
+	functionOverload = 13
 
 	graphNode              = 1
 	graphInitializer       = 5
@@ -22,19 +33,34 @@ const (
 
 	nodeInput     = 1
 	nodeOutput    = 2
+	nodeName      = 3
 	nodeOpType    = 4
 	nodeAttribute = 5
+	nodeDomain    = 7
+	nodeOverload  = 8
 
+	attributeName          = 1
+	attributeFloat         = 2
+	attributeInt           = 3
+	attributeString        = 4
 	attributeTensor        = 5
 	attributeGraph         = 6
+	attributeFloats        = 7
 	attributeInts          = 8
 	attributeStrings       = 9
 	attributeTensors       = 10
 	attributeGraphs        = 11
+	attributeReference     = 21
 	attributeSparseTensor  = 22
 	attributeSparseTensors = 23
 
+	tensorDims         = 1
+	tensorDataType     = 2
+	tensorFloatData    = 4
+	tensorInt32Data    = 5
+	tensorInt64Data    = 7
 	tensorName         = 8
+	tensorRawData      = 9
 	tensorExternalData = 13
 	tensorDataLocation = 14
 
@@ -58,6 +84,7 @@ const (
 	tensorTypeShape = 2
 	shapeDimension  = 1
 	dimensionValue  = 1
+	dimensionName   = 2
 )
 
 // locationExternal is the data location of a tensor whose values are in another file.

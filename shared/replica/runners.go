@@ -35,7 +35,7 @@ func Batching(load RunnerLoader) Loader {
 				}
 			}
 		}
-		target := &worker.Target{Version: v, Batch: effectiveBatch(ctx, v, runners[0], log)}
+		target := &worker.Target{Version: v, Batch: batch.Decide(ctx, v, dir, runners[0], log)}
 		handlers := make([]*batch.Handler, len(runners))
 		for i, runner := range runners {
 			handlers[i] = batch.New(v, target.Batch, runner, log)
@@ -51,23 +51,6 @@ func Batching(load RunnerLoader) Loader {
 		}
 		return target, unload, nil
 	}
-}
-
-func effectiveBatch(ctx context.Context, v *spec.Version, runner infer.Runner, log *slog.Logger) *spec.Batch {
-	if v.Batch == nil {
-		return nil
-	}
-	if reporter, ok := runner.(interface{ TakesProgress() bool }); ok && reporter.TakesProgress() {
-		log.Info("requests will run one by one, because predict takes progress")
-		return nil
-	}
-	if v.Batch.Probe {
-		if err := batch.Probe(ctx, v, runner); err != nil {
-			log.Info("requests will run one by one; set `batch` in model.yaml to decide yourself", "reason", err)
-			return nil
-		}
-	}
-	return v.Batch
 }
 
 func warmUp(ctx context.Context, target *worker.Target, dir string) error {

@@ -87,7 +87,10 @@ type Batch struct {
 	MaxWait time.Duration `json:"max_wait,omitempty"`
 	// Pad gives, for each input whose dimension 1 may be lengthened, the value to fill it with.
 	Pad map[string]float64 `json:"pad,omitempty"`
-	// Probe means that nobody declared this: it holds only if a probe at load confirms it.
+	// Trim gives, by output, the dimensions that are as long as the padded inputs. The output's other
+	// dimensions do not depend on that length. At load, an ONNX file's dimension names add to it.
+	Trim map[string][]int `json:"trim,omitempty"`
+	// Probe means that nobody declared this: it holds only if the graph and a probe at load confirm it.
 	Probe bool `json:"probe,omitempty"`
 }
 
@@ -107,6 +110,8 @@ type Triton struct {
 	MaxBatchSize int `json:"max_batch_size,omitempty"`
 	// Formats has FORMAT_NHWC or FORMAT_NCHW for each input that states one.
 	Formats map[string]string `json:"formats,omitempty"`
+	// Merges means that dynamic_batching, or `batch` in model.yaml, asks for requests to be merged.
+	Merges bool `json:"merges,omitempty"`
 }
 
 // Sequence bounds a model's open sequences. An ensemble's is empty, since its steps hold the state.
@@ -161,6 +166,15 @@ type HubFile struct {
 
 // RunsOnce reports whether a request must never run a second time, as it may otherwise after a fault.
 func (v *Version) RunsOnce() bool { return v.Streaming || v.Sequence != nil }
+
+// BatchNeedsProof reports whether Batch holds only where a replica finds the model's rows independent. That is so
+// if nobody declared it, or only a max_batch_size did, which says what shapes a model takes and not that callers may share a run.
+func (v *Version) BatchNeedsProof() bool {
+	if v.Batch == nil {
+		return false
+	}
+	return v.Batch.Probe || v.Runtime == RuntimeONNX && v.Triton != nil && !v.Triton.Merges && v.Batch.MaxRows > 1
+}
 
 // KeepsState reports whether the version's own replicas hold sequences, which an ensemble's do not.
 func (v *Version) KeepsState() bool { return v.Sequence != nil && v.Runtime != RuntimeEnsemble }
