@@ -178,6 +178,21 @@ func TestTensorErrors(t *testing.T) {
 	}
 }
 
+func TestTrim(t *testing.T) {
+	const text = "inputs: [{name: x, datatype: FP32, shape: [-1, -1]}]\noutputs: [{name: y, datatype: FP32, shape: [-1, -1, 4]}]\nbatch: "
+	require.Equal(t, map[string][]int{"y": {1}}, python(text+"{pad: {x: 0}, trim: {y: [1]}}").version(t).Batch.Trim)
+	require.Contains(t, python(text+"{pad: {x: 0}, trim: {y: []}}").version(t).Batch.Trim, "y")
+	for batch, want := range map[string]string{
+		"{trim: {y: [1]}}":              "3: batch.trim says how to remove padding, but batch.pad names no input",
+		"{pad: {x: 0}, trim: {Y: [1]}}": `3: batch.trim.Y is not an output; did you mean "y"?`,
+		"{pad: {x: 0}, trim: {y: [0]}}": "3: batch.trim.y lists dimension 0, but",
+		"{pad: {x: 0}, trim: {y: [2]}}": "3: batch.trim.y lists dimension 2, but",
+		"{pad: {x: 0}, trim: {y: [3]}}": "3: batch.trim.y lists dimension 3, but",
+	} {
+		require.Contains(t, python(text+batch).failure(t), want)
+	}
+}
+
 func TestFilesSavedOnWindows(t *testing.T) {
 	text := "# Größe\n" + signature + "parameters:\n  prompt: |\n    é\n    b\n"
 	want := python(text).version(t)

@@ -128,6 +128,8 @@ func (t *tritonModel) extend(b *builder, folder layer) error {
 	version := b.doc.version
 	b.doc = document{root: root, origin: t.file}.overriddenBy(b.doc)
 	b.doc.version, b.Triton = version, t.forClients()
+	_, batches := b.doc.root.find("batch")
+	b.Triton.Merges = t.Queue.Given || batches && !b.doc.fromTriton("batch")
 	return nil
 }
 

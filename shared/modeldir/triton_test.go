@@ -72,6 +72,13 @@ func TestTritonSignatures(t *testing.T) {
 	}
 }
 
+func TestTritonMaxBatchSizeAloneDoesNotAskForMerging(t *testing.T) {
+	require.True(t, triton("max_batch_size: 4").version(t).BatchNeedsProof())
+	require.False(t, triton("max_batch_size: 1").version(t).BatchNeedsProof())
+	require.False(t, triton("max_batch_size: 4 dynamic_batching {}").version(t).BatchNeedsProof())
+	require.False(t, triton("max_batch_size: 4").with(tree{"m/model.yaml": "extends: config.pbtxt\nbatch: true"}).version(t).BatchNeedsProof())
+}
+
 func TestTritonScheduling(t *testing.T) {
 	v := triton(`max_batch_size: 4 instance_group {kind: KIND_CPU}
 		dynamic_batching {preserve_ordering: true default_queue_policy {max_queue_size: 10 default_timeout_microseconds: 2500000}}`).version(t)

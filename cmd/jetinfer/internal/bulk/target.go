@@ -117,7 +117,7 @@ func (t *target) requestRows() int {
 	for _, v := range t.parts {
 		switch {
 		case v.Ensemble != nil:
-		case v.Batch == nil || v.Batch.Probe && !t.probed(v):
+		case v.Batch == nil || v.BatchNeedsProof() && !t.probed(v):
 			return 1
 		default:
 			rows = min(rows, v.Batch.MaxRows)

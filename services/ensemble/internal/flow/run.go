@@ -143,10 +143,10 @@ func (r *run) end(reply infer.Reply, err error) {
 // Version is the version that a step calls.
 func (r *run) Version(step int) *spec.Version { return r.versions[step] }
 
-// Batches takes a replica's word where batching rests on a probe at load.
+// Batches takes a replica's word where batching rests on the checks at load.
 func (r *run) Batches(step int) bool {
 	v := r.versions[step]
-	return !v.Batch.Probe || slices.ContainsFunc(r.observer.Reports(), func(report status.Report) bool {
+	return !v.BatchNeedsProof() || slices.ContainsFunc(r.observer.Reports(), func(report status.Report) bool {
 		revision, _ := report.Revision(v)
 		return revision.Batches
 	})

@@ -64,6 +64,8 @@ type VersionPolicy struct {
 
 // Queue is what dynamic_batching says. Zero values are not given.
 type Queue struct {
+	// Given means that the config has dynamic_batching, even if that is empty.
+	Given          bool
 	Delay, Timeout time.Duration
 	MaxSize        int
 	Ordered        bool

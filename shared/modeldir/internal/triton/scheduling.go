@@ -38,6 +38,7 @@ func (r *reader) queue(batching *field) Queue {
 	}
 	policy := r.one(batching, "default_queue_policy")
 	queue := Queue{
+		Given:   batching != nil,
 		Delay:   microseconds(batching, "max_queue_delay_microseconds"),
 		MaxSize: r.number(r.one(policy, "max_queue_size"), 0, math.MaxUint32),
 		Ordered: r.flag(batching, "preserve_ordering"),
