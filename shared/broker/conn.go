@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/singleflight"
 )
 
 // DefaultURL is where commands look for the broker.
@@ -38,6 +40,9 @@ type Conn struct {
 	cut       atomic.Bool
 	exchanges exchanges
 	spares    sync.Pool
+	// confirmations has the writes of Confirm that are on their way, by stream.
+	confirmations singleflight.Group
+	log           *slog.Logger
 
 	mu          sync.Mutex // guards reconnected and since
 	reconnected chan struct{}
@@ -50,9 +55,9 @@ var (
 	ErrNotOperator = errors.New("these credentials may not use JetStream; jetinfer's commands and services need an operator's")
 )
 
-// Connect waits until the broker can be reached or ctx ends. name appears in the broker's monitoring.
+// Connect waits until the broker can be reached or ctx ends, and refuses one that is too old. name appears in the broker's monitoring.
 func Connect(ctx context.Context, address Address, name string, log *slog.Logger) (*Conn, error) {
-	c := &Conn{reconnected: make(chan struct{})}
+	c := &Conn{log: log, reconnected: make(chan struct{})}
 	var err error
 	c.JS, err = dial(ctx, address, log, append(c.linkHandlers(log), nats.Name(name))...)
 	if err != nil {
@@ -65,9 +70,11 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 	c.since = time.Now()
 	c.mu.Unlock()
 	if c.clustered = c.NATS.ConnectedClusterName() != ""; c.clustered {
-		err = c.followElections()
+		err = cmp.Or(c.followElections(), checkCluster(ctx, c.NATS))
 	}
-	if err == nil {
+	if err != nil {
+		err = fmt.Errorf("connecting to the broker at %v: %w", address, err)
+	} else {
 		c.Bulk, err = dial(ctx, address, log, nats.Name(name+" bulk"), nats.DisconnectErrHandler(func(*nats.Conn, error) { c.exchanges.interrupt("") }))
 	}
 	if err != nil {
@@ -103,7 +110,8 @@ func (c *Conn) linkHandlers(log *slog.Logger) []nats.Option {
 }
 
 func dial(ctx context.Context, address Address, log *slog.Logger, options ...nats.Option) (jetstream.JetStream, error) {
-	options = append(options,
+	dialer := &redialer{log: log}
+	options = append(options, nats.SetCustomDialer(dialer),
 		nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(),
 		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(writeTimeout), nats.ReconnectOnFlusherError(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("broker error", "error", err) }))
@@ -115,6 +123,7 @@ func dial(ctx context.Context, address Address, log *slog.Logger, options ...nat
 	for attempt := 0; ; attempt++ {
 		js, err := dialOnce(ctx, url, options)
 		if err == nil {
+			dialer.connected.Store(true)
 			return js, nil
 		}
 		if errors.Is(err, nats.ErrAuthorization) {
@@ -138,6 +147,9 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 		return nil, err
 	}
 	js, err := jetstream.New(conn)
+	if version := conn.ConnectedServerVersion(); err == nil && version != "" { // It is empty if the link has been cut already.
+		err = checkRelease("it", version)
+	}
 	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()

@@ -15,6 +15,8 @@ import (
 const (
 	// MaxCopies is the most that JetStream keeps of a stream.
 	MaxCopies = 5
+	// clusterCopies is the fewest that outlast the loss of a server.
+	clusterCopies = 3
 	// peersPatience is how long servers that are needed for more copies may take to join their cluster.
 	peersPatience = 10 * time.Second
 	// copyPatience bounds the wait for new copies to catch up. They go on without anyone waiting.
@@ -32,6 +34,25 @@ func Copies(ctx context.Context, js jetstream.JetStream) (int, error) {
 		return 0, fmt.Errorf("reading stream %s: %w", wire.ModelsStream, err)
 	}
 	return stream.CachedInfo().Config.Replicas, nil
+}
+
+// OpenModels opens the registry's bucket, and so begins a mesh if there is none. That gets the given number of
+// copies. With 0 it gets three on a cluster that has the servers for them, and one on a smaller cluster or a single server.
+func (c *Conn) OpenModels(ctx context.Context, copies int) (jetstream.KeyValue, error) {
+	config := wire.ModelsBucket()
+	config.Replicas = max(copies, 1)
+	if copies != 0 || !c.clustered {
+		return OpenKeyValue(ctx, c.JS, config)
+	}
+	config.Replicas = clusterCopies
+	bucket, err := OpenKeyValue(ctx, c.JS, config)
+	// A server that has never joined is unknown to the others. If the user has named it, it is only late.
+	if !hasCode(err, codeNoPeers) || Full(err) || ctx.Err() != nil || knownServers(c.NATS) >= clusterCopies {
+		return bucket, err
+	}
+	c.log.Warn("the cluster has fewer than three servers, so the mesh keeps one copy; once it has three, push with --replicas 3")
+	config.Replicas = 1
+	return OpenKeyValue(ctx, c.JS, config)
 }
 
 // OpenKeyValue creates a bucket that is missing, with the mesh's number of copies unless config has one.

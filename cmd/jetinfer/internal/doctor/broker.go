@@ -20,7 +20,6 @@ import (
 const (
 	connectWait = 2 * time.Second
 	requestWait = 15 * time.Second
-	testedMinor = 15
 
 	// A model that takes files reserves this much by default, and adds this many streams.
 	modelMemory  = 80 * spec.MiB
@@ -39,7 +38,8 @@ func Broker(ctx context.Context, address broker.Address, required bool) []Findin
 	defer conn.Close()
 	ctx, cancel = context.WithTimeout(ctx, requestWait)
 	defer cancel()
-	return []Finding{release(address, conn.NATS.ConnectedServerVersion()), room(ctx, conn.JS), syncing(conn)}
+	reached := Finding{Check: "broker", Verdict: OK, Detail: fmt.Sprintf("NATS %s at %v", conn.NATS.ConnectedServerVersion(), address)}
+	return []Finding{reached, room(ctx, conn.JS), syncing(conn)}
 }
 
 func unreachable(address broker.Address, required bool, err error) Finding {
@@ -48,6 +48,8 @@ func unreachable(address broker.Address, required bool, err error) Finding {
 	switch {
 	case untrusted:
 		return Finding{check, Fail, err.Error(), "give the authority that signed its certificate with --nats-ca, and use a host name that the certificate has"}
+	case errors.Is(err, broker.ErrTooOld):
+		return Finding{check, Fail, err.Error(), "upgrade every server, or run `jetinfer broker` instead"}
 	case errors.Is(err, broker.ErrNotOperator):
 		return Finding{check, Fail, err.Error(), "put an operator's key in --nats"}
 	case errors.Is(err, broker.ErrNoJetStream):
@@ -64,15 +66,6 @@ func unreachable(address broker.Address, required bool, err error) Finding {
 		return Finding{check, Note, fmt.Sprintf("none runs at %v, so JetStream's limits and syncing were not checked", address),
 			"`jetinfer up` and `jetinfer broker` start one; --nats names another"}
 	}
-}
-
-func release(address broker.Address, version string) Finding {
-	finding := Finding{Check: "broker", Verdict: OK, Detail: fmt.Sprintf("NATS %s at %v", version, address)}
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && (major < 2 || major == 2 && minor < testedMinor) {
-		finding.Verdict, finding.Fix = Warn, fmt.Sprintf("upgrade to NATS 2.%d or newer, which jetinfer is tested with", testedMinor)
-	}
-	return finding
 }
 
 func room(ctx context.Context, js jetstream.JetStream) Finding {
