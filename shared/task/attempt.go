@@ -70,7 +70,12 @@ func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 		return nil, Verdict{Delay: retryPause}
 	}
 	// A write that a drain cut short might still be stored, and would cost the attempt.
-	err := persist(ctx, broker.Transient, func() error { return a.write(context.WithoutCancel(ctx), a.record) })
+	err := persist(ctx, broker.Transient, func() error {
+		if err := o.checkFresh(ctx); err != nil {
+			return err
+		}
+		return a.write(context.WithoutCancel(ctx), a.record)
+	})
 	if err == nil {
 		return a, Verdict{}
 	}
@@ -223,8 +228,12 @@ func (a *Attempt) end(ctx context.Context, outcome func() *document) Verdict {
 // repeated: an earlier write whose answer was lost is known by its claim.
 func (a *Attempt) write(ctx context.Context, record *document) error {
 	s := a.claimer.store
+	store := s.writeRecord
+	if record.State.Final() {
+		store = s.writeFinal
+	}
 	for {
-		err := s.writeRecord(ctx, record, a.sequence)
+		err := store(ctx, record, a.sequence)
 		if err == nil {
 			a.sequence = record.sequence
 		}

@@ -46,13 +46,20 @@ func (s *Store) cancelFor(ctx context.Context, taskID string, reason *infer.Erro
 }
 
 func (s *Store) cancel(ctx context.Context, task id, reason *infer.Error) (*document, error) {
+	if err := s.confirm(ctx, task.model); err != nil {
+		return nil, err
+	}
 	// The entry is read first. If it is gone by then, the record that follows is final.
 	entry, err := s.readEntry(ctx, task)
 	if err != nil {
 		return nil, err
 	}
 	found := view{entry: entry}
-	if found.record, err = s.readRecord(ctx, task); err != nil {
+	found.record, err = s.readRecord(ctx, task)
+	if err == nil && found.record == nil && entry != nil {
+		found.record, err = s.checkUnrecorded(ctx, entry)
+	}
+	if err != nil {
 		return nil, err
 	}
 	record := found.current()
@@ -84,13 +91,12 @@ func (s *Store) cancel(ctx context.Context, task id, reason *infer.Error) (*docu
 	return record, nil
 }
 
-// retire takes the entry of a finished task out of the queue without waiting for a
-// replica. If none came before the record expired, the entry would stand for the task again.
+// retire takes the entry of a finished task out of the queue without waiting for a replica.
 func (s *Store) retire(ctx context.Context, entry, final *document) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
-	if stream, err := s.stream(ctx, wire.StreamName(infer.Tasks, entry.id.model)); err == nil && s.conclude(ctx, final) == nil {
-		_ = stream.DeleteMsg(ctx, entry.sequence)
+	if s.conclude(ctx, final) == nil {
+		_ = s.deleteMessage(ctx, wire.StreamName(infer.Tasks, entry.id.model), entry.sequence)
 	}
 }
 
@@ -115,5 +121,13 @@ func (s *Store) writeCancelled(ctx context.Context, found view, reason *infer.Er
 	if found.record != nil {
 		expected = found.record.sequence
 	}
-	return record, s.writeRecord(ctx, record, expected)
+	if current == found.entry { // An ending needs a record that does not expire.
+		queued := current.next(Queued)
+		queued.DueAt = current.DueAt
+		if err := s.writeRecord(ctx, queued, expected); err != nil {
+			return nil, err
+		}
+		expected = queued.sequence
+	}
+	return record, s.writeFinal(ctx, record, expected)
 }

@@ -137,8 +137,14 @@ func (s *Store) SendNotices(ctx context.Context, parallel int, send func(context
 	return doChores(ctx, s, wire.ChoreWebhook, parallel, send)
 }
 
-// ReleasePayloads deletes large inputs and results as their tasks expire, until ctx ends. Every process takes part.
-func (s *Store) ReleasePayloads(ctx context.Context) error {
+// CleanUp deletes large inputs and results as their tasks expire, and the endings
+// that have served their purpose, until ctx ends. Every process takes part.
+func (s *Store) CleanUp(ctx context.Context) error {
+	var sweeping sync.WaitGroup
+	defer sweeping.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	sweeping.Go(func() { s.sweepEndings(ctx) })
 	r := &releaser{Store: s}
 	return doChores(ctx, s, wire.ChoreRelease, 4, r.handle)
 }
@@ -158,7 +164,7 @@ func (r *releaser) handle(ctx context.Context, chore release) time.Duration {
 	if wait := time.Until(chore.Due); wait > 0 {
 		return wait
 	}
-	current, err := r.existing(ctx, task)
+	current, err := r.latest(ctx, task)
 	switch {
 	case err != nil:
 		return chorePause

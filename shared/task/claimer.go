@@ -87,6 +87,8 @@ type Offer struct {
 	claimer *Claimer
 	version *spec.Version
 	found   view
+	// inspected is when found was read.
+	inspected time.Time
 }
 
 // Peek returns the task's request, without the inputs if those are in the payload bucket.
@@ -113,12 +115,18 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 		s.log.Warn("dropping a queued message that holds no task of the model", "model", v.Model, "error", err)
 		return nil, Verdict{Finished: true}
 	}
-	found := view{entry: entry}
+	found, inspected := view{entry: entry}, time.Now()
 	// A first delivery rarely has a record, and if it has, the claim fails and it comes again.
-	if redelivered || entry.Generation > 0 {
-		if found.record, err = s.readRecord(ctx, entry.id); err != nil {
-			return nil, Verdict{Delay: time.Second}
-		}
+	if redelivered || entry.Generation > 0 || entry.mayHaveExpired(v.Tasks.Keep) {
+		found.record, err = s.recordOfDelivered(ctx, v, entry)
+	}
+	switch {
+	case infer.HasCode(err, infer.NotFound):
+		return nil, Verdict{Finished: true}
+	case errors.Is(err, errTakenOver):
+		return nil, Verdict{Elsewhere: true}
+	case err != nil:
+		return nil, Verdict{Delay: time.Second}
 	}
 	current := found.current()
 	switch {
@@ -139,11 +147,40 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 	}
 	// Most replicas die through no task's fault. So a first loss is excused, if that leaves attempts to run alone.
 	lost, excused := current.State == Running, current.Attempts == 1 && v.Tasks.Attempts-2 >= attemptsAlone
-	offer := &Offer{Suspect: lost && !excused, lost: lost, claimer: c, version: v, found: found}
+	offer := &Offer{Suspect: lost && !excused, lost: lost, claimer: c, version: v, found: found, inspected: inspected}
 	if lost && current.Attempts >= v.Tasks.Attempts {
 		return nil, offer.giveUp(ctx)
 	}
 	return offer, Verdict{}
+}
+
+// recordOfDelivered returns the record of an entry, or nil if the task has none yet. It gives NotFound if the task has
+// expired, and errTakenOver if the entry has left the queue as well, as it may while a frozen process holds it.
+func (s *Store) recordOfDelivered(ctx context.Context, v *spec.Version, entry *document) (*document, error) {
+	record, err := s.readRecord(ctx, entry.id)
+	if record == nil && err == nil {
+		record, err = s.checkUnrecorded(ctx, entry)
+	}
+	if record != nil || err != nil || !entry.mayHaveExpired(v.Tasks.Keep) {
+		return record, err
+	}
+	stored, err := s.storedEntry(ctx, entry)
+	if stored == nil && err == nil {
+		err = errTakenOver
+	}
+	return nil, err
+}
+
+// checkFresh is for a claim that expects no record. That also holds once another replica's has come and expired.
+func (o *Offer) checkFresh(ctx context.Context) error {
+	if o.found.record != nil || time.Since(o.inspected) < o.version.Tasks.Keep {
+		return nil
+	}
+	_, err := o.claimer.store.recordOfDelivered(ctx, o.version, o.found.entry)
+	if infer.HasCode(err, infer.NotFound) {
+		return errTakenOver
+	}
+	return err
 }
 
 // stillRuns asks the owner, since a broker that restarts, or stalls, redelivers tasks that are doing well.
@@ -171,7 +208,7 @@ func (o *Offer) giveUp(ctx context.Context) Verdict {
 	s, lost := o.claimer.store, o.found.record
 	record := lost.finished(Failed, errOwnerLost(lost.Attempts), o.version.Tasks.Keep)
 	record.Claim = ""
-	if s.keepEntry(ctx, o.found.entry, record) != nil || s.writeRecord(ctx, record, lost.sequence) != nil || s.conclude(ctx, record) != nil {
+	if s.keepEntry(ctx, o.found.entry, record) != nil || s.writeFinal(ctx, record, lost.sequence) != nil || s.conclude(ctx, record) != nil {
 		return Verdict{Delay: time.Second}
 	}
 	return Verdict{Finished: true}

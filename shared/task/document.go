@@ -25,12 +25,16 @@ type document struct {
 	// Owner is the replica that runs the task. Claim tells that attempt's writes from all others.
 	Owner string `json:"owner,omitempty"`
 	Claim string `json:"claim,omitempty"`
+	// Enqueued is the sequence number of the published message that the task was made from, if any.
+	Enqueued uint64 `json:"enqueued,omitempty"`
 
 	id id
 	// content is an entry's envelope, or the reply frame of a record that succeeded.
 	content []byte
 	// sequence is its place in its stream, and 0 if it is not stored.
 	sequence uint64
+	// ending is the place of the ending that this process has stored for a final record, or 0.
+	ending uint64
 }
 
 func decodeDocument(body []byte, sequence uint64) (*document, error) {

@@ -11,6 +11,9 @@ import (
 // SetOrphanAge must be called before the store is used.
 func (s *Store) SetOrphanAge(age time.Duration) { s.orphanAge = age }
 
+// SweepEndings sweeps once, whatever their age.
+func (s *Store) SweepEndings(ctx context.Context) error { return s.sweepEndingsBefore(ctx, time.Now()) }
+
 // MaxExamined is how many tasks one page may look at.
 const MaxExamined = maxExamined
 

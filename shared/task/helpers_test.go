@@ -146,7 +146,7 @@ func (b *bench) until(holds func() bool) {
 
 func (b *bench) doChores() {
 	var running sync.WaitGroup
-	running.Go(func() { _ = b.ReleasePayloads(b.t.Context()) }) // It fails only on a closed connection.
+	running.Go(func() { _ = b.CleanUp(b.t.Context()) }) // It fails only on a closed connection.
 	b.t.Cleanup(running.Wait)
 }
 

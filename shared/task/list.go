@@ -82,6 +82,13 @@ func (s *Store) List(ctx context.Context, query Query) (Page, error) {
 	if err != nil {
 		return Page{}, err
 	}
+	names := make([]string, len(models))
+	for i, model := range models {
+		names[i] = model.Name
+	}
+	if err := s.confirm(ctx, names...); err != nil {
+		return Page{}, explain(err)
+	}
 	fill := l.byModel
 	if l.Order == Newest {
 		fill = l.newestFirst
@@ -175,9 +182,7 @@ func (l *listing) shelf(ctx context.Context, model string, finished bool) (s she
 
 // next gives a shelf's first message from a sequence on, or nil.
 func (l *listing) next(ctx context.Context, from shelf, sequence uint64) (*jetstream.RawStreamMsg, error) {
-	return l.read(ctx, from.stream, func(ctx context.Context, handle jetstream.Stream) (*jetstream.RawStreamMsg, error) {
-		return handle.GetMsg(ctx, max(sequence, 1), jetstream.WithGetMsgSubject(from.filter))
-	})
+	return l.readAt(ctx, from.stream, max(sequence, 1), jetstream.WithGetMsgSubject(from.filter))
 }
 
 // walk adds tasks from one shelf, from a cursor on. It sets the page's Next if it stops before the end.
@@ -216,7 +221,14 @@ func (l *listing) consider(ctx context.Context, from shelf, msg *jetstream.RawSt
 	}
 	if !from.finished {
 		found := view{entry: task}
-		if found.record, err = l.readRecord(ctx, task.id); err != nil {
+		found.record, err = l.readRecord(ctx, task.id)
+		if found.record == nil && err == nil {
+			found.record, err = l.checkUnrecorded(ctx, task)
+		}
+		if infer.HasCode(err, infer.NotFound) {
+			return nil
+		}
+		if err != nil {
 			return err
 		}
 		task = found.current()

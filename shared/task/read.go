@@ -29,7 +29,7 @@ type Task struct {
 }
 
 // Get finds a task, or gives NotFound. It first waits until the task has finished,
-// wait has passed or stop has closed, and then gives the latest status that it saw.
+// wait has passed or stop has closed, and then gives its status. In doubt it gives Unavailable.
 func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop <-chan struct{}) (Task, error) {
 	task, err := parseID(taskID)
 	if err != nil {
@@ -54,22 +54,26 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 	if s.conn.Clustered() {
 		recheck = clusterRecheckInterval
 	}
-	var latest Task
+	seen := false
 	undisturbed, done := ctx, func() {}
 	defer func() { done() }()
 	for until := time.Now().Add(min(wait, MaxWait)); ; {
 		if done(); wait > 0 {
 			undisturbed, done = s.conn.UntilDisturbed(ctx, wire.RecordsName(task.model))
 		}
-		found, err := s.load(ctx, task)
-		if err = explain(err); err == nil {
-			latest = Task{Status: found.current().Status, store: s, document: found.current()}
-		} else if latest.store == nil || !infer.HasCode(err, infer.Unavailable) {
+		waiting := time.Now().Before(until)
+		found, err := s.find(ctx, task, func(state State) bool { return waiting && !state.Final() })
+		err = explain(err)
+		switch {
+		case seen && waiting && infer.HasCode(err, infer.Unavailable): // The broker may be back before the wait is over.
+		case err != nil:
 			return Task{}, err
+		case found == nil:
+			return Task{}, notFound(taskID)
+		case found.State.Final() || !waiting:
+			return Task{Status: found.Status, store: s, document: found}, nil
 		}
-		if latest.State.Final() || !time.Now().Before(until) {
-			return latest, nil
-		}
+		seen = true
 		select {
 		case <-finished: // It is read again, since the broker repeats the writes of a batch before it has synced them.
 		case <-undisturbed.Done():

@@ -43,6 +43,9 @@ type Submission struct {
 	Unproven bool
 	// Origin makes the submission repeatable without a key. Equal origins give the same task.
 	Origin string
+	// Enqueued is the sequence number of the published message that asks for the task, if any. That message
+	// makes no second task, even if it is delivered again after the first has expired.
+	Enqueued uint64
 	// Parent is the ensemble task of which this is a step. A step with other inputs is another task.
 	Parent  string
 	Delay   time.Duration
@@ -70,7 +73,7 @@ func (sub *Submission) entry() (*document, error) {
 		seed += " " + digest
 	}
 	entry := newDocument(sub.Version, seed)
-	entry.Client = sub.Client
+	entry.Client, entry.Enqueued = sub.Client, sub.Enqueued
 	entry.Key, entry.Parent, entry.Digest, entry.Webhook = sub.Key, sub.Parent, digest, sub.Webhook
 	if sub.Delay > 0 {
 		entry.DueAt = entry.SubmittedAt.Add(sub.Delay)
@@ -121,15 +124,17 @@ func (s *Store) submit(ctx context.Context, sub Submission) (Status, error) {
 	var stored *document
 	err = persist(ctx, transientFor(submitPatience), func() (err error) {
 		if repeatable {
-			if stored, err = s.existing(ctx, entry.id); stored != nil || err != nil {
+			if stored, err = s.repeated(ctx, entry); stored != nil || err != nil {
 				return err
 			}
 		}
 		if err = s.enqueue(ctx, entry, sub); err != nil && !broker.Outdated(err) {
 			return err
 		}
-		if stored = entry; repeatable || err != nil {
-			// Another submission may have won, or have finished since it was looked for.
+		switch {
+		case err != nil: // Another submission has won.
+			stored, err = s.latest(ctx, entry.id)
+		case repeatable: // Another may have finished since it was looked for.
 			stored, err = s.existing(ctx, entry.id)
 		}
 		return err
@@ -149,8 +154,29 @@ func (s *Store) submit(ctx context.Context, sub Submission) (Status, error) {
 	return stored.Status, nil
 }
 
+// repeated returns the task of which a new entry would be a repeat, or nil. That needs no
+// confirmation if there is none, since a broker that is cut off cannot store the entry either.
+func (s *Store) repeated(ctx context.Context, entry *document) (*document, error) {
+	found, err := s.existing(ctx, entry.id)
+	if found != nil && s.conn.Clustered() {
+		found, err = s.latest(ctx, entry.id)
+	}
+	if found != nil || err != nil || entry.Enqueued == 0 {
+		return found, err
+	}
+	ending, err := s.readLast(ctx, wire.EndingsStream, entry.endingSubject())
+	if ending == nil || ending.Enqueued != entry.Enqueued {
+		return nil, err
+	}
+	return ending, nil
+}
+
+// existing returns what speaks for a task, or nil if there is none or it has expired.
 func (s *Store) existing(ctx context.Context, task id) (*document, error) {
 	v, err := s.load(ctx, task)
+	if err == nil && v.record == nil {
+		v.record, err = s.checkUnrecorded(ctx, v.entry)
+	}
 	if infer.HasCode(err, infer.NotFound) {
 		return nil, nil
 	}
@@ -241,11 +267,10 @@ func (s *Store) Retry(ctx context.Context, taskID string) (Status, error) {
 }
 
 func (s *Store) retry(ctx context.Context, task id) (Status, error) {
-	found, err := s.load(ctx, task)
-	if err != nil {
-		return Status{}, err
+	record, err := s.latest(ctx, task)
+	if record == nil {
+		return Status{}, cmp.Or(err, notFound(task.String()))
 	}
-	record := found.current()
 	if !record.State.retryable() {
 		return Status{}, infer.Errorf(infer.Conflict, "task %s is %s; only a failed or cancelled task can be retried", task, record.State)
 	}
@@ -257,6 +282,9 @@ func (s *Store) retry(ctx context.Context, task id) (Status, error) {
 		return Status{}, infer.Errorf(infer.Conflict, "task %s has no input to run again; submit a new task", task)
 	}
 	v, err := s.catalog.Resolve(ctx, task.model, entry.Version)
+	if infer.HasCode(err, infer.Unavailable) {
+		return Status{}, err
+	}
 	if err != nil {
 		return Status{}, infer.Errorf(infer.Conflict, "task %s cannot run again: %v", task, err)
 	}

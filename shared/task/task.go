@@ -3,7 +3,8 @@
 // A task is accepted by one publish of its entry to the model's queue, so no crash
 // can leave half a task. The entry alone stands for it until a replica or a cancel
 // writes its record. Every write of a record is a compare-and-set, and the entry is
-// acknowledged only after the final record and its announcement are stored.
+// acknowledged only after the final record and its announcement are stored. An ending
+// keeps an entry that outlasts its record from standing for the task again.
 package task
 
 import (

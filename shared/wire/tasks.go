@@ -9,12 +9,14 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
-// Streams that all models share. Like a model's own task streams, the first two allow atomic batches, which share a sync.
+// Streams that all models share. Like a model's own task streams, the first three allow atomic batches, which share a sync.
 const (
 	// DoneStream is public: it keeps the announcements on DonePrefix.
 	DoneStream = "jetinfer-done"
 	// ChoresStream holds what must happen after a task, whichever process is there to do it.
 	ChoresStream = "jetinfer-chores"
+	// EndingsStream remembers that a task has finished for as long as its entry is in a queue, which may outlast its record.
+	EndingsStream = "jetinfer-endings"
 	// ReserveStream holds filler, which is given up when the broker's storage is full.
 	ReserveStream  = "jetinfer-reserve"
 	ReserveSubject = internalPrefix + "reserve"
@@ -42,6 +44,11 @@ func RecordSubject(model, token string) string { return recordsPrefix(model) + "
 
 // KeptSubject holds the queue entry of a task that failed or was cancelled, for a retry.
 func KeptSubject(model, token string) string { return recordsPrefix(model) + "kept." + token }
+
+// EndingSubject is in EndingsStream, and belongs to one entry.
+func EndingSubject(model, token, generation string) string {
+	return internalPrefix + "endings." + Escape(model) + "." + token + "." + generation
+}
 
 // ChangedSubject is where the broker repeats each write of a task's record.
 func ChangedSubject(model, token string) string {
@@ -79,12 +86,13 @@ func TaskPayloadsBucket() jetstream.ObjectStoreConfig {
 	return jetstream.ObjectStoreConfig{Bucket: "jetinfer-task-payloads", Storage: jetstream.FileStorage}
 }
 
-// SharedStreams lists the streams that belong to no one model. The first two drop
+// SharedStreams lists the streams that belong to no one model. The first three drop
 // their oldest messages when full, since a refusal would keep tasks from finishing.
 func SharedStreams() []jetstream.StreamConfig {
 	return []jetstream.StreamConfig{
 		{Name: DoneStream, Subjects: []string{DonePrefix + ">"}, MaxMsgs: 1_000_000, MaxAge: 7 * 24 * time.Hour, AllowAtomicPublish: true},
 		{Name: ChoresStream, Subjects: []string{Chore(Any).Subject()}, Retention: jetstream.WorkQueuePolicy, MaxMsgs: 10_000_000, AllowAtomicPublish: true},
+		{Name: EndingsStream, Subjects: []string{EndingSubject(Any, Any, Any)}, MaxMsgs: 10_000_000, Duplicates: shortestDedupe, AllowAtomicPublish: true},
 		{Name: ReserveStream, Subjects: []string{ReserveSubject}, MaxMsgs: ReserveBlocks},
 	}
 }
