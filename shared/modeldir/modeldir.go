@@ -31,6 +31,8 @@ type Options struct {
 	// Refuse is told of each model of a Triton repository that cannot be served, which is
 	// then left out. If it is nil, or no model is left, such a model is broken like any other.
 	Refuse func(model string, reason error)
+	// Only, unless it is nil, names the models to read. The others count as not being in the folder.
+	Only map[string]bool
 }
 
 // Folder is one model, ready to be pushed.
@@ -63,6 +65,9 @@ func Load(ctx context.Context, dir string, existing func(name string) (*spec.Mod
 	if len(drafts) == 0 {
 		return nil, fmt.Errorf("%s holds no model: expected %s, %s, %s or %s in it, in version folders such as 1/, or in a folder for each model",
 			dir, configName, onnxEntry, pythonEntry, tritonName)
+	}
+	if opts.Only != nil {
+		drafts = slices.DeleteFunc(drafts, func(d *draft) bool { return !opts.Only[d.name] })
 	}
 	for _, d := range drafts {
 		if d.err == nil {
