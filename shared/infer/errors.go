@@ -99,6 +99,9 @@ func Classify(err error, fallback Code) *Error {
 		code = DeadlineExceeded
 	} else if errors.Is(err, context.Canceled) {
 		code = Cancelled
+	} else if fallback == Unavailable {
+		// The broker's errors, and the network's, name addresses and files.
+		return Errorf(code, "an exchange with the broker failed%s", Details(err))
 	}
 	return &Error{Code: code, Message: err.Error()}
 }
@@ -115,5 +118,9 @@ func (e *Error) Shortened() *Error {
 	if len(e.Message) <= 2*keep {
 		return e
 	}
-	return &Error{Code: e.Code, Message: strings.ToValidUTF8(e.Message[:keep]+" ... "+e.Message[len(e.Message)-keep:], "")}
+	head, gap, tail := e.Message[:keep], " ... ", e.Message[len(e.Message)-keep:]
+	if mark := strings.Index(e.Message, detailsMark); mark+len(detailsMark) > keep && mark < len(e.Message)-keep {
+		gap = " ..." + detailsMark // Or the tail would pass for public text.
+	}
+	return &Error{Code: e.Code, Message: strings.ToValidUTF8(head+gap+tail, "")}
 }

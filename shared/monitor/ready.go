@@ -39,7 +39,8 @@ func (m *Monitor) checkServed(ctx context.Context, reports []status.Report, v *s
 	}
 	for _, report := range reports {
 		if revision, ok := report.Revision(v); ok && revision.State == status.Failed {
-			return infer.Errorf(infer.Unavailable, "%v failed to load: %s", v, revision.Error)
+			// The reason is a traceback or an installer's output, which is not for callers.
+			return infer.Errorf(infer.Unavailable, "%v failed to load; `jetinfer status` and the replica's log say why", v)
 		}
 	}
 	// A model that has scaled to zero answers too, only later.

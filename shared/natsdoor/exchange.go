@@ -125,6 +125,9 @@ func setHeader(msg *nats.Msg, name, value string) {
 func (x *exchange) fail(err error) { x.door.fail(x.msg.Reply, err) }
 
 func (d *Door) fail(reply string, err error) {
+	if wire.ClientOf(reply) != "" {
+		err = infer.Screen(err, d.node.Log)
+	}
 	failure := infer.AsError(err).Shortened()
 	body, _ := json.Marshal(failure) // Two strings always encode.
 	// The message may quote the caller's text, which must not become a header of its own.

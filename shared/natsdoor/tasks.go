@@ -17,7 +17,7 @@ func (d *Door) submit(x *exchange, model string) error {
 		return err
 	}
 	submission.Client, submission.Unproven = x.client(), true
-	status, err := d.node.Tasks.Submit(d.ctx, submission)
+	status, err := d.node.Tasks.SeenBy(x.client()).Submit(d.ctx, submission)
 	if err != nil {
 		return err
 	}

@@ -135,7 +135,7 @@ func (b *Bucket) Put(ctx context.Context, name string, content io.ReaderAt, size
 
 func (b *Bucket) putError(err error, size int64) error {
 	if broker.Full(err) {
-		return infer.Errorf(infer.QueueFull, "the broker has no room for another %d bytes in bucket %s (%v)", size, b.config.Bucket, err)
+		return infer.Errorf(infer.QueueFull, "the broker has no room for another %d bytes in bucket %s%s", size, b.config.Bucket, infer.Details(err))
 	}
 	return fmt.Errorf("storing %d bytes in bucket %s: %w", size, b.config.Bucket, err)
 }

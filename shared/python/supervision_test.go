@@ -49,10 +49,10 @@ func TestADeadChildIsReplaced(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, scripted).load(t)
 	for script, want := range map[string][]string{
-		"print('last words', file=sys.stderr); os._exit(3)":                                      {"exited with status 3", "last words"},
+		"print('last words', file=sys.stderr); os._exit(3)":                                      {"exited with status 3"},
 		"threading.Thread(target=time.sleep, args=[600]).start(); sys.exit(4)":                   {"exited with status 4"},
 		"os.kill(os.getpid(), 9)":                                                                {"SIGKILL", "out of memory"},
-		"import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); ctypes.string_at(0)": {"SIGSEGV", "in predict"},
+		"import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); ctypes.string_at(0)": {"SIGSEGV"},
 		"time.sleep(600) if ctypes.PyDLL(None).fork() == 0 else os._exit(5)":                     {"exited with status 5"},
 		`os.write(3, b"\xff" * 16); time.sleep(600)`:                                             {"broken reply"},
 	} {
@@ -60,6 +60,16 @@ func TestADeadChildIsReplaced(t *testing.T) {
 		f.fails(t, code(script), infer.ModelCrashed, want...)
 		require.NotEqual(t, before, f.exec(t, ""))
 	}
+	require.Contains(t, f.log.String(), "in predict", "the place of the segmentation fault")
+}
+
+func TestACrashShowsItsOutputToTheLogAlone(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, scripted).load(t)
+	f.exec(t, "print('an earlier caller', file=sys.stderr)")
+	_, err := f.Run(t.Context(), code("os._exit(3)"))
+	require.EqualError(t, err, `model "m" version 3 crashed: its Python process exited with status 3; the replica's log has its output`)
+	f.log.await(t, `its last output:\nan earlier caller`)
 }
 
 func TestBackoffGrowsUntilASuccess(t *testing.T) {
@@ -105,7 +115,10 @@ func TestAReplacementThatCannotLoad(t *testing.T) {
 	f := newFixture(t, scripted).load(t)
 	f.write(t, "on-load", "raise OSError('the weights are gone')")
 	f.fails(t, code("os._exit(1)"), infer.ModelCrashed)
-	f.fails(t, code(""), infer.Unavailable, "Traceback", "OSError: the weights are gone")
+	_, err := f.Run(t.Context(), code(""))
+	require.True(t, infer.HasCode(err, infer.Unavailable), err)
+	require.EqualError(t, err, `model "m" version 3 failed to load again after its Python process ended; the replica's log says why`)
+	f.log.await(t, "OSError: the weights are gone")
 	require.NoError(t, os.Remove(filepath.Join(f.dir, "on-load")))
 	require.Eventually(t, func() bool {
 		_, err := f.Run(t.Context(), code(""))
@@ -118,7 +131,7 @@ func TestAReplacementThatCannotLoad(t *testing.T) {
 	f.log.await(t, "msg=loading")
 	ctx, cancel := context.WithTimeout(t.Context(), poll)
 	defer cancel()
-	_, err := f.Run(ctx, code(""))
+	_, err = f.Run(ctx, code(""))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 

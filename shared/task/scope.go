@@ -3,9 +3,12 @@ package task
 import (
 	"context"
 	"time"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
-// Scope is a Store as one caller sees it. Its methods are the Store's, but give NotFound for the tasks of others.
+// Scope is a Store as one caller sees it. Its methods are the Store's, but give NotFound for the tasks of others,
+// and show a client no details of errors.
 type Scope struct {
 	store  *Store
 	client string
@@ -26,12 +29,35 @@ func (s Scope) check(ctx context.Context, taskID string) error {
 	return err
 }
 
+// ForClient returns the status without what only operators may see.
+func (s Status) ForClient() Status {
+	if s.Error != "" {
+		s.Error = (&infer.Error{Code: s.Code, Message: s.Error}).ForClient().Message
+	}
+	return s
+}
+
+func (s Scope) show(status Status) Status {
+	if s.client == "" {
+		return status
+	}
+	return status.ForClient()
+}
+
+// Submit is Store.Submit, which answers a repeated idempotency key with the task as it is now.
+func (s Scope) Submit(ctx context.Context, submission Submission) (Status, error) {
+	status, err := s.store.Submit(ctx, submission)
+	return s.show(status), err
+}
+
 // Get is Store.Get.
 func (s Scope) Get(ctx context.Context, taskID string, wait time.Duration, stop <-chan struct{}) (Task, error) {
 	if err := s.check(ctx, taskID); err != nil {
 		return Task{}, err
 	}
-	return s.store.Get(ctx, taskID, wait, stop)
+	found, err := s.store.Get(ctx, taskID, wait, stop)
+	found.Status = s.show(found.Status)
+	return found, err
 }
 
 // Cancel is Store.Cancel.
@@ -39,7 +65,8 @@ func (s Scope) Cancel(ctx context.Context, taskID string) (Status, error) {
 	if err := s.check(ctx, taskID); err != nil {
 		return Status{}, err
 	}
-	return s.store.Cancel(ctx, taskID)
+	status, err := s.store.Cancel(ctx, taskID)
+	return s.show(status), err
 }
 
 // Retry is Store.Retry.
@@ -47,13 +74,18 @@ func (s Scope) Retry(ctx context.Context, taskID string) (Status, error) {
 	if err := s.check(ctx, taskID); err != nil {
 		return Status{}, err
 	}
-	return s.store.Retry(ctx, taskID)
+	status, err := s.store.Retry(ctx, taskID)
+	return s.show(status), err
 }
 
 // List is Store.List. The tasks of others count towards a page's work.
 func (s Scope) List(ctx context.Context, query Query) (Page, error) {
 	query.client = s.client
-	return s.store.List(ctx, query)
+	page, err := s.store.List(ctx, query)
+	for i, status := range page.Tasks {
+		page.Tasks[i] = s.show(status)
+	}
+	return page, err
 }
 
 // RetryFailed is Store.RetryFailed.

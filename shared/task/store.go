@@ -244,9 +244,9 @@ func explain(err error) error {
 	}
 	switch {
 	case broker.Full(err):
-		return infer.Errorf(infer.QueueFull, "the broker's storage is full: %v", err)
+		return infer.Errorf(infer.QueueFull, "the broker's storage is full%s", infer.Details(err))
 	case broker.Transient(err):
-		return infer.Errorf(infer.Unavailable, "the broker cannot be reached: %v", err)
+		return infer.Errorf(infer.Unavailable, "the broker cannot be reached%s", infer.Details(err))
 	default:
 		return err
 	}

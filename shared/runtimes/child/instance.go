@@ -110,7 +110,7 @@ func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, err
 			// It died while idle. A second time, the size of this batch is the likelier cause.
 			c.explain(err)
 		default:
-			return nil, infer.Errorf(infer.ModelCrashed, "%v crashed: %s", i.version, c.explain(err))
+			return nil, infer.Errorf(infer.ModelCrashed, "%v crashed: %s; the replica's log has its output", i.version, c.explain(err))
 		}
 	}
 }
@@ -128,7 +128,7 @@ func (i *Instance) endIfFatal(c *child, answer frame) error {
 	i.log.Error("predict failed: " + raised.forLog())
 	c.broken = true
 	c.killFor("had a fatal CUDA error")
-	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced: %s", i.version, i.name, cause)
+	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced%s", i.version, i.name, infer.Details(cause))
 }
 
 func (i *Instance) encode(batch infer.Batch) []byte {
@@ -172,13 +172,13 @@ func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
 	}
 	if cause, ok := raised.cause(outOfMemory); ok {
 		i.log.Warn("predict ran out of GPU memory: " + raised.forLog())
-		return nil, fmt.Errorf("%v %w: %s", i.version, infer.ErrOutOfGPUMemory, cause)
+		return nil, fmt.Errorf("%v %w%s", i.version, infer.ErrOutOfGPUMemory, infer.Details(cause))
 	}
 	if raised.Code != "" {
 		return nil, &infer.Error{Code: raised.Code, Message: raised.Message}
 	}
 	i.log.Error("predict failed: " + raised.forLog())
-	return nil, infer.Errorf(infer.ModelFailed, "%v failed: %s", i.version, raised.Message)
+	return nil, infer.Errorf(infer.ModelFailed, "%v failed%s", i.version, infer.Details(raised.Message))
 }
 
 // Close calls the model's unload, waits a bounded time for it, and ends every process of the instance.

@@ -24,7 +24,7 @@ const (
 	// groupWait bounds the wait for killed processes, which a driver can hold up.
 	groupWait = 30 * time.Second
 	groupPoll = 5 * time.Millisecond
-	// maxTail bounds the standard error that is quoted in an error.
+	// maxTail bounds the standard error that is quoted to operators.
 	maxTail = 2000
 )
 
@@ -119,7 +119,7 @@ func (p *process) awaitExit(patience time.Duration) bool {
 	}
 }
 
-// describeExit says how a process that has exited ended, with its last words.
+// describeExit says how a process that has exited ended.
 func (p *process) describeExit() string {
 	if fault := p.fault.Load(); fault != nil {
 		return *fault
@@ -131,10 +131,20 @@ func (p *process) describeExit() string {
 			text += ", which often means that the machine or container ran out of memory"
 		}
 	}
-	if tail := p.stderr.Tail(); tail != "" {
-		text += "; its last output:\n" + strings.ToValidUTF8(tail[max(0, len(tail)-maxTail):], "")
-	}
 	return text
+}
+
+// lastOutput continues describeExit with the end of the standard error, if the process has ended by itself. It is for the
+// log and for a failed load only: once a process has served requests, what it printed may be about any of their callers.
+func (p *process) lastOutput() string {
+	if p.fault.Load() != nil {
+		return ""
+	}
+	tail := p.stderr.Tail()
+	if tail == "" {
+		return ""
+	}
+	return "; its last output:\n" + strings.ToValidUTF8(tail[max(0, len(tail)-maxTail):], "")
 }
 
 // outputs copies a process's output to the log. With exec's own pipes, Wait would

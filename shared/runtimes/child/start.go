@@ -68,7 +68,8 @@ func (l *launcher) launch(ctx context.Context) (c *child, takesProgress bool, er
 	}
 	switch {
 	case err != nil:
-		err = l.failed(ctx, c.explain(err))
+		ending := c.explain(err)
+		err = l.failed(ctx, ending+c.lastOutput())
 	case answer.kind != kindDone:
 		err = l.failed(ctx, answer.failure().summarized())
 	case json.Unmarshal(answer.body, &loaded) != nil || ctx.Err() != nil:

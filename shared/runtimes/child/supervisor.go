@@ -66,7 +66,7 @@ func (s *supervisor) run(ctx context.Context, g *generation) {
 		s.current.Store(g)
 		close(previous.replaced)
 		if previous.err == nil {
-			log.Warn("replacing the "+name+" process, which "+previous.child.describeExit(), "delay", delay)
+			log.Warn("replacing the "+name+" process, which "+previous.child.describeExit()+previous.child.lastOutput(), "delay", delay)
 		} else {
 			// Only now, so that a run which hears of this failure never finds it current again.
 			close(previous.settled)
@@ -101,8 +101,8 @@ func (s *supervisor) acquire(ctx context.Context) (*child, error) {
 			return nil, err
 		}
 		if g.err != nil {
-			return nil, infer.Errorf(infer.Unavailable, "%v failed to load again after its %s process ended: %v",
-				s.launcher.version, s.launcher.program.Name, g.err)
+			return nil, infer.Errorf(infer.Unavailable, "%v failed to load again after its %s process ended; the replica's log says why",
+				s.launcher.version, s.launcher.program.Name)
 		}
 		if g.child.usable() {
 			return g.child, nil

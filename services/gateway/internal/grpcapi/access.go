@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
+	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
@@ -66,6 +67,14 @@ func authorize(keys *auth.Keyring, call *tap.Info) (*auth.Key, error) {
 		return nil, err
 	}
 	return key, key.Permit(role, path.Base(call.FullMethodName))
+}
+
+// screen leaves gRPC's own statuses as they are, since they are about the caller's messages.
+func (s *Server) screen(ctx context.Context, err error) error {
+	if _, isStatus := status.FromError(err); isStatus {
+		return err
+	}
+	return auth.FromContext(ctx).Screen(err, s.log)
 }
 
 // spend counts a unary call against its key's rate.

@@ -136,11 +136,12 @@ func (s *Server) interceptCall(ctx context.Context, request any, _ *grpc.UnarySe
 		response, err = handler(ctx, request)
 		return err
 	})
-	return response, asStatus(ctx, err)
+	return response, asStatus(ctx, s.screen(ctx, err))
 }
 
 func (s *Server) interceptStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return asStatus(stream.Context(), s.guard(func() error { return handler(service, drainingStream{stream, s.stopping}) }))
+	err := s.guard(func() error { return handler(service, drainingStream{stream, s.stopping}) })
+	return asStatus(stream.Context(), s.screen(stream.Context(), err))
 }
 
 // guard keeps a panic to the one request, as net/http does.

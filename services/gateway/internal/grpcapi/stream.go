@@ -156,7 +156,7 @@ func (s *inferStream) sendFailure(request *streamed, err error) error {
 	if s.errorsEnd {
 		return err
 	}
-	failure, response := infer.AsError(err).Shortened(), request.emptyResponse()
+	failure, response := infer.AsError(s.server.screen(s.ctx, err)).Shortened(), request.emptyResponse()
 	response.Parameters[codeKey] = textParameter(string(failure.Code))
 	// An empty message would pass for success, and one that is not UTF-8 cannot be encoded.
 	return s.send(response, true, cmp.Or(strings.ToValidUTF8(failure.Message, ""), string(failure.Code)))

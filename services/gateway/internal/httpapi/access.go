@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"log/slog"
 	"net/http"
 	"strconv"
 	"strings"
@@ -40,7 +41,7 @@ func routeRoles() map[string]auth.Role {
 }
 
 // guarded puts each route behind its role, and one that has none behind the operator's. Without keys it changes nothing.
-func guarded(open *chi.Mux, keys *auth.Keyring) *chi.Mux {
+func guarded(open *chi.Mux, keys *auth.Keyring, log *slog.Logger) *chi.Mux {
 	if keys == nil {
 		return open
 	}
@@ -50,7 +51,7 @@ func guarded(open *chi.Mux, keys *auth.Keyring) *chi.Mux {
 	_ = chi.Walk(open, func(method, pattern string, next http.Handler, _ ...func(http.Handler) http.Handler) error { // Its only errors are ours.
 		route := method + " " + pattern
 		if role := cmp.Or(roles[route], auth.Operator); role != auth.Anyone {
-			next = requiring(role, route, keys, next)
+			next = requiring(role, route, keys, log, next)
 		}
 		router.Method(method, pattern, next)
 		return nil
@@ -58,8 +59,8 @@ func guarded(open *chi.Mux, keys *auth.Keyring) *chi.Mux {
 	return router
 }
 
-// requiring refuses before any of the body is read.
-func requiring(role auth.Role, route string, keys *auth.Keyring, next http.Handler) handler {
+// requiring refuses before any of the body is read, and screens the errors that a client gets.
+func requiring(role auth.Role, route string, keys *auth.Keyring, log *slog.Logger, next http.Handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		key, err := keys.Authenticate(r.Header.Get("Authorization"))
 		if err != nil {
@@ -73,7 +74,11 @@ func requiring(role auth.Role, route string, keys *auth.Keyring, next http.Handl
 			w.Header().Set("Retry-After", strconv.Itoa(retryAfter))
 			return err
 		}
-		next.ServeHTTP(w, r.WithContext(auth.NewContext(r.Context(), key)))
+		r = r.WithContext(auth.NewContext(r.Context(), key))
+		if serve, ok := next.(handler); ok {
+			return key.Screen(serve(w, r), log)
+		}
+		next.ServeHTTP(w, r)
 		return nil
 	}
 }

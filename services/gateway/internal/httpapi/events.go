@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jetinfer/jetinfer/shared/auth"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -52,6 +53,9 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 			return nil
 		}
 		reply, err = stream.Next(r.Context())
+	}
+	if !errors.Is(err, io.EOF) {
+		err = auth.FromContext(r.Context()).Screen(err, a.Log)
 	}
 	_, _ = io.WriteString(w, lastEvent(in.body.Form, err))
 	return nil

@@ -85,7 +85,7 @@ func (routes *Routes) serve(w http.ResponseWriter, r *http.Request) error {
 // Join opens the routes onto the mesh.
 func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	a := &api{Node: n, mesh: mesh, options: routes.options}
-	routes.router.Store(guarded(a.router(metrics.Handler(mesh, n.Catalog)), routes.options.Keys))
+	routes.router.Store(guarded(a.router(metrics.Handler(mesh, n.Catalog)), routes.options.Keys, n.Log))
 }
 
 // router has to agree with openapi.yaml and routeRoles.

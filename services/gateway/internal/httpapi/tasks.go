@@ -46,7 +46,7 @@ func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
 			return err
 		}
 	}
-	status, err := a.Tasks.Submit(r.Context(), submission)
+	status, err := a.tasks(r).Submit(r.Context(), submission)
 	if err != nil {
 		return err
 	}

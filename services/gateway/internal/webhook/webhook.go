@@ -109,6 +109,9 @@ func (s *Sender) Deliver(ctx context.Context, notice task.Notice) time.Duration 
 }
 
 func (s *Sender) post(ctx context.Context, notice task.Notice) error {
+	if notice.Status.Client != "" {
+		notice.Status = notice.Status.ForClient()
+	}
 	body, err := json.Marshal(notice.Status)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"sync/atomic"
 
@@ -32,7 +33,7 @@ type record [][]byte
 
 // New returns an instance of the operation for completed options. getenv supplies
 // the variables that headers refer to.
-func New(options *spec.HTTPOptions, outputs []tensor.Info, getenv func(string) string) (infer.Runner, error) {
+func New(options *spec.HTTPOptions, outputs []tensor.Info, getenv func(string) string, log *slog.Logger) (infer.Runner, error) {
 	defaults := make(record, len(outputs))
 	for i, output := range outputs {
 		var err error
@@ -40,7 +41,7 @@ func New(options *spec.HTTPOptions, outputs []tensor.Info, getenv func(string) s
 			return nil, fmt.Errorf("the default of %q %w", output.Name, err)
 		}
 	}
-	store, err := newStore(options, getenv)
+	store, err := newStore(options, getenv, log)
 	if err != nil {
 		return nil, err
 	}

@@ -219,13 +219,23 @@ func TestFailuresOfTheStore(t *testing.T) {
 	require.Zero(t, elsewhere.calls.Load())
 }
 
-func TestUntrustedCertificate(t *testing.T) {
+func TestOnlyTheLogSaysWhereTheStoreIs(t *testing.T) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(echo))
 	server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 	server.StartTLS()
 	defer server.Close()
-	s := store{url: server.URL + "/{key}"}
-	require.Contains(t, s.model(``).Load(t).Failure(t, infer.ModelFailed, keys("a")), "certificate is not accepted")
+	var logged strings.Builder
+	s := store{url: strings.Replace(server.URL, "127.0.0.1", "localhost", 1) + "/{key}?token=s3cret"}
+	model := s.model(`, "retries": 0`)
+	model.Log = &logged
+	op := model.Load(t)
+	require.Equal(t, "the store's certificate is not accepted; the replica's log says why", op.Failure(t, infer.ModelFailed, keys("a")))
+	require.Contains(t, logged.String(), "not localhost")
+
+	server.Close()
+	require.Equal(t, "the store cannot be reached; the replica's log says why (attempt 1 of 1)", op.Failure(t, infer.Unavailable, keys("a")))
+	require.Contains(t, logged.String(), "connection refused")
+	require.NotContains(t, logged.String(), "s3cret")
 }
 
 func TestAFailureStopsTheOtherCalls(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -37,6 +38,7 @@ type store struct {
 	options *spec.HTTPOptions
 	header  http.Header
 	client  *http.Client
+	log     *slog.Logger
 }
 
 // temporaryError is a failure that another attempt may not meet.
@@ -49,7 +51,7 @@ type temporaryError struct {
 
 func (e *temporaryError) Error() string { return "the store " + e.what }
 
-func newStore(options *spec.HTTPOptions, getenv func(string) string) (*store, error) {
+func newStore(options *spec.HTTPOptions, getenv func(string) string, log *slog.Logger) (*store, error) {
 	headers, err := options.ExpandHeaders(getenv)
 	if err != nil {
 		return nil, err
@@ -58,7 +60,7 @@ func newStore(options *spec.HTTPOptions, getenv func(string) string) (*store, er
 	for name, value := range headers {
 		header.Set(name, value)
 	}
-	return &store{options: options, header: header, client: &http.Client{
+	return &store{options: options, header: header, log: log, client: &http.Client{
 		CheckRedirect: sameOriginOnly,
 		Transport: &http.Transport{
 			Proxy:                  http.ProxyFromEnvironment,
@@ -172,7 +174,7 @@ func retryAfter(header string) time.Duration {
 	return 0
 }
 
-// networkError repeats only causes that are known to quote nothing of the exchange.
+// networkError logs only causes that are known to quote nothing of the exchange. They name hosts, so callers get none.
 func (s *store) networkError(err error) error {
 	if refused, ok := errors.AsType[*infer.Error](err); ok {
 		return refused
@@ -181,10 +183,12 @@ func (s *store) networkError(err error) error {
 		return &temporaryError{what: fmt.Sprintf("did not answer within %v", time.Duration(s.options.Timeout))}
 	}
 	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return infer.Errorf(infer.ModelFailed, "the store's certificate is not accepted: %v", failure.Err)
+		s.log.Warn("the store's certificate is not accepted", "error", failure.Err)
+		return infer.Errorf(infer.ModelFailed, "the store's certificate is not accepted; the replica's log says why")
 	}
 	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		return &temporaryError{what: fmt.Sprintf("cannot be reached: %v", failure.Err)}
+		s.log.Warn("the store cannot be reached", "error", failure)
+		return &temporaryError{what: "cannot be reached; the replica's log says why"}
 	}
 	return &temporaryError{what: "closed the connection early, or does not speak the url's protocol"}
 }

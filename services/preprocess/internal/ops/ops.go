@@ -31,7 +31,7 @@ func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) (i
 	case *spec.PoolOptions:
 		return pool.New(options), nil
 	case *spec.HTTPOptions:
-		return lookup.New(options, v.Outputs, os.Getenv)
+		return lookup.New(options, v.Outputs, os.Getenv, log.With("model", v.Model, "version", v.Number))
 	case *spec.TokenizeOptions:
 		return tokenize.Load(ctx, v, options, dir, log)
 	default:

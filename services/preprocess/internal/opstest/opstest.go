@@ -2,8 +2,10 @@
 package opstest
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"log/slog"
 	"os"
 	"testing"
@@ -23,6 +25,8 @@ type Model struct {
 	Inputs, Outputs []tensor.Info
 	// Dir is needed only if the options name files.
 	Dir string
+	// Log takes what the operation logs, unless it is nil.
+	Log io.Writer
 }
 
 // Version completes the options, which must be valid.
@@ -47,7 +51,7 @@ type Instance struct {
 func (m Model) Load(t testing.TB) Instance {
 	t.Helper()
 	v := m.Version(t)
-	runner, err := ops.Load(t.Context(), v, m.Dir, slog.New(slog.DiscardHandler))
+	runner, err := ops.Load(t.Context(), v, m.Dir, slog.New(slog.NewTextHandler(cmp.Or(m.Log, io.Discard), nil)))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, runner.Close()) })
 	return Instance{v, runner}
