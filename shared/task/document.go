@@ -22,6 +22,9 @@ type document struct {
 	// Input and Result are set for tensors that are in the payload bucket.
 	Input  wire.Stored `json:"input,omitzero"`
 	Result wire.Stored `json:"result,omitzero"`
+	// ContentTypes has an entry for each BYTES output of a result. It says how they are written
+	// out, which must not change when a push drops the version or changes its outputs.
+	ContentTypes map[string]string `json:"content_types,omitempty"`
 	// Owner is the replica that runs the task. Claim tells that attempt's writes from all others.
 	Owner string `json:"owner,omitempty"`
 	Claim string `json:"claim,omitempty"`

@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -135,14 +136,34 @@ func (s *Store) readPayload(ctx context.Context, stored wire.Stored) (tensors []
 // ResultSize is about how many bytes Outputs needs.
 func (t Task) ResultSize() int64 { return t.document.Result.Size + int64(len(t.document.content)) }
 
-// OutputInfos describes the task's outputs. If its version is gone, the model's latest stands in.
+// OutputInfos describes the task's outputs, with the content types that they had when it ran.
+// For the rest, the model's latest version stands in if the task's own is gone.
 func (t Task) OutputInfos(ctx context.Context) []tensor.Info {
-	model, err := t.store.catalog.Model(ctx, t.Model)
-	if err != nil {
-		return nil
+	var infos []tensor.Info
+	if model, err := t.store.catalog.Model(ctx, t.Model); err == nil {
+		v, err := model.Version(t.Version)
+		if err != nil {
+			v = model.Latest()
+		}
+		infos = slices.Clone(v.Outputs)
 	}
-	if v, err := model.Version(t.Version); err == nil {
-		return v.Outputs
+	for name, contentType := range t.document.ContentTypes {
+		i := slices.IndexFunc(infos, func(info tensor.Info) bool { return info.Name == name })
+		if i < 0 {
+			i = len(infos)
+			infos = append(infos, tensor.Info{Name: name})
+		}
+		infos[i].Datatype, infos[i].ContentType = tensor.Bytes, contentType
 	}
-	return model.Latest().Outputs
+	return infos
+}
+
+func contentTypes(outputs []tensor.Info) map[string]string {
+	types := map[string]string{}
+	for _, output := range outputs {
+		if output.Datatype == tensor.Bytes {
+			types[output.Name] = output.ContentType
+		}
+	}
+	return types
 }
