@@ -51,6 +51,8 @@ func TestDashboard(t *testing.T) {
 		"image":      dashboard.triesAnImage,
 		"text":       dashboard.triesHostileText,
 		"numbers":    dashboard.triesNumbers,
+		"cells":      dashboard.readsCellsAsBatchDoes,
+		"tables":     dashboard.keepsTheRowsOfATable,
 		"stream":     dashboard.triesAStream,
 		"prefix":     dashboard.worksBelowAPrefix,
 	} {

@@ -108,16 +108,17 @@ func (d dashboard) triesNumbers(t *testing.T) {
 	page.Choose("#try-model", "echo")
 	page.Choose("#try-version", "1")
 	for pasted, problem := range map[string]string{
-		"1 2 3":   "Shape [-1, 2] takes a multiple of 2 values, not 3.",
-		"1 two":   "“two” is not a number.",
-		"[[1, 2]": "This is not valid JSON",
+		"1 2 3":         "Row 1 has 3 cells, but shape [-1, 2] takes 2 cells in a row.",
+		"1 two":         "Row 1, cell 2: “two” is not a number.",
+		"1,200\t35,000": "Row 1, cell 1: “1,200” could be 1200 or 1.200",
+		"[[1, 2]":       "This is not valid JSON",
 	} {
 		page.Paste("#input-2", pasted)
 		page.Click("#run")
 		page.AwaitText("[data-input=pairs] [role=alert]", problem)
 	}
 	// JavaScript's numbers cannot hold the first of these.
-	page.Paste("#input-2", "9007199254740993 1 2 3")
+	page.Paste("#input-2", "9007199254740993 1\n2 3")
 	page.Click("#run")
 	assert.Equal(t, "[[9007199254740993, 1],\n [2, 3]]", page.Text("[data-output=pairs] .value"))
 	assert.Contains(t, page.Text("#curl"), "version=1")

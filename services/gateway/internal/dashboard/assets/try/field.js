@@ -4,7 +4,7 @@ import { h } from '../lib/dom.js';
 import { bytes, shape } from '../lib/format.js';
 import { icon } from '../parts/icons.js';
 import { segments } from '../parts/widgets.js';
-import { numbersJSON, zeros } from './numbers.js';
+import { tensorJSON, zeros } from './table.js';
 
 const MOST_PREVIEWS = 8;
 
@@ -27,7 +27,7 @@ export class Field {
     if (blank && optional) return null;
     if (this.mode === 'text') return { name, text: this.#text };
     if (blank) throw new Error(this.mode === 'file' ? 'Choose a file.' : 'Enter some numbers.');
-    return this.mode === 'file' ? { name, files: this.#files } : { name, json: numbersJSON(this.#text, this.tensor) };
+    return this.mode === 'file' ? { name, files: this.#files } : { name, json: tensorJSON(this.#text, this.tensor) };
   }
 
   close() {

@@ -1,64 +1,80 @@
-// Numbers as people paste them. They stay text throughout, so that a 64-bit integer arrives exactly.
+// What the cells of a table mean. These are the rules of `jetinfer batch`, and tests hold both to one list of cases.
+// Numbers stay text throughout, so that a 64-bit integer arrives exactly.
 
-const NUMBER = /^([+-]?)0*(\d*)(?:\.(\d*))?(e[+-]?\d+)?$/i;
-const WORDS = new Map([['true', 'true'], ['false', 'false'], ['nan', 'NaN'], ['inf', 'Infinity'], ['-inf', '-Infinity'], ['infinity', 'Infinity'], ['-infinity', '-Infinity']]);
-const LARGEST_EXAMPLE = 4096;
+const WORDS = new Map([['nan', 'NaN'], ['inf', 'Infinity'], ['infinity', 'Infinity'], ['-inf', '-Infinity'], ['-infinity', '-Infinity']]);
+const BOOLEANS = new Map([['true', 'true'], ['1', 'true'], ['1.0', 'true'], ['yes', 'true'], ['false', 'false'], ['0', 'false'], ['0.0', 'false'], ['no', 'false']]);
+const POINT = { name: 'point', pattern: pattern('.', ',') };
+const COMMA = { name: 'comma', pattern: pattern(',', '.') };
+/** The exponent from which a spreadsheet shows a whole number without its last digits. */
+const SHORTENED_FROM = 11;
 
-/** The JSON for a tensor. text is JSON already, or rows of numbers. It throws if that is not so. */
-export function numbersJSON(text, tensor) {
-  if (text.trim().startsWith('[')) return checked(text.trim());
-  const rows = text.split(/[\r\n]+/).map(cells).filter((row) => row.length > 0).map((row) => row.map((cell) => literal(cell, tensor)));
-  const flat = rows.flat();
-  const shape = tensor.any_rank ? null : fit(tensor.shape ?? [], flat.length);
-  if (shape) return nest(flat, shape);
-  return rows.length > 1 ? `[${rows.map((row) => `[${row.join(', ')}]`).join(', ')}]` : `[${flat.join(', ')}]`;
-}
+/** The cells can be read, but in more than one way. */
+export class Ambiguity extends Error {}
 
-/** One row of zeros, or null if that would be unwieldy. */
-export function zeros({ shape, datatype }) {
-  const sizes = (shape ?? []).map(Math.abs);
-  return product(sizes) > LARGEST_EXAMPLE ? null : nest(Array(product(sizes)).fill(datatype === 'BOOL' ? 'false' : '0'), sizes);
-}
+/** Names a cell, which is {row, column, text}, at the start of a message. */
+export const place = ({ row, column }) => `Row ${row}, cell ${column}`;
 
-function checked(text) {
-  try {
-    JSON.parse(text.replace(/-?Infinity|NaN/g, '0'));
-  } catch (error) {
-    throw new Error(`This is not valid JSON: ${error.message}`);
+export const quoted = (text) => `“${text.slice(0, 40)}”`;
+
+/** The JSON of each cell. delimiter is what stood between them. It throws at the first cell that is unusable. */
+export function literals(cells, datatype, delimiter) {
+  if (datatype === 'BOOL') return cells.map((cell) => BOOLEANS.get(cell.text.toLowerCase()) ?? refuse(cell, 'is not true or false'));
+  const { mark, doubt } = decimalMark(cells, delimiter);
+  const values = cells.map((cell) => literal(cell, mark, datatype));
+  if (doubt) {
+    throw new Ambiguity(`${place(doubt)}: ${quoted(doubt.text)} could be ${number(doubt.text, POINT)} or ${number(doubt.text, COMMA)}, `
+      + 'and the other numbers do not settle it. Write the numbers with decimal points, and with nothing between thousands.');
   }
-  return text;
+  return values;
 }
 
-// Where semicolons or tabs separate the cells, a comma within one is a decimal comma.
-function cells(line) {
-  const parts = /[;\t]/.test(line) ? line.replace(/(\d),(\d)/g, '$1.$2').split(/[\s;,]+/) : line.split(/[\s,]+/);
-  return parts.filter(Boolean);
+function refuse(cell, problem) {
+  throw new Error(`${place(cell)}: ${quoted(cell.text)} ${problem}.`);
 }
 
-function literal(cell, { datatype }) {
-  if (datatype === 'BOOL' && /^[01]$/.test(cell)) return String(cell === '1');
-  if (WORDS.has(cell.toLowerCase())) return WORDS.get(cell.toLowerCase());
-  const match = cell.replace('−', '-').match(NUMBER);
-  if (!match || !/^[^e]*\d/i.test(cell)) throw new Error(`“${cell.slice(0, 40)}” is not ${datatype === 'BOOL' ? 'true or false' : 'a number'}.`);
-  const [, sign, whole, fraction, exponent = ''] = match;
-  return `${sign === '-' ? '-' : ''}${whole || 0}${fraction ? `.${fraction}` : ''}${exponent}`;
+function literal(cell, mark, datatype) {
+  const value = number(cell.text, mark) ?? WORDS.get(cell.text.toLowerCase().replace(/^\+/, ''));
+  if (!value) refuse(cell, number(cell.text, other(mark)) ? `is not a number with a decimal ${mark.name}, which this table is read with` : 'is not a number');
+  if (!datatype.includes('INT')) return value;
+  const [, fraction, exponent] = value.match(/\.(\d+)e\+(\d+)$/i) ?? [];
+  if (exponent >= SHORTENED_FROM && exponent > fraction.length) refuse(cell, 'has lost its last digits, as a spreadsheet shows a long number; format the column as text');
+  if (/\.\d*[1-9]\d*$/.test(value)) refuse(cell, 'is not a whole number');
+  return value;
 }
 
-const product = (sizes) => sizes.reduce((a, b) => a * b, 1);
-
-// The shape that this many elements fill, or null if the signature leaves that open.
-function fit(shape, elements) {
-  const free = shape.filter((size) => size < 0).length;
-  if (free > 1) return null;
-  const fixed = product(shape.map(Math.abs));
-  if (free === 1 ? elements % fixed !== 0 : elements !== fixed) {
-    throw new Error(`Shape [${shape.join(', ')}] takes ${free === 1 ? 'a multiple of ' : ''}${fixed} values, not ${elements}.`);
-  }
-  return shape.map((size) => (size < 0 ? elements / fixed : size));
+// The whole part is plain digits, or has one kind of separator exactly between its thousands.
+function pattern(mark, thousands) {
+  const grouped = String.raw`[1-9]\d{0,2}(?<separator>[${thousands} \u00a0\u202f\u2009'’])\d{3}(?:\k<separator>\d{3})*`;
+  return new RegExp(String.raw`^(?<sign>[-−+]?)(?<whole>${grouped}|\d*)(?:[${mark}](?<fraction>\d*))?(?<exponent>e[-+]?\d+)?$`, 'i');
 }
 
-function nest(elements, [size, ...inner]) {
-  if (size === undefined) return elements[0];
-  const step = product(inner);
-  return `[${Array.from({ length: size }, (_, i) => nest(elements.slice(i * step, (i + 1) * step), inner)).join(', ')}]`;
+// The number as JSON spells it, or null.
+function number(text, mark) {
+  const { sign, whole, separator, fraction, exponent = '' } = text.match(mark.pattern)?.groups ?? {};
+  if ((!whole && !fraction) || (separator && exponent)) return null;
+  return `${/[-−]/.test(sign) ? '-' : ''}${whole.replace(/\D/g, '').replace(/^0+/, '') || 0}${fraction ? `.${fraction}` : ''}${exponent}`;
+}
+
+const other = (mark) => (mark === POINT ? COMMA : POINT);
+
+// The majority wins. A mark is taken for a separator of thousands only where nothing speaks against that.
+// doubt is a cell such as 1,234 that the others do not settle.
+function decimalMark(cells, delimiter) {
+  const [points, commas] = [evidence(cells, POINT, '.', ','), evidence(cells, COMMA, ',', '.')];
+  const [mark, winner, loser] = commas.certain > points.certain ? [COMMA, commas, points] : [POINT, points, commas];
+  if (loser.doubtful.length > 0 && (loser.certain > 0 || (!winner.grouped && winner.certain < loser.doubtful.length))) return { mark, doubt: loser.doubtful[0] };
+  // Semicolons are a sign of decimal commas.
+  return { mark, doubt: winner.certain === 0 && delimiter === ';' && winner.doubtful[0] };
+}
+
+// certain counts the numbers that can be read only with this mark, and grouped means that one of them has the other between its thousands.
+// In the doubtful ones, this mark may as well separate thousands.
+function evidence(cells, mark, own, thousands) {
+  const readable = cells.filter(({ text }) => /[.,]/.test(text) && number(text, mark));
+  const certain = readable.filter(({ text }) => !number(text, other(mark)));
+  return {
+    certain: certain.length,
+    grouped: certain.some(({ text }) => text.includes(thousands)),
+    doubtful: readable.filter(({ text }) => text.includes(own) && number(text, other(mark))),
+  };
 }
