@@ -229,11 +229,11 @@ func TestOnlyTheLogSaysWhereTheStoreIs(t *testing.T) {
 	model := s.model(`, "retries": 0`)
 	model.Log = &logged
 	op := model.Load(t)
-	require.Equal(t, "the store's certificate is not accepted; the replica's log says why", op.Failure(t, infer.ModelFailed, keys("a")))
+	require.Equal(t, `key "a": the store's certificate is not accepted; the replica's log says why`, op.Failure(t, infer.ModelFailed, keys("a")))
 	require.Contains(t, logged.String(), "not localhost")
 
 	server.Close()
-	require.Equal(t, "the store cannot be reached; the replica's log says why (attempt 1 of 1)", op.Failure(t, infer.Unavailable, keys("a")))
+	require.Equal(t, `key "a": the store cannot be reached; the replica's log says why (attempt 1 of 1)`, op.Failure(t, infer.Unavailable, keys("a")))
 	require.Contains(t, logged.String(), "connection refused")
 	require.NotContains(t, logged.String(), "s3cret")
 }
