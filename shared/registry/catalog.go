@@ -31,7 +31,9 @@ type Catalog struct {
 
 // snapshot is never changed; replaced closes when there is a newer one.
 type snapshot struct {
-	records  map[string]Record
+	records map[string]Record
+	// history has what is active now, and before that what was, the latest first.
+	history  []*State
 	replaced chan struct{}
 }
 
@@ -140,7 +142,9 @@ func (c *Catalog) follow(ctx context.Context) error {
 		}
 	}
 	return c.watch(ctx, take, func() bool {
-		close(c.current.Swap(&snapshot{records: maps.Clone(records), replaced: make(chan struct{})}).replaced)
+		previous := c.current.Load()
+		c.current.Store(&snapshot{records: maps.Clone(records), history: extend(previous.history, records), replaced: make(chan struct{})})
+		close(previous.replaced)
 		return true
 	})
 }

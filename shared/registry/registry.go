@@ -51,9 +51,14 @@ func (r Record) States() []*spec.Model {
 	return states
 }
 
+// Sequence orders the writes to the registry: that of a later write is higher.
+func (r Record) Sequence() uint64 { return r.sequence }
+
 type storedRecord struct {
 	Format int `json:"format"`
 	Record
+	// Following counts the records that PutAll stored with this one, and after it.
+	Following int `json:"following,omitempty"`
 }
 
 // Registry reads and writes records and files.

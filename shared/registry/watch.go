@@ -20,16 +20,16 @@ const (
 )
 
 // watch passes each stored entry, and then each change, to take. Whenever those add up to
-// the whole registry it calls complete, and it goes on for as long as that returns true.
+// the whole registry as it was at one moment, it calls complete, and it goes on for as long as that returns true.
+//
+// Two things keep the entries from adding up. Those of an atomic batch arrive one by one, and each says
+// how many follow. And an entry that was replaced before the watcher reached it never arrives, which
+// leaves a gap in the sequence numbers: its model is then out of date until the stream's end is reached.
 func (r *Registry) watch(ctx context.Context, take func(jetstream.KeyValueEntry), complete func() bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(watchSilence, func() { cancel(nats.ErrTimeout) })
 	defer silence.Stop()
-	latest, err := r.latestWrite(ctx)
-	if err != nil {
-		return causeOr(ctx, err)
-	}
 	watcher, err := r.records.WatchAll(ctx)
 	if err != nil {
 		return causeOr(ctx, err)
@@ -42,7 +42,9 @@ func (r *Registry) watch(ctx context.Context, take func(jetstream.KeyValueEntry)
 		}()
 		_ = broker.Sleep(stopping, stopWait)
 	}()
-	for seen, caughtUp := uint64(0), false; ; {
+	var seen, needed uint64
+	caughtUp, gap := false, true // In a cluster, the watcher may also start on a follower that is behind.
+	for {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -53,25 +55,32 @@ func (r *Registry) watch(ctx context.Context, take func(jetstream.KeyValueEntry)
 			case entry == nil:
 				caughtUp = true
 			default:
-				seen = entry.Revision()
+				gap = gap || entry.Revision() != seen+1
+				seen, needed = entry.Revision(), max(needed, endOfBatch(entry))
 				take(entry)
 			}
 		}
-		if !caughtUp || seen < latest {
-			silence.Reset(watchSilence)
-		} else if silence.Stop(); !complete() {
+		silence.Reset(watchSilence)
+		if caughtUp && seen >= needed && gap {
+			if needed, err = r.latestWrite(ctx); err != nil {
+				return causeOr(ctx, err)
+			}
+			gap = false
+		}
+		if !caughtUp || seen < needed {
+			continue
+		}
+		silence.Stop()
+		if !complete() {
 			return nil
 		}
 	}
 }
 
-// latestWrite asks a cluster's leader, since a watcher may be served by a follower that is behind.
+// latestWrite returns the sequence number of the last entry. In a cluster the leader answers.
 func (r *Registry) latestWrite(ctx context.Context) (uint64, error) {
-	if !r.conn.Clustered() {
-		return 0, nil
-	}
 	stream, err := r.conn.JS.Stream(ctx, wire.ModelsStream)
-	if err != nil || stream.CachedInfo().Config.Replicas == 1 {
+	if err != nil {
 		return 0, err
 	}
 	last, err := stream.GetLastMsgForSubject(ctx, stream.CachedInfo().Config.Subjects[0])

@@ -118,7 +118,9 @@ func (r *replica) checkNames(ctx context.Context) error {
 // follow tells each model's host what it should have now.
 func (r *replica) follow(records map[string]registry.Record) {
 	var skips []string
+	var sequence uint64
 	for name, record := range records {
+		sequence = max(sequence, record.Sequence())
 		if slices.ContainsFunc(record.States(), r.skips) {
 			skips = append(skips, name)
 		}
@@ -126,7 +128,7 @@ func (r *replica) follow(records map[string]registry.Record) {
 			r.hosts[name] = startHost(r, name)
 		}
 	}
-	r.Announcer.SetSkips(skips)
+	r.Announcer.SetRegistry(sequence, skips)
 	for name, h := range r.hosts {
 		h.update(r.own(records[name]))
 	}

@@ -1,6 +1,6 @@
 // Package rollout changes what the mesh serves without failing a request. A push
 // first stages its models, waits until the running replicas have loaded them, and
-// only then makes them active; if one fails to load, nothing changes. Only a model
+// only then makes them active, all in one write; if one fails to load, nothing changes. Only a model
 // of a Triton repository is left out instead.
 package rollout
 
@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -69,9 +68,7 @@ func (c *change) fresh() []*spec.Version {
 }
 
 func (c *change) differs() bool {
-	old := c.record.Active
-	return old == nil || c.record.Staged != nil || len(c.fresh()) > 0 ||
-		len(old.Versions) != len(c.Model.Versions) || !maps.Equal(old.Traffic, c.Model.Traffic) || old.Scale != c.Model.Scale
+	return c.record.Staged != nil || !c.Model.Equal(c.record.Active)
 }
 
 type push struct {
@@ -132,6 +129,9 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	if len(p.changes) == 0 {
 		return outcomes, nil
 	}
+	if len(p.changes) > broker.MaxAtomic {
+		return nil, fmt.Errorf("this push changes %d models, and one can change %d at most; push the folder in parts", len(p.changes), broker.MaxAtomic)
+	}
 	if err := p.check(ctx); err != nil {
 		return nil, err
 	}
@@ -176,15 +176,13 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 			return nil, err
 		}
 	}
-	for _, c := range p.changes {
-		// Stopping halfway would leave new steps under old ensembles. The client bounds each request.
-		if err := p.activate(context.WithoutCancel(ctx), c); err != nil {
-			return nil, err
-		}
+	// An interruption would leave it unknown whether the push was made. The client bounds each request.
+	if err := p.activate(context.WithoutCancel(ctx)); err != nil {
+		return nil, err
 	}
 	switching, cancel := context.WithTimeout(ctx, switchTimeout)
 	defer cancel()
-	if err := awaitState(switching, observer, versions, status.Serving, p.Log); err != nil && ctx.Err() == nil {
+	if err := p.awaitSwitch(switching, observer, versions); err != nil && ctx.Err() == nil {
 		p.Log.Warn("the push is done, but not every replica has switched", "error", err)
 	}
 	return observer.Reports(), nil
@@ -240,15 +238,6 @@ func (p *push) stage(ctx context.Context, c *change) error {
 		}
 	}
 	return p.store(ctx, c, c.record.Active, c.Model)
-}
-
-func (p *push) activate(ctx context.Context, c *change) error {
-	// The previous versions' consumers stay until the next push, for calls already on their way.
-	states := c.record.States()
-	if err := p.store(ctx, c, c.Model, nil); err != nil {
-		return err
-	}
-	return queue.Prune(ctx, p.conn.JS, states...)
 }
 
 // unstage withdraws what did not become active, so that replicas unload it.

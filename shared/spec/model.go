@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -92,14 +93,28 @@ func (m *Model) Pick(number int) (*Version, error) {
 	if number != 0 {
 		return m.Version(number)
 	}
+	return m.Draw(rand.IntN), nil
+}
+
+// Draw returns a version by Traffic. random gives a number below its argument.
+func (m *Model) Draw(random func(n int) int) *Version {
 	picked, total := m.Latest(), 0
 	for _, v := range m.Versions {
 		weight := m.Traffic[v.Number]
-		if total += weight; weight > 0 && rand.IntN(total) < weight {
+		if total += weight; weight > 0 && random(total) < weight {
 			picked = v
 		}
 	}
-	return picked, nil
+	return picked
+}
+
+// Equal reports whether two states of a model are the same. Either may be nil.
+func (m *Model) Equal(other *Model) bool {
+	if m == nil || other == nil {
+		return m == other
+	}
+	return m.Scale == other.Scale && maps.Equal(m.Traffic, other.Traffic) &&
+		slices.EqualFunc(m.Versions, other.Versions, func(a, b *Version) bool { return a.Revision == b.Revision })
 }
 
 // Calls reports whether any version is an ensemble with the named model as a step.

@@ -113,11 +113,11 @@ func (a *Announcer) SetScaling(scaling Scaling) {
 	}
 }
 
-// SetSkips replaces the models that the replica leaves to an agent.
-func (a *Announcer) SetSkips(models []string) {
+// SetRegistry reports how far the replica has followed the registry, and which models in it are left to an agent.
+func (a *Announcer) SetRegistry(sequence uint64, skips []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.report.Skips = models
+	a.report.Registry, a.report.Skips = sequence, skips
 	a.reportSoon()
 }
 

@@ -3,14 +3,11 @@ package task
 import (
 	"context"
 	"errors"
-	"maps"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
 )
@@ -114,9 +111,13 @@ func (c *committer) publishEach(group []*write) {
 
 // publishBatch reports false if the broker refused the batch, as it does for the fault of any one message.
 func (c *committer) publishBatch(group []*write) bool {
+	messages := make([]*nats.Msg, len(group))
+	for i, w := range group {
+		messages[i] = w.msg
+	}
 	var last uint64
 	err := c.conn.Exchange(context.Background(), c.stream, requestTimeout, func(ctx context.Context) (err error) {
-		last, err = c.sendBatch(ctx, group)
+		last, err = c.conn.PublishAtomic(ctx, messages)
 		return err
 	})
 	if _, refused := errors.AsType[*jetstream.APIError](err); refused || errors.Is(err, jetstream.ErrNoStreamResponse) {
@@ -129,23 +130,4 @@ func (c *committer) publishBatch(group []*write) bool {
 		w.turn <- nil
 	}
 	return true
-}
-
-// sendBatch returns the sequence number of the last message.
-func (c *committer) sendBatch(ctx context.Context, group []*write) (last uint64, err error) {
-	batch := nuid.Next()
-	for i := 0; i < len(group) && err == nil; i++ {
-		msg := nats.NewMsg(group[i].msg.Subject)
-		msg.Data = group[i].msg.Data
-		maps.Copy(msg.Header, group[i].msg.Header)
-		msg.Header.Set("Nats-Batch-Id", batch)
-		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
-		if i < len(group)-1 {
-			err = c.conn.NATS.PublishMsg(msg)
-		} else {
-			msg.Header.Set("Nats-Batch-Commit", "1")
-			last, err = c.publishAlone(ctx, msg)
-		}
-	}
-	return last, err
 }

@@ -35,6 +35,9 @@ const (
 // ModelsStream is the stream beneath ModelsBucket.
 const ModelsStream = "KV_" + modelsBucket
 
+// ModelSubject is where ModelsStream keeps a model's record.
+func ModelSubject(model string) string { return "$KV." + modelsBucket + "." + model }
+
 // payloadAge outlasts the longest queue timeout. It only clears what a killed process left.
 const payloadAge = time.Hour + 5*time.Minute
 
