@@ -210,7 +210,7 @@ func (w *elementWriter) appendNext(buf []byte) []byte {
 	case tensor.FP64:
 		return appendFloat(buf, math.Float64frombits(order.Uint64(w.take(8))), 64)
 	case tensor.FP16, tensor.BF16:
-		return appendFloat(buf, float64(shortestHalf(w.datatype, order.Uint16(w.take(2)))), 32)
+		return appendFloat(buf, float64(w.datatype.ShortestHalf(order.Uint16(w.take(2)))), 32)
 	case tensor.Bool:
 		return strconv.AppendBool(buf, w.take(1)[0] != 0)
 	case tensor.Bytes:

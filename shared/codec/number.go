@@ -238,25 +238,3 @@ func appendFloat(buf []byte, value float64, bits int) []byte {
 	}
 	return jsontext.AppendFloat(buf, value, bits)
 }
-
-// shortestHalf returns the float32 with the fewest decimal digits that rounds to
-// the given FP16 or BF16 element.
-func shortestHalf(datatype tensor.Datatype, bits uint16) float32 {
-	const enoughDigits = 5
-	exact := float64(datatype.FromHalf(bits))
-	if exact == 0 || math.IsNaN(exact) || math.IsInf(exact, 0) {
-		return float32(exact)
-	}
-	leading := int(math.Floor(math.Log10(math.Abs(exact))))
-	for digits := range enoughDigits {
-		unit := math.Pow10(leading - digits)
-		nearest := math.RoundToEven(exact / unit)
-		// At a power of two the gap above is the wider, so the farther neighbour may do.
-		for _, units := range [...]float64{nearest, nearest + math.Copysign(1, exact)} {
-			if candidate := float32(units * unit); datatype.ToHalf(candidate) == bits {
-				return candidate
-			}
-		}
-	}
-	return float32(exact)
-}

@@ -79,7 +79,7 @@ func (r *rowReader) value(row int) any {
 	case datatype == tensor.Uint64:
 		return nest(convert(tensor.Values[uint64](t), unsigned), r.shape)
 	case datatype.IsFloat():
-		return nest(t.Float64s(), r.shape)
+		return nest(t.Decimals(), r.shape)
 	}
 	return nest(convert(t.Float64s(), func(n float64) int { return int(n) }), r.shape)
 }
