@@ -60,6 +60,9 @@ func predictInputs(v *spec.Version, contentType string, body []byte) ([]tensor.T
 	if !takesFile {
 		return nil, invalid("the body is not a JSON object, an array of records or a multipart form; %s", expectedBody(v))
 	}
+	if err := refuseForm(v, media, body); err != nil {
+		return nil, err
+	}
 	content, err := fileContent(file, media, body)
 	if err != nil {
 		return nil, err
