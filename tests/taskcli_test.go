@@ -99,7 +99,10 @@ func taskCLISubmit(t *testing.T, c taskCLI) {
 	require.JSONEq(t, `{"list": [1, 2], "text": "a=b"}`, c.ok("result", id, "--output", "parameters"))
 	c.fails(`no output "y"`, "result", id, "--output", "y")
 	require.Regexp(t, `^ID +`+id+`\nModel +mirror \(version 1\)\nState +succeeded\nAttempts +1\nKey +k\nSubmitted +2`, c.ok("status", id))
-	require.Equal(t, 1, c.status(c.with("JETINFER_VERSION=1").submit("mirror", "a")).Version)
+	unpinned := c.status(c.with("JETINFER_VERSION=99", "JETINFER_KEY=an-api-key").submit("mirror", "a"))
+	require.Equal(t, c.status(c.submit("mirror", "a")).Version, unpinned.Version)
+	require.Empty(t, unpinned.Key)
+	c.fails(`did you mean "data"?`, "submit", "mirror", "dtaa=a")
 }
 
 func taskCLIBodies(t *testing.T, c taskCLI) {
@@ -180,7 +183,7 @@ func taskCLIMistakes(t *testing.T, c taskCLI) {
 		`did you mean "mirror"`:       {"submit", "mirorr", "a"},
 		"use NAME=VALUE":              {"submit", "mirror", "a", "--param", "threshold"},
 		"--delay is -1s":              {"submit", "mirror", "a", "--delay", "-1s"},
-		"JETINFER_VERSION":            {"submit", "mirror", "a", "--version", "0.3.1"},
+		"--version: version":          {"submit", "mirror", "a", "--version", "0.3.1"},
 		`input "whole"`:               {"submit", "mirror", `{"data": "a", "whole": 0.5}`},
 		`state "done"`:                {"list", "--state", "done"},
 		"there is no task":            {"wait", "mirror-" + strings.Repeat("a", 24)},

@@ -75,7 +75,7 @@ func (b *batchJob) complete(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	if c.Version, err = call.ParseVersion(b.version); err != nil {
-		return fmt.Errorf("--version, or else JETINFER_VERSION: %w", err)
+		return fmt.Errorf("--version: %w", err)
 	}
 	if c.Decimal, err = table.ParseDecimal(b.decimal); err != nil {
 		return err

@@ -63,7 +63,7 @@ func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args
 	}
 	number, err := call.ParseVersion(f.version)
 	if err != nil {
-		return r, usagef("--version, or else JETINFER_VERSION: %w", err)
+		return r, usagef("--version: %w", err)
 	}
 	r.pinned = number != 0
 	if r.version, err = catalog.Resolve(ctx, args[0], number); err != nil {

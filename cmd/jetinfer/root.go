@@ -27,7 +27,7 @@ func newRoot() *cobra.Command {
 		Use:   "jetinfer",
 		Short: "Serve models and pipelines of models over NATS JetStream",
 		Long: "jetinfer serves models and pipelines of models over NATS JetStream.\n\n" +
-			"Every flag can also be set by a variable: --log-level is JETINFER_LOG_LEVEL.",
+			"Every flag but --key and --version can also be set by a variable: --log-level is JETINFER_LOG_LEVEL.",
 		Example:           "  jetinfer init --example digits\n  jetinfer up digits\n  jetinfer infer digits image=@digits/samples/7.png",
 		Version:           wire.Release,
 		SilenceErrors:     true,
@@ -133,6 +133,11 @@ func variableFor(flag *pflag.Flag) string {
 func readVariables(flags *pflag.FlagSet) error {
 	var errs []error
 	flags.VisitAll(func(flag *pflag.Flag) {
+		// These names suggest an API key and a release. Taken for an idempotency key, the first would be stored with
+		// the task and shown; taken for a model's version, the second would pick another model's answers.
+		if flag.Name == "key" || flag.Name == "version" {
+			return
+		}
 		name := variableFor(flag)
 		if value := os.Getenv(name); value != "" && !flag.Changed && flag.Annotations[cobra.FlagSetByCobraAnnotation] == nil {
 			if err := flags.Set(flag.Name, value); err != nil {

@@ -20,7 +20,6 @@ type taskSubmit struct {
 
 func (a *app) taskSubmitCommand() *cobra.Command {
 	t := &taskSubmit{}
-	t.reader.Lenient = true // Scripts submit texts such as "a=b" as whole bodies.
 	cmd := &cobra.Command{
 		Use:   "submit " + inputsUse,
 		Short: "Submit a task, and print its id",

@@ -37,8 +37,6 @@ type Reader struct {
 	MaxSize int64
 	// Raw takes the one word as a raw file, whatever it looks like.
 	Raw bool
-	// Lenient takes a lone NAME=TEXT as a raw file if the model has no such input.
-	Lenient bool
 	// Encoding is that of text files. If it has a name, every file is text unless its input says otherwise.
 	Encoding charset.Encoding
 
@@ -54,7 +52,7 @@ func (r *Reader) Read(ctx context.Context, v *spec.Version, words []string) (cod
 	case len(words) == 0 && slices.ContainsFunc(v.Inputs, func(info tensor.Info) bool { return !info.Optional }):
 		return codec.Call{}, invalid("there is no body; %s takes %s. Give NAME=VALUE for each, JSON or @FILE after the model's name, or pipe it in",
 			v.Model, tensor.Names(v.Inputs))
-	case len(words) == 1 && (r.Raw || !r.isNamed(v, words[0])):
+	case len(words) == 1 && (r.Raw || !isNamed(v, words[0])):
 		return r.readBody(ctx, v, words[0])
 	case r.Raw:
 		return codec.Call{}, invalid("--raw takes one body, but there are %d", len(words))
@@ -68,20 +66,10 @@ func piped(file *os.File) bool {
 	return err == nil && info.Mode()&os.ModeCharDevice == 0
 }
 
-func (r *Reader) isNamed(v *spec.Version, word string) bool {
-	name, value, assigns := strings.Cut(word, "=")
-	if _, known := tensor.FindInfo(v.Inputs, name); known && assigns {
-		return true
-	}
-	if !assignment.MatchString(word) {
-		return false
-	}
-	takesText := slices.ContainsFunc(v.Inputs, func(info tensor.Info) bool { return info.Datatype == tensor.Bytes })
-	if r.Lenient && takesText && !strings.HasPrefix(value, "@") {
-		fmt.Fprintf(r.Warnings, "%s has no input %.40q, so the whole argument is sent as text\n", v.Model, name)
-		return false
-	}
-	return true
+func isNamed(v *spec.Version, word string) bool {
+	name, _, assigns := strings.Cut(word, "=")
+	_, known := tensor.FindInfo(v.Inputs, name)
+	return known && assigns || assignment.MatchString(word)
 }
 
 func (r *Reader) readBody(ctx context.Context, v *spec.Version, word string) (codec.Call, error) {

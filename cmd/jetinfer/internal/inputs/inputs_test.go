@@ -105,9 +105,6 @@ func TestTextThatLooksLikeSomethingElse(t *testing.T) {
 	got, _ = read(t, inputs.Reader{Raw: true}, "text=a")
 	require.Equal(t, `"text":["text=a"]`, got)
 
-	got, warnings = read(t, inputs.Reader{Lenient: true}, "a=b")
-	require.Equal(t, `"text":["a=b"]`, got)
-	require.Contains(t, warnings, `no input "a"`)
-	got, _ = read(t, inputs.Reader{Lenient: true}, "txet=@cat.png")
+	got, _ = read(t, inputs.Reader{}, "txet=hello")
 	require.Contains(t, got, `did you mean "text"?`)
 }
