@@ -38,11 +38,12 @@ func TestCluster(t *testing.T) {
 	dir := t.TempDir()
 	e := addErrand(t, dir, "errand", "queue: {timeout: 4m}")
 	c.AwaitHealthy()
-	c.Push(dir)
+	c.Push(dir, "--replicas", "1")
 
 	t.Run("a mesh gains copies and keeps its data", func(t *testing.T) {
 		m := c.For(t)
 		m.Gateway()
+		m.Push(dir) // A mesh that exists keeps its number.
 		large := strings.Repeat(".", wire.MaxMessageSize)
 		waiting := mesh.Decode[task.Status](t, taskPost(m, e.name, large)).ID
 		require.Equal(t, 1, copiesOf(t, m)[wire.ModelsStream])

@@ -73,7 +73,7 @@ func Transient(err error) bool {
 	return slices.ContainsFunc([]error{
 		nats.ErrNoServers, nats.ErrReconnectBufExceeded, nats.ErrConnectionReconnecting, nats.ErrDisconnected,
 		nats.ErrTimeout, nats.ErrNoResponders, jetstream.ErrNoStreamResponse, context.DeadlineExceeded, io.EOF,
-		nats.ErrStaleConnection, jetstream.ErrAsyncPublishTimeout, errInterrupted,
+		nats.ErrStaleConnection, jetstream.ErrAsyncPublishTimeout, errInterrupted, errBatchIgnored,
 	}, func(target error) bool { return errors.Is(err, target) })
 }
 

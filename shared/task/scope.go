@@ -22,11 +22,15 @@ func (s Scope) check(ctx context.Context, taskID string) error {
 	if s.client == "" {
 		return nil
 	}
-	found, err := s.store.Get(ctx, taskID, 0, nil)
-	if err == nil && found.Client != s.client {
+	task, err := parseID(taskID)
+	if err != nil {
+		return err
+	}
+	found, err := s.store.find(ctx, task, func(State) bool { return true })
+	if err == nil && (found == nil || found.Client != s.client) {
 		return notFound(taskID)
 	}
-	return err
+	return explain(err)
 }
 
 // ForClient returns the status without what only operators may see.

@@ -105,7 +105,7 @@ func (s *Store) readLast(ctx context.Context, stream, subject string) (*document
 }
 
 // read gives nil for a message, or a whole stream, that does not exist. These streams
-// allow no direct gets, so the answer comes from the leader and is never stale.
+// allow no direct gets, so the answer comes from a leader, though perhaps from one that is cut off: see confirm.
 func (s *Store) read(ctx context.Context, stream string, get func(context.Context, jetstream.Stream) (*jetstream.RawStreamMsg, error)) (*jetstream.RawStreamMsg, error) {
 	var msg *jetstream.RawStreamMsg
 	err := s.throughElections(ctx, func() error {
@@ -165,7 +165,7 @@ func (s *Store) publish(ctx context.Context, stream, model string, msg *nats.Msg
 		if !errors.Is(err, jetstream.ErrNoStreamResponse) {
 			return err
 		}
-		if _, unknown := s.catalog.Model(ctx, model); unknown != nil {
+		if _, unknown := s.catalog.Model(ctx, model); infer.HasCode(unknown, infer.NotFound) {
 			return infer.Errorf(infer.NotFound, "model %q has been removed", model)
 		}
 		_ = s.catalog.RestoreQueues(model) // The next try shows how that went.

@@ -88,7 +88,7 @@ broker:
   nodeSelector: {}
   tolerations: []
 
-# Copies of each stream. 0 means 3, or 1 for a broker of fewer servers or of your own.
+# Copies of each stream. 0 means 3, or 1 for a broker of fewer servers. On a broker of your own, a mesh that exists keeps its number.
 streamReplicas: 0
 
 keda:

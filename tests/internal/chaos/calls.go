@@ -30,8 +30,6 @@ const (
 	// maxLateness is how long after its deadline a call may end. A busy machine needs more.
 	maxLateness     = time.Second
 	maxBusyLateness = 30 * time.Second
-	// staleTime is how long a broker that is cut off from the others may deny a task that they have accepted.
-	staleTime = 15 * time.Second
 	// largeWidth makes a row too large for a message.
 	largeWidth = wire.MaxMessageSize / 4
 	errorPause = 100 * time.Millisecond
@@ -220,9 +218,6 @@ func (l *load) awaitResult(op *operation, r request, id string) {
 			l.results[id] = sha256.Sum256([]byte(answer.Body))
 			return
 		case answer.Status == http.StatusConflict && strings.Contains(answer.Body, "not_finished"):
-		case answer.Status == http.StatusNotFound && time.Since(accepted) < staleTime && !l.strict.Load():
-			l.staleReads.Add(1)
-			time.Sleep(errorPause)
 		case !l.excused("task "+id, answer, harmed):
 			return
 		}

@@ -24,7 +24,7 @@ type load struct {
 	// serial makes every request differ from all others.
 	serial atomic.Int64
 
-	answered, answeredOverNATS, timedOut, broken, refused, staleReads, repeated atomic.Int64
+	answered, answeredOverNATS, timedOut, broken, refused, repeated atomic.Int64
 
 	mu sync.Mutex // guards the rest
 	// open has the calls and tasks that have not ended.

@@ -61,7 +61,6 @@ func (r *report) markdown(l *load) string {
 		{fmt.Sprintf("Calls with a deadline of %v that missed it, or were refused for it", hastyTimeout), l.timedOut.Load()},
 		{"Requests that broke off with their gateway", l.broken.Load()},
 		{"Requests about tasks that got 503", l.refused.Load()},
-		{"Reads that denied an accepted task for a moment", l.staleReads.Load()},
 	} {
 		fmt.Fprintf(&text, "| %s | %d |\n", line.name, line.count)
 	}

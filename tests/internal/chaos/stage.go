@@ -69,7 +69,7 @@ outputs: [{name: y, from: second.y}, {name: replica, from: first.replica}]`,
 	})
 	mesh.AddSleeper(t, dir, echo, 40*time.Millisecond, "batch: {max_rows: 64}", limits)
 	s.AwaitHealthy()
-	s.Push(dir, "--replicas", "3")
+	s.Push(dir)
 	for _, r := range []role{replicas, replicas, replicas, ensembles, ensembles, gateways, gateways} {
 		added := &service{t: t, role: r}
 		for _, b := range s.Brokers {

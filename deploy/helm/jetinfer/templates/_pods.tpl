@@ -88,7 +88,9 @@ env:
   {{- if and $all.broker.enabled (gt (int $all.streamReplicas) (int $all.broker.replicas)) }}
   {{- fail (printf "streamReplicas is %v, but broker.replicas is only %v" $all.streamReplicas $all.broker.replicas) }}
   {{- end }}
-  - {name: JETINFER_REPLICAS, value: "{{ $all.streamReplicas | default (ternary 3 1 (and $all.broker.enabled (ge (int $all.broker.replicas) 3))) }}"}
+  {{- if or $all.streamReplicas $all.broker.enabled }}
+  - {name: JETINFER_REPLICAS, value: "{{ $all.streamReplicas | default (ternary 3 1 (ge (int $all.broker.replicas) 3)) }}"}
+  {{- end }}
   - {name: JETINFER_DRAIN_TIMEOUT, value: {{ int $all.drainSeconds }}s}
   - {name: JETINFER_LOG_LEVEL, value: {{ $all.logLevel }}}
   {{- range concat $all.env (.values.env | default list) }}
