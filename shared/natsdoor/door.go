@@ -60,6 +60,7 @@ func New(n *node.Node) *Door {
 	d.changed = make(chan struct{}, 1)
 	d.enqueued, d.refusals = call.NewBudget(n.Conn.NATS.MaxPayload(), intakeMemory), make(chan struct{}, maxRefusals)
 	d.busy.Go(d.runDuties)
+	d.busy.Go(d.runExpiry)
 	return d
 }
 

@@ -129,7 +129,11 @@ func liveBucket(name string) jetstream.ObjectStoreConfig {
 	return jetstream.ObjectStoreConfig{Bucket: name, Storage: jetstream.MemoryStorage, MaxBytes: 1 << 30, TTL: payloadAge}
 }
 
-// CallerPayloadsBucket is the configuration of PayloadsBucket.
+// CallerPayloadAge is how long an object stays in PayloadsBucket while no enqueued message waits.
+const CallerPayloadAge = payloadAge
+
+// CallerPayloadsBucket is the configuration of PayloadsBucket. It has no time to live, since an enqueued
+// message may name an object and wait for any time. The processes that take such messages in remove old objects.
 func CallerPayloadsBucket() jetstream.ObjectStoreConfig {
-	return jetstream.ObjectStoreConfig{Bucket: PayloadsBucket, Storage: jetstream.FileStorage, MaxBytes: 1 << 30, TTL: payloadAge}
+	return jetstream.ObjectStoreConfig{Bucket: PayloadsBucket, Storage: jetstream.FileStorage, MaxBytes: 1 << 30}
 }
