@@ -207,6 +207,14 @@ with: {url: "%s/{key}", paths: {value: value}, retries: 0}`, store.URL),
 		require.Regexp(t, `^value,error\n9007199254740993,\n,.*line 3: .*503.*\n3,\n$`, j.text())
 	})
 
+	shareMesh(t, m, "an empty row keeps its place, and an encoding must be named", func(t *testing.T, m *mesh.Mesh) {
+		j := newBulkJob(t, m, "fetch", "city,key\r\nP\xf8erov,1\r\n,\r\n\r\nPlze\xf2,3\r\n,\r\n", "--keep", "city")
+		j.ends(4, "line 2 is not UTF-8 text; save the file as UTF-8, or name its encoding with --encoding")
+		j.ends(2, `"czech" is not an encoding`, "--encoding", "czech")
+		j.ends(5, "1 of 3 rows failed", "--encoding", "windows-1250")
+		require.Regexp(t, `^city,value,error\nPřerov,1,\n,,"line 3: .*it is empty"\nPlzeň,3,\n$`, j.text())
+	})
+
 	shareMesh(t, m, "mistakes overwrite nothing", func(t *testing.T, m *mesh.Mesh) {
 		j := newBulkJob(t, m, "gated", "id,a,b\n1,\"1,234\",2\n")
 		j.ends(2, "would write over the input", "--out", j.in)

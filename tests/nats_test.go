@@ -84,6 +84,14 @@ func TestNATSCallersWithoutGateway(t *testing.T) {
 		mesh.RequireError(t, askNATS(conn, "probe", "", "Jetinfer-Object", "missing"), 400, "invalid_input", `no object "missing"`)
 	})
 
+	t.Run("a header that would be ignored is refused", func(t *testing.T) {
+		mesh.RequireError(t, askNATS(conn, "probe", rowOf(1), "jetinfer-verison", "2"), 400, "invalid_input", "did you mean Jetinfer-Version?")
+		mesh.RequireError(t, askNATS(conn, "probe", rowOf(1), "Jetinfer-Language", "de"), 400, "invalid_input", "choose from Jetinfer-Version")
+		mesh.RequireError(t, askNATS(conn, "probe", rowOf(1), "Jetinfer-Version", "1", "jetinfer-version", "2"), 400, "invalid_input", "two values")
+		mesh.RequireError(t, askNATS(conn, "probe", rowOf(1), "Jetinfer-Timings", "on"), 400, "invalid_input", "true or false")
+		require.Contains(t, askNATS(conn, "probe", rowOf(1), "Jetinfer-Timings", "True", "X-Own", "1").Body, `"timings"`)
+	})
+
 	t.Run("an overlong object name harms nothing", func(t *testing.T) {
 		mesh.RequireError(t, askNATS(conn, "probe", "", "Jetinfer-Object", strings.Repeat("a", 5000)), 400, "invalid_input", "5000 bytes")
 		mesh.RequireError(t, askNATS(conn, "probe", "", "Jetinfer-Object", "missing"), 400, "invalid_input", `no object "missing"`)

@@ -38,7 +38,11 @@ func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 			if operation.RequestBody != nil {
 				fits(operation.RequestBody.Value.Content, body, path)
 			}
-			answer := m.Do(method, fill.Replace(path)+"?timings=true", body)
+			target := fill.Replace(path)
+			if operation.Parameters.GetByInAndName(openapi3.ParameterInQuery, "timings") != nil {
+				target += "?timings=true"
+			}
+			answer := m.Do(method, target, body)
 			described := operation.Responses.Status(answer.Status)
 			// A task that has succeeded can be neither.
 			if operation.OperationID == "cancelTask" || operation.OperationID == "retryTask" {

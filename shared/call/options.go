@@ -118,3 +118,15 @@ func ParseDuration(name, text string) (time.Duration, error) {
 	}
 	return duration, nil
 }
+
+// ParseSwitch reads true or false as any language prints them. Empty text is false.
+func ParseSwitch(name, text string) (bool, error) {
+	if text == "" {
+		return false, nil
+	}
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, infer.Errorf(infer.InvalidInput, "%s is %.40q; give true or false", name, text)
+	}
+	return on, nil
+}

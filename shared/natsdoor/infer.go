@@ -151,8 +151,12 @@ func (c liveCall) awaitAcknowledgement(ctx context.Context, acknowledged <-chan 
 }
 
 func (x *exchange) decode(model string) (in decoded, err error) {
-	options := call.Options{
-		Timings: x.header(infer.HeaderTimings) == "true", TraceParent: x.header(wire.HeaderTraceParent), TraceState: x.header(wire.HeaderTraceState),
+	if err := checkHeaders(x.msg.Header); err != nil {
+		return in, err
+	}
+	options := call.Options{TraceParent: x.header(wire.HeaderTraceParent), TraceState: x.header(wire.HeaderTraceState)}
+	if options.Timings, err = call.ParseSwitch(infer.HeaderTimings, x.header(infer.HeaderTimings)); err != nil {
+		return in, err
 	}
 	if client := x.client(); client != "" {
 		// Anyone can name another's inbox, so this must differ from the name that a key proves, which holds no space.

@@ -42,6 +42,9 @@ func (x *exchange) key() string {
 
 // result answers with a task's status, and with its outputs once it has succeeded.
 func (d *Door) result(x *exchange, id string) error {
+	if err := checkHeaders(x.msg.Header); err != nil {
+		return err
+	}
 	wait, err := call.ParseDuration(wire.HeaderWait, x.header(wire.HeaderWait))
 	if err != nil {
 		return err

@@ -21,6 +21,9 @@ func wantsEvents(r *http.Request) bool { return strings.Contains(r.Header.Get("A
 // answerEvents sends each response as a server-sent event. The status waits for
 // the first, so that a request that is refused gets an ordinary error.
 func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) error {
+	if in.query.Get("output") != "" {
+		return infer.Errorf(infer.InvalidInput, "?output= returns one whole body, and cannot be used with a stream of events")
+	}
 	stream, err := a.Caller.Serve(in.hold, in.version, in.request)
 	if err != nil {
 		return err

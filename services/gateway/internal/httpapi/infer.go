@@ -151,7 +151,9 @@ func (a *api) address(r *http.Request, model string) (in decoded, options call.O
 		if options.Parameters, err = codec.QueryParameters(in.query); err != nil {
 			return in, options, err
 		}
-		options.Timings = in.query.Get("timings") == "true"
+		if options.Timings, err = call.ParseSwitch("timings", in.query.Get("timings")); err != nil {
+			return in, options, err
+		}
 		if options.Timeout, err = call.ParseDuration("timeout", in.query.Get("timeout")); err != nil {
 			return in, options, err
 		}
@@ -161,15 +163,6 @@ func (a *api) address(r *http.Request, model string) (in decoded, options call.O
 	}
 	in.version, err = a.Catalog.Resolve(r.Context(), model, in.asked)
 	return in, options, err
-}
-
-// parseQuery refuses what URL.Query would silently drop.
-func parseQuery(r *http.Request) (url.Values, error) {
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return nil, infer.Errorf(infer.InvalidInput, "the query cannot be read: %v", err)
-	}
-	return query, nil
 }
 
 // writeRaw answers with one output as the whole body.

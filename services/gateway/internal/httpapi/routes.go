@@ -88,11 +88,15 @@ func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	routes.router.Store(guarded(a.router(metrics.Handler(mesh, n.Catalog)), routes.options.Keys, n.Log))
 }
 
-// router has to agree with openapi.yaml and routeRoles.
+// router has to agree with openapi.yaml, routeRoles and queryKeys.
 func (a *api) router(scrape http.Handler) *chi.Mux {
 	router := chi.NewRouter()
-	get := func(pattern string, h handler) { router.Method(http.MethodGet, pattern, h) }
-	post := func(pattern string, h handler) { router.Method(http.MethodPost, pattern, h) }
+	get := func(pattern string, h handler) {
+		router.Method(http.MethodGet, pattern, strictQuery(http.MethodGet, pattern, h))
+	}
+	post := func(pattern string, h handler) {
+		router.Method(http.MethodPost, pattern, strictQuery(http.MethodPost, pattern, h))
+	}
 
 	get("/v2", a.serverMetadata)
 	get(livePath, serverLive)

@@ -79,7 +79,11 @@ func (a *api) taskResult(w http.ResponseWriter, r *http.Request) error {
 		}
 		return writeRaw(w, found.OutputInfos(r.Context()), outputs, raw)
 	}
-	answer, err := taskAnswer(r.Context(), found, query.Get("binary") == "true")
+	binary, err := call.ParseSwitch("binary", query.Get("binary"))
+	if err != nil {
+		return err
+	}
+	answer, err := taskAnswer(r.Context(), found, binary)
 	if err != nil {
 		return err
 	}
