@@ -49,7 +49,7 @@ func compute(op string, a, b size, whole bool) size {
 		return a.times(b)
 	case op == "Div" && exact:
 		return quotient
-	case op == "Div" && rounds:
+	case op == "Div" && rounds && !a.is(1): // ONNX Runtime rewrites 1 / b × c as c / b, even for integers.
 		return number(a.factor / b.factor)
 	case op == "Mod" && rounds:
 		return number(a.factor % b.factor)

@@ -68,6 +68,7 @@ func einsum(c *call) []value {
 			stack = broadcastShapes(stack, shape[len(ahead):end])
 			term, shape = ahead+behind, slices.Concat(shape[:len(ahead)], shape[end:])
 		}
+		require(len(term) == len(shape), unfollowed)
 		for axis, dim := range shape {
 			if other, seen := dims[term[axis]]; seen {
 				dim = broadcast(other, dim)

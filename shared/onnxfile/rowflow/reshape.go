@@ -89,8 +89,13 @@ func reshape(c *call) []value {
 	v, target := c.moved(0), c.sizes(1)
 	shape, inferred := dimensions(target), slices.IndexFunc(target, func(s size) bool { return s.is(-1) })
 	for i, dim := range target {
-		if dim.is(0) && c.int("allowzero", 0) == 0 {
+		switch {
+		case c.int("allowzero", 0) != 0:
+		case dim.is(0):
 			shape[i] = v.shape[i]
+		case i == v.rowAxis() && !dim.known() && !dim.hasRows():
+			// A size that turned out to be 0 would copy the rows' dimension. One of v's own is 0 only if v is empty.
+			exactly(product(v.shape), dim)
 		}
 	}
 	if inferred >= 0 {
