@@ -38,6 +38,10 @@ func addCopiesFlag(flags *pflag.FlagSet, copies *int) {
 		"`number` of copies of each stream on a NATS cluster; only push and up change that of a mesh that exists (default: the mesh's, or 1)")
 }
 
+func addFollowLinksFlag(flags *pflag.FlagSet, follow *bool) {
+	flags.BoolVar(follow, "follow-links", false, "take what symbolic links lead to, even outside DIR or in files that are left out, such as .env")
+}
+
 func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 	addCopiesFlag(flags, &config.Copies)
 	flags.DurationVar(&config.DrainTimeout, "drain-timeout", node.DefaultDrainTimeout, "how long accepted work may go on after SIGTERM")

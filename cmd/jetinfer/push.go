@@ -53,6 +53,7 @@ func (a *app) pushCommand() *cobra.Command {
 	}
 	addNATSFlag(cmd.Flags(), &address)
 	addCopiesFlag(cmd.Flags(), &options.Copies)
+	addFollowLinksFlag(cmd.Flags(), &options.FollowLinks)
 	cmd.Flags().BoolVar(&options.Force, "force", false, "let a version's inputs and outputs change, and ensembles outside DIR break")
 	return cmd
 }
@@ -101,7 +102,8 @@ func (a *app) removeCommand() *cobra.Command {
 }
 
 func (a *app) checkCommand() *cobra.Command {
-	return &cobra.Command{
+	var followLinks bool
+	cmd := &cobra.Command{
 		Use:   "check DIR",
 		Short: "Check the models in a folder, without a broker",
 		Long: "Check the models in DIR as a push would, and print their signatures.\n" +
@@ -112,7 +114,7 @@ func (a *app) checkCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var refusals []error
 			folders, err := modeldir.Load(cmd.Context(), args[0], nil, modeldir.Options{
-				Hub: hub.NewClient(a.log), Log: a.log,
+				Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks,
 				Refuse: func(model string, reason error) {
 					refusals = append(refusals, fmt.Errorf("model %s would be left out: %w", model, reason))
 				},
@@ -125,6 +127,8 @@ func (a *app) checkCommand() *cobra.Command {
 			return errors.Join(append(refusals, err)...)
 		},
 	}
+	addFollowLinksFlag(cmd.Flags(), &followLinks)
+	return cmd
 }
 
 func listTensors(infos []tensor.Info) string {

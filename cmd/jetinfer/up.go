@@ -36,6 +36,7 @@ type up struct {
 	dir       string
 	callbacks string
 	watch     bool
+	follow    bool
 	broker    broker.ServerConfig
 	gateway   gateway.Config
 	agent     agent.Config
@@ -60,6 +61,7 @@ func (a *app) upCommand() *cobra.Command {
 	flags.StringVar(&u.gateway.Broker.URL, "nats", "", "use the broker at this `URL` and start none")
 	addNATSIdentityFlags(flags, &u.gateway.Broker)
 	flags.BoolVar(&u.watch, "watch", false, "push again whenever a file in DIR changes")
+	addFollowLinksFlag(flags, &u.follow)
 	addBrokerFlags(flags, &u.broker)
 	addNodeFlags(flags, &u.gateway.Config)
 	addGatewayFlags(flags, &u.gateway)
@@ -184,7 +186,7 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 
 func (u *up) push(ctx context.Context, conn *broker.Conn, newBroker bool) ([]rollout.Outcome, error) {
 	// The data folder outlives edits to DIR, and `up` means serving DIR as it is now.
-	return rollout.Push(ctx, conn, u.dir, rollout.Options{Force: true, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
+	return rollout.Push(ctx, conn, u.dir, rollout.Options{Force: true, FollowLinks: u.follow, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
 }
 
 // awaitModels returns those that loaded. The others' errors are in the log, and their replicas keep trying.

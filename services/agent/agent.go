@@ -75,6 +75,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer n.Close()
+	n.Go(n.Catalog.PruneCache) // A model that has scaled to zero has no replica to do that.
 	a := &agent{Node: n, config: config, gpus: sync.OnceValue(gpu.Open), fleets: map[string]*fleet{}}
 	if a.mesh, err = monitor.New(n); err != nil {
 		return err

@@ -27,11 +27,15 @@ type Catalog struct {
 	current atomic.Pointer[snapshot]
 	stop    context.CancelFunc
 	stopped chan struct{}
+	// released tells PruneCache that this process has let go of a revision's files.
+	released chan struct{}
 }
 
 // snapshot is never changed; replaced closes when there is a newer one.
 type snapshot struct {
 	records map[string]Record
+	// removed is true for the names that had a record and have none now.
+	removed map[string]bool
 	// history has what is active now, and before that what was, the latest first.
 	history  []*State
 	replaced chan struct{}
@@ -44,7 +48,7 @@ func Watch(ctx context.Context, conn *broker.Conn, log *slog.Logger) (*Catalog, 
 		return nil, err
 	}
 	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
-	c := &Catalog{Registry: registry, log: log, stop: stop, stopped: make(chan struct{})}
+	c := &Catalog{Registry: registry, log: log, stop: stop, stopped: make(chan struct{}), released: make(chan struct{}, 1)}
 	empty := &snapshot{replaced: make(chan struct{})}
 	c.current.Store(empty)
 	go c.run(watching)
@@ -135,15 +139,16 @@ func (c *Catalog) follow(ctx context.Context) error {
 	if _, err := openRecords(ctx, c.conn.JS, 1); err != nil {
 		return causeOr(ctx, err)
 	}
-	records := map[string]Record{}
+	records, removed := map[string]Record{}, map[string]bool{}
 	take := func(entry jetstream.KeyValueEntry) {
+		removed[entry.Key()] = entry.Operation() != jetstream.KeyValuePut
 		if err := apply(records, entry); err != nil {
 			c.log.Error("ignoring a model", "error", err)
 		}
 	}
 	return c.watch(ctx, take, func() bool {
 		previous := c.current.Load()
-		c.current.Store(&snapshot{records: maps.Clone(records), history: extend(previous.history, records), replaced: make(chan struct{})})
+		c.current.Store(&snapshot{records: maps.Clone(records), removed: maps.Clone(removed), history: extend(previous.history, records), replaced: make(chan struct{})})
 		close(previous.replaced)
 		return true
 	})

@@ -18,13 +18,13 @@ const (
 	prefixLength = 12
 )
 
-// UploadAll stores those of the files that the mesh lacks, from the local paths of their
+// Upload stores those of the files that the mesh lacks, from the local paths of their
 // digests, and then calls refer, which must store a record that refers to them.
 //
 // Until then nothing shows that the files are needed, and a sweep in another process could delete one that was
 // just sent, or found to be there. So each side first takes a lease and then looks for the other's, and at least
 // one sees the other: an upload waits for sweeps to end, and a sweep spares what the uploads' leases name.
-func (r *Registry) UploadAll(ctx context.Context, files []spec.File, paths map[string]string, refer func() error) error {
+func (r *Registry) Upload(ctx context.Context, files []spec.File, paths map[string]string, refer func() error) error {
 	if len(files) == 0 {
 		return refer()
 	}
@@ -56,15 +56,14 @@ func (r *Registry) uploadMissing(ctx context.Context, held *lease, files []spec.
 		return err
 	}
 	for _, file := range files {
-		if err := r.Upload(ctx, file, paths[file.Digest]); err != nil {
+		if err := r.uploadFile(ctx, file, paths[file.Digest]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Upload stores the local file at path as file's content, unless the mesh has it already.
-func (r *Registry) Upload(ctx context.Context, file spec.File, path string) error {
+func (r *Registry) uploadFile(ctx context.Context, file spec.File, path string) error {
 	if stored, err := r.files.Has(ctx, file.Digest, file.Size); stored || err != nil {
 		return err
 	}

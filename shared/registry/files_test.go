@@ -35,7 +35,7 @@ func fileOf(content string) spec.File {
 func (s fileStore) push(name, content string, between func()) error {
 	ctx, file, path := s.t.Context(), fileOf(content), filepath.Join(s.t.TempDir(), "file")
 	require.NoError(s.t, os.WriteFile(path, []byte(content), 0o600))
-	return s.UploadAll(ctx, []spec.File{file}, map[string]string{file.Digest: path}, func() error {
+	return s.Upload(ctx, []spec.File{file}, map[string]string{file.Digest: path}, func() error {
 		between()
 		return s.set(name, &spec.Model{Name: name, Versions: []*spec.Version{{Model: name, Files: []spec.File{file}}}})
 	})

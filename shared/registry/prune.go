@@ -19,7 +19,36 @@ func (c *Catalog) HoldFiles(ctx context.Context, v *spec.Version) (release func(
 	if err != nil {
 		return nil, err
 	}
-	return cache.Hold(ctx, dir)
+	unhold, err := cache.Hold(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		unhold()
+		select {
+		case c.released <- struct{}{}:
+		default:
+		}
+	}, nil
+}
+
+// PruneCache takes out of this host's cache what the mesh has removed or replaced, until ctx ends. Every
+// process tries whenever it lets go of a revision, so the last one to use the files is the one that deletes them.
+func (c *Catalog) PruneCache(ctx context.Context) error {
+	for {
+		current, last := c.current.Load(), ctx.Err() != nil
+		if err := pruneCache(current.records, current.removed); err != nil {
+			c.log.Warn("old model files stay in the cache", "error", err)
+		}
+		if last {
+			return nil
+		}
+		select {
+		case <-current.replaced:
+		case <-c.released:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // pruneCache evicts the revisions of the mesh's models, present or removed, that no record has, and then what only

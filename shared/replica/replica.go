@@ -88,6 +88,7 @@ func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load 
 	if gpus != nil && gpus.Host.Count() > 0 {
 		n.Go(r.reportGPUs)
 	}
+	n.Go(n.Catalog.PruneCache)
 	defer r.drain()
 	if err := r.checkNames(ctx); err != nil {
 		return err

@@ -39,6 +39,8 @@ type Options struct {
 	// Force allows a version's signature to change while nothing is queued for
 	// it, and only warns about ensembles outside the folder that break.
 	Force bool
+	// FollowLinks is as in modeldir.Options.
+	FollowLinks bool
 	// NewBroker says that the broker has only just started, so that no replica can be serving.
 	NewBroker bool
 	// Copies is how many the mesh keeps of each stream from now on. 0 leaves that as it is.
@@ -112,7 +114,7 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 		return nil, err
 	}
 	folders, err := modeldir.Load(ctx, dir, active(p.records), modeldir.Options{
-		Hub: hub.NewClient(p.Log), Log: p.Log, Refuse: p.warnLeftOut,
+		Hub: hub.NewClient(p.Log), Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks,
 	})
 	if err != nil {
 		return nil, err
@@ -230,14 +232,11 @@ func (p *push) awaitLoaded(ctx context.Context, observer *status.Observer, versi
 }
 
 func (p *push) stage(ctx context.Context, c *change) error {
+	var files []spec.File
 	for _, v := range c.fresh() {
-		for _, file := range v.Files {
-			if err := p.registry.Upload(ctx, file, c.Paths[file.Digest]); err != nil {
-				return err
-			}
-		}
+		files = append(files, v.Files...)
 	}
-	return p.store(ctx, c, c.record.Active, c.Model)
+	return p.registry.Upload(ctx, files, c.Paths, func() error { return p.store(ctx, c, c.record.Active, c.Model) })
 }
 
 // unstage withdraws what did not become active, so that replicas unload it.
