@@ -3,7 +3,6 @@ package broker
 import (
 	"cmp"
 	"context"
-	"crypto/subtle"
 	"log/slog"
 	"math"
 	"sync"
@@ -15,27 +14,30 @@ import (
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
-// ownUser is the name of the broker's own process and its children. No key can have it.
-const ownUser = "(jetinfer)"
+// maxAcknowledgements is the largest window of a stream, all of whose responses may share one reply subject.
+const maxAcknowledgements = 1024
 
 // ClientPermissions is all that the client of that name may do on NATS. deploy/nats has the same for other brokers.
 //
-// It leaves out enqueue: the broker sends a stream's acknowledgement to whatever reply
-// subject the publisher names, with no regard to permissions, and so into any other stream.
+// It leaves out enqueue, whose tasks have no owner. Another broker would also send the stream's acknowledgement
+// to whatever reply subject the publisher names, with no regard to permissions, and so into any other stream.
 func ClientPermissions(name string) *server.Permissions {
+	return confined([]string{wire.InferPrefix + ">", wire.SubmitPrefix + ">", wire.ResultPrefix + ">"}, wire.ClientInboxPrefix+name+".>")
+}
+
+// confined permits requests to some subjects, one inbox, and the acknowledgement of a stream's responses.
+func confined(subjects []string, inbox string) *server.Permissions {
 	return &server.Permissions{
-		Publish:   &server.SubjectPermission{Allow: []string{wire.InferPrefix + ">", wire.SubmitPrefix + ">", wire.ResultPrefix + ">"}},
-		Subscribe: &server.SubjectPermission{Allow: []string{wire.ClientInboxPrefix + name + ".>"}},
-		// These acknowledge a stream's responses, a whole window of which may share one subject.
-		Response: &server.ResponsePermission{MaxMsgs: 1024, Expires: time.Hour},
+		Publish:   &server.SubjectPermission{Allow: subjects},
+		Subscribe: &server.SubjectPermission{Allow: []string{inbox}},
+		Response:  &server.ResponsePermission{MaxMsgs: maxAcknowledgements, Expires: time.Hour},
 	}
 }
 
 // keyCheck admits the holders of keys to the embedded broker.
 type keyCheck struct {
-	keys *auth.Keyring
-	// own is the key of ownUser. It lasts as long as the broker.
-	own string
+	keys   *auth.Keyring
+	relays *relays
 	// admitting is held while a connection is checked, so that none slips past the revocation of its key.
 	admitting sync.RWMutex
 }
@@ -45,12 +47,7 @@ func (k *keyCheck) Check(client server.ClientAuthentication) bool {
 	k.admitting.RLock()
 	defer k.admitting.RUnlock()
 	options := client.GetOpts()
-	secret := cmp.Or(options.Token, options.Password)
-	if subtle.ConstantTimeCompare([]byte(secret), []byte(k.own)) == 1 {
-		client.RegisterUser(&server.User{Username: ownUser})
-		return true
-	}
-	key := k.keys.Find(secret)
+	key := k.keys.Find(cmp.Or(options.Token, options.Password))
 	// The broker would list a connection with an nkey under that, and revoke would miss it.
 	if key == nil || options.Username != "" && options.Username != key.Name || options.Nkey != "" {
 		return false
@@ -58,6 +55,7 @@ func (k *keyCheck) Check(client server.ClientAuthentication) bool {
 	user := &server.User{Username: key.Name}
 	if key.Role != auth.Operator {
 		user.Permissions = ClientPermissions(key.Name)
+		return k.relays.admit(client, user, wire.ClientInboxPrefix+key.Name)
 	}
 	client.RegisterUser(user)
 	return true

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -55,6 +56,8 @@ type ServerConfig struct {
 	File string
 	// Access is the alternative to File's authorization and tls.
 	Access auth.Config
+	// PeerUser is auth.PeerUser when nil. It is for tests that have only one user to run as.
+	PeerUser func(client, server netip.AddrPort) (uid int, err error)
 }
 
 // Server is a running embedded broker.
@@ -64,6 +67,9 @@ type Server struct {
 	dataLock *flock.Flock
 	// keys is nil for a broker without a keys file.
 	keys *keyCheck
+	// own is the key of the broker's own process. It is empty where the configuration file decides who may connect.
+	own    string
+	relays *relays
 	// fingerprint is that of the broker's certificate, if Access names one.
 	fingerprint  string
 	stopWatching func()
@@ -76,7 +82,8 @@ func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server,
 		return nil, err
 	}
 	s := &Server{dataDir: options.StoreDir, stopWatching: func() {}}
-	if err := s.guard(options, config.Access, log); err != nil {
+	s.relays = &relays{log: log, open: map[string]*relay{}}
+	if err := s.guard(options, config, log); err != nil {
 		return nil, err
 	}
 	if s.dataLock, err = lockData(s.dataDir); err != nil {
@@ -85,6 +92,7 @@ func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server,
 	if s.server, err = server.NewServer(options); err != nil {
 		return nil, errors.Join(fmt.Errorf("configuring the broker: %w", err), s.dataLock.Close())
 	}
+	s.relays.broker = s.server
 	logger := &serverLogger{log: log, fatal: make(chan error, 1)}
 	s.server.SetLogger(logger, false, false)
 	s.server.Start()
@@ -108,46 +116,6 @@ func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server,
 	return s, nil
 }
 
-// guard adds keys and TLS to the options, and refuses a broker that would be open to the network.
-func (s *Server) guard(options *server.Options, access auth.Config, log *slog.Logger) error {
-	keys, err := auth.Open(access.KeysFile)
-	if err != nil {
-		return err
-	}
-	if keys != nil {
-		if namesUsers(options) {
-			return errors.New("--keys would override the users in --config; use one or the other")
-		}
-		s.keys = &keyCheck{keys: keys, own: auth.NewSecret()}
-		options.CustomClientAuthentication = s.keys
-	}
-	certified, err := access.TLS()
-	if err != nil {
-		return err
-	}
-	if certified != nil {
-		if options.TLSConfig != nil {
-			return errors.New("--tls-cert would override the tls block in --config; use one or the other")
-		}
-		options.TLSConfig, s.fingerprint = certified, fingerprint(certified.Certificates[0].Certificate[0])
-	}
-	if c := options.Cluster; c.Port != 0 && !IsLoopback(c.Host) && c.Username == "" && c.TLSConfig == nil && !access.Insecure {
-		return fmt.Errorf("the broker would take routes on port %d without credentials, and whoever joins it can run code on every replica; "+
-			"add authorization or tls to the cluster block in --config, or pass --insecure", c.Port)
-	}
-	if IsLoopback(options.Host) {
-		return nil
-	}
-	if options.TLSConfig == nil {
-		access.WarnIfClear(log, options.Host)
-	}
-	if keys != nil || access.Insecure || options.NoAuthUser == "" && (namesUsers(options) || options.TLSVerify) {
-		return nil
-	}
-	return fmt.Errorf("the broker would listen on %s without credentials, and whoever reaches it can run code on every replica; "+
-		"give it --keys, set up authorization with --config, or pass --insecure", options.Host)
-}
-
 // URL is where other processes reach the broker.
 func (s *Server) URL() string { return s.server.ClientURL() }
 
@@ -158,8 +126,8 @@ func (s *Server) DataDir() string { return s.dataDir }
 // Its URL and Fingerprint let a child process in too, as an operator.
 func (s *Server) Address() Address {
 	address := Address{URL: s.URL(), Fingerprint: s.fingerprint, server: s.server}
-	if s.keys != nil {
-		address.URL = strings.Replace(address.URL, "://", "://"+s.keys.own+"@", 1)
+	if s.own != "" {
+		address.URL = strings.Replace(address.URL, "://", "://"+s.own+"@", 1)
 	}
 	return address
 }
@@ -170,6 +138,7 @@ func (s *Server) Close() {
 	if s.server.JetStreamIsClustered() {
 		s.server.LameDuckShutdown() // It hands over the streams that it leads, which spares them an election.
 	}
+	s.relays.close()
 	s.server.Shutdown()
 	s.server.WaitForShutdown()
 	_ = s.dataLock.Close()
@@ -226,10 +195,6 @@ func (c ServerConfig) setListen(options *server.Options) error {
 		options.Host = "127.0.0.1"
 	}
 	return nil
-}
-
-func namesUsers(o *server.Options) bool {
-	return o.Authorization != "" || o.Username != "" || len(o.Users) > 0 || len(o.Nkeys) > 0 || len(o.TrustedOperators) > 0
 }
 
 // IsLoopback reports whether a host name or address, without a port, can only mean this machine.

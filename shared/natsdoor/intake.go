@@ -67,7 +67,7 @@ func (d *Door) takeIn(model string, message *queue.Delivery) error {
 		return nil
 	}
 	switch infer.AsError(err).Code {
-	case infer.InvalidInput, infer.TooLarge, infer.Unsupported, infer.NotFound, infer.Conflict:
+	case infer.InvalidInput, infer.TooLarge, infer.Unsupported, infer.NotFound, infer.Conflict, infer.Forbidden:
 		v, unknown := d.node.Catalog.Resolve(d.ctx, model, 0)
 		if unknown != nil {
 			return unknown

@@ -50,7 +50,13 @@ const (
 	MeshInbox = "_INBOX._jetinfer"
 	// ClientInboxPrefix is followed by a client's name, and starts the only subjects that this client may read.
 	ClientInboxPrefix = "_CLIENT."
+	// GuestInboxPrefix starts the reply subjects of a local user other than the broker's own. The broker puts it there.
+	GuestInboxPrefix = "_GUEST."
 )
+
+// HeaderRelayed is the embedded broker's mark on a message that names an object and is not an operator's.
+// An enqueued message has lost its reply subject, which would otherwise tell.
+const HeaderRelayed = "Jetinfer-Relayed"
 
 const internalPrefix = "jetinfer.internal."
 
