@@ -99,7 +99,7 @@ func (m guardedMesh) keepsNATSTasksApart(t *testing.T) {
 	shops := submit(shop, fourOnes)
 	require.Equal(t, shops.ID, submit(shop, fourOnes).ID)
 	require.NotEqual(t, shops.ID, submit(lab, `{"x": [[1, 2, 3, 4]]}`).ID)
-	// Anyone can name another's inbox in a request, so keys used on NATS must not reach those used over HTTP.
+	// On an external broker anyone can name another's inbox in a request, so keys used on NATS must not reach those used over HTTP.
 	overHTTP := mesh.Decode[client.Task](t, m.Post("/api/models/double/tasks", `{"x": [[0, 0, 0, 0]]}`, append(bearer("shop"), "Idempotency-Key", "order-2")...))
 	operator := mesh.At(t, withUser(m.NATS, keyOf("admin"))).Connect()
 	for _, id := range []string{shops.ID, overHTTP.ID} {
@@ -128,7 +128,7 @@ func (m guardedMesh) ignoresReservedReplySubjects(t *testing.T) {
 	require.NoError(t, operator.Flush())
 	require.Empty(t, reached)
 
-	// This is why clients may not enqueue. If it fails, the broker has changed, and perhaps they may.
+	// This is why clients of an external broker may not enqueue. If it fails, the broker has changed, and perhaps they may.
 	js, err := jetstream.New(operator)
 	require.NoError(t, err)
 	bucket, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "probe"})
@@ -141,7 +141,10 @@ func (m guardedMesh) ignoresReservedReplySubjects(t *testing.T) {
 }
 
 func (m guardedMesh) letsAClientPaceAStream(t *testing.T) {
-	conn := m.connect(t, "shop")
+	requirePacedStream(t, m.connect(t, "shop"))
+}
+
+func requirePacedStream(t *testing.T, conn *nats.Conn) {
 	inbox, err := conn.SubscribeSync(conn.NewInbox())
 	require.NoError(t, err)
 	require.NoError(t, conn.PublishMsg(&nats.Msg{

@@ -60,6 +60,7 @@ with: {url: "` + refuser.URL + `/{key}", headers: {Authorization: "${JETINFER_FE
 		"secrets":    guardedMesh.failsDiscreetly,
 		"nats":       guardedMesh.confinesNATSClients,
 		"nats tasks": guardedMesh.keepsNATSTasksApart,
+		"nats names": guardedMesh.provesAClientsName,
 		"replies":    guardedMesh.ignoresReservedReplySubjects,
 		"window":     guardedMesh.letsAClientPaceAStream,
 		"commands":   guardedMesh.takesCommandsFromOperators,

@@ -8,4 +8,10 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-func TestMain(m *testing.M) { os.Exit(mesh.Main(m)) }
+func TestMain(m *testing.M) {
+	if target := os.Getenv(forwardVariable); target != "" {
+		forwardInherited(target)
+		return
+	}
+	os.Exit(mesh.Main(m))
+}

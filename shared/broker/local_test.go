@@ -187,17 +187,7 @@ func TestPortsOfTheConfigurationAreNoWayIn(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 
-	dir := t.TempDir()
-	h := newSharedHost(t, fmt.Sprintf(`server_name: a, ports_file_dir: %q, http: "127.0.0.1:-1"
-		cluster {name: c, listen: "127.0.0.1:-1", routes: ["nats://%s"]}`, dir, silentPeer(t)))
-	var ports []byte
-	require.Eventually(t, func() bool {
-		if files, _ := filepath.Glob(filepath.Join(dir, "*.ports")); len(files) == 1 {
-			ports, _ = os.ReadFile(files[0])
-		}
-		return gjson.ValidBytes(ports)
-	}, patience, 10*time.Millisecond)
-
+	h, ports := newMember(t, "a", silentPeer(t))
 	h.connect(os.Geteuid() + 1)
 	for _, greeting := range []string{`CONNECT {"name": "b", "cluster": "c", "user": "owner"}`, "RS+ $G >"} {
 		route, err := net.Dial("tcp", strings.TrimPrefix(gjson.GetBytes(ports, "cluster.0").Str, "nats://"))
@@ -220,10 +210,46 @@ func TestPortsOfTheConfigurationAreNoWayIn(t *testing.T) {
 	require.NotContains(t, string(listing), "jk_")
 }
 
+func TestAGuestsRequestCrossesAClusterOnce(t *testing.T) {
+	a, ports := newMember(t, "a", silentPeer(t))
+	b, _ := newMember(t, "b", gjson.GetBytes(ports, "cluster.0").Str)
+	requests, owner := subscribe(t, b.connect(os.Geteuid()), "jetinfer.infer.echo"), a.connect(os.Geteuid())
+	require.Eventually(t, func() bool {
+		_, err := owner.Request("jetinfer.infer.echo", nil, 10*time.Millisecond)
+		return errors.Is(err, nats.ErrTimeout) // Until the route is up, there are no responders.
+	}, patience, 10*time.Millisecond)
+	near, far := b.connect(os.Geteuid()+1), a.connect(os.Geteuid()+1)
+	for _, guest := range []*nats.Conn{far, near, far} {
+		inbox := subscribe(t, guest, guest.NewInbox())
+		require.NoError(t, guest.PublishRequest("jetinfer.infer.echo", inbox.Subject, []byte(inbox.Subject)))
+		request := next(t, requests)
+		for len(request.Data) == 0 {
+			request = next(t, requests)
+		}
+		require.Equal(t, inbox.Subject, string(request.Data))
+		require.NoError(t, request.Respond(request.Data))
+		require.Equal(t, inbox.Subject, string(next(t, inbox).Data))
+	}
+}
+
+// newMember starts a broker of a cluster without credentials, and gives the JSON in which it lists its ports.
+func newMember(t *testing.T, name, route string) (h *sharedHost, ports []byte) {
+	dir := t.TempDir()
+	h = newSharedHost(t, fmt.Sprintf(`server_name: %s, ports_file_dir: %q, http: "127.0.0.1:-1"
+		cluster {name: c, listen: "127.0.0.1:-1", routes: [%q]}`, name, dir, route))
+	require.Eventually(t, func() bool {
+		if files, _ := filepath.Glob(filepath.Join(dir, "*.ports")); len(files) == 1 {
+			ports, _ = os.ReadFile(files[0])
+		}
+		return gjson.ValidBytes(ports)
+	}, patience, 10*time.Millisecond)
+	return h, ports
+}
+
 // silentPeer is an address for the route that a clustered broker must have.
-func silentPeer(t *testing.T) net.Addr {
+func silentPeer(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	return listener.Addr()
+	return "nats://" + listener.Addr().String()
 }
