@@ -64,7 +64,7 @@ func TestDoctorChecksTheBroker(t *testing.T) {
 		"authorization {user: u, password: pw}": {"broker", `^fail: .*refuses these credentials`},
 	} {
 		file := filepath.Join(mesh.Folder(t, map[string]string{"nats.conf": config}), "nats.conf")
-		m := mesh.New(t, "--config", file, "--sync", "interval")
+		m := mesh.New(t, "--config", file, "--sync", "interval", "--insecure")
 		// Without a PATH, no time goes into starting Pythons.
 		findings := diagnose(commandLine{t, m.NATS}, 1, "PATH=", "doctor")
 		require.Regexp(t, want.finding, findings[want.check])

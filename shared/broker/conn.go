@@ -52,7 +52,9 @@ type Conn struct {
 // Reasons why Connect gives up on a broker that answers.
 var (
 	ErrNoJetStream = errors.New("JetStream is not enabled for this account")
-	ErrNotOperator = errors.New("these credentials may not use JetStream; jetinfer's commands and services need an operator's")
+	ErrNotOperator = errors.New("jetinfer's commands and services need an operator's rights, and this connection has none. " +
+		"On a broker without keys, only the user who started it and root have them: run this as that user, " +
+		"or start the broker with --keys. On any other, put an operator's key in --nats")
 )
 
 // Connect waits until the broker can be reached or ctx ends, and refuses one that is too old. name appears in the broker's monitoring.
@@ -151,9 +153,7 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 		err = checkRelease("it", version)
 	}
 	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		_, err = js.AccountInfo(ctx)
+		err = tryJetStream(ctx, js)
 	}
 	if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount) {
 		err = ErrNoJetStream // Later these mean a broker that is stopping. Here no waiting would help.
@@ -166,6 +166,23 @@ func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream
 		return nil, err
 	}
 	return js, nil
+}
+
+// tryJetStream does not wait out its timeout where the broker refuses the request, which then has no answer.
+func tryJetStream(ctx context.Context, js jetstream.JetStream) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	usual := js.Conn().ErrorHandler()
+	defer js.Conn().SetErrorHandler(usual)
+	js.Conn().SetErrorHandler(func(conn *nats.Conn, sub *nats.Subscription, err error) {
+		if errors.Is(err, nats.ErrPermissionViolation) {
+			cancel()
+		} else {
+			usual(conn, sub, err)
+		}
+	})
+	_, err := js.AccountInfo(ctx)
+	return err
 }
 
 // Reconnected returns a channel that closes at the next reconnection.

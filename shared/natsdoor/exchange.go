@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -58,6 +59,11 @@ func (x *exchange) header(name string) string { return wire.Header(x.msg.Header,
 // only that client can read there, so the answer may hold what is that client's and nothing else.
 func (x *exchange) client() string { return wire.ClientOf(x.msg.Reply) }
 
+// mayUseBucket is false for a caller who is no operator, since the bucket's objects have no owners.
+func (x *exchange) mayUseBucket() bool {
+	return x.client() == "" && !strings.HasPrefix(x.msg.Reply, wire.GuestInboxPrefix) && x.header(wire.HeaderRelayed) == ""
+}
+
 // body is the message's own, or the object that it names.
 func (x *exchange) body() ([]byte, error) {
 	budget := x.door.node.Budget
@@ -65,8 +71,8 @@ func (x *exchange) body() ([]byte, error) {
 	if name == "" {
 		return x.msg.Data, budget.CheckSize(int64(len(x.msg.Data)))
 	}
-	if x.client() != "" {
-		return nil, infer.Errorf(infer.Forbidden, "a client cannot use bucket %s, whose objects have no owners; send large bodies to a gateway", wire.PayloadsBucket)
+	if !x.mayUseBucket() {
+		return nil, infer.Errorf(infer.Forbidden, "only an operator can use bucket %s, whose objects have no owners; send large bodies to a gateway", wire.PayloadsBucket)
 	}
 	if len(name) > wire.MaxNameLength {
 		return nil, infer.Errorf(infer.InvalidInput, "the name in %s has %d bytes; the limit is %d", wire.HeaderObject, len(name), wire.MaxNameLength)
@@ -103,7 +109,7 @@ func (x *exchange) send(msg *nats.Msg) error {
 	if msg.Subject = x.msg.Reply; int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
 		return conn.PublishMsg(msg)
 	}
-	if x.client() != "" {
+	if !x.mayUseBucket() {
 		return infer.Errorf(infer.TooLarge, "the answer has %d bytes, and the broker's limit for a message is %d; ask a gateway", len(msg.Data), conn.MaxPayload())
 	}
 	name := "reply-" + nuid.Next()

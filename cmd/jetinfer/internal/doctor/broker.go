@@ -51,7 +51,7 @@ func unreachable(address broker.Address, required bool, err error) Finding {
 	case errors.Is(err, broker.ErrTooOld):
 		return Finding{check, Fail, err.Error(), "upgrade every server, or run `jetinfer broker` instead"}
 	case errors.Is(err, broker.ErrNotOperator):
-		return Finding{check, Fail, err.Error(), "put an operator's key in --nats"}
+		return Finding{check, Fail, err.Error(), "run this as the user who started the broker, or put an operator's key in --nats"}
 	case errors.Is(err, broker.ErrNoJetStream):
 		return Finding{"jetstream", Fail, fmt.Sprintf("the broker at %v has no JetStream for this account", address),
 			"start nats-server with -js, or add `jetstream {}` to its configuration and `jetstream: enabled` to the account"}
