@@ -90,13 +90,13 @@ func (m sharedMesh) keepsSequencesApart(t *testing.T) {
 	overHTTP := func(name string) func(model, parameters string, x int) string {
 		return func(model, parameters string, x int) string {
 			body := fmt.Sprintf(`{"inputs": [{"name": "x", "datatype": "INT64", "shape": [1], "data": [%d]}], "parameters": %s}`, x, parameters)
-			return m.For(t).Post("/v2/models/"+model+"/infer", body, append(bearer(name), "Jetinfer-Owner", "shop")...).Body
+			return m.For(t).Post("/v2/models/"+model+"/infer", body, bearer(name)...).Body
 		}
 	}
 	overNATS := func(name string) func(model, parameters string, x int) string {
 		conn := m.connect(t, name)
 		return func(model, parameters string, x int) string {
-			header := nats.Header{"Jetinfer-Parameters": {parameters}, "Jetinfer-Owner": {"shop"}}
+			header := nats.Header{"Jetinfer-Parameters": {parameters}}
 			return string(requestNATS(t, conn, "jetinfer.infer."+model, sumBody(x), header).Data)
 		}
 	}

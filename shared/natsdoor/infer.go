@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"strconv"
 	"time"
 
@@ -42,14 +43,15 @@ func (d *Door) infer(x *exchange, model string) error {
 	if d.leftToOrderedDoor(d.orderQuestion(x.msg)) {
 		return nil
 	}
-	c, err := x.begin(model)
+	c, err := x.begin(model, false)
 	if err != nil {
 		return err
 	}
 	return c.answer()
 }
 
-func (x *exchange) begin(model string) (c liveCall, err error) {
+// begin queues the request. inOrder is set for the process that keeps the model's order.
+func (x *exchange) begin(model string, inOrder bool) (c liveCall, err error) {
 	c.x = x
 	if c.decoded, err = x.decode(model); err != nil {
 		return c, x.door.node.Caller.Refuse(c.version, err)
@@ -58,6 +60,11 @@ func (x *exchange) begin(model string) (c liveCall, err error) {
 		if c.window, err = strconv.Atoi(text); err != nil || c.window < 1 || c.window > maxWindow {
 			return c, infer.Errorf(infer.InvalidInput, "%s is %.40q; it must be from 1 to %d", wire.HeaderWindow, text, maxWindow)
 		}
+	}
+	if c.version.Sequence != nil {
+		headers := map[string]string{infer.HeaderAdmission: infer.Admission(fingerprint(x.msg), inOrder)}
+		maps.Copy(headers, c.request.Headers)
+		c.request.Headers = headers
 	}
 	c.stream, err = x.door.node.Caller.Serve(x.hold, c.version, c.request)
 	return c, err

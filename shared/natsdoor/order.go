@@ -170,7 +170,7 @@ func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
 
 // serve closes queued once the next request may follow, and answers after the caller's earlier requests.
 func (o *orderedDoor) serve(x *exchange, queued chan<- struct{}) {
-	c, err := x.begin(o.model)
+	c, err := x.begin(o.model, true)
 	caller := callerOf(x.msg.Reply)
 	if err == nil && !c.version.Ordered {
 		// One client's sequences do not wait for each other.

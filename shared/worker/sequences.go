@@ -25,6 +25,7 @@ type sequence struct {
 	sub      *nats.Subscription
 	idle     *time.Timer
 	lastUsed time.Time
+	admitted infer.Admissions
 	closed   bool // written under the sequences' mu
 }
 
@@ -157,6 +158,12 @@ func (q *sequences) takeTurn() {
 
 // run relies on the handler of a sequence model answering before it returns.
 func (q *sequences) run(s *sequence, j *job, place infer.Sequence) {
+	if s.admitted.Repeats(&j.Request) {
+		// The state has it already, but its answer was lost with the process that waited for it.
+		q.close(s)
+		j.refuse(s.Lost(s.target.Version.Model))
+		return
+	}
 	j.State = infer.State{Handle: s.handle, New: place.Start}
 	q.slot.handle(s.target, []*job{j})
 	s.lastUsed = time.Now()
