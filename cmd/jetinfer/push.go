@@ -78,10 +78,12 @@ func printOutcome(out io.Writer, outcome rollout.Outcome) {
 
 func (a *app) removeCommand() *cobra.Command {
 	var address broker.Address
+	var force bool
 	cmd := &cobra.Command{
-		Use:     "remove NAME",
-		Short:   "Take a model out of the mesh",
-		Long:    "Take a model out of the mesh, with its finished tasks. This is refused while an ensemble or queued work needs it.",
+		Use:   "remove NAME",
+		Short: "Take a model out of the mesh",
+		Long: "Take a model out of the mesh, with its finished tasks. This is refused while an ensemble or queued work needs it,\n" +
+			"and while it has results that nobody has collected.",
 		Example: "  jetinfer remove digits",
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -90,7 +92,7 @@ func (a *app) removeCommand() *cobra.Command {
 				return err
 			}
 			defer conn.Close()
-			if err := rollout.Remove(cmd.Context(), conn, args[0]); err != nil {
+			if err := rollout.Remove(cmd.Context(), conn, args[0], force); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", args[0])
@@ -98,6 +100,7 @@ func (a *app) removeCommand() *cobra.Command {
 		},
 	}
 	addNATSFlag(cmd.Flags(), &address)
+	cmd.Flags().BoolVar(&force, "force", false, "also delete results that nobody has collected")
 	return cmd
 }
 

@@ -67,6 +67,7 @@ func (a *app) withTasks(cmd *cobra.Command, action taskAction) *cobra.Command {
 		}
 		defer catalog.Close()
 		s := &taskSession{catalog: catalog, store: task.NewStore(conn, catalog, a.log), out: cmd.OutOrStdout(), log: cmd.ErrOrStderr()}
+		defer s.store.FlushReceipts()
 		if err := action(cmd.Context(), s, args); err != nil {
 			return errors.New(safe.Lines(err.Error(), "  ")) // It may quote a model or a caller.
 		}

@@ -82,8 +82,16 @@ func (a *app) taskResultCommand() *cobra.Command {
 	})
 }
 
-// printResult writes the named output raw, or else all of them as JSON.
+// printResult writes the named output raw, or else all of them as JSON. The result then counts as collected.
 func (s *taskSession) printResult(ctx context.Context, found task.Task, name string) error {
+	if err := s.writeResult(ctx, found, name); err != nil {
+		return err
+	}
+	found.Collected()
+	return nil
+}
+
+func (s *taskSession) writeResult(ctx context.Context, found task.Task, name string) error {
 	if err := taskFailure(found.Status); err != nil {
 		return err
 	}

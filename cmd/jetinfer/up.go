@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -23,7 +23,6 @@ import (
 	"github.com/jetinfer/jetinfer/services/preprocess"
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/modeldir"
-	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/replica"
 	"github.com/jetinfer/jetinfer/shared/rollout"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -42,13 +41,16 @@ type up struct {
 	agent     agent.Config
 	out       io.Writer
 	log       *slog.Logger
+	folder    *rollout.Sync
 }
 
 func (a *app) upCommand() *cobra.Command {
 	u := &up{}
 	cmd := &cobra.Command{
-		Use:     "up DIR",
-		Short:   "Serve the models in a folder, with the broker and all services in one process",
+		Use:   "up DIR",
+		Short: "Serve the models in a folder, with the broker and all services in one process",
+		Long: "Serve the models in DIR, with the broker and all services in one process.\n" +
+			"A model is pushed only if its folder has changed since `up` last pushed it, so a restart keeps later pushes.",
 		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch",
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -73,9 +75,9 @@ func (a *app) upCommand() *cobra.Command {
 
 func (u *up) run(cmd *cobra.Command) error {
 	ctx := cmd.Context()
-	// This also refuses a wrong DIR before a data folder is made for it.
 	fingerprint, err := modeldir.Fingerprint(u.dir)
-	if err != nil {
+	// A wrong DIR is refused before a data folder is made for it. Mistakes within DIR are for the push to report.
+	if info, missing := os.Stat(u.dir); err != nil && (missing != nil || !info.IsDir()) {
 		return err
 	}
 	var dataDir string
@@ -99,7 +101,16 @@ func (u *up) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer conn.Close()
-	outcomes, err := u.push(ctx, conn, dataDir != "")
+	u.folder = rollout.NewSync(conn, u.dir)
+	// A mesh that has served before has callers, tasks and results, so nothing in DIR may keep it from starting.
+	_, notPushed := u.push(ctx, dataDir != "")
+	if notPushed != nil && (!u.folder.Resumed() || ctx.Err() != nil) {
+		return notPushed
+	}
+	if notPushed != nil {
+		fmt.Fprintf(u.out, "Not pushed: %v\n", notPushed)
+	}
+	inventory, err := u.folder.Inventory(ctx)
 	if err != nil {
 		return err
 	}
@@ -116,20 +127,16 @@ func (u *up) run(cmd *cobra.Command) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	models, err := u.awaitModels(ctx, conn, outcomes)
-	if err != nil {
-		return err
-	}
-	others, err := otherModels(ctx, conn, outcomes)
+	models, err := u.awaitModels(ctx, conn, inventory.Models)
 	if err != nil {
 		return err
 	}
 	printWelcome(u.out, welcome{
 		dir: u.dir, url: url, grpc: grpc, broker: u.gateway.Broker.String(), dataDir: dataDir,
-		models: models, others: others, keyed: u.gateway.Access.KeysFile != "",
+		models: models, kept: inventory.Kept, removed: inventory.Removed, others: inventory.Others, keyed: u.gateway.Access.KeysFile != "",
 	})
 	if u.watch {
-		u.pushChanges(ctx, conn, fingerprint)
+		u.pushChanges(ctx, fingerprint)
 	}
 	<-ctx.Done()
 	return context.Cause(ctx)
@@ -184,17 +191,13 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 	}
 }
 
-func (u *up) push(ctx context.Context, conn *broker.Conn, newBroker bool) ([]rollout.Outcome, error) {
-	// The data folder outlives edits to DIR, and `up` means serving DIR as it is now.
-	return rollout.Push(ctx, conn, u.dir, rollout.Options{Force: true, FollowLinks: u.follow, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
+func (u *up) push(ctx context.Context, newBroker bool) ([]rollout.Outcome, error) {
+	// The data folder outlives edits to DIR, so an edit may change a signature that the mesh has stored.
+	return u.folder.Push(ctx, rollout.Options{Force: true, FollowLinks: u.follow, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
 }
 
 // awaitModels returns those that loaded. The others' errors are in the log, and their replicas keep trying.
-func (u *up) awaitModels(ctx context.Context, conn *broker.Conn, outcomes []rollout.Outcome) ([]*spec.Model, error) {
-	models := make([]*spec.Model, len(outcomes))
-	for i, outcome := range outcomes {
-		models[i] = outcome.Model
-	}
+func (u *up) awaitModels(ctx context.Context, conn *broker.Conn, models []*spec.Model) ([]*spec.Model, error) {
 	failures, err := rollout.AwaitServed(ctx, conn, models)
 	if err != nil {
 		return nil, err
@@ -205,7 +208,7 @@ func (u *up) awaitModels(ctx context.Context, conn *broker.Conn, outcomes []roll
 		return failures[model.Name] != nil
 	})
 	if err := errors.Join(errs...); err != nil {
-		if len(models) == 0 && !u.watch {
+		if len(models) == 0 && !u.watch && !u.folder.Resumed() {
 			return nil, err
 		}
 		fmt.Fprintf(u.out, "\nNot serving:\n%v\n", err)
@@ -213,34 +216,21 @@ func (u *up) awaitModels(ctx context.Context, conn *broker.Conn, outcomes []roll
 	return models, nil
 }
 
-// otherModels names the registered models that were not part of a push.
-func otherModels(ctx context.Context, conn *broker.Conn, outcomes []rollout.Outcome) ([]string, error) {
-	store, err := registry.Open(ctx, conn)
-	if err != nil {
-		return nil, err
-	}
-	records, err := store.All(ctx)
-	for _, outcome := range outcomes {
-		delete(records, outcome.Model.Name)
-	}
-	return slices.Sorted(maps.Keys(records)), err
-}
-
 // pushChanges pushes once the folder has changed and then stayed the same, since editors save in several steps.
-func (u *up) pushChanges(ctx context.Context, conn *broker.Conn, pushed string) {
+func (u *up) pushChanges(ctx context.Context, pushed string) {
 	for seen := pushed; broker.Sleep(ctx, watchInterval) == nil; {
 		current, err := modeldir.Fingerprint(u.dir)
 		if settled := current == seen; err != nil || !settled || current == pushed {
 			seen = current
 			continue
 		}
-		pushed = u.reload(ctx, conn, current)
+		pushed = u.reload(ctx, current)
 	}
 }
 
 // reload returns the fingerprint that it has dealt with. It gives up, and returns none,
 // when the folder changes again, so that a save can mend a load that never ends.
-func (u *up) reload(ctx context.Context, conn *broker.Conn, fingerprint string) string {
+func (u *up) reload(ctx context.Context, fingerprint string) string {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -252,7 +242,7 @@ func (u *up) reload(ctx context.Context, conn *broker.Conn, fingerprint string) 
 			}
 		}
 	})
-	outcomes, err := u.push(ctx, conn, false)
+	outcomes, err := u.push(ctx, false)
 	if err != nil && ctx.Err() != nil {
 		return ""
 	}

@@ -27,6 +27,8 @@ type welcome struct {
 	models []*spec.Model
 	// others names the models that the broker has from earlier runs or other pushes.
 	others []string
+	// kept and removed name the folder's models that a push or a removal has changed since `up` pushed them.
+	kept, removed []string
 	// keyed means that callers need a key.
 	keyed bool
 }
@@ -39,6 +41,12 @@ func printWelcome(out io.Writer, w welcome) {
 	}
 	slices.Sort(names)
 	fmt.Fprintf(&text, "\nModels  %s\n", cmp.Or(strings.Join(names, ", "), "none"))
+	if len(w.kept) > 0 {
+		fmt.Fprintf(&text, "Kept    %s (as last pushed, not as in this folder; an edit or `jetinfer push` replaces one)\n", strings.Join(w.kept, ", "))
+	}
+	if len(w.removed) > 0 {
+		fmt.Fprintf(&text, "Removed %s (an edit or `jetinfer push` brings one back)\n", strings.Join(w.removed, ", "))
+	}
 	if len(w.others) > 0 {
 		fmt.Fprintf(&text, "Others  %s (not in this folder; `jetinfer remove NAME` takes one out)\n", strings.Join(w.others, ", "))
 	}

@@ -70,7 +70,13 @@ func (d *Door) result(x *exchange, id string) error {
 			return err
 		}
 	}
-	return x.replyJSON(reply)
+	if err := x.replyJSON(reply); err != nil {
+		return err
+	}
+	if found.State == task.Succeeded {
+		found.Collected()
+	}
+	return nil
 }
 
 func (x *exchange) replyJSON(value any) error {

@@ -107,6 +107,7 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	n.closers = append(n.closers, n.Caller.Close)
 	n.Tasks = task.NewStore(n.Conn, n.Catalog, n.Log)
 	n.Tasks.Tracer = n.Tracer
+	n.closers = append(n.closers, n.Tasks.FlushReceipts)
 	n.Go(n.Tasks.CleanUp)
 	if service != status.Command {
 		n.Go(func(ctx context.Context) error { n.Conn.StayWithMajority(ctx, n.Log); return nil })

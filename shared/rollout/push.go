@@ -46,6 +46,8 @@ type Options struct {
 	// Copies is how many the mesh keeps of each stream from now on. 0 leaves that as it is.
 	Copies int
 	Log    *slog.Logger
+	// choose, if it is set, names the folder's models to push, given those of the mesh.
+	choose func(context.Context, map[string]registry.Record) (map[string]bool, error)
 }
 
 // Outcome is what a push did with one model.
@@ -113,8 +115,14 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	if p.records, err = p.registry.All(ctx); err != nil {
 		return nil, err
 	}
+	var only map[string]bool
+	if p.choose != nil {
+		if only, err = p.choose(ctx, p.records); err != nil {
+			return nil, err
+		}
+	}
 	folders, err := modeldir.Load(ctx, dir, active(p.records), modeldir.Options{
-		Hub: hub.NewClient(p.Log), Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks,
+		Hub: hub.NewClient(p.Log), Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks, Only: only,
 	})
 	if err != nil {
 		return nil, err

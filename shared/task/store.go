@@ -28,7 +28,7 @@ const (
 	retryPause       = 200 * time.Millisecond
 	// upgradePause leaves what a newer release stored to that release's processes.
 	upgradePause = 5 * time.Second
-	// announceLinger gathers announcements while tasks finish in a steady flow. Results do not wait for it.
+	// announceLinger gathers announcements, and receipts, while tasks finish in a steady flow. Results do not wait for it.
 	announceLinger = 40 * time.Millisecond
 	// descriptionRoom is left in a message for a task's description, with its error and webhook.
 	descriptionRoom = 48 << 10
@@ -50,6 +50,8 @@ type Store struct {
 	streams sync.Map
 	// committers holds one for each stream name.
 	committers sync.Map
+	// receipts has an element for each receipt that is being stored.
+	receipts chan struct{}
 }
 
 // NewStore does not touch the broker.
@@ -57,6 +59,7 @@ func NewStore(conn *broker.Conn, catalog *registry.Catalog, log *slog.Logger) *S
 	return &Store{
 		conn: conn, catalog: catalog, log: log,
 		payloads: payload.NewBucket(conn, wire.TaskPayloadsBucket()), reserve: reserve{js: conn.JS}, orphanAge: orphanAge,
+		receipts: make(chan struct{}, maxPendingReceipts),
 	}
 }
 
@@ -147,7 +150,7 @@ func (s *Store) committer(stream string) *committer {
 	c, ok := s.committers.Load(stream)
 	if !ok {
 		fresh := &committer{conn: s.conn, stream: stream}
-		if stream == wire.DoneStream {
+		if stream == wire.DoneStream || stream == wire.ReceiptsStream {
 			fresh.linger = announceLinger
 		}
 		c, _ = s.committers.LoadOrStore(stream, fresh)

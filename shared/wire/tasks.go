@@ -94,6 +94,7 @@ func SharedStreams() []jetstream.StreamConfig {
 		{Name: ChoresStream, Subjects: []string{Chore(Any).Subject()}, Retention: jetstream.WorkQueuePolicy, MaxMsgs: 10_000_000, AllowAtomicPublish: true},
 		{Name: EndingsStream, Subjects: []string{EndingSubject(Any, Any, Any)}, MaxMsgs: 10_000_000, Duplicates: shortestDedupe, AllowAtomicPublish: true},
 		{Name: ReserveStream, Subjects: []string{ReserveSubject}, MaxMsgs: ReserveBlocks},
+		receiptsStream(),
 	}
 }
 

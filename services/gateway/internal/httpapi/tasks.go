@@ -67,6 +67,32 @@ func (a *api) taskResult(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	delivery := &watchedWriter{ResponseWriter: w, failed: r.Context().Err() != nil}
+	if err := a.writeResult(delivery, r, found, query); err != nil {
+		return err
+	}
+	if !delivery.failed {
+		found.Collected()
+	}
+	return nil
+}
+
+// watchedWriter remembers whether the caller left before the whole body was written.
+type watchedWriter struct {
+	http.ResponseWriter
+	failed bool
+}
+
+func (w *watchedWriter) Write(body []byte) (int, error) {
+	n, err := w.ResponseWriter.Write(body)
+	w.failed = w.failed || err != nil
+	return n, err
+}
+
+// Unwrap lets an http.ResponseController reach the connection.
+func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Task, query url.Values) error {
 	hold := a.Hold(found.Model)
 	defer hold.Release()
 	if err := hold.Borrow(found.ResultSize()); err != nil {
