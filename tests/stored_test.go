@@ -58,6 +58,8 @@ func storedTasks() map[string]storedTask {
 		"succeeded ensemble": {"best", 0, x(1, 4, 3, 2), client.Succeeded, best("b", 8)},
 		"failed":             {"lookup", 0, map[string]any{"index": []int64{77}}, client.Failed, nil},
 		"cancelled":          {"scale", 1, x(5, 6), client.Cancelled, y(10, 12)},
+		"collected":          {"kept", 0, map[string]any{"scores": []float32{1, 0}}, client.Succeeded, best("pushed", 1)},
+		"uncollected":        {"kept", 0, map[string]any{"scores": []float32{0, 1}}, client.Succeeded, best("other", 1)},
 		"queued":             {"scale", 1, x(7, 8), client.Queued, y(14, 16)},
 		"queued large":       {"scale", 1, x(wide(3, 4)...), client.Queued, y(wide(6, 8)...)},
 		"queued ensemble":    {"best", 0, x(1, 2, 5, 4), client.Queued, best("c", 10)},
@@ -103,6 +105,7 @@ func storedCheck(t *testing.T, fixture string) {
 
 	m := mesh.At(t, mesh.Start(t, "broker", "--listen", "127.0.0.1:0", "--data", data).Await(`NATS +(\S+)\n`))
 	m.Gateway()
+	storedCheckReceipts(t, m, statuses)
 	c, tasks := &client.Client{URL: m.HTTP}, storedTasks()
 	listed := storedList(t, c)
 	for key, want := range statuses {
@@ -137,6 +140,12 @@ func storedCheck(t *testing.T, fixture string) {
 	}
 	mesh.Until(t, "the enqueued message is a task", func() bool { return storedList(t, c)["enqueued"].ID != "" })
 	storedRequireResult(t, c, storedList(t, c)["enqueued"].ID, map[string]any{"value": []float32{30}})
+
+	// The ensemble's results include one that was stored in the fixture, and all have been fetched by now.
+	taskAwaitEmptyQueue(t, jetStreamOf(t, m), "best")
+	output, exitCode := m.Run("remove", "best")
+	require.Zero(t, exitCode, output)
+	storedCheckUp(t, m, filepath.Base(fixture) != "v1")
 }
 
 // storedList gives all tasks by their keys.
@@ -187,6 +196,7 @@ func storedWrite(t *testing.T, fixture string) {
 	require.NoDirExists(t, fixture, "a fixture stands for users' data, and is never written again; choose a new name")
 	onnx := func(name string) string { return mesh.Read(t, "tests/testdata/models/"+name+"/model.onnx") }
 	m := mesh.New(t)
+	storedWriteUp(t, m)
 	m.Push(mesh.Folder(t, map[string]string{
 		"scale/model.yaml": storedKeep, "scale/1/model.onnx": onnx("double"), "scale/2/model.onnx": onnx("noop"),
 		"lookup/model.yaml": storedKeep, "lookup/model.onnx": onnx("lookup"),
@@ -209,6 +219,7 @@ outputs: [{name: label, from: label.label}, {name: score, from: label.score}]
 			statuses[key] = clientFinish(t, c, task.submit(t, c, key).ID, task.state)
 		}
 	}
+	storedRequireResult(t, c, statuses["collected"].ID, tasks["collected"].outputs)
 	for _, replica := range replicas {
 		replica.Stop()
 	}
