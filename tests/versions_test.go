@@ -309,9 +309,11 @@ outputs: [{name: tag, from: only.tag}]
 	require.NoError(t, os.RemoveAll(p.path("m/1")))
 	require.NotContains(t, m.Push(p.dir), "WARN")
 	load.await("1:b")
-	load.finish()
 
-	require.NoError(t, os.Rename(p.path("m/2"), p.path("m/3")))
+	require.NoError(t, os.RemoveAll(p.path("m/2")))
+	p.write("m/3", "c")
 	pin("3")
-	require.Contains(t, m.Push(p.dir), "during the switch may fail")
+	require.NotContains(t, m.Push(p.dir), "WARN")
+	load.await("1:c")
+	load.finish()
 }

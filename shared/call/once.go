@@ -1,6 +1,7 @@
 package call
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
 	"time"
@@ -129,11 +130,21 @@ func (c *Call) lose(why string) {
 
 // endSequence closes a sequence if it is open. An ensemble's is held by its steps, at any depth.
 func (c *Caller) endSequence(v *spec.Version, sequence infer.Sequence) {
-	records, _ := c.catalog.Records()
-	lookup := func(name string) (*spec.Model, bool) { return records[name].Active, records[name].Active != nil }
-	for _, model := range graph.StateHolders(v, lookup) {
+	for _, model := range graph.StateHolders(v, c.catalog.State().Model) {
 		_ = c.conn.NATS.Publish(wire.SequenceSubject(model, sequence.Key()), nil)
 	}
+}
+
+// SequencePins asks the steps that hold an ensemble's sequence for the pins of its start. They are empty if none answers.
+func (c *Caller) SequencePins(ctx context.Context, v *spec.Version, sequence infer.Sequence) infer.Pins {
+	ctx, cancel := context.WithTimeout(ctx, wire.KeepAlive)
+	defer cancel()
+	for _, model := range graph.StateHolders(v, c.catalog.State().Model) {
+		if answer, err := c.conn.NATS.RequestWithContext(ctx, wire.SequenceSubject(model, sequence.Key()), nil); err == nil {
+			return infer.Pins(answer.Data)
+		}
+	}
+	return ""
 }
 
 func (c *Call) lost(why string) error {

@@ -32,6 +32,8 @@ const (
 	QueueFull        Code = "queue_full"
 	Unavailable      Code = "unavailable"
 	DeadlineExceeded Code = "deadline_exceeded"
+	// Superseded is for an ensemble, whose step has not run. See Pins.
+	Superseded Code = "superseded"
 )
 
 // Status is the HTTP status for the code, which NATS callers get in a header.
@@ -55,7 +57,7 @@ func (c Code) Status() int {
 		return http.StatusTooManyRequests
 	case Unsupported:
 		return http.StatusNotImplemented
-	case QueueFull, Unavailable:
+	case QueueFull, Unavailable, Superseded:
 		return http.StatusServiceUnavailable
 	case DeadlineExceeded:
 		return http.StatusGatewayTimeout

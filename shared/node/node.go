@@ -42,6 +42,7 @@ type Node struct {
 	Config
 	Conn      *broker.Conn
 	Catalog   *registry.Catalog
+	Retention *registry.Retention
 	Announcer *status.Announcer
 	Caller    *call.Caller
 	Tasks     *task.Store
@@ -87,6 +88,8 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		return err
 	}
 	n.closers = append(n.closers, n.Catalog.Close)
+	n.Retention = registry.NewRetention(n.Catalog)
+	n.Go(n.Retention.Run)
 	// A NATS caller needs this bucket before any door does. Other callers can do without it.
 	bodies := payload.NewBucket(n.Conn, wire.CallerPayloadsBucket())
 	if _, err = bodies.Objects(ctx); err == nil {

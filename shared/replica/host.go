@@ -17,9 +17,9 @@ import (
 	"github.com/jetinfer/jetinfer/shared/worker"
 )
 
-// linger is how long a version that left the registry is still served, for callers
-// that have not heard yet. After that it goes as soon as its queues are empty.
-const linger = 2 * time.Second
+// linger is how long a dropped version is still served, and a replaced revision stays loaded, for
+// callers that have not heard yet. After that, each goes as soon as no work is queued for it or pinned to it.
+const linger = 4 * registry.RetentionInterval
 
 // host keeps one model's revisions in step with its record. All of its state belongs to run.
 type host struct {
@@ -46,8 +46,8 @@ func startHost(r *replica, name string) *host {
 		revisions: map[string]*revision{}, serving: map[int]*revision{},
 	}
 	h.worker = worker.Start(worker.Config{
-		Model: name, Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Gauges: r.Announcer.Gauges(name),
-		Tracer: r.Tracer, RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
+		Model: name, Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Retention: r.Retention,
+		Gauges: r.Announcer.Gauges(name), Tracer: r.Tracer, RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
 	})
 	var ctx context.Context
 	ctx, h.cancel = context.WithCancel(context.Background())
@@ -103,7 +103,7 @@ func (h *host) run(ctx context.Context) {
 }
 
 // reconcile loads what is new, switches to what is loaded and active, and then
-// unloads what nothing needs. It reports whether a version lingers.
+// unloads what nothing needs. It reports whether a version or a revision lingers.
 func (h *host) reconcile(ctx context.Context) (lingering bool) {
 	wanted := map[string]bool{}
 	for _, model := range h.record.States() {
@@ -114,13 +114,23 @@ func (h *host) reconcile(ctx context.Context) (lingering bool) {
 		}
 	}
 	lingering = h.chooseServing(ctx)
-	var targets []*worker.Target
-	for _, r := range h.serving {
-		if wanted[r.version.Revision] = true; r.target != nil {
+	var targets, standbys []*worker.Target
+	for digest, r := range h.revisions {
+		serves := h.serving[r.version.Number] == r
+		if serves {
+			wanted[digest] = true
+		} else if !wanted[digest] && h.retains(r) {
+			wanted[digest], lingering = true, true
+		}
+		switch {
+		case r.target == nil:
+		case serves:
 			targets = append(targets, r.target)
+		case wanted[digest]:
+			standbys = append(standbys, r.target)
 		}
 	}
-	h.worker.Serve(targets)
+	h.worker.Serve(targets, standbys)
 	maps.DeleteFunc(h.revisions, func(digest string, r *revision) bool {
 		if !wanted[digest] {
 			r.drop()
@@ -146,6 +156,9 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 	for number, v := range active {
 		r := h.revisions[v.Revision]
 		if r.hasQueue.Store(true); r.works() && h.serving[number] != r {
+			if old := h.serving[number]; old != nil {
+				old.replaced = time.Now()
+			}
 			h.serving[number] = r
 			h.log.Info("serving", "version", number, "revision", v.Revision[:8])
 		}
@@ -159,7 +172,7 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 			h.log.Info("no longer serving; the model has moved to another service", "version", number)
 		case r.retired.IsZero():
 			r.retired, lingering = time.Now(), true
-		case time.Since(r.retired) < linger || h.hasBacklog(ctx, r.version):
+		case time.Since(r.retired) < linger || h.replica.Retention.Wanted(r.version.Revision) || h.hasBacklog(ctx, r.version):
 			lingering = true
 		default:
 			delete(h.serving, number)
@@ -167,6 +180,15 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 		}
 	}
 	return lingering
+}
+
+// retains reports whether a replaced revision stays for the requests of ensembles that began on it.
+// One that has lost its GPU does not, since it would take turns with its successor.
+func (h *host) retains(r *revision) bool {
+	if r.target == nil || r.target.AnyRevision || r.replaced.IsZero() {
+		return false
+	}
+	return time.Since(r.replaced) < linger || h.replica.Retention.Wanted(r.version.Revision)
 }
 
 // hasMoved reports whether a version's queues, which may never be empty, are now another service's, or an agent's, to work on.

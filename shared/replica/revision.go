@@ -27,8 +27,8 @@ type revision struct {
 	// hasQueue is set once the revision is more than staged. It is the one field that both goroutines use.
 	hasQueue atomic.Bool
 	standing
-	// retired is when its version left the registry.
-	retired time.Time
+	// retired is when its version left the registry, and replaced when another revision took over its version.
+	retired, replaced time.Time
 }
 
 // standing is how far a revision's goroutine has got.

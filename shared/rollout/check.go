@@ -67,7 +67,6 @@ func (p *push) checkEnsembles() error {
 	for _, c := range p.changes {
 		after[c.Model.Name] = registry.Record{Active: c.Model}
 	}
-	p.warnOfRoughSwitches(after)
 	var problems []error
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		model := after[name].Active
@@ -81,23 +80,4 @@ func (p *push) checkEnsembles() error {
 		}
 	}
 	return errors.Join(problems...)
-}
-
-// warnOfRoughSwitches finds ensembles that change together with their steps, in such
-// a way that a request which began on the old graph cannot end on the new steps.
-func (p *push) warnOfRoughSwitches(after map[string]registry.Record) {
-	for _, c := range p.changes {
-		if c.record.Active == nil || p.NewBroker {
-			continue
-		}
-		for _, old := range c.record.Active.Versions {
-			if old.Ensemble == nil {
-				continue
-			}
-			if err := graph.Recheck(old, active(after)); err != nil {
-				p.Log.Warn("requests under way during the switch may fail; to avoid that, pin the step's version and drop the old one in a later push",
-					"ensemble", old.Model, "version", old.Number, "reason", err)
-			}
-		}
-	}
 }

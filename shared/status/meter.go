@@ -115,5 +115,8 @@ func outcome(failure *infer.Error) infer.Code {
 	if failure == nil {
 		return OK
 	}
+	if failure.Code == infer.Superseded {
+		return infer.Cancelled // Nothing has failed: the ensemble calls again.
+	}
 	return failure.Code
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -65,7 +66,7 @@ func (sub *Submission) entry() (*document, error) {
 	if err := sub.Version.CheckRequest(&sub.Request); err != nil {
 		return nil, err
 	}
-	sub.Request.Deadline, sub.Request.Headers = time.Time{}, telemetry.Context(sub.Request.Headers)
+	sub.Request.Deadline, sub.Request.Headers = time.Time{}, storedHeaders(&sub.Request)
 	digest, seed := sub.digest(), sub.Origin
 	if sub.Key != "" {
 		seed = sub.keySpace() + "key " + sub.Key
@@ -79,6 +80,16 @@ func (sub *Submission) entry() (*document, error) {
 		entry.DueAt = entry.SubmittedAt.Add(sub.Delay)
 	}
 	return entry, nil
+}
+
+// storedHeaders keeps those that still hold when the task runs.
+func storedHeaders(request *infer.Request) map[string]string {
+	headers := map[string]string{}
+	maps.Copy(headers, telemetry.Context(request.Headers))
+	if pins := request.Pins(); pins != "" {
+		headers[infer.HeaderPins] = string(pins)
+	}
+	return headers
 }
 
 func newDocument(v *spec.Version, seed string) *document {

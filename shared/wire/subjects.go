@@ -66,6 +66,8 @@ const (
 	ReportSubject = internalPrefix + "report"
 	// RollCallSubject asks every process for its report at once.
 	RollCallSubject = internalPrefix + "rollcall"
+	// RetainSubject carries the infer.Pins that a push has replaced and a process still needs.
+	RetainSubject = internalPrefix + "retain"
 )
 
 // Escape makes a model's name fit in one subject token and in a stream's name.

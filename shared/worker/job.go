@@ -55,6 +55,9 @@ func (s *slot) handle(target *Target, jobs []*job) {
 	handed, now := make([]*infer.Job, len(jobs)), time.Now()
 	for i, j := range jobs {
 		j.slot, j.target, j.Emit = s, target, j.emit
+		if j.watch != nil {
+			j.watch.target.Store(target)
+		}
 		j.measureStart(now, len(jobs))
 		handed[i] = &j.Job
 	}

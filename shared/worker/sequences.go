@@ -20,6 +20,8 @@ type sequence struct {
 	infer.Sequence
 	handle uint64
 	target *Target
+	// pins are those of its start. The ensemble that began it asks for them with each further request.
+	pins infer.Pins
 	// token tells this owner's claim on the sequence's subject from a later one's.
 	token    string
 	sub      *nats.Subscription
@@ -52,6 +54,12 @@ type sequences struct {
 // room says how many more sequences the slot may open on a target.
 func (q *sequences) room(target *Target) int { return target.Version.Sequence.MaxOpen - len(q.open) }
 
+func (q *sequences) beginAll(target *Target, jobs []*job) {
+	for _, j := range jobs {
+		q.begin(target, j)
+	}
+}
+
 // begin makes the slot the owner of the sequence that a job starts, and runs the job.
 func (q *sequences) begin(target *Target, j *job) {
 	w, v := q.slot.worker, target.Version
@@ -59,7 +67,7 @@ func (q *sequences) begin(target *Target, j *job) {
 	if err == nil && !place.Start {
 		err = place.Lost(v.Model)
 	}
-	s := &sequence{Sequence: place, handle: w.lastHandle.Add(1), target: target, token: nuid.Next()}
+	s := &sequence{Sequence: place, handle: w.lastHandle.Add(1), target: target, pins: j.Pins(), token: nuid.Next()}
 	subject := wire.SequenceSubject(v.Model, s.Key())
 	if err == nil {
 		s.sub, err = w.Conn.NATS.Subscribe(subject, func(msg *nats.Msg) { q.receive(s, msg) })
@@ -71,6 +79,7 @@ func (q *sequences) begin(target *Target, j *job) {
 	// An earlier sequence of this id ends. Its owner hears this before any request that follows the start.
 	_ = w.Conn.NATS.Publish(subject, []byte(s.token))
 	target.users.Add(1)
+	w.Retention.Hold(s.pins)
 	q.open[s.handle] = s
 	w.Gauges.Lasting.Add(1)
 	s.idle = time.AfterFunc(v.Sequence.Idle, func() { _ = q.add(turn{sequence: s}) }) // Only a closed one refuses.
@@ -87,6 +96,10 @@ func (q *sequences) receive(s *sequence, msg *nats.Msg) {
 			_ = msg.Sub.Unsubscribe() // What follows is the new owner's. A refusal from here could overtake its answer.
 		}
 		_ = q.add(turn{sequence: s, superseded: true})
+		return
+	}
+	if len(msg.Data) == 0 {
+		_ = msg.Respond([]byte(s.pins)) // Silence counts as none.
 		return
 	}
 	if m := q.slot.worker.decodeLive(s.target.Version, msg.Data); m != nil {
@@ -147,6 +160,8 @@ func (q *sequences) takeTurn() {
 		}
 	case s.closed:
 		t.job.refuse(s.Lost(s.target.Version.Model))
+	case !s.target.takes(t.job.Pins()):
+		t.job.refuse(errSuperseded(s.target.Version))
 	default:
 		if place, err := t.job.Sequence(); err != nil {
 			t.job.refuse(infer.AsError(err))
@@ -209,5 +224,6 @@ func (q *sequences) close(s *sequence) {
 	if forgetter, ok := s.target.Handlers[q.slot.index].(infer.Forgetter); ok {
 		forgetter.Forget(s.handle)
 	}
+	q.slot.worker.Retention.Release(s.pins)
 	s.target.users.Done()
 }

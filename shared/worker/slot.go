@@ -86,9 +86,7 @@ func (s *slot) work(next arrival) {
 		return
 	}
 	if target.Version.KeepsState() {
-		for _, j := range jobs {
-			s.sequences.begin(target, j)
-		}
+		s.route(target, jobs, s.sequences.beginAll)
 		return
 	}
 	if target.Admits > 0 {
@@ -105,7 +103,7 @@ func (s *slot) work(next arrival) {
 		}
 		jobs = s.fill(f, target, jobs)
 	}
-	s.handle(target, jobs)
+	s.route(target, jobs, s.handle)
 }
 
 // handleInTurn gives live jobs to a handler that bounds them as it has room, since shared

@@ -23,7 +23,7 @@ func (w *Worker) Interrupt(target *Target, sequences []string, cause error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, watch := range w.watches {
-		if watch.version == target.Version && watch.version.Streaming {
+		if watch.target.Load() == target && watch.version.Streaming {
 			watch.cancel(cause)
 		}
 	}

@@ -21,6 +21,8 @@ type watch struct {
 	key     watchKey
 	version *spec.Version
 	cancel  context.CancelCauseFunc
+	// target is set once the job runs.
+	target atomic.Pointer[Target]
 	// read counts the responses that the caller has passed on, and moved signals that it has grown.
 	read  atomic.Int64
 	moved chan struct{}

@@ -16,6 +16,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/payload"
 	"github.com/jetinfer/jetinfer/shared/pile"
 	"github.com/jetinfer/jetinfer/shared/queue"
+	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/status"
 	"github.com/jetinfer/jetinfer/shared/task"
@@ -33,6 +34,7 @@ type Config struct {
 	// Requests and Replies hold oversized live tensors.
 	Requests, Replies *payload.Bucket
 	Claimer           *task.Claimer
+	Retention         *registry.Retention
 	Gauges            *status.Gauges
 	Tracer            *telemetry.Tracer
 	// RestoreQueues is called when the model's queues seem to be missing.
@@ -51,6 +53,8 @@ type Target struct {
 	Batch *spec.Batch
 	// Admits is set for a handler that answers after Handle has returned, to how many jobs it has at once.
 	Admits int
+	// AnyRevision is set for a handler that follows a job's pins by itself.
+	AnyRevision bool
 
 	users   sync.WaitGroup
 	breaker breaker
@@ -82,7 +86,9 @@ type Worker struct {
 
 	mu      sync.Mutex // guards the rest
 	targets []*Target
-	slots   []*slot
+	// standbys are loaded, but run only the jobs that are pinned to them.
+	standbys []*Target
+	slots    []*slot
 	// held says of each message whether it was already held at the last renewal.
 	held    map[*queue.Delivery]bool
 	lasting int64
@@ -105,11 +111,12 @@ func Start(config Config) *Worker {
 	return w
 }
 
-// Serve replaces the versions that are served. Jobs in progress end on the target they began on.
-func (w *Worker) Serve(targets []*Target) {
+// Serve replaces the versions that are served, and their other revisions that stand by
+// for pinned jobs. Jobs in progress end on the target they began on.
+func (w *Worker) Serve(targets, standbys []*Target) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.targets = targets
+	w.targets, w.standbys = targets, standbys
 	places := 0
 	for _, target := range targets {
 		places = max(places, target.places())
@@ -128,7 +135,7 @@ func (w *Worker) Serve(targets []*Target) {
 // Stop ends pulling, lets running work finish for DrainTimeout, and hands the rest
 // back. It returns when every message is settled. Serve must not be called after it.
 func (w *Worker) Stop() {
-	w.Serve(nil)
+	w.Serve(nil, nil)
 	w.stopPulling(errDrained)
 	defer time.AfterFunc(w.DrainTimeout, func() { w.stopWork(errDrained) }).Stop()
 	defer time.AfterFunc(w.DrainTimeout+finishGrace, func() { w.stopStoring(errDrained) }).Stop()

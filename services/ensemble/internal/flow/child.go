@@ -6,9 +6,7 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/graph"
 	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
@@ -16,19 +14,19 @@ import (
 // childPause is the time between tries while a step's queue is full or the broker is away.
 const childPause = 500 * time.Millisecond
 
-// startChild runs a step of a task as a task of its own. Its id follows from the parent,
-// the step and the inputs, so a parent that starts over finds the steps that it had begun.
-func (r *run) startChild(node *graph.Node, v *spec.Version, request infer.Request, done func(infer.Reply)) (cancel func(error)) {
+// startChild runs a step of a task as a task of its own. Its id follows from the parent, the step, its revisions
+// and its inputs, so a parent that starts over finds the steps that it had begun, unless a push has changed them.
+func (r *run) startChild(s *step, request infer.Request, done func(infer.Reply)) (cancel func(error)) {
 	submission := task.Submission{
-		Version: v, Pinned: node.Version != 0, Request: request, Parent: r.job.ID,
-		Origin: r.job.ID + " " + r.job.Headers[task.HeaderSubmitted] + " " + node.Name,
+		Version: s.version, Pinned: s.node.Version != 0, Request: request, Parent: r.job.ID,
+		Origin: r.seed() + " " + s.node.Name + " " + string(s.pins),
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	r.background.Go(func() {
 		defer stop(nil)
 		reply := infer.Reply{Final: true}
 		var err error
-		if reply.Outputs, err = r.awaitChild(ctx, submission); err != nil {
+		if reply.Outputs, err = r.awaitChild(ctx, s, submission); err != nil {
 			reply.Err = infer.AsError(err)
 		}
 		done(reply)
@@ -38,8 +36,12 @@ func (r *run) startChild(node *graph.Node, v *spec.Version, request infer.Reques
 
 // awaitChild gives the step's outputs. An exchange with the broker is never cut
 // short, or a child could be stored and nobody know to withdraw it.
-func (r *run) awaitChild(ctx context.Context, submission task.Submission) (outputs []tensor.Tensor, err error) {
+func (r *run) awaitChild(ctx context.Context, s *step, submission task.Submission) (outputs []tensor.Tensor, err error) {
 	tasks, whole := r.node.Tasks, context.WithoutCancel(ctx)
+	if err := r.abandonIfReplaced(s); err != nil {
+		return nil, err
+	}
+	refused := refusals{run: r, step: s}
 	childID, err := r.queueChild(ctx, submission)
 	for err == nil && ctx.Err() == nil {
 		var found task.Task
@@ -56,12 +58,19 @@ func (r *run) awaitChild(ctx context.Context, submission task.Submission) (outpu
 			_, err = r.queueChild(ctx, submission)
 		case err != nil || found.State == task.Succeeded:
 			return outputs, err
+		case found.State.Final() && found.Code == infer.Superseded:
+			if err = refused.await(ctx); err == nil {
+				_, err = r.queueChild(ctx, submission)
+			}
 		case found.State.Final():
 			return found.Outputs(whole)
+		case found.State == task.Queued:
+			err = r.abandonIfReplaced(s) // No replica may be left to refuse it.
 		}
 	}
-	// A parent that was only interrupted will be back for the child.
-	if childID != "" && !infer.HasCode(context.Cause(r.job.Context), infer.Unavailable) {
+	// A parent that was only interrupted will be back for the child, as will one that starts over, if this step is unchanged.
+	comesBack := infer.HasCode(context.Cause(r.job.Context), infer.Unavailable) || r.startsOver() && r.active(s)
+	if childID != "" && !comesBack {
 		_, _ = tasks.Withdraw(whole, childID) // It may have finished meanwhile.
 	}
 	return nil, cmp.Or(context.Cause(ctx), err)

@@ -14,11 +14,10 @@ import (
 	"github.com/jetinfer/jetinfer/shared/status"
 )
 
-// Handler is the infer.Handler of one ensemble version. It never merges requests.
+// Handler is the infer.Handler of one ensemble version, in whichever revision a request needs. It never merges requests.
 type Handler struct {
 	node     *node.Node
-	version  *spec.Version
-	graph    *graph.Graph
+	planner  *planner
 	pool     *callback.Pool
 	gauges   *status.Gauges
 	observer *status.Observer
@@ -30,11 +29,11 @@ type Handler struct {
 
 // NewHandler does not need the steps' models to exist yet.
 func NewHandler(n *node.Node, v *spec.Version, pool *callback.Pool, memory *Memory) (*Handler, error) {
-	linked, err := graph.Link(v)
+	_, err := graph.Link(v)
 	if err != nil {
 		return nil, err
 	}
-	h := &Handler{node: n, version: v, graph: linked, pool: pool, gauges: n.Announcer.Gauges(v.Model)}
+	h := &Handler{node: n, planner: newPlanner(n.Catalog, v), pool: pool, gauges: n.Announcer.Gauges(v.Model)}
 	if h.observer, err = n.Observer(); err != nil {
 		return nil, err
 	}
@@ -62,15 +61,17 @@ func (h *Handler) Handle(jobs []*infer.Job) {
 
 // guessBytes is what one row takes on its way through the graph, as far as the signatures tell.
 func (h *Handler) guessBytes() int64 {
-	records, _ := h.node.Catalog.Records()
+	latest, err := h.planner.latest("")
+	if err != nil {
+		return 0
+	}
 	var total int64
-	for _, step := range h.graph.Nodes {
-		model := records[step.Model].Active
-		if model == nil {
+	for _, step := range latest.steps {
+		if step.version == nil {
 			continue
 		}
-		for _, info := range model.Latest().Outputs {
-			if !slices.Contains(step.Outputs, info.Name) {
+		for _, info := range step.version.Outputs {
+			if !slices.Contains(step.node.Outputs, info.Name) {
 				continue
 			}
 			size := int64(info.Datatype.Size())

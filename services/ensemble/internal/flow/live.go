@@ -5,9 +5,7 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/graph"
 	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
 const (
@@ -17,22 +15,22 @@ const (
 
 // liveStep is a call of a step's model for a live request, with its timeout and retries.
 type liveStep struct {
-	caller  *call.Caller
-	node    *graph.Node
-	version *spec.Version
+	refusals
 	request infer.Request
 	done    func(infer.Reply)
+	// failures and limit belong to whoever handles the current try. A refusal is no failure, and does not move the limit.
+	failures int
+	limit    time.Time
 
-	mu    sync.Mutex // guards the rest
-	tries int
+	mu sync.Mutex // guards the rest
 	// out is the current try, and nil during the pause before the next.
 	out       *call.Call
 	pause     *time.Timer
 	cancelled bool
 }
 
-func (r *run) startLive(node *graph.Node, v *spec.Version, request infer.Request, done func(infer.Reply)) (cancel func(error), err error) {
-	s := &liveStep{caller: r.node.Caller, node: node, version: v, request: request, done: done}
+func (r *run) startLive(step *step, request infer.Request, done func(infer.Reply)) (cancel func(error), err error) {
+	s := &liveStep{refusals: refusals{run: r, step: step}, request: request, done: done}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.cancel, s.try()
@@ -41,27 +39,53 @@ func (r *run) startLive(node *graph.Node, v *spec.Version, request infer.Request
 // try is called with s.mu held.
 func (s *liveStep) try() (err error) {
 	request := s.request
-	if limit := time.Now().Add(s.node.Timeout); s.node.Timeout > 0 && (request.Deadline.IsZero() || limit.Before(request.Deadline)) {
-		request.Deadline = limit
+	if timeout := s.step.node.Timeout; timeout > 0 && s.limit.IsZero() {
+		s.limit = time.Now().Add(timeout)
 	}
-	s.tries++
-	s.out, err = s.caller.Start(s.version, request, call.Wait, s.receive)
+	if !s.limit.IsZero() && (request.Deadline.IsZero() || s.limit.Before(request.Deadline)) {
+		request.Deadline = s.limit
+	}
+	if err := s.run.beforeCall(s.step); err != nil {
+		return err
+	}
+	s.out, err = s.run.node.Caller.Start(s.step.version, request, call.Wait, s.receive)
 	return err
 }
 
 func (s *liveStep) receive(reply infer.Reply) {
 	s.mu.Lock()
 	s.out = nil
-	pause := min(firstRetryPause<<(s.tries-1), maxRetryPause)
-	again := reply.Err != nil && !s.cancelled && s.tries <= s.node.Retries &&
-		!reply.Err.Code.BadRequest() && !s.version.RunsOnce() && !s.request.Expired(time.Now().Add(pause))
-	if again {
+	s.mu.Unlock()
+	if reply.Err == nil {
+		s.done(reply)
+		return
+	}
+	pause, err := s.pauseAfter(reply.Err)
+	s.mu.Lock()
+	if err == nil && s.cancelled {
+		err = reply.Err
+	}
+	if err == nil {
 		s.pause = time.AfterFunc(pause, s.retry)
 	}
 	s.mu.Unlock()
-	if !again {
+	if err != nil {
+		reply.Err = infer.AsError(err)
 		s.done(reply)
 	}
+}
+
+// pauseAfter gives the time until the next try, or the error with which the step ends.
+func (s *liveStep) pauseAfter(failure *infer.Error) (time.Duration, error) {
+	if failure.Code == infer.Superseded {
+		return s.next()
+	}
+	pause := min(firstRetryPause<<s.failures, maxRetryPause)
+	s.failures, s.limit = s.failures+1, time.Time{}
+	if s.failures > s.step.node.Retries || failure.Code.BadRequest() || s.step.version.RunsOnce() || s.request.Expired(time.Now().Add(pause)) {
+		return 0, failure
+	}
+	return pause, nil
 }
 
 func (s *liveStep) retry() {

@@ -16,19 +16,12 @@ import (
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
-// maxMargin is the most by which steps end before their request, so that its error can name them.
-const maxMargin = 100 * time.Millisecond
-
-// run is one request in progress. It is the engine.Models of its evaluation.
+// run is one request on one plan. It is the engine.Models of its evaluation.
 type run struct {
-	*Handler
-	job     *infer.Job
-	ticket  *ticket
-	started time.Time
-	// versions has what each step calls, fixed for the whole request.
-	versions   []*spec.Version
+	*request
+	*plan
+	choice     choice
 	parameters infer.Parameters
-	deadline   time.Time
 	// source is set if a step streams.
 	source *source
 	// backlog is set once a step has left others waiting in its queue.
@@ -38,44 +31,10 @@ type run struct {
 	evaluation *engine.Evaluation
 	unwatch    func() bool
 	timings    []infer.Timing
-}
-
-func (h *Handler) start(job *infer.Job) {
-	r := &run{Handler: h, job: job, started: time.Now(), ticket: h.admissions[job.Lane].admit(tensor.DataSize(job.Inputs))}
-	if err := r.prepare(); err != nil {
-		r.end(infer.Reply{}, err)
-		return
-	}
-	request := engine.Request{
-		Name: h.version.Model, Graph: h.graph, Inputs: job.Inputs, Parameters: r.parameters, Outputs: job.Outputs,
-		Models: r, Held: r.ticket.hold, Settled: job.Progress,
-	}
-	if job.Progress == nil {
-		request.Settled = func(float64) {}
-	}
-	if h.version.Streaming {
-		h.background.Go(func() { r.end(infer.Reply{}, r.stream(request)) })
-		return
-	}
-	r.evaluate(engine.New(request, func(result engine.Result) { r.end(r.answer(result)) }))
-}
-
-func (r *run) prepare() (err error) {
-	if r.parameters, err = r.version.Parameters.Overlay(r.job.Parameters); err != nil {
-		return err
-	}
-	if !r.job.Deadline.IsZero() {
-		r.deadline = r.job.Deadline.Add(-min(r.job.Deadline.Sub(r.started)/50, maxMargin))
-	}
-	r.versions = make([]*spec.Version, len(r.graph.Nodes))
-	for i := range r.graph.Nodes {
-		if node := &r.graph.Nodes[i]; node.Model != "" {
-			if r.versions[i], err = r.node.Catalog.Resolve(r.job.Context, node.Model, node.Version); err != nil {
-				return infer.Errorf(infer.Unavailable, "step %q of ensemble %q: %v", node.Name, r.version.Model, err)
-			}
-		}
-	}
-	return nil
+	// irrevocable counts the calls of streams and sequences that a replica may have taken.
+	// Only a run without any can be abandoned, for the request to start over.
+	irrevocable int
+	abandoned   bool
 }
 
 // evaluate starts an evaluation, which the end of the job's context aborts.
@@ -131,21 +90,23 @@ func (r *run) end(reply infer.Reply, err error) {
 		r.unwatch()
 	}
 	r.mu.Unlock()
-	r.ticket.leave()
-	if err != nil {
-		r.job.Fail(err)
+	if r.job.Lane == infer.Live {
+		r.node.Retention.Release(r.pins)
+	}
+	if infer.HasCode(err, infer.Superseded) && r.startsOver() {
+		r.runLatest()
 		return
 	}
-	reply.Final, reply.Backlog = true, r.backlog.Load()
-	r.job.Emit(reply)
+	reply.Backlog = r.backlog.Load()
+	r.finish(reply, err)
 }
 
 // Version is the version that a step calls.
-func (r *run) Version(step int) *spec.Version { return r.versions[step] }
+func (r *run) Version(step int) *spec.Version { return r.steps[step].version }
 
 // Batches takes a replica's word where batching rests on the checks at load.
 func (r *run) Batches(step int) bool {
-	v := r.versions[step]
+	v := r.Version(step)
 	return !v.BatchNeedsProof() || slices.ContainsFunc(r.observer.Reports(), func(report status.Report) bool {
 		revision, _ := report.Revision(v)
 		return revision.Batches
@@ -154,8 +115,9 @@ func (r *run) Batches(step int) bool {
 
 // Call starts one call of a step's model.
 func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, error)) (cancel func(error), err error) {
-	node, v := &r.graph.Nodes[step], r.versions[step]
-	request := infer.Request{Deadline: r.deadline, Parameters: r.parameters, Headers: r.job.Headers, Inputs: inputs, Outputs: node.Outputs}
+	s := &r.steps[step]
+	node, v := s.node, s.version
+	request := infer.Request{Deadline: r.deadline, Parameters: r.parameters, Headers: s.headers(r.job.Headers), Inputs: inputs, Outputs: node.Outputs}
 	began := time.Since(r.started)
 	callback := func(reply infer.Reply) {
 		r.pool.Run(v, r.gauges, func() {
@@ -172,14 +134,14 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 		})
 	}
 	switch {
-	case v.Streaming && (r.source == nil || r.source.step != step):
+	case v.Streaming && (r.source == nil || r.source.step != s):
 		return nil, fmt.Errorf("%v has come to stream; push the ensemble again", v)
 	case v.Streaming:
-		return r.source.next(request, callback)
+		return r.source.call(request, callback)
 	case r.job.Lane == infer.Tasks:
-		return r.startChild(node, v, request, callback), nil
+		return r.startChild(s, request, callback), nil
 	default:
-		return r.startLive(node, v, request, callback)
+		return r.startLive(s, request, callback)
 	}
 }
 

@@ -11,18 +11,18 @@ import (
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
 	"github.com/jetinfer/jetinfer/shared/call"
 	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
 // source is the streaming step of a request. To the engine it is an ordinary step, each call of which gives its next response.
 type source struct {
-	run  *run
-	step int
+	refusals
 	// reading counts the goroutine that waits for a response.
 	reading sync.WaitGroup
 
-	mu     sync.Mutex // guards stream and closed
+	// stream belongs to that goroutine.
 	stream *call.Stream
+
+	mu     sync.Mutex // guards closed
 	closed bool
 }
 
@@ -30,11 +30,11 @@ type source struct {
 // not depend on it run only the first time. One response is taken through the later steps
 // and sent before the next is read, which keeps their order and passes back-pressure on.
 func (r *run) stream(request engine.Request) error {
-	step := slices.IndexFunc(r.versions, func(v *spec.Version) bool { return v != nil && v.Streaming })
+	step := slices.IndexFunc(r.steps, func(s step) bool { return s.version != nil && s.version.Streaming })
 	if step < 0 {
 		return infer.Errorf(infer.Unavailable, "no step of %v streams any more; push it again", r.version)
 	}
-	r.source = &source{run: r, step: step}
+	r.source = &source{refusals: refusals{run: r, step: &r.steps[step]}}
 	defer r.source.close()
 	request.Keep = make([]bool, len(r.graph.Nodes))
 	for i, node := range r.graph.Nodes {
@@ -59,32 +59,48 @@ func (r *run) stream(request engine.Request) error {
 	}
 }
 
-// next reads one response. The end or failure of the stream ends the whole evaluation.
-func (s *source) next(request infer.Request, done func(infer.Reply)) (cancel func(error), err error) {
+// call reads one response. The end or failure of the stream ends the whole evaluation.
+func (s *source) call(request infer.Request, done func(infer.Reply)) (cancel func(error), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, context.Canceled
 	}
 	r := s.run
-	if s.stream == nil {
-		if s.stream, err = r.node.Caller.Open(r.versions[s.step], request, call.Wait); err != nil {
-			return nil, err
-		}
-	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	s.reading.Go(func() {
 		defer stop(nil)
-		reply, err := s.stream.Next(ctx)
+		reply, err := s.read(ctx, request)
 		if err != nil {
 			if ctx.Err() == nil {
-				r.abort(fmt.Errorf("step %q of ensemble %q: %w", r.graph.Nodes[s.step].Name, r.version.Model, err))
+				r.abort(fmt.Errorf("step %q of ensemble %q: %w", s.step.node.Name, r.version.Model, err))
 			}
 			reply.Err = infer.AsError(err)
 		}
 		done(reply)
 	})
 	return stop, nil
+}
+
+// read opens the stream on its first call, and again for as long as replicas refuse it.
+func (s *source) read(ctx context.Context, request infer.Request) (reply infer.Reply, err error) {
+	for {
+		if s.stream == nil {
+			if err := s.run.beforeCall(s.step); err != nil {
+				return reply, err
+			}
+			if s.stream, err = s.run.node.Caller.Open(s.step.version, request, call.Wait); err != nil {
+				return reply, err
+			}
+		}
+		if reply, err = s.stream.Next(ctx); !infer.HasCode(err, infer.Superseded) {
+			return reply, err
+		}
+		s.stream = nil
+		if err := s.await(ctx); err != nil {
+			return reply, err
+		}
+	}
 }
 
 func (s *source) close() {
