@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetinfer/jetinfer/shared/wire"
@@ -25,7 +24,7 @@ type Address struct {
 	// Fingerprint, if set, is the SHA-256 of the only certificate to accept, whatever names it has.
 	Fingerprint string
 
-	server *server.Server
+	server *Server
 }
 
 // String gives the URL without credentials.

@@ -39,6 +39,7 @@ type Conn struct {
 	clustered bool
 	cut       atomic.Bool
 	exchanges exchanges
+	storage   storageReports
 	spares    sync.Pool
 	// confirmations has the writes of Confirm that are on their way, by stream.
 	confirmations singleflight.Group
@@ -73,6 +74,9 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 	c.mu.Unlock()
 	if c.clustered = c.NATS.ConnectedClusterName() != ""; c.clustered {
 		err = cmp.Or(c.followElections(), checkCluster(ctx, c.NATS))
+	}
+	if err == nil {
+		err = c.followStorage()
 	}
 	if err != nil {
 		err = fmt.Errorf("connecting to the broker at %v: %w", address, err)

@@ -24,6 +24,7 @@ const (
 	codeNoResources          jetstream.ErrorCode = 10023
 	codeNoMemory             jetstream.ErrorCode = 10028
 	codeNoStorage            jetstream.ErrorCode = 10047
+	codeInvalidStream        jetstream.ErrorCode = 10052
 	codeNotClustered         jetstream.ErrorCode = 10074
 	codeStoreFailed          jetstream.ErrorCode = 10077
 	codeStreamOffline        jetstream.ErrorCode = 10118

@@ -72,7 +72,7 @@ func (s *Server) guard(options *server.Options, config ServerConfig, log *slog.L
 	}
 	if c := &options.Cluster; c.Port != 0 && IsLoopback(c.Host) && c.Username == "" && c.TLSConfig == nil {
 		// Unless the cluster has a user, the server obeys a route that never signs in.
-		c.Username, options.CustomRouterAuthentication = "owner", routeCheck{lookup, func() *server.Server { return s.server }}
+		c.Username, options.CustomRouterAuthentication = "owner", routeCheck{lookup, s.server.Load}
 		c.AuthTimeout = max(c.AuthTimeout, signInSeconds)
 	}
 	return nil

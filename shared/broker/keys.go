@@ -62,10 +62,11 @@ func (k *keyCheck) Check(client server.ClientAuthentication) bool {
 }
 
 // watch follows the keys file until ctx ends, and cuts off those who lose a key. With another, they can come back.
-func (k *keyCheck) watch(ctx context.Context, broker *server.Server, log *slog.Logger) {
+func (k *keyCheck) watch(ctx context.Context, running func() *server.Server, log *slog.Logger) {
 	k.keys.Watch(ctx, log, func(names []string) {
 		k.admitting.Lock()
 		k.admitting.Unlock() //nolint:staticcheck // It only waits for checks that began with the earlier keys.
+		broker := running()
 		for _, name := range names {
 			open, err := broker.Connz(&server.ConnzOptions{User: name, Username: true, Limit: math.MaxInt32})
 			if err != nil {

@@ -47,16 +47,23 @@ func relayedSubjects() []string {
 
 // relays are those of one broker.
 type relays struct {
-	broker *server.Server
-	log    *slog.Logger
+	log *slog.Logger
 	// logins has the *server.User for the token of each of the relays' own connections.
 	logins sync.Map
 
-	mu sync.Mutex // guards open and spare
+	mu     sync.Mutex // guards the rest
+	broker *server.Server
 	// open is by inbox, and nil once the broker stops.
 	open map[string]*relay
 	// spare has the accounts of closed relays, since the server cannot forget one.
 	spare []*server.Account
+}
+
+// serve starts afresh on a new server, which has none of the earlier one's accounts.
+func (all *relays) serve(broker *server.Server) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.broker, all.open, all.spare = broker, map[string]*relay{}, nil
 }
 
 // admit puts a connection into the account of the caller whose replies start with inbox.

@@ -13,10 +13,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/auth"
@@ -62,8 +64,10 @@ type ServerConfig struct {
 
 // Server is a running embedded broker.
 type Server struct {
-	server   *server.Server
-	dataDir  string
+	// server is replaced when the broker restarts itself, from a copy of options.
+	server   atomic.Pointer[server.Server]
+	options  *server.Options
+	log      *slog.Logger
 	dataLock *flock.Flock
 	// keys is nil for a broker without a keys file.
 	keys *keyCheck
@@ -71,7 +75,9 @@ type Server struct {
 	own    string
 	relays *relays
 	// fingerprint is that of the broker's certificate, if Access names one.
-	fingerprint  string
+	fingerprint string
+	// writeFailed is set once the running server has given up a stream because the disk was full.
+	writeFailed  atomic.Bool
 	stopWatching func()
 }
 
@@ -81,22 +87,43 @@ func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server,
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{dataDir: options.StoreDir, stopWatching: func() {}}
-	s.relays = &relays{log: log, open: map[string]*relay{}}
+	s := &Server{options: options, log: log, relays: &relays{log: log}}
 	if err := s.guard(options, config, log); err != nil {
 		return nil, err
 	}
-	if s.dataLock, err = lockData(s.dataDir); err != nil {
+	disk := newDiskWatcher(s)
+	if s.dataLock, err = lockData(options.StoreDir); err != nil {
 		return nil, err
 	}
-	if s.server, err = server.NewServer(options); err != nil {
-		return nil, errors.Join(fmt.Errorf("configuring the broker: %w", err), s.dataLock.Close())
+	if err := s.launch(ctx); err != nil {
+		return nil, errors.Join(err, s.dataLock.Close())
 	}
-	s.relays.broker = s.server
-	logger := &serverLogger{log: log, fatal: make(chan error, 1)}
-	s.server.SetLogger(logger, false, false)
-	s.server.Start()
-	for !s.server.ReadyForConnections(50 * time.Millisecond) {
+	if address, ok := s.server.Load().Addr().(*net.TCPAddr); ok {
+		options.Port = address.Port // A restart must not pick another.
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() { disk.run(ctx) })
+	if s.keys != nil {
+		watching.Go(func() { s.keys.watch(ctx, s.server.Load, log) })
+	}
+	s.stopWatching = func() { stop(); watching.Wait() }
+	return s, nil
+}
+
+// launch starts a NATS server, and returns once that accepts connections.
+func (s *Server) launch(ctx context.Context) error {
+	fresh, err := server.NewServer(s.options.Clone())
+	if err != nil {
+		return fmt.Errorf("configuring the broker: %w", err)
+	}
+	s.server.Store(fresh)
+	s.relays.serve(fresh)
+	s.writeFailed.Store(false)
+	logger := &serverLogger{log: s.log, fatal: make(chan error, 1), writeFailed: &s.writeFailed}
+	fresh.SetLogger(logger, false, false)
+	fresh.Start()
+	for !fresh.ReadyForConnections(50 * time.Millisecond) {
 		select {
 		case err = <-logger.fatal:
 		case <-ctx.Done():
@@ -104,43 +131,52 @@ func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server,
 		default:
 			continue
 		}
-		s.Close()
-		return nil, fmt.Errorf("starting the broker: %w", err)
+		s.shutDown()
+		return fmt.Errorf("starting the broker: %w", err)
 	}
-	if s.keys != nil {
-		ctx, stop := context.WithCancel(context.Background())
-		var watching sync.WaitGroup
-		watching.Go(func() { s.keys.watch(ctx, s.server, log) })
-		s.stopWatching = func() { stop(); watching.Wait() }
+	return nil
+}
+
+// shutDown stops the NATS server, if it runs, and waits until its data is written.
+func (s *Server) shutDown() {
+	running := s.server.Load()
+	if running.JetStreamIsClustered() {
+		running.LameDuckShutdown() // It hands over the streams that it leads, which spares them an election.
 	}
-	return s, nil
+	s.relays.close()
+	running.Shutdown()
+	running.WaitForShutdown()
 }
 
 // URL is where other processes reach the broker.
-func (s *Server) URL() string { return s.server.ClientURL() }
+func (s *Server) URL() string { return s.server.Load().ClientURL() }
 
 // DataDir is where the broker keeps its streams.
-func (s *Server) DataDir() string { return s.dataDir }
+func (s *Server) DataDir() string { return s.options.StoreDir }
 
 // Address reaches the broker from this process, without a socket.
 // Its URL and Fingerprint let a child process in too, as an operator.
 func (s *Server) Address() Address {
-	address := Address{URL: s.URL(), Fingerprint: s.fingerprint, server: s.server}
+	address := Address{URL: s.URL(), Fingerprint: s.fingerprint, server: s}
 	if s.own != "" {
 		address.URL = strings.Replace(address.URL, "://", "://"+s.own+"@", 1)
 	}
 	return address
 }
 
+// InProcessConn implements nats.InProcessConnProvider. It fails while the broker restarts, and the client tries again.
+func (s *Server) InProcessConn() (net.Conn, error) {
+	running := s.server.Load()
+	if !running.ReadyForConnections(100 * time.Millisecond) {
+		return nil, nats.ErrNoServers
+	}
+	return running.InProcessConn()
+}
+
 // Close stops the broker and waits until its data is written.
 func (s *Server) Close() {
 	s.stopWatching()
-	if s.server.JetStreamIsClustered() {
-		s.server.LameDuckShutdown() // It hands over the streams that it leads, which spares them an election.
-	}
-	s.relays.close()
-	s.server.Shutdown()
-	s.server.WaitForShutdown()
+	s.shutDown()
 	_ = s.dataLock.Close()
 }
 
@@ -221,15 +257,22 @@ func lockData(dir string) (*flock.Flock, error) {
 // serverLogger passes on the server's warnings and errors. A fatal one, such as
 // a port in use, becomes Start's error.
 type serverLogger struct {
-	log   *slog.Logger
-	fatal chan error
+	log         *slog.Logger
+	fatal       chan error
+	writeFailed *atomic.Bool
 }
 
 func (l *serverLogger) Noticef(format string, args ...any) { l.log.Debug(fmt.Sprintf(format, args...)) }
 func (l *serverLogger) Warnf(format string, args ...any)   { l.log.Warn(fmt.Sprintf(format, args...)) }
-func (l *serverLogger) Errorf(format string, args ...any)  { l.log.Error(fmt.Sprintf(format, args...)) }
 func (l *serverLogger) Debugf(string, ...any)              {}
 func (l *serverLogger) Tracef(string, ...any)              {}
+
+func (l *serverLogger) Errorf(format string, args ...any) {
+	if reportsFullDisk(format, args) {
+		l.writeFailed.Store(true)
+	}
+	l.log.Error(fmt.Sprintf(format, args...))
+}
 
 func (l *serverLogger) Fatalf(format string, args ...any) {
 	select {

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/jetinfer/jetinfer/shared/broker"
 )
 
 // Health answers the probes of a service that has no other listener, on a gateway's paths.
@@ -41,7 +43,7 @@ func ServeHealth(address string, log *slog.Logger) (*Health, error) {
 	return h, nil
 }
 
-// Watch makes the service ready while n has the broker, is not draining, and check, if any, finds nothing.
+// Watch makes the service ready while n has a broker that can write, is not draining, and check, if any, finds nothing.
 // Probes need no credentials, so check's errors must give away no more than names.
 func (h *Health) Watch(n *Node, check func() error) {
 	all := func() error {
@@ -50,6 +52,8 @@ func (h *Health) Watch(n *Node, check func() error) {
 			return errors.New("draining")
 		case !n.Conn.NATS.IsConnected():
 			return errors.New("the broker is away")
+		case n.Conn.DiskFull():
+			return broker.ErrDiskFull
 		case check != nil:
 			return check()
 		default:

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -32,11 +33,18 @@ type Process struct {
 // Start runs jetinfer in the repository's root. Leading arguments of the form NAME=value are variables.
 func Start(t testing.TB, args ...string) *Process {
 	t.Helper()
+	return startUnder(t, nil, args...)
+}
+
+// startUnder is Start through a command that ends by executing its further arguments.
+func startUnder(t testing.TB, wrapper []string, args ...string) *Process {
+	t.Helper()
 	env := os.Environ()
 	for ; len(args) > 0 && strings.Contains(args[0], "=") && !strings.HasPrefix(args[0], "-"); args = args[1:] {
 		env = append(env, args[0])
 	}
-	p := &Process{t: t, cmd: exec.Command(Binary(), args...), exited: make(chan struct{}), written: make(chan struct{})}
+	line := slices.Concat(wrapper, []string{Binary()}, args)
+	p := &Process{t: t, cmd: exec.Command(line[0], line[1:]...), exited: make(chan struct{}), written: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.WaitDelay = Path(), env, time.Second
 	p.cmd.Stdout, p.cmd.Stderr = sink{p, &p.stdout}, sink{p, nil}
 	require.NoError(t, p.cmd.Start())

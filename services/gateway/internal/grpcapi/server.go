@@ -124,7 +124,7 @@ func (s *Server) ready() bool {
 		return false
 	default:
 		mesh := s.mesh.Load()
-		return mesh != nil && mesh.Conn.NATS.IsConnected()
+		return mesh != nil && mesh.Conn.NATS.IsConnected() && !mesh.Conn.DiskFull()
 	}
 }
 

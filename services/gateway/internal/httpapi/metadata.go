@@ -7,6 +7,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
+	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/codec"
 	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/spec"
@@ -46,6 +47,9 @@ func serverLive(w http.ResponseWriter, _ *http.Request) error {
 func (a *api) serverReady(w http.ResponseWriter, _ *http.Request) error {
 	if !a.Conn.NATS.IsConnected() {
 		return infer.Errorf(infer.Unavailable, "the gateway has lost the broker")
+	}
+	if a.Conn.DiskFull() {
+		return infer.Errorf(infer.Unavailable, "%v", broker.ErrDiskFull)
 	}
 	return writeJSON(w, http.StatusOK, map[string]bool{"ready": true})
 }
