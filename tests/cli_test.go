@@ -113,7 +113,7 @@ func cliMistakes(_ *testing.T, c commandLine) {
 	c.fails(4, `did you mean "data"?`, "infer", "mirror", "dta=a")
 	c.fails(4, `"nothing"`, "infer", "mirror", "a", "--output", "nothing")
 	c.fails(4, `no\x1b[2J`, "infer", "mirror", "a", "--param", "refuse=no\x1b[2J")
-	c.fails(1, `did you mean "mirror"?`, "task", "list", "--model", "mirorr")
+	c.fails(4, `did you mean "mirror"?`, "task", "list", "--model", "mirorr")
 	c.fails(1, `did you mean "mirror"?`, "remove", "mirorr")
 }
 

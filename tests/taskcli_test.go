@@ -41,11 +41,11 @@ func (c taskCLI) ok(args ...string) string {
 	return p.Stdout()
 }
 
-// fails requires exit code 1 with a reason on standard error, and returns standard output.
-func (c taskCLI) fails(reason string, args ...string) string {
+// fails requires an exit code with a reason on standard error, and returns standard output.
+func (c taskCLI) fails(code int, reason string, args ...string) string {
 	c.t.Helper()
 	p := c.start(args...)
-	require.Equal(c.t, 1, p.Wait(), p.Output())
+	require.Equal(c.t, code, p.Wait(), p.Output())
 	require.Contains(c.t, p.Output(), reason)
 	require.NotContains(c.t, p.Stdout(), reason)
 	require.NotContains(c.t, p.Output(), "\x1b")
@@ -90,19 +90,19 @@ func taskCLISubmit(t *testing.T, c taskCLI) {
 	id := c.submit(args...)
 	require.Equal(t, id+" succeeded\n", c.ok("wait", id))
 	require.Equal(t, id, c.submit(args...))
-	c.fails("already belongs to task "+id, "submit", "mirror", "b", "--key", "k")
+	c.fails(1, "already belongs to task "+id, "submit", "mirror", "b", "--key", "k")
 
 	result := c.ok("result", id)
 	require.True(t, json.Valid([]byte(result)), result)
 	require.Contains(t, result, `{"model":"mirror","version":1,"outputs":{"data":["a"],"picture":[{"b64":"YQ=="}],"whole":[9007199254740993]`)
 	require.Equal(t, result, c.ok(append([]string{"submit", "--wait"}, args...)...))
 	require.JSONEq(t, `{"list": [1, 2], "text": "a=b"}`, c.ok("result", id, "--output", "parameters"))
-	c.fails(`no output "y"`, "result", id, "--output", "y")
+	c.fails(1, `no output "y"`, "result", id, "--output", "y")
 	require.Regexp(t, `^ID +`+id+`\nModel +mirror \(version 1\)\nState +succeeded\nAttempts +1\nKey +k\nSubmitted +2`, c.ok("status", id))
 	unpinned := c.status(c.with("JETINFER_VERSION=99", "JETINFER_KEY=an-api-key").submit("mirror", "a"))
 	require.Equal(t, c.status(c.submit("mirror", "a")).Version, unpinned.Version)
 	require.Empty(t, unpinned.Key)
-	c.fails(`did you mean "data"?`, "submit", "mirror", "dtaa=a")
+	c.fails(4, `did you mean "data"?`, "submit", "mirror", "dtaa=a")
 }
 
 func taskCLIBodies(t *testing.T, c taskCLI) {
@@ -120,18 +120,18 @@ func taskCLIBodies(t *testing.T, c taskCLI) {
 	for body, id := range ids {
 		require.True(t, body == c.ok("result", id, "--output", "picture"), "%.20q", body)
 	}
-	c.fails("larger than 1MiB; raise --max-request-size", "submit", "mirror", "@"+file, "--max-request-size", "1MiB")
+	c.fails(4, "larger than 1MiB; raise --max-request-size", "submit", "mirror", "@"+file, "--max-request-size", "1MiB")
 }
 
 func taskCLIFailure(t *testing.T, c taskCLI) {
 	dir := t.TempDir()
 	args := []string{"mirror", "a", "--param", "refuse=no\x1b[2J\tway", "--param", "unless=" + filepath.Join(dir, "mended")}
 	const escaped = `no\x1b[2J\tway`
-	require.Empty(t, c.fails(escaped, append([]string{"submit", "--wait"}, args...)...))
+	require.Empty(t, c.fails(4, escaped, append([]string{"submit", "--wait"}, args...)...))
 	good, bad := c.submit("mirror", "a"), c.submit(append(args, "--key", "k\a\u202e")...)
 	require.ElementsMatch(t, []string{good + " succeeded\n", bad + " failed\n"},
-		slices.Collect(strings.Lines(c.fails("1 of 2 tasks did not succeed", "wait", good, bad))))
-	require.Empty(t, c.fails(escaped, "result", bad))
+		slices.Collect(strings.Lines(c.fails(5, "1 of 2 tasks did not succeed", "wait", good, bad))))
+	require.Empty(t, c.fails(4, escaped, "result", bad))
 	require.Contains(t, c.ok("status", bad), `k\a\u202e`)
 	require.Contains(t, c.ok("status", bad), escaped)
 	require.Equal(t, 2, strings.Count(c.ok("list", "--state", "failed"), escaped))
@@ -142,20 +142,21 @@ func taskCLIFailure(t *testing.T, c taskCLI) {
 	require.Equal(t, bad+" queued\n", c.with("JETINFER_FAILED=true", "JETINFER_MODEL=mirror").ok("retry", bad))
 	c.ok("wait", bad)
 	require.Equal(t, "1 retried\n", c.ok("retry", "--failed"))
-	c.fails("only a failed or cancelled task", "retry", good)
+	c.fails(1, "only a failed or cancelled task", "retry", good)
 }
 
 func taskCLICancel(t *testing.T, c taskCLI) {
 	id := c.submit("mirror", "a", "--delay", "1h")
 	status := c.status(id)
 	require.Equal(t, time.Hour, status.DueAt.Sub(status.SubmittedAt))
-	require.Equal(t, id+" queued\n", c.fails("is still queued after 50ms", "wait", id, "--timeout", "50ms"))
-	c.fails("is queued", "result", id)
-	require.Equal(t, id+" cancelled\n", c.fails(`there is no task "other"`, "cancel", "other", id))
-	c.fails("was cancelled", "wait", id)
+	require.Equal(t, id+" queued\n", c.fails(3, "is still queued after 50ms", "wait", id, "--timeout", "50ms"))
+	c.fails(3, "is queued", "result", id)
+	c.fails(3, "2 of 2 tasks", "wait", "other", id, "--timeout", "50ms")
+	require.Equal(t, id+" cancelled\n", c.fails(5, `there is no task "other"`, "cancel", "other", id))
+	c.fails(1, "was cancelled", "wait", id)
 	c.ok("retry", id)
 	c.ok("wait", id)
-	c.fails("has already succeeded", "cancel", id)
+	c.fails(1, "has already succeeded", "cancel", id)
 }
 
 func taskCLIList(t *testing.T, c taskCLI) {
@@ -178,17 +179,23 @@ func taskCLIMistakes(t *testing.T, c taskCLI) {
 		"usage: jetinfer task wait":   {"wait"},
 		"usage: jetinfer task retry":  {"retry", "--model", "mirror"},
 		"give either ids":             {"retry", "a", "--failed"},
-		"there is no body":            {"submit", "mirror"},
-		"no such file":                {"submit", "mirror", "@missing.png"},
-		`did you mean "mirror"`:       {"submit", "mirorr", "a"},
 		"use NAME=VALUE":              {"submit", "mirror", "a", "--param", "threshold"},
 		"--delay is -1s":              {"submit", "mirror", "a", "--delay", "-1s"},
 		"--version: version":          {"submit", "mirror", "a", "--version", "0.3.1"},
-		`input "whole"`:               {"submit", "mirror", `{"data": "a", "whole": 0.5}`},
 		`state "done"`:                {"list", "--state", "done"},
-		"there is no task":            {"wait", "mirror-" + strings.Repeat("a", 24)},
+		"--limit is -1":               {"list", "--limit", "-1"},
+		"--timeout is -1s":            {"wait", "a", "--timeout", "-1s"},
 	} {
-		require.Empty(t, c.fails(reason, args...))
+		require.Empty(t, c.fails(2, reason, args...))
+	}
+	for reason, args := range map[string][]string{
+		"there is no body":      {"submit", "mirror"},
+		"no such file":          {"submit", "mirror", "@missing.png"},
+		`did you mean "mirror"`: {"submit", "mirorr", "a"},
+		`input "whole"`:         {"submit", "mirror", `{"data": "a", "whole": 0.5}`},
+		"there is no task":      {"wait", "mirror-" + strings.Repeat("a", 24)},
+	} {
+		require.Empty(t, c.fails(4, reason, args...))
 	}
 	for _, command := range []string{"submit", "status", "result", "wait", "cancel", "retry", "list"} {
 		require.Contains(t, c.ok(command, "--help"), "Examples:\n  jetinfer task "+command)
@@ -199,5 +206,5 @@ func TestTaskCommandsSayThatThereIsNoBroker(t *testing.T) {
 	t.Parallel()
 	m := mesh.New(t)
 	m.Broker.Stop()
-	taskCLI{t: t, m: m}.fails("no broker at "+m.NATS, "list")
+	taskCLI{t: t, m: m}.fails(3, "no broker at "+m.NATS, "list")
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/spf13/cobra"
-
 	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
@@ -17,15 +15,12 @@ const (
 	exitUsage = 2
 	// exitUnavailable means that the same command may work later.
 	exitUnavailable = 3
-	// exitRefused means that the mesh has no such model, or that the model does not take the input.
+	// exitRefused means that the mesh has no such model or task, or that the model does not take the input.
 	exitRefused = 4
 	// exitPartial means that the command ran to its end, and some of its items failed.
 	exitPartial     = 5
 	exitInterrupted = 130
 )
-
-// oneExitCode is the annotation of a command under which every error is exitFailed.
-const oneExitCode = "one-exit-code"
 
 // exitError ends the process with a code other than exitFailed.
 type exitError struct {
@@ -54,7 +49,7 @@ func withMeshExit(err error) error {
 		return err
 	}
 	switch coded.Code {
-	case infer.QueueFull, infer.Unavailable, infer.DeadlineExceeded:
+	case infer.QueueFull, infer.Unavailable, infer.DeadlineExceeded, infer.NotFinished:
 		return withExit(exitUnavailable, err)
 	case infer.InvalidInput, infer.NotFound, infer.TooLarge, infer.Unsupported:
 		return withExit(exitRefused, err)
@@ -63,16 +58,15 @@ func withMeshExit(err error) error {
 	}
 }
 
-// exitCode is for the error that cmd ended with. ctx ends with a signal.
-func exitCode(ctx context.Context, cmd *cobra.Command, err error) int {
-	for ; cmd != nil; cmd = cmd.Parent() {
-		if cmd.Annotations[oneExitCode] != "" {
-			return exitFailed
-		}
-	}
+// exitCode is for the error that a command ended with. ctx ends with a signal.
+func exitCode(ctx context.Context, err error) int {
 	if ctx.Err() != nil {
 		return exitInterrupted
 	}
+	return exitCodeOf(err)
+}
+
+func exitCodeOf(err error) int {
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.code
 	}

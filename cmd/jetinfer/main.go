@@ -16,8 +16,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal drains. With the handler gone, a second one ends the process at once.
 	context.AfterFunc(ctx, stop)
-	if cmd, err := newRoot().ExecuteContextC(ctx); err != nil {
+	if err := newRoot().ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "jetinfer:", safe.Lines(err.Error(), "")) // It may quote a model or a caller.
-		os.Exit(exitCode(ctx, cmd, err))
+		os.Exit(exitCode(ctx, err))
 	}
 }

@@ -38,11 +38,10 @@ type taskAction func(ctx context.Context, s *taskSession, args []string) error
 
 func (a *app) taskCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:         "task",
-		Short:       "Submit durable tasks, and collect their results",
-		Long:        "Submit durable tasks, and collect their results. These commands need the broker, but no gateway.",
-		Example:     "  id=$(jetinfer task submit digits @7.png)\n  jetinfer task wait $id && jetinfer task result $id",
-		Annotations: map[string]string{oneExitCode: "scripts rely on 1"},
+		Use:     "task",
+		Short:   "Submit durable tasks, and collect their results",
+		Long:    "Submit durable tasks, and collect their results. These commands need the broker, but no gateway.",
+		Example: "  id=$(jetinfer task submit digits @7.png)\n  jetinfer task wait $id && jetinfer task result $id",
 	}
 	cmd.AddCommand(a.taskSubmitCommand(), a.taskStatusCommand(), a.taskResultCommand(), a.taskWaitCommand(),
 		a.taskCancelCommand(), a.taskRetryCommand(), a.taskListCommand())
@@ -63,13 +62,13 @@ func (a *app) withTasks(cmd *cobra.Command, action taskAction) *cobra.Command {
 		defer cancel()
 		catalog, err := registry.Watch(reading, conn, a.log)
 		if err != nil {
-			return fmt.Errorf("reading the models from %v: %w", address, err)
+			return withBrokerExit(fmt.Errorf("reading the models from %v: %w", address, err))
 		}
 		defer catalog.Close()
 		s := &taskSession{catalog: catalog, store: task.NewStore(conn, catalog, a.log), out: cmd.OutOrStdout(), log: cmd.ErrOrStderr()}
 		defer s.store.FlushReceipts()
 		if err := action(cmd.Context(), s, args); err != nil {
-			return errors.New(safe.Lines(err.Error(), "  ")) // It may quote a model or a caller.
+			return withExit(exitCodeOf(withMeshExit(err)), errors.New(safe.Lines(err.Error(), "  "))) // It may quote a model or a caller.
 		}
 		return nil
 	}
@@ -92,14 +91,14 @@ func (a *app) taskWaitCommand() *cobra.Command {
 	return a.withTasks(cmd, func(ctx context.Context, s *taskSession, ids []string) error {
 		var deadline time.Time
 		if timeout < 0 {
-			return fmt.Errorf("--timeout is %v; it cannot be negative", timeout)
+			return usagef("--timeout is %v; it cannot be negative", timeout)
 		} else if timeout > 0 {
 			deadline = time.Now().Add(timeout)
 		}
 		return s.forEach(ids, "did not succeed", func(id string) (task.Status, error) {
 			found, err := s.await(ctx, id, deadline)
 			if err == nil && !found.State.Final() {
-				return found.Status, fmt.Errorf("task %s is still %s after %v", id, found.State, timeout)
+				return found.Status, withExit(exitUnavailable, fmt.Errorf("task %s is still %s after %v", id, found.State, timeout))
 			}
 			return found.Status, cmp.Or(err, taskFailure(found.Status))
 		})
@@ -124,11 +123,15 @@ func (s *taskSession) await(ctx context.Context, id string, deadline time.Time) 
 	}
 }
 
-// taskFailure is nil unless the task has failed or was cancelled.
+// taskFailure is nil unless the task has failed or was cancelled. That is final, so its exit code never says to try again later.
 func taskFailure(status task.Status) error {
 	switch status.State {
 	case task.Failed:
-		return fmt.Errorf("task %s failed (%s): %s", status.ID, status.Code, status.Error)
+		err := fmt.Errorf("task %s failed (%s): %s", status.ID, status.Code, status.Error)
+		if status.Code.BadRequest() {
+			return withExit(exitRefused, err)
+		}
+		return err
 	case task.Cancelled:
 		return fmt.Errorf("task %s was cancelled", status.ID)
 	default:
@@ -137,11 +140,12 @@ func taskFailure(status task.Status) error {
 }
 
 // forEach prints the state in which act leaves each task. An error stops none of the others.
+// With several ids the exit code is exitPartial, unless the same command could get further later.
 func (s *taskSession) forEach(ids []string, shortfall string, act func(id string) (task.Status, error)) error {
 	var group errgroup.Group
 	group.SetLimit(tasksAtOnce)
-	var mu sync.Mutex // guards failures and both streams
-	failures := 0
+	var mu sync.Mutex // guards failures, code and both streams
+	failures, code := 0, exitPartial
 	for _, id := range ids {
 		group.Go(func() error {
 			status, err := act(id)
@@ -152,6 +156,9 @@ func (s *taskSession) forEach(ids []string, shortfall string, act func(id string
 			}
 			if err != nil && len(ids) > 1 {
 				failures++
+				if exitCodeOf(withMeshExit(err)) == exitUnavailable {
+					code = exitUnavailable
+				}
 				fmt.Fprintln(s.log, "jetinfer:", safe.Lines(err.Error(), "  "))
 			}
 			return err
@@ -160,7 +167,7 @@ func (s *taskSession) forEach(ids []string, shortfall string, act func(id string
 	if err := group.Wait(); failures == 0 {
 		return err
 	}
-	return fmt.Errorf("%d of %d tasks %s", failures, len(ids), shortfall)
+	return withExit(code, fmt.Errorf("%d of %d tasks %s", failures, len(ids), shortfall))
 }
 
 func (a *app) taskCancelCommand() *cobra.Command {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
+	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/task"
 )
 
@@ -88,7 +89,7 @@ func (a *app) taskListCommand() *cobra.Command {
 	flags.BoolVar(&asJSON, "json", false, "print each status as a line of JSON")
 	return a.withTasks(cmd, func(ctx context.Context, s *taskSession, _ []string) error {
 		if limit < 0 {
-			return fmt.Errorf("--limit is %d; use a number from 1 up, or 0 for all", limit)
+			return usagef("--limit is %d; use a number from 1 up, or 0 for all", limit)
 		}
 		return s.list(ctx, query, limit, asJSON)
 	})
@@ -100,6 +101,9 @@ func (s *taskSession) list(ctx context.Context, query task.Query, limit int, asJ
 			query.Limit = min(taskPageSize, limit-listed)
 		}
 		page, err := s.store.List(ctx, query)
+		if infer.HasCode(err, infer.InvalidInput) {
+			return withExit(exitUsage, err) // The query is made of flags.
+		}
 		if err != nil {
 			return err
 		}

@@ -38,7 +38,7 @@ func (a *app) taskSubmitCommand() *cobra.Command {
 
 func (t *taskSubmit) run(ctx context.Context, s *taskSession, args []string) error {
 	if t.delay < 0 {
-		return fmt.Errorf("--delay is %v; it cannot be negative", t.delay)
+		return usagef("--delay is %v; it cannot be negative", t.delay)
 	}
 	r, err := t.read(ctx, s.catalog, args, s.log)
 	if err == nil {
@@ -68,7 +68,7 @@ func (a *app) taskResultCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "result ID",
 		Short:   "Print the result of a task that has succeeded",
-		Long:    "Print the result of a task as JSON. If it has not succeeded, say why and exit with code 1.",
+		Long:    "Print the result of a task as JSON. If it has not succeeded, say why; the exit code is 3 while it is unfinished.",
 		Example: "  jetinfer task result " + exampleID + "\n  jetinfer task result " + exampleID + " --output digit > digit.txt",
 		Args:    exactly(1),
 	}
