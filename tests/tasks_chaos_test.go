@@ -36,9 +36,9 @@ type taskStorm struct {
 }
 
 func taskStormModels(t *testing.T) string {
-	dir, attempts := t.TempDir(), "tasks: {attempts: 100}"
-	e := addErrand(t, dir, "errand", "batch: {max_rows: 32}", attempts)
-	addErrandChain(t, dir, "chain", e, e, attempts)
+	dir := t.TempDir()
+	e := addErrand(t, dir, "errand", "batch: {max_rows: 32}")
+	addErrandChain(t, dir, "chain", e, e)
 	return dir
 }
 

@@ -36,8 +36,8 @@ func taskIDs(tasks []task.Status) (ids []string) {
 func TestTasksOverHTTP(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	plain := addErrand(t, dir, "plain.v")
-	flaky := addErrand(t, dir, "flaky")
+	plain := addErrand(t, dir, "plain.v", "tasks: {attempts: 3}")
+	flaky := addErrand(t, dir, "flaky", "tasks: {attempts: 3}")
 	listed := addErrand(t, dir, "listed", "tasks: {attempts: 1}")
 	addErrand(t, dir, "hasty", "tasks: {timeout: 200ms, attempts: 2}")
 	addErrand(t, dir, "reporting")

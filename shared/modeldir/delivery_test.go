@@ -60,8 +60,9 @@ func TestBranchKeys(t *testing.T) {
 
 // A revision that changed would reload every model of a mesh at its next push.
 func TestRevisionsAreStable(t *testing.T) {
-	files := python(signature)
-	files["e/model.yaml"] = ensemble("last: {model: m, inputs: {x: both.output}}", "both: {combine: mean, of: [x, x]}")
+	const attempts = "\ntasks: {attempts: 3}" // The revisions date from when this was the default.
+	files := python(signature + attempts)
+	files["e/model.yaml"] = ensemble("last: {model: m, inputs: {x: both.output}}", "both: {combine: mean, of: [x, x]}") + attempts
 	folders := load(t, files.write(t))
 	require.Equal(t, []string{"1c2867dab3904af17a21750a4c5fd643", "483332acc8cc5eba67b568e7b992b5ca"},
 		[]string{folders[0].Model.Latest().Revision, folders[1].Model.Latest().Revision})

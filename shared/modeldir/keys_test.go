@@ -22,7 +22,7 @@ func TestDefaults(t *testing.T) {
 		Inputs: []tensor.Info{fp32("x", -1, 4)}, Outputs: []tensor.Info{fp32("y", -1, 3)},
 		Instances: 1, Timeout: time.Minute,
 		Queue: spec.Queue{MaxRequests: 10_000, MaxBytes: 16 << 20, Timeout: time.Minute},
-		Tasks: spec.Tasks{Attempts: 3, Timeout: 6 * time.Hour, Keep: 24 * time.Hour, MaxQueued: 1_000_000, MaxEnqueuedBytes: 128 << 20},
+		Tasks: spec.Tasks{Attempts: 5, Lenient: true, Timeout: 6 * time.Hour, Keep: 24 * time.Hour, MaxQueued: 1_000_000, MaxEnqueuedBytes: 128 << 20},
 	}, v)
 	require.Equal(t, &spec.Batch{MaxRows: 32}, python(signature+"batch: true").version(t).Batch)
 	require.Equal(t, 5*time.Second, python(signature+"queue: {timeout: 5s}").version(t).Timeout)

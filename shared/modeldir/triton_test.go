@@ -160,7 +160,7 @@ func TestModelYAMLBesideConfig(t *testing.T) {
 	}.version(t)
 	require.Equal(t, []tensor.Info{fp32("y", 3)}, v.Outputs)
 
-	folders, _, log := triton("not even text {").with(tree{"m/model.yaml": "instances: 2", "plan/1/model.plan": ""}).loadRepository(t)
+	folders, _, log := triton("not even text {").with(tree{"m/model.yaml": "instances: 2\ntasks: {attempts: 3}", "plan/1/model.plan": ""}).loadRepository(t)
 	require.Equal(t, []string{"m"}, modelNames(folders))
 	require.Equal(t, "5b30fa38f259e409f088cfce5e7d3a9e", folders[0].Model.Latest().Revision, "the revision that this folder has always had")
 	require.Contains(t, log, "add `extends: config.pbtxt`")

@@ -133,6 +133,8 @@ type Queue struct {
 // Tasks governs the durable tasks of a model.
 type Tasks struct {
 	Attempts int `json:"attempts"`
+	// Lenient means that nobody chose Attempts, which then counts only the failures that seem to be the task's own.
+	Lenient bool `json:"lenient,omitempty"`
 	// Timeout bounds one attempt.
 	Timeout time.Duration `json:"timeout"`
 	// Keep is how long a finished task stays.

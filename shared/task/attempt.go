@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,8 +18,6 @@ import (
 )
 
 const (
-	firstBackOff = time.Second
-	maxBackOff   = 10 * time.Minute
 	// progressInterval bounds how often progress is written, since each write is synced to disk.
 	progressInterval = 250 * time.Millisecond
 	// HeaderSubmitted tells a task from an earlier task that had the same key and so the same id.
@@ -36,11 +33,16 @@ func disowned(err error) bool { return errors.Is(err, errTakenOver) || errors.Is
 // wait for a broker that is away or full until their ctx ends.
 type Attempt struct {
 	// Context ends when the task is cancelled or taken over, or with the context given to Claim.
-	Context   context.Context
+	Context context.Context
+	// Outage may be set before Fail, if the replica fails whatever it runs, to when it last did not.
+	Outage time.Time
+
 	interrupt context.CancelCauseFunc
 	claimer   *Claimer
 	version   *spec.Version
 	entry     *document
+	// claim is that of its records.
+	claim string
 
 	progress    atomic.Uint64
 	progressDue atomic.Bool
@@ -55,19 +57,24 @@ type Attempt struct {
 // Claim counts an attempt and marks the task as running here. If it cannot, it returns what to do with the entry.
 func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 	c, current := o.claimer, o.found.current()
-	a := &Attempt{claimer: c, version: o.version, entry: o.found.entry, record: current.next(Running)}
+	a := &Attempt{claimer: c, version: o.version, entry: o.found.entry, claim: nuid.Next(), record: current.next(Running)}
 	if o.found.record != nil {
 		a.sequence = o.found.record.sequence
 	}
 	if o.lost {
 		a.record.setError(errOwnerLost(current.Attempts))
+		a.record.Losses++
 	}
 	a.record.Attempts++
-	a.record.Owner, a.record.Claim, a.record.StartedAt, a.record.Progress = c.owner, nuid.Next(), now(), 0
+	a.record.Owner, a.record.Claim, a.record.StartedAt, a.record.Progress = c.owner, a.claim, now(), 0
 	a.Context, a.interrupt = context.WithCancelCause(ctx)
 	if _, twice := c.running.LoadOrStore(current.ID, a); twice {
 		a.interrupt(nil)
 		return nil, Verdict{Delay: retryPause}
+	}
+	if (budget{o.version}).quarantined(current) && !c.quarantine.CompareAndSwap(nil, a) {
+		a.close()
+		return nil, Verdict{Delay: quarantinePause}
 	}
 	// A write that a drain cut short might still be stored, and would cost the attempt.
 	err := persist(ctx, broker.Transient, func() error {
@@ -77,6 +84,9 @@ func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 		return a.write(context.WithoutCancel(ctx), a.record)
 	})
 	if err == nil {
+		if o.lost {
+			c.dismiss(current)
+		}
 		return a, Verdict{}
 	}
 	a.close()
@@ -161,13 +171,17 @@ func (a *Attempt) Succeed(ctx context.Context, reply infer.Reply) Verdict {
 // Fail queues the task again after a back-off, or fails it for good if another attempt is pointless or not allowed.
 func (a *Attempt) Fail(ctx context.Context, failure *infer.Error) Verdict {
 	return a.end(ctx, func() *document {
-		// An ensemble's step has had attempts of its own.
-		if failure.Code.BadRequest() || a.version.Runtime == spec.RuntimeEnsemble || a.record.Attempts >= a.version.Tasks.Attempts {
+		if a.record.FirstFailure.IsZero() {
+			a.record.FirstFailure = now()
+		}
+		inOutage := !a.Outage.IsZero() && !a.Outage.After(a.record.FirstFailure)
+		pause, again := budget{a.version}.retry(a.record, failure, inOutage)
+		if !again {
 			return a.record.finished(Failed, failure, a.version.Tasks.Keep)
 		}
 		record := a.record.next(Queued)
 		record.setError(failure)
-		record.DueAt, record.Progress = now().Add(backOff(record.Attempts)), 0
+		record.DueAt, record.Progress = now().Add(pause), 0
 		return record
 	})
 }
@@ -181,12 +195,6 @@ func (a *Attempt) Abandon(ctx context.Context) Verdict {
 		record.Attempts, record.Progress = record.Attempts-1, 0
 		return record
 	})
-}
-
-// backOff doubles with each attempt, and is spread over its upper half.
-func backOff(attempts int) time.Duration {
-	longest := min(firstBackOff<<min(attempts-1, 20), maxBackOff)
-	return longest/2 + rand.N(longest/2)
 }
 
 // end writes the record that outcome makes.
@@ -258,5 +266,6 @@ func (a *Attempt) write(ctx context.Context, record *document) error {
 
 func (a *Attempt) close() {
 	a.claimer.running.Delete(a.entry.ID)
+	a.claimer.quarantine.CompareAndSwap(a, nil)
 	a.interrupt(nil)
 }

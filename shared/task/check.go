@@ -19,15 +19,15 @@ const (
 // checkEntry refuses what no door writes. Anyone who may publish to a queue can skip the doors, and
 // an entry that cannot be turned into a record and an announcement would come back for ever.
 func (d *document) checkEntry(model string) error {
-	fresh := d.State == Queued && d.Attempts == 0 && d.Owner == "" && d.Claim == "" && d.Result == wire.Stored{} &&
-		d.StartedAt.IsZero() && d.FinishedAt.IsZero() && d.ExpiresAt.IsZero() && d.Generation >= 0
+	fresh := d.State == Queued && d.Attempts == 0 && d.Losses == 0 && d.Owner == "" && d.Claim == "" && d.Result == wire.Stored{} &&
+		d.StartedAt.IsZero() && d.FinishedAt.IsZero() && d.ExpiresAt.IsZero() && d.FirstFailure.IsZero() && d.Generation >= 0
 	texts := []string{d.Error, string(d.Code), d.Key, d.Parent, d.Digest, d.Webhook}
 	switch {
 	case d.id.model != model || d.Model != model:
 		return errors.New("it is another model's")
 	case !fresh:
 		return errors.New("it is not that of a new task")
-	case !inUTC(d.SubmittedAt, d.DueAt, d.StartedAt, d.FinishedAt, d.ExpiresAt):
+	case !inUTC(d.SubmittedAt, d.DueAt, d.StartedAt, d.FinishedAt, d.ExpiresAt, d.FirstFailure):
 		return errors.New("its times are not in UTC")
 	case time.Until(d.DueAt) > maxDelay+clockSkew:
 		return fmt.Errorf("it is due in %d; the limit for a delay is %v", d.DueAt.Year(), maxDelay)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,12 +18,13 @@ import (
 )
 
 const (
-	verbRuns   = "runs"
-	verbCancel = "cancel"
+	verbRuns    = "runs"
+	verbCancel  = "cancel"
+	verbDismiss = "dismiss"
 	// reconnectGrace is how long after a broker's restart the other replicas may still be on their way back.
 	reconnectGrace = 2 * time.Second
-	// attemptsAlone allows for one more loss, to a task that kills the replica from another instance.
-	attemptsAlone = 2
+	// quarantinePause is how long a task waits when the replica's quarantine is taken.
+	quarantinePause = time.Second
 )
 
 // Verdict says what becomes of a task's queue entry.
@@ -54,25 +57,45 @@ type Claimer struct {
 	sub   *nats.Subscription
 	// running maps a task's id to its *Attempt.
 	running sync.Map
-	silent  silentOwners
+	// quarantine is the one running attempt, if any, of a task that has lost many replicas.
+	quarantine atomic.Pointer[Attempt]
+	silent     silentOwners
 }
 
 // NewClaimer starts answering under owner, which is unique in the mesh.
 func (s *Store) NewClaimer(owner string) (*Claimer, error) {
 	c := &Claimer{store: s, owner: owner}
 	var err error
-	c.sub, err = s.conn.NATS.Subscribe(wire.OwnerSubject(owner, wire.Any), func(msg *nats.Msg) {
-		attempt, runs := c.running.Load(string(msg.Data))
-		if msg.Subject != wire.OwnerSubject(owner, verbCancel) {
-			_ = msg.Respond(fmt.Append(nil, runs)) // Silence counts as no.
-		} else if runs {
-			attempt.(*Attempt).interrupt(errCancelled)
-		}
-	})
+	c.sub, err = s.conn.NATS.Subscribe(wire.OwnerSubject(owner, wire.Any), c.receive)
 	if err != nil {
 		return nil, fmt.Errorf("subscribing to questions about tasks: %w", err)
 	}
 	return c, nil
+}
+
+// receive takes a message that has a task's id, and for a dismissal a space and the attempt's claim.
+func (c *Claimer) receive(msg *nats.Msg) {
+	taskID, claim, _ := strings.Cut(string(msg.Data), " ")
+	found, _ := c.running.Load(taskID)
+	attempt, runs := found.(*Attempt)
+	switch msg.Subject {
+	case wire.OwnerSubject(c.owner, verbRuns):
+		_ = msg.Respond(fmt.Append(nil, runs)) // Silence counts as no.
+	case wire.OwnerSubject(c.owner, verbCancel):
+		if runs {
+			attempt.interrupt(errCancelled)
+		}
+	case wire.OwnerSubject(c.owner, verbDismiss):
+		if runs && attempt.claim == claim {
+			attempt.interrupt(errTakenOver)
+		}
+	}
+}
+
+// dismiss tells the owner of a lost attempt to stop. One that was only frozen reads it as it wakes,
+// and would otherwise compute to the end for a result that it cannot store.
+func (c *Claimer) dismiss(lost *document) {
+	_ = c.store.conn.NATS.Publish(wire.OwnerSubject(lost.Owner, verbDismiss), []byte(lost.ID+" "+lost.Claim))
 }
 
 // Close stops answering.
@@ -128,7 +151,7 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 	case err != nil:
 		return nil, Verdict{Delay: time.Second}
 	}
-	current := found.current()
+	current, allowed := found.current(), budget{v}
 	switch {
 	case current.Generation > entry.Generation:
 		return nil, Verdict{Finished: true}
@@ -137,7 +160,7 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 			return nil, Verdict{Delay: time.Second}
 		}
 		return nil, Verdict{Finished: true}
-	case current.State == Running && c.stillRuns(ctx, current, current.Attempts >= v.Tasks.Attempts):
+	case current.State == Running && c.stillRuns(ctx, current, allowed.lastIfLost(current)):
 		return nil, Verdict{Elsewhere: true}
 	case current.State == Running && s.conn.Age() < reconnectGrace:
 		return nil, Verdict{Delay: reconnectGrace}
@@ -145,10 +168,9 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 	if wait := time.Until(current.DueAt); wait > 0 {
 		return nil, Verdict{Delay: wait}
 	}
-	// Most replicas die through no task's fault. So a first loss is excused, if that leaves attempts to run alone.
-	lost, excused := current.State == Running, current.Attempts == 1 && v.Tasks.Attempts-2 >= attemptsAlone
-	offer := &Offer{Suspect: lost && !excused, lost: lost, claimer: c, version: v, found: found, inspected: inspected}
-	if lost && current.Attempts >= v.Tasks.Attempts {
+	lost := current.State == Running
+	offer := &Offer{Suspect: allowed.suspect(current), lost: lost, claimer: c, version: v, found: found, inspected: inspected}
+	if lost && allowed.lastIfLost(current) {
 		return nil, offer.giveUp(ctx)
 	}
 	return offer, Verdict{}
@@ -211,5 +233,6 @@ func (o *Offer) giveUp(ctx context.Context) Verdict {
 	if s.keepEntry(ctx, o.found.entry, record) != nil || s.writeFinal(ctx, record, lost.sequence) != nil || s.conclude(ctx, record) != nil {
 		return Verdict{Delay: time.Second}
 	}
+	o.claimer.dismiss(lost)
 	return Verdict{Finished: true}
 }

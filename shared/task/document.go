@@ -16,6 +16,10 @@ type document struct {
 	Status
 	// Generation counts retries by hand. An entry outranks a record of an earlier generation.
 	Generation int `json:"generation,omitempty"`
+	// Losses counts those of the attempts whose replica died, froze or was cut off.
+	Losses int `json:"losses,omitempty"`
+	// FirstFailure is when an attempt first ended in an error.
+	FirstFailure time.Time `json:"first_failure,omitzero"`
 	// Digest identifies the request, to tell a repeat from a misused idempotency key.
 	Digest  string `json:"digest"`
 	Webhook string `json:"webhook,omitempty"`

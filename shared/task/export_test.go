@@ -22,3 +22,16 @@ func (s *Store) Uploader(model, token string, tensors []tensor.Tensor) func(cont
 	u := &upload{task: id{model: model, token: token}, tensors: tensors}
 	return func(ctx context.Context) (wire.Stored, error) { return u.store(ctx, s) }
 }
+
+// Freeze leaves the claimer's messages unread until thaw, as a stopped process does.
+func (c *Claimer) Freeze() (thaw func()) {
+	c.Close()
+	sub, _ := c.store.conn.NATS.SubscribeSync(c.sub.Subject) // Only a closed connection refuses.
+	return func() {
+		_ = c.store.conn.NATS.Flush()
+		for unread, _, _ := sub.Pending(); unread > 0; unread-- {
+			msg, _ := sub.NextMsg(ownerTimeout)
+			c.receive(msg)
+		}
+	}
+}

@@ -27,7 +27,7 @@ func FuzzEntry(f *testing.F) {
 		}
 		_, err = entry.request()
 		infertest.Refused(t, err)
-		require.Positive(t, backOff(entry.Attempts+1))
+		require.Positive(t, backOff(entry.Attempts))
 		record := entry.finished(Succeeded, nil, time.Hour)
 		record.content = content
 		body, err := record.encode()
