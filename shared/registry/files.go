@@ -6,17 +6,12 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
 
-const (
-	// sweepAge is how long after its upload a file is kept in any case, so that a push that failed, or is undone, need not send it again.
-	sweepAge = time.Hour
-	// prefixLength is how much of a digest an upload's lease names. A chance match only spares a file.
-	prefixLength = 12
-)
+// prefixLength is how much of a digest an upload's lease names. A chance match only spares a file.
+const prefixLength = 12
 
 // Upload stores those of the files that the mesh lacks, from the local paths of their
 // digests, and then calls refer, which must store a record that refers to them.
@@ -82,23 +77,27 @@ func (r *Registry) uploadFile(ctx context.Context, file spec.File, path string) 
 	return nil
 }
 
-// SweepFiles deletes stored files that nothing needs, once they are old.
-func (r *Registry) SweepFiles(ctx context.Context) error {
-	return r.sweep(ctx, func(ctx context.Context, needed func(string) bool, _ bool) error {
-		return r.files.Sweep(ctx, sweepAge, needed)
+// SweepFiles deletes the stored files that nothing needs, except those of the spared models.
+//
+// It overwrites them as a removal does, since a later removal could no longer find them.
+func (r *Registry) SweepFiles(ctx context.Context, spared ...*spec.Model) error {
+	kept := map[string]bool{}
+	for _, model := range spared {
+		addDigests(kept, model.Versions)
+	}
+	return r.sweep(ctx, func(ctx context.Context, needed func(string) bool, uploading bool) error {
+		wanted := func(digest string) bool { return kept[digest] || needed(digest) }
+		if err := r.files.Erase(ctx, wanted); err != nil || uploading {
+			return err
+		}
+		return r.files.Sweep(ctx, 0, wanted) // With no upload under way, stray chunks are those of a killed one.
 	})
 }
 
 // EraseFiles follows the removal of a model's record. It deletes every stored file that nothing needs,
 // since no record says which of them were of the model's earlier revisions, and the model's files in this host's cache.
 func (r *Registry) EraseFiles(ctx context.Context, model string) error {
-	err := r.sweep(ctx, func(ctx context.Context, needed func(string) bool, uploading bool) error {
-		if err := r.files.Erase(ctx, needed); err != nil || uploading {
-			return err
-		}
-		return r.files.Sweep(ctx, 0, needed) // With no upload under way, stray chunks are those of a killed one.
-	})
-	if err != nil {
+	if err := r.SweepFiles(ctx); err != nil {
 		return fmt.Errorf("model %q is removed, but the broker keeps some of its files until a later push or removal: %w", model, err)
 	}
 	records, err := r.All(ctx)
@@ -156,10 +155,14 @@ func versionsOf(records map[string]Record) []*spec.Version {
 
 func digestsOf(records map[string]Record) map[string]bool {
 	digests := map[string]bool{}
-	for _, v := range versionsOf(records) {
+	addDigests(digests, versionsOf(records))
+	return digests
+}
+
+func addDigests(digests map[string]bool, versions []*spec.Version) {
+	for _, v := range versions {
 		for _, file := range v.Files {
 			digests[file.Digest] = true
 		}
 	}
-	return digests
 }

@@ -70,6 +70,16 @@ func TestRemovalErasesEveryRevisionsFilesButNotAnotherModels(t *testing.T) {
 	require.Equal(t, []bool{false, false, true}, []bool{s.has("first"), s.has("second"), s.has("shared")})
 }
 
+func TestASweepTakesReplacedFilesAtOnceUnlessTheyAreSpared(t *testing.T) {
+	s := openFileStore(t)
+	for _, content := range []string{"first", "second", "third"} {
+		require.NoError(t, s.push("a", content, func() {}))
+	}
+	previous := &spec.Model{Versions: []*spec.Version{{Files: []spec.File{fileOf("second")}}}}
+	require.NoError(t, s.push("b", "not recorded yet", func() { require.NoError(t, s.SweepFiles(t.Context(), previous)) }))
+	require.Equal(t, []bool{false, true, true, true}, []bool{s.has("first"), s.has("second"), s.has("third"), s.has("not recorded yet")})
+}
+
 func TestRemovalSparesWhatAPushHasNotRecordedYet(t *testing.T) {
 	s := openFileStore(t)
 	require.NoError(t, s.push("a", "own", func() {}))

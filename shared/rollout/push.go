@@ -145,7 +145,11 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	if err := p.check(ctx); err != nil {
 		return nil, err
 	}
+	spared := p.touched()
 	reports, err := p.apply(ctx)
+	if !broker.Transient(err) {
+		p.sweep(ctx, spared)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -155,10 +159,23 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	for i := range outcomes {
 		outcomes[i].Replicas = len(hosts(reports, outcomes[i].Model))
 	}
-	if err := p.registry.SweepFiles(ctx); err != nil && ctx.Err() == nil {
+	return outcomes, nil
+}
+
+// touched lists the models that the push brings and those that it replaces. Their files outlast it, however it ends:
+// a replica may still be fetching them, and a push that mends or undoes this one need not send them again.
+func (p *push) touched() []*spec.Model {
+	var models []*spec.Model
+	for _, c := range p.changes {
+		models = append(append(models, c.Model), c.record.States()...)
+	}
+	return models
+}
+
+func (p *push) sweep(ctx context.Context, spared []*spec.Model) {
+	if err := p.registry.SweepFiles(ctx, spared...); err != nil && ctx.Err() == nil {
 		p.Log.Warn("old model files were not cleared", "error", err)
 	}
-	return outcomes, nil
 }
 
 func (p *push) apply(ctx context.Context) ([]status.Report, error) {
