@@ -18,7 +18,7 @@ func addHelp(root *cobra.Command) {
 		{"Serve models:", []string{"init", "check", "up", "push", "remove"}},
 		{"Call models:", []string{"infer", "batch", "task"}},
 		{"Run the parts of a mesh:", []string{"broker", "gateway", "model", "preprocess", "ensemble", "agent", "key"}},
-		{"Look around:", []string{"status", "doctor", "version", "completion", "help"}},
+		{"Look around:", []string{"status", "doctor", "cache", "version", "completion", "help"}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range root.Commands() {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gofrs/flock"
 )
@@ -38,7 +39,11 @@ func Hold(ctx context.Context, entry string) (release func(), err error) {
 			return nil, fmt.Errorf("locking %s: %w", lock.Path(), err)
 		}
 		if inPlace(lock) {
-			return func() { _ = lock.Close() }, nil
+			Touch(entry)
+			return func() {
+				Touch(entry)
+				_ = lock.Close()
+			}, nil
 		}
 		_ = lock.Close()
 	}
@@ -74,6 +79,44 @@ func Evict(entry string, needed func() bool) error {
 // WasHeld tells an entry whose users call Hold from one that may be in use by an earlier release, which does not.
 func WasHeld(entry string) bool { return exists(entry + useSuffix) }
 
+// Touch notes that an entry which has been held is still wanted.
+func Touch(entry string) {
+	now := time.Now()
+	_ = os.Chtimes(entry+useSuffix, now, now) // At worst it is evicted early, and fetched again.
+}
+
+// LastUsed is when an entry was last held or touched, or else when it was made. It is the zero time if nothing says.
+func LastUsed(entry string) time.Time {
+	for _, path := range []string{entry + useSuffix, entry} {
+		if info, err := os.Stat(path); err == nil {
+			return info.ModTime()
+		}
+	}
+	return time.Time{}
+}
+
+// IsBuilt reports whether Build has filled an entry.
+func IsBuilt(entry string) bool { return exists(entry+markSuffix) && exists(entry) }
+
+// isHeld reports whether some process holds an entry at this moment.
+func isHeld(entry string) bool {
+	lock := flock.New(entry+useSuffix, flock.SetFlag(os.O_RDWR))
+	defer lock.Close()
+	locked, err := lock.TryLock()
+	return !locked && err == nil
+}
+
+// EvictFrom is Evict for every entry of jetinfer's in an area that keeps does not claim.
+func EvictFrom(area string, keeps func(entry string) bool) error {
+	entries, err := Entries(area)
+	for _, entry := range entries {
+		if !isForeign(entry) && !keeps(entry) {
+			err = errors.Join(err, Evict(entry, func() bool { return keeps(entry) }))
+		}
+	}
+	return err
+}
+
 // Entries lists those of an area, including any of which only what is kept beside it is left.
 func Entries(area string) ([]string, error) {
 	items, err := os.ReadDir(area)
@@ -92,24 +135,6 @@ func Entries(area string) ([]string, error) {
 	}
 	slices.Sort(entries)
 	return slices.Compact(entries), err
-}
-
-// AddOwner notes that an entry, which the caller holds, was made from the files of the named entry of Models.
-func AddOwner(entry, owner string) error {
-	if err := os.MkdirAll(entry+ownersSuffix, folderMode); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(entry+ownersSuffix, owner), nil, fileMode)
-}
-
-// Owners returns the names that AddOwner has noted.
-func Owners(entry string) []string {
-	items, _ := os.ReadDir(entry + ownersSuffix) // Most entries have none.
-	owners := make([]string, len(items))
-	for i, item := range items {
-		owners[i] = item.Name()
-	}
-	return owners
 }
 
 // useLock opens its file for writing too, which an exclusive lock needs on NFS.

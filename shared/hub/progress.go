@@ -73,11 +73,4 @@ func (p *progress) finish(err error) {
 	}
 }
 
-// formatSize uses decimal units, as the Hub's pages do.
-func formatSize(bytes int64) string {
-	size, units := float64(bytes), []string{"B", "kB", "MB", "GB", "TB"}
-	for size >= 999.5 && len(units) > 1 {
-		size, units = size/1000, units[1:]
-	}
-	return fmt.Sprintf("%.3g %s", size, units[0])
-}
+func formatSize(bytes int64) string { return spec.Size(bytes).Rounded() }

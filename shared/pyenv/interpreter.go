@@ -1,6 +1,7 @@
 package pyenv
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -66,10 +67,8 @@ func Interpreter(ctx context.Context, requirements Requirements, log *slog.Logge
 		return "", err
 	}
 	defer release()
-	if len(wanted.files) > 0 { // Such an environment goes with its model, and stays for as long as the model's folder does.
-		if err := cache.AddOwner(dir, filepath.Base(requirements.Dir)); err != nil {
-			return "", err
-		}
+	if err := addOwners(dir, requirements, wanted); err != nil {
+		return "", err
 	}
 	err = cache.Build(ctx, dir, func() error {
 		start := time.Now()
@@ -88,6 +87,17 @@ func Interpreter(ctx context.Context, requirements Requirements, log *slog.Logge
 		return "", err
 	}
 	return pythonIn(dir), nil
+}
+
+// addOwners ties an environment to its revision. One that has nothing of a model's own suits any other, so it does not go with that model.
+func addOwners(environment string, requirements Requirements, wanted *manifest) (err error) {
+	if folder := cmp.Or(requirements.For, requirements.Dir); folder != "" {
+		err = cache.AddOwner(environment, filepath.Base(folder))
+	}
+	if err == nil && (requirements.Dir == "" || wanted.empty()) {
+		err = cache.AddOwner(environment, cache.Anyone)
+	}
+	return err
 }
 
 func pythonIn(environment string) string { return filepath.Join(environment, "bin", "python") }

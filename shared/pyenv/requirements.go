@@ -38,6 +38,9 @@ type Requirements struct {
 	Dir string
 	// Packages are further requirements, such as "tokenizers==0.23.3".
 	Packages []string
+	// For is the folder of the revision that will run in the environment, where that is not Dir.
+	// The environment stays in the cache for as long as that folder does.
+	For string
 }
 
 // manifest is all that an installer reads of a model's folder. The installer works

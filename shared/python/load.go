@@ -64,7 +64,7 @@ func LoadOn(ctx context.Context, v *spec.Version, dir string, device child.Devic
 // but no Python file or requirements.txt there has any effect.
 func LoadBuiltin(ctx context.Context, v *spec.Version, builtin Builtin, dir string, log *slog.Logger) (*Instance, error) {
 	config := loadConfig{Dir: dir, Source: builtin.Source, Parameters: builtin.Parameters}
-	return load(ctx, v, config, pyenv.Requirements{Packages: builtin.Packages}, child.Device{}, log)
+	return load(ctx, v, config, pyenv.Requirements{Packages: builtin.Packages, For: dir}, child.Device{}, log)
 }
 
 func load(ctx context.Context, v *spec.Version, config loadConfig, requirements pyenv.Requirements, device child.Device, log *slog.Logger) (*Instance, error) {

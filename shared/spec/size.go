@@ -48,3 +48,12 @@ func (s Size) String() string {
 	}
 	return fmt.Sprintf("%d bytes", int64(s))
 }
+
+// Rounded gives three digits and a decimal unit, as in "1.25 GB".
+func (s Size) Rounded() string {
+	size, units := float64(s), []string{"B", "kB", "MB", "GB", "TB"}
+	for size >= 999.5 && len(units) > 1 {
+		size, units = size/1000, units[1:]
+	}
+	return fmt.Sprintf("%.3g %s", size, units[0])
+}
