@@ -14,10 +14,17 @@ const (
 	// minRoom is Go's smallest heap.
 	minRoom, maxRoom = 4 << 20, 64 << 20
 	defaultGCPercent = 100
+	// leanGCPercent is for a large heap that is nearly all tensors.
+	leanGCPercent = 10
 )
 
-// paceCollector gives a busy process more room for garbage, unless GOGC is set. Its live heap is small, so
-// by Go's default it would collect dozens of times a second. GOMEMLIMIT still holds.
+// paceCollector sets the room for garbage, unless GOGC is set. By Go's default that is as large as the live heap.
+// A busy process gets more, since its heap is small and it would collect dozens of times a second. One that holds
+// large tensors gets less: they have no pointers to follow, so a cycle costs no more for them, and the default
+// would double their memory. GOMEMLIMIT still holds.
+//
+// The broker needs that bound most. The buffers of its files pass through a pool, and so count as live for some
+// cycles after their use. If the room were as large as the live heap, both would grow with every model that is pushed.
 func paceCollector() {
 	if os.Getenv("GOGC") == "" {
 		(&pacer{room: minRoom, percent: defaultGCPercent, last: time.Now()}).awaitCycle()
@@ -33,11 +40,12 @@ func (p *pacer) awaitCycle() { runtime.AddCleanup(new(*int), (*pacer).adjust, p)
 
 func (p *pacer) adjust() {
 	defer p.awaitCycle()
-	scanned := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
+	scanned := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/heap:bytes"}}
 	metrics.Read(scanned)
 	now := time.Now()
 	p.room, p.last = nextRoom(p.room, now.Sub(p.last)), now
-	if percent := percentFor(p.room, int(scanned[0].Value.Uint64()+scanned[1].Value.Uint64())); percent != p.percent {
+	live, stacks, pointers := int(scanned[0].Value.Uint64()), int(scanned[1].Value.Uint64()), int(scanned[2].Value.Uint64())
+	if percent := percentFor(p.room, live+stacks, pointers+stacks); percent != p.percent {
 		p.percent = percent
 		debug.SetGCPercent(percent)
 	}
@@ -50,5 +58,11 @@ func nextRoom(room int, cycle time.Duration) int {
 	return max(room>>(cycle/calmCycle), minRoom)
 }
 
-// percentFor rounds down to a multiple of the default, since each change stops the world.
-func percentFor(room, live int) int { return defaultGCPercent * max(room/max(live, minRoom), 1) }
+// percentFor takes the bytes that are live, and those of them that a cycle must scan. It rounds, since each change stops the world.
+func percentFor(room, live, scanned int) int {
+	if live <= maxRoom {
+		return defaultGCPercent * max(room/max(live, minRoom), 1)
+	}
+	percent := defaultGCPercent * max(maxRoom, 2*scanned) / live
+	return min(max(percent-percent%leanGCPercent, leanGCPercent), defaultGCPercent)
+}

@@ -10,6 +10,9 @@
 
 enum { api_version = 31, code_invalid_argument = 2 };
 
+// The position of Shrink in OrtAllocator, which also grows only at its end.
+enum { allocator_shrink = 7 };
+
 enum {
   at_GetErrorCode = 1,
   at_GetErrorMessage = 2,
@@ -62,6 +65,11 @@ static inline const char *status_message(const api *a, status *s) {
 }
 
 static inline void release_status(const api *a, status *s) { FUNCTION(ReleaseStatus, void, status *)(s); }
+
+static inline status *shrink(void *allocator) {
+  status *(*function)(void *) = ((status *(**)(void *))allocator)[allocator_shrink];
+  return function ? function(allocator) : NULL;
+}
 
 static inline void release_values(const api *a, value **values, size_t count) {
   for (size_t i = 0; i < count; i++) {

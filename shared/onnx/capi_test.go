@@ -22,6 +22,7 @@ func TestNumbersMatchTheOfficialHeader(t *testing.T) {
 	require.NoError(t, err)
 
 	claims := []string{"api_version == ORT_API_VERSION", "code_invalid_argument == (int)ORT_INVALID_ARGUMENT"}
+	claims = append(claims, "allocator_shrink * sizeof(void *) == offsetof(OrtAllocator, Shrink)")
 	positions := regexp.MustCompile(`at_(\w+) =`).FindAllStringSubmatch(string(header), -1)
 	require.NotEmpty(t, positions)
 	for _, position := range positions {

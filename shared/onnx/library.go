@@ -60,6 +60,7 @@ func loadLibrary(path string) (*capi, error) {
 	if err := os.Setenv("ORT_DISABLE_TELEMETRY", "1"); err != nil {
 		return nil, err
 	}
+	boundMalloc()
 	ort.SetSharedLibraryPath(path)
 	if err := ort.InitializeEnvironment(); err != nil {
 		return nil, err

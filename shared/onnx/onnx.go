@@ -77,6 +77,7 @@ func openSession(ctx context.Context, v *spec.Version, dir string, instances int
 		return nil, err
 	}
 	defer cleanUp()
+	defer trimMalloc()
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -127,5 +128,6 @@ func createSession(path string, instances int, device child.Device) (*ort.Dynami
 func (s *session) release() {
 	if s.users.Add(-1) == 0 {
 		_ = s.binding.Destroy() // never fails
+		trimMalloc()
 	}
 }

@@ -59,6 +59,9 @@ func (r *runner) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, e
 	if cancelled {
 		r.clearInterrupt()
 	}
+	if tensor.DataSize(batch.Inputs)+tensor.DataSize(outputs) >= largeRun {
+		r.session.shrinkArena()
+	}
 	switch {
 	case err == nil:
 		return outputs, nil

@@ -1,9 +1,9 @@
 package payload
 
 import (
-	"bytes"
 	"context"
 	"fmt"
+	"io"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
 	"github.com/jetinfer/jetinfer/shared/tensor"
@@ -23,12 +23,28 @@ func Fits(conn *broker.Conn, size int) bool { return size <= Room(conn) }
 
 // PutTensors stores tensors under a name that is new.
 func (b *Bucket) PutTensors(ctx context.Context, name string, tensors []tensor.Tensor) (wire.Stored, error) {
-	content := tensor.AppendBinary(make([]byte, 0, tensor.BinarySize(tensors)), tensors)
-	stored := wire.Stored{Name: name, Size: int64(len(content))}
-	if err := b.Put(ctx, stored.Name, bytes.NewReader(content), stored.Size); err != nil {
+	content, stored := pieces(tensor.BinaryPieces(nil, tensors)), wire.Stored{Name: name}
+	for _, piece := range content {
+		stored.Size += int64(len(piece))
+	}
+	if err := b.Put(ctx, stored.Name, content, stored.Size); err != nil {
 		return wire.Stored{}, err
 	}
 	return stored, nil
+}
+
+// pieces reads as its slices in a row.
+type pieces [][]byte
+
+func (p pieces) ReadAt(into []byte, offset int64) (n int, err error) {
+	for _, piece := range p {
+		skipped := min(offset, int64(len(piece)))
+		offset -= skipped
+		if n += copy(into[n:], piece[skipped:]); n == len(into) {
+			return n, nil
+		}
+	}
+	return n, io.EOF
 }
 
 // ClaimAndPut is PutTensors for a bucket that all models share. It gives QueueFull unless as much stays free as the

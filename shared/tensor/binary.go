@@ -32,18 +32,36 @@ func BinarySize(tensors []Tensor) int {
 func AppendBinary(buf []byte, tensors []Tensor) []byte {
 	buf = binary.LittleEndian.AppendUint32(buf, uint32(len(tensors)))
 	for _, t := range tensors {
-		buf = AppendElement(buf, t.Name)
-		buf = append(buf, byte(t.Datatype), byte(len(t.Shape)))
-		for _, dim := range t.Shape {
-			buf = binary.LittleEndian.AppendUint64(buf, uint64(dim))
-		}
-		buf = binary.LittleEndian.AppendUint64(buf, uint64(len(t.Data)))
-		padding := -(len(buf) + 1) & (alignment - 1)
-		buf = append(buf, byte(padding))
-		buf = append(buf, make([]byte, padding)...)
-		buf = append(buf, t.Data...)
+		buf = append(appendDescription(buf, 0, t), t.Data...)
 	}
 	return buf
+}
+
+// BinaryPieces is AppendBinary without a copy of the data. The result is the pieces in a row, of which the first extends buf.
+func BinaryPieces(buf []byte, tensors []Tensor) [][]byte {
+	pieces, offset := make([][]byte, 0, 2*len(tensors)+1), 0
+	buf = binary.LittleEndian.AppendUint32(buf, uint32(len(tensors)))
+	for _, t := range tensors {
+		buf = appendDescription(buf, offset, t)
+		pieces, offset, buf = append(pieces, buf, t.Data), offset+len(buf)+len(t.Data), nil
+	}
+	if buf != nil {
+		pieces = append(pieces, buf)
+	}
+	return pieces
+}
+
+// appendDescription adds all that precedes a tensor's data. offset is the number of bytes before buf.
+func appendDescription(buf []byte, offset int, t Tensor) []byte {
+	buf = AppendElement(buf, t.Name)
+	buf = append(buf, byte(t.Datatype), byte(len(t.Shape)))
+	for _, dim := range t.Shape {
+		buf = binary.LittleEndian.AppendUint64(buf, uint64(dim))
+	}
+	buf = binary.LittleEndian.AppendUint64(buf, uint64(len(t.Data)))
+	padding := -(offset + len(buf) + 1) & (alignment - 1)
+	buf = append(buf, byte(padding))
+	return append(buf, make([]byte, padding)...)
 }
 
 // CutBinary reads what AppendBinary wrote and returns the bytes after it. The

@@ -95,7 +95,9 @@ func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 type request struct {
 	kind frameKind
 	// message is the body, after headerSize bytes of space.
-	message  []byte
+	message []byte
+	// rest continues the body. Large tensors are sent from where they are.
+	rest     [][]byte
 	timeout  time.Duration
 	progress func(float64)
 	// respond takes the body of each response. It is nil unless the model streams.
@@ -117,7 +119,7 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 	// Numbers wrap around, and skip 0, which the host uses for no call.
 	number := c.lastCall%math.MaxUint32 + 1
 	c.lastCall = number
-	putHeader(r.message, r.kind, number)
+	putHeader(r.message, r.kind, number, r.rest...)
 	_ = c.conn.SetDeadline(r.deadline())
 	if ctx.Done() != nil {
 		ended, acted := make(chan struct{}), make(chan struct{})
@@ -145,6 +147,9 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 func (c *child) exchange(ctx context.Context, r request, number uint32) (frame, error) {
 	responded := false
 	_, err := c.conn.Write(r.message)
+	for i := 0; i < len(r.rest) && err == nil; i++ {
+		_, err = c.conn.Write(r.rest[i])
+	}
 	for err == nil {
 		var answer frame
 		if answer, err = readFrame(c.reader, number); err != nil {

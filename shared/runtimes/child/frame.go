@@ -93,11 +93,15 @@ func (f failure) summarized() string {
 	return first + f.String()
 }
 
-// putHeader fills the space that was left at the start of message.
-func putHeader(message []byte, kind frameKind, call uint32) {
+// putHeader fills the space that was left at the start of message, whose body may go on in rest.
+func putHeader(message []byte, kind frameKind, call uint32, rest ...[]byte) {
+	size := len(message) - headerSize
+	for _, piece := range rest {
+		size += len(piece)
+	}
 	binary.LittleEndian.PutUint32(message, uint32(kind))
 	binary.LittleEndian.PutUint32(message[4:], call)
-	binary.LittleEndian.PutUint64(message[8:], uint64(len(message)-headerSize))
+	binary.LittleEndian.PutUint64(message[8:], uint64(size))
 }
 
 type header struct {

@@ -49,7 +49,8 @@ func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor,
 		defer i.states.turn.Unlock()
 		i.states.flush()
 	}
-	r := request{kind: kindPredict, message: i.encode(batch), timeout: batch.Timeout, progress: batch.Progress}
+	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress}
+	r.message, r.rest = i.encode(batch)
 	if i.version.Streaming {
 		return nil, i.stream(ctx, r, batch.Yield)
 	}
@@ -131,18 +132,23 @@ func (i *Instance) endIfFatal(c *child, answer frame) error {
 	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced%s", i.version, i.name, infer.Details(cause))
 }
 
-func (i *Instance) encode(batch infer.Batch) []byte {
-	message := i.buffer
-	if size := headerSize + 4 + len(batch.Parameters) + tensor.BinarySize(batch.Inputs) + stateSize; size > cap(message) {
-		if message = make([]byte, size); size <= maxKeptBuffer {
-			i.buffer = message
+func (i *Instance) encode(batch infer.Batch) (message []byte, rest [][]byte) {
+	size := headerSize + 4 + len(batch.Parameters) + tensor.BinarySize(batch.Inputs) + stateSize
+	if size > maxKeptBuffer {
+		pieces := tensor.BinaryPieces(tensor.AppendElement(make([]byte, headerSize), string(batch.Parameters)), batch.Inputs)
+		if i.states != nil {
+			pieces = append(pieces, appendState(nil, batch.State))
 		}
+		return pieces[0], pieces[1:]
 	}
-	message = tensor.AppendBinary(tensor.AppendElement(message[:headerSize], string(batch.Parameters)), batch.Inputs)
+	if size > cap(i.buffer) {
+		i.buffer = make([]byte, size)
+	}
+	message = tensor.AppendBinary(tensor.AppendElement(i.buffer[:headerSize], string(batch.Parameters)), batch.Inputs)
 	if i.states != nil {
 		message = appendState(message, batch.State)
 	}
-	return message
+	return message, nil
 }
 
 func (i *Instance) decodeOutputs(body []byte) ([]tensor.Tensor, error) {
