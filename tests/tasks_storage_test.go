@@ -79,7 +79,7 @@ func TestFullStorageHarmsNoAcceptedTask(t *testing.T) {
 	m.Push(dir)
 	m.Gateway()
 
-	// This result exceeds the reserve, so it has to wait until others have expired.
+	// This result exceeds what is left, so it has to wait until others have expired.
 	waiting := map[string]bool{taskSubmit(t, m, "errand", fmt.Sprint("grow ", 12<<20)): true}
 	for _, size := range []int{3 << 20, 200 << 10} {
 		for {
@@ -92,7 +92,7 @@ func TestFullStorageHarmsNoAcceptedTask(t *testing.T) {
 			waiting[mesh.Decode[task.Status](t, answer).ID] = true
 		}
 	}
-	require.Greater(t, len(waiting), 10)
+	require.Greater(t, len(waiting), 5)
 
 	m.Restart()
 	m.Replica("model", "errand")

@@ -93,6 +93,9 @@ func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) (
 				options.Log.Warn("not all buckets could be made; they will be on first use, if every server is up", "error", err)
 			}
 		}
+		if err != nil && conn.DiskFull() && !errors.Is(err, broker.ErrDiskFull) {
+			return nil, fmt.Errorf("%w: %w", broker.ErrDiskFull, err)
+		}
 		if try == clusterTries || !conn.Clustered() || !broker.Transient(err) || ctx.Err() != nil {
 			return outcomes, err
 		}
@@ -138,6 +141,9 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	}
 	if len(p.changes) == 0 {
 		return outcomes, nil
+	}
+	if conn.DiskFull() {
+		return nil, broker.ErrDiskFull
 	}
 	if len(p.changes) > broker.MaxAtomic {
 		return nil, fmt.Errorf("this push changes %d models, and one can change %d at most; push the folder in parts", len(p.changes), broker.MaxAtomic)

@@ -41,6 +41,8 @@ type Attempt struct {
 	claimer   *Claimer
 	version   *spec.Version
 	entry     *document
+	// steps is set for an ensemble task.
+	steps *Steps
 	// claim is that of its records.
 	claim string
 
@@ -67,6 +69,10 @@ func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 	}
 	a.record.Attempts++
 	a.record.Owner, a.record.Claim, a.record.StartedAt, a.record.Progress = c.owner, a.claim, now(), 0
+	if o.version.Runtime == spec.RuntimeEnsemble {
+		a.steps = c.store.newSteps(a.entry)
+		ctx = context.WithValue(ctx, stepsKey{}, a.steps)
+	}
 	a.Context, a.interrupt = context.WithCancelCause(ctx)
 	if _, twice := c.running.LoadOrStore(current.ID, a); twice {
 		a.interrupt(nil)
@@ -144,9 +150,14 @@ func (a *Attempt) writeProgress() {
 func (a *Attempt) Succeed(ctx context.Context, reply infer.Reply) Verdict {
 	s := a.claimer.store
 	frame := wire.Frame{Reply: reply}
+	done, err := a.awaitRoom(ctx, int64(frame.Size()))
+	if err != nil {
+		return a.Abandon(ctx)
+	}
+	defer done()
 	var result wire.Stored
 	if !payload.Fits(s.conn, frame.Size()+descriptionRoom) {
-		large := upload{task: a.entry.id, tensors: reply.Outputs}
+		large := upload{task: a.entry.id, tensors: reply.Outputs, suffix: resultSuffix}
 		err := persist(ctx, awayOrFull, func() (err error) {
 			if result, err = large.store(ctx, s); infer.HasCode(err, infer.QueueFull) {
 				s.reserve.spend(ctx)
@@ -230,6 +241,9 @@ func (a *Attempt) end(ctx context.Context, outcome func() *document) Verdict {
 		s.log.Warn("cannot store the outcome of a task", "task", record.ID, "error", err)
 		return Verdict{Delay: time.Second}
 	}
+	if a.steps != nil {
+		a.steps.dropIfCrowded(ctx)
+	}
 	return Verdict{Finished: true}
 }
 
@@ -265,6 +279,9 @@ func (a *Attempt) write(ctx context.Context, record *document) error {
 }
 
 func (a *Attempt) close() {
+	if a.steps != nil {
+		a.steps.end()
+	}
 	a.claimer.running.Delete(a.entry.ID)
 	a.claimer.quarantine.CompareAndSwap(a, nil)
 	a.interrupt(nil)

@@ -46,6 +46,8 @@ type release struct {
 type upload struct {
 	task    id
 	tensors []tensor.Tensor
+	// suffix ends the name.
+	suffix string
 	// name is set once the precaution is stored.
 	name string
 }
@@ -53,7 +55,7 @@ type upload struct {
 // store may be repeated after a failure. Waiting for room adds no further precaution.
 func (u *upload) store(ctx context.Context, s *Store) (wire.Stored, error) {
 	if u.name == "" {
-		planned := wire.Stored{Name: u.task.String() + "." + nuid.Next(), Size: int64(tensor.BinarySize(u.tensors))}
+		planned := wire.Stored{Name: u.task.String() + "." + nuid.Next() + u.suffix, Size: int64(tensor.BinarySize(u.tensors))}
 		precaution := release{Task: u.task.String(), Stored: planned, Due: now().Add(s.orphanAge), Precaution: true}
 		if err := s.postChore(ctx, u.task, wire.ChoreRelease, planned.Name, precaution); err != nil {
 			return wire.Stored{}, err

@@ -34,7 +34,7 @@ const (
 	descriptionRoom = 48 << 10
 )
 
-// Store reads and changes tasks. It keeps nothing about them in memory.
+// Store reads and changes tasks. It keeps no task in memory.
 type Store struct {
 	// Tracer may be set before the store is used.
 	Tracer *telemetry.Tracer
@@ -44,23 +44,28 @@ type Store struct {
 	log      *slog.Logger
 	payloads *payload.Bucket
 	reserve  reserve
+	ledger   *ledger
 	// orphanAge is the constant of that name, which tests shorten.
 	orphanAge time.Duration
 	// streams holds a handle for each stream name, since making one costs a request.
 	streams sync.Map
 	// committers holds one for each stream name.
 	committers sync.Map
+	// flights holds one for each ensemble.
+	flights sync.Map
 	// receipts has an element for each receipt that is being stored.
 	receipts chan struct{}
 }
 
 // NewStore does not touch the broker.
 func NewStore(conn *broker.Conn, catalog *registry.Catalog, log *slog.Logger) *Store {
-	return &Store{
+	s := &Store{
 		conn: conn, catalog: catalog, log: log,
 		payloads: payload.NewBucket(conn, wire.TaskPayloadsBucket()), reserve: reserve{js: conn.JS}, orphanAge: orphanAge,
 		receipts: make(chan struct{}, maxPendingReceipts),
 	}
+	s.ledger = newLedger(s.takeCensus)
+	return s
 }
 
 // view is all that is stored about one task. Either part may be nil.

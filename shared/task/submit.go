@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"maps"
 	"strconv"
@@ -20,6 +19,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/payload"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/telemetry"
+	"github.com/jetinfer/jetinfer/shared/tensor"
 	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
@@ -151,7 +151,7 @@ func (s *Store) submit(ctx context.Context, sub Submission) (Status, error) {
 		return err
 	})
 	if stored = cmp.Or(stored, entry); err != nil {
-		return Status{}, explain(err)
+		return Status{}, s.explainWrite(err)
 	}
 	if entry.sequence != 0 && stored.State.Final() {
 		s.retire(ctx, entry, stored)
@@ -198,13 +198,11 @@ func (s *Store) existing(ctx context.Context, task id) (*document, error) {
 }
 
 func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) error {
-	err := s.fillReserve(ctx)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		err = cmp.Or(s.catalog.RestoreQueues(entry.Model), s.fillReserve(ctx))
-	}
+	done, err := s.admit(ctx, entry, int64(tensor.DataSize(sub.Request.Inputs)))
 	if err != nil {
 		return err
 	}
+	defer done()
 	if entry.content == nil {
 		envelope := wire.Envelope{Requests: []wire.Request{{Request: sub.Request}}}
 		if !payload.Fits(s.conn, envelope.Size()+descriptionRoom) {
@@ -213,6 +211,9 @@ func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) er
 				entry.Input, err = large.store(ctx, s)
 				return err
 			})
+			if entry.Parent != "" && infer.HasCode(err, infer.QueueFull) {
+				s.reserve.spend(ctx) // Its ensemble tries again.
+			}
 			if err != nil {
 				return err
 			}
@@ -238,7 +239,11 @@ func (s *Store) publishEntry(ctx context.Context, entry *document, v *spec.Versi
 		return err
 	}
 	rivals := wire.EntrySubject(entry.id.model, wire.Any, entry.id.token, generation)
-	entry.sequence, err = s.publish(ctx, wire.StreamName(infer.Tasks, entry.id.model), entry.id.model,
+	publish := s.publish
+	if entry.Parent != "" {
+		publish = s.advance // Its ensemble task has been accepted.
+	}
+	entry.sequence, err = publish(ctx, wire.StreamName(infer.Tasks, entry.id.model), entry.id.model,
 		message(entry.entrySubject(), body, jetstream.ExpectedLastSubjSeqHeader, "0", jetstream.ExpectedLastSubjSeqSubjHeader, rivals))
 	if !broker.Full(err) {
 		return err
@@ -274,7 +279,7 @@ func (s *Store) Retry(ctx context.Context, taskID string) (Status, error) {
 		return Status{}, err
 	}
 	status, err := s.retry(ctx, task)
-	return status, explain(err)
+	return status, s.explainWrite(err)
 }
 
 func (s *Store) retry(ctx context.Context, task id) (Status, error) {
@@ -299,9 +304,11 @@ func (s *Store) retry(ctx context.Context, task id) (Status, error) {
 	if err != nil {
 		return Status{}, infer.Errorf(infer.Conflict, "task %s cannot run again: %v", task, err)
 	}
-	if err := s.fillReserve(ctx); err != nil {
+	done, err := s.admit(ctx, entry, int64(len(entry.content)))
+	if err != nil {
 		return Status{}, err
 	}
+	defer done()
 	entry.Generation, entry.DueAt, entry.sequence = record.Generation+1, time.Time{}, 0
 	if err := s.publishEntry(ctx, entry, v, strconv.Itoa(entry.Generation)); err != nil && !broker.Outdated(err) {
 		return Status{}, err

@@ -42,6 +42,10 @@ func (r *run) awaitChild(ctx context.Context, s *step, submission task.Submissio
 		return nil, err
 	}
 	refused := refusals{run: r, step: s}
+	steps := task.StepsOf(r.job.Context)
+	if err := steps.Begin(ctx, tensor.DataSize(submission.Request.Inputs)); err != nil {
+		return nil, err
+	}
 	childID, err := r.queueChild(ctx, submission)
 	for err == nil && ctx.Err() == nil {
 		var found task.Task
@@ -51,6 +55,7 @@ func (r *run) awaitChild(ctx context.Context, s *step, submission task.Submissio
 			}
 			return err
 		})
+		steps.Note(found)
 		switch {
 		case ctx.Err() != nil:
 		case infer.HasCode(err, infer.NotFound) || found.Withdrawn():
