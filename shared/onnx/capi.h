@@ -10,8 +10,8 @@
 
 enum { api_version = 31, code_invalid_argument = 2 };
 
-// The position of Shrink in OrtAllocator, which also grows only at its end.
-enum { allocator_shrink = 7 };
+// Positions in OrtAllocator, which also grows only at its end.
+enum { allocator_Alloc = 1, allocator_Free = 2 };
 
 enum {
   at_GetErrorCode = 1,
@@ -66,9 +66,9 @@ static inline const char *status_message(const api *a, status *s) {
 
 static inline void release_status(const api *a, status *s) { FUNCTION(ReleaseStatus, void, status *)(s); }
 
-static inline status *shrink(void *allocator) {
-  status *(*function)(void *) = ((status *(**)(void *))allocator)[allocator_shrink];
-  return function ? function(allocator) : NULL;
+static inline void allocate_and_free(void *allocator, size_t size) {
+  void *block = ((void *(**)(void *, size_t))allocator)[allocator_Alloc](allocator, size);
+  ((void (**)(void *, void *))allocator)[allocator_Free](allocator, block);
 }
 
 static inline void release_values(const api *a, value **values, size_t count) {

@@ -22,7 +22,9 @@ func TestNumbersMatchTheOfficialHeader(t *testing.T) {
 	require.NoError(t, err)
 
 	claims := []string{"api_version == ORT_API_VERSION", "code_invalid_argument == (int)ORT_INVALID_ARGUMENT"}
-	claims = append(claims, "allocator_shrink * sizeof(void *) == offsetof(OrtAllocator, Shrink)")
+	for _, name := range []string{"Alloc", "Free"} {
+		claims = append(claims, fmt.Sprintf("allocator_%s * sizeof(void *) == offsetof(OrtAllocator, %[1]s)", name))
+	}
 	positions := regexp.MustCompile(`at_(\w+) =`).FindAllStringSubmatch(string(header), -1)
 	require.NotEmpty(t, positions)
 	for _, position := range positions {

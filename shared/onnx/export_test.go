@@ -4,6 +4,9 @@ import (
 	"context"
 	"log/slog"
 
+	ort "github.com/yalue/onnxruntime_go"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/runtimes/child"
 	"github.com/jetinfer/jetinfer/shared/spec"
 )
@@ -19,5 +22,13 @@ func LoadInChild(ctx context.Context, v *spec.Version, dir string, device child.
 
 // Explain is the error of a run for which ONNX Runtime gave message.
 func Explain(message string) error { return explain("m", &statusError{message: message}) }
+
+// ArenaStats returns ONNX Runtime's figures for the memory of an instance's runs.
+func ArenaStats(instance infer.Runner) (stats map[string]string, err error) {
+	instance.(*runner).session.withArena(func(arena *ort.Allocator) { stats, err = arena.GetStats() })
+	return stats, err
+}
+
+const LargeRun = largeRun
 
 var CheckDriver, InstallGPULibrary, StartChild = checkDriver, installGPULibrary, startChild

@@ -12,7 +12,13 @@ package onnx
 // #endif
 import "C"
 
-import ort "github.com/yalue/onnxruntime_go"
+import (
+	"errors"
+
+	ort "github.com/yalue/onnxruntime_go"
+
+	"github.com/jetinfer/jetinfer/shared/tensor"
+)
 
 const (
 	// A block of largeBlock bytes goes back to the system when it is freed, and a heap keeps keptFree bytes at its end.
@@ -31,16 +37,39 @@ func trimMalloc() { C.trim_malloc() }
 
 // shrinkArena gives back what the session's runs have used and are not using now. ONNX Runtime
 // would keep it for good, so each model would hold as much as the largest request that it has seen.
-func (s *session) shrinkArena() {
+//
+// It shrinks an arena only at the end of a run, when that run's outputs are still in it. So this
+// is one more run on the same inputs, which is stopped before its first operator. If it fails, the memory only stays.
+func (s *session) shrinkArena(inputs []tensor.Tensor) {
+	options, err := ort.NewRunOptions()
+	if err != nil {
+		return
+	}
+	defer func() { _ = options.Destroy() }()
+	if errors.Join(options.Terminate(), options.AddRunConfigEntry("memory.enable_memory_arena_shrinkage", "cpu:0")) != nil {
+		return
+	}
+	caller := newCaller(s, options)
+	defer caller.close()
+	_, _ = caller.run(inputs)
+}
+
+// beginArena makes the arena's first region a small one, since that one is never given back.
+func (s *session) beginArena() {
+	s.withArena(func(arena *ort.Allocator) { C.allocate_and_free(handle(arena, "o"), 1) })
+}
+
+// withArena calls use with the session's allocator for the CPU, if it has one.
+func (s *session) withArena(use func(arena *ort.Allocator)) {
 	cpu, err := ort.NewMemoryInfo("Cpu", ort.AllocatorTypeArena, 0, ort.MemTypeDefault)
 	if err != nil {
 		return
 	}
 	defer func() { _ = cpu.Destroy() }()
-	allocator, err := s.binding.CreateAllocator(cpu)
+	arena, err := s.binding.CreateAllocator(cpu)
 	if err != nil {
-		return // The memory stays, and serves the next run.
+		return
 	}
-	_ = s.api.check(C.shrink(handle(allocator, "o")))
-	_ = allocator.Destroy() // never fails
+	defer func() { _ = arena.Destroy() }()
+	use(arena)
 }

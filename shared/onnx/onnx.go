@@ -84,6 +84,7 @@ func openSession(ctx context.Context, v *spec.Version, dir string, instances int
 	if s.binding, err = createSession(path, instances, device); err != nil {
 		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s%s: %s", ort.GetVersion(), v.Entry, describe(device), cudaCall.ReplaceAllString(err.Error(), ""))
 	}
+	s.beginArena()
 	s.users.Store(1)
 	return s, nil
 }

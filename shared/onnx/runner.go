@@ -59,8 +59,8 @@ func (r *runner) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, e
 	if cancelled {
 		r.clearInterrupt()
 	}
-	if tensor.DataSize(batch.Inputs)+tensor.DataSize(outputs) >= largeRun {
-		r.session.shrinkArena()
+	if err == nil && tensor.DataSize(batch.Inputs)+tensor.DataSize(outputs) >= largeRun {
+		r.session.shrinkArena(batch.Inputs)
 	}
 	switch {
 	case err == nil:

@@ -205,6 +205,9 @@ func (m *liveMessage) storeOutputs(j *job, frame *wire.Frame) (err error) {
 	}
 	outputs := frame.Outputs
 	frame.Outputs = nil
+	if frame.Final {
+		j.Inputs = nil // They may be as large, and need not lie beside the two copies of the outputs.
+	}
 	for {
 		var spare int64
 		if !frame.Final {
