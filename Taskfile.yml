@@ -97,6 +97,11 @@ tasks:
     dir: tests/bench
     cmd: go test -tags bench -timeout 60m -run '^TestManyModels$'
 
+  bench:memory:
+    desc: Measure disk and memory after 40 pushes of a 50 MB model, and the peak of 100 MB through three steps (BENCH_ROWS, BENCH_PUSHES, BENCH_ROUNDS)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^Test(Pushes|LargeTensor)$'
+
   generate:
     desc: Write the gRPC code, the examples' models and the tests' fixtures again; `task generate -- FOLDER` limits it to one folder
     cmds:

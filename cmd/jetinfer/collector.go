@@ -15,7 +15,7 @@ const (
 	minRoom, maxRoom = 4 << 20, 64 << 20
 	defaultGCPercent = 100
 	// leanGCPercent is for a large heap that is nearly all tensors.
-	leanGCPercent = 10
+	leanGCPercent = 5
 )
 
 // paceCollector sets the room for garbage, unless GOGC is set. By Go's default that is as large as the live heap.

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"runtime/debug"
 	"slices"
 
 	"github.com/nats-io/nats.go"
@@ -88,11 +89,16 @@ type buffer struct {
 }
 
 func (b *buffer) Write(p []byte) (int, error) {
-	const growth = 8
+	const growth, hugeBuffer = 8, 64 << 20
 	if needed := int64(len(b.bytes) + len(p)); needed > int64(cap(b.bytes)) {
 		size := max(b.promised, needed)
 		for size > max(growth*needed, partSize) {
 			size = (size + growth - 1) / growth
+		}
+		if size >= hugeBuffer {
+			// Such a buffer often follows one that has only just become garbage, or fits none of the heap's free
+			// ranges. Either would add its size to the process's peak, and a collection takes less time than the transfer.
+			debug.FreeOSMemory()
 		}
 		b.bytes = append(make([]byte, 0, size), b.bytes...)
 	}
