@@ -59,19 +59,22 @@ func Run(t *testing.T, config Config) string {
 
 // deal puts each kind of fault into some round, and in a long run those of services into several. Faults share
 // a round only if they hit different roles, so that some process of each role is always left to serve.
+// Those of the model have one round to themselves, since what they cost would be taken for a slow recovery.
 func deal(random *rand.Rand, deck int, long bool) [][]fault {
 	var rounds [][]fault
-	var ofServices []fault
+	var ofServices, ofModel []fault
 	for _, kind := range kinds() {
 		switch {
 		case kind.role == everything && deck%decksPerRoll != 0:
 		case kind.role == brokers || kind.role == everything:
 			rounds = append(rounds, []fault{kind})
+		case kind.role == theModel:
+			ofModel = append(ofModel, kind)
 		default:
 			ofServices = append(ofServices, kind)
 		}
 	}
-	var alone [][]fault
+	alone := [][]fault{ofModel}
 	if long {
 		first := deck * aloneInDeck % len(ofServices)
 		ofServices = slices.Repeat(ofServices, timesInDeck)

@@ -18,6 +18,7 @@ const (
 	gateways   role = "gateway"
 	anyService role = "any service"
 	brokers    role = "brokers"
+	theModel   role = "the model"
 	everything role = "everything"
 )
 
@@ -52,6 +53,9 @@ func kinds() []fault {
 		{name: "SIGSTOP of a leader", role: brokers, losesLeader: true, strike: freezeLeader},
 		{name: "A leader's routes cut", role: brokers, losesLeader: true, strike: isolateLeader},
 		{name: "SIGKILL and restart of all brokers", role: brokers, strike: restartCluster},
+		{name: "A burst of inputs that raise", role: theModel, strike: sendBadInputs},
+		{name: "A request that hangs", role: theModel, strike: hangRequest},
+		{name: "A dependency down for " + outageTime.String(), role: theModel, strike: stopDependency},
 		{name: "Rolling restart", role: everything, strike: roll},
 	}
 }

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -24,8 +25,8 @@ const (
 	chain = "chain"
 )
 
-// limits keeps a task from running out of attempts, and a patient call out of time, only because faults are frequent.
-const limits = "tasks: {attempts: 100}\nqueue: {timeout: 4m}\n"
+// limits keeps a patient call from running out of time only because faults are frequent.
+const limits = "queue: {timeout: 4m}\n"
 
 // stage is three brokers, two gateways, three replicas and two ensembles.
 type stage struct {
@@ -34,6 +35,8 @@ type stage struct {
 	random   *rand.Rand
 	js       jetstream.JetStream
 	services map[role][]*service
+	// control is the folder that steers echo.
+	control string
 	// leader is the broker that this round's fault hits.
 	leader *mesh.Member
 }
@@ -56,10 +59,17 @@ type service struct {
 }
 
 func newStage(t *testing.T, random *rand.Rand) *stage {
-	s := &stage{Cluster: mesh.NewCluster(t), t: t, random: random, services: map[role][]*service{}}
+	s := &stage{Cluster: mesh.NewCluster(t), t: t, random: random, services: map[role][]*service{}, control: t.TempDir()}
 	dir := mesh.Folder(t, map[string]string{
 		"double/model.onnx": mesh.Read(t, "tests/testdata/models/double/model.onnx"),
 		"double/model.yaml": limits,
+		echo + "/model.py":  mesh.Read(t, "tests/testdata/chaos/model.py"),
+		echo + "/model.yaml": limits + fmt.Sprintf(`
+inputs:  [{name: x, datatype: FP32, shape: [-1, -1]}]
+outputs: [{name: y, datatype: FP32, shape: [-1, -1]}, {name: replica, datatype: INT64, shape: [-1]}]
+batch: {max_rows: 64}
+timeout: 1m # The default, which the longer queue.timeout would change.
+parameters: {control: %q}`, s.control),
 		chain + "/model.yaml": limits + `
 inputs: [{name: x, datatype: FP32, shape: [-1, -1]}]
 steps:
@@ -67,7 +77,6 @@ steps:
   second: {model: double, inputs: {x: first.y}}
 outputs: [{name: y, from: second.y}, {name: replica, from: first.replica}]`,
 	})
-	mesh.AddSleeper(t, dir, echo, 40*time.Millisecond, "batch: {max_rows: 64}", limits)
 	s.AwaitHealthy()
 	s.Push(dir)
 	for _, r := range []role{replicas, replicas, replicas, ensembles, ensembles, gateways, gateways} {

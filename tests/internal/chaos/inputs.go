@@ -1,0 +1,74 @@
+package chaos
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+// A row that starts with one of these has echo raise, hang, or call a service that may be down.
+const raises, hangs, needsService = -1, -2, -3
+
+const (
+	badInputs = 30
+	// outageTime is how long the service is down, and outageTasks how many tasks meet that.
+	outageTime  = 10 * time.Second
+	outageTasks = 10
+)
+
+func bodyOf(first int) string { return fmt.Sprintf(`{"x": [[%d, 1]]}`, first) }
+
+// door is for faults of the model, in whose rounds all gateways live.
+func (s *stage) door() *mesh.Mesh { return s.services[gateways][0].door.Load() }
+
+// raise creates a file that steers echo, and returns the function that removes it.
+func (s *stage) raise(name string) (lower func()) {
+	mesh.Write(s.t, s.control, map[string]string{name: ""})
+	return func() { require.NoError(s.t, os.Remove(filepath.Join(s.control, name))) }
+}
+
+func sendBadInputs(s *stage, _ role) func() {
+	var answers []<-chan mesh.Answer
+	for range badInputs {
+		answers = append(answers, s.door().Send(echo, bodyOf(raises)))
+	}
+	return func() {
+		for _, answer := range answers {
+			mesh.RequireError(s.t, <-answer, http.StatusInternalServerError, "model_failed", "a bad input")
+		}
+	}
+}
+
+// hangRequest ends the hang only once all other callers have been served.
+func hangRequest(s *stage, _ role) func() {
+	release := s.raise("hang")
+	answer := s.door().Send(echo, bodyOf(hangs))
+	return func() {
+		release()
+		require.Equal(s.t, http.StatusOK, (<-answer).Status, "the request that hung")
+	}
+}
+
+func stopDependency(s *stage, _ role) func() {
+	restart, due := s.raise("outage"), time.After(outageTime)
+	var ids []string
+	for range outageTasks {
+		answer := s.door().Post("/api/models/"+echo+"/tasks", bodyOf(needsService))
+		ids = append(ids, mesh.Decode[task.Status](s.t, answer).ID)
+	}
+	return func() {
+		<-due
+		restart()
+		for _, id := range ids {
+			answer := s.door().Get("/api/tasks/" + id + "/result?wait=2m")
+			require.Equal(s.t, http.StatusOK, answer.Status, answer.Body)
+		}
+	}
+}
