@@ -67,7 +67,7 @@ parameters: {release: %q}
 
 	mesh.RequireError(t, m.Predict("cramped", errandBody("fatal")), http.StatusInternalServerError, "model_crashed", "fatal CUDA error")
 	require.Equal(t, []string{"a"}, mesh.Output[[]string](t, m.Predict("cramped", errandBody("a")), "echo"))
-	require.NotContains(t, m.Broker.Output(), "fails every request")
+	require.NotContains(t, m.Broker.Output(), "several requests in a row")
 }
 
 func TestTheRunnerCommand(t *testing.T) {

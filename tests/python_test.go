@@ -199,7 +199,7 @@ func TestPythonSickReplicaBacksOff(t *testing.T) {
 	for range 10 {
 		mesh.RequireError(t, m.Predict("m", puppetCommand("refuse")), 400, "invalid_input", "not this one")
 	}
-	require.NotContains(t, sick.Output(), "fails every request", "bad requests do not count")
+	require.NotContains(t, sick.Output(), "several requests in a row", "bad requests do not count")
 
 	healthy := m.Replica("model", "m")
 	cure := p.raise("sick")
@@ -212,8 +212,8 @@ func TestPythonSickReplicaBacksOff(t *testing.T) {
 			mesh.RequireError(t, answer, 500, "model_failed", "the device is gone")
 		}
 	}
-	// Four failures come before the first pause, and each later one starts another.
-	sick.AwaitNth(failed-4, "fails every request")
+	// Four failures come before the first pause, a few may while it asks for a stand-in, and each later one starts another.
+	require.LessOrEqual(t, failed, strings.Count(sick.Output(), "fails every request")+10)
 
 	cure()
 	healthy.Stop()

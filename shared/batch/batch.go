@@ -24,13 +24,20 @@ const (
 type Handler struct {
 	// OnRun, if set, is told of each run of the model. A request whose rows are not counted is one.
 	OnRun func(rows int, took time.Duration)
+	// History may be replaced with that of another instance before the first call of Handle.
+	History *History
 
 	version *spec.Version
 	runner  infer.Runner
+	log     *slog.Logger
 	// maxRows is 0 when each request must arrive whole.
 	maxRows int
 	limit   limit
 	padding padding
+	watch   stopwatch
+	// awaitLoad is the watch's method, bound once.
+	awaitLoad func() (loaded func())
+	deferred  []*infer.Job
 
 	// The last overlay, since callers tend to repeat their parameters.
 	given, overlaid infer.Parameters
@@ -41,6 +48,7 @@ type Handler struct {
 
 var (
 	_ infer.Handler   = (*Handler)(nil)
+	_ infer.Deferrer  = (*Handler)(nil)
 	_ infer.Forgetter = (*Handler)(nil)
 )
 
@@ -58,7 +66,8 @@ type member struct {
 // never waits for more jobs, so MaxWait is left to its caller. Requests of
 // streams and sequences always arrive whole.
 func New(v *spec.Version, merge *spec.Batch, runner infer.Runner, log *slog.Logger) *Handler {
-	h := &Handler{version: v, runner: runner}
+	h := &Handler{History: &History{}, version: v, runner: runner, log: log}
+	h.awaitLoad = h.watch.awaitLoad
 	if merge != nil && !v.RunsOnce() {
 		h.maxRows = max(merge.MaxRows, 1)
 		h.padding = newPadding(v, merge)
@@ -79,7 +88,7 @@ func (h *Handler) Forget(handle uint64) {
 }
 
 // Handle runs any number of jobs on the calling goroutine. It ends each as soon
-// as its own batch is done, and all of them before it returns.
+// as its own batch is done, and before it returns all but those that it defers.
 func (h *Handler) Handle(jobs []*infer.Job) {
 	h.waiting = h.waiting[:0]
 	for _, job := range jobs {

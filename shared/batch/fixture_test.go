@@ -71,6 +71,9 @@ func (r *rig) handle(t require.TestingT, calls ...*call) {
 		jobs = append(jobs, &c.Job)
 	}
 	r.Handle(jobs)
+	for _, job := range r.TakeDeferred() {
+		r.Handle([]*infer.Job{job})
+	}
 	for _, c := range calls {
 		require.Len(t, c.replies, 1)
 		require.True(t, c.replies[0].Final)

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -9,23 +10,35 @@ import (
 	"github.com/jetinfer/jetinfer/shared/tensor"
 )
 
-// settle ends every member of one batch, halving it until each failure belongs
+// settle ends or defers every member of one batch, halving it until each failure belongs
 // to one job. It returns an error only if the instance is unavailable.
 func (h *Handler) settle(members []member) error {
 	members = dropUnwanted(members)
 	if len(members) == 0 {
 		return nil
 	}
-	var err error
-	switch {
-	case len(members) == 1:
-		err = h.answerAlone(members[0])
-	case totalRows(members) > h.limit.rows:
+	if len(members) > 1 && totalRows(members) > h.limit.rows {
 		// The limit has fallen since this batch was formed.
 		return h.settleHalves(members)
-	default:
-		err = h.answerMerged(members)
 	}
+	err := h.answer(members, h.allowance(members))
+	if errors.Is(err, errOverran) {
+		return h.breakUp(members)
+	}
+	return h.blame(members, err)
+}
+
+// answer answers all of the members, or none and returns why. Unless allowed is 0, no run may take longer.
+func (h *Handler) answer(members []member, allowed time.Duration) error {
+	h.watch.allowed = allowed
+	if len(members) == 1 {
+		return h.answerAlone(members[0])
+	}
+	return h.answerMerged(members)
+}
+
+// blame ends the members of a run that gave err, if that is not nil. Its own error is as for settle.
+func (h *Handler) blame(members []member, err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -125,7 +138,7 @@ func runContext(members []member) (ctx context.Context, release func()) {
 func (h *Handler) compute(ctx context.Context, batch infer.Batch, rows int) ([]tensor.Tensor, error) {
 	outputs, err := h.runGuarded(ctx, batch)
 	h.limit.record(rows, err)
-	if outOfMemory(err) {
+	if outOfMemory(err) || errors.Is(err, errOverran) {
 		return nil, err
 	} else if err != nil {
 		return nil, infer.Classify(err, infer.ModelFailed)
@@ -150,10 +163,14 @@ func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []
 		}
 	}()
 	began, rows := time.Now(), 1
-	if outputs, err = h.runner.Run(ctx, batch); h.OnRun != nil {
-		if counted := countRows(batch.Inputs); h.maxRows > 0 && counted != uncounted {
-			rows = counted
-		}
+	if counted := countRows(batch.Inputs); h.maxRows > 0 && counted != uncounted {
+		rows = counted
+	}
+	outputs, err = h.runWithin(ctx, batch)
+	if err == nil && h.maxRows > 0 && rows > 0 {
+		h.History.record(rows, time.Since(h.watch.began))
+	}
+	if h.OnRun != nil {
 		h.OnRun(rows, time.Since(began))
 	}
 	return outputs, err

@@ -82,6 +82,13 @@ type Handler interface {
 	Handle(jobs []*Job)
 }
 
+// Deferrer is a Handler that may put off a job which would hold up the others.
+type Deferrer interface {
+	// TakeDeferred returns the jobs that Handle has left open for that reason. The caller
+	// gives each to Handle again, by itself, and then it is not put off.
+	TakeDeferred() []*Job
+}
+
 // Batch is what a model computes on at once: one request, or the merged rows of several.
 type Batch struct {
 	// Inputs are in the order of the signature, without optional inputs that were left out.
@@ -91,6 +98,8 @@ type Batch struct {
 	// Timeout is how long the model may compute before it counts as hung. Time
 	// spent restarting an instance does not count. Zero means no limit.
 	Timeout time.Duration
+	// AwaitLoad, if set, is called by a Run that must first wait for its instance to restart, which calls loaded after that.
+	AwaitLoad func() (loaded func())
 	// Progress takes a share from 0 to 1. It is nil when nobody listens.
 	Progress func(float64)
 	State    State

@@ -39,6 +39,7 @@ func Batching(load RunnerLoader) Loader {
 		handlers := make([]*batch.Handler, len(runners))
 		for i, runner := range runners {
 			handlers[i] = batch.New(v, target.Batch, runner, log)
+			handlers[i].History = handlers[0].History
 			target.Handlers = append(target.Handlers, handlers[i])
 		}
 		if err := warmUp(ctx, target, dir); err != nil {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
 // A request that must not run twice leaves its queue when a replica takes it. From then
@@ -32,6 +34,18 @@ type Signal struct {
 
 // SignalSubject reaches every replica of a model.
 func SignalSubject(model string) string { return internalPrefix + "signal." + Escape(model) }
+
+// StandIn is a replica's word on whether it can take a version's work from another. Its reply subject names the replica.
+type StandIn struct {
+	Version int `json:"version"`
+	// Failing asks every other replica for its word.
+	Failing bool `json:"failing,omitempty"`
+	// Lanes are those that it offers to work on.
+	Lanes []infer.Lane `json:"lanes,omitempty"`
+}
+
+// StandInSubject is where a replica that keeps failing asks the model's others.
+func StandInSubject(model string) string { return internalPrefix + "standin." + Escape(model) }
 
 // SequenceSubject reaches the owner of a sequence. Its subscription is the only record
 // of ownership, so that ends with the owner, and callers learn of it at once. A message

@@ -81,7 +81,7 @@ func (s *slot) pull(targets []*Target) (rest time.Duration) {
 		if target == nil || s.inUse(f) {
 			continue
 		}
-		probing, remaining := target.breaker.state()
+		probing, remaining := s.worker.consultBreaker(target, f.lane)
 		if remaining > 0 {
 			if rest == 0 || remaining < rest {
 				rest = remaining
@@ -92,6 +92,7 @@ func (s *slot) pull(targets []*Target) (rest time.Duration) {
 		if room == 0 {
 			continue
 		}
+		target.appetite.of(f.lane).Store(time.Now().UnixNano())
 		if previous != nil && s.poll(previous, previousSize) {
 			return 0
 		}
@@ -101,7 +102,7 @@ func (s *slot) pull(targets []*Target) (rest time.Duration) {
 	}
 	switch {
 	case previous == nil:
-	case s.sequences.waiting():
+	case s.hasOwnWork():
 		s.poll(previous, previousSize)
 	default:
 		s.open(previous, queue.Await(previousSize))

@@ -50,7 +50,7 @@ func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Deli
 	return w.admitLive(target, deliveries, room)
 }
 
-// handle gives jobs to the slot's handler. A panic fails those that it has not ended.
+// handle gives jobs to the slot's handler.
 func (s *slot) handle(target *Target, jobs []*job) {
 	handed, now := make([]*infer.Job, len(jobs)), time.Now()
 	for i, j := range jobs {
@@ -63,6 +63,11 @@ func (s *slot) handle(target *Target, jobs []*job) {
 	}
 	target.users.Add(len(jobs))
 	s.worker.Gauges.Running.Add(int64(len(jobs)))
+	s.hand(target, handed)
+}
+
+// hand calls the handler. A panic fails the jobs that it has not ended.
+func (s *slot) hand(target *Target, jobs []*infer.Job) {
 	if target.Admits == 0 {
 		s.worker.Gauges.Occupy(1)
 		defer s.worker.Gauges.Occupy(-1)
@@ -75,7 +80,8 @@ func (s *slot) handle(target *Target, jobs []*job) {
 			}
 		}
 	}()
-	target.Handlers[s.index].Handle(handed)
+	target.Handlers[s.index].Handle(jobs)
+	s.keepDeferred(target)
 }
 
 func (j *job) emit(reply infer.Reply) {
@@ -98,6 +104,8 @@ func (j *job) emit(reply infer.Reply) {
 	}
 	if reply.Err == nil && j.Lane == infer.Live {
 		j.target.runTime.record(time.Since(j.began))
+	} else if reply.Err == nil {
+		j.target.taskTime.record(time.Since(j.began))
 	}
 	w.Gauges.Running.Add(-1)
 	j.measureEnd(reply.Err)

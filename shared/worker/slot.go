@@ -15,6 +15,8 @@ type slot struct {
 	index     int
 	feeds     []*feed
 	sequences sequences
+	// deferred is sorted by when each is due.
+	deferred  []deferredJob
 	turn      int
 	liveTurns int
 	wake      chan struct{}
@@ -36,6 +38,7 @@ func (s *slot) run() {
 		if next := s.take(); next.feed != nil {
 			s.work(next)
 			s.sequences.takeTurn() // Open sequences and the queue alternate, so that neither starves.
+			s.runOverdue()
 			s.setBusy(false)
 			continue
 		}
@@ -43,7 +46,7 @@ func (s *slot) run() {
 		s.matchFeeds(targets)
 		stopping := s.worker.pulling.Done()
 		if s.worker.pulling.Err() != nil {
-			if s.sequences.drain() && len(s.feeds) == 0 {
+			if s.sequences.drain() && len(s.feeds) == 0 && len(s.deferred) == 0 {
 				return
 			}
 			stopping = nil // Open pulls must end by themselves.
@@ -54,7 +57,7 @@ func (s *slot) run() {
 		}
 		switch {
 		case s.hasArrival():
-		case !s.sequences.waiting():
+		case !s.hasOwnWork():
 			select {
 			case <-s.wake:
 			case <-rested:
@@ -62,6 +65,9 @@ func (s *slot) run() {
 			}
 		case s.becomeBusy():
 			s.sequences.takeTurn()
+			if s.mayRunDeferred() {
+				s.runDeferred(0)
+			}
 			s.setBusy(false)
 		}
 	}
@@ -125,7 +131,8 @@ func (s *slot) handleInTurn(target *Target, jobs []*job) {
 
 // fill waits for more requests, if the model asks for that, until the batch is full.
 func (s *slot) fill(f *feed, target *Target, jobs []*job) []*job {
-	if probing, _ := target.breaker.state(); target.Batch.MaxWait == 0 || jobs[0].alone || probing {
+	probing, _ := s.worker.consultBreaker(target, f.lane)
+	if target.Batch.MaxWait == 0 || jobs[0].alone || probing {
 		return jobs
 	}
 	s.setFilling(f)

@@ -132,6 +132,9 @@ func (m *taskMessage) deliver(j *job, reply infer.Reply) {
 		return
 	}
 	interrupted := j.Context.Err() != nil
+	if reply.Err != nil && j.target != nil {
+		m.attempt.Outage = j.target.breaker.outage()
+	}
 	m.worker.finishing.Add(1)
 	if j.alone {
 		m.finish(reply, interrupted)

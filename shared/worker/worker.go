@@ -58,7 +58,9 @@ type Target struct {
 
 	users   sync.WaitGroup
 	breaker breaker
-	runTime runTime
+	// runTime is that of live jobs.
+	runTime, taskTime runTime
+	appetite          appetite
 }
 
 func (t *Target) places() int { return max(t.Admits, len(t.Handlers)) }
@@ -77,8 +79,11 @@ type Worker struct {
 	finishing atomic.Int64
 	slotsRun  sync.WaitGroup
 	// unsettled counts held messages, and the clean-up that follows them.
-	unsettled  sync.WaitGroup
-	signals    *nats.Subscription
+	unsettled sync.WaitGroup
+	signals   *nats.Subscription
+	// peers has the subscriptions for stand-ins, of which inbox is this worker's own.
+	peers      []*nats.Subscription
+	inbox      string
 	lastHandle atomic.Uint64
 	renewing   sync.WaitGroup
 	// answers gathers those to shared messages, by their caller's subject.
@@ -106,6 +111,7 @@ func Start(config Config) *Worker {
 	if w.signals, err = w.Conn.NATS.Subscribe(wire.SignalSubject(w.Model), w.receiveSignal); err != nil {
 		w.Log.Error("cannot hear from callers", "error", err) // Only a closed connection refuses a subscription.
 	}
+	w.hearPeers()
 	context.AfterFunc(w.work, w.wakeSlots)
 	w.renewing.Go(w.renewHolds)
 	return w
@@ -146,6 +152,9 @@ func (w *Worker) Stop() {
 	w.stopStoring(errDrained)
 	w.renewing.Wait()
 	_ = w.signals.Unsubscribe()
+	for _, sub := range w.peers {
+		_ = sub.Unsubscribe()
+	}
 }
 
 func (w *Worker) wakeSlots() {
