@@ -72,16 +72,23 @@ func TestACrashShowsItsOutputToTheLogAlone(t *testing.T) {
 	f.log.await(t, `its last output:\nan earlier caller`)
 }
 
-func TestBackoffGrowsUntilASuccess(t *testing.T) {
+func TestInputsThatCrashDelayNoReplacement(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, scripted).load(t)
 	for range 3 {
 		f.fails(t, code("os._exit(1)"), infer.ModelCrashed)
 	}
 	f.exec(t, "")
+	require.Equal(t, 3, strings.Count(f.log.String(), "delay=0s"))
+}
+
+func TestBackoffGrowsUntilAProcessTakesACall(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, scripted).load(t)
+	f.write(t, "on-load", "os._exit(1)")
 	f.fails(t, code("os._exit(1)"), infer.ModelCrashed)
-	f.exec(t, "")
-	require.Regexp(t, `(?s)delay=0s.*delay=10ms.*delay=20ms.*delay=0s`, f.log.String())
+	f.log.await(t, "delay=20ms")
+	require.Regexp(t, `(?s)delay=0s.*delay=10ms.*delay=20ms`, f.log.String())
 }
 
 func TestADeathWhileIdleFailsNothing(t *testing.T) {

@@ -100,6 +100,8 @@ type request struct {
 	rest     [][]byte
 	timeout  time.Duration
 	progress func(float64)
+	// awaitLoad is as in infer.Batch.
+	awaitLoad func() (loaded func())
 	// respond takes the body of each response. It is nil unless the model streams.
 	respond func(body []byte)
 }

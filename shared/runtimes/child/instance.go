@@ -49,7 +49,7 @@ func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor,
 		defer i.states.turn.Unlock()
 		i.states.flush()
 	}
-	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress}
+	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress, awaitLoad: batch.AwaitLoad}
 	r.message, r.rest = i.encode(batch)
 	if i.version.Streaming {
 		return nil, i.stream(ctx, r, batch.Yield)
@@ -86,10 +86,11 @@ func (i *Instance) stream(ctx context.Context, r request, yield func([]tensor.Te
 
 func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, error) {
 	for resent := false; ; resent = true {
-		c, err := i.supervisor.acquire(ctx)
+		c, err := i.supervisor.acquire(ctx, r.awaitLoad)
 		if err != nil {
 			return nil, err
 		}
+		i.supervisor.failures.Store(0)
 		answer, err := c.call(ctx, r)
 		// Even a call that nobody waits for must not leave a broken device to the next.
 		fatal := i.endIfFatal(c, answer)
@@ -161,11 +162,7 @@ func (i *Instance) decodeOutputs(body []byte) ([]tensor.Tensor, error) {
 
 func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
 	if answer.kind == kindDone {
-		outputs, err := i.decodeOutputs(answer.body)
-		if err == nil {
-			i.supervisor.failures.Store(0)
-		}
-		return outputs, err
+		return i.decodeOutputs(answer.body)
 	}
 	if answer.kind == kindLost {
 		return nil, infer.Errorf(infer.SequenceLost,

@@ -8,7 +8,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/infer"
 )
 
-// Early restarts are quick, because finding one deadly input in a batch takes several deaths.
+// These slow the restarts of a child that does not get as far as a call.
 const (
 	firstBackoff = 10 * time.Millisecond
 	maxBackoff   = 5 * time.Second
@@ -32,7 +32,8 @@ func newGeneration() *generation {
 type supervisor struct {
 	launcher *launcher
 	current  atomic.Pointer[generation]
-	// failures counts deaths and failed loads since the last successful run.
+	// failures counts deaths and failed loads since a child was last given a call. One that dies
+	// in a call is replaced at once, since the input may be to blame, and the next caller is not.
 	failures atomic.Int64
 	cancel   context.CancelFunc
 	stopped  chan struct{}
@@ -93,8 +94,13 @@ func backoff(failures int64) time.Duration {
 	return min(firstBackoff<<min(failures-2, enoughDoublings), maxBackoff)
 }
 
-// acquire returns the loaded child. If there is none, it waits for the outcome of the next load.
-func (s *supervisor) acquire(ctx context.Context) (*child, error) {
+// acquire returns the loaded child. If there is none, it waits for the outcome of the next load,
+// and tells awaitLoad, which is as in infer.Batch.
+func (s *supervisor) acquire(ctx context.Context, awaitLoad func() (loaded func())) (*child, error) {
+	if awaitLoad != nil && s.loaded() == nil {
+		loaded := awaitLoad()
+		defer loaded()
+	}
 	for {
 		g := s.current.Load()
 		if err := s.await(ctx, g.settled); err != nil {
