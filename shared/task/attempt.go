@@ -182,6 +182,9 @@ func (a *Attempt) Succeed(ctx context.Context, reply infer.Reply) Verdict {
 // Fail queues the task again after a back-off, or fails it for good if another attempt is pointless or not allowed.
 func (a *Attempt) Fail(ctx context.Context, failure *infer.Error) Verdict {
 	return a.end(ctx, func() *document {
+		if failure.Code == infer.Superseded {
+			return a.record.finished(Cancelled, failure, a.version.Tasks.Keep) // Nothing has failed, and its parent decides what follows.
+		}
 		if a.record.FirstFailure.IsZero() {
 			a.record.FirstFailure = now()
 		}
@@ -217,7 +220,7 @@ func (a *Attempt) end(ctx context.Context, outcome func() *document) Verdict {
 	s, record := a.claimer.store, outcome()
 	record.Owner = ""
 	err := persist(ctx, func(err error) bool { return awayOrFull(err) && !disowned(err) }, func() error {
-		if record.State == Failed {
+		if record.State.retryable() {
 			if err := s.keepEntry(ctx, a.entry, record); err != nil {
 				return err
 			}
