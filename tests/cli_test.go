@@ -119,7 +119,7 @@ func cliMistakes(_ *testing.T, c commandLine) {
 
 func cliStatus(t *testing.T, c commandLine) {
 	waiting := c.start("infer", "stuck", "a")
-	waiting.Await("no replica serves idle yet; `jetinfer model idle` starts one")
+	waiting.Await("waiting: .*idle.* has no replica that is ready; `jetinfer model idle` starts one")
 	var state string
 	mesh.Until(t, "the step waits and the load has failed", func() bool {
 		state = c.ok("status", "--json")

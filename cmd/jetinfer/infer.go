@@ -123,7 +123,7 @@ func printTimings(out io.Writer, timings []infer.Timing) error {
 	return err
 }
 
-// explainWait names the models of a slow call that no replica serves, unless answered is called first.
+// explainWait says what holds up the models of a slow call, unless answered is called first.
 func explainWait(ctx context.Context, n *node.Node, v *spec.Version, log io.Writer) (answered func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var explaining sync.WaitGroup
@@ -137,9 +137,12 @@ func explainWait(ctx context.Context, n *node.Node, v *spec.Version, log io.Writ
 		}
 		reports := observer.Reports()
 		for _, model := range calledModels(n.Catalog.Models(), v.Model) {
-			if !slices.ContainsFunc(reports, func(r status.Report) bool { return r.Serves(model.Name, 0) }) {
-				fmt.Fprintln(log, safe.Line(fmt.Sprintf("waiting: no replica serves %s yet; `jetinfer %s %[1]s` starts one, and `jetinfer status` shows load errors",
-					model.Name, model.Service())))
+			called := model.Defaults()[0]
+			if model.Name == v.Model {
+				called = v
+			}
+			if obstacle := status.FindObstacle(reports, called); obstacle != "" {
+				fmt.Fprintln(log, "waiting:", safe.Line(obstacle.Explain(called)))
 			}
 		}
 	})

@@ -26,19 +26,21 @@ type fleet struct {
 	planner  plan.Planner
 	// tried has the revisions that some replica has loaded, or failed to.
 	tried map[string]bool
+	loads loadTimer
 }
 
 // replica is a child, and what its last report said.
 type replica struct {
 	*children.Child
-	serving, failed bool
+	serving, failed, overdue bool
 	// lasting means that it has work which a drain might cut short.
 	lasting bool
 }
 
-func (r *replica) starting() bool { return !r.serving && !r.failed }
+func (r *replica) starting() bool { return !r.serving && !r.failed && !r.overdue }
 
 func (f *fleet) observe(self status.Report, reports []status.Report) {
+	f.loads.tick(time.Now())
 	for _, child := range f.replicas {
 		var report status.Report
 		if i := slices.IndexFunc(reports, func(r status.Report) bool { return r.StartedBy(self) && r.PID == child.PID() }); i >= 0 {
@@ -46,6 +48,7 @@ func (f *fleet) observe(self status.Report, reports []status.Report) {
 		}
 		child.serving = report.Serves(f.model.Name, 0)
 		child.failed = !child.serving && (child.Crashing() || hasFailed(report, f.model))
+		child.overdue = !child.failed && f.loads.overdue(child, child.serving)
 		child.lasting = report.Models[f.model.Name].Lasting > 0
 	}
 	tried := map[string]bool{}
@@ -66,6 +69,8 @@ func (f *fleet) offer() status.Offer {
 	for _, child := range f.replicas {
 		if child.failed {
 			offer.Failed++
+		} else if child.overdue {
+			offer.Overdue++
 		} else if child.starting() {
 			offer.Starting++
 		}
@@ -125,6 +130,7 @@ func (f *fleet) resize(planned int) {
 	}
 	for _, dispensable := range []func(*replica) bool{
 		func(r *replica) bool { return r.failed },
+		func(r *replica) bool { return r.overdue },
 		func(r *replica) bool { return !r.lasting },
 	} {
 		for i := len(f.replicas) - 1; i >= 0 && len(f.replicas) > planned; i-- {

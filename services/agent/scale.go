@@ -72,7 +72,11 @@ func (a *agent) state(ctx context.Context, f *fleet, q status.Queues, reports []
 			state.Hosts = append(state.Hosts, host)
 		}
 		managed := slices.ContainsFunc(reports, func(agent status.Report) bool { return agent.Service == status.Agent && r.StartedBy(agent) })
-		if r.Hosts(latest) && !managed && !hasFailed(r, f.model) {
+		switch {
+		case !r.Hosts(latest) || managed || hasFailed(r, f.model):
+		case f.loads.overdue(r.ID, r.Serves(q.Model, 0)):
+			state.UnmanagedOverdue++
+		default:
 			state.Unmanaged++
 		}
 	}

@@ -99,7 +99,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	mesh.Sample(ctx)
-	n.Caller.CheckReady = mesh.CheckReady
+	n.Caller.WatchReplicas()
 	n.Go(mesh.Run)
 	if keys != nil {
 		n.Go(func(ctx context.Context) error {

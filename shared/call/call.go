@@ -30,8 +30,6 @@ const (
 	maxRetryDoublings = 7
 	// lateAckWait is how long a call that ended in state sent can still be withdrawn.
 	lateAckWait = 2 * time.Second
-	// explainWait bounds how much later a timeout is told for saying why.
-	explainWait = 20 * time.Millisecond
 )
 
 type state int
@@ -121,12 +119,8 @@ func (c *Call) whyLate() string {
 	if obstacle != nil && !isQueued {
 		return "the request could not be queued" + infer.Details(obstacle)
 	}
-	if check := c.caller.CheckReady; check != nil && isQueued {
-		ctx, cancel := context.WithTimeout(c.caller.ctx, explainWait)
-		defer cancel()
-		if err := check(ctx, c.version); err != nil {
-			return err.Error()
-		}
+	if why := c.caller.explainWait(c.version); why != "" && isQueued {
+		return why
 	}
 	return "see /api/queues for its replicas and backlog"
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -42,9 +43,6 @@ const (
 
 // Caller sends live requests and receives their replies, all on one subscription.
 type Caller struct {
-	// CheckReady, if set before the first call, lets a timeout say what its model lacks.
-	CheckReady func(context.Context, *spec.Version) error
-
 	conn      *broker.Conn
 	catalog   *registry.Catalog
 	announcer *status.Announcer
@@ -54,6 +52,9 @@ type Caller struct {
 	replies   *payload.Bucket
 	backlogs  *backlogs
 	outbox    *pile.Pile[*spec.Version, *Call]
+	// view is nil until the caller listens to the mesh's reports, which eager asks for.
+	view  atomic.Pointer[meshView]
+	eager atomic.Bool
 
 	inbox        string
 	inboxPrefix  string
@@ -70,10 +71,22 @@ type Caller struct {
 	background sync.WaitGroup
 }
 
+// Config is what a caller needs from its process.
+type Config struct {
+	Conn      *broker.Conn
+	Catalog   *registry.Catalog
+	Announcer *status.Announcer
+	// Observer is called once the caller has a use for the mesh's reports.
+	Observer func() (*status.Observer, error)
+	Tracer   *telemetry.Tracer
+	Log      *slog.Logger
+}
+
 // NewCaller subscribes to the caller's inbox.
-func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.Announcer, tracer *telemetry.Tracer, log *slog.Logger) (*Caller, error) {
+func NewCaller(config Config) (*Caller, error) {
+	conn := config.Conn
 	c := &Caller{
-		conn: conn, catalog: catalog, announcer: announcer, tracer: tracer, log: log, inbox: nuid.Next(),
+		conn: conn, catalog: config.Catalog, announcer: config.Announcer, tracer: config.Tracer, log: config.Log, inbox: nuid.Next(),
 		calls: map[string]*Call{}, parcels: map[string]*parcel{}, lines: map[line][]*Call{}, backlogs: newBacklogs(),
 		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
 	}
@@ -89,6 +102,7 @@ func NewCaller(conn *broker.Conn, catalog *registry.Catalog, announcer *status.A
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	reconnected := conn.Reconnected()
 	c.spawn(func() { c.resendAfterReconnects(reconnected) })
+	c.spawn(func() { c.watchObstacles(config.Observer) })
 	if conn.Clustered() {
 		c.spawn(c.auditQueues)
 	}
@@ -136,6 +150,9 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	}
 	once, err := newOnce(v, &request)
 	if err != nil {
+		return nil, c.Refuse(v, err)
+	}
+	if err := c.checkLoads(v); err != nil {
 		return nil, c.Refuse(v, err)
 	}
 	now := time.Now()

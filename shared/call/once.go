@@ -25,6 +25,8 @@ type once struct {
 	orphaned bool
 	// received counts the frames that have arrived, and read those that were passed on.
 	received, read int
+	// busy is what Stream.SetBusy was last given.
+	busy bool
 	// frames holds the responses of a stream.
 	frames chan wire.Frame
 }
@@ -56,6 +58,8 @@ func (o *once) sending(c *Call) {
 		o.listen(wire.MaxSilence, c.checkReplica)
 	}
 }
+
+func (o *once) progress() wire.Signal { return wire.Signal{Read: o.read, Busy: o.busy} }
 
 // listen replaces the next check of the replica.
 func (o *once) listen(after time.Duration, check func()) {
@@ -109,7 +113,7 @@ func (c *Call) checkReplica() {
 	c.mu.Lock()
 	listening, silent := c.once.pulse != nil, time.Since(c.once.heard) > wire.MaxSilence
 	if listening && !silent {
-		c.signal(wire.Signal{Read: c.once.read})
+		c.signal(c.once.progress())
 		c.once.listen(wire.KeepAlive, c.checkReplica)
 	}
 	c.mu.Unlock()

@@ -126,9 +126,16 @@ func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply,
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.once.read++; (c.once.read%(wire.StreamWindow/2) == 0 || frame.Stored.Name != "") && c.state != finished {
-		c.signal(wire.Signal{Read: c.once.read})
+		c.signal(c.once.progress())
 	}
 	return frame.Reply, nil
+}
+
+// SetBusy says whether the reader of a streaming model is at work on a response. One that is not, and does not read, has stalled.
+func (s *Stream) SetBusy(busy bool) {
+	s.call.mu.Lock()
+	defer s.call.mu.Unlock()
+	s.call.once.busy = busy
 }
 
 // Close stops the producer, if it is still at work.

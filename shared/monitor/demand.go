@@ -67,6 +67,9 @@ func (d *demand) saturated() bool {
 	if d.Replicas == 0 {
 		return d.backlog > 0
 	}
+	if d.shutOut() {
+		return true
+	}
 	// Without batching, one request that always waits does so until the next of the places comes free.
 	turn := 0.75 * d.recent.Compute.Mean()
 	expected := transport.Seconds() + turn/float64(d.places)
@@ -79,6 +82,11 @@ func (d *demand) saturated() bool {
 	}
 	// An ensemble is also full when its requests' bytes are at their bound, which its places do not show.
 	return waits && (d.recent.busy() >= keepShare || d.backlog > max(d.recent.Handled, int64(d.places)))
+}
+
+// shutOut reports whether live callers have found every instance held by a task. Those who gave up are in no backlog.
+func (d *demand) shutOut() bool {
+	return d.Obstacle == status.HeldByTasks && d.InFlight+d.recent.Live[infer.DeadlineExceeded]+d.recent.Live[infer.Cancelled] > 0
 }
 
 func (d *demand) idle() bool {
@@ -104,6 +112,9 @@ func (d *demand) unbounded(all map[string]*demand) int {
 		return 1
 	}
 	needed := d.replicasFor(growShare)
+	if d.shutOut() {
+		return min(max(needed, d.Replicas+1), maxGrowth*d.Replicas)
+	}
 	// An ensemble fills up when a step does, and more of it would only move the queue.
 	if limit := d.bottleneck(all); needed > d.Replicas && d.saturated() && (limit == nil || limit.Model == d.Model) {
 		return min(needed, maxGrowth*d.Replicas)

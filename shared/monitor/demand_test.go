@@ -74,6 +74,10 @@ func TestDesiredReplicas(t *testing.T) {
 	lone := stage{replicas: 1, running: 1, run: time.Hour}.demand("m")
 	lone.recent.QueueWait = status.Histogram{Count: 1, Sum: 3}
 	require.Equal(t, 1, lone.desiredReplicas(nil), "a long task that waited for its replica to start")
+	lone.Obstacle = status.HeldByTasks
+	require.Equal(t, 1, lone.desiredReplicas(nil), "a long task that is in nobody's way")
+	lone.recent.Live = map[infer.Code]int64{infer.DeadlineExceeded: 1}
+	require.Equal(t, 2, lone.desiredReplicas(nil), "a live caller has given up behind it")
 }
 
 func TestBottleneck(t *testing.T) {

@@ -34,19 +34,14 @@ func (m *Monitor) checkReady(ctx context.Context, reports []status.Report, v *sp
 }
 
 func (m *Monitor) checkServed(ctx context.Context, reports []status.Report, v *spec.Version) error {
-	if slices.ContainsFunc(reports, func(report status.Report) bool { return report.Serves(v.Model, v.Number) }) {
+	obstacle := status.FindObstacle(reports, v)
+	if obstacle == "" || obstacle == status.HeldByTasks {
 		return nil
 	}
-	for _, report := range reports {
-		if revision, ok := report.Revision(v); ok && revision.State == status.Failed {
-			// The reason is a traceback or an installer's output, which is not for callers.
-			return infer.Errorf(infer.Unavailable, "%v failed to load; `jetinfer status` and the replica's log say why", v)
-		}
-	}
 	// A model that has scaled to zero answers too, only later.
-	if model, err := m.node.Catalog.Model(ctx, v.Model); err == nil && model.ScalesToZero() &&
+	if model, err := m.node.Catalog.Model(ctx, v.Model); err == nil && model.ScalesToZero() && obstacle != status.LoadFailed &&
 		slices.ContainsFunc(reports, func(report status.Report) bool { return report.Scales(v.Model) }) {
 		return nil
 	}
-	return infer.Errorf(infer.Unavailable, "%v has no replica that is ready; `jetinfer %s %s` starts one", v, v.Service, v.Model)
+	return infer.Errorf(infer.Unavailable, "%s", obstacle.Explain(v))
 }

@@ -104,7 +104,8 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		return err
 	}
 	n.closers = append(n.closers, n.Announcer.Close)
-	if n.Caller, err = call.NewCaller(n.Conn, n.Catalog, n.Announcer, n.Tracer, n.Log); err != nil {
+	n.Caller, err = call.NewCaller(call.Config{Conn: n.Conn, Catalog: n.Catalog, Announcer: n.Announcer, Observer: n.Observer, Tracer: n.Tracer, Log: n.Log})
+	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.Caller.Close)

@@ -104,6 +104,7 @@ func (h *host) tell(ctx context.Context, r *revision, s standing) {
 
 func (h *host) fail(ctx context.Context, r *revision, err error) {
 	h.log.Error("cannot load", "version", r.version.Number, "error", err)
+	h.replica.Caller.WatchReplicas() // Its NATS callers should not wait if no other replica has done better.
 	h.tell(ctx, r, standing{err: err})
 }
 

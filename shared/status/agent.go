@@ -10,9 +10,11 @@ type Scaling struct {
 
 // Offer is what one agent does, and could do, for one model.
 type Offer struct {
-	// Replicas are those that it keeps, with those that are still Starting and those that have Failed to.
+	// Replicas are those that it keeps, with those that are still Starting, those that
+	// have been at it for so long that they are Overdue, and those that have Failed to start.
 	Replicas int `json:"replicas"`
 	Starting int `json:"starting,omitempty"`
+	Overdue  int `json:"overdue,omitempty"`
 	Failed   int `json:"failed,omitempty"`
 	// Room is how many more fit on its host now.
 	Room int `json:"room"`

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/infer"
@@ -23,6 +24,8 @@ type Queues struct {
 	InFlight         int64               `json:"in_flight"`
 	Load
 	DesiredReplicas int `json:"desired_replicas"`
+	// Obstacle is that of the first version that has one, among those that take calls by default.
+	Obstacle Obstacle `json:"obstacle,omitempty"`
 	// Bottleneck is set for an ensemble that has had work lately.
 	Bottleneck *Bottleneck `json:"bottleneck,omitempty"`
 }
@@ -74,6 +77,9 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 		Model: model.Name, Service: model.Service(), Replicas: replicas, Lanes: map[infer.Lane]Lane{},
 		Pending: counts.Pending, BatchWaiting: counts.BatchWaiting, Running: counts.Running,
 		CallbacksWaiting: counts.CallbacksWaiting, InFlight: counts.InFlight,
+	}
+	for _, v := range model.Defaults() {
+		queues.Obstacle = cmp.Or(queues.Obstacle, FindObstacle(reports, v))
 	}
 	if depths == nil {
 		return queues

@@ -28,6 +28,8 @@ type Signal struct {
 	RequestID string `json:"id"`
 	// Read counts the responses of a stream that the caller has passed on.
 	Read int `json:"read,omitempty"`
+	// Busy means that the caller of a stream is at work on a response, and so has not stalled however long that takes.
+	Busy bool `json:"busy,omitempty"`
 	// Stop means that the caller has left.
 	Stop bool `json:"stop,omitempty"`
 }

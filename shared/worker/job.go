@@ -72,6 +72,9 @@ func (s *slot) hand(target *Target, jobs []*infer.Job) {
 		s.worker.Gauges.Occupy(1)
 		defer s.worker.Gauges.Occupy(-1)
 	}
+	if target.Admits == 0 && len(jobs) > 0 && jobs[0].Lane == infer.Tasks {
+		defer s.worker.countLongTask()()
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.worker.Log.Error("a handler panicked", "panic", cause, "stack", string(debug.Stack()))

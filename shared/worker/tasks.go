@@ -10,6 +10,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/task"
 	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 const (
@@ -110,7 +111,7 @@ func (m *taskMessage) claim(v *spec.Version) *job {
 	}
 	request, err := m.attempt.Request()
 	if err == nil {
-		err = v.CheckRequest(&request)
+		err = checkRequest(v, &request)
 	}
 	j := &job{origin: m, alone: m.offer.Suspect && v.Runtime != spec.RuntimeEnsemble, Job: infer.Job{
 		Request: request, Context: m.attempt.Context, RunTimeout: v.Tasks.Timeout, Lane: infer.Tasks, Progress: m.attempt.SetProgress,
@@ -162,6 +163,16 @@ func (m *taskMessage) finish(reply infer.Reply, interrupted bool) {
 
 func (m *taskMessage) settle(verdict task.Verdict) {
 	m.worker.release(infer.Tasks, m.delivery, verdict.Apply)
+}
+
+// countLongTask counts an instance that runs tasks as held by them once they have lasted, until the returned function is called.
+func (w *Worker) countLongTask() (ended func()) {
+	lasted := time.AfterFunc(wire.KeepAlive, func() { w.Gauges.LongTasks.Add(1) })
+	return func() {
+		if !lasted.Stop() {
+			w.Gauges.LongTasks.Add(-1)
+		}
+	}
 }
 
 // inParallel lets the broker's answers for a batch of tasks overlap.

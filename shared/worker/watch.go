@@ -26,6 +26,8 @@ type watch struct {
 	// read counts the responses that the caller has passed on, and moved signals that it has grown.
 	read  atomic.Int64
 	moved chan struct{}
+	// readerBusy is the caller's last word on wire.Signal.Busy.
+	readerBusy atomic.Bool
 	// heard is the caller's last sign of life, in Unix nanoseconds.
 	heard atomic.Int64
 }
@@ -83,6 +85,7 @@ func (w *Worker) receiveSignal(msg *nats.Msg) {
 	}
 	watch.heard.Store(time.Now().UnixNano())
 	watch.read.Store(int64(signal.Read))
+	watch.readerBusy.Store(signal.Busy)
 	select {
 	case watch.moved <- struct{}{}:
 	default:
@@ -104,19 +107,4 @@ func (w *Worker) checkWatches() {
 
 func (w *Worker) sendHeartbeat(key watchKey) {
 	_ = w.Conn.NATS.Publish(wire.ReplySubject(key.inbox), wire.EncodeFrames(wire.Frame{RequestID: key.requestID, Heartbeat: true}))
-}
-
-// awaitReader blocks until the caller has room for another response, and reports whether it still wants one.
-func (j *job) awaitReader() bool {
-	for j.Context.Err() == nil {
-		// A large response waits in a bucket that all models share, so nothing follows it until it has been read.
-		if read := int(j.watch.read.Load()); j.frames < read+wire.StreamWindow && read >= j.stored {
-			return true
-		}
-		select {
-		case <-j.watch.moved:
-		case <-j.Context.Done():
-		}
-	}
-	return false
 }

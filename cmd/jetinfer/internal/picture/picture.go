@@ -107,6 +107,9 @@ func waiting(q status.Queues, lanes ...infer.Lane) string {
 
 // remark says why a model's work does not move.
 func (m Mesh) remark(q status.Queues) string {
+	if q.Obstacle == status.HeldByTasks {
+		return "long tasks hold every instance"
+	}
 	if q.Replicas > 0 {
 		if oldest := max(q.Lanes[infer.Live].OldestAgeSeconds, q.Lanes[infer.Tasks].OldestAgeSeconds); oldest >= 1 {
 			return "oldest " + age(time.Duration(oldest*float64(time.Second)))

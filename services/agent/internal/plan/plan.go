@@ -18,16 +18,16 @@ type Host struct {
 	Total int
 }
 
-func (h Host) working() int { return h.Replicas - h.Failed }
+func (h Host) working() int { return h.Replicas - h.Failed - h.Overdue }
 
 // State is a model as the mesh has it now.
 type State struct {
 	Scale spec.Scale
 	// Desired is what its load calls for at this moment.
 	Desired int
-	// Unmanaged counts the replicas that no agent started.
-	Unmanaged int
-	Hosts     []Host
+	// Unmanaged counts the replicas that no agent started, except the UnmanagedOverdue ones.
+	Unmanaged, UnmanagedOverdue int
+	Hosts                       []Host
 }
 
 // Planner follows one model over time. The zero value is ready.
@@ -43,14 +43,19 @@ type wish struct {
 
 // Plan returns the replicas that each host should keep. The count rises at once, and falls
 // only to the most that was desired within the last hold.
+//
+// An overdue replica may be stuck, or honestly slow. It holds up no decision, and work that waits gets another
+// replica beside it. It is stopped only once that cannot cost a model its one chance to load.
 func (p *Planner) Plan(s State, now time.Time, hold time.Duration) map[string]int {
-	current, starting := s.Unmanaged, false
+	current, overdue, starting, untried := s.Unmanaged, s.UnmanagedOverdue, false, false
 	for _, host := range s.Hosts {
 		current += host.working()
+		overdue += host.Overdue
 		starting = starting || host.Starting > 0
-		if host.Untried {
-			s.Desired = max(s.Desired, 1)
-		}
+		untried = untried || host.Untried
+	}
+	if untried && overdue == 0 {
+		s.Desired = max(s.Desired, 1)
 	}
 	// What a replica that is still loading will do to the backlog remains to be seen.
 	if starting || p.wishes == nil && s.Desired < current {
@@ -58,12 +63,21 @@ func (p *Planner) Plan(s State, now time.Time, hold time.Duration) map[string]in
 	}
 	p.wishes = slices.DeleteFunc(p.wishes, func(w wish) bool { return w.replicas <= s.Desired || now.Sub(w.at) > hold })
 	p.wishes = append(p.wishes, wish{s.Desired, now})
-	target := min(max(p.wishes[0].replicas, s.Scale.Min), s.Scale.Max)
+	wanted := min(max(p.wishes[0].replicas, s.Scale.Min), s.Scale.Max)
+	target := wanted
+	if overdue > 0 {
+		target = min(wanted, max(current, s.Desired, s.Scale.Min-overdue), max(current, s.Scale.Max-overdue))
+	}
+	inTheWay := current > 0 && current+overdue >= s.Scale.Max
 	planned := make(map[string]int, len(s.Hosts))
 	for _, host := range place(slices.Clone(s.Hosts), current, target) {
+		planned[host.ID] = host.Replicas
 		// A failed replica stays, to show its error and try again, until others do its work.
-		if planned[host.ID] = host.Replicas; current >= max(target, 1) && !starting {
-			planned[host.ID] = host.working()
+		if current >= max(target, 1) && !starting {
+			planned[host.ID] -= host.Failed
+		}
+		if (current >= wanted || inTheWay) && !starting && !untried {
+			planned[host.ID] -= host.Overdue
 		}
 	}
 	return planned

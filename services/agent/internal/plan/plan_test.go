@@ -37,23 +37,35 @@ func TestPlacement(t *testing.T) {
 		offers             offers
 		want               map[string]int
 	}{
-		"spreads over hosts":              {4, 0, offers{{Replicas: 1, Room: plenty}, {Room: plenty}}, map[string]int{"a": 2, "b": 2}},
-		"stops at max":                    {9, 0, offers{{Replicas: 1, Room: plenty}}, map[string]int{"a": 5}},
-		"counts replicas started by hand": {3, 2, offers{{Room: plenty}}, map[string]int{"a": 1}},
-		"stays within the GPUs":           {5, 0, offers{{Replicas: 1, Room: 1}, {Capable: true}}, map[string]int{"a": 2, "b": 0}},
-		"the first takes turns":           {2, 0, offers{{}, {Capable: true}}, map[string]int{"a": 0, "b": 1}},
-		"the first shows what it lacks":   {2, 0, offers{{}, {}}, map[string]int{"a": 1, "b": 0}},
-		"tries it if any agent asks":      {0, 0, offers{{Room: plenty}, {Untried: true}}, map[string]int{"a": 1, "b": 0}},
-		"waits for one that is loading":   {5, 0, offers{{Replicas: 2, Starting: 1, Room: plenty}}, map[string]int{"a": 2}},
-		"shrinks the fullest":             {2, 0, offers{{Replicas: 3}, {Replicas: 1}}, map[string]int{"a": 1, "b": 1}},
-		"keeps one that failed, no more":  {3, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}}, map[string]int{"a": 1}},
-		"keeps it also without work":      {0, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}}, map[string]int{"a": 1}},
-		"moves from a host that fails":    {1, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}, {Room: 1}}, map[string]int{"a": 1, "b": 1}},
-		"and then gives that host up":     {1, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}, {Replicas: 1}}, map[string]int{"a": 0, "b": 1}},
+		"spreads over hosts":                {4, 0, offers{{Replicas: 1, Room: plenty}, {Room: plenty}}, map[string]int{"a": 2, "b": 2}},
+		"stops at max":                      {9, 0, offers{{Replicas: 1, Room: plenty}}, map[string]int{"a": 5}},
+		"counts replicas started by hand":   {3, 2, offers{{Room: plenty}}, map[string]int{"a": 1}},
+		"stays within the GPUs":             {5, 0, offers{{Replicas: 1, Room: 1}, {Capable: true}}, map[string]int{"a": 2, "b": 0}},
+		"the first takes turns":             {2, 0, offers{{}, {Capable: true}}, map[string]int{"a": 0, "b": 1}},
+		"the first shows what it lacks":     {2, 0, offers{{}, {}}, map[string]int{"a": 1, "b": 0}},
+		"tries it if any agent asks":        {0, 0, offers{{Room: plenty}, {Untried: true}}, map[string]int{"a": 1, "b": 0}},
+		"waits for one that is loading":     {5, 0, offers{{Replicas: 2, Starting: 1, Room: plenty}}, map[string]int{"a": 2}},
+		"but not for an overdue one":        {3, 0, offers{{Replicas: 2, Overdue: 1, Room: plenty}}, map[string]int{"a": 4}},
+		"which counts towards max":          {9, 0, offers{{Replicas: 2, Overdue: 1, Room: plenty}}, map[string]int{"a": 5}},
+		"and there makes way":               {9, 0, offers{{Replicas: 5, Overdue: 1, Room: plenty}}, map[string]int{"a": 4}},
+		"goes when others do its work":      {1, 0, offers{{Replicas: 3, Overdue: 1, Room: plenty}}, map[string]int{"a": 1}},
+		"or when there is none":             {0, 0, offers{{Replicas: 1, Overdue: 1, Room: plenty}}, map[string]int{"a": 0}},
+		"a slow first try is left alone":    {0, 0, offers{{Replicas: 1, Overdue: 1, Untried: true, Room: plenty}}, map[string]int{"a": 1}},
+		"as are slow ones that work awaits": {1, 0, offers{{Replicas: 5, Overdue: 5, Room: plenty}}, map[string]int{"a": 5}},
+		"shrinks the fullest":               {2, 0, offers{{Replicas: 3}, {Replicas: 1}}, map[string]int{"a": 1, "b": 1}},
+		"keeps one that failed, no more":    {3, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}}, map[string]int{"a": 1}},
+		"keeps it also without work":        {0, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}}, map[string]int{"a": 1}},
+		"moves from a host that fails":      {1, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}, {Room: 1}}, map[string]int{"a": 1, "b": 1}},
+		"and then gives that host up":       {1, 0, offers{{Replicas: 1, Failed: 1, Room: plenty}, {Replicas: 1}}, map[string]int{"a": 0, "b": 1}},
 	} {
 		state := plan.State{Scale: spec.Scale{Max: 5}, Desired: c.desired, Unmanaged: c.unmanaged, Hosts: hosts(c.offers...)}
 		require.Equal(t, c.want, settled(state), name)
 	}
+}
+
+func TestASlowLoadMeetsTheMinimum(t *testing.T) {
+	state := plan.State{Scale: spec.Scale{Min: 1, Max: 5}, Hosts: hosts(status.Offer{Replicas: 1, Overdue: 1, Room: plenty})}
+	require.Equal(t, map[string]int{"a": 1}, settled(state))
 }
 
 func TestANewLeaderDoesNotShrinkAtOnce(t *testing.T) {

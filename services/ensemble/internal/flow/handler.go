@@ -37,6 +37,7 @@ func NewHandler(n *node.Node, v *spec.Version, pool *callback.Pool, memory *Memo
 	if h.observer, err = n.Observer(); err != nil {
 		return nil, err
 	}
+	n.Caller.WatchReplicas()
 	h.admissions = map[infer.Lane]*admission{
 		infer.Live: newAdmission(v.Ensemble.Admit, h.guessBytes, memory), infer.Tasks: newAdmission(v.Ensemble.Admit, h.guessBytes, memory),
 	}

@@ -51,7 +51,9 @@ func (r *run) stream(request engine.Request) error {
 			return err
 		}
 		if len(reply.Outputs) > 0 {
+			r.source.setBusy(false) // Slow steps are no stall, but a caller who does not read is.
 			r.job.Emit(reply)
+			r.source.setBusy(true)
 		}
 		if !evaluation.Answered(step) {
 			return nil // It was skipped, or not needed.
@@ -92,6 +94,7 @@ func (s *source) read(ctx context.Context, request infer.Request) (reply infer.R
 			if s.stream, err = s.run.node.Caller.Open(s.step.version, request, call.Wait); err != nil {
 				return reply, err
 			}
+			s.stream.SetBusy(true)
 		}
 		if reply, err = s.stream.Next(ctx); !infer.HasCode(err, infer.Superseded) {
 			return reply, err
@@ -100,6 +103,14 @@ func (s *source) read(ctx context.Context, request infer.Request) (reply infer.R
 		if err := s.await(ctx); err != nil {
 			return reply, err
 		}
+	}
+}
+
+// setBusy is for the time between two evaluations.
+func (s *source) setBusy(busy bool) {
+	s.reading.Wait()
+	if s.stream != nil {
+		s.stream.SetBusy(busy)
 	}
 }
 
