@@ -35,7 +35,7 @@ func addNATSIdentityFlags(flags *pflag.FlagSet, address *broker.Address) {
 
 func addCopiesFlag(flags *pflag.FlagSet, copies *int) {
 	flags.Var((*copiesFlag)(copies), "replicas",
-		"`number` of copies of each stream on a NATS cluster; only push and up change that of a mesh that exists (default: the mesh's, or 1)")
+		"`number` of copies of each stream on a NATS cluster; only push and up change that of a mesh that exists (default: the mesh's; for a new one, 3 on three or more servers, else 1)")
 }
 
 func addFollowLinksFlag(flags *pflag.FlagSet, follow *bool) {

@@ -1,7 +1,9 @@
 package registry
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -85,14 +87,13 @@ func (c *Catalog) Models() []*spec.Model {
 	return models
 }
 
-// Model returns an active model, or a NotFound error.
+// Model returns an active model. The error is NotFound if there is none, and Unavailable if the broker cannot say for sure.
 func (c *Catalog) Model(ctx context.Context, name string) (*spec.Model, error) {
 	if model := c.current.Load().records[name].Active; model != nil {
 		return model, nil
 	}
-	// A call that follows a push at once may be ahead of the copy.
-	if record, err := c.Get(ctx, name); err == nil && record.Active != nil {
-		return record.Active, nil
+	if model, err := c.stored(ctx, name); model != nil || err != nil {
+		return model, err
 	}
 	var names []string
 	for _, model := range c.Models() {
@@ -111,12 +112,31 @@ func (c *Catalog) Resolve(ctx context.Context, name string, number int) (*spec.V
 		return nil, err
 	}
 	v, err := model.Pick(number)
-	if err != nil {
-		if record, _ := c.Get(ctx, name); record.Active != nil {
-			return record.Active.Pick(number)
-		}
+	if err == nil {
+		return v, nil
 	}
-	return v, err
+	stored, doubt := c.stored(ctx, name)
+	if stored == nil {
+		return nil, cmp.Or(doubt, err)
+	}
+	return stored.Pick(number)
+}
+
+// stored asks the broker for an active model, and returns nil if there is none. The copy cannot prove that a model
+// or version is missing: a call may follow a push at once, and a broker that is cut off does not hear of pushes.
+func (c *Catalog) stored(ctx context.Context, name string) (*spec.Model, error) {
+	if spec.CheckName(name) != nil {
+		return nil, nil
+	}
+	var record Record
+	err := c.conn.Confirm(ctx, wire.ModelsStream)
+	if err == nil {
+		record, err = c.Get(ctx, name)
+	}
+	if broker.Transient(err) || errors.Is(err, context.Canceled) {
+		return nil, infer.Errorf(infer.Unavailable, "the broker cannot say what the mesh has under the name %q%s", name, infer.Details(err))
+	}
+	return record.Active, nil // A record that this release cannot read is left out here, as it is in the copy.
 }
 
 func (c *Catalog) run(ctx context.Context) {
@@ -136,7 +156,7 @@ func (c *Catalog) run(ctx context.Context) {
 func (c *Catalog) follow(ctx context.Context) error {
 	ctx, done := c.conn.UntilDisturbed(ctx, wire.ModelsStream)
 	defer done()
-	if _, err := openRecords(ctx, c.conn.JS, 1); err != nil {
+	if _, err := openRecords(ctx, c.conn, 0); err != nil {
 		return causeOr(ctx, err)
 	}
 	records, removed := map[string]Record{}, map[string]bool{}

@@ -69,27 +69,26 @@ type Registry struct {
 	restores singleflight.Group
 }
 
-// Found begins a mesh that keeps the given number of copies of everything. It leaves one that exists as it is.
+// Found begins a mesh that keeps the given number of copies of everything, or with 0 the number that suits
+// the broker. It leaves one that exists as it is.
 func Found(ctx context.Context, conn *broker.Conn, copies int) error {
-	_, err := openRecords(ctx, conn.JS, copies)
+	_, err := openRecords(ctx, conn, copies)
 	return err
 }
 
 // Open creates the registry's bucket if this is the first process to need it.
 func Open(ctx context.Context, conn *broker.Conn) (*Registry, error) {
-	records, err := openRecords(ctx, conn.JS, 1)
+	records, err := openRecords(ctx, conn, 0)
 	if err != nil {
 		return nil, err
 	}
 	return &Registry{conn: conn, records: records, files: payload.NewBucket(conn, wire.FilesBucket())}, nil
 }
 
-func openRecords(ctx context.Context, js jetstream.JetStream, copies int) (jetstream.KeyValue, error) {
-	config := wire.ModelsBucket()
-	config.Replicas = copies
-	records, err := broker.OpenKeyValue(ctx, js, config)
+func openRecords(ctx context.Context, conn *broker.Conn, copies int) (jetstream.KeyValue, error) {
+	records, err := conn.OpenModels(ctx, copies)
 	if err != nil {
-		return nil, fmt.Errorf("opening bucket %s: %w", config.Bucket, err)
+		return nil, fmt.Errorf("opening bucket %s: %w", wire.ModelsBucket().Bucket, err)
 	}
 	return records, nil
 }
