@@ -10,13 +10,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/infer"
 	"github.com/jetinfer/jetinfer/shared/queue"
 	"github.com/jetinfer/jetinfer/shared/registry"
 	"github.com/jetinfer/jetinfer/shared/spec"
 	"github.com/jetinfer/jetinfer/shared/suggest"
 	"github.com/jetinfer/jetinfer/shared/task"
-	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 // Remove takes a model out of the mesh, unless an ensemble or queued work needs it.
@@ -43,23 +41,52 @@ func Remove(ctx context.Context, conn *broker.Conn, name string, force bool) err
 		}
 	}
 	model := record.States()[0]
-	if force {
-		err = checkIdle(ctx, conn.JS, model)
-	} else {
-		err = checkCollected(ctx, conn.JS, model)
+	if err = closeIfIdle(ctx, conn, model, force); err == nil {
+		// The record goes first, or replicas would restore the queues.
+		record.Active, record.Staged = nil, nil
+		_, err = store.Put(ctx, name, record)
 	}
 	if err != nil {
-		return err
-	}
-	// The record goes first, or replicas would restore the queues.
-	record.Active, record.Staged = nil, nil
-	if _, err := store.Put(ctx, name, record); err != nil {
-		return err
+		return errors.Join(err, queue.Reopen(context.WithoutCancel(ctx), conn.JS, name))
 	}
 	if err := queue.Remove(ctx, conn.JS, model); err != nil {
 		return err
 	}
 	return store.EraseFiles(ctx, name)
+}
+
+// closeIfIdle makes sure that deleting a model's queues loses no task, and keeps it so by closing them.
+//
+// A task leaves its queue after its result is stored, so one of the two checks sees it, unless it arrives during
+// them. The count of arrivals shows that. It is compared once with the queues open, so that a model in use is
+// seldom closed at all, and again when they are closed and it cannot change any more.
+func closeIfIdle(ctx context.Context, conn *broker.Conn, model *spec.Model, force bool) error {
+	before, err := queue.Arrivals(ctx, conn, model.Name)
+	if err != nil {
+		return err
+	}
+	checkQuiet := func() error {
+		after, err := queue.Arrivals(ctx, conn, model.Name)
+		if err == nil && after != before {
+			return fmt.Errorf("model %q is still being given tasks; stop their senders, and try again", model.Name)
+		}
+		return err
+	}
+	if err := checkIdle(ctx, conn.JS, model); err != nil {
+		return err
+	}
+	if !force {
+		if err := checkCollected(ctx, conn.JS, model.Name); err != nil {
+			return err
+		}
+	}
+	if err := checkQuiet(); err != nil {
+		return err
+	}
+	if err := queue.Close(ctx, conn.JS, model.Name); err != nil {
+		return err
+	}
+	return checkQuiet()
 }
 
 // checkIdle refuses a model that has work to do.
@@ -82,43 +109,15 @@ func checkIdle(ctx context.Context, js jetstream.JetStream, model *spec.Model) e
 	return nil
 }
 
-// checkCollected is checkIdle, and also refuses a model with results that nobody has fetched. A task leaves its queue
-// after its result is stored, so one of the two checks sees it, unless it arrives during them. That is refused too.
-func checkCollected(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
-	before, err := arrivals(ctx, js, model.Name)
-	if err != nil {
-		return err
-	}
-	if err := checkIdle(ctx, js, model); err != nil {
-		return err
-	}
-	count, oldest, err := task.Uncollected(ctx, js, model.Name)
+// checkCollected refuses a model with results that nobody has fetched.
+func checkCollected(ctx context.Context, js jetstream.JetStream, name string) error {
+	count, oldest, err := task.Uncollected(ctx, js, name)
 	if err != nil {
 		return fmt.Errorf("%w; --force removes the model without looking", err)
 	}
 	if count > 0 {
 		return fmt.Errorf("model %q has %d uncollected results, of which the oldest is that of task %s; "+
-			"fetch them, wait until they expire, or pass --force to delete them", model.Name, count, oldest)
+			"fetch them, wait until they expire, or pass --force to delete them", name, count, oldest)
 	}
-	after, err := arrivals(ctx, js, model.Name)
-	if err == nil && after != before {
-		return fmt.Errorf("model %q is still being given tasks; stop their senders, and try again", model.Name)
-	}
-	return err
-}
-
-// arrivals is a number that grows whenever a model is given a task.
-func arrivals(ctx context.Context, js jetstream.JetStream, model string) (uint64, error) {
-	var sum uint64
-	for _, name := range []string{wire.IntakeName(model), wire.StreamName(infer.Tasks, model)} {
-		stream, err := js.Stream(ctx, name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			continue
-		}
-		if err != nil {
-			return 0, fmt.Errorf("reading stream %s: %w", name, err)
-		}
-		sum += stream.CachedInfo().State.LastSeq
-	}
-	return sum, nil
+	return nil
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/queue"
+	"github.com/jetinfer/jetinfer/shared/wire"
 )
 
 // A broker that syncs does so for every message, and once for an atomic batch. But a
@@ -45,6 +48,9 @@ type write struct {
 
 func (c *committer) publishAlone(ctx context.Context, msg *nats.Msg) (uint64, error) {
 	ack, err := c.conn.JS.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	if queue.Closed(err) && wire.IsQueue(c.stream) {
+		return 0, infer.Errorf(infer.Unavailable, "the model is being removed; if `jetinfer remove` was killed, run it again, or push the model")
+	}
 	if err != nil {
 		return 0, err
 	}
