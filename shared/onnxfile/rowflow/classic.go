@@ -4,9 +4,35 @@ import "slices"
 
 // These are the operators that skl2onnx and its relatives write.
 
-func classifier(c *call) []value {
+func classifier(c *call) []value { return classified(c, unknown()) }
+
+func treeClassifier(c *call) []value {
+	return classified(c, number(countClasses(c, "classlabels_int64s")))
+}
+
+// linearClassifier knows the number of scores only where each class has an intercept.
+func linearClassifier(c *call) []value {
+	classes := countClasses(c, "classlabels_ints")
+	if !c.sets("intercepts") || c.Attributes["intercepts"].Len() != classes {
+		return classifier(c)
+	}
+	return classified(c, number(classes))
+}
+
+// classified gives a label, and so many scores, for each row.
+func classified(c *call, scores size) []value {
 	rows := samples(c, 0).shape[:1]
-	return append(shaped(rows), shaped(rows, []size{unknown()})...)
+	return append(shaped(rows), shaped(rows, []size{scores})...)
+}
+
+func countClasses(c *call, numbered string) int64 {
+	var count int64
+	for _, name := range []string{"classlabels_strings", numbered} {
+		if c.sets(name) && count == 0 {
+			count = c.Attributes[name].Len()
+		}
+	}
+	return count
 }
 
 func regressor(c *call) []value {

@@ -114,6 +114,15 @@ func counted(terms ...string) body {
 	}
 }
 
+// bagged is scikit-learn's BaggingClassifier, which stacks the scores of its members as [members, rows, classes].
+func bagged(classes int) body {
+	return func(g *graph) string {
+		scores := g.Ops(2, "ai.onnx.ml:TreeEnsembleClassifier", "mask", with{"classlabels_int64s": []int{0, 1}})[1]
+		member := g.Op("Reshape", scores, []int{1, -1, classes})
+		return g.Op("ReduceSum", g.Op("Concat", member, member, with{"axis": 0}), []int{0}, with{"keepdims": 0})
+	}
+}
+
 func op(operator string, arguments ...any) body {
 	return func(g *graph) string { return g.Op(operator, arguments...) }
 }
@@ -156,6 +165,7 @@ var independent = map[string]body{
 	"time first":            timeFirst(1, 0),
 	"each row's own mask":   ownMask(func(g *graph) string { return arange(g, "x", 1) }),
 	"each row's best token": ownMask(op("ArgMax", "mask", with{"axis": 1})),
+	"bagging":               bagged(2),
 	"a branch":              branch(1),
 	"a loop":                repeated(1),
 	"a scan":                scanned(1),
@@ -185,6 +195,7 @@ var mixing = map[string]body{
 	"operator Concat mixes":                                        repeated(0),
 	"operator Scan mixes":                                          scanned(0),
 	"operator Softmax mixes":                                       called(0),
+	"operator Reshape mixes the rows":                              bagged(3),
 	"operator Reshape mixes":                                       timeFirst(0, 1),
 	"operator Add computes with each row's position":               ownMask(op("Identity", "mask")),
 	"operator Div computes with the number of rows": func(g *graph) string {

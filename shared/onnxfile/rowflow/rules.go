@@ -118,8 +118,12 @@ func classicRule(name string) rule {
 		return unary
 	case "Imputer", "Normalizer", "Scaler", "ZipMap":
 		return perSample
-	case "LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier":
+	case "LinearClassifier":
+		return linearClassifier
+	case "SVMClassifier":
 		return classifier
+	case "TreeEnsembleClassifier":
+		return treeClassifier
 	case "LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor", "TreeEnsemble":
 		return regressor
 	case "OneHotEncoder":
