@@ -17,6 +17,9 @@ var requestHeaders = []string{
 	wire.HeaderObject, wire.HeaderWindow, wire.HeaderDelay, wire.HeaderWait,
 }
 
+// knownHeaders also has the one that the broker's relay adds, which is never suggested.
+var knownHeaders = append(slices.Clone(requestHeaders), wire.HeaderRelayed)
+
 // checkHeaders refuses a header of ours that is misspelt or has two values, since the caller would take the answer
 // for that of another request. All others are left alone: brokers and tracing add their own.
 func checkHeaders(headers map[string][]string) error {
@@ -25,13 +28,13 @@ func checkHeaders(headers map[string][]string) error {
 		if len(name) < len(ownPrefix) || !strings.EqualFold(name[:len(ownPrefix)], ownPrefix) {
 			continue
 		}
-		index := slices.IndexFunc(requestHeaders, func(known string) bool { return strings.EqualFold(known, name) })
+		index := slices.IndexFunc(knownHeaders, func(known string) bool { return strings.EqualFold(known, name) })
 		if index < 0 {
 			return infer.Errorf(infer.InvalidInput, "the header %.60q is unknown; %s", name, headerHint(name))
 		}
 		for _, value := range values {
 			if earlier, ok := given[index]; ok && earlier != value {
-				return infer.Errorf(infer.InvalidInput, "the header %s has two values; give it once", requestHeaders[index])
+				return infer.Errorf(infer.InvalidInput, "the header %s has two values; give it once", knownHeaders[index])
 			}
 			given[index] = value
 		}
