@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/jetinfer/jetinfer/shared/auth"
 )
 
 // DefaultURL is where commands look for the broker.
@@ -117,6 +120,9 @@ func (c *Conn) linkHandlers(log *slog.Logger) []nats.Option {
 
 func dial(ctx context.Context, address Address, log *slog.Logger, options ...nats.Option) (jetstream.JetStream, error) {
 	dialer := &redialer{log: log}
+	if address.anonymous() {
+		dialer.owner = &ownerCheck{lookup: auth.PeerUser, self: os.Geteuid()}
+	}
 	options = append(options, nats.SetCustomDialer(dialer),
 		nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(),
 		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(writeTimeout), nats.ReconnectOnFlusherError(),

@@ -100,14 +100,29 @@ type redialer struct {
 	connected atomic.Bool
 	// logged has the refusals that are in the log, since a server is tried several times a second.
 	logged sync.Map
+	// owner, if set, also applies to the first connection.
+	owner *ownerCheck
 }
 
 func (d *redialer) Dial(network, address string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: nats.DefaultTimeout}).Dial(network, address)
-	if err != nil || !d.connected.Load() {
-		return conn, err
+	if err != nil {
+		return nil, err
 	}
-	return &greetedConn{Conn: conn, dialer: d, address: address}, nil
+	if d.owner != nil {
+		conn = &ownedConn{Conn: conn, dialer: d}
+	}
+	if d.connected.Load() {
+		conn = &greetedConn{Conn: conn, dialer: d, address: address}
+	}
+	return conn, nil
+}
+
+func (d *redialer) logRefusal(err error) {
+	_, repeated := d.logged.LoadOrStore(err.Error(), nil)
+	if !repeated {
+		d.log.Error("refusing to reconnect", "error", err)
+	}
 }
 
 type greetedConn struct {
@@ -149,11 +164,8 @@ func (c *greetedConn) checkGreeting(reader *bufio.Reader) error {
 	if err := json.Unmarshal(seen[len(prefix):], &greeting); err != nil {
 		return fmt.Errorf("reading the greeting of the server at %s: %w", c.address, err)
 	}
-	if err = checkRelease("the server at "+c.address, greeting.Version); err == nil {
-		return nil
-	}
-	if _, repeated := c.dialer.logged.LoadOrStore(err.Error(), nil); !repeated {
-		c.dialer.log.Error("refusing to reconnect", "error", err)
+	if err = checkRelease("the server at "+c.address, greeting.Version); err != nil {
+		c.dialer.logRefusal(err)
 	}
 	return err
 }
