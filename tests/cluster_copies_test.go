@@ -26,6 +26,8 @@ func TestANewMeshOnThreeServersKeepsThreeCopies(t *testing.T) {
 	require.Equal(t, 404, m.Get("/api/models/missing").Status)
 	require.Equal(t, 404, m.Get("/api/tasks/double-aaaaaaaaaaaaaaaaaaaaaaaa").Status)
 	require.Equal(t, 404, m.Get("/api/tasks/missing-aaaaaaaaaaaaaaaaaaaaaaaa").Status)
+	output, exitCode = m.Run("remove", "double")
+	require.Zero(t, exitCode, output)
 }
 
 func TestANewMeshOnTwoServersKeepsOneCopy(t *testing.T) {

@@ -22,7 +22,7 @@ func TestLinks(t *testing.T) {
 	root := os.DirFS(mesh.Path())
 	link, code := regexp.MustCompile(`\]\(([^)\s]+)`), regexp.MustCompile("`[^`\n]*`")
 	followed := 0
-	for _, top := range []string{"README.md", "docs", "examples"} {
+	for _, top := range []string{"README.md", "CHANGELOG.md", "docs", "examples"} {
 		require.NoError(t, fs.WalkDir(root, top, func(page string, _ fs.DirEntry, err error) error {
 			if err != nil || path.Ext(page) != ".md" {
 				return err
