@@ -87,6 +87,7 @@ func TestWatchMayStartBroken(t *testing.T) {
 	m := mesh.Up(t, p.dir, "--watch")
 	require.Contains(t, m.Broker.Stdout(), "the weights are missing")
 	p.retag("m", "mended")
+	m.Broker.Await(`m \(version 1\): pushed; serving on 1 replica`)
 	require.Equal(t, "1:mended", puppetAsk(t, m, "m").String())
 }
 

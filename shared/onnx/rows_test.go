@@ -130,7 +130,8 @@ func (g *grower) step() string {
 		func() string { return g.Op("Gather", g.Op("Reshape", x, []int{-1}), g.indexes()) },
 		func() string { return g.Op("GatherND", x, g.indexes(), with{"batch_dims": g.IntN(2)}) },
 		func() string { return g.Op("ai.onnx.ml:ArrayFeatureExtractor", g.operand(), g.indexes()) },
-		func() string { return g.Op("Add", x, g.Op("Cast", g.oneOf(g.size(), g.indexes()), float)) },
+		func() string { return g.Op("Add", x, g.Op("Cast", g.size(), float)) },
+		func() string { return g.Op("Add", x, g.Op("Cast", g.indexes(), float)) },
 		func() string { return g.Op("Where", g.Op("Equal", g.size(), g.size()), x, g.operand()) },
 		func() string {
 			return g.Op("GatherND", x, g.Op("Concat", g.Op("Unsqueeze", g.arange(), []int{1}), g.indexes(), with{"axis": -1}))
@@ -185,12 +186,17 @@ func TestProvenGraphsGiveEachRowItsOwnAnswer(t *testing.T) {
 				g.Graph = before
 				continue
 			}
-			g.values = append(g.values, grown{name, answers[0].Shape})
 			// The batcher refuses an output with another number of rows.
 			if verdict == nil && answers[0].Rows() == side {
 				compared++
 				requireOwnRows(t, seed, answers[0], answers[1:])
 			}
+			// ONNX Runtime also runs the nodes that no output needs, so one that fails for a lone row must not stay.
+			if len(answers) <= side {
+				g.Graph = before
+				continue
+			}
+			g.values = append(g.values, grown{name, answers[0].Shape})
 		}
 	}
 	t.Logf("compared %d values; %d were refused", compared, refused)
