@@ -22,7 +22,7 @@ func (h *Handler) answerAlone(m member) error {
 	case h.version.Streaming:
 		err = h.stream(m)
 	case m.rows == 0:
-		outputs = m.keepWanted(h.emptyOutputs(m))
+		outputs = m.keepWanted(tensor.Empty(h.version.Outputs))
 	case m.rows > h.limit.rows:
 		outputs, err = job.runInParts()
 	default:
@@ -40,19 +40,6 @@ func (h *Handler) answerAlone(m member) error {
 		err = fmt.Errorf("a single row does not fit; send a smaller one, or raise `gpu.memory`: %w", err)
 	}
 	return err
-}
-
-// emptyOutputs answers a job of no rows. Only the model knows a size that its signature leaves free, so
-// it is asked for those. Many models cannot take an empty batch, and such a size is then 0.
-func (h *Handler) emptyOutputs(m member) []tensor.Tensor {
-	hasFreeSize := func(info tensor.Info) bool { return len(info.Shape) > 1 && slices.Contains(info.Shape[1:], -1) }
-	if h.version.Op == "" && slices.ContainsFunc(h.version.Outputs, hasFreeSize) {
-		outputs, err := h.compute(m.Context, infer.Batch{Inputs: m.Inputs, Parameters: m.parameters, Timeout: m.RunTimeout}, 0)
-		if err == nil {
-			return outputs
-		}
-	}
-	return tensor.Empty(h.version.Outputs)
 }
 
 // stream emits every response of a streaming model, and leaves the job open.
