@@ -18,7 +18,7 @@ var spellings = []string{
 	`name : "m" max_batch_size : 010 input [ < name: "a" '#' "b" , data_type: TYPE_FP32 ; dims: [- 1] dims: [] dims: 3 > , <name: "\x63"> ] ;`,
 	"# it's \"odd {\nname: # here\n \"m\"#\n\tmax_batch_size:\n8# }\ninput [ # first\n{name: \"a\\043b\" data_type: TYPE_FP32 dims: [-1, # any\n 3]}] input {name: \"c\"}",
 	`name: "m" max_batch_size: 8 input [{name: "a#b" data_type: TYPE_FP32 dims: [-1, 3] format: FORMAT_NONE allow_ragged_batch: false}, {name: "c"}]
-	 batch_input [] optimization {} runtime: "" model_transaction_policy { decoupled: False } dynamic_batching {}`,
+	 batch_input [] optimization {} runtime: "" model_transaction_policy { decoupled: False }`,
 }
 
 func TestSpellings(t *testing.T) {
@@ -47,7 +47,7 @@ func TestIgnoredFields(t *testing.T) {
 		"instance_group (KIND_CPU beside a GPU group)", "instance_group.gpus", "instance_group.passive", "parameters", "sequence_batching",
 	}, c.Ignored)
 	require.Equal(t, 3, c.Instances)
-	require.Equal(t, Queue{MaxSize: 7}, c.Queue)
+	require.Equal(t, Queue{Given: true, MaxSize: 7}, c.Queue)
 }
 
 var mistakes = map[string]string{
