@@ -68,85 +68,34 @@ linters:
           deny:
             - {pkg: github.com/jetinfer/jetinfer/, desc: the public package needs nothing else of this module}
 
-        # Within shared, imports point down these tiers. Tests may reach up.
-        #   serving    every package that is not named below
-        #   runtimes   onnx pyenv python runtimes (no NATS, and so neither storage nor wire)
-        #   storage    auth broker payload queue registry telemetry
-        #   helpers    cache hub (no NATS)
-        #   formats    batch charset codec graph infer modeldir onnxfile spec suggest tensor wire (no NATS, but for wire's stream settings)
-        below-serving:
-          files:
-            - "${base-path}/shared/{onnx,pyenv,python,runtimes}/**"
-            - "${base-path}/shared/{auth,broker,payload,queue,registry,telemetry}/**"
-            - "${base-path}/shared/{cache,hub}/**"
-            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
-            - "!$test"
+        # Each layer of shared imports only the layers that it names. Tests may reach up, and control may import any.
+        core:
+          files: ["${base-path}/shared/core/**", "!$test"]
           list-mode: lax
-          allow:
-            - github.com/jetinfer/jetinfer/shared/onnx
-            - github.com/jetinfer/jetinfer/shared/pyenv
-            - github.com/jetinfer/jetinfer/shared/python
-            - github.com/jetinfer/jetinfer/shared/runtimes
-            - github.com/jetinfer/jetinfer/shared/auth
-            - github.com/jetinfer/jetinfer/shared/broker
-            - github.com/jetinfer/jetinfer/shared/payload
-            - github.com/jetinfer/jetinfer/shared/queue
-            - github.com/jetinfer/jetinfer/shared/registry
-            - github.com/jetinfer/jetinfer/shared/cache
-            - github.com/jetinfer/jetinfer/shared/hub
-            - github.com/jetinfer/jetinfer/shared/batch
-            - github.com/jetinfer/jetinfer/shared/charset
-            - github.com/jetinfer/jetinfer/shared/codec
-            - github.com/jetinfer/jetinfer/shared/graph
-            - github.com/jetinfer/jetinfer/shared/infer
-            - github.com/jetinfer/jetinfer/shared/modeldir
-            - github.com/jetinfer/jetinfer/shared/onnxfile
-            - github.com/jetinfer/jetinfer/shared/spec
-            - github.com/jetinfer/jetinfer/shared/suggest
-            - github.com/jetinfer/jetinfer/shared/tensor
-            - github.com/jetinfer/jetinfer/shared/wire
-          deny:
-            - {pkg: github.com/jetinfer/jetinfer/, desc: imports point down the tiers in .golangci.yml}
-        below-runtimes:
-          files:
-            - "${base-path}/shared/{auth,broker,payload,queue,registry,telemetry}/**"
-            - "${base-path}/shared/{cache,hub}/**"
-            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
-            - "!$test"
-          deny:
-            - {pkg: github.com/jetinfer/jetinfer/shared/onnx$, desc: &runtimes runtimes are a higher tier}
-            - {pkg: github.com/jetinfer/jetinfer/shared/onnx/, desc: *runtimes}
-            - {pkg: github.com/jetinfer/jetinfer/shared/pyenv, desc: *runtimes}
-            - {pkg: github.com/jetinfer/jetinfer/shared/python, desc: *runtimes}
-            - {pkg: github.com/jetinfer/jetinfer/shared/runtimes, desc: *runtimes}
-        below-helpers:
-          files:
-            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
-            - "!$test"
-          deny:
-            - {pkg: github.com/jetinfer/jetinfer/shared/cache, desc: &helpers formats import only formats}
-            - {pkg: github.com/jetinfer/jetinfer/shared/hub, desc: *helpers}
-        no-connection:
-          files:
-            - "${base-path}/shared/{onnx,pyenv,python,runtimes}/**"
-            - "${base-path}/shared/{cache,hub}/**"
-            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor,wire}/**"
-            - "!$test"
-          deny:
-            - {pkg: github.com/nats-io/nats-server, desc: &connection only storage and serving connect to NATS}
-            - {pkg: github.com/jetinfer/jetinfer/shared/broker, desc: *connection}
-            - {pkg: github.com/jetinfer/jetinfer/shared/payload, desc: *connection}
-            - {pkg: github.com/jetinfer/jetinfer/shared/queue, desc: *connection}
-            - {pkg: github.com/jetinfer/jetinfer/shared/registry, desc: *connection}
-        no-nats:
-          files:
-            - "${base-path}/shared/{onnx,pyenv,python,runtimes}/**"
-            - "${base-path}/shared/{cache,hub}/**"
-            - "${base-path}/shared/{batch,charset,codec,graph,infer,modeldir,onnxfile,spec,suggest,tensor}/**"
-            - "!$test"
-          deny:
-            - {pkg: github.com/nats-io/nats.go, desc: &nats this package stays free of NATS}
-            - {pkg: github.com/jetinfer/jetinfer/shared/wire, desc: *nats}
+          allow: [github.com/jetinfer/jetinfer/shared/core/]
+          deny: &offline
+            - &layers {pkg: github.com/jetinfer/jetinfer/, desc: docs/internals/layout.md says what each layer may import}
+            - {pkg: github.com/nats-io/, desc: this layer works without NATS}
+        format:
+          files: ["${base-path}/shared/format/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/jetinfer/jetinfer/shared/core/, github.com/jetinfer/jetinfer/shared/format/]
+          deny: *offline
+        runtime:
+          files: ["${base-path}/shared/runtime/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/jetinfer/jetinfer/shared/core/, github.com/jetinfer/jetinfer/shared/format/, github.com/jetinfer/jetinfer/shared/runtime/]
+          deny: *offline
+        mesh:
+          files: ["${base-path}/shared/mesh/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/jetinfer/jetinfer/shared/core/, github.com/jetinfer/jetinfer/shared/mesh/]
+          deny: [*layers]
+        serve:
+          files: ["${base-path}/shared/serve/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/jetinfer/jetinfer/shared/core/, github.com/jetinfer/jetinfer/shared/format/, github.com/jetinfer/jetinfer/shared/runtime/, github.com/jetinfer/jetinfer/shared/mesh/, github.com/jetinfer/jetinfer/shared/serve/]
+          deny: [*layers]
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -29,7 +29,7 @@ tasks:
 
   test:gpu:
     desc: Test on real GPUs, which must be free
-    cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtimes ./tests
+    cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/load ./tests
 
   test:deploy:
     desc: Check deploy/; docs/deploy.md lists the tools that it needs

@@ -13,10 +13,10 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway"    //nolint:depguard // The examples run against the real services.
 	"github.com/jetinfer/jetinfer/services/preprocess" //nolint:depguard // As above.
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/node"
-	"github.com/jetinfer/jetinfer/shared/replica"
-	"github.com/jetinfer/jetinfer/shared/rollout"
+	"github.com/jetinfer/jetinfer/shared/control/rollout"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
+	"github.com/jetinfer/jetinfer/shared/serve/replica"
 )
 
 func TestMain(m *testing.M) {

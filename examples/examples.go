@@ -9,7 +9,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/jetinfer/jetinfer/shared/suggest"
+	"github.com/jetinfer/jetinfer/shared/core/suggest"
 )
 
 //go:embed cascade digits embeddings generate iris number photos

@@ -15,12 +15,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/task"
-	"github.com/jetinfer/jetinfer/shared/tensor"
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 	"github.com/jetinfer/jetinfer/tests/internal/nvmlstub"
 )
@@ -81,7 +81,7 @@ func TestTheRunnerCommand(t *testing.T) {
 	gpus := nvmlstub.New(t, nvmlstub.Device{Memory: 8 * nvmlstub.GiB})
 	m := mesh.New(t)
 	m.Push(mesh.Folder(t, map[string]string{
-		"double/model.onnx": mesh.Read(t, "shared/onnx/testdata/fixed.onnx"), "double/model.yaml": "gpu: {memory: 1GiB}",
+		"double/model.onnx": mesh.Read(t, "shared/runtime/onnx/testdata/fixed.onnx"), "double/model.yaml": "gpu: {memory: 1GiB}",
 	}))
 	m.Start(gpus.With("JETINFER_ONNXRUNTIME="+missing, "model", "double")...).Await("cannot load ONNX Runtime from " + regexp.QuoteMeta(missing))
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/graph/graphtest"
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/core/graph/graphtest"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

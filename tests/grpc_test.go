@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/jetinfer/jetinfer/services/gateway"
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 	"github.com/jetinfer/jetinfer/tests/internal/pyclient"
 )
@@ -30,8 +30,8 @@ func grpcModels(t *testing.T) flowModels {
 	f.addSum(t, "same", 1, "instances: 2")
 	f.addSum(t, "total", 1, "sequence: true")
 	files := map[string]string{
-		"echo/model.onnx":   mesh.Read(t, "shared/onnx/testdata/echo.onnx"),
-		"broken/model.onnx": mesh.Read(t, "shared/onnx/testdata/unknown_op.onnx"),
+		"echo/model.onnx":   mesh.Read(t, "shared/runtime/onnx/testdata/echo.onnx"),
+		"broken/model.onnx": mesh.Read(t, "shared/runtime/onnx/testdata/unknown_op.onnx"),
 		"twice/model.yaml": `
 runtime: ensemble
 inputs: [{name: x, datatype: FP32, shape: [-1, 4]}]

@@ -13,9 +13,9 @@ import (
 	"github.com/jetinfer/jetinfer/services/gateway"
 	"github.com/jetinfer/jetinfer/services/model"
 	"github.com/jetinfer/jetinfer/services/preprocess"
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/node"
-	"github.com/jetinfer/jetinfer/shared/replica"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
+	"github.com/jetinfer/jetinfer/shared/serve/replica"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

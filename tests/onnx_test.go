@@ -8,14 +8,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
 func TestONNXThroughTheMesh(t *testing.T) {
 	t.Parallel()
 	dir := mesh.Folder(t, map[string]string{
-		"echo/model.onnx":     mesh.Read(t, "shared/onnx/testdata/echo.onnx"),
+		"echo/model.onnx":     mesh.Read(t, "shared/runtime/onnx/testdata/echo.onnx"),
 		"logistic/model.onnx": mesh.Read(t, "examples/digits/logistic/model.onnx"),
 	})
 	addONNX(t, dir, "single", "external", "noop")

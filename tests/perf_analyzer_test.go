@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/cache"
+	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 	"github.com/jetinfer/jetinfer/tests/internal/pyclient"
 )
@@ -28,7 +28,7 @@ func protocolMesh(t *testing.T) *mesh.Mesh {
 	const text = "inputs: [{name: text, datatype: BYTES, shape: [-1]}]\n"
 	const mirror = scores + "outputs: [{name: same, datatype: FP32, shape: [-1, -1]}, {name: seen, datatype: BYTES, shape: [-1]}]\nbatch: {max_rows: 8}"
 	return mesh.Up(t, mesh.Folder(t, map[string]string{
-		"echo/model.onnx":      mesh.Read(t, "shared/onnx/testdata/echo.onnx"),
+		"echo/model.onnx":      mesh.Read(t, "shared/runtime/onnx/testdata/echo.onnx"),
 		"mirror/model.py":      mesh.Read(t, "tests/testdata/clients/mirror.py"),
 		"mirror/model.yaml":    mirror,
 		"stats/model.yaml":     scores + "steps: {a: {model: mirror, inputs: {scores: scores}}}\noutputs: [{name: same, from: a.same}]",

@@ -6,8 +6,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/queue"
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

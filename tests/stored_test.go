@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/client"
-	"github.com/jetinfer/jetinfer/shared/cache"
+	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

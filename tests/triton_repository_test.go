@@ -24,8 +24,8 @@ func tritonRepository(t *testing.T) string {
 		"lookup/1/model.onnx":             mesh.Read(t, "tests/testdata/models/lookup/model.onnx"),
 		"triple/1/model.onnx/model.onnx":  mesh.Read(t, "tests/testdata/models/external/model.onnx"),
 		"triple/1/model.onnx/weights.bin": mesh.Read(t, "tests/testdata/models/external/weights.bin"),
-		"count/1/model.onnx":              mesh.Read(t, "shared/onnx/testdata/count.onnx"),
-		"halves/1/model.onnx":             mesh.Read(t, "shared/onnx/testdata/halves.onnx"),
+		"count/1/model.onnx":              mesh.Read(t, "shared/runtime/onnx/testdata/count.onnx"),
+		"halves/1/model.onnx":             mesh.Read(t, "shared/runtime/onnx/testdata/halves.onnx"),
 		"bare/1/model.onnx":               logistic,
 		"resnet_trt/1/model.plan":         "an engine",
 		"tokenizer/1/model.py":            "import triton_python_backend_utils as pb_utils\n",
@@ -93,7 +93,7 @@ func TestTritonRepository(t *testing.T) {
 	})
 
 	shareMesh(t, m, "a push leaves out what a replica cannot load", func(t *testing.T, m *mesh.Mesh) {
-		good, bad := mesh.Read(t, "tests/testdata/models/double/model.onnx"), mesh.Read(t, "shared/onnx/testdata/unknown_op.onnx")
+		good, bad := mesh.Read(t, "tests/testdata/models/double/model.onnx"), mesh.Read(t, "shared/runtime/onnx/testdata/unknown_op.onnx")
 		files := map[string]string{"good/config.pbtxt": "", "good/1/model.onnx": good, "bad/1/model.onnx": bad,
 			"outer/config.pbtxt": `platform: "ensemble" input {name: "IN" data_type: TYPE_FP32 dims: 1} output {name: "OUT" data_type: TYPE_FP32 dims: 1}
 				ensemble_scheduling {step {model_name: "bad" input_map {key: "x" value: "IN"} output_map {key: "y" value: "OUT"}}}`}

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/status"
-	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/bulk"
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/charset"
-	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/core/charset"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
 const defaultBatchWait = 5 * time.Minute

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
-	"github.com/jetinfer/jetinfer/shared/cache"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 )
 
 // shownRevision is how much of a revision's digest is shown, as in the log.

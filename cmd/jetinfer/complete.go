@@ -10,10 +10,10 @@ import (
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
 	"github.com/jetinfer/jetinfer/examples"
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/registry"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 )
 
 // completionWait is how long a Tab may hang when there is no broker.

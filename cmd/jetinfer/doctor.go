@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/doctor"
-	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

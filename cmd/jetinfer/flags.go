@@ -11,11 +11,11 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/ensemble"
 	"github.com/jetinfer/jetinfer/services/gateway"
-	"github.com/jetinfer/jetinfer/shared/auth"
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/node"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
 func addNATSFlag(flags *pflag.FlagSet, address *broker.Address) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jetinfer/jetinfer/shared/auth"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
 )
 
 func keyCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
-	"github.com/jetinfer/jetinfer/shared/codec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
 )
 
 // writeRawOutput writes the one element of the named output. A file or a pipe gets its exact bytes.

@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/hub"
-	"github.com/jetinfer/jetinfer/shared/modeldir"
-	"github.com/jetinfer/jetinfer/shared/rollout"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/control/rollout"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/runtime/hub"
 )
 
 // brokerWait is how long a command that does one thing waits for the broker to come up.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/jetinfer/jetinfer/shared/suggest"
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/core/suggest"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 // app holds what all commands share. log is set once the flags have been read.

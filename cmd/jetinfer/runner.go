@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/jetinfer/jetinfer/shared/onnx"
+	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 )
 
 func (a *app) runnerCommand() *cobra.Command {

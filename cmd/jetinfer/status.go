@@ -12,9 +12,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/picture"
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/monitor"
-	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
 // A watch has a screen of its own, without a cursor, on which long lines are cut.

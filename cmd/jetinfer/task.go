@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/registry"
-	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
 )
 
 const (

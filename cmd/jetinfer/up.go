@@ -21,11 +21,11 @@ import (
 	"github.com/jetinfer/jetinfer/services/gateway"
 	"github.com/jetinfer/jetinfer/services/model"
 	"github.com/jetinfer/jetinfer/services/preprocess"
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/modeldir"
-	"github.com/jetinfer/jetinfer/shared/replica"
-	"github.com/jetinfer/jetinfer/shared/rollout"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/control/rollout"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/serve/replica"
 )
 
 const watchInterval = 250 * time.Millisecond

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // maxMadeUpElements keeps a made-up body short enough to paste.

@@ -12,14 +12,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/gpu"
-	"github.com/jetinfer/jetinfer/shared/monitor"
-	"github.com/jetinfer/jetinfer/shared/natsdoor"
-	"github.com/jetinfer/jetinfer/shared/node"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
-	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
+	"github.com/jetinfer/jetinfer/shared/serve/natsapi"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
 // DefaultScaleDownAfter is Config.ScaleDownAfter unless the operator says otherwise.
@@ -45,7 +45,7 @@ type agent struct {
 	*node.Node
 	config Config
 	mesh   *monitor.Monitor
-	door   *natsdoor.Door
+	door   *natsapi.Door
 	// claimer only looks at tasks.
 	claimer *task.Claimer
 	// gpus opens NVML once a model needs a GPU.
@@ -84,7 +84,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer a.claimer.Close()
-	a.door = natsdoor.New(n)
+	a.door = natsapi.New(n)
 	defer a.drain()
 	health.Watch(n, nil)
 	if !config.Embedded {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/agent/internal/children"
 	"github.com/jetinfer/jetinfer/services/agent/internal/plan"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 // exitGrace is how long after its drain timeout a replica may take to hand back its work and unload.

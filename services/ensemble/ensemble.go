@@ -8,11 +8,11 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/callback"
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/flow"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/node"
-	"github.com/jetinfer/jetinfer/shared/replica"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/worker"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
+	"github.com/jetinfer/jetinfer/shared/serve/replica"
+	"github.com/jetinfer/jetinfer/shared/serve/worker"
 )
 
 // The values of Config.Callbacks.

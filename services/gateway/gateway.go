@@ -11,12 +11,12 @@ import (
 	"github.com/jetinfer/jetinfer/services/gateway/internal/grpcapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/httpapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
-	"github.com/jetinfer/jetinfer/shared/auth"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/monitor"
-	"github.com/jetinfer/jetinfer/shared/natsdoor"
-	"github.com/jetinfer/jetinfer/shared/node"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/natsapi"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
 // The addresses of a gateway that was given none.
@@ -110,8 +110,8 @@ func Run(ctx context.Context, config Config) error {
 	if webhooks.Enabled() {
 		n.Go(func(ctx context.Context) error { return n.Tasks.SendNotices(ctx, webhook.Parallel, webhooks.Deliver) })
 	}
-	door := natsdoor.New(n)
-	if err := door.Open(natsdoor.AllModels); err != nil {
+	door := natsapi.New(n)
+	if err := door.Open(natsapi.AllModels); err != nil {
 		door.Close()
 		return err
 	}

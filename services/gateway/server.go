@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
 // firstRequestGrace is how long a stopping gateway waits for a connection that has sent nothing yet.

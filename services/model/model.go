@@ -5,13 +5,13 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/jetinfer/jetinfer/shared/gpu"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/onnx"
-	"github.com/jetinfer/jetinfer/shared/pyenv"
-	"github.com/jetinfer/jetinfer/shared/replica"
-	"github.com/jetinfer/jetinfer/shared/runtimes"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
+	"github.com/jetinfer/jetinfer/shared/runtime/load"
+	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
+	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
+	"github.com/jetinfer/jetinfer/shared/serve/replica"
 )
 
 // Config sets up one replica.
@@ -23,7 +23,7 @@ func Run(ctx context.Context, config Config) error {
 	if problem := gpus.Host.Problem(); problem != nil && gpus.Host.Count() > 0 {
 		config.Log.Warn("not all GPUs can be used", "reason", problem)
 	}
-	return replica.RunWithGPUs(ctx, config, spec.ServiceModel, replica.Batching(runtimes.Load), gpus)
+	return replica.RunWithGPUs(ctx, config, spec.ServiceModel, replica.Batching(load.Load), gpus)
 }
 
 func prepare(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) error {
@@ -36,6 +36,6 @@ func prepare(ctx context.Context, v *spec.Version, dir string, log *slog.Logger)
 
 func loadOn(uuid string) replica.Loader {
 	return replica.Batching(func(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error) {
-		return runtimes.LoadOn(ctx, v, dir, runtimes.Device{UUID: uuid, Memory: v.GPU.Memory}, log)
+		return load.LoadOn(ctx, v, dir, load.Device{UUID: uuid, Memory: v.GPU.Memory}, log)
 	})
 }

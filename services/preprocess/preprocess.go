@@ -7,10 +7,10 @@ import (
 	"log/slog"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/ops"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/replica"
-	"github.com/jetinfer/jetinfer/shared/runtimes"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/load"
+	"github.com/jetinfer/jetinfer/shared/serve/replica"
 )
 
 // Config sets up one replica.
@@ -18,12 +18,12 @@ type Config = replica.Config
 
 // Run serves until ctx ends, and then drains.
 func Run(ctx context.Context, config Config) error {
-	return replica.Run(ctx, config, spec.ServicePreprocess, replica.Batching(load))
+	return replica.Run(ctx, config, spec.ServicePreprocess, replica.Batching(loadRunners))
 }
 
-func load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error) {
+func loadRunners(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error) {
 	if v.Runtime != spec.RuntimePreprocess {
-		return runtimes.Load(ctx, v, dir, log)
+		return load.Load(ctx, v, dir, log)
 	}
-	return runtimes.Each(v, func() (infer.Runner, error) { return ops.Load(ctx, v, dir, log) })
+	return load.Each(v, func() (infer.Runner, error) { return ops.Load(ctx, v, dir, log) })
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/onnx"
+	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
@@ -29,7 +29,7 @@ func imageCopy(t *testing.T, source string) string { return inDockerfile(t, `COP
 func TestImageHasTheVersionsThatJetinferWouldInstall(t *testing.T) {
 	t.Parallel()
 	require.Equal(t, "onnxruntime=="+onnx.RuntimeVersion+"\n", read(t, deployed("docker/cpu.txt")))
-	cuda := regexp.MustCompile(`nvidia-[\w-]+==[\d.]+`).FindAllString(mesh.Read(t, "shared/onnx/cuda.go"), -1)
+	cuda := regexp.MustCompile(`nvidia-[\w-]+==[\d.]+`).FindAllString(mesh.Read(t, "shared/runtime/onnx/cuda.go"), -1)
 	require.ElementsMatch(t, append(cuda, "onnxruntime-gpu=="+onnx.RuntimeVersion), strings.Fields(read(t, deployed("docker/cuda.txt"))))
 	require.Contains(t, mesh.Read(t, "go.mod"), "\ngo "+inDockerfile(t, `GO_VERSION=(\S+)`))
 }

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

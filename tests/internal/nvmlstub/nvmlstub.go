@@ -22,7 +22,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/gpu"
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 )
 
 // GiB is in bytes.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/pyenv"
+	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/results"
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
 // Config describes a job.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/results"
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/codec"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
 // shortenedFrom is the exponent from which a spreadsheet shows, and saves, a whole number without its last digits.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // The dashboard has these rules in JavaScript, and its browser test runs the same cases.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
-	"github.com/jetinfer/jetinfer/shared/suggest"
+	"github.com/jetinfer/jetinfer/shared/core/suggest"
 )
 
 // maxListed keeps a list of columns to one line.

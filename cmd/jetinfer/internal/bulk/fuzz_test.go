@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
-	"github.com/jetinfer/jetinfer/shared/infer/infertest"
+	"github.com/jetinfer/jetinfer/shared/core/infer/infertest"
 )
 
 func FuzzColumns(f *testing.F) {

@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
-	"github.com/jetinfer/jetinfer/shared/charset"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/suggest"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/charset"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/suggest"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // mapping says which columns fill which inputs, and which are carried to the output.

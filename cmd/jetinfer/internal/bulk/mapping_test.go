@@ -11,9 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 func input(name string, datatype tensor.Datatype, shape ...int) tensor.Info {

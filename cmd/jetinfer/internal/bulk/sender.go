@@ -7,10 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
 const (

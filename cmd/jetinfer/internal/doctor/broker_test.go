@@ -6,7 +6,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
 func TestAnAbsentBrokerFailsOnlyIfItWasNamed(t *testing.T) {

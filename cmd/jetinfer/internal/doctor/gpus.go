@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/picture"
-	"github.com/jetinfer/jetinfer/shared/gpu"
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 )
 
 // GPUs has a finding for each device, and one for whatever keeps a device from being used.

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jetinfer/jetinfer/shared/cache"
-	"github.com/jetinfer/jetinfer/shared/onnx"
-	"github.com/jetinfer/jetinfer/shared/pyenv"
+	"github.com/jetinfer/jetinfer/shared/runtime/cache"
+	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
+	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 )
 
 // Cache checks that the cache folder can be written, or made.

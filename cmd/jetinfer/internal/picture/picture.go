@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 // errorLines is how much of a load error is shown. A traceback ends with its cause.

@@ -12,7 +12,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/jetinfer/jetinfer/shared/charset"
+	"github.com/jetinfer/jetinfer/shared/core/charset"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/jetinfer/jetinfer/shared/charset"
+	"github.com/jetinfer/jetinfer/shared/core/charset"
 )
 
 // The columns of a folder.

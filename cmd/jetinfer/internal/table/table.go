@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/jetinfer/jetinfer/shared/charset"
+	"github.com/jetinfer/jetinfer/shared/core/charset"
 )
 
 // Options settle what a file leaves open. The zero value takes it for UTF-8, and finds the rest out from it.

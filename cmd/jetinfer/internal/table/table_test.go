@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
-	"github.com/jetinfer/jetinfer/shared/charset"
+	"github.com/jetinfer/jetinfer/shared/core/charset"
 )
 
 func save(t require.TestingT, dir, name, content string) string {

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
 const (

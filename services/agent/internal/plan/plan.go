@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 // Host is an agent that offers to run the model.

@@ -9,8 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/jetinfer/jetinfer/services/agent/internal/plan"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 const plenty = 1000

@@ -4,8 +4,8 @@ package callback
 import (
 	"sync"
 
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 // Pool takes callbacks off the goroutine that receives replies, while it keeps up.

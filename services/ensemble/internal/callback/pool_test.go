@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/callback"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 func TestRunsInlineOnceAsManyWaitAsThereAreWorkers(t *testing.T) {

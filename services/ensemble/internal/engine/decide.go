@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/graph"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/graph"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // operands is what a step had when it became ready.

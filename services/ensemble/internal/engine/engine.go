@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/graph"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/graph"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 var errWithdrawn = infer.Errorf(infer.Cancelled, "its answer was no longer needed")

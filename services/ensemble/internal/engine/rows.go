@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/combine"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // selection marks the rows for which a step runs. Nil means all of them, however many there are.

@@ -10,11 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
-	"github.com/jetinfer/jetinfer/shared/graph"
-	"github.com/jetinfer/jetinfer/shared/graph/graphtest"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/graph"
+	"github.com/jetinfer/jetinfer/shared/core/graph/graphtest"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 type row = graphtest.Row

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 func guessing(bytes int64) func() int64 { return func() int64 { return bytes } }

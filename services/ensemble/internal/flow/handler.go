@@ -7,11 +7,11 @@ import (
 	"sync"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/callback"
-	"github.com/jetinfer/jetinfer/shared/graph"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/node"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/core/graph"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
 // Handler is the infer.Handler of one ensemble version, in whichever revision a request needs. It never merges requests.

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
 const (

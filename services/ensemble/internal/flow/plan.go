@@ -8,10 +8,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/jetinfer/jetinfer/shared/graph"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/registry"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/graph"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 )
 
 // maxPlans bounds the cache of one ensemble version's plans. There is one for each push and each draw of its steps' traffic.

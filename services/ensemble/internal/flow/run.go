@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 // run is one request on one plan. It is the engine.Models of its evaluation.

@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/task"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
 )
 
 // maxMargin is the most by which steps end before their request, so that its error can name them.

@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
 // source is the streaming step of a request. To the engine it is an ordinary step, each call of which gives its next response.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/broker"
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
-	"github.com/jetinfer/jetinfer/shared/auth"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
 )
 
 // methodRole is the least role for a call, as for its twin over HTTP. It is empty for one that is not served.

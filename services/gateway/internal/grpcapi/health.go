@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
 const watchInterval = 250 * time.Millisecond

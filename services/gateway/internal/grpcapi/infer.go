@@ -10,13 +10,13 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
-	"github.com/jetinfer/jetinfer/shared/auth"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/codec"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
 // decoded is a gRPC caller's request, ready for a queue.

@@ -2,9 +2,9 @@ package grpcapi
 
 import (
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
-	"github.com/jetinfer/jetinfer/shared/codec"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
 )
 
 // decodeInputs returns tensors that share the message's memory.

@@ -6,10 +6,10 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
-	"github.com/jetinfer/jetinfer/shared/codec"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 // ServerLive needs no broker.

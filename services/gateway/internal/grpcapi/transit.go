@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc/stats"
 
-	"github.com/jetinfer/jetinfer/shared/call"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
-	"github.com/jetinfer/jetinfer/shared/auth"
-	"github.com/jetinfer/jetinfer/shared/task"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
 )
 
 // routeRoles gives the least role for each route. A model's routes stand for those of its versions.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
 // checkBrowser keeps web pages from driving the gateway. A page on another site

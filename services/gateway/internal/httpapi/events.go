@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jetinfer/jetinfer/shared/auth"
-	"github.com/jetinfer/jetinfer/shared/call"
-	"github.com/jetinfer/jetinfer/shared/codec"
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
 const eventStream = "text/event-stream"

@@ -3,8 +3,8 @@ package httpapi
 import (
 	"net/http"
 
-	"github.com/jetinfer/jetinfer/shared/codec"
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
 )
 
 // openAIPrefix starts the paths of OpenAI's API, whose errors have a shape of their own.

@@ -14,11 +14,11 @@ import (
 
 	"github.com/goccy/go-yaml"
 
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/monitor"
-	"github.com/jetinfer/jetinfer/shared/status"
-	"github.com/jetinfer/jetinfer/shared/task"
-	"github.com/jetinfer/jetinfer/shared/wire"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 //go:embed openapi.yaml

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/suggest"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/suggest"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
-	"github.com/jetinfer/jetinfer/shared/codec"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
 )
 
 func (a *api) inventory() inventory.Inventory { return inventory.New(a.Catalog, a.mesh) }

@@ -15,10 +15,10 @@ import (
 	"github.com/jetinfer/jetinfer/services/gateway/internal/dashboard"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/metrics"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
-	"github.com/jetinfer/jetinfer/shared/auth"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/monitor"
-	"github.com/jetinfer/jetinfer/shared/node"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
 const (

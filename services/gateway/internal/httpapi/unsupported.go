@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"regexp"
 
-	"github.com/jetinfer/jetinfer/shared/infer"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
 // These paths belong to the extensions of Triton that jetinfer does not have.

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 // Config describes the version that metadata does.

@@ -3,7 +3,7 @@ package metrics
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/jetinfer/jetinfer/shared/monitor"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
 )
 
 // gpuMetrics leaves out a reading that a device does not give, since zero would be believed.

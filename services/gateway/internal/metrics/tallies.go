@@ -5,11 +5,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/jetinfer/jetinfer/shared/monitor"
-	"github.com/jetinfer/jetinfer/shared/queue"
-	"github.com/jetinfer/jetinfer/shared/registry"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/status"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 type histogram struct {

@@ -14,8 +14,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/opstest"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 func load(t *testing.T, with string) opstest.Instance {

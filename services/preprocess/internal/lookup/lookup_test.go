@@ -22,8 +22,8 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/ops"
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/opstest"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

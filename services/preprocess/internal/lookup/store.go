@@ -17,9 +17,9 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/jetinfer/jetinfer/shared/charset"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/charset"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 const (

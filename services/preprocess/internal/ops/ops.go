@@ -12,8 +12,8 @@ import (
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/pixels"
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/pool"
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/tokenize"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 // Load returns one instance of a version whose runtime is preprocess. dir holds the

@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/ops"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // Model is what a model's folder says.

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 // side is the way from an image to its output along one dimension.

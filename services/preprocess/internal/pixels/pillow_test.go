@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/opstest"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // fixtures returns a reader of the files that testdata/generate.py made.

@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster"
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // maxSide bounds the width and the height of an input, which the size of a resizing

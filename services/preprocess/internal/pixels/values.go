@@ -2,8 +2,8 @@ package pixels
 
 import (
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster"
-	"github.com/jetinfer/jetinfer/shared/spec"
-	"github.com/jetinfer/jetinfer/shared/tensor"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // writer stores an image as one row of the output.

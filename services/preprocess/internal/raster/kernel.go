@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/simd"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 // weightOne is 1 in the fixed point of weights.

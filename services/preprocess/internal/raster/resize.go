@@ -2,7 +2,7 @@ package raster
 
 import (
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/simd"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 // Resize resamples m along each axis in turn, rounding to 8 bits after each.

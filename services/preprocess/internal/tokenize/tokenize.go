@@ -7,9 +7,9 @@ import (
 	_ "embed" // for the model class
 	"log/slog"
 
-	"github.com/jetinfer/jetinfer/shared/infer"
-	"github.com/jetinfer/jetinfer/shared/python"
-	"github.com/jetinfer/jetinfer/shared/spec"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/python"
 )
 
 // requirement is the last release that runs on Python 3.10.

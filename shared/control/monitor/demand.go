@@ -1,0 +1,172 @@
+package monitor
+
+import (
+	"math"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+const (
+	// Replicas are added to be busy for growShare of their time, and removed only
+	// while fewer would be busy for keepShare. The gap keeps the count from flapping.
+	growShare = 0.8
+	keepShare = 0.65
+	// clearWithin is the time in which a backlog should be worked off.
+	clearWithin = 10 * time.Second
+	// maxGrowth bounds one step, since a service time says little about many more replicas.
+	maxGrowth = 4
+	// transport is a wait that even an idle replica causes.
+	transport = 2 * time.Millisecond
+)
+
+// demand weighs the work that a model is given against its replicas.
+type demand struct {
+	status.Queues
+	model  *spec.Model
+	recent recent
+	// backlog leaves out postponed tasks, on which no replica could work.
+	backlog int64
+	// places is how much the serving replicas can work on at once.
+	places int
+}
+
+func newDemand(model *spec.Model, reports []status.Report, depths map[string]queue.Depth, r recent) *demand {
+	d := &demand{Queues: status.Summarize(model, reports, depths), model: model, recent: r}
+	d.Load = r.load()
+	d.backlog = d.Lanes[infer.Live].Waiting + d.Pending +
+		depths[wire.StreamName(infer.Tasks, model.Name)].Undelivered + depths[wire.IntakeName(model.Name)].Undelivered
+	for _, report := range reports {
+		if report.Serves(model.Name, 0) {
+			d.places += max(report.Models[model.Name].Places, 1)
+		}
+	}
+	return d
+}
+
+// serviceTime is how long one request takes a place for. If none has ended lately, it is a lower bound.
+func (d *demand) serviceTime() float64 {
+	return ratio(d.recent.BusyTime, float64(max(d.recent.Handled, d.Running, 1)))
+}
+
+// replicasFor is how many replicas would clear the backlog, and be busy with arrivals for the given share of their time.
+func (d *demand) replicasFor(share float64) int {
+	// Requests that are running now may have arrived before the window.
+	steady := max(d.recent.perSecond(d.recent.Arrived)*d.serviceTime(), ratio(d.recent.BusyTime, d.recent.seconds))
+	extra := float64(d.backlog) * min(d.serviceTime()/clearWithin.Seconds(), 1)
+	return int(math.Ceil((steady/share + extra) * float64(d.Replicas) / float64(d.places)))
+}
+
+// saturated reports whether requests wait for want of a replica. Being busy is not enough:
+// one caller keeps a replica busy, and a model that batches is busy long before it is full.
+func (d *demand) saturated() bool {
+	if d.Replicas == 0 {
+		return d.backlog > 0
+	}
+	if d.shutOut() {
+		return true
+	}
+	// Without batching, one request that always waits does so until the next of the places comes free.
+	turn := 0.75 * d.recent.Compute.Mean()
+	expected := transport.Seconds() + turn/float64(d.places)
+	if batch := d.model.Latest().Batch; batch != nil {
+		expected = transport.Seconds() + turn + batch.MaxWait.Seconds()
+	}
+	waits := d.recent.QueueWait.Mean() > expected || d.backlog > d.recent.Handled/10
+	if d.recent.Handled <= int64(d.places) { // So few waits say little: a long task may have waited for a replica to start.
+		waits = d.backlog > 0
+	}
+	// An ensemble is also full when its requests' bytes are at their bound, which its places do not show.
+	return waits && (d.recent.busy() >= keepShare || d.backlog > max(d.recent.Handled, int64(d.places)))
+}
+
+// shutOut reports whether live callers have found every instance held by a task. Those who gave up are in no backlog.
+func (d *demand) shutOut() bool {
+	return d.Obstacle == status.HeldByTasks && d.InFlight+d.recent.Live[infer.DeadlineExceeded]+d.recent.Live[infer.Cancelled] > 0
+}
+
+func (d *demand) idle() bool {
+	return d.backlog == 0 && d.Running == 0 && d.InFlight == 0 && d.recent.Arrived == 0 && d.recent.Handled == 0
+}
+
+func (d *demand) desiredReplicas(all map[string]*demand) int {
+	desired := d.unbounded(all)
+	if scale := d.model.Scale; d.model.Scaled() {
+		return min(max(desired, scale.Min), scale.Max)
+	}
+	if d.Lanes[infer.Tasks].Waiting > 0 {
+		return max(desired, 1) // Only an agent can tell when a postponed task is due.
+	}
+	return desired
+}
+
+func (d *demand) unbounded(all map[string]*demand) int {
+	switch {
+	case d.idle():
+		return 0
+	case d.Replicas == 0:
+		return 1
+	}
+	needed := d.replicasFor(growShare)
+	if d.shutOut() {
+		return min(max(needed, d.Replicas+1), maxGrowth*d.Replicas)
+	}
+	// An ensemble fills up when a step does, and more of it would only move the queue.
+	if limit := d.bottleneck(all); needed > d.Replicas && d.saturated() && (limit == nil || limit.Model == d.Model) {
+		return min(needed, maxGrowth*d.Replicas)
+	}
+	return max(min(d.replicasFor(keepShare), d.Replicas), 1)
+}
+
+// bottleneck is nil except for an ensemble with work.
+func (d *demand) bottleneck(all map[string]*demand) *status.Bottleneck {
+	if d.Service != spec.ServiceEnsemble || d.idle() {
+		return nil
+	}
+	var worst *status.Bottleneck
+	var worstPressure float64
+	d.eachStep(all, "", map[string]bool{d.Model: true}, func(name string, step *demand) {
+		found, pressure := &status.Bottleneck{Step: name, Model: step.Model, Saturated: step.saturated()}, step.pressure()
+		if step.Service == spec.ServiceEnsemble && step.Replicas > 0 {
+			return // Its own steps speak for it.
+		}
+		if worst == nil || found.Saturated && !worst.Saturated || found.Saturated == worst.Saturated && pressure > worstPressure {
+			worst, worstPressure = found, pressure
+		}
+	})
+	if (worst == nil || !worst.Saturated) && d.saturated() {
+		return &status.Bottleneck{Model: d.Model, Saturated: true}
+	}
+	return worst
+}
+
+// pressure orders steps: the share of their time that they work, plus the seconds that their backlog would take.
+func (d *demand) pressure() float64 {
+	if d.Replicas == 0 {
+		if d.backlog > 0 {
+			return math.Inf(1)
+		}
+		return 0
+	}
+	return d.recent.busy() + float64(d.backlog)*d.serviceTime()/float64(d.places)
+}
+
+// eachStep visits every model that the ensemble calls once, those of nested ensembles too.
+func (d *demand) eachStep(all map[string]*demand, prefix string, visited map[string]bool, visit func(name string, step *demand)) {
+	for _, v := range d.model.Defaults() {
+		if v.Ensemble == nil {
+			continue
+		}
+		for _, step := range v.Ensemble.Steps {
+			if called := all[step.Model]; called != nil && !visited[step.Model] {
+				visited[step.Model] = true
+				visit(prefix+step.Name, called)
+				called.eachStep(all, prefix+step.Name+"/", visited, visit)
+			}
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package monitor
+
+import (
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+)
+
+const (
+	historyStep   = 2
+	historyPoints = 5 * 60 / historyStep
+)
+
+// History is a model's last five minutes, as series of equal length. Its JSON form is public.
+type History struct {
+	// Time is in Unix seconds.
+	Time         []float64 `json:"time"`
+	Rate         []float64 `json:"rate"`
+	ErrorRate    []float64 `json:"error_rate"`
+	LatencyP50MS []float64 `json:"latency_p50_ms"`
+	LatencyP99MS []float64 `json:"latency_p99_ms"`
+	Waiting      []float64 `json:"waiting"`
+	Replicas     []float64 `json:"replicas"`
+	Busy         []float64 `json:"busy"`
+}
+
+func (h *History) series() []*[]float64 {
+	return []*[]float64{&h.Time, &h.Rate, &h.ErrorRate, &h.LatencyP50MS, &h.LatencyP99MS, &h.Waiting, &h.Replicas, &h.Busy}
+}
+
+// History returns the points after a Unix time, for one model or, if that is empty, for all.
+func (m *Monitor) History(model string, after float64) map[string]History {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	all := map[string]History{}
+	for name, kept := range m.history {
+		if model != "" && name != model {
+			continue
+		}
+		first, found := slices.BinarySearch(kept.Time, after)
+		if found {
+			first++
+		}
+		part := *kept
+		for _, series := range part.series() {
+			*series = append([]float64{}, (*series)[first:]...)
+		}
+		all[name] = part
+	}
+	return all
+}
+
+// remember adds a point for each model, and forgets those that are gone.
+func (m *Monitor) remember(at time.Time, queues []status.Queues) {
+	now := float64(at.Unix() / historyStep * historyStep)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	next := make(map[string]*History, len(queues))
+	for _, q := range queues {
+		h := m.history[q.Model]
+		if h == nil {
+			h = &History{}
+		}
+		if next[q.Model] = h; len(h.Time) > 0 && h.Time[len(h.Time)-1] >= now || len(q.Lanes) == 0 { // An unknown backlog is not 0.
+			continue
+		}
+		var waiting int64
+		for _, lane := range q.Lanes {
+			waiting += lane.Waiting
+		}
+		point := []float64{now, q.Rate, q.ErrorRate, q.LatencyP50MS, q.LatencyP99MS, float64(waiting), float64(q.Replicas), q.Busy}
+		for i, series := range h.series() {
+			*series = append((*series)[max(len(*series)-historyPoints+1, 0):], point[i])
+		}
+	}
+	m.history = next
+}

@@ -1,0 +1,131 @@
+// Package monitor keeps a picture of the whole mesh: where requests are, how each model
+// fares, and what limits it. Readers get it from memory, so they cost the broker nothing.
+package monitor
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
+)
+
+const (
+	// Interval is the time between samples.
+	Interval = time.Second
+	// window is the time over which rates and means are taken.
+	window        = 10 * time.Second
+	depthsTimeout = 2 * time.Second
+)
+
+// Monitor joins the processes' reports with JetStream's state.
+type Monitor struct {
+	observer *status.Observer
+	node     *node.Node
+	reader   depthReader
+
+	mu sync.Mutex // guards the rest
+	// samples reach back one window, oldest first.
+	samples []sample
+	// depths is nil if the latest sample could not read them.
+	depths  map[string]queue.Depth
+	recent  map[string]recent
+	history map[string]*History
+}
+
+// New starts listening to reports. The picture of queues and rates is as new as the last Sample.
+func New(n *node.Node) (*Monitor, error) {
+	observer, err := n.Observer()
+	if err != nil {
+		return nil, err
+	}
+	return &Monitor{observer: observer, node: n, history: map[string]*History{}}, nil
+}
+
+// Run samples until ctx ends.
+func (m *Monitor) Run(ctx context.Context) error {
+	for broker.Sleep(ctx, Interval) == nil {
+		m.Sample(ctx)
+	}
+	return nil
+}
+
+// Warm takes the two samples that rates need, for a monitor that has not been running.
+func (m *Monitor) Warm(ctx context.Context) error {
+	if err := broker.Sleep(ctx, status.RollCallTime); err != nil {
+		return err
+	}
+	m.observer.Refresh(ctx)
+	m.Sample(ctx)
+	if err := broker.Sleep(ctx, Interval); err != nil {
+		return err
+	}
+	m.observer.Refresh(ctx)
+	m.Sample(ctx)
+	return nil
+}
+
+// Sample reads JetStream's state and the mesh's counts. It must not be called concurrently.
+func (m *Monitor) Sample(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, depthsTimeout)
+	defer cancel()
+	depths, err := m.reader.read(ctx, m.node.Conn.JS)
+	if err != nil {
+		m.node.Log.Debug("cannot read the queues", "error", err)
+	}
+	latest := newSample(m.node.Catalog.Models(), m.observer.Seen(), depths)
+	m.mu.Lock()
+	m.depths, m.samples = depths, append(m.samples, latest)
+	for len(m.samples) > 2 && latest.at.Sub(m.samples[1].at) >= window-Interval/2 {
+		m.samples = slices.Delete(m.samples, 0, 1)
+	}
+	m.recent = latest.since(m.samples[0])
+	m.mu.Unlock()
+	queues, _ := m.Queues()
+	m.remember(latest.at, queues)
+}
+
+// Queues describes every model, by name. current is false if JetStream's state could not be read.
+func (m *Monitor) Queues() (queues []status.Queues, current bool) {
+	m.mu.Lock()
+	depths, recent := m.depths, m.recent
+	m.mu.Unlock()
+	models, reports := m.node.Catalog.Models(), m.observer.Reports()
+	demands := make(map[string]*demand, len(models))
+	for _, model := range models {
+		demands[model.Name] = newDemand(model, reports, depths, recent[model.Name])
+	}
+	queues = make([]status.Queues, len(models))
+	for i, model := range models {
+		d := demands[model.Name]
+		queues[i] = d.Queues
+		queues[i].DesiredReplicas, queues[i].Bottleneck = d.desiredReplicas(demands), d.bottleneck(demands)
+	}
+	return queues, depths != nil
+}
+
+// Reports lists the services' processes that are present.
+func (m *Monitor) Reports() []status.Report {
+	return slices.DeleteFunc(m.observer.Reports(), func(report status.Report) bool { return report.Service == status.Command })
+}
+
+// Totals is what the mesh has counted. No count ever falls.
+func (m *Monitor) Totals() map[status.Key]status.Tally { return m.observer.Totals() }
+
+// GPUs lists each device once, however many processes see it, by host.
+func (m *Monitor) GPUs() []status.GPU {
+	devices := map[string]status.GPU{}
+	for _, report := range m.observer.Reports() {
+		for _, gpu := range report.GPUs {
+			devices[gpu.UUID] = gpu
+		}
+	}
+	gpus := slices.AppendSeq([]status.GPU{}, maps.Values(devices))
+	slices.SortFunc(gpus, func(a, b status.GPU) int { return slices.Compare([]string{a.Host, a.UUID}, []string{b.Host, b.UUID}) })
+	return gpus
+}

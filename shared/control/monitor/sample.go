@@ -1,0 +1,87 @@
+package monitor
+
+import (
+	"math"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// sample is every model's counts at one time, with its versions together.
+type sample struct {
+	at      time.Time
+	tallies map[string]status.Tally
+	// submitted counts the tasks that each queue has ever taken. It is empty if that could not be read.
+	submitted map[string]uint64
+}
+
+func newSample(models []*spec.Model, tallies map[status.Key]status.Tally, depths map[string]queue.Depth) sample {
+	s := sample{at: time.Now(), tallies: ByModel(tallies), submitted: map[string]uint64{}}
+	for _, model := range models {
+		if depth, ok := depths[wire.StreamName(infer.Tasks, model.Name)]; ok {
+			s.submitted[model.Name] = depth.Received
+		}
+	}
+	return s
+}
+
+// ByModel sums the tallies of each model's versions.
+func ByModel(tallies map[status.Key]status.Tally) map[string]status.Tally {
+	models := map[string]status.Tally{}
+	for key, tally := range tallies {
+		total := models[key.Model]
+		total.Add(tally)
+		models[key.Model] = total
+	}
+	return models
+}
+
+// recent is what a model has counted within the window. Its Arrived includes tasks.
+type recent struct {
+	status.Tally
+	seconds float64
+}
+
+func (s sample) since(earlier sample) map[string]recent {
+	seconds := s.at.Sub(earlier.at).Seconds()
+	changes := map[string]recent{}
+	for model, tally := range s.tallies {
+		changes[model] = recent{tally.Since(earlier.tallies[model]), seconds}
+	}
+	for model, submitted := range s.submitted {
+		if before, ok := earlier.submitted[model]; ok && submitted > before {
+			change := changes[model]
+			change.Arrived, change.seconds = change.Arrived+int64(submitted-before), seconds
+			changes[model] = change
+		}
+	}
+	return changes
+}
+
+func (r recent) load() status.Load {
+	ended, failed := r.Ended()
+	return status.Load{
+		ArrivalRate: round(r.perSecond(r.Arrived)), Rate: round(r.perSecond(ended)), ErrorRate: round(r.perSecond(failed)),
+		LatencyP50MS: round(1000 * r.Request.Quantile(status.Seconds, 0.5)), LatencyP99MS: round(1000 * r.Request.Quantile(status.Seconds, 0.99)),
+		QueueWaitMS: round(1000 * r.QueueWait.Mean()), ComputeMS: round(1000 * r.Compute.Mean()),
+		BatchRows: round(r.BatchRows.Mean()), Busy: round(r.busy()),
+	}
+}
+
+func (r recent) perSecond(count int64) float64 { return ratio(float64(count), r.seconds) }
+
+func (r recent) busy() float64 { return min(ratio(r.BusyTime, r.OpenTime), 1) }
+
+// ratio is 0 where nothing was measured.
+func ratio(a, b float64) float64 {
+	if a <= 0 || b <= 0 {
+		return 0
+	}
+	return a / b
+}
+
+func round(value float64) float64 { return math.Round(value*1000) / 1000 }

@@ -1,0 +1,234 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+	"github.com/jetinfer/jetinfer/shared/runtime/hub"
+)
+
+// Sync pushes the models of one folder whose files have changed since a Sync last pushed them. Whatever
+// was pushed or removed meanwhile under the other names stays so. It keeps its notes in the mesh.
+//
+// A model that is in the mesh without a note came from a push, or from a release that kept no notes. Nothing
+// tells whether it or the folder is newer, so the first Push leaves it, and later edits of the folder replace it.
+type Sync struct {
+	conn *broker.Conn
+	dir  string
+	// started is set once the first Push has dealt with the models that have no note.
+	started  bool
+	resumed  bool
+	notebook notebook
+	// contents and notes are as of the latest Push, for the models in the folder.
+	contents map[string]string
+	notes    map[string]note
+}
+
+// NewSync does not touch the broker. A Sync is not safe for concurrent use.
+func NewSync(conn *broker.Conn, dir string) *Sync { return &Sync{conn: conn, dir: dir} }
+
+// Push is the package's Push for the models that are due, and has outcomes only for those.
+func (s *Sync) Push(ctx context.Context, options Options) ([]Outcome, error) {
+	fingerprint, _ := modeldir.Fingerprint(s.dir) // Contents fails in the same cases.
+	contents, unreadable := modeldir.Contents(ctx, s.dir)
+	if unreadable == nil {
+		s.contents = contents
+	}
+	options.choose = func(ctx context.Context, records map[string]registry.Record) (map[string]bool, error) {
+		s.resumed = len(records) > 0 && (options.NewBroker || unreadable != nil)
+		for name := range contents {
+			s.resumed = s.resumed || records[name].Active != nil
+		}
+		if unreadable != nil {
+			return nil, unreadable
+		}
+		return s.choose(ctx, records)
+	}
+	outcomes, err := Push(ctx, s.conn, s.dir, options)
+	if len(outcomes) == 0 {
+		return nil, err
+	}
+	// A push that is done must be noted, even if the caller has given up. The client bounds each request.
+	return outcomes, errors.Join(err, s.notePushed(context.WithoutCancel(ctx), outcomes, fingerprint))
+}
+
+// Resumed reports whether the latest Push found a mesh that had served the folder before. A broker that has only
+// just started is the folder's own, so any model counts there, as it does if the folder's names cannot be read.
+func (s *Sync) Resumed() bool { return s.resumed }
+
+// notePushed takes the folder's fingerprint from before the push. If a model was saved since
+// then, it is unknown which of its contents went out, so its note matches none and it stays due.
+func (s *Sync) notePushed(ctx context.Context, outcomes []Outcome, fingerprint string) error {
+	after := s.contents
+	if current, _ := modeldir.Fingerprint(s.dir); current != fingerprint {
+		after, _ = modeldir.Contents(ctx, s.dir) // Without them, every model stays due.
+	}
+	var errs []error
+	for _, outcome := range outcomes {
+		name, n := outcome.Model.Name, note{Model: identity(outcome.Model)}
+		if after[name] == s.contents[name] {
+			n.Folder = after[name]
+		}
+		errs = append(errs, s.note(ctx, name, n))
+	}
+	return errors.Join(errs...)
+}
+
+func (s *Sync) note(ctx context.Context, name string, n note) error {
+	s.notes[name] = n
+	return s.notebook.write(ctx, name, n)
+}
+
+// choose names the models to push, and provides the queues of the folder's others.
+func (s *Sync) choose(ctx context.Context, records map[string]registry.Record) (map[string]bool, error) {
+	if err := s.readNotes(ctx); err != nil {
+		return nil, err
+	}
+	if !s.started {
+		if err := s.adopt(ctx, records); err != nil {
+			return nil, err
+		}
+		s.started = true
+	}
+	due := map[string]bool{}
+	for name, digest := range s.contents {
+		if digest == "" || digest != s.notes[name].Folder {
+			due[name] = true
+		}
+	}
+	s.addEnsembles(due, records)
+	for name := range s.contents {
+		if model := records[name].Active; model != nil && !due[name] {
+			if err := queue.Provision(ctx, s.conn.JS, model); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return due, nil
+}
+
+func (s *Sync) readNotes(ctx context.Context) (err error) {
+	if s.notebook, err = openNotebook(ctx, s.conn); err != nil {
+		return err
+	}
+	s.notes = map[string]note{}
+	for name := range s.contents {
+		n, found, err := s.notebook.read(ctx, name)
+		if err != nil {
+			return err
+		}
+		if found {
+			s.notes[name] = n
+		}
+	}
+	return nil
+}
+
+// adopt notes, as they are now, the folders of the models that are in the mesh without a note.
+func (s *Sync) adopt(ctx context.Context, records map[string]registry.Record) error {
+	for name, digest := range s.contents {
+		if _, noted := s.notes[name]; noted || records[name].Active == nil {
+			continue
+		}
+		// This only finds out whether the mesh has the same, which must not wait for a network, nor fail a start.
+		n := note{Folder: digest}
+		folders, err := modeldir.Load(ctx, s.dir, active(records), modeldir.Options{
+			Hub: hub.NewOfflineClient(slog.New(slog.DiscardHandler)), Only: map[string]bool{name: true}, FollowLinks: true,
+		})
+		if err == nil && len(folders) == 1 {
+			n.Model = identity(folders[0].Model)
+		}
+		if err := s.note(ctx, name, n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addEnsembles makes due the ensembles above a model that is, since they take outputs and
+// labels from their steps. One that a later push has replaced is no longer the folder's to renew.
+func (s *Sync) addEnsembles(due map[string]bool, records map[string]registry.Record) {
+	for steps := slices.Collect(maps.Keys(due)); len(steps) > 0; steps = steps[1:] {
+		for name, n := range s.notes {
+			if model := records[name].Active; !due[name] && n.describes(model) && model.Calls(steps[0]) {
+				due[name] = true
+				steps = append(steps, name)
+			}
+		}
+	}
+}
+
+// Inventory sorts the mesh's models by how they stand to a Sync's folder. Names are in order.
+type Inventory struct {
+	// Models are those that the folder also names, as the mesh has them, with steps before their ensembles.
+	Models []*spec.Model
+	// Kept names those among them that differ from their unchanged folders, as after a later push.
+	Kept []string
+	// Removed names those that were taken out of the mesh, and whose folders have not changed since.
+	Removed []string
+	// Others names those that are not in the folder.
+	Others []string
+}
+
+// Inventory compares the mesh with the folder as the latest Push saw it.
+func (s *Sync) Inventory(ctx context.Context) (Inventory, error) {
+	store, err := registry.Open(ctx, s.conn)
+	if err != nil {
+		return Inventory{}, err
+	}
+	records, err := store.All(ctx)
+	if err != nil {
+		return Inventory{}, err
+	}
+	var inventory Inventory
+	names := slices.Sorted(maps.Keys(s.contents))
+	for _, name := range names {
+		n, noted := s.notes[name]
+		switch model := records[name].Active; {
+		case !noted || n.Folder == "" || n.Folder != s.contents[name] || n.describes(model):
+		case model == nil:
+			inventory.Removed = append(inventory.Removed, name)
+		default:
+			inventory.Kept = append(inventory.Kept, name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(records)) {
+		if _, inFolder := s.contents[name]; !inFolder && records[name].Active != nil {
+			inventory.Others = append(inventory.Others, name)
+		}
+	}
+	inventory.Models = stepsFirst(names, records)
+	return inventory, nil
+}
+
+// stepsFirst lists the active models of the given names, each ensemble after its steps.
+func stepsFirst(names []string, records map[string]registry.Record) []*spec.Model {
+	var models []*spec.Model
+	seen := map[string]bool{}
+	var add func(name string)
+	add = func(name string) {
+		model := records[name].Active
+		if model == nil || seen[name] {
+			return
+		}
+		seen[name] = true
+		for _, step := range names {
+			if model.Calls(step) {
+				add(step)
+			}
+		}
+		models = append(models, model)
+	}
+	for _, name := range names {
+		add(name)
+	}
+	return models
+}

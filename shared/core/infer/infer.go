@@ -1,0 +1,133 @@
+// Package infer defines requests, replies and errors, and the two seams that
+// work passes through: Handler, which the worker loop feeds, and Runner, which
+// a runtime provides.
+package infer
+
+import (
+	"context"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+)
+
+// Request is one call of one model version.
+type Request struct {
+	// ID matches replies to the request. The mesh assigns it; it is not the caller's own id.
+	ID string
+	// Deadline is when the caller stops waiting. Zero means never.
+	Deadline time.Time
+	// Parameters are the caller's. They overlay the model's own.
+	Parameters Parameters
+	// Headers travel with the request to every step, and never reach the model.
+	Headers map[string]string
+	// Inputs are in the order of the model's signature.
+	Inputs []tensor.Tensor
+	// Outputs names the outputs that are wanted. Empty means all.
+	Outputs []string
+}
+
+// Expired reports whether the deadline had passed at now.
+func (r *Request) Expired(now time.Time) bool {
+	return !r.Deadline.IsZero() && !now.Before(r.Deadline)
+}
+
+// Reply is one frame of the answer to a request.
+type Reply struct {
+	Outputs []tensor.Tensor
+	// Err is set in place of Outputs, and only on the final frame.
+	Err *Error
+	// Final marks the last frame. A streaming model's has no outputs.
+	Final bool
+	// Report is nil when there is nothing to add.
+	Report *Report
+	// Backlog means that other requests were left waiting when this one, or a step of it, got its turn.
+	Backlog bool
+	// Share invites the caller to put several requests in one message.
+	Share bool
+}
+
+// Job is a request in the hands of a Handler.
+type Job struct {
+	Request
+	// Context ends when the work is no longer wanted. Its cause says why.
+	Context context.Context
+	// RunTimeout is how long one run of the model may take before it counts as hung.
+	RunTimeout time.Duration
+	// Lane is where the job came from. The tasks lane counts attempts, so a handler never retries its jobs.
+	Lane Lane
+	// Progress takes a share from 0 to 1. It is nil when nobody listens.
+	Progress func(float64)
+	// State is set for a request of a sequence.
+	State State
+	// Emit sends a reply frame. It may be called from any goroutine, but not
+	// concurrently, and exactly one call must carry Final. The others block while
+	// the caller is behind, until Context ends.
+	Emit func(Reply)
+}
+
+// Succeed ends the job with its outputs.
+func (j *Job) Succeed(outputs []tensor.Tensor) { j.Emit(Reply{Outputs: outputs, Final: true}) }
+
+// Fail ends the job with an error.
+func (j *Job) Fail(err error) { j.Emit(Reply{Err: AsError(err), Final: true}) }
+
+// Handler does the work of one model version for one slot of the worker loop,
+// which calls it from a single goroutine.
+type Handler interface {
+	// Room says how many rows the handler can take from a lane now. It is asked
+	// again whenever one of the handler's jobs has ended.
+	Room(lane Lane) int
+	// Handle takes jobs and returns when it is ready to be asked for Room again.
+	// It may answer them before it returns, or later from other goroutines.
+	Handle(jobs []*Job)
+}
+
+// Deferrer is a Handler that may put off a job which would hold up the others.
+type Deferrer interface {
+	// TakeDeferred returns the jobs that Handle has left open for that reason. The caller
+	// gives each to Handle again, by itself, and then it is not put off.
+	TakeDeferred() []*Job
+}
+
+// Batch is what a model computes on at once: one request, or the merged rows of several.
+type Batch struct {
+	// Inputs are in the order of the signature, without optional inputs that were left out.
+	Inputs []tensor.Tensor
+	// Parameters are the model's, overlaid with the request's.
+	Parameters Parameters
+	// Timeout is how long the model may compute before it counts as hung. Time
+	// spent restarting an instance does not count. Zero means no limit.
+	Timeout time.Duration
+	// AwaitLoad, if set, is called by a Run that must first wait for its instance to restart, which calls loaded after that.
+	AwaitLoad func() (loaded func())
+	// Progress takes a share from 0 to 1. It is nil when nobody listens.
+	Progress func(float64)
+	State    State
+	// Yield is set for a streaming model, whose Run calls it with each response and
+	// returns no outputs. It may block, which does not count towards Timeout; that
+	// starts anew after each response. Its error ends the run.
+	Yield func(outputs []tensor.Tensor) error
+}
+
+// State names what an instance keeps between the requests of one sequence. The zero value is none.
+type State struct {
+	// Handle is never used for another sequence in this process.
+	Handle uint64
+	// New asks for an empty state. Otherwise one that the instance does not have is a SequenceLost error.
+	New bool
+}
+
+// Forgetter is a Handler or a Runner that keeps the state of sequences.
+type Forgetter interface {
+	// Forget frees a state soon. It may be called from any goroutine, and does not block.
+	Forget(handle uint64)
+}
+
+// Runner is one loaded instance of a model. Its methods are not called concurrently.
+type Runner interface {
+	// Run computes the outputs, which must stay valid after later runs. It must
+	// not change the inputs. When ctx ends it stops as soon as it can. An error
+	// that is not an *Error counts as ModelFailed.
+	Run(ctx context.Context, batch Batch) ([]tensor.Tensor, error)
+	Close() error
+}

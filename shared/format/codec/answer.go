@@ -1,0 +1,231 @@
+package codec
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+)
+
+// maxEmptyArrays bounds the brackets written for a tensor with no elements, whose shape may be vast.
+const maxEmptyArrays = 1 << 20
+
+// AppendAnswer adds the JSON answer to buf, in the call's form. If the call
+// names outputs, only those are written, in its order. The answer is one line.
+func AppendAnswer(buf []byte, call Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
+	call.BinaryOutputs, call.Binary = false, nil
+	return appendJSON(buf, &call, model, version, requested(outputs, call.Outputs))
+}
+
+// Answer is a body for a caller.
+type Answer struct {
+	Body []byte
+	// JSONSize is the length of the JSON if binary tensors follow it, and 0 if all of Body is JSON.
+	JSONSize int
+}
+
+// ContentType is the media type of the body.
+func (a Answer) ContentType() string {
+	if a.JSONSize > 0 {
+		return octetStream
+	}
+	return "application/json"
+}
+
+// EncodeAnswer is AppendAnswer for a door that can carry the binary tensors that a V2 call may ask for. It overwrites spare.
+func EncodeAnswer(spare []byte, call Call, model string, version int, outputs []tensor.Tensor) (Answer, error) {
+	outputs = requested(outputs, call.Outputs)
+	body, err := appendJSON(spare[:0], &call, model, version, outputs)
+	if err != nil {
+		return Answer{}, err
+	}
+	answer := Answer{Body: body}
+	for _, t := range outputs {
+		if call.wantsBinary(t.Name) {
+			answer = Answer{Body: append(answer.Body, t.Data...), JSONSize: len(body)}
+		}
+	}
+	return answer, nil
+}
+
+func (c *Call) wantsBinary(output string) bool {
+	chosen, ok := c.Binary[output]
+	return c.Form == V2 && (chosen || !ok && c.BinaryOutputs)
+}
+
+// appendJSON leaves room in buf for the binary tensors.
+func appendJSON(buf []byte, call *Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
+	size := 128 + len(model) + len(call.ID)
+	for _, t := range outputs {
+		if err := t.Validate(); err != nil {
+			return buf, infer.Errorf(infer.ModelFailed, "model %q: %v", model, err)
+		}
+		if call.Form == Predict && len(t.Data) == 0 && emptyArrays(t.Shape) > maxEmptyArrays {
+			return buf, infer.Errorf(infer.TooLarge, "output %q has shape %v, which is more than %d empty arrays; call the model through /v2",
+				t.Name, t.Shape, maxEmptyArrays)
+		}
+		if size += 64 + len(t.Name); call.wantsBinary(t.Name) {
+			size += 64 + len(t.Data)
+		} else {
+			size += guessTextSize(t)
+		}
+	}
+	buf = slices.Grow(buf, size)
+	switch call.Form {
+	case Generate:
+		buf = appendGenerateAnswer(buf, call, model, version, outputs)
+	case V2:
+		buf = appendV2Report(appendV2Answer(buf, call, model, version, outputs), call.Report)
+	default:
+		buf = appendPredictReport(appendPredictAnswer(buf, call.OutputInfos, model, version, outputs), call.Report)
+	}
+	return append(buf, '}'), nil
+}
+
+func requested(outputs []tensor.Tensor, names []string) []tensor.Tensor {
+	if len(names) == 0 || slices.EqualFunc(outputs, names, func(t tensor.Tensor, name string) bool { return t.Name == name }) {
+		return outputs
+	}
+	chosen := make([]tensor.Tensor, 0, len(names))
+	for _, name := range names {
+		if t, ok := tensor.Find(outputs, name); ok {
+			chosen = append(chosen, t)
+		}
+	}
+	return chosen
+}
+
+// emptyArrays counts the innermost arrays of a shape that has a dimension of 0.
+func emptyArrays(shape tensor.Shape) int { return shape[:slices.Index(shape, 0)].Elements() }
+
+func guessTextSize(t tensor.Tensor) int {
+	if t.Datatype == tensor.Bytes {
+		return base64.StdEncoding.EncodedLen(len(t.Data))
+	}
+	return 3 * len(t.Data)
+}
+
+// appendPredictAnswer leaves the object open, as the other forms' functions do.
+func appendPredictAnswer(buf []byte, infos []tensor.Info, model string, version int, outputs []tensor.Tensor) []byte {
+	buf = appendString(append(buf, `{"model":`...), model)
+	buf = strconv.AppendInt(append(buf, `,"version":`...), int64(version), 10)
+	buf = append(buf, `,"outputs":{`...)
+	for i, t := range outputs {
+		if i > 0 {
+			buf = append(buf, ',')
+		}
+		info, _ := tensor.FindInfo(infos, t.Name)
+		w := elementWriter{datatype: t.Datatype, rest: t.Data, binary: isBinary(&info)}
+		buf = w.appendNested(append(appendString(buf, t.Name), ':'), t.Shape)
+	}
+	return append(buf, '}')
+}
+
+func appendV2Answer(buf []byte, call *Call, model string, version int, outputs []tensor.Tensor) []byte {
+	buf = appendString(append(buf, `{"model_name":`...), model)
+	buf = append(strconv.AppendInt(append(buf, `,"model_version":"`...), int64(version), 10), '"')
+	if call.ID != "" {
+		buf = appendString(append(buf, `,"id":`...), call.ID)
+	}
+	buf = append(buf, `,"outputs":[`...)
+	for i, t := range outputs {
+		if i > 0 {
+			buf = append(buf, ',')
+		}
+		buf = appendString(append(buf, `{"name":`...), t.Name)
+		buf = appendString(append(buf, `,"datatype":`...), t.Datatype.String())
+		buf = append(buf, `,"shape":[`...)
+		for j, dim := range t.Shape {
+			if j > 0 {
+				buf = append(buf, ',')
+			}
+			buf = strconv.AppendInt(buf, int64(dim), 10)
+		}
+		// Triton's C++ client takes any output that has "parameters" to be binary.
+		if call.wantsBinary(t.Name) {
+			buf = append(strconv.AppendInt(append(buf, `],"parameters":{"binary_data_size":`...), int64(len(t.Data)), 10), "}}"...)
+			continue
+		}
+		w := elementWriter{datatype: t.Datatype, rest: t.Data}
+		buf = append(w.appendNested(append(buf, `],"data":`...), tensor.Shape{t.Shape.Elements()}), '}')
+	}
+	return append(buf, ']')
+}
+
+// isBinary reports whether the signature says that a tensor's elements are not text.
+func isBinary(info *tensor.Info) bool { return info.ContentType != "" && !isTextType(info.ContentType) }
+
+func isTextType(contentType string) bool {
+	media := mediaType(contentType)
+	return strings.HasPrefix(media, "text/") || isJSONType(media) || media == "application/xml" || strings.HasSuffix(media, "+xml")
+}
+
+func appendString[T string | []byte](buf []byte, text T) []byte {
+	// The only error is invalid UTF-8, which is replaced. Elements are checked beforehand.
+	buf, _ = jsontext.AppendQuote(buf, text)
+	return buf
+}
+
+// elementWriter writes the elements of a valid tensor as JSON, one after another.
+type elementWriter struct {
+	datatype tensor.Datatype
+	rest     []byte
+	// binary makes every BYTES element base64, and not only those that are not UTF-8.
+	binary bool
+}
+
+func (w *elementWriter) appendNested(buf []byte, shape tensor.Shape) []byte {
+	if len(shape) == 0 {
+		return w.appendNext(buf)
+	}
+	buf = append(buf, '[')
+	for i := range shape[0] {
+		if i > 0 {
+			buf = append(buf, ',')
+		}
+		buf = w.appendNested(buf, shape[1:])
+	}
+	return append(buf, ']')
+}
+
+func (w *elementWriter) take(size int) []byte {
+	taken := w.rest[:size]
+	w.rest = w.rest[size:]
+	return taken
+}
+
+func (w *elementWriter) appendNext(buf []byte) []byte {
+	order := binary.LittleEndian
+	switch w.datatype {
+	case tensor.FP32:
+		return appendFloat(buf, float64(math.Float32frombits(order.Uint32(w.take(4)))), 32)
+	case tensor.FP64:
+		return appendFloat(buf, math.Float64frombits(order.Uint64(w.take(8))), 64)
+	case tensor.FP16, tensor.BF16:
+		return appendFloat(buf, float64(w.datatype.ShortestHalf(order.Uint16(w.take(2)))), 32)
+	case tensor.Bool:
+		return strconv.AppendBool(buf, w.take(1)[0] != 0)
+	case tensor.Bytes:
+		element := w.take(int(order.Uint32(w.take(4))))
+		if !w.binary && utf8.Valid(element) {
+			return appendString(buf, element)
+		}
+		return append(base64.StdEncoding.AppendEncode(append(buf, `{"b64":"`...), element), `"}`...)
+	default:
+		var wide [8]byte
+		spare := 64 - 8*copy(wide[:], w.take(w.datatype.Size()))
+		value := order.Uint64(wide[:])
+		if isSigned(w.datatype) {
+			return strconv.AppendInt(buf, int64(value<<spare)>>spare, 10)
+		}
+		return strconv.AppendUint(buf, value, 10)
+	}
+}

@@ -1,0 +1,71 @@
+package modeldir
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+)
+
+const (
+	defaultSequenceIdle = time.Minute
+	defaultMaxOpen      = 1000
+	mostOpen            = 1_000_000
+)
+
+// sequenceConfig is true, false or the limits.
+type sequenceConfig struct {
+	enabled bool
+	limits  struct {
+		Idle    *time.Duration `json:"idle"`
+		MaxOpen *int           `json:"max_open"`
+	}
+}
+
+func (s *sequenceConfig) decodeNode(n *node, path []string) (err error) {
+	s.enabled, err = decodeSwitch(n, &s.limits, path, "{idle: 60s}")
+	return err
+}
+
+// setDelivery reads ordered, streaming and sequence. An ensemble adds its steps' when it is compiled.
+func (b *builder) setDelivery() error {
+	c := b.config
+	b.Ordered, b.Streaming = c.Ordered, c.Streaming
+	if c.Sequence.enabled {
+		b.Sequence = &spec.Sequence{Idle: defaultSequenceIdle, MaxOpen: defaultMaxOpen}
+		if err := cmp.Or(
+			setWithin(&b.Sequence.Idle, c.Sequence.limits.Idle, at("sequence", "idle"), time.Millisecond, day),
+			setWithin(&b.Sequence.MaxOpen, c.Sequence.limits.MaxOpen, at("sequence", "max_open"), 1, mostOpen),
+		); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !b.RunsOnce():
+		return nil
+	case b.Runtime == spec.RuntimeEnsemble:
+		return failf(at(deliveryKey(b.Version)), "is not declared for an ensemble, which takes it from its steps' models")
+	case b.Runtime != spec.RuntimePython:
+		return failf(at(deliveryKey(b.Version)), "belongs to runtime %s, but the runtime is %s", spec.RuntimePython, b.Runtime)
+	case c.Batch != nil && c.Batch.enabled:
+		return failf(at("batch"), "cannot be declared with %s, where each request runs alone", deliveryKey(b.Version))
+	case b.Sequence != nil && c.Warmup != "":
+		return failf(at("warmup"), "cannot be declared with sequence, since it would belong to none")
+	}
+	return refuseTaskKeys(b.Version, b.doc)
+}
+
+func refuseTaskKeys(v *spec.Version, doc document) error {
+	if tasks, ok := doc.root.find("tasks"); ok && len(tasks.value.pairs) > 0 && v.RunsOnce() {
+		return failf(at("tasks"), "does not apply to a %s model, which refuses tasks", deliveryKey(v))
+	}
+	return nil
+}
+
+// deliveryKey names the reason why a version's requests run only once.
+func deliveryKey(v *spec.Version) string {
+	if v.Streaming {
+		return "streaming"
+	}
+	return "sequence"
+}

@@ -1,0 +1,167 @@
+package modeldir
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/suggest"
+)
+
+// file is one file of a version: either local, or on the Hub.
+type file struct {
+	local string
+	hub   *spec.HubFile
+	// own marks a file that the version brings, rather than shares with the others.
+	own bool
+}
+
+// fileSet is a version's folder as a replica will see it. As an fs.FS it opens
+// files only, and downloads a Hub file when that is opened.
+type fileSet struct {
+	byName map[string]file
+	hub    Hub
+	// ctx is kept because fs.FS takes none.
+	ctx context.Context
+}
+
+func newFileSet(ctx context.Context, hub Hub, shared, own []entry) *fileSet {
+	s := &fileSet{byName: map[string]file{}, hub: hub, ctx: ctx}
+	for _, e := range shared {
+		s.byName[e.name] = file{local: e.path}
+	}
+	for _, e := range own {
+		s.byName[e.name] = file{local: e.path, own: true}
+	}
+	return s
+}
+
+func (s *fileSet) names() []string { return slices.Sorted(maps.Keys(s.byName)) }
+
+func (s *fileSet) has(name string) bool {
+	_, ok := s.byName[name]
+	return ok
+}
+
+// Open implements fs.FS.
+func (s *fileSet) Open(name string) (fs.File, error) {
+	local, err := s.localPath(name)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := os.Open(local)
+	if err != nil {
+		return nil, err
+	}
+	return opened, nil
+}
+
+// Stat implements fs.StatFS, so that asking whether a Hub file exists downloads nothing.
+func (s *fileSet) Stat(name string) (fs.FileInfo, error) {
+	if f := s.byName[name]; f.hub != nil {
+		return hubFileInfo{f.hub}, nil
+	}
+	local, err := s.localPath(name)
+	if err != nil {
+		return nil, err
+	}
+	return os.Stat(local)
+}
+
+type hubFileInfo struct{ file *spec.HubFile }
+
+func (i hubFileInfo) Name() string     { return path.Base(i.file.Path) }
+func (i hubFileInfo) Size() int64      { return i.file.Size }
+func (hubFileInfo) Mode() fs.FileMode  { return 0o444 }
+func (hubFileInfo) ModTime() time.Time { return time.Time{} }
+func (hubFileInfo) IsDir() bool        { return false }
+func (hubFileInfo) Sys() any           { return nil }
+
+func (s *fileSet) localPath(name string) (string, error) {
+	f, ok := s.byName[name]
+	switch {
+	case !ok:
+		return "", &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+	case f.hub != nil:
+		return s.hub.Fetch(s.ctx, *f.hub)
+	}
+	return f.local, nil
+}
+
+// require returns the name of the file that a key gives, in its plain form.
+func (s *fileSet) require(key []string, name string) (string, error) {
+	clean := spec.FileName(name, s)
+	if s.has(clean) {
+		return clean, nil
+	}
+	hint := ""
+	if nearest, ok := suggest.Nearest(clean, s.names()); ok {
+		hint = fmt.Sprintf("; did you mean %q?", nearest)
+	}
+	return "", failf(key, "names %q, which is not a file in the model's folder%s", name, hint)
+}
+
+// addSources pins the Hub files that `source` names. include applies to whole repositories.
+func (s *fileSet) addSources(sources, include []string, own bool) error {
+	if len(include) > 0 && !slices.ContainsFunc(sources, isRepository) {
+		return failf(at("include"), "picks files of a whole repository, so it needs a source such as hf://owner/repo")
+	}
+	for i, source := range sources {
+		key := at("source", strconv.Itoa(i))
+		fail := func(format string, args ...any) error {
+			return &spec.FieldError{Path: key, Message: "source: " + fmt.Sprintf(format, args...)}
+		}
+		if s.hub == nil {
+			return fail("%s cannot be read, since no Hub is set up", source)
+		}
+		var globs []string
+		if isRepository(source) {
+			globs = include
+		}
+		pinned, err := s.hub.Resolve(s.ctx, source, globs)
+		if err != nil {
+			return fail("%v", err)
+		}
+		for _, hubFile := range pinned {
+			if other, taken := s.byName[hubFile.Path]; taken && (other.hub == nil || *other.hub != hubFile) {
+				return fail("%s would put a file at %q, where there is already %v; remove one, or narrow the source with include",
+					source, hubFile.Path, other)
+			}
+			s.byName[hubFile.Path] = file{hub: &hubFile, own: own}
+		}
+	}
+	return nil
+}
+
+// checkFolders refuses a name that is a file in one layer or source and a folder in another.
+func (s *fileSet) checkFolders() error {
+	for _, name := range s.names() {
+		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+			if s.has(dir) {
+				return fmt.Errorf("%q cannot be both a file (%v) and a folder (for %v); rename one", dir, s.byName[dir], s.byName[name])
+			}
+		}
+	}
+	return nil
+}
+
+func (f file) String() string {
+	if f.hub != nil {
+		return "hf://" + f.hub.Repo + "/" + f.hub.RepoPath
+	}
+	return f.local
+}
+
+// isRepository tells hf://owner/repo[@revision] from a source with a path. A revision may have slashes.
+func isRepository(source string) bool {
+	location, _, _ := strings.Cut(strings.TrimPrefix(source, "hf://"), "@")
+	return strings.Count(strings.TrimRight(location, "/"), "/") <= 1
+}

@@ -1,0 +1,276 @@
+// Package modeldir reads model folders into checked and completed specs.
+package modeldir
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+)
+
+// Hub pins and fetches the files that `source` names. *hub.Client is one.
+type Hub interface {
+	Resolve(ctx context.Context, source string, include []string) ([]spec.HubFile, error)
+	Fetch(ctx context.Context, file spec.HubFile) (localPath string, err error)
+}
+
+// Options has what Load needs besides the folder.
+type Options struct {
+	// Hub may be nil, which makes `source` an error.
+	Hub Hub
+	// Log gets one warning with all the settings that were ignored. It may be nil.
+	Log *slog.Logger
+	// FollowLinks allows symbolic links that leave the folder, or lead to what is left out.
+	FollowLinks bool
+	// Refuse is told of each model of a Triton repository that cannot be served, which is
+	// then left out. If it is nil, or no model is left, such a model is broken like any other.
+	Refuse func(model string, reason error)
+	// Only, unless it is nil, names the models to read. The others count as not being in the folder.
+	Only map[string]bool
+}
+
+// Folder is one model, ready to be pushed.
+type Folder struct {
+	// Model has sealed versions.
+	Model *spec.Model
+	// Paths gives an absolute local path for the digest of each of the versions' Files.
+	Paths map[string]string
+	// Triton marks a model of a Triton repository, without which the others are still served.
+	Triton bool
+}
+
+// Load reads and checks every model under dir, which is one model's folder or a
+// folder of them. An ensemble comes after the models it calls, so that pushing in
+// order works. existing, which may be nil, finds the models already in the mesh
+// that ensembles may use as steps.
+//
+// If any model is broken Load returns none. The error then joins the first
+// mistake of each broken model, as "file:line: message".
+func Load(ctx context.Context, dir string, existing func(name string) (*spec.Model, bool), opts Options) ([]Folder, error) {
+	pushed, err := openRoot(dir, opts.FollowLinks)
+	if err != nil {
+		return nil, err
+	}
+	dirs, err := pushed.findModels()
+	if err != nil {
+		return nil, err
+	}
+	drafts := openDrafts(pushed, dirs)
+	if len(drafts) == 0 {
+		return nil, fmt.Errorf("%s holds no model: expected %s, %s, %s or %s in it, in version folders such as 1/, or in a folder for each model",
+			dir, configName, onnxEntry, pythonEntry, tritonName)
+	}
+	if opts.Only != nil {
+		drafts = slices.DeleteFunc(drafts, func(d *draft) bool { return !opts.Only[d.name] })
+	}
+	for _, d := range drafts {
+		if d.err == nil {
+			d.err = d.read(ctx, opts.Hub)
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, fmt.Errorf("reading %s: %w", d.path, err)
+		}
+	}
+	drafts = finish(drafts, existing)
+	if opts.Log != nil {
+		warnOfIgnored(drafts, opts.Log)
+	}
+	return settle(drafts, opts.Refuse)
+}
+
+// settle returns the models that can be served, unless one that is broken must stop them all.
+func settle(drafts []*draft, refuse func(model string, reason error)) ([]Folder, error) {
+	var folders []Folder
+	var errs []error
+	for _, d := range drafts {
+		if d.err == nil {
+			folders = append(folders, d.Folder)
+		} else if step, ok := errors.AsType[*brokenStepError](d.err); !ok || step.model.Triton {
+			// After a mistake in a step's own model.yaml, its ensembles' errors are noise.
+			errs = append(errs, d.err)
+		}
+	}
+	broken := slices.DeleteFunc(slices.Clone(drafts), func(d *draft) bool { return d.err == nil })
+	if len(broken) > 0 && (refuse == nil || len(folders) == 0 || slices.ContainsFunc(broken, func(d *draft) bool { return !d.Triton })) {
+		return nil, errors.Join(errs...)
+	}
+	for _, d := range broken {
+		refuse(d.name, d.err)
+	}
+	return folders, nil
+}
+
+// warnOfIgnored names each setting once, with the models that have it.
+func warnOfIgnored(drafts []*draft, log *slog.Logger) {
+	models := map[string][]string{}
+	for _, d := range drafts {
+		if d.err != nil && d.Triton {
+			continue
+		}
+		for what := range d.ignored {
+			models[what] = append(models[what], d.name)
+		}
+	}
+	var items []string
+	for _, what := range slices.Sorted(maps.Keys(models)) {
+		items = append(items, what+" in "+strings.Join(models[what], ", "))
+	}
+	if len(items) > 0 {
+		log.Warn("ignored: " + strings.Join(items, "; "))
+	}
+}
+
+// draft is a model whose ensembles are not compiled, and whose versions are not sealed, yet.
+type draft struct {
+	Folder
+	modelDir
+	layout    layout
+	top       document
+	topConfig config
+	// documents has the keys that each version was made from, to place later errors.
+	documents map[int]document
+	// digests remembers local files by path, since versions share them.
+	digests map[string]spec.File
+	ignored map[string]bool
+	err     error
+}
+
+func (d *draft) ignore(what string) { d.ignored[what] = true }
+
+// openDrafts decides which models are Triton's. Beside one that is, so are those with no config of either kind.
+func openDrafts(pushed *root, dirs []modelDir) []*draft {
+	drafts := make([]*draft, len(dirs))
+	for i, found := range dirs {
+		d := &draft{modelDir: found, Folder: Folder{Paths: map[string]string{}}, digests: map[string]spec.File{}, ignored: map[string]bool{}}
+		d.err, drafts[i] = d.open(pushed), d
+	}
+	if !slices.ContainsFunc(drafts, func(d *draft) bool { return d.Triton }) {
+		return slices.DeleteFunc(drafts, func(d *draft) bool { return d.foreign })
+	}
+	for _, d := range drafts {
+		d.Triton = d.Triton || !d.layout.hasYAML() && pushed.holdsTritonModel(d.path) && !exists(d.path, configName)
+	}
+	return drafts
+}
+
+func (d *draft) open(pushed *root) (err error) {
+	if d.layout, err = pushed.scanModel(d.modelDir); err != nil {
+		d.Triton = exists(d.path, tritonName) && !exists(d.path, configName)
+		return err
+	}
+	if d.top, d.topConfig, err = readDocument(d.layout.top); err != nil {
+		return err
+	}
+	if extends := d.topConfig.Extends; extends != "" && extends != tritonName {
+		return d.top.locate(failf(at("extends"), "can only be %s, not %q", tritonName, extends))
+	}
+	// Folders with both files were served by model.yaml alone before config.pbtxt was read, and must stay the same.
+	_, configured := d.layout.tritonFile()
+	if d.Triton = d.topConfig.Extends != "" || configured && !d.layout.hasYAML(); configured && !d.Triton {
+		d.ignore(fmt.Sprintf("%s (to use it, add `extends: %[1]s` to the top %s)", tritonName, configName))
+	}
+	return nil
+}
+
+func (d *draft) read(ctx context.Context, hub Hub) (err error) {
+	if err := spec.CheckName(d.name); err != nil {
+		return fmt.Errorf("%s: %w; the name is the folder's, so rename the folder", d.path, err)
+	}
+	var base *tritonModel
+	if d.Triton {
+		if base, err = d.readTriton(); err != nil {
+			return err
+		}
+	} else if len(d.layout.misnamed) > 0 {
+		return misnamedVersion(d.layout.misnamed[0])
+	}
+	layout, top, topConfig := d.layout, d.top, d.topConfig
+	d.Model, d.documents = &spec.Model{Name: d.name}, map[int]document{}
+	for _, folder := range layout.versions {
+		own, ownConfig, err := readDocument(folder)
+		if err != nil {
+			return err
+		}
+		if ownConfig.Traffic != nil {
+			return own.locate(failf(at("traffic"), "is about all versions, so it belongs in the model's top %s", configName))
+		}
+		if ownConfig.Scale != nil {
+			return own.locate(failf(at("scale"), "counts replicas, which hold all versions, so it belongs in the model's top %s", configName))
+		}
+		if ownConfig.Extends != "" {
+			return own.locate(failf(at("extends"), "is about all versions, so it belongs in the model's top %s", configName))
+		}
+		doc := top.overriddenBy(own)
+		if len(layout.versions) > 1 {
+			doc.version = folder.number
+		}
+		b := &builder{
+			Version: &spec.Version{Model: d.name, Number: folder.number}, draft: d,
+			doc: doc, files: newFileSet(ctx, hub, layout.top.files, folder.files), ownSource: ownConfig.Source != nil,
+		}
+		if base != nil {
+			if err := base.extend(b, folder); err != nil {
+				return err
+			}
+		}
+		if err := d.add(ctx, b); err != nil {
+			return b.doc.locate(err)
+		}
+	}
+	return top.locate(cmp.Or(setTraffic(d.Model, topConfig.Traffic), setScale(d.Model, topConfig.Scale)))
+}
+
+func (d *draft) add(ctx context.Context, b *builder) error {
+	if err := b.build(); err != nil {
+		return err
+	}
+	if len(d.Model.Versions) > 0 && d.Model.Service() != b.Service {
+		return &spec.FieldError{Path: at("service"), Message: fmt.Sprintf(
+			"version %d runs on the %s service and version %d on the %s service; all versions of a model must share one",
+			d.Model.Latest().Number, d.Model.Service(), b.Number, b.Service)}
+	}
+	for _, name := range b.files.names() {
+		file := b.files.byName[name]
+		if file.hub != nil {
+			b.HubFiles = append(b.HubFiles, *file.hub)
+			continue
+		}
+		stored, err := d.digest(ctx, file.local)
+		if err != nil {
+			return err
+		}
+		stored.Path = name
+		b.Files = append(b.Files, stored)
+	}
+	d.Model.Versions = append(d.Model.Versions, b.Version)
+	d.documents[b.Number] = b.doc
+	return nil
+}
+
+func setTraffic(model *spec.Model, traffic map[int]int) error {
+	if traffic == nil {
+		return nil
+	}
+	sum := 0
+	for _, number := range slices.Sorted(maps.Keys(traffic)) {
+		path, weight := at("traffic", fmt.Sprint(number)), traffic[number]
+		if _, err := model.Version(number); err != nil {
+			return failf(path, "names a version that does not exist: %v", err)
+		}
+		if err := checkRange(path, weight, 0, maxTrafficWeight); err != nil {
+			return err
+		}
+		sum += weight
+	}
+	if sum == 0 {
+		return failf(at("traffic"), "adds up to 0; give at least one version a weight above 0")
+	}
+	model.Traffic = traffic
+	return nil
+}

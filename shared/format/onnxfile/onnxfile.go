@@ -1,0 +1,80 @@
+// Package onnxfile reads what jetinfer needs to know about an ONNX file without
+// ONNX Runtime and without loading its weights.
+package onnxfile
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+)
+
+const lfsPointer = "version https://git-lfs"
+
+// Model is the outside of an ONNX file.
+type Model struct {
+	Inputs, Outputs []tensor.Info
+	// ExternalFiles hold weights. They are sorted, relative to the file's folder
+	// and inside it, with forward slashes.
+	ExternalFiles []string
+	// ZipMaps has the outputs that the file gives as one map from class to score
+	// for each row, and that Outputs presents as FP32 [-1, classes]. For each it
+	// lists the columns of the classes in ascending order of their labels.
+	ZipMaps map[string][]int
+}
+
+// Read describes the ONNX file at path. It refuses a model with an input or
+// output that the inference protocol cannot carry. Errors name the file.
+func Read(path string) (model Model, err error) {
+	err = Inspect(path, func(file File) (err error) {
+		model, err = readModel(file.message)
+		return err
+	})
+	if err != nil {
+		return Model{}, err
+	}
+	return model, nil
+}
+
+// Inspect opens the ONNX file at path for as long as look runs. Parts of the file are read when look
+// asks for them. Damaged parts appear empty, and the damage is then returned in place of look's result.
+func Inspect(path string, look func(File) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	stat, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	root := openMessage(file, stat.Size())
+	if string(root.source.peek(0, min(stat.Size(), int64(len(lfsPointer))))) == lfsPointer {
+		return fmt.Errorf("%s: this is a Git LFS pointer, not the model; fetch the file with `git lfs pull`", path)
+	}
+	err = look(File{root})
+	if err = cmp.Or(root.source.err, err); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func readModel(root field) (Model, error) {
+	graph, found := root.find(modelGraph)
+	if !found || root.get(modelIRVersion).varint == 0 {
+		return Model{}, fmt.Errorf("not an ONNX file: its %d bytes hold no model", root.end)
+	}
+	var model Model
+	var err error
+	if model.ExternalFiles, err = externalFiles(root); err != nil {
+		return Model{}, err
+	}
+	if model.Inputs, err = readInputs(graph); err != nil {
+		return Model{}, err
+	}
+	if model.Outputs, model.ZipMaps, err = readOutputs(graph); err != nil {
+		return Model{}, err
+	}
+	return model, nil
+}

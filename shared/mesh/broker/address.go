@@ -1,0 +1,89 @@
+package broker
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// Address says how to reach a broker.
+type Address struct {
+	// URL may list several servers, separated by commas. Each may have a token, or a user and password.
+	URL string
+	// CredsFile holds a user's JWT and seed.
+	CredsFile string
+	// CAFile replaces the system's authorities. CertFile and KeyFile are for a broker that asks for a certificate.
+	CAFile, CertFile, KeyFile string
+	// Fingerprint, if set, is the SHA-256 of the only certificate to accept, whatever names it has.
+	Fingerprint string
+
+	server *Server
+}
+
+// String gives the URL without credentials.
+func (a Address) String() string {
+	servers := strings.Split(a.URL, ",")
+	for i, text := range servers {
+		if parsed, err := url.Parse(strings.TrimSpace(text)); err == nil && parsed.Host != "" {
+			servers[i] = parsed.Scheme + "://" + parsed.Host
+		} else {
+			servers[i] = text[strings.LastIndex(text, "@")+1:]
+		}
+	}
+	return strings.Join(servers, ",")
+}
+
+// dialing gives the URL and the options that identify both ends.
+func (a Address) dialing() (string, []nats.Option, error) {
+	options := []nats.Option{nats.CustomInboxPrefix(wire.MeshInbox)}
+	if a.server != nil { // No socket, so no TLS.
+		return strings.Replace(a.URL, "tls://", "nats://", 1), append(options, nats.InProcessServer(a.server)), nil
+	}
+	for text := range strings.SplitSeq(a.URL, ",") {
+		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+			text = "nats://" + text
+		}
+		// The errors of a later step would quote what they take for a host, which may be half a password.
+		if parsed, err := url.Parse(text); err != nil || strings.Contains(parsed.Path+parsed.RawQuery+parsed.Fragment, "@") {
+			return "", nil, fmt.Errorf("the broker's URL cannot be read; use the form %s, and percent-encode any password", DefaultURL)
+		}
+	}
+	if (a.CertFile == "") != (a.KeyFile == "") {
+		return "", nil, errors.New("--nats-cert and --nats-key go together")
+	}
+	if a.Fingerprint != "" {
+		options = append(options, nats.Secure(pinned(a.Fingerprint)))
+	}
+	if a.CredsFile != "" {
+		options = append(options, nats.UserCredentials(a.CredsFile))
+	}
+	if a.CAFile != "" {
+		options = append(options, nats.RootCAs(a.CAFile))
+	}
+	if a.CertFile != "" {
+		options = append(options, nats.ClientCert(a.CertFile, a.KeyFile))
+	}
+	return a.URL, options, nil
+}
+
+func fingerprint(certificate []byte) string { return fmt.Sprintf("%x", sha256.Sum256(certificate)) }
+
+func pinned(want string) *tls.Config {
+	return &tls.Config{
+		MinVersion:         tls.VersionTLS12,
+		InsecureSkipVerify: true, //nolint:gosec // The check below is stricter.
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if got := fingerprint(state.PeerCertificates[0].Raw); got != want {
+				return fmt.Errorf("the broker's certificate has the SHA-256 %s, not %s", got, want)
+			}
+			return nil
+		},
+	}
+}

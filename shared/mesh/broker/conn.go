@@ -1,0 +1,248 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/jetinfer/jetinfer/shared/control/auth"
+)
+
+// DefaultURL is where commands look for the broker.
+const DefaultURL = "nats://" + DefaultListen
+
+const (
+	retryInterval = 200 * time.Millisecond
+	// writeTimeout gives up on a broker that has stopped reading. Until then, nothing else can use the connection.
+	writeTimeout = 5 * time.Second
+	// partingTimeout is how long a process that is stopping waits for a broker that says nothing.
+	partingTimeout = 2 * time.Second
+)
+
+// Conn is a service's link to the broker. It reconnects for as long as it is open.
+// While it is cut, publishing fails instead of buffering: a memory stream starts
+// again at sequence 1 after a restart, and an old ack would delete a new request.
+type Conn struct {
+	NATS *nats.Conn
+	JS   jetstream.JetStream
+	// Bulk is a second connection, so that files and large payloads never delay small messages.
+	Bulk jetstream.JetStream
+
+	clustered bool
+	cut       atomic.Bool
+	exchanges exchanges
+	storage   storageReports
+	spares    sync.Pool
+	// confirmations has the writes of Confirm that are on their way, by stream.
+	confirmations singleflight.Group
+	log           *slog.Logger
+
+	mu          sync.Mutex // guards reconnected and since
+	reconnected chan struct{}
+	since       time.Time
+}
+
+// Reasons why Connect gives up on a broker that answers.
+var (
+	ErrNoJetStream = errors.New("JetStream is not enabled for this account")
+	ErrNotOperator = errors.New("jetinfer's commands and services need an operator's rights, and this connection has none. " +
+		"On a broker without keys, only the user who started it and root have them: run this as that user, " +
+		"or start the broker with --keys. On any other, put an operator's key in --nats")
+)
+
+// Connect waits until the broker can be reached or ctx ends, and refuses one that is too old. name appears in the broker's monitoring.
+func Connect(ctx context.Context, address Address, name string, log *slog.Logger) (*Conn, error) {
+	c := &Conn{log: log, reconnected: make(chan struct{})}
+	var err error
+	c.JS, err = dial(ctx, address, log, append(c.linkHandlers(log), nats.Name(name))...)
+	if err != nil {
+		return nil, err
+	}
+	if c.NATS = c.JS.Conn(); c.NATS.IsConnected() {
+		c.cut.Store(false)
+	}
+	c.mu.Lock()
+	c.since = time.Now()
+	c.mu.Unlock()
+	if c.clustered = c.NATS.ConnectedClusterName() != ""; c.clustered {
+		err = cmp.Or(c.followElections(), checkCluster(ctx, c.NATS))
+	}
+	if err == nil {
+		err = c.followStorage()
+	}
+	if err != nil {
+		err = fmt.Errorf("connecting to the broker at %v: %w", address, err)
+	} else {
+		c.Bulk, err = dial(ctx, address, log, nats.Name(name+" bulk"), nats.DisconnectErrHandler(func(*nats.Conn, error) { c.exchanges.interrupt("") }))
+	}
+	if err != nil {
+		c.NATS.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// linkHandlers keep track of the main connection. Every one of dial's tries gets them.
+func (c *Conn) linkHandlers(log *slog.Logger) []nats.Option {
+	return []nats.Option{
+		nats.DisconnectErrHandler(func(conn *nats.Conn, err error) {
+			if conn.IsClosed() {
+				return // It may be one of dial's failed tries, after which no reconnection would clear the mark.
+			}
+			c.cut.Store(true)
+			c.exchanges.interrupt("")
+			if err != nil {
+				log.Warn("lost the broker; reconnecting", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(*nats.Conn) {
+			log.Info("reconnected to the broker")
+			c.cut.Store(false)
+			c.exchanges.interrupt("")
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			close(c.reconnected)
+			c.reconnected, c.since = make(chan struct{}), time.Now()
+		}),
+	}
+}
+
+func dial(ctx context.Context, address Address, log *slog.Logger, options ...nats.Option) (jetstream.JetStream, error) {
+	dialer := &redialer{log: log}
+	if address.anonymous() {
+		dialer.owner = &ownerCheck{lookup: auth.PeerUser, self: os.Geteuid()}
+	}
+	options = append(options, nats.SetCustomDialer(dialer),
+		nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(),
+		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(writeTimeout), nats.ReconnectOnFlusherError(),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("broker error", "error", err) }))
+	url, identity, err := address.dialing()
+	if err != nil {
+		return nil, err
+	}
+	options = append(options, identity...)
+	for attempt := 0; ; attempt++ {
+		js, err := dialOnce(ctx, url, options)
+		if err == nil {
+			dialer.connected.Store(true)
+			return js, nil
+		}
+		if errors.Is(err, nats.ErrAuthorization) {
+			err = fmt.Errorf("%w; a key goes into --nats, as in nats://KEY@HOST:PORT", err)
+		}
+		if !Transient(err) {
+			return nil, fmt.Errorf("connecting to the broker at %v: %w", address, err)
+		}
+		if attempt == 0 {
+			log.Info("waiting for the broker; `jetinfer broker` starts one", "url", address.String())
+		}
+		if Sleep(ctx, retryInterval) != nil {
+			return nil, fmt.Errorf("no broker at %v (%w); start one with `jetinfer broker`, or set --nats: %w", address, err, context.Cause(ctx))
+		}
+	}
+}
+
+func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream.JetStream, error) {
+	conn, err := nats.Connect(url, options...)
+	if err != nil {
+		return nil, err
+	}
+	js, err := jetstream.New(conn)
+	if version := conn.ConnectedServerVersion(); err == nil && version != "" { // It is empty if the link has been cut already.
+		err = checkRelease("it", version)
+	}
+	if err == nil {
+		err = tryJetStream(ctx, js)
+	}
+	if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount) {
+		err = ErrNoJetStream // Later these mean a broker that is stopping. Here no waiting would help.
+	}
+	if err != nil {
+		if errors.Is(conn.LastError(), nats.ErrPermissionViolation) {
+			err = ErrNotOperator
+		}
+		conn.Close()
+		return nil, err
+	}
+	return js, nil
+}
+
+// tryJetStream does not wait out its timeout where the broker refuses the request, which then has no answer.
+func tryJetStream(ctx context.Context, js jetstream.JetStream) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	usual := js.Conn().ErrorHandler()
+	defer js.Conn().SetErrorHandler(usual)
+	js.Conn().SetErrorHandler(func(conn *nats.Conn, sub *nats.Subscription, err error) {
+		if errors.Is(err, nats.ErrPermissionViolation) {
+			cancel()
+		} else {
+			usual(conn, sub, err)
+		}
+	})
+	_, err := js.AccountInfo(ctx)
+	return err
+}
+
+// Reconnected returns a channel that closes at the next reconnection.
+func (c *Conn) Reconnected() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reconnected
+}
+
+// Clustered reports whether the broker is one of several. Those lose messages without cutting the link.
+func (c *Conn) Clustered() bool { return c.clustered }
+
+// Cut reports whether the link is known to be down. Unlike the methods of NATS, it does not wait for a try to reconnect.
+func (c *Conn) Cut() bool { return c.cut.Load() }
+
+// MaySync is false if the broker is known not to sync each write to disk.
+func (c *Conn) MaySync() bool {
+	return !strings.HasSuffix(c.NATS.ConnectedServerName(), unsyncedSuffix)
+}
+
+// Age is the time since the connection was made or last renewed.
+func (c *Conn) Age() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.since)
+}
+
+// Epoch changes with every reconnection. Sequence numbers from another epoch may mean other messages.
+func (c *Conn) Epoch() uint64 { return c.NATS.Stats().Reconnects }
+
+// Drain ends a subscription after the messages already on their way. While the link is cut there are none to wait for.
+func (c *Conn) Drain(sub *nats.Subscription) {
+	if !c.NATS.IsConnected() || sub.Drain() != nil {
+		_ = sub.Unsubscribe()
+		return
+	}
+	time.AfterFunc(partingTimeout, func() {
+		if unread, _, err := sub.Pending(); err == nil && unread == 0 {
+			_ = sub.Unsubscribe()
+		}
+	})
+}
+
+// Close sends what is still buffered and disconnects.
+func (c *Conn) Close() {
+	if c.NATS.IsConnected() {
+		_ = c.NATS.FlushTimeout(partingTimeout)
+	}
+	var closing sync.WaitGroup // Each may have to wait for a try to reconnect.
+	closing.Go(c.NATS.Close)
+	closing.Go(c.Bulk.Conn().Close)
+	closing.Wait()
+}

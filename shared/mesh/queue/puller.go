@@ -1,0 +1,199 @@
+package queue
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+const (
+	// pullExpiry is short because a pull cannot be cancelled without stranding
+	// messages, so stopping means waiting for it.
+	pullExpiry = time.Second
+	// watchdogMargin is how long past its expiry a pull may go without a closing status.
+	watchdogMargin = time.Second
+	// troublePause keeps a missing consumer or broker from causing a busy loop.
+	troublePause = 200 * time.Millisecond
+	// maxPullBytes keeps one pull well within the broker's buffer for a connection.
+	maxPullBytes = 16 * wire.MaxMessageSize
+	// inboxes is how many reply subjects a puller cycles through. They tell a late
+	// status from the current pull's; reusing them keeps the broker's subject cache warm.
+	inboxes = 8
+)
+
+// Pull is one request for messages.
+type Pull struct {
+	messages int
+	// noWait ends the pull once nothing more is ready. With an expiry, it first waits for one message.
+	noWait bool
+	expiry time.Duration
+}
+
+// Poll takes up to n messages that are ready now.
+func Poll(n int) Pull { return Pull{messages: n, noWait: true} }
+
+// Await waits up to a second for one message, and then takes up to n that are ready.
+func Await(n int) Pull { return AwaitFor(n, pullExpiry) }
+
+// AwaitFor is Await with a shorter wait.
+func AwaitFor(n int, wait time.Duration) Pull {
+	return Pull{messages: n, noWait: true, expiry: min(wait, pullExpiry)}
+}
+
+// Puller pulls from one consumer, one pull at a time. It speaks the protocol itself,
+// because the client library cannot send Await's pair of no_wait and expires.
+type Puller struct {
+	conn    *broker.Conn
+	source  Source
+	subject string
+	inboxes [inboxes]string
+	sub     *nats.Subscription
+	ended   func([]*Delivery)
+	repair  func()
+
+	mu       sync.Mutex // guards the rest
+	open     bool
+	pull     Pull
+	turn     int
+	epoch    uint64
+	got      []*Delivery
+	gotBytes int
+	watchdog *time.Timer
+	sent     time.Time
+	overdue  time.Time
+	request  []byte
+}
+
+// NewPuller makes a puller for a source. ended is called once
+// for each pull, on another goroutine, with what arrived, and must not block. repair is
+// called before that if the consumer seems to be missing.
+func NewPuller(conn *broker.Conn, source Source, ended func([]*Delivery), repair func()) (*Puller, error) {
+	p := &Puller{conn: conn, source: source, subject: wire.PullSubject(source.Stream, source.Consumer), ended: ended, repair: repair}
+	prefix := conn.NATS.NewInbox() + "."
+	for i := range p.inboxes {
+		p.inboxes[i] = prefix + strconv.Itoa(i)
+	}
+	p.watchdog = time.AfterFunc(time.Hour, p.bark)
+	p.watchdog.Stop()
+	var err error
+	if p.sub, err = conn.NATS.Subscribe(prefix+"*", p.receive); err != nil {
+		return nil, fmt.Errorf("subscribing to stream %s: %w", source.Stream, err)
+	}
+	return p, nil
+}
+
+// Open sends a pull. The previous one must have ended.
+func (p *Puller) Open(pull Pull) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.send(pull)
+}
+
+// Close releases the puller. What an open pull still brings is redelivered only after wire.AckWait.
+func (p *Puller) Close() {
+	p.watchdog.Stop()
+	_ = p.sub.Unsubscribe()
+}
+
+func (p *Puller) send(pull Pull) {
+	p.open, p.pull, p.turn, p.epoch = true, pull, (p.turn+1)%inboxes, p.conn.Epoch()
+	p.sent = time.Now()
+	p.request = strconv.AppendInt(append(p.request[:0], `{"batch":`...), int64(pull.messages), 10)
+	if pull.noWait {
+		p.request = append(p.request, `,"no_wait":true`...)
+	}
+	if pull.expiry > 0 {
+		p.request = strconv.AppendInt(append(p.request, `,"expires":`...), pull.expiry.Nanoseconds(), 10)
+	}
+	if pull.messages*wire.MaxMessageSize > maxPullBytes {
+		p.request = strconv.AppendInt(append(p.request, `,"max_bytes":`...), maxPullBytes, 10)
+	}
+	p.request = append(p.request, '}')
+	if err := p.conn.NATS.PublishRequest(p.subject, p.inboxes[p.turn], p.request); err != nil {
+		p.watch(troublePause)
+	} else {
+		p.watch(pull.expiry + watchdogMargin)
+	}
+}
+
+func (p *Puller) watch(limit time.Duration) {
+	p.overdue = time.Now().Add(limit)
+	p.watchdog.Reset(limit)
+}
+
+func (p *Puller) receive(msg *nats.Msg) {
+	p.mu.Lock()
+	var over bool
+	if msg.Reply != "" {
+		over = p.collect(msg)
+	} else if p.open && msg.Subject == p.inboxes[p.turn] {
+		over = p.readStatus(msg)
+	}
+	if !over {
+		p.mu.Unlock()
+		return
+	}
+	got := p.finish()
+	p.mu.Unlock()
+	p.ended(got)
+}
+
+// collect keeps a delivered message and reports whether it completes the pull.
+func (p *Puller) collect(msg *nats.Msg) bool {
+	delivery := &Delivery{Msg: msg, puller: p, epoch: p.epoch, pulled: p.sent}
+	if !p.open {
+		delivery.HandBack()
+		return false
+	}
+	delivery.metadata, _ = msg.Metadata()
+	p.got = append(p.got, delivery)
+	// When max_bytes is met exactly, the broker sends no closing status.
+	p.gotBytes += msg.Size()
+	return len(p.got) >= p.pull.messages || p.gotBytes >= maxPullBytes
+}
+
+// readStatus reports whether a status ends the pull now.
+func (p *Puller) readStatus(msg *nats.Msg) bool {
+	status, description := msg.Header.Get("Status"), msg.Header.Get("Description")
+	switch {
+	case len(p.got) > 0:
+		return true
+	case strings.Contains(description, "Requests Pending") && p.pull.expiry > 0:
+		// The broker refuses no_wait while others wait for more than it holds.
+		p.send(Pull{messages: 1, expiry: p.pull.expiry})
+		return false
+	case status == "404" || status == "408":
+		return true
+	default:
+		p.watch(troublePause)
+		return false
+	}
+}
+
+// bark ends a pull that the broker refused, or never closed.
+func (p *Puller) bark() {
+	p.mu.Lock()
+	if !p.open || time.Now().Before(p.overdue) {
+		p.mu.Unlock()
+		return
+	}
+	got := p.finish()
+	p.mu.Unlock()
+	if len(got) == 0 && p.conn.NATS.IsConnected() {
+		p.repair()
+	}
+	p.ended(got)
+}
+
+func (p *Puller) finish() []*Delivery {
+	got := p.got
+	p.open, p.got, p.gotBytes = false, nil, 0
+	return got
+}

@@ -1,0 +1,177 @@
+package registry
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/cache"
+	"github.com/jetinfer/jetinfer/shared/runtime/hub"
+)
+
+// Checkout returns a folder in this host's cache that holds a version's files. It
+// checks cached files against their digests, and fetches those that are missing or damaged.
+// The folder may be evicted at any time unless the caller has called HoldFiles.
+func (r *Registry) Checkout(ctx context.Context, v *spec.Version, hubClient *hub.Client) (string, error) {
+	blobs, err := cache.Area(cache.Blobs)
+	if err != nil {
+		return "", err
+	}
+	dir, err := checkoutDir(v)
+	if err != nil {
+		return "", err
+	}
+	unlock, err := cache.Lock(ctx, dir+cache.LockSuffix)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	for _, file := range v.Files {
+		if err := r.checkOutFile(ctx, blobs, dir, file); err != nil {
+			return "", fmt.Errorf("fetching %s: %w", file.Path, err)
+		}
+	}
+	for _, file := range v.HubFiles {
+		blob, err := hubClient.Fetch(ctx, file)
+		if err == nil {
+			err = place(blob, dir, file.Path)
+		}
+		if err != nil {
+			return "", fmt.Errorf("fetching %s: %w", file.Path, err)
+		}
+	}
+	return dir, os.MkdirAll(dir, 0o700)
+}
+
+func checkoutDir(v *spec.Version) (string, error) {
+	models, err := cache.Area(cache.Models)
+	if err != nil {
+		return "", err
+	}
+	return within(models, checkoutName(v))
+}
+
+func (r *Registry) checkOutFile(ctx context.Context, blobs, dir string, file spec.File) error {
+	blob, err := within(blobs, file.Digest)
+	if err != nil {
+		return err
+	}
+	release, err := cache.Hold(ctx, blob)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := r.fetch(ctx, blob, file); err != nil {
+		return err
+	}
+	return place(blob, dir, file.Path)
+}
+
+// fetch makes blob a verified copy of file's content.
+func (r *Registry) fetch(ctx context.Context, blob string, file spec.File) error {
+	if matches(blob, file) {
+		return nil
+	}
+	unlock, err := cache.Lock(ctx, blob+cache.LockSuffix)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if matches(blob, file) {
+		return nil
+	}
+	return writeWhole(blob, func(to io.Writer) error {
+		digest := sha256.New()
+		if err := r.files.Get(ctx, file.Digest, file.Size, io.MultiWriter(to, digest)); err != nil {
+			return err
+		}
+		if got := hex.EncodeToString(digest.Sum(nil)); got != file.Digest {
+			return fmt.Errorf("the stored file has digest %s, expected %s", got, file.Digest)
+		}
+		return nil
+	})
+}
+
+// place makes blob appear at path in dir. It links where it can and otherwise
+// copies, since ONNX Runtime refuses weights behind a symbolic link.
+func place(blob, dir, path string) error {
+	target, err := within(dir, path)
+	if err != nil {
+		return err
+	}
+	if blob, err = filepath.EvalSymlinks(blob); err != nil {
+		return err
+	}
+	source, err := os.Open(blob)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	want, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	if have, err := os.Stat(target); err == nil && (os.SameFile(have, want) || isCopy(have, want)) {
+		return nil
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o700), os.RemoveAll(target)); err != nil {
+		return err
+	}
+	if os.Link(blob, target) == nil {
+		return nil
+	}
+	err = writeWhole(target, func(to io.Writer) error {
+		_, err := io.Copy(to, source)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return os.Chtimes(target, time.Time{}, want.ModTime())
+}
+
+func isCopy(have, want os.FileInfo) bool {
+	return have.Size() == want.Size() && have.ModTime().Equal(want.ModTime())
+}
+
+// writeWhole makes a read-only file appear at path only once write has succeeded. The caller holds a lock on path.
+func writeWhole(path string, write func(io.Writer) error) error {
+	partial := path + cache.PartialSuffix
+	defer os.Remove(partial)
+	_ = os.Remove(partial) // A killed process may have left one, which is read-only.
+	file, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o400)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(write(file), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(partial, path)
+}
+
+func matches(path string, file spec.File) bool {
+	content, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer content.Close()
+	digest := sha256.New()
+	_, err = io.Copy(digest, content)
+	return err == nil && hex.EncodeToString(digest.Sum(nil)) == file.Digest
+}
+
+// within takes only clean paths, since one with ".." may stay in dir and yet lead to another model's files.
+func within(dir, path string) (string, error) {
+	if !filepath.IsLocal(path) || !fs.ValidPath(path) || path == "." {
+		return "", fmt.Errorf("path %q leaves its folder", path)
+	}
+	return filepath.Join(dir, filepath.FromSlash(path)), nil
+}

@@ -1,0 +1,172 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/cache"
+)
+
+const (
+	// abandonedAfter is how long the files of another mesh's model stay unused. Nothing else shows that a mesh is gone for good.
+	abandonedAfter = 30 * 24 * time.Hour
+	// pruneInterval is the longest time between two looks at the cache.
+	pruneInterval = time.Hour
+	// keptEnvironments lets a model go back to its previous requirements without a build.
+	keptEnvironments = 2
+)
+
+// HoldFiles keeps what Checkout gives for a version in this host's cache, whoever prunes that, until release is called.
+func (c *Catalog) HoldFiles(ctx context.Context, v *spec.Version) (release func(), err error) {
+	dir, err := checkoutDir(v)
+	if err != nil {
+		return nil, err
+	}
+	unhold, err := cache.Hold(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		unhold()
+		select {
+		case c.released <- struct{}{}:
+		default:
+		}
+	}, nil
+}
+
+// PruneCache takes out of this host's cache what the mesh has removed or replaced, until ctx ends. Every
+// process tries whenever it lets go of a revision, so the last one to use the files is the one that deletes them.
+func (c *Catalog) PruneCache(ctx context.Context) error {
+	for {
+		current, last := c.current.Load(), ctx.Err() != nil
+		if err := pruneCache(current.records, current.removed); err != nil {
+			c.log.Warn("old model files stay in the cache", "error", err)
+		}
+		if last {
+			return nil
+		}
+		select {
+		case <-current.replaced:
+		case <-c.released:
+		case <-time.After(pruneInterval):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// pruneCache evicts the revisions of the mesh's models, present or removed, that no record has, and then what only
+// those needed. Another mesh may have the same names. What its replicas hold stays, and the rest they can fetch again.
+// Models of other names are left until they are abandoned.
+func pruneCache(records map[string]Record, removed map[string]bool) error {
+	root, err := cache.Dir()
+	if err != nil {
+		return nil //nolint:nilerr // A user without a cache has nothing in it.
+	}
+	p := &pruner{records: records, removed: removed, current: map[string]bool{}}
+	models, digests := filepath.Join(root, cache.Models), digestsOf(records)
+	for _, v := range versionsOf(records) {
+		p.current[checkoutName(v)] = true
+		cache.Touch(filepath.Join(models, checkoutName(v))) // Or other meshes would take it for abandoned.
+	}
+	keepsBlob := func(entry string) bool { return digests[filepath.Base(entry)] || cache.IsLinked(entry) }
+	return errors.Join(cache.Protect(), cache.EvictFrom(models, p.keepsCheckout),
+		cache.EvictFrom(filepath.Join(root, cache.Blobs), keepsBlob), p.pruneEnvironments(filepath.Join(root, cache.Python)))
+}
+
+type pruner struct {
+	records map[string]Record
+	removed map[string]bool
+	// current has the names of the checkouts that the records need.
+	current map[string]bool
+}
+
+func (p *pruner) isRegistered(model string) bool { return len(p.records[model].States()) > 0 }
+
+func (p *pruner) isRemoved(model string) bool { return p.removed[model] && !p.isRegistered(model) }
+
+func isAbandoned(lastUsed time.Time) bool { return time.Since(lastUsed) > abandonedAfter }
+
+func (p *pruner) keepsCheckout(entry string) bool {
+	name := filepath.Base(entry)
+	switch model := cache.ModelOf(name); {
+	case p.isRemoved(model):
+		return false
+	case p.current[name] || !cache.WasHeld(entry):
+		return true
+	default:
+		return !p.isRegistered(model) && !isAbandoned(cache.LastUsed(entry))
+	}
+}
+
+// pruneEnvironments evicts the environments to which no owner has a claim.
+//
+// An owner has one for as long as its checkout is in the cache, which covers every revision that is loaded. After
+// that, the claim passes to its model, whose next revision is likely to need the same packages. A model of this
+// mesh claims the last environments that it has used, a removed one none, and any other those that it has not abandoned.
+func (p *pruner) pruneEnvironments(area string) error {
+	entries, err := cache.Entries(area)
+	uses := latestUses(entries)
+	for _, entry := range entries {
+		claims := func(owner cache.Owner) bool {
+			model := cache.ModelOf(owner.Name)
+			rank := slices.Index(uses[model], use{entry, owner.Name})
+			switch {
+			case owner.CheckedOut:
+				return true
+			case rank < 0 || p.isRemoved(model):
+				return false
+			case p.isRegistered(model):
+				return rank < keptEnvironments
+			default:
+				return !isAbandoned(owner.Used)
+			}
+		}
+		keeps := func() bool {
+			owners := cache.Owners(entry)
+			if len(owners) == 0 {
+				return !cache.WasHeld(entry) || !isAbandoned(cache.LastUsed(entry))
+			}
+			return slices.ContainsFunc(owners, claims)
+		}
+		if keeps() {
+			err = errors.Join(err, cache.KeepOwners(entry, claims))
+		} else {
+			err = errors.Join(err, cache.Evict(entry, keeps))
+		}
+	}
+	return err
+}
+
+// use is one owner of one environment.
+type use struct{ environment, owner string }
+
+// latestUses gives, by model, its last use of each environment that was built, the latest first.
+func latestUses(environments []string) map[string][]use {
+	var all []use
+	times := map[use]time.Time{}
+	for _, environment := range environments {
+		if !cache.IsBuilt(environment) {
+			continue
+		}
+		for _, owner := range cache.Owners(environment) {
+			u := use{environment, owner.Name}
+			all, times[u] = append(all, u), owner.Used
+		}
+	}
+	slices.SortStableFunc(all, func(a, b use) int { return times[b].Compare(times[a]) })
+	uses := map[string][]use{}
+	for _, u := range all {
+		model := cache.ModelOf(u.owner)
+		if !slices.ContainsFunc(uses[model], func(later use) bool { return later.environment == u.environment }) {
+			uses[model] = append(uses[model], u)
+		}
+	}
+	return uses
+}
+
+func checkoutName(v *spec.Version) string { return cache.CheckoutName(v.Model, v.Revision) }

@@ -1,0 +1,113 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// RetentionInterval is how often a process names the replaced revisions that it still needs.
+const RetentionInterval = 500 * time.Millisecond
+
+// Retention tells replicas which replaced revisions are pinned by work in progress anywhere in the mesh.
+// Nothing is stored, and nothing is sent while all pins are active. The pins of a process that dies lapse by themselves.
+type Retention struct {
+	catalog *Catalog
+
+	mu sync.Mutex // guards the rest
+	// held counts this process's users of each set of pins.
+	held map[infer.Pins]int
+	// heard is when any process last asked for a revision.
+	heard map[string]time.Time
+}
+
+// NewRetention does nothing until Run is called.
+func NewRetention(catalog *Catalog) *Retention {
+	return &Retention{catalog: catalog, held: map[infer.Pins]int{}, heard: map[string]time.Time{}}
+}
+
+// Hold asks replicas to keep the pinned revisions loaded until a matching Release.
+func (r *Retention) Hold(pins infer.Pins) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held[pins]++
+}
+
+// Release ends one Hold.
+func (r *Retention) Release(pins infer.Pins) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held[pins]--
+	if r.held[pins] == 0 {
+		delete(r.held, pins)
+	}
+}
+
+// Wanted reports whether a process has lately asked for a revision that is no longer active.
+func (r *Retention) Wanted(revision string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, heard := r.heard[revision]
+	return heard
+}
+
+// Run announces this process's pins and listens to everyone's, until ctx ends.
+func (r *Retention) Run(ctx context.Context) error {
+	conn := r.catalog.conn.NATS
+	sub, err := conn.Subscribe(wire.RetainSubject, func(msg *nats.Msg) { r.hear(infer.Pins(msg.Data)) })
+	if err != nil {
+		return fmt.Errorf("subscribing to pinned revisions: %w", err)
+	}
+	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+	ticker := time.NewTicker(RetentionInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		r.forgetSilent()
+		if replaced := r.replaced(); replaced != "" {
+			_ = conn.Publish(wire.RetainSubject, []byte(replaced)) // Another follows.
+		}
+	}
+}
+
+func (r *Retention) hear(pins infer.Pins) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for revision := range pins.Revisions() {
+		r.heard[revision] = time.Now()
+	}
+}
+
+func (r *Retention) forgetSilent() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.heard, func(_ string, last time.Time) bool { return time.Since(last) > wire.MaxSilence })
+}
+
+// replaced lists the held revisions that are no longer active.
+func (r *Retention) replaced() infer.Pins {
+	state := r.catalog.State()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var revisions []string
+	for pins := range r.held {
+		for revision := range pins.Revisions() {
+			if !state.Has(revision) && !slices.Contains(revisions, revision) {
+				revisions = append(revisions, revision)
+			}
+		}
+	}
+	return infer.NewPins(revisions)
+}

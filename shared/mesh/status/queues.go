@@ -1,0 +1,103 @@
+package status
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// Queues says where one model's requests are, across the mesh. Its JSON form is public.
+type Queues struct {
+	Model    string       `json:"model"`
+	Service  spec.Service `json:"service"`
+	Replicas int          `json:"replicas"`
+	// Lanes is empty while JetStream's state cannot be read.
+	Lanes            map[infer.Lane]Lane `json:"lanes"`
+	Pending          int64               `json:"pending"`
+	BatchWaiting     int64               `json:"batch_waiting"`
+	Running          int64               `json:"running"`
+	CallbacksWaiting int64               `json:"callbacks_waiting"`
+	InFlight         int64               `json:"in_flight"`
+	Load
+	DesiredReplicas int `json:"desired_replicas"`
+	// Obstacle is that of the first version that has one, among those that take calls by default.
+	Obstacle Obstacle `json:"obstacle,omitempty"`
+	// Bottleneck is set for an ensemble that has had work lately.
+	Bottleneck *Bottleneck `json:"bottleneck,omitempty"`
+}
+
+// Load is how a model has fared in the last seconds. Times are 0 where nothing was measured.
+type Load struct {
+	// ArrivalRate, Rate and ErrorRate are the requests and tasks that came, ended and failed in a second.
+	ArrivalRate float64 `json:"arrival_rate"`
+	Rate        float64 `json:"rate"`
+	ErrorRate   float64 `json:"error_rate"`
+	// The latencies are of live requests, from accepted to answered.
+	LatencyP50MS float64 `json:"latency_p50_ms"`
+	LatencyP99MS float64 `json:"latency_p99_ms"`
+	// QueueWaitMS, ComputeMS and BatchRows are means.
+	QueueWaitMS float64 `json:"queue_wait_ms"`
+	ComputeMS   float64 `json:"compute_ms"`
+	BatchRows   float64 `json:"batch_rows"`
+	// Busy is the share of their time that the replicas' instances worked, from 0 to 1.
+	Busy float64 `json:"busy"`
+}
+
+// Bottleneck is the step that limits an ensemble.
+type Bottleneck struct {
+	// Step is "outer/inner" for a step of a nested ensemble, and empty if the ensemble's own replicas are the limit.
+	Step  string `json:"step"`
+	Model string `json:"model"`
+	// Saturated means that the step holds requests up now. Otherwise it is the one that would first.
+	Saturated bool `json:"saturated"`
+}
+
+// Lane is the state of one queue.
+type Lane struct {
+	Waiting          int64   `json:"waiting"`
+	Bytes            int64   `json:"bytes"`
+	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+}
+
+// Summarize joins the reports with JetStream's state, which is nil if it could not be read.
+func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Depth) Queues {
+	var counts Counts
+	replicas := 0
+	for _, report := range reports {
+		counts.add(report.Models[model.Name].Counts)
+		if report.Serves(model.Name, 0) {
+			replicas++
+		}
+	}
+	queues := Queues{
+		Model: model.Name, Service: model.Service(), Replicas: replicas, Lanes: map[infer.Lane]Lane{},
+		Pending: counts.Pending, BatchWaiting: counts.BatchWaiting, Running: counts.Running,
+		CallbacksWaiting: counts.CallbacksWaiting, InFlight: counts.InFlight,
+	}
+	for _, v := range model.Defaults() {
+		queues.Obstacle = cmp.Or(queues.Obstacle, FindObstacle(reports, v))
+	}
+	if depths == nil {
+		return queues
+	}
+	for _, name := range queue.Lanes() {
+		depth := depths[wire.StreamName(name, model.Name)]
+		if name == infer.Tasks {
+			depth = depth.Plus(depths[wire.IntakeName(model.Name)])
+		}
+		// JetStream counts messages that were handed back or postponed together with running ones.
+		lane := Lane{Waiting: depth.Undelivered + max(depth.Unsettled-counts.held(name), 0), Bytes: depth.Bytes}
+		if lane.Waiting > 0 && name == infer.Live {
+			lane.Waiting += max(counts.Riders, 0)
+		}
+		if lane.Waiting > 0 {
+			lane.OldestAgeSeconds = max(time.Since(depth.Oldest).Seconds(), 0)
+		}
+		queues.Lanes[name] = lane
+	}
+	return queues
+}

@@ -1,0 +1,184 @@
+// Package status lets every process announce what it serves and holds, and lets any process see the whole mesh.
+package status
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+)
+
+// The services that report and host no model.
+const (
+	Gateway spec.Service = "gateway"
+	Agent   spec.Service = "agent"
+	// Command is a command that calls models. Its requests count, but it is not listed.
+	Command spec.Service = "command"
+)
+
+// Report is one service instance's account of itself.
+type Report struct {
+	ID      string       `json:"id"`
+	Service spec.Service `json:"service"`
+	Host    string       `json:"host"`
+	PID     int          `json:"pid"`
+	Parent  int          `json:"parent,omitempty"`
+	Started time.Time    `json:"started"`
+	// Names are the models that a replica was started for. Empty means all of its service.
+	Names []string `json:"names,omitempty"`
+	// Skips are models that the replica leaves to an agent.
+	Skips    []string               `json:"skips,omitempty"`
+	Draining bool                   `json:"draining"`
+	Models   map[string]ModelReport `json:"models"`
+	// GPUs are the devices that the process may use.
+	GPUs    []GPU   `json:"gpus,omitempty"`
+	Scaling Scaling `json:"scaling,omitzero"`
+	// Registry is the sequence number of the latest write to the registry that a replica knows of.
+	Registry uint64 `json:"registry,omitempty"`
+	// Gone marks the last report.
+	Gone bool `json:"gone,omitempty"`
+}
+
+// message is a report as it travels.
+type message struct {
+	Report
+	// Serial orders one process's messages, which come by two ways.
+	Serial  uint64       `json:"serial"`
+	Tallies []keyedTally `json:"tallies,omitempty"`
+}
+
+type keyedTally struct {
+	Key
+	Tally
+}
+
+// Hosts reports whether the replica would load the version.
+func (r Report) Hosts(v *spec.Version) bool {
+	return !r.Draining && r.Service == v.Service && !slices.Contains(r.Skips, v.Model) &&
+		(len(r.Names) == 0 || slices.Contains(r.Names, v.Model))
+}
+
+// Revision returns how far the replica is with a version's exact revision.
+func (r Report) Revision(v *spec.Version) (Revision, bool) {
+	for _, revision := range r.Models[v.Model].Revisions {
+		if revision.Revision == v.Revision {
+			return revision, true
+		}
+	}
+	return Revision{}, false
+}
+
+// Serves reports whether the replica takes work for a version of a model, or for any if number is 0.
+func (r Report) Serves(model string, number int) bool {
+	return !r.Draining && slices.ContainsFunc(r.Models[model].Revisions, func(revision Revision) bool {
+		return revision.State == Serving && (number == 0 || revision.Version == number)
+	})
+}
+
+// ModelReport is the part of a report that concerns one model.
+type ModelReport struct {
+	Revisions []Revision `json:"revisions,omitempty"`
+	// Places is what Meter.SetPlaces was given.
+	Places int `json:"places,omitempty"`
+	Counts
+}
+
+// State is how far a replica is with a revision.
+type State string
+
+// The states of a revision.
+const (
+	Loading State = "loading"
+	// Loaded is ready, and waits for a push to make it active.
+	Loaded  State = "loaded"
+	Serving State = "serving"
+	Failed  State = "failed"
+)
+
+// Revision is the state of one revision on one replica.
+type Revision struct {
+	Version  int    `json:"version"`
+	Revision string `json:"revision"`
+	State    State  `json:"state"`
+	Error    string `json:"error,omitempty"`
+	// Batches means that the replica merges and splits the revision's requests.
+	Batches bool `json:"batches,omitempty"`
+	// Device is set for a revision with `gpu`: the UUID of the one that it holds, or "cpu" if it fell back.
+	Device string `json:"device,omitempty"`
+	// AwaitsGPU means that it has given up its device to another model, and gets a turn when it has work.
+	AwaitsGPU bool `json:"awaits_gpu,omitempty"`
+}
+
+// Gauges count where one process holds one model's requests. Counts explains each.
+type Gauges struct {
+	Meter
+	Lasting, LongTasks, Riders                                 atomic.Int64
+	Pending, InFlight, BatchWaiting, Running, CallbacksWaiting atomic.Int64
+	CallbacksPooled, CallbacksInline, CallbacksOrdered         atomic.Int64
+	heldLive, heldTasks                                        atomic.Int64
+}
+
+// Held counts the messages of a lane that the process has taken and not settled.
+func (g *Gauges) Held(lane infer.Lane) *atomic.Int64 {
+	if lane == infer.Tasks {
+		return &g.heldTasks
+	}
+	return &g.heldLive
+}
+
+// Counts is a reading of Gauges, or a sum of readings.
+type Counts struct {
+	// Pending requests are accepted and not yet queued.
+	Pending int64 `json:"pending"`
+	// InFlight requests are accepted and not yet answered.
+	InFlight int64 `json:"in_flight"`
+	// BatchWaiting requests are in a batch that is forming.
+	BatchWaiting int64 `json:"batch_waiting"`
+	// Running requests are with a handler.
+	Running int64 `json:"running"`
+	// CallbacksWaiting are finished ensemble steps that wait for the callback pool.
+	CallbacksWaiting int64 `json:"callbacks_waiting"`
+	// Lasting is the work that stopping the replica might cut short: open sequences, and jobs that have taken over a second.
+	Lasting int64 `json:"lasting,omitempty"`
+	// LongTasks counts the instances that have been running the same tasks for over a second.
+	LongTasks int64 `json:"long_tasks,omitempty"`
+	HeldLive  int64 `json:"held_live"`
+	HeldTasks int64 `json:"held_tasks"`
+	// Riders are the requests beyond the first in shared messages. Their sender adds them and the replica
+	// that holds them takes them away, so the sum over the mesh is those that wait unseen by JetStream.
+	Riders int64 `json:"riders,omitempty"`
+	// These count the callbacks that one process has ever run, by where they ran. They are not summed.
+	CallbacksPooled  int64 `json:"callbacks_pooled,omitempty"`
+	CallbacksInline  int64 `json:"callbacks_inline,omitempty"`
+	CallbacksOrdered int64 `json:"callbacks_ordered,omitempty"`
+}
+
+func (g *Gauges) read() Counts {
+	return Counts{
+		Pending: g.Pending.Load(), InFlight: g.InFlight.Load(), BatchWaiting: g.BatchWaiting.Load(),
+		Running: g.Running.Load(), CallbacksWaiting: g.CallbacksWaiting.Load(),
+		Lasting: g.Lasting.Load(), LongTasks: g.LongTasks.Load(),
+		HeldLive: g.heldLive.Load(), HeldTasks: g.heldTasks.Load(), Riders: g.Riders.Load(),
+		CallbacksPooled: g.CallbacksPooled.Load(), CallbacksInline: g.CallbacksInline.Load(), CallbacksOrdered: g.CallbacksOrdered.Load(),
+	}
+}
+
+func (c *Counts) add(other Counts) {
+	c.Pending += other.Pending
+	c.InFlight += other.InFlight
+	c.BatchWaiting += other.BatchWaiting
+	c.Running += other.Running
+	c.CallbacksWaiting += other.CallbacksWaiting
+	c.HeldLive += other.HeldLive
+	c.HeldTasks += other.HeldTasks
+	c.Riders += other.Riders
+}
+
+func (c Counts) held(lane infer.Lane) int64 {
+	if lane == infer.Tasks {
+		return c.HeldTasks
+	}
+	return c.HeldLive
+}

@@ -1,0 +1,93 @@
+package status
+
+import (
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+)
+
+// OK stands for success where outcomes are counted by their code.
+const OK infer.Code = "ok"
+
+// Key names a tally. Version 0 has what belongs to a model's replicas as a whole.
+type Key struct {
+	Model   string `json:"model"`
+	Version int    `json:"version,omitempty"`
+}
+
+// Tally counts what has happened so far, in one process or summed over many. Times are in seconds.
+type Tally struct {
+	// Callers count live requests: how many came, how each ended, and how long all and the failed ones took.
+	Arrived    int64                `json:"arrived,omitempty"`
+	Live       map[infer.Code]int64 `json:"live,omitempty"`
+	Request    Histogram            `json:"request,omitzero"`
+	FailedTime float64              `json:"failed_time,omitempty"`
+
+	// Replicas count how each attempt at a task ended, and how long jobs of both lanes waited and were handled.
+	Tasks       map[infer.Code]int64 `json:"tasks,omitempty"`
+	QueueWait   Histogram            `json:"queue_wait,omitzero"`
+	Handled     int64                `json:"handled,omitempty"`
+	HandledTime float64              `json:"handled_time,omitempty"`
+	// They also count the runs of the model.
+	Compute   Histogram `json:"compute,omitzero"`
+	BatchRows Histogram `json:"batch_rows,omitzero"`
+	// BusyTime is how long places for work were taken, out of OpenTime.
+	BusyTime float64 `json:"busy_time,omitempty"`
+	OpenTime float64 `json:"open_time,omitempty"`
+
+	// Last is when a request last ended.
+	Last time.Time `json:"last,omitzero"`
+}
+
+// Add adds other to t, which shares no memory with it afterwards.
+func (t *Tally) Add(other Tally) { t.add(other, 1) }
+
+// Since is what t has counted beyond an earlier reading.
+func (t Tally) Since(earlier Tally) (change Tally) {
+	change.add(t, 1)
+	change.add(earlier, -1)
+	return change
+}
+
+func (t *Tally) add(other Tally, sign int64) {
+	for code, count := range other.Live {
+		t.Live = increase(t.Live, code, sign*count)
+	}
+	for code, count := range other.Tasks {
+		t.Tasks = increase(t.Tasks, code, sign*count)
+	}
+	t.Arrived += sign * other.Arrived
+	t.Handled += sign * other.Handled
+	t.Request.add(other.Request, sign)
+	t.QueueWait.add(other.QueueWait, sign)
+	t.Compute.add(other.Compute, sign)
+	t.BatchRows.add(other.BatchRows, sign)
+	t.FailedTime += float64(sign) * other.FailedTime
+	t.HandledTime += float64(sign) * other.HandledTime
+	t.BusyTime += float64(sign) * other.BusyTime
+	t.OpenTime += float64(sign) * other.OpenTime
+	if other.Last.After(t.Last) {
+		t.Last = other.Last
+	}
+}
+
+// Outcomes returns the counts of one lane.
+func (t Tally) Outcomes(lane infer.Lane) map[infer.Code]int64 {
+	if lane == infer.Tasks {
+		return t.Tasks
+	}
+	return t.Live
+}
+
+// Ended counts the live requests and the attempts at tasks that have ended, and those of them that failed.
+// A caller who left is no failure.
+func (t Tally) Ended() (all, failed int64) {
+	for _, outcomes := range []map[infer.Code]int64{t.Live, t.Tasks} {
+		for code, count := range outcomes {
+			if all += count; code != OK && code != infer.Cancelled {
+				failed += count
+			}
+		}
+	}
+	return all, failed
+}

@@ -1,0 +1,117 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// resultSuffix ends the name of a payload that is a result. Those of earlier releases count as inputs.
+const resultSuffix = "-result"
+
+// holding is what one model's tasks take of the broker's storage, or a change in that.
+type holding struct {
+	// queued counts unfinished tasks, and inputs has their bytes.
+	queued, inputs int64
+	// records counts the tasks that have begun, and kept has the bytes of their records and results.
+	records, kept int64
+	// declared is the least that a result has, according to the signature.
+	declared int64
+}
+
+func (h holding) plus(other holding) holding {
+	return holding{h.queued + other.queued, h.inputs + other.inputs, h.records + other.records, h.kept + other.kept, max(h.declared, other.declared)}
+}
+
+func (h holding) bytes() int64 { return h.inputs + h.kept }
+
+// owed is how many more bytes the model is expected to hold once its tasks have finished.
+func (h holding) owed() int64 {
+	result := max(h.declared, h.kept/max(h.records, 1))
+	return max(h.queued*(result+taskOverhead)-h.inputs, 0)
+}
+
+// census is the state of the broker's storage. Its zero value stands for one whose limit is not known.
+type census struct {
+	known bool
+	// used includes what belongs to no model's tasks.
+	limit, used int64
+	models      map[string]holding
+}
+
+// takeCensus lists the broker's streams, and the large payloads if there are any.
+func (s *Store) takeCensus(ctx context.Context) (census, error) {
+	states, c := map[string]jetstream.StreamState{}, census{models: map[string]holding{}}
+	streams := s.conn.JS.ListStreams(ctx)
+	for info := range streams.Info() {
+		if info.Config.Storage == jetstream.FileStorage {
+			states[info.Config.Name] = info.State
+			c.used += int64(info.State.Bytes)
+		}
+	}
+	err := streams.Err()
+	if err == nil {
+		c.limit, c.known, err = s.conn.StorageLimit(ctx)
+	}
+	if err != nil || !c.known {
+		return census{}, err
+	}
+	records, _ := s.catalog.Records()
+	for name, record := range records {
+		if record.Active == nil {
+			continue
+		}
+		entries, results := states[wire.StreamName(infer.Tasks, name)], states[wire.RecordsName(name)]
+		c.models[name] = holding{
+			queued: int64(entries.Msgs), inputs: int64(entries.Bytes), records: int64(results.Msgs), kept: int64(results.Bytes),
+			declared: declaredResult(record.Active.Latest()),
+		}
+	}
+	if states["OBJ_"+wire.TaskPayloadsBucket().Bucket].Bytes == 0 {
+		return c, nil
+	}
+	return c, s.countPayloads(ctx, c.models)
+}
+
+func (s *Store) countPayloads(ctx context.Context, models map[string]holding) error {
+	bucket, err := s.payloads.Objects(ctx)
+	if err != nil {
+		return err
+	}
+	parts, err := bucket.List(ctx)
+	if err != nil && !errors.Is(err, jetstream.ErrNoObjectsFound) {
+		return err
+	}
+	for _, part := range parts {
+		dot := max(strings.LastIndexByte(part.Name, '.'), 0)
+		task, err := parseID(part.Name[:dot])
+		if err != nil {
+			continue
+		}
+		change := holding{inputs: int64(part.Size)}
+		if strings.Contains(part.Name[dot:], resultSuffix) {
+			change = holding{kept: int64(part.Size)}
+		}
+		models[task.model] = models[task.model].plus(change)
+	}
+	return nil
+}
+
+// declaredResult takes every free dimension to be 1.
+func declaredResult(v *spec.Version) (total int64) {
+	const most = 1 << 32 // A product with a count of tasks must not overflow.
+	for _, output := range v.Outputs {
+		size := int64(output.Datatype.Size())
+		for _, dim := range output.Shape {
+			size = min(size*min(int64(max(dim, 1)), 1<<30), most)
+		}
+		total = min(total+size, most)
+	}
+	return total
+}

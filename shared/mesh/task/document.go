@@ -1,0 +1,122 @@
+package task
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// document is a task's queue entry or its record. Its JSON form is stored data.
+type document struct {
+	Status
+	// Generation counts retries by hand. An entry outranks a record of an earlier generation.
+	Generation int `json:"generation,omitempty"`
+	// Losses counts those of the attempts whose replica died, froze or was cut off.
+	Losses int `json:"losses,omitempty"`
+	// FirstFailure is when an attempt first ended in an error.
+	FirstFailure time.Time `json:"first_failure,omitzero"`
+	// Digest identifies the request, to tell a repeat from a misused idempotency key.
+	Digest  string `json:"digest"`
+	Webhook string `json:"webhook,omitempty"`
+	// Input and Result are set for tensors that are in the payload bucket.
+	Input  wire.Stored `json:"input,omitzero"`
+	Result wire.Stored `json:"result,omitzero"`
+	// ContentTypes has an entry for each BYTES output of a result. It says how they are written
+	// out, which must not change when a push drops the version or changes its outputs.
+	ContentTypes map[string]string `json:"content_types,omitempty"`
+	// Owner is the replica that runs the task. Claim tells that attempt's writes from all others.
+	Owner string `json:"owner,omitempty"`
+	Claim string `json:"claim,omitempty"`
+	// Enqueued is the sequence number of the published message that the task was made from, if any.
+	Enqueued uint64 `json:"enqueued,omitempty"`
+
+	id id
+	// content is an entry's envelope, or the reply frame of a record that succeeded.
+	content []byte
+	// sequence is its place in its stream, and 0 if it is not stored.
+	sequence uint64
+	// ending is the place of the ending that this process has stored for a final record, or 0.
+	ending uint64
+}
+
+func decodeDocument(body []byte, sequence uint64) (*document, error) {
+	description, content, err := wire.DecodeTask(body)
+	d := &document{content: content, sequence: sequence}
+	if err == nil {
+		err = json.Unmarshal(description, d)
+	}
+	if err == nil {
+		d.id, err = parseID(d.ID)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("a stored task cannot be read: %w", err)
+	}
+	return d, nil
+}
+
+func (d *document) encode() ([]byte, error) {
+	description, err := json.Marshal(d)
+	if err != nil {
+		return nil, fmt.Errorf("encoding task %s: %w", d.ID, err)
+	}
+	return wire.EncodeTask(description, d.content), nil
+}
+
+func (d *document) entrySubject() string {
+	return wire.EntrySubject(d.id.model, strconv.Itoa(d.Version), d.id.token, strconv.Itoa(d.Generation))
+}
+
+// next returns a record in another state, without content.
+func (d *document) next(state State) *document {
+	next := *d
+	next.State, next.content, next.DueAt = state, nil, time.Time{}
+	return &next
+}
+
+// finished returns the final record. failure is nil for a success.
+func (d *document) finished(state State, failure *infer.Error, keep time.Duration) *document {
+	record := d.next(state)
+	record.setError(failure)
+	record.FinishedAt = now()
+	// The broker counts a time to live in whole seconds.
+	record.ExpiresAt = record.FinishedAt.Add((keep + time.Second - 1).Truncate(time.Second))
+	return record
+}
+
+func (d *document) setError(failure *infer.Error) {
+	if d.Error, d.Code = "", ""; failure != nil {
+		d.Error, d.Code = failure.Shortened().Message, failure.Code
+	}
+}
+
+// needs reports whether the task may still read the stored tensors.
+func (d *document) needs(stored wire.Stored) bool {
+	return stored.Name == d.Result.Name || stored.Name == d.Input.Name && d.State != Succeeded
+}
+
+func (d *document) request() (infer.Request, error) {
+	envelope, err := wire.DecodeEnvelope(d.content)
+	if err == nil && len(envelope.Requests) != 1 {
+		err = errors.New("it does not hold one request")
+	}
+	if err != nil {
+		return infer.Request{}, infer.Errorf(infer.InvalidInput, "the stored request cannot be read: %v", err)
+	}
+	return envelope.Requests[0].Request, nil
+}
+
+func (d *document) reply() (infer.Reply, error) {
+	frames, err := wire.DecodeFrames(d.content)
+	if err == nil && len(frames) != 1 {
+		err = errors.New("it does not hold one reply")
+	}
+	if err != nil {
+		return infer.Reply{}, fmt.Errorf("the stored result of task %s cannot be read: %w", d.ID, err)
+	}
+	return frames[0].Reply, nil
+}

@@ -1,0 +1,37 @@
+package task
+
+import (
+	"context"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// SetOrphanAge must be called before the store is used.
+func (s *Store) SetOrphanAge(age time.Duration) { s.orphanAge = age }
+
+// SweepEndings sweeps once, whatever their age.
+func (s *Store) SweepEndings(ctx context.Context) error { return s.sweepEndingsBefore(ctx, time.Now()) }
+
+// MaxExamined is how many tasks one page may look at.
+const MaxExamined = maxExamined
+
+// Uploader returns what makes one try to store a large result of a task.
+func (s *Store) Uploader(model, token string, tensors []tensor.Tensor) func(context.Context) (wire.Stored, error) {
+	u := &upload{task: id{model: model, token: token}, tensors: tensors}
+	return func(ctx context.Context) (wire.Stored, error) { return u.store(ctx, s) }
+}
+
+// Freeze leaves the claimer's messages unread until thaw, as a stopped process does.
+func (c *Claimer) Freeze() (thaw func()) {
+	c.Close()
+	sub, _ := c.store.conn.NATS.SubscribeSync(c.sub.Subject) // Only a closed connection refuses.
+	return func() {
+		_ = c.store.conn.NATS.Flush()
+		for unread, _, _ := sub.Pending(); unread > 0; unread-- {
+			msg, _ := sub.NextMsg(ownerTimeout)
+			c.receive(msg)
+		}
+	}
+}

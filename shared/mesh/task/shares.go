@@ -1,0 +1,83 @@
+package task
+
+import (
+	"fmt"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+)
+
+// All models share one storage limit, at which NATS refuses every write, a push as much as the result that would let
+// a task leave its queue. So tasks stop short of it, by these rules:
+//
+//   - A tenth of the limit is for pushes, and for the steps of ensemble tasks that are under way.
+//   - A model takes a new task only if half as much stays free as it will hold once its tasks have finished. Alone, it
+//     thus gets two thirds of the rest. The next model gets two thirds of what that leaves, and so on.
+//   - Results can be larger than expected. One that makes its task grow waits unless an eighth as much stays free as
+//     its model holds. That is further than the model could go with new tasks, and still leaves room for other models.
+//
+// A result that is no larger than its input never waits, since it frees as much as it takes.
+const (
+	pushShare   = 10
+	taskSpare   = 2
+	resultSpare = 8
+	// crowdedShare is the part of the limit from which the steps of finished ensemble tasks are no longer kept.
+	crowdedShare = 4
+	// taskOverhead allows for a task's description and announcement.
+	taskOverhead = 1 << 10
+)
+
+// free is what is left for tasks. It can be negative.
+func (c census) free() int64 { return c.limit - c.limit/pushShare - c.used }
+
+// checkTask says whether a model may take one more task, whose request has size bytes.
+func (c census) checkTask(model string, size int64) error {
+	if !c.known {
+		return nil
+	}
+	before := c.models[model]
+	after := before.plus(holding{queued: 1, inputs: size})
+	left := c.free() - size - after.owed()
+	for name, other := range c.models {
+		if name != model {
+			// Whatever another model is owed, its results stop where checkGrowth says.
+			left -= min(other.owed(), max(resultSpare*c.free()-other.bytes(), 0)/(resultSpare+1))
+		}
+	}
+	alone := before.queued == 0 && before.bytes() < size
+	if left >= (after.bytes()+after.owed())/taskSpare || alone && left >= 0 {
+		return nil
+	}
+	return c.refusal(model)
+}
+
+// checkGrowth says whether a model's accepted tasks may take that many more bytes.
+func (c census) checkGrowth(model string, growth int64) error {
+	own, left := c.models[model], c.free()-growth
+	first := own.kept < growth
+	if !c.known || growth <= taskOverhead || left >= (own.bytes()+growth)/resultSpare || first && left >= 0 {
+		return nil
+	}
+	return c.refusal(model)
+}
+
+// crowded counts what queued tasks are owed as taken.
+func (c census) crowded() bool {
+	taken := c.used
+	for _, own := range c.models {
+		taken += own.owed()
+	}
+	return c.known && taken > c.limit/crowdedShare
+}
+
+func (c census) refusal(model string) error {
+	own := c.models[model]
+	return infer.Errorf(infer.QueueFull, "the broker's storage is full for model %q, since some is left for other models and for pushes; "+
+		"wait until its tasks finish and expire, lower its tasks.keep, or give the broker more%s", model, infer.Details(sizes(own, c)))
+}
+
+func sizes(own holding, c census) string {
+	mib := func(bytes int64) int64 { return (bytes + int64(spec.MiB)/2) / int64(spec.MiB) }
+	return fmt.Sprintf("the model has %d MiB of inputs and %d MiB of results, and expects %d MiB more; %d of the broker's %d MiB are taken",
+		mib(own.inputs), mib(own.kept), mib(own.owed()), mib(c.used), mib(c.limit))
+}

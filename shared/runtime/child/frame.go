@@ -1,0 +1,146 @@
+package child
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+)
+
+// A frame is a little-endian header (uint32 kind, uint32 call number, uint64 body
+// length) and a body. The parent sends one, and the child answers with any number
+// of progress and response frames and then one other, all with the same call number.
+// After each response, the child waits for next or stop.
+type frameKind uint32
+
+const (
+	kindLoad        frameKind = iota + 1 // the Program's Config as JSON
+	kindPredict                          // uint32 length, the parameters as JSON, binary tensors; for sequences, a state
+	kindUnload                           // empty
+	kindForget                           // uint64 handles
+	kindNext                             // empty: go on to the next response
+	kindStop                             // empty: close the generator
+	kindDone                             // binary tensors after predict, else JSON
+	kindProgress                         // a float64
+	kindResponse                         // binary tensors that predict yielded
+	kindLost                             // JSON: the child has no state with that handle
+	kindRefused                          // a failure as JSON: predict raised ValueError
+	kindFailed                           // a failure as JSON
+	kindInterrupted                      // the call was cancelled
+)
+
+const (
+	headerSize = 16
+	// MaxReply bounds the outputs of one run.
+	MaxReply = 1 << 30
+	// trustedSize is the most that is allocated for a body before any of it has arrived.
+	trustedSize = 16 << 20
+)
+
+// errProtocol means that something other than the host wrote to the socket.
+var errProtocol = errors.New("sent a broken reply")
+
+type frame struct {
+	kind frameKind
+	body []byte
+}
+
+// failure is an exception. Traceback is empty where the host itself found the mistake.
+type failure struct {
+	Message, Traceback string
+	// Places is Traceback without the messages.
+	Places string
+	// Code is set where Message is already worded for callers.
+	Code infer.Code
+	// Causes has the texts in which to look for a GPU's faults.
+	Causes []string
+}
+
+func (f frame) failure() failure {
+	var result failure
+	if err := json.Unmarshal(f.body, &result); err != nil {
+		result.Message = errProtocol.Error()
+	}
+	return result
+}
+
+// String gives the most that is known.
+func (f failure) String() string {
+	if f.Traceback == "" {
+		return f.Message
+	}
+	return "\n" + f.Traceback
+}
+
+// forLog is for a failure of predict, whose message may quote the input and so goes only to the caller.
+func (f failure) forLog() string {
+	if f.Places == "" {
+		return f.Message
+	}
+	return "\n" + f.Places
+}
+
+// summarized puts the message before the traceback, for readers of the first line.
+func (f failure) summarized() string {
+	if f.Traceback == "" {
+		return f.Message
+	}
+	first, _, _ := strings.Cut(f.Message, "\n")
+	return first + f.String()
+}
+
+// putHeader fills the space that was left at the start of message, whose body may go on in rest.
+func putHeader(message []byte, kind frameKind, call uint32, rest ...[]byte) {
+	size := len(message) - headerSize
+	for _, piece := range rest {
+		size += len(piece)
+	}
+	binary.LittleEndian.PutUint32(message, uint32(kind))
+	binary.LittleEndian.PutUint32(message[4:], call)
+	binary.LittleEndian.PutUint64(message[8:], uint64(size))
+}
+
+type header struct {
+	kind frameKind
+	call uint32
+	size uint64
+}
+
+func readHeader(r io.Reader) (header, error) {
+	var raw [headerSize]byte
+	_, err := io.ReadFull(r, raw[:])
+	order := binary.LittleEndian
+	return header{frameKind(order.Uint32(raw[:])), order.Uint32(raw[4:]), order.Uint64(raw[8:])}, err
+}
+
+// readFrame reads one frame of the child's into memory of its own.
+func readFrame(r io.Reader, call uint32) (frame, error) {
+	h, err := readHeader(r)
+	if err != nil {
+		return frame{}, err
+	}
+	if h.kind < kindDone || h.kind > kindInterrupted || h.call != call || h.size > MaxReply || h.kind == kindProgress && h.size != 8 {
+		return frame{}, fmt.Errorf("%w (header %+v)", errProtocol, h)
+	}
+	body, err := readBody(r, h.size)
+	return frame{h.kind, body}, err
+}
+
+func readBody(r io.Reader, size uint64) ([]byte, error) {
+	body := make([]byte, min(size, trustedSize))
+	for have := 0; ; {
+		if _, err := io.ReadFull(r, body[have:]); err != nil {
+			return nil, err
+		}
+		if have = len(body); have == int(size) {
+			return body, nil
+		}
+		grown := make([]byte, min(int(size), 4*have))
+		copy(grown, body)
+		body = grown
+	}
+}

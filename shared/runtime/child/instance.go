@@ -1,0 +1,215 @@
+package child
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+)
+
+const (
+	unloadWait = 5 * time.Second
+	// maxKeptBuffer is the largest request buffer that is kept for the next run.
+	maxKeptBuffer = 32 << 20
+)
+
+// Instance is a loaded model in a process of its own, which is replaced when it dies or hangs.
+type Instance struct {
+	version       *spec.Version
+	name          string
+	log           *slog.Logger
+	takesProgress bool
+	supervisor    *supervisor
+	buffer        []byte
+	// states is nil unless the model has sequences.
+	states *states
+}
+
+var (
+	_ infer.Runner    = (*Instance)(nil)
+	_ infer.Forgetter = (*Instance)(nil)
+)
+
+// TakesProgress reports whether predict takes progress. Such models never merge requests.
+func (i *Instance) TakesProgress() bool { return i.takesProgress }
+
+// Run calls predict, after waiting for a replacement process if one is on its way.
+// The outputs have the signature's order and datatypes; their shapes are not checked.
+// When ctx ends, predict is interrupted, and killed if it does not stop.
+// A model with sequences that is given no State, as in a warm-up, gets one for that run alone.
+func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, error) {
+	if i.states != nil {
+		i.states.turn.Lock()
+		defer i.states.turn.Unlock()
+		i.states.flush()
+	}
+	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress, awaitLoad: batch.AwaitLoad}
+	r.message, r.rest = i.encode(batch)
+	if i.version.Streaming {
+		return nil, i.stream(ctx, r, batch.Yield)
+	}
+	return i.predict(ctx, r)
+}
+
+// Forget frees a sequence's state as soon as no run is in progress.
+func (i *Instance) Forget(handle uint64) {
+	if i.states != nil {
+		i.states.forget(handle)
+	}
+}
+
+// stream runs a generator. An error from yield stops it as the end of ctx does.
+func (i *Instance) stream(ctx context.Context, r request, yield func([]tensor.Tensor) error) error {
+	if yield == nil {
+		return infer.Errorf(infer.Internal, "%v streams, but nothing takes its responses", i.version)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	r.respond = func(body []byte) {
+		outputs, err := i.decodeOutputs(body)
+		if err == nil {
+			err = yield(outputs)
+		}
+		if err != nil {
+			cancel(err)
+		}
+	}
+	_, err := i.predict(ctx, r)
+	return err
+}
+
+func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, error) {
+	for resent := false; ; resent = true {
+		c, err := i.supervisor.acquire(ctx, r.awaitLoad)
+		if err != nil {
+			return nil, err
+		}
+		i.supervisor.failures.Store(0)
+		answer, err := c.call(ctx, r)
+		// Even a call that nobody waits for must not leave a broken device to the next.
+		fatal := i.endIfFatal(c, answer)
+		switch {
+		case ctx.Err() != nil:
+			if err != nil {
+				c.killFor("did not stop when its call was cancelled")
+			}
+			return nil, context.Cause(ctx)
+		case fatal != nil:
+			return nil, fatal
+		case err == nil:
+			return i.decode(answer)
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			c.killFor("hung")
+			return nil, infer.Errorf(infer.ModelHung, "%v did not answer within its timeout of %v, so its %s process was killed",
+				i.version, r.timeout, i.name)
+		case errors.Is(err, errUnread) && !resent:
+			// It died while idle. A second time, the size of this batch is the likelier cause.
+			c.explain(err)
+		default:
+			return nil, infer.Errorf(infer.ModelCrashed, "%v crashed: %s; the replica's log has its output", i.version, c.explain(err))
+		}
+	}
+}
+
+// endIfFatal kills a child whose answer is a fatal CUDA error, and returns that error.
+func (i *Instance) endIfFatal(c *child, answer frame) error {
+	if answer.kind != kindFailed && answer.kind != kindRefused {
+		return nil
+	}
+	raised := answer.failure()
+	cause, fatal := raised.cause(fatalCUDA)
+	if !fatal {
+		return nil
+	}
+	i.log.Error("predict failed: " + raised.forLog())
+	c.broken = true
+	c.killFor("had a fatal CUDA error")
+	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced%s", i.version, i.name, infer.Details(cause))
+}
+
+func (i *Instance) encode(batch infer.Batch) (message []byte, rest [][]byte) {
+	size := headerSize + 4 + len(batch.Parameters) + tensor.BinarySize(batch.Inputs) + stateSize
+	if size > maxKeptBuffer {
+		pieces := tensor.BinaryPieces(tensor.AppendElement(make([]byte, headerSize), string(batch.Parameters)), batch.Inputs)
+		if i.states != nil {
+			pieces = append(pieces, appendState(nil, batch.State))
+		}
+		return pieces[0], pieces[1:]
+	}
+	if size > cap(i.buffer) {
+		i.buffer = make([]byte, size)
+	}
+	message = tensor.AppendBinary(tensor.AppendElement(i.buffer[:headerSize], string(batch.Parameters)), batch.Inputs)
+	if i.states != nil {
+		message = appendState(message, batch.State)
+	}
+	return message, nil
+}
+
+func (i *Instance) decodeOutputs(body []byte) ([]tensor.Tensor, error) {
+	outputs, _, err := tensor.CutBinary(body)
+	if err != nil {
+		return nil, infer.Errorf(infer.ModelFailed, "%v %v: %v", i.version, errProtocol, err)
+	}
+	return outputs, nil
+}
+
+func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
+	if answer.kind == kindDone {
+		return i.decodeOutputs(answer.body)
+	}
+	if answer.kind == kindLost {
+		return nil, infer.Errorf(infer.SequenceLost,
+			"%v no longer has the sequence's state, as happens when its %s process is replaced; start the sequence again", i.version, i.name)
+	}
+	raised := answer.failure()
+	if answer.kind == kindRefused {
+		i.log.Debug("predict refused its input: " + raised.forLog())
+		return nil, infer.Errorf(infer.InvalidInput, "model %q: %s", i.version.Model, raised.Message)
+	}
+	if cause, ok := raised.cause(outOfMemory); ok {
+		i.log.Warn("predict ran out of GPU memory: " + raised.forLog())
+		return nil, fmt.Errorf("%v %w%s", i.version, infer.ErrOutOfGPUMemory, infer.Details(cause))
+	}
+	if raised.Code != "" {
+		return nil, &infer.Error{Code: raised.Code, Message: raised.Message}
+	}
+	i.log.Error("predict failed: " + raised.forLog())
+	return nil, infer.Errorf(infer.ModelFailed, "%v failed%s", i.version, infer.Details(raised.Message))
+}
+
+// Close calls the model's unload, waits a bounded time for it, and ends every process of the instance.
+func (i *Instance) Close() error {
+	c := i.supervisor.stop()
+	if i.states != nil {
+		<-i.states.stopped
+	}
+	if c == nil {
+		return nil
+	}
+	defer c.release()
+	if !c.usable() {
+		return nil
+	}
+	answer, err := c.call(context.Background(), request{kind: kindUnload, message: make([]byte, headerSize), timeout: unloadWait})
+	switch {
+	case errors.Is(err, errUnread):
+		return nil
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("%v did not unload within %v, so its %s process was killed", i.version, unloadWait, i.name)
+	case err != nil:
+		return fmt.Errorf("%v failed to unload: %s", i.version, c.explain(err))
+	}
+	// Let its exit handlers run.
+	c.awaitExit(exitWait)
+	if answer.kind != kindDone {
+		return fmt.Errorf("%v failed to unload: %v", i.version, answer.failure())
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package child
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+)
+
+const socketDescriptor, cancelDescriptor = 3, 4
+
+// server is the child's side of the conversation, for a host written in Go.
+type server struct {
+	socket *os.File
+	load   func(config []byte) (infer.Runner, error)
+	runner infer.Runner
+
+	mu sync.Mutex // guards the rest
+	// running is the last call that began, which stop ends. cancelled is the last that the parent gave up.
+	running, cancelled uint32
+	stop               context.CancelFunc
+}
+
+// Serve is the whole life of a host. It gives load the Program's Config, and runs the parent's batches, without
+// parameters, progress, streams or states. It returns after the unload, or as soon as the parent has gone, even
+// during a run. The process must then exit.
+func Serve(load func(config []byte) (infer.Runner, error)) error {
+	s := &server{socket: os.NewFile(socketDescriptor, "socket"), load: load}
+	if info, err := s.socket.Stat(); err != nil || info.Mode()&os.ModeSocket == 0 {
+		return errors.New("only jetinfer itself starts this command; to host a model, run `jetinfer model NAME`")
+	}
+	ended := make(chan error, 2)
+	go func() { ended <- s.watch(os.NewFile(cancelDescriptor, "cancels")) }()
+	go func() { ended <- s.serve() }()
+	return <-ended
+}
+
+// watch cancels the calls that the parent names, until the pipe closes with the parent.
+func (s *server) watch(cancels io.Reader) error {
+	for {
+		var number uint32
+		if err := binary.Read(cancels, binary.LittleEndian, &number); err != nil {
+			return fmt.Errorf("the parent has gone: %w", err)
+		}
+		s.mu.Lock()
+		if s.cancelled = number; s.running == number {
+			s.stop()
+		}
+		s.mu.Unlock()
+	}
+}
+
+func (s *server) serve() error {
+	// CUDA keeps handles for each thread that calls it.
+	runtime.LockOSThread()
+	reader := bufio.NewReaderSize(s.socket, readBuffer)
+	for {
+		h, err := readHeader(reader)
+		if err != nil {
+			return fmt.Errorf("the parent has gone: %w", err)
+		}
+		body, err := readBody(reader, h.size)
+		if err != nil {
+			return fmt.Errorf("the parent has gone: %w", err)
+		}
+		kind := kindDone
+		message, err := s.answer(h, body)
+		if err != nil {
+			kind, message = encodeFailure(err)
+		}
+		putHeader(message, kind, h.call)
+		if _, err := s.socket.Write(message); err != nil || h.kind == kindUnload {
+			return err
+		}
+	}
+}
+
+// answer returns the body of a done frame, after headerSize bytes of space.
+func (s *server) answer(h header, body []byte) (message []byte, err error) {
+	switch h.kind {
+	case kindLoad:
+		s.runner, err = s.load(body)
+	case kindPredict:
+		return s.predict(h.call, body)
+	case kindUnload:
+		err = s.runner.Close()
+	}
+	return append(make([]byte, headerSize), "{}"...), err
+}
+
+func (s *server) predict(call uint32, body []byte) ([]byte, error) {
+	parameters := 4 + binary.LittleEndian.Uint32(body)
+	inputs, _, err := tensor.CutBinary(body[parameters:])
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	s.mu.Lock()
+	if s.running, s.stop = call, stop; s.cancelled == call {
+		stop()
+	}
+	s.mu.Unlock()
+	outputs, err := s.runner.Run(ctx, infer.Batch{Inputs: inputs})
+	if err != nil {
+		return nil, err
+	}
+	size := tensor.BinarySize(outputs)
+	if size > MaxReply {
+		return nil, fmt.Errorf("the outputs take %d bytes; the limit is %d", size, MaxReply)
+	}
+	return tensor.AppendBinary(make([]byte, headerSize, headerSize+size), outputs), nil
+}
+
+func encodeFailure(err error) (frameKind, []byte) {
+	raised := failure{Message: infer.AsError(err).Shortened().Message}
+	raised.Causes = []string{raised.Message}
+	if coded, ok := errors.AsType[*infer.Error](err); ok {
+		raised.Code = coded.Code
+	}
+	body, _ := json.Marshal(raised) // strings always encode
+	return kindFailed, append(make([]byte, headerSize), body...)
+}

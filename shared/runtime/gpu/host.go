@@ -1,0 +1,146 @@
+// Package gpu shares a host's GPUs between the models of all its jetinfer processes.
+// It reads the devices with NVML, and keeps reservations as locked files in one folder.
+package gpu
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+)
+
+const (
+	// LocksVariable names the folder of the reservations.
+	LocksVariable = "JETINFER_GPU_LOCKS"
+	// defaultLocks ignores TMPDIR, since all users of a host must agree on it.
+	defaultLocks = "/tmp/jetinfer-gpus"
+)
+
+// device is one GPU as the driver offers it.
+type device struct {
+	uuid, name string
+	total      int64
+	// unusable is why models cannot be placed on it, or nil.
+	unusable error
+	sensors  sensors
+}
+
+// sensors read one device.
+type sensors interface {
+	// used is the memory in use, whoever uses it.
+	used() (int64, error)
+	// processes gives each process's memory by PID, or nothing if the driver does not tell.
+	processes() map[int]int64
+	// activity fills in the readings that the device gives.
+	activity(into *status.GPU)
+}
+
+// Host is the GPUs that this process may use. It is safe for concurrent use, and needs no closing.
+type Host struct {
+	name    string
+	devices []device
+	problem error
+	ledger  ledger
+}
+
+// Open finds the devices that CUDA_VISIBLE_DEVICES allows. Without a driver there are none, and Problem says so.
+func Open() *Host {
+	h := &Host{ledger: ledger{dir: cmp.Or(os.Getenv(LocksVariable), defaultLocks)}}
+	h.name, _ = os.Hostname()
+	all, err := driverDevices()
+	if err == nil && len(all) == 0 {
+		err = errors.New("the NVIDIA driver reports no GPU")
+	}
+	if list, set := os.LookupEnv(visibleVariable); set && err == nil {
+		all, err = visible(all, list)
+	}
+	for _, d := range all {
+		if d.unusable == nil {
+			h.devices = append(h.devices, d)
+		}
+		err = errors.Join(err, d.unusable)
+	}
+	h.problem = err
+	return h
+}
+
+// Problem says why there is no device, or why some were left out. It is nil if all is well.
+func (h *Host) Problem() error { return h.problem }
+
+// Count is the number of devices.
+func (h *Host) Count() int { return len(h.devices) }
+
+// CheckLocks reports whether this process can make reservations.
+func (h *Host) CheckLocks() error { return h.ledger.check() }
+
+// Devices reads every device, with the reservations of the whole host. A reading that fails is nil.
+func (h *Host) Devices() []status.GPU {
+	if len(h.devices) == 0 {
+		return nil
+	}
+	entries, _ := h.ledger.read()
+	gpus := make([]status.GPU, len(h.devices))
+	for i, d := range h.devices {
+		gpus[i] = status.GPU{UUID: d.uuid, Name: d.name, Host: h.name, MemoryTotal: d.total, Holders: []status.GPUHolder{}}
+		if used, err := d.sensors.used(); err == nil {
+			gpus[i].MemoryUsed = &used
+		}
+		d.sensors.activity(&gpus[i])
+		for _, e := range entries {
+			if e.Holds == d.uuid {
+				gpus[i].Holders = append(gpus[i].Holders, status.GPUHolder{
+					Model: e.Model, Version: e.Version, Replica: e.Replica, Reserved: reserved(e.Need, d.total), Exclusive: e.Need.Exclusive,
+				})
+			}
+		}
+	}
+	return gpus
+}
+
+// CouldFit returns nil if some device is large enough for need when it is empty. It does not look at need.Optional.
+func (h *Host) CouldFit(need spec.GPU) error {
+	if slices.ContainsFunc(h.devices, func(d device) bool { return d.total >= need.Memory }) {
+		return nil
+	}
+	if len(h.devices) == 0 {
+		return fmt.Errorf("needs %s, but %s has none to use: %w", describeNeed(need), h.name, h.problem)
+	}
+	entries, _ := h.ledger.read()
+	return shortage(need, h.survey(entries))
+}
+
+// Room says how many more replicas with this need would fit now, without any model giving up its device.
+func (h *Host) Room(need spec.GPU) int {
+	if len(h.devices) == 0 {
+		return 0
+	}
+	entries, err := h.ledger.read()
+	if err != nil {
+		return 0
+	}
+	room := 0
+	for _, b := range h.survey(entries) {
+		room += b.room(need)
+	}
+	return room
+}
+
+// survey joins the entries with what each device has in use now. A device that does not answer counts as full.
+func (h *Host) survey(entries []entry) []board {
+	boards := make([]board, len(h.devices))
+	for i, d := range h.devices {
+		b := board{uuid: d.uuid, name: d.name, total: d.total}
+		b.enter(entries)
+		if b.used, b.fault = d.sensors.used(); b.fault != nil {
+			b.used, b.outside = d.total, d.total
+		} else {
+			b.outside = b.estimateOutside(ownedBytes(b.holders, d.sensors))
+		}
+		boards[i] = b
+	}
+	return boards
+}

@@ -1,0 +1,172 @@
+package hub
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+)
+
+const (
+	maxAttempts   = 5
+	maxRetryAfter = time.Minute
+	maxJSONSize   = 32 << 20
+	gatedAdvice   = "if the repository is gated, accept its terms on the Hub and set HF_TOKEN to a token that may read it"
+)
+
+// authorizer adds the token to requests for the Hub itself. net/http alone would
+// also pass it on to a redirect's subdomain, other port or other scheme.
+type authorizer struct {
+	origin *url.URL
+	token  string
+}
+
+func (a authorizer) RoundTrip(request *http.Request) (*http.Response, error) {
+	if a.token != "" && request.URL.Scheme == a.origin.Scheme && request.URL.Host == a.origin.Host {
+		request = request.Clone(request.Context())
+		request.Header.Set("Authorization", "Bearer "+a.token)
+	}
+	return http.DefaultTransport.RoundTrip(request)
+}
+
+// get asks for a path of the Hub from offset on. The response is 200 or 206.
+// Failures that may pass, also in reading the body, are Unavailable.
+func (c *Client) get(ctx context.Context, path string, offset int64) (*http.Response, error) {
+	body := &watchedBody{caller: ctx, host: c.endpoint.Host, stall: c.stall}
+	ctx, body.cancel = context.WithCancelCause(ctx)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.endpoint.String()+path, nil)
+	if err != nil {
+		body.cancel(nil)
+		return nil, err
+	}
+	request.Header.Set("User-Agent", "jetinfer")
+	if offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	body.timer = time.AfterFunc(c.stall, func() {
+		body.cancel(fmt.Errorf("nothing arrived for %v (HF_HUB_DOWNLOAD_TIMEOUT)", c.stall))
+	})
+	response, err := c.http.Do(request)
+	body.timer.Stop()
+	if err != nil {
+		body.cancel(nil)
+		return nil, body.explain(err)
+	}
+	body.ReadCloser, response.Body = response.Body, body
+	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
+		defer response.Body.Close()
+		return nil, c.refusal(response)
+	}
+	return response, nil
+}
+
+func (c *Client) getJSON(ctx context.Context, path string, into any) (http.Header, error) {
+	response, err := c.get(ctx, path, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(io.LimitReader(response.Body, maxJSONSize))
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(text, into); err != nil {
+		return nil, fmt.Errorf("%s does not answer as a Hub does (check HF_ENDPOINT): %w", c.endpoint.Host, err)
+	}
+	return response.Header, nil
+}
+
+// watchedBody ends its request when a read has to wait too long.
+type watchedBody struct {
+	io.ReadCloser
+	caller context.Context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
+	stall  time.Duration
+	host   string
+}
+
+func (b *watchedBody) Read(buf []byte) (int, error) {
+	b.timer.Reset(b.stall)
+	n, err := b.ReadCloser.Read(buf)
+	b.timer.Stop()
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = b.explain(err)
+	}
+	return n, err
+}
+
+func (b *watchedBody) Close() error {
+	defer b.cancel(nil)
+	return b.ReadCloser.Close()
+}
+
+func (b *watchedBody) explain(err error) error {
+	if b.caller.Err() != nil {
+		return context.Cause(b.caller)
+	}
+	// After a redirect the URL holds a signature, which has no place in a log.
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	return infer.Errorf(infer.Unavailable, "the connection to %s failed: %v", b.host, err)
+}
+
+// busyError is a failure for which the Hub has named a time to wait.
+type busyError struct {
+	error
+	wait time.Duration
+}
+
+func (e busyError) Unwrap() error { return e.error }
+
+func (c *Client) refusal(response *http.Response) error {
+	answer := fmt.Sprintf("%s answered %d %s", c.endpoint.Host, response.StatusCode, http.StatusText(response.StatusCode))
+	if reason := response.Header.Get("X-Error-Message"); reason != "" {
+		answer += fmt.Sprintf(" (%.300q)", reason)
+	}
+	switch status := response.StatusCode; {
+	case status == http.StatusUnauthorized && c.hasToken:
+		return infer.Errorf(infer.Forbidden, "%s; check the repository's name, and that the token (HF_TOKEN or `hf auth login`) is valid", answer)
+	case status == http.StatusUnauthorized:
+		// The Hub also answers so for a repository that does not exist.
+		return infer.Errorf(infer.Forbidden, "%s; check the repository's name, and set HF_TOKEN if it is private or gated", answer)
+	case status == http.StatusForbidden:
+		return infer.Errorf(infer.Forbidden, "%s; %s", answer, gatedAdvice)
+	case status == http.StatusNotFound:
+		return infer.Errorf(infer.NotFound, "%s; check the repository's name and the revision", answer)
+	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
+		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
+		return busyError{infer.Errorf(infer.Unavailable, "%s", answer), time.Duration(seconds) * time.Second}
+	default:
+		return errors.New(answer)
+	}
+}
+
+// awaitRetry waits before the next attempt, or returns the error to give up with.
+func (c *Client) awaitRetry(ctx context.Context, failures int, cause error) error {
+	if !infer.HasCode(cause, infer.Unavailable) || ctx.Err() != nil {
+		return cause
+	}
+	if failures >= maxAttempts {
+		return fmt.Errorf("giving up after %d attempts: %w", failures, cause)
+	}
+	wait := c.backoff << (failures - 1)
+	if busy, ok := errors.AsType[busyError](cause); ok {
+		wait = max(wait, min(busy.wait, maxRetryAfter))
+	}
+	c.log.Warn("trying the Hub again", "in", wait, "error", cause)
+	select {
+	case <-time.After(wait):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

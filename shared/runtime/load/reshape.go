@@ -1,0 +1,59 @@
+package load
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+)
+
+// reshaping loads v's instances with the signature that the model's file has, and gives them the one that callers see.
+func reshaping(v *spec.Version, load func(*spec.Version) ([]infer.Runner, error)) ([]infer.Runner, error) {
+	if len(v.Reshapes.Inputs)+len(v.Reshapes.Outputs) == 0 {
+		return load(v)
+	}
+	inner := *v
+	inner.Inputs, inner.Outputs = spec.Inside(v.Inputs, v.Reshapes.Inputs), spec.Inside(v.Outputs, v.Reshapes.Outputs)
+	inner.Reshapes = spec.Reshapes{}
+	runners, err := load(&inner)
+	for i, runner := range runners {
+		runners[i] = &reshaper{Runner: runner, outer: v, inner: &inner}
+	}
+	return runners, err
+}
+
+type reshaper struct {
+	infer.Runner
+	outer, inner *spec.Version
+}
+
+func (r *reshaper) Run(ctx context.Context, batch infer.Batch) (outputs []tensor.Tensor, err error) {
+	if batch.Inputs, err = reshapeAll(batch.Inputs, r.outer.Inputs, r.inner.Inputs); err != nil {
+		return nil, infer.Errorf(infer.InvalidInput, "model %q: input %v", r.outer.Model, err)
+	}
+	if outputs, err = r.Runner.Run(ctx, batch); err != nil {
+		return nil, err
+	}
+	if outputs, err = reshapeAll(outputs, r.inner.Outputs, r.outer.Outputs); err != nil {
+		return nil, infer.Errorf(infer.ModelFailed, "model %q: output %v", r.outer.Model, err)
+	}
+	return outputs, nil
+}
+
+// reshapeAll takes tensors from one signature to another that differs only in shapes. It copies no data.
+func reshapeAll(tensors []tensor.Tensor, from, to []tensor.Info) (reshaped []tensor.Tensor, err error) {
+	reshaped = slices.Clone(tensors)
+	for i, t := range tensors {
+		source, _ := tensor.FindInfo(from, t.Name)
+		target, _ := tensor.FindInfo(to, t.Name)
+		if slices.Equal(source.Shape, target.Shape) {
+			continue
+		}
+		if reshaped[i], err = spec.Reshape(t, source.Shape, target.Shape); err != nil {
+			return nil, err
+		}
+	}
+	return reshaped, nil
+}

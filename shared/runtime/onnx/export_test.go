@@ -1,0 +1,34 @@
+package onnx
+
+import (
+	"context"
+	"log/slog"
+
+	ort "github.com/yalue/onnxruntime_go"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
+)
+
+// LoadInChild is LoadOn with the library for the CPU.
+func LoadInChild(ctx context.Context, v *spec.Version, dir string, device child.Device, log *slog.Logger) (*child.Instance, error) {
+	path, err := findLibrary(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	return startChild(ctx, v, dir, device, []string{libraryVariable + "=" + path}, log)
+}
+
+// Explain is the error of a run for which ONNX Runtime gave message.
+func Explain(message string) error { return explain("m", &statusError{message: message}) }
+
+// ArenaStats returns ONNX Runtime's figures for the memory of an instance's runs.
+func ArenaStats(instance infer.Runner) (stats map[string]string, err error) {
+	instance.(*runner).session.withArena(func(arena *ort.Allocator) { stats, err = arena.GetStats() })
+	return stats, err
+}
+
+const LargeRun = largeRun
+
+var CheckDriver, InstallGPULibrary, StartChild = checkDriver, installGPULibrary, startChild

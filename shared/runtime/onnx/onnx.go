@@ -1,0 +1,134 @@
+// Package onnx runs models with ONNX Runtime, which it installs on first need.
+package onnx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync/atomic"
+
+	ort "github.com/yalue/onnxruntime_go"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/onnxfile"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
+)
+
+// session is one loaded copy of a model's weights, which its instances share.
+type session struct {
+	api     *capi
+	binding *ort.DynamicAdvancedSession
+	model   string
+	file    onnxfile.Model
+	outputs []tensor.Info
+	users   atomic.Int32
+}
+
+// Load opens v.Entry in dir and returns n instances, which may run at the same
+// time and share one copy of the weights. That is freed when the last is closed.
+// The files in dir may be hard or symbolic links.
+func Load(ctx context.Context, v *spec.Version, dir string, n int, log *slog.Logger) ([]infer.Runner, error) {
+	if n < 1 {
+		return nil, fmt.Errorf("%v needs at least 1 instance, not %d", v, n)
+	}
+	s, err := openSession(ctx, v, dir, n, child.Device{}, log)
+	if err != nil {
+		return nil, err
+	}
+	defer s.release()
+	runners := make([]infer.Runner, 0, n)
+	for range n {
+		r, err := newRunner(s)
+		if err != nil {
+			for _, made := range runners {
+				err = errors.Join(err, made.Close())
+			}
+			return nil, err
+		}
+		runners = append(runners, r)
+	}
+	return runners, nil
+}
+
+// openSession returns a session that has the caller as its one user.
+func openSession(ctx context.Context, v *spec.Version, dir string, instances int, device child.Device, log *slog.Logger) (*session, error) {
+	path := filepath.Join(dir, filepath.FromSlash(v.Entry))
+	file, err := onnxfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, output := range v.Outputs {
+		if _, ok := tensor.FindInfo(file.Outputs, output.Name); !ok {
+			return nil, fmt.Errorf("%s has no output %q; it has %s", v.Entry, output.Name, tensor.Names(file.Outputs))
+		}
+	}
+	s := &session{model: v.Model, file: file, outputs: v.Outputs}
+	if s.api, err = startRuntime(ctx, log); err != nil {
+		return nil, err
+	}
+	path, cleanUp, err := gather(path, file.ExternalFiles)
+	if err != nil {
+		return nil, err
+	}
+	defer cleanUp()
+	defer trimMalloc()
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if s.binding, err = createSession(path, instances, device); err != nil {
+		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s%s: %s", ort.GetVersion(), v.Entry, describe(device), cudaCall.ReplaceAllString(err.Error(), ""))
+	}
+	s.beginArena()
+	s.users.Store(1)
+	return s, nil
+}
+
+func describe(device child.Device) string {
+	switch {
+	case device.UUID == "":
+		return ""
+	case device.Memory == 0:
+		return " on " + device.UUID
+	default:
+		return fmt.Sprintf(" on %s, where each instance has %d bytes of `gpu.memory`", device.UUID, device.Memory)
+	}
+}
+
+func createSession(path string, instances int, device child.Device) (*ort.DynamicAdvancedSession, error) {
+	options, err := ort.NewSessionOptions()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = options.Destroy() }()
+	err = errors.Join(
+		// Each instance computes on its own thread, and the count includes one of
+		// those. The rest are helpers, one for each CPU that is left.
+		options.SetIntraOpNumThreads(1+max(0, runtime.GOMAXPROCS(0)-instances)),
+		// Helpers that spin between runs take the CPU from the broker and from other models.
+		options.AddSessionConfigEntry("session.intra_op.allow_spinning", "0"),
+		// Errors are returned. ONNX Runtime would also print each one.
+		options.SetLogSeverityLevel(ort.LoggingLevelFatal),
+	)
+	if err != nil {
+		return nil, err
+	}
+	if device.UUID != "" {
+		if err := useCUDA(options, device.Memory); err != nil {
+			return nil, fmt.Errorf("the CUDA provider of %s cannot be used: %w", os.Getenv(libraryVariable), err)
+		}
+	}
+	return ort.NewDynamicAdvancedSession(path, nil, nil, options)
+}
+
+func (s *session) release() {
+	if s.users.Add(-1) == 0 {
+		_ = s.binding.Destroy() // never fails
+		trimMalloc()
+	}
+}

@@ -1,0 +1,101 @@
+// Package python runs a model's Python class in a supervised child process.
+package python
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"syscall"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
+	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
+)
+
+// Instance is a loaded model in a process of its own.
+type Instance = child.Instance
+
+// Builtin is a model class that ships inside jetinfer.
+type Builtin struct {
+	// Source is a Python file that defines Model.
+	Source string
+	// Packages are its requirements.
+	Packages []string
+	// Parameters are what its load gets as context.parameters.
+	Parameters infer.Parameters
+}
+
+// loadConfig is the body of a load frame.
+type loadConfig struct {
+	Dir        string           `json:"dir"`
+	Entry      string           `json:"entry"`
+	Source     string           `json:"source"`
+	Device     string           `json:"device"`
+	GPUMemory  int64            `json:"gpu_memory"`
+	Parameters infer.Parameters `json:"parameters"`
+	Outputs    []outputConfig   `json:"outputs"`
+	MaxReply   int              `json:"max_reply"`
+	Streaming  bool             `json:"streaming"`
+	Sequences  bool             `json:"sequences"`
+}
+
+type outputConfig struct {
+	Name     string `json:"name"`
+	Datatype uint8  `json:"datatype"`
+	Shape    []int  `json:"shape"`
+	Optional bool   `json:"optional"`
+}
+
+// Load starts one supervised child for v.Entry in dir and returns once the model's load
+// has finished; an error carries the user's traceback. ctx bounds only the load.
+// Load adds the model and version to log.
+func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) (*Instance, error) {
+	return LoadOn(ctx, v, dir, child.Device{}, log)
+}
+
+// LoadOn is Load for a child that sees one device, and is told how much of it is its own.
+func LoadOn(ctx context.Context, v *spec.Version, dir string, device child.Device, log *slog.Logger) (*Instance, error) {
+	config := loadConfig{Dir: dir, Entry: v.Entry, Parameters: v.Parameters}
+	return load(ctx, v, config, pyenv.Requirements{Dir: dir}, device, log)
+}
+
+// LoadBuiltin is Load for a class of jetinfer's own. It may read the files in dir,
+// but no Python file or requirements.txt there has any effect.
+func LoadBuiltin(ctx context.Context, v *spec.Version, builtin Builtin, dir string, log *slog.Logger) (*Instance, error) {
+	config := loadConfig{Dir: dir, Source: builtin.Source, Parameters: builtin.Parameters}
+	return load(ctx, v, config, pyenv.Requirements{Packages: builtin.Packages, For: dir}, child.Device{}, log)
+}
+
+func load(ctx context.Context, v *spec.Version, config loadConfig, requirements pyenv.Requirements, device child.Device, log *slog.Logger) (*Instance, error) {
+	var err error
+	if config.Dir, err = filepath.Abs(config.Dir); err != nil {
+		return nil, err
+	}
+	config.Device, config.MaxReply, config.Outputs = "cpu", child.MaxReply, []outputConfig{}
+	if device.UUID != "" {
+		config.Device, config.GPUMemory = "cuda", device.Memory
+	}
+	config.Streaming, config.Sequences = v.Streaming, v.Sequence != nil
+	for _, info := range v.Outputs {
+		output := outputConfig{Name: info.Name, Datatype: uint8(info.Datatype), Shape: []int{}, Optional: info.Optional}
+		if !info.AnyRank {
+			output.Shape = append(output.Shape, info.Shape...)
+		}
+		config.Outputs = append(config.Outputs, output)
+	}
+	log = log.With("model", v.Model, "version", v.Number)
+	python, err := pyenv.Interpreter(ctx, requirements, log)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	} else if err != nil {
+		return nil, infer.Errorf(infer.ModelFailed, "%v", err)
+	}
+	var variables []string
+	// A model of the model service that asks for no GPU may still find one by itself.
+	if unmanaged := v.Service == spec.ServiceModel && v.GPU == nil && device.UUID == ""; !unmanaged {
+		variables = []string{device.Variable()}
+	}
+	program := child.Program{Name: "Python", Commands: commands(python, variables), Interrupt: syscall.SIGUSR1, Config: config}
+	return child.Start(ctx, v, program, log)
+}

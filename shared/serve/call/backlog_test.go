@@ -1,0 +1,153 @@
+package call
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+)
+
+// simulation is one instance behind a FIFO queue, on a clock of its own.
+type simulation struct {
+	run, between, timeout time.Duration
+	// patience is when callers leave without having said so, and 0 for never.
+	patience time.Duration
+	// asleep is how long there is no replica.
+	asleep time.Duration
+	// doors is how many processes take the arrivals, at random. 0 stands for one.
+	doors int
+}
+
+type arrival struct {
+	door *backlogs
+	ticket
+}
+
+type played struct {
+	// useful is the share of the instance's runs in the second half that somebody got an answer from.
+	useful float64
+	// late counts the requests that were accepted and timed out.
+	late, refused int
+}
+
+var simulated = &spec.Version{Model: "m", Number: 1}
+
+// ended takes out a request whose caller has left, or whose time is up.
+func (s simulation) ended(p *played, a arrival, now time.Time) bool {
+	switch {
+	case s.patience > 0 && now.Sub(a.began) >= s.patience:
+		a.door.leave(simulated, infer.Reply{Err: infer.ErrCallerLeft}, a.ticket, now)
+	case now.Sub(a.began) >= s.timeout:
+		a.door.leave(simulated, infer.Reply{Err: &infer.Error{Code: infer.DeadlineExceeded}}, a.ticket, now)
+		p.late++
+	default:
+		return false
+	}
+	return true
+}
+
+func (s simulation) play(length time.Duration) (p played) {
+	start, dice := time.Unix(1, 0), rand.New(rand.NewPCG(1, 1))
+	doors := make([]*backlogs, max(s.doors, 1))
+	for i := range doors {
+		doors[i] = newBacklogs()
+	}
+	var waiting []arrival
+	var running arrival
+	var done time.Time
+	var followed bool
+	for elapsed := time.Duration(0); elapsed < length; elapsed += time.Millisecond {
+		now := start.Add(elapsed)
+		if elapsed%s.between == 0 {
+			door := doors[dice.IntN(len(doors))]
+			if t, err := door.enter(simulated, true, s.timeout, now); err != nil {
+				p.refused++
+			} else {
+				waiting = append(waiting, arrival{door, t})
+			}
+		}
+		for len(waiting) > 0 && s.ended(&p, waiting[0], now) {
+			waiting = waiting[1:]
+		}
+		if running.door != nil && s.ended(&p, running, now) {
+			running = arrival{}
+		}
+		if now.Before(done) || elapsed < s.asleep {
+			continue
+		}
+		if running.door != nil {
+			running.door.leave(simulated, infer.Reply{Backlog: followed}, running.ticket, now)
+			if running = (arrival{}); elapsed >= length/2 {
+				p.useful += float64(s.run) / float64(length/2)
+			}
+		}
+		if len(waiting) > 0 {
+			running, waiting, done, followed = waiting[0], waiting[1:], now.Add(s.run), len(waiting) > 1
+		}
+	}
+	return p
+}
+
+func TestDoorsThatShareAQueueAcceptOnlyWhatIsAnswered(t *testing.T) {
+	for _, timeout := range []time.Duration{10 * time.Second, time.Minute} {
+		for _, doors := range []int{2, 8} {
+			s := simulation{run: 20 * time.Millisecond, between: 2 * time.Millisecond, timeout: timeout, doors: doors}
+			p, firstHalf := s.play(5*timeout), s.play(5*timeout/2) // The first burst is queued before any pace is known.
+			require.Equal(t, firstHalf.late, p.late, "%d doors, %v", doors, timeout)
+			require.Greater(t, p.useful, 0.95, "%d doors, %v", doors, timeout)
+		}
+	}
+}
+
+func TestOverloadKeepsTheModelUseful(t *testing.T) {
+	const ms = time.Millisecond
+	for name, s := range map[string]simulation{
+		"the default timeout":     {run: 20 * ms, between: 2 * ms, timeout: time.Minute},
+		"a short timeout":         {run: 20 * ms, between: 2 * ms, timeout: time.Second},
+		"a slow model":            {run: 5 * time.Second, between: 500 * ms, timeout: time.Minute},
+		"slight overload":         {run: 20 * ms, between: 15 * ms, timeout: 5 * time.Second},
+		"callers who leave":       {run: 20 * ms, between: 2 * ms, timeout: time.Minute, patience: time.Second},
+		"callers who leave early": {run: 20 * ms, between: 2 * ms, timeout: time.Minute, patience: 200 * ms},
+		"callers who leave late":  {run: 20 * ms, between: 2 * ms, timeout: time.Minute, patience: 20 * time.Second},
+	} {
+		p := s.play(5 * time.Minute)
+		require.Greater(t, p.useful, 0.95, name)
+		require.Positive(t, p.refused, name)
+	}
+}
+
+func TestNothingIsRefusedThatWouldBeAnswered(t *testing.T) {
+	const ms = time.Millisecond
+	for name, s := range map[string]simulation{
+		"a model that keeps up":     {run: 20 * ms, between: 21 * ms, timeout: 100 * ms},
+		"no replica":                {run: 20 * ms, between: 10 * ms, timeout: 10 * time.Second, asleep: time.Hour},
+		"a replica that comes late": {run: 2 * ms, between: 10 * ms, timeout: time.Minute, asleep: 40 * time.Second},
+		"a backlog within the time": {run: 20 * ms, between: 15 * ms, timeout: time.Minute},
+	} {
+		require.Zero(t, s.play(time.Minute).refused, name)
+	}
+}
+
+func TestRequestsShareOnlyWhileTheModelKeepsUp(t *testing.T) {
+	all, start := newBacklogs(), time.Unix(1, 0)
+	v := &spec.Version{Model: "m", Number: 1}
+	v.Queue.MaxRequests = 2 * sharedPart
+	shares := func(now time.Time) bool {
+		entry, err := all.enter(v, false, time.Minute, now)
+		require.NoError(t, err)
+		return entry.share
+	}
+	require.False(t, shares(start), "before any invitation")
+	all.leave(v, infer.Reply{Share: true}, ticket{began: start}, start)
+	require.True(t, shares(start))
+	require.True(t, shares(start))
+	require.False(t, shares(start), "with too much of the queue's bound out")
+	for range 3 {
+		all.leave(v, infer.Reply{Share: true}, ticket{began: start}, start.Add(keepingUp))
+	}
+	require.False(t, shares(start.Add(keepingUp)), "after answers that came late")
+}

@@ -1,0 +1,132 @@
+package call
+
+import (
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// Options are what a caller says beside the body, in a query or in headers.
+type Options struct {
+	Parameters infer.Parameters
+	// Timeout is zero when none was given.
+	Timeout time.Duration
+	// Timings asks for the time that the request, and each of its steps, took.
+	Timings bool
+	// TraceParent and TraceState are the caller's W3C trace context as it came. What is malformed is dropped.
+	TraceParent, TraceState string
+	// Owner is who the API found the caller to be, and empty without keys. Each owner has sequence ids of its own.
+	Owner string
+}
+
+// Request joins a decoded body with the options, which win over it.
+func (o Options) Request(body codec.Call) (infer.Request, error) {
+	parameters, err := body.Parameters.Overlay(o.Parameters)
+	request := infer.Request{Inputs: body.Inputs, Outputs: body.Outputs, Parameters: parameters, Headers: o.headers()}
+	if o.Timeout > 0 {
+		request.Deadline = time.Now().Add(o.Timeout)
+	} else if body.Timeout > 0 {
+		request.Deadline = time.Now().Add(body.Timeout)
+	}
+	return request, err
+}
+
+// maxTraceState is the length that W3C Trace Context asks every system to pass on.
+const maxTraceState = 512
+
+var (
+	traceParent = regexp.MustCompile(`^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
+	// voidTraceParent matches the version and the ids that the standard rules out.
+	voidTraceParent = regexp.MustCompile(`^ff|-0{32}-|-0{16}-`)
+	traceState      = regexp.MustCompile(`^[ -~]+=[ -~]+$`)
+)
+
+// headers is nil for most requests, which then allocate nothing for it.
+func (o Options) headers() map[string]string {
+	traced := o.TraceParent != "" && traceParent.MatchString(o.TraceParent) && !voidTraceParent.MatchString(o.TraceParent)
+	if !traced && !o.Timings && o.Owner == "" {
+		return nil
+	}
+	headers := map[string]string{}
+	if o.Owner != "" {
+		headers[infer.HeaderOwner] = o.Owner
+	}
+	if o.Timings {
+		headers[infer.HeaderTimings] = "true"
+	}
+	if traced {
+		headers[wire.HeaderTraceParent] = o.TraceParent
+		if len(o.TraceState) <= maxTraceState && traceState.MatchString(o.TraceState) {
+			headers[wire.HeaderTraceState] = o.TraceState
+		}
+	}
+	return headers
+}
+
+// AppendAnswer writes a response of v as JSON, in the form of the body that asked for it.
+func AppendAnswer(buf []byte, body codec.Call, v *spec.Version, reply infer.Reply) ([]byte, error) {
+	outputs, err := body.Classified(v, reply.Outputs)
+	if err != nil {
+		return buf, err
+	}
+	body.Report = reply.Report
+	return codec.AppendAnswer(buf, body, v.Model, answeredBy(v, reply), outputs)
+}
+
+// EncodeAnswer is AppendAnswer with the binary tensors that the body asked for. It overwrites spare.
+func EncodeAnswer(spare []byte, body codec.Call, v *spec.Version, reply infer.Reply) (codec.Answer, error) {
+	outputs, err := body.Classified(v, reply.Outputs)
+	if err != nil {
+		return codec.Answer{}, err
+	}
+	body.Report = reply.Report
+	return codec.EncodeAnswer(spare, body, v.Model, answeredBy(v, reply), outputs)
+}
+
+func answeredBy(v *spec.Version, reply infer.Reply) int {
+	if reply.Report != nil && reply.Report.Version != 0 {
+		return reply.Report.Version
+	}
+	return v.Number
+}
+
+// ParseVersion reads a version number. Empty text gives 0, which means the default.
+func ParseVersion(text string) (int, error) {
+	if text == "" {
+		return 0, nil
+	}
+	number, err := strconv.Atoi(text)
+	if err != nil || number < 1 {
+		return 0, infer.Errorf(infer.InvalidInput, "version %.40q is not a whole number from 1 up", text)
+	}
+	return number, nil
+}
+
+// ParseDuration reads the named option, such as "30s". Empty text gives 0.
+func ParseDuration(name, text string) (time.Duration, error) {
+	if text == "" {
+		return 0, nil
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 {
+		return 0, infer.Errorf(infer.InvalidInput, "%s is %.40q; give a duration with its unit, such as 500ms, 30s or 2h", name, text)
+	}
+	return duration, nil
+}
+
+// ParseSwitch reads true or false as any language prints them. Empty text is false.
+func ParseSwitch(name, text string) (bool, error) {
+	if text == "" {
+		return false, nil
+	}
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, infer.Errorf(infer.InvalidInput, "%s is %.40q; give true or false", name, text)
+	}
+	return on, nil
+}

@@ -1,0 +1,146 @@
+package natsapi
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
+	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
+)
+
+const (
+	// headerRoom is left for a reply's headers.
+	headerRoom = 1 << 10
+	// headerOverhead is what a header takes once it is parsed, beyond its text, which may be four bytes.
+	headerOverhead = 128
+)
+
+// exchange is one request and its reply.
+type exchange struct {
+	door *Door
+	msg  *nats.Msg
+	// cost is the memory of the request as it came.
+	cost int64
+	hold *call.Hold
+}
+
+// newExchange holds nothing yet. The caller releases it.
+func (d *Door) newExchange(msg *nats.Msg, model string) *exchange {
+	// The library's message links to those that waited behind it, and would keep them all in memory.
+	alone := &nats.Msg{Subject: msg.Subject, Reply: msg.Reply, Header: msg.Header, Data: msg.Data}
+	return &exchange{door: d, msg: alone, cost: cost(msg), hold: d.node.Hold(model)}
+}
+
+// cost counts headers twice, since the library parses a copy of them.
+func cost(msg *nats.Msg) int64 {
+	size := call.RequestOverhead + 2*msg.Size() - len(msg.Data)
+	for _, values := range msg.Header {
+		size += headerOverhead * len(values)
+	}
+	return int64(size)
+}
+
+func (x *exchange) reserveMessage() error { return x.hold.Take(x.cost) }
+
+func (x *exchange) release() { x.hold.Release() }
+
+func (x *exchange) header(name string) string { return wire.Header(x.msg.Header, name) }
+
+// client is empty unless the answer goes to a client's inbox. NATS does not tell who has published, but
+// only that client can read there, so the answer may hold what is that client's and nothing else.
+func (x *exchange) client() string { return wire.ClientOf(x.msg.Reply) }
+
+// mayUseBucket is false for a caller who is no operator, since the bucket's objects have no owners.
+func (x *exchange) mayUseBucket() bool {
+	return x.client() == "" && !strings.HasPrefix(x.msg.Reply, wire.GuestInboxPrefix) && x.header(wire.HeaderRelayed) == ""
+}
+
+// body is the message's own, or the object that it names.
+func (x *exchange) body() ([]byte, error) {
+	budget := x.door.node.Budget
+	name := x.header(wire.HeaderObject)
+	if name == "" {
+		return x.msg.Data, budget.CheckSize(int64(len(x.msg.Data)))
+	}
+	if !x.mayUseBucket() {
+		return nil, infer.Errorf(infer.Forbidden, "only an operator can use bucket %s, whose objects have no owners; send large bodies to a gateway", wire.PayloadsBucket)
+	}
+	if len(name) > wire.MaxNameLength {
+		return nil, infer.Errorf(infer.InvalidInput, "the name in %s has %d bytes; the limit is %d", wire.HeaderObject, len(name), wire.MaxNameLength)
+	}
+	body, err := x.door.objects.GetWhole(x.door.ctx, name, func(size int64) error {
+		if err := budget.CheckSize(size); err != nil {
+			return err
+		}
+		return x.hold.Take(size)
+	})
+	if errors.Is(err, jetstream.ErrObjectNotFound) {
+		return nil, infer.Errorf(infer.InvalidInput, "bucket %s has no object %.200q", wire.PayloadsBucket, name)
+	}
+	if errors.Is(err, jetstream.ErrDigestMismatch) {
+		return nil, infer.Errorf(infer.InvalidInput, "object %.200q in bucket %s does not match its digest", name, wire.PayloadsBucket)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading object %.200q: %w", name, err)
+	}
+	return body, nil
+}
+
+func (x *exchange) reply(body []byte) error { return x.send(&nats.Msg{Data: body}) }
+
+// send addresses a message to the caller. A body above the broker's limit goes through the payload bucket.
+func (x *exchange) send(msg *nats.Msg) error {
+	if size := int64(len(msg.Data)); size > call.RequestOverhead { // A task that was accepted must be told so.
+		if err := x.hold.Borrow(size); err != nil {
+			return err
+		}
+		defer x.hold.Return(size)
+	}
+	conn := x.door.node.Conn.NATS
+	if msg.Subject = x.msg.Reply; int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
+		return conn.PublishMsg(msg)
+	}
+	if !x.mayUseBucket() {
+		return infer.Errorf(infer.TooLarge, "the answer has %d bytes, and the broker's limit for a message is %d; ask a gateway", len(msg.Data), conn.MaxPayload())
+	}
+	name := "reply-" + nuid.Next()
+	if err := x.door.objects.PutWhole(x.door.ctx, name, msg.Data); err != nil {
+		return fmt.Errorf("the answer is too large for a message: %w", err)
+	}
+	msg.Data = nil
+	setHeader(msg, wire.HeaderObject, name)
+	return conn.PublishMsg(msg)
+}
+
+func setHeader(msg *nats.Msg, name, value string) {
+	if msg.Header == nil {
+		msg.Header = nats.Header{}
+	}
+	msg.Header.Set(name, value)
+}
+
+func (x *exchange) fail(err error) { x.door.fail(x.msg.Reply, err) }
+
+func (d *Door) fail(reply string, err error) {
+	if wire.ClientOf(reply) != "" {
+		err = infer.Screen(err, d.node.Log)
+	}
+	failure := infer.AsError(err).Shortened()
+	body, _ := json.Marshal(failure) // Two strings always encode.
+	// The message may quote the caller's text, which must not become a header of its own.
+	summary := strconv.QuoteToASCII(fmt.Sprintf("%.300s", failure.Message))
+	_ = d.node.Conn.NATS.PublishMsg(&nats.Msg{Subject: reply, Data: body, Header: nats.Header{
+		wire.HeaderFinal:      {"true"},
+		micro.ErrorHeader:     {summary[1 : len(summary)-1]},
+		micro.ErrorCodeHeader: {strconv.Itoa(failure.Code.Status())},
+	}})
+}

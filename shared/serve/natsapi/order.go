@@ -1,0 +1,208 @@
+package natsapi
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// A queue group would scatter one client's requests over many doors, and lose their order. So where
+// order matters, one door holds a lease and subscribes by itself, and the group passes its copies over.
+const (
+	renewInterval = wire.LeaseTime / 6
+	askTimeout    = time.Second
+	// openingTime is how long after a door has opened the group may still ask about requests from before.
+	openingTime = 2 * time.Second
+	// declined answers a question about a request that the ordered door will not admit.
+	declined = "no"
+)
+
+// orderQuestion asks the ordered door whether it has a request. It is nil where order does not matter.
+func (d *Door) orderQuestion(msg *nats.Msg) *nats.Msg {
+	model, live := strings.CutPrefix(msg.Subject, wire.InferPrefix)
+	records, _ := d.node.Catalog.Records()
+	if active := records[model].Active; !live || active == nil || !active.KeepsOrder() {
+		return nil
+	}
+	return &nats.Msg{Subject: wire.OrderSubject(model), Data: []byte(fingerprint(msg))}
+}
+
+// leftToOrderedDoor reports whether another subscription has the request. While no
+// door holds the lease, the group answers after all, since that beats no answer.
+func (d *Door) leftToOrderedDoor(question *nats.Msg) bool {
+	if question == nil {
+		return false
+	}
+	answer, err := d.node.Conn.NATS.RequestMsg(question, askTimeout)
+	if err != nil {
+		return !errors.Is(err, nats.ErrNoResponders)
+	}
+	return string(answer.Data) != declined
+}
+
+// orderedDoor admits one model's callers in the order of their messages, and answers each in that order.
+type orderedDoor struct {
+	*Door
+	model string
+	// These are set while it is open.
+	requests, questions *nats.Subscription
+	claims              *claims
+
+	mu sync.Mutex // guards queued and last
+	// queued closes when the latest request has been queued, or has failed.
+	queued chan struct{}
+	// last closes when the latest request of a caller has been answered.
+	last map[string]chan struct{}
+}
+
+// competeForOrder keeps or seeks the model's lease until ctx ends.
+func (d *Door) competeForOrder(ctx context.Context, model string) {
+	o := &orderedDoor{Door: d, model: model, last: map[string]chan struct{}{}}
+	var leases jetstream.KeyValue
+	var held uint64
+	for ctx.Err() == nil {
+		var err error
+		renewing, cancel := context.WithTimeout(context.Background(), 2*renewInterval)
+		if leases == nil {
+			leases, err = broker.OpenKeyValue(renewing, d.node.Conn.JS, wire.LeasesBucket())
+		}
+		if err == nil && held == 0 {
+			held, err = leases.Create(renewing, model, nil)
+		} else if err == nil {
+			held, err = leases.Update(renewing, model, nil, held)
+		}
+		cancel()
+		if err == nil && o.claims == nil {
+			err = o.open()
+		} else if err == nil {
+			o.claims.expire()
+		}
+		if err != nil {
+			o.shut()
+			if held = 0; !errors.Is(err, jetstream.ErrKeyExists) {
+				leases = nil // It is gone when the broker has restarted.
+			}
+		}
+		_ = broker.Sleep(ctx, renewInterval) // The loop's condition sees the end.
+	}
+	if o.shut(); held != 0 {
+		releasing, cancel := context.WithTimeout(context.Background(), renewInterval)
+		defer cancel()
+		_ = leases.Delete(releasing, model, jetstream.LastRevision(held)) // Or it expires.
+	}
+}
+
+// open takes questions first: the other way round, the group would run a request that is also admitted here.
+func (o *orderedDoor) open() (err error) {
+	claims, opened := newClaims(), time.Now()
+	o.claims = claims
+	o.questions, err = o.listen(wire.OrderSubject(o.model), "", func(msg *nats.Msg) {
+		answer := func(expected bool) {
+			if claims.claim(string(msg.Data), byQuestion, expected) {
+				_ = msg.Respond(nil)
+			} else {
+				_ = msg.Respond([]byte(declined))
+			}
+		}
+		if time.Since(opened) > openingTime {
+			answer(true)
+			return
+		}
+		// The request may be older than the subscription. If not, it arrived before the question did.
+		_ = o.node.Conn.NATS.Barrier(func() { answer(false) }) // It fails only on a closed connection.
+	})
+	if err != nil {
+		return err
+	}
+	o.requests, err = o.listen(wire.InferPrefix+o.model, "", func(msg *nats.Msg) {
+		if answerable(msg) && claims.claim(fingerprint(msg), byRequest, true) {
+			o.admitInOrder(msg)
+		}
+	})
+	return err
+}
+
+// shut leaves new requests to the group, and stays for its questions about those that were admitted here.
+func (o *orderedDoor) shut() {
+	if o.claims == nil {
+		return
+	}
+	select {
+	case <-o.claims.close():
+	case <-time.After(askTimeout):
+	}
+	for _, sub := range []*nats.Subscription{o.requests, o.questions} {
+		if sub != nil {
+			o.drain([]*nats.Subscription{sub})
+		}
+	}
+	o.requests, o.questions, o.claims = nil, nil, nil
+}
+
+// admitInOrder queues the request after the one before it, so that replicas work on it while earlier ones are still out.
+func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
+	x := o.newExchange(msg, o.model)
+	if err := x.reserveMessage(); err != nil {
+		o.refuse(msg.Reply, nil, err) // Out of turn: to wait would take the memory that is lacking.
+		return
+	}
+	queued := make(chan struct{})
+	o.mu.Lock()
+	before := o.queued
+	o.queued = queued
+	o.mu.Unlock()
+	o.busy.Go(func() {
+		defer x.release()
+		if before != nil {
+			<-before
+		}
+		o.serve(x, queued)
+	})
+}
+
+// serve closes queued once the next request may follow, and answers after the caller's earlier requests.
+func (o *orderedDoor) serve(x *exchange, queued chan<- struct{}) {
+	c, err := x.begin(o.model, true)
+	caller := callerOf(x.msg.Reply)
+	if err == nil && !c.version.Ordered {
+		// One client's sequences do not wait for each other.
+		place, _ := c.request.Sequence()
+		caller += " " + place.ID
+	}
+	answered := make(chan struct{})
+	o.mu.Lock()
+	before := o.last[caller]
+	o.last[caller] = answered
+	o.mu.Unlock()
+	if close(queued); before != nil {
+		<-before
+	}
+	if err == nil {
+		err = c.answer()
+	}
+	if err != nil {
+		x.fail(err)
+	}
+	close(answered)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.last[caller] == answered {
+		delete(o.last, caller)
+	}
+}
+
+// callerOf gives the part of a reply subject that one client's requests share: _INBOX.<client>.<request>.
+func callerOf(reply string) string {
+	if strings.Count(reply, ".") < 2 {
+		return reply
+	}
+	return reply[:strings.LastIndex(reply, ".")]
+}

@@ -1,0 +1,88 @@
+package natsapi
+
+import (
+	"cmp"
+	"encoding/json"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
+)
+
+func (d *Door) submit(x *exchange, model string) error {
+	submission, err := x.submission(model)
+	if err != nil {
+		return err
+	}
+	submission.Client, submission.Unproven = x.client(), true
+	status, err := d.node.Tasks.SeenBy(x.client()).Submit(d.ctx, submission)
+	if err != nil {
+		return err
+	}
+	return x.replyJSON(status)
+}
+
+func (x *exchange) submission(model string) (task.Submission, error) {
+	in, err := x.decode(model)
+	if err == nil {
+		err = in.body.CheckTask()
+	}
+	if err != nil {
+		return task.Submission{}, err
+	}
+	delay, err := call.ParseDuration(wire.HeaderDelay, x.header(wire.HeaderDelay))
+	return task.Submission{Version: in.version, Pinned: in.asked != 0, Request: in.request, Key: x.key(), Delay: delay}, err
+}
+
+func (x *exchange) key() string {
+	return cmp.Or(x.header(wire.HeaderKey), x.header(jetstream.MsgIDHeader))
+}
+
+// result answers with a task's status, and with its outputs once it has succeeded.
+func (d *Door) result(x *exchange, id string) error {
+	if err := checkHeaders(x.msg.Header); err != nil {
+		return err
+	}
+	wait, err := call.ParseDuration(wire.HeaderWait, x.header(wire.HeaderWait))
+	if err != nil {
+		return err
+	}
+	found, err := d.node.Tasks.SeenBy(x.client()).Get(d.ctx, id, wait, d.closing.Done())
+	if err != nil {
+		return err
+	}
+	reply := struct {
+		task.Status
+		Outputs json.RawMessage `json:"outputs,omitempty"`
+		Members json.RawMessage `json:"members,omitempty"`
+	}{Status: found.Status}
+	if found.State == task.Succeeded {
+		if err := x.hold.Borrow(found.ResultSize()); err != nil {
+			return err
+		}
+		answer, err := found.Answer(d.ctx)
+		if err != nil {
+			return err
+		}
+		if err := json.Unmarshal(answer, &reply); err != nil { // Its model and version are the status's own.
+			return err
+		}
+	}
+	if err := x.replyJSON(reply); err != nil {
+		return err
+	}
+	if found.State == task.Succeeded {
+		found.Collected()
+	}
+	return nil
+}
+
+func (x *exchange) replyJSON(value any) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return x.reply(body)
+}

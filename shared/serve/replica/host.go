@@ -1,0 +1,230 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/serve/worker"
+)
+
+// linger is how long a dropped version is still served, and a replaced revision stays loaded, for
+// callers that have not heard yet. After that, each goes as soon as no work is queued for it or pinned to it.
+const linger = 4 * registry.RetentionInterval
+
+// host keeps one model's revisions in step with its record. All of its state belongs to run.
+type host struct {
+	replica *replica
+	name    string
+	log     *slog.Logger
+	worker  *worker.Worker
+	records chan registry.Record
+	events  chan event
+	cancel  context.CancelFunc
+	// running counts run and the goroutine of each revision.
+	running sync.WaitGroup
+
+	record    registry.Record
+	revisions map[string]*revision
+	// serving has the revision that works for each version number.
+	serving map[int]*revision
+}
+
+func startHost(r *replica, name string) *host {
+	h := &host{
+		replica: r, name: name, log: r.Log.With("model", name),
+		records: make(chan registry.Record, 1), events: make(chan event),
+		revisions: map[string]*revision{}, serving: map[int]*revision{},
+	}
+	h.worker = worker.Start(worker.Config{
+		Model: name, Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Retention: r.Retention,
+		Gauges: r.Announcer.Gauges(name), Tracer: r.Tracer, RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
+	})
+	var ctx context.Context
+	ctx, h.cancel = context.WithCancel(context.Background())
+	h.running.Go(func() { h.run(ctx) })
+	return h
+}
+
+// update never blocks: a record that the host has not read yet is replaced.
+func (h *host) update(record registry.Record) {
+	select {
+	case <-h.records:
+	default:
+	}
+	h.records <- record
+}
+
+// stop drains the worker and unloads every revision.
+func (h *host) stop() {
+	h.cancel()
+	h.running.Wait()
+}
+
+func (h *host) restoreQueues() {
+	if err := h.replica.Catalog.RestoreQueues(h.name); err != nil && !broker.Transient(err) {
+		h.log.Warn("cannot restore the model's queues", "error", err)
+	}
+}
+
+func (h *host) run(ctx context.Context) {
+	var applied chan struct{}
+	for {
+		var recheck <-chan time.Time
+		if h.reconcile(ctx) {
+			recheck = time.After(linger / 4)
+		}
+		if applied != nil {
+			close(applied)
+			applied = nil
+		}
+		select {
+		case h.record = <-h.records:
+		case e := <-h.events:
+			e.revision.standing, applied = e.standing, e.applied
+		case <-recheck:
+		case <-ctx.Done():
+			h.worker.Stop()
+			for _, r := range h.revisions {
+				r.drop()
+			}
+			return
+		}
+	}
+}
+
+// reconcile loads what is new, switches to what is loaded and active, and then
+// unloads what nothing needs. It reports whether a version or a revision lingers.
+func (h *host) reconcile(ctx context.Context) (lingering bool) {
+	wanted := map[string]bool{}
+	for _, model := range h.record.States() {
+		for _, v := range model.Versions {
+			if wanted[v.Revision] = true; h.revisions[v.Revision] == nil {
+				h.revisions[v.Revision] = h.startRevision(v)
+			}
+		}
+	}
+	lingering = h.chooseServing(ctx)
+	var targets, standbys []*worker.Target
+	for digest, r := range h.revisions {
+		serves := h.serving[r.version.Number] == r
+		if serves {
+			wanted[digest] = true
+		} else if !wanted[digest] && h.retains(r) {
+			wanted[digest], lingering = true, true
+		}
+		switch {
+		case r.target == nil:
+		case serves:
+			targets = append(targets, r.target)
+		case wanted[digest]:
+			standbys = append(standbys, r.target)
+		}
+	}
+	h.worker.Serve(targets, standbys)
+	maps.DeleteFunc(h.revisions, func(digest string, r *revision) bool {
+		if !wanted[digest] {
+			r.drop()
+		}
+		return !wanted[digest]
+	})
+	if h.record.Active == nil {
+		h.replica.door.Shut(h.name)
+	} else if err := h.replica.door.Open(h.name); err != nil {
+		h.log.Error("cannot admit NATS callers", "error", err)
+	}
+	h.announce()
+	return lingering
+}
+
+func (h *host) chooseServing(ctx context.Context) (lingering bool) {
+	active := map[int]*spec.Version{}
+	if h.record.Active != nil {
+		for _, v := range h.record.Active.Versions {
+			active[v.Number] = v
+		}
+	}
+	for number, v := range active {
+		r := h.revisions[v.Revision]
+		if r.hasQueue.Store(true); r.works() && h.serving[number] != r {
+			if old := h.serving[number]; old != nil {
+				old.replaced = time.Now()
+			}
+			h.serving[number] = r
+			h.log.Info("serving", "version", number, "revision", v.Revision[:8])
+		}
+	}
+	for number, r := range h.serving {
+		switch {
+		case active[number] != nil:
+			r.retired = time.Time{}
+		case h.hasMoved(r.version):
+			delete(h.serving, number)
+			h.log.Info("no longer serving; the model has moved to another service", "version", number)
+		case r.retired.IsZero():
+			r.retired, lingering = time.Now(), true
+		case time.Since(r.retired) < linger || h.replica.Retention.Wanted(r.version.Revision) || h.hasBacklog(ctx, r.version):
+			lingering = true
+		default:
+			delete(h.serving, number)
+			h.log.Info("no longer serving", "version", number)
+		}
+	}
+	return lingering
+}
+
+// retains reports whether a replaced revision stays for the requests of ensembles that began on it.
+// One that has lost its GPU does not, since it would take turns with its successor.
+func (h *host) retains(r *revision) bool {
+	if r.target == nil || r.target.AnyRevision || r.replaced.IsZero() {
+		return false
+	}
+	return time.Since(r.replaced) < linger || h.replica.Retention.Wanted(r.version.Revision)
+}
+
+// hasMoved reports whether a version's queues, which may never be empty, are now another service's, or an agent's, to work on.
+func (h *host) hasMoved(v *spec.Version) bool {
+	records, _ := h.replica.Catalog.Records()
+	model := records[h.name].Active
+	if model == nil || model.Service() == h.replica.service && !h.replica.skips(model) {
+		return false
+	}
+	_, err := model.Version(v.Number)
+	return err == nil
+}
+
+func (h *host) hasBacklog(ctx context.Context, v *spec.Version) bool {
+	backlog, err := queue.TotalBacklog(ctx, h.replica.Conn.JS, v)
+	return backlog > 0 || err != nil
+}
+
+func (h *host) announce() {
+	var states []status.Revision
+	for _, r := range h.revisions {
+		state := status.Revision{Version: r.version.Number, Revision: r.version.Revision, State: status.Loading}
+		state.Batches, state.Device, state.AwaitsGPU = r.batches, r.device, r.awaitsGPU
+		switch {
+		case r.err != nil:
+			state.State, state.Error = status.Failed, r.err.Error()
+		case !r.works():
+		case h.serving[r.version.Number] == r:
+			state.State = status.Serving
+		default:
+			state.State = status.Loaded
+		}
+		states = append(states, state)
+	}
+	slices.SortFunc(states, func(a, b status.Revision) int {
+		return cmp.Or(a.Version-b.Version, cmp.Compare(a.Revision, b.Revision))
+	})
+	h.replica.Announcer.SetRevisions(h.name, states)
+}

@@ -1,0 +1,86 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/runtime/batch"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
+	"github.com/jetinfer/jetinfer/shared/serve/worker"
+)
+
+// RunnerLoader loads all instances of a version.
+type RunnerLoader func(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error)
+
+// Batching returns a Loader that gives each instance a batching handler, and warms it up.
+func Batching(load RunnerLoader) Loader {
+	return func(ctx context.Context, n *node.Node, v *spec.Version, dir string) (*worker.Target, func(), error) {
+		runners, err := load(ctx, v, dir, n.Log)
+		if err != nil {
+			return nil, nil, err
+		}
+		log := n.Log.With("model", v.Model, "version", v.Number)
+		unload := func() {
+			for _, runner := range runners {
+				if err := runner.Close(); err != nil {
+					log.Warn("unloading", "error", err)
+				}
+			}
+		}
+		target := &worker.Target{Version: v, Batch: batch.Decide(ctx, v, dir, runners[0], log)}
+		handlers := make([]*batch.Handler, len(runners))
+		for i, runner := range runners {
+			handlers[i] = batch.New(v, target.Batch, runner, log)
+			handlers[i].History = handlers[0].History
+			target.Handlers = append(target.Handlers, handlers[i])
+		}
+		if err := warmUp(ctx, target, dir); err != nil {
+			unload()
+			return nil, nil, fmt.Errorf("warming up with %s: %w", v.Warmup, err)
+		}
+		gauges := n.Announcer.Gauges(v.Model)
+		for _, handler := range handlers { // Only now, so that the warm-up does not count.
+			handler.OnRun = func(rows int, took time.Duration) { gauges.Ran(v.Number, rows, took) }
+		}
+		return target, unload, nil
+	}
+}
+
+func warmUp(ctx context.Context, target *worker.Target, dir string) error {
+	v := target.Version
+	if v.Warmup == "" {
+		return nil
+	}
+	body, err := os.ReadFile(filepath.Join(dir, v.Warmup))
+	if err != nil {
+		return err
+	}
+	call, err := codec.Decode(v, "", body)
+	if err != nil {
+		return err
+	}
+	request := infer.Request{Inputs: call.Inputs, Parameters: call.Parameters}
+	if err := v.CheckRequest(&request); err != nil {
+		return err
+	}
+	for _, handler := range target.Handlers {
+		// A first run may compile kernels, so it has no timeout. A batching handler answers before it returns.
+		handler.Handle([]*infer.Job{{Request: request, Context: ctx, Lane: infer.Live, Emit: func(reply infer.Reply) {
+			if reply.Err != nil {
+				err = errors.Join(err, reply.Err)
+			}
+		}}})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

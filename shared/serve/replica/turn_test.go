@@ -1,0 +1,27 @@
+package replica
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
+	"github.com/jetinfer/jetinfer/shared/serve/worker"
+)
+
+func TestATurnGrowsWithTheLoadTime(t *testing.T) {
+	const s = time.Second
+	for load, want := range map[time.Duration]struct{ length, patience time.Duration }{
+		s / 10: {2 * s, s / 2}, 3 * s: {12 * s, 3 * s / 2}, 10 * s: {20 * s, 5 * s}, 45 * s: {45 * s, 5 * s},
+	} {
+		turn := beginTurn(&worker.Target{}, load)
+		began := turn.lastUsed
+		require.False(t, turn.over(began.Add(want.length)), load)
+		require.True(t, turn.over(began.Add(want.length+1)), load)
+		require.Equal(t, gpu.Busy, turn.phase(began.Add(want.patience-1)), load)
+		require.Equal(t, gpu.Idle, turn.phase(began.Add(want.patience)), load)
+		turn.count(1, nil)
+		require.Equal(t, gpu.Busy, turn.phase(began.Add(time.Hour)), "a batch is running")
+	}
+}

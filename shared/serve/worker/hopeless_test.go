@@ -1,0 +1,25 @@
+package worker
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+)
+
+func TestOnlyRequestsWhoseTimeTheQueueTookArePassedOver(t *testing.T) {
+	var usual runTime
+	usual.record(time.Second)
+	passedOver := func(backlog bool, waited, left time.Duration) bool {
+		now := time.Now()
+		m, j := &liveMessage{version: &spec.Version{}, backlog: backlog, runTime: &usual}, &job{queued: now.Add(-waited)}
+		j.Deadline = now.Add(left)
+		return m.hopeless(j, now) != nil
+	}
+	require.True(t, passedOver(true, time.Minute, time.Second))
+	require.False(t, passedOver(true, time.Minute, 2*time.Second), "it has the time")
+	require.False(t, passedOver(false, time.Minute, time.Second), "it keeps nobody waiting")
+	require.False(t, passedOver(true, time.Millisecond, time.Second), "its caller expects a quick run")
+}

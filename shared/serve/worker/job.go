@@ -1,0 +1,175 @@
+package worker
+
+import (
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
+)
+
+// origin is the lane's side of a job: it delivers frames, and settles the message after the final one.
+type origin interface {
+	deliver(j *job, reply infer.Reply)
+}
+
+// job is the worker's account of an infer.Job.
+type job struct {
+	infer.Job
+	origin origin
+	// alone asks that no more jobs join this one's batch.
+	alone  bool
+	frames int
+	// stored counts the frames up to the last one that went through the bucket.
+	stored int
+	// watch is set for a live job that has a context of its own.
+	watch *watch
+	// admitted is set if the caller asked for timings.
+	admitted time.Time
+	// queued is when it began to wait, and began when its handler got it.
+	queued, began time.Time
+	span          telemetry.Span
+	// failure is the code that the job ended with, if any.
+	failure infer.Code
+
+	slot   *slot
+	target *Target
+	ended  atomic.Bool
+}
+
+// admit holds the deliveries and returns the jobs in them, which will join the batch that is
+// forming. It settles those that need no run, and shared messages once room is used up.
+func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery, forming []*job, room int) []*job {
+	w.hold(lane, deliveries)
+	if lane == infer.Tasks {
+		return w.admitTasks(target, deliveries, forming)
+	}
+	return w.admitLive(target, deliveries, room)
+}
+
+// handle gives jobs to the slot's handler.
+func (s *slot) handle(target *Target, jobs []*job) {
+	handed, now := make([]*infer.Job, len(jobs)), time.Now()
+	for i, j := range jobs {
+		j.slot, j.target, j.Emit = s, target, j.emit
+		if j.watch != nil {
+			j.watch.target.Store(target)
+		}
+		j.measureStart(now, len(jobs))
+		handed[i] = &j.Job
+	}
+	target.users.Add(len(jobs))
+	s.worker.Gauges.Running.Add(int64(len(jobs)))
+	s.hand(target, handed)
+}
+
+// hand calls the handler. A panic fails the jobs that it has not ended.
+func (s *slot) hand(target *Target, jobs []*infer.Job) {
+	if target.Admits == 0 {
+		s.worker.Gauges.Occupy(1)
+		defer s.worker.Gauges.Occupy(-1)
+	}
+	if target.Admits == 0 && len(jobs) > 0 && jobs[0].Lane == infer.Tasks {
+		defer s.worker.countLongTask()()
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.worker.Log.Error("a handler panicked", "panic", cause, "stack", string(debug.Stack()))
+			for _, j := range jobs {
+				j.Fail(infer.Errorf(infer.Internal, "%v: internal error: %v", target.Version, cause))
+			}
+		}
+	}()
+	target.Handlers[s.index].Handle(jobs)
+	s.keepDeferred(target)
+}
+
+func (j *job) emit(reply infer.Reply) {
+	if !reply.Final {
+		if !j.ended.Load() {
+			j.origin.deliver(j, reply)
+		}
+		return
+	}
+	if j.ended.Swap(true) {
+		return
+	}
+	if reply.Err != nil {
+		j.failure = reply.Err.Code
+	}
+	w := j.slot.worker
+	// An ensemble fails when its steps do, which says nothing about this replica.
+	if j.target.Version.Runtime != spec.RuntimeEnsemble && j.Context.Err() == nil {
+		j.target.breaker.record(reply.Err, w.Log)
+	}
+	if reply.Err == nil && j.Lane == infer.Live {
+		j.target.runTime.record(time.Since(j.began))
+	} else if reply.Err == nil {
+		j.target.taskTime.record(time.Since(j.began))
+	}
+	w.Gauges.Running.Add(-1)
+	j.measureEnd(reply.Err)
+	j.origin.deliver(j, reply)
+	j.target.users.Done()
+	j.slot.wakeUp()
+}
+
+func (j *job) measureStart(now time.Time, batch int) {
+	w, v := j.slot.worker, j.target.Version
+	j.began = now
+	w.Gauges.Waited(v.Number, now.Sub(j.queued))
+	if j.target.Admits > 0 {
+		w.Gauges.Occupy(1)
+	}
+	if w.Tracer == nil {
+		return
+	}
+	// The broker's clock may be ahead of this one.
+	w.Tracer.Start(telemetry.Queue, v, j.Headers, now.Add(-max(now.Sub(j.queued), 0))).End(nil)
+	j.span = w.Tracer.Start(telemetry.Run, v, j.Headers, now)
+	j.Headers = j.span.Within(j.Headers)
+	if j.span.SetBatch(batch); j.Lane == infer.Tasks {
+		j.span.SetTask(j.ID)
+	}
+}
+
+func (j *job) measureEnd(failure *infer.Error) {
+	gauges, version := j.slot.worker.Gauges, j.target.Version.Number
+	if failure != nil && j.Context.Err() != nil {
+		failure = infer.Errorf(infer.Cancelled, "the work was interrupted") // It is not wanted, or will run again.
+	}
+	gauges.Handled(version, j.Lane, failure, j.began)
+	if j.target.Admits > 0 {
+		gauges.Occupy(-1)
+		gauges.Ran(version, countRows([]*job{j}), time.Since(j.began))
+	}
+	j.span.End(failure)
+}
+
+// refuse ends a job that no handler has had.
+func (j *job) refuse(failure *infer.Error) {
+	j.origin.deliver(j, infer.Reply{Err: failure, Final: true})
+}
+
+func countRows(jobs []*job) int {
+	rows := 0
+	for _, j := range jobs {
+		if len(j.Inputs) > 0 {
+			rows += j.Inputs[0].Rows()
+		}
+	}
+	return rows
+}
+
+// countMessages counts the messages that jobs came in.
+func countMessages(jobs []*job) (count int) {
+	for i, j := range jobs {
+		if i == 0 || j.origin != jobs[i-1].origin {
+			count++
+		}
+	}
+	return count
+}

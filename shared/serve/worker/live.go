@@ -1,0 +1,252 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/payload"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// storePause is the time between tries to store a reply.
+const storePause = 50 * time.Millisecond
+
+// liveMessage is an envelope of live requests. It is settled when the last of them has ended.
+type liveMessage struct {
+	wire.Envelope
+	worker  *Worker
+	version *spec.Version
+	// delivery is nil for a message that came straight to the owner of its sequence.
+	delivery     *queue.Delivery
+	replySubject string
+	open         atomic.Int32
+	// unanswered is set when a request must run again, here or elsewhere.
+	unanswered atomic.Bool
+	// backlog means that others were left waiting when it was pulled. runTime is then set.
+	backlog bool
+	runTime *runTime
+	// invites asks the caller to share messages, since this one did not come alone.
+	invites bool
+}
+
+// standsAlone reports whether the message gains nothing from sharing a run: it fills a batch, or is too large to tell.
+func (m *liveMessage) standsAlone(batch *spec.Batch) bool {
+	first := m.Requests[0]
+	return first.Stored.Name != "" || len(first.Inputs) > 0 && first.Inputs[0].Rows() >= batch.MaxRows
+}
+
+func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room int) []*job {
+	v, batch := target.Version, target.Batch
+	backlog := len(deliveries) > 0 && deliveries[len(deliveries)-1].Followed()
+	jobs := make([]*job, 0, len(deliveries))
+	now, welcome := time.Now(), target.welcomesSharing()
+	for _, delivery := range deliveries {
+		m := w.decodeLive(v, delivery.Data)
+		switch {
+		case m == nil:
+			w.release(infer.Live, delivery, (*queue.Delivery).Ack)
+		case m.shared() && len(jobs) >= room, batch != nil && (m.shared() || m.standsAlone(batch)) && countRows(jobs) >= batch.MaxRows:
+			w.release(infer.Live, delivery, (*queue.Delivery).HandBack) // Another slot may be free for it.
+		case v.RunsOnce() && !delivery.Take():
+			w.release(infer.Live, delivery, (*queue.Delivery).HandBack)
+		default:
+			m.delivery, m.backlog, m.runTime = delivery, backlog, &target.runTime
+			m.invites = welcome && (backlog || len(deliveries) > 1 || m.shared())
+			w.Gauges.Riders.Add(int64(1 - len(m.Requests)))
+			jobs = m.appendJobs(jobs, now)
+		}
+	}
+	return jobs
+}
+
+// decodeLive returns nil for a body that nobody can be answered about.
+func (w *Worker) decodeLive(v *spec.Version, body []byte) *liveMessage {
+	envelope, err := wire.DecodeEnvelope(body)
+	if err != nil || len(envelope.Requests) == 0 {
+		w.Log.Warn("dropping a message that holds no request", "error", err)
+		return nil
+	}
+	m := &liveMessage{Envelope: envelope, worker: w, version: v, replySubject: wire.ReplySubject(envelope.Inbox)}
+	m.open.Store(int32(len(m.Requests)))
+	return m
+}
+
+// appendJobs adds the requests that are fit to run, and ends the others.
+func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
+	queued := now
+	if m.delivery != nil {
+		queued = m.delivery.Queued()
+	}
+	for _, request := range m.Requests {
+		if request.Expired(now) {
+			m.end() // Its caller has already been told.
+			continue
+		}
+		j := &job{origin: m, queued: queued, Job: infer.Job{
+			Request: request.Request, Context: m.worker.work, RunTimeout: m.version.Timeout, Lane: infer.Live,
+		}}
+		if j.Headers[infer.HeaderTimings] != "" {
+			j.admitted = now
+		}
+		m.worker.watch(j, m.version, m.Inbox)
+		if failure := m.hopeless(j, now); failure != nil {
+			j.refuse(failure)
+		} else if m.prepare(j, request.Stored) {
+			jobs = append(jobs, j)
+		}
+	}
+	return jobs
+}
+
+// prepare completes and checks a job's inputs. If it cannot, it ends the job.
+func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
+	var err error
+	if stored.Name != "" {
+		j.Inputs, err = m.worker.Requests.GetTensors(j.Context, stored)
+		// If an earlier run has deleted them and its reply was lost, the caller sends another copy, which an error would overtake.
+		// It does so too for a request that a cluster has dropped, which suits a read from a server that is cut off.
+		spent := errors.Is(err, jetstream.ErrObjectNotFound) && m.delivery != nil && (m.delivery.Redelivered() || m.worker.Conn.Clustered())
+		if (spent || broker.Transient(err)) && !m.version.RunsOnce() {
+			if !spent {
+				m.unanswered.Store(true)
+			}
+			m.worker.unwatch(j)
+			m.end()
+			return false
+		}
+	}
+	if err == nil {
+		err = checkRequest(m.version, &j.Request) // Anyone who may publish to the queue can skip the doors.
+	}
+	if err != nil {
+		j.refuse(infer.Classify(err, infer.Unavailable))
+	}
+	return err == nil
+}
+
+func (m *liveMessage) deliver(j *job, reply infer.Reply) {
+	w := m.worker
+	if !reply.Final {
+		if !m.version.Streaming || !j.awaitReader() {
+			return
+		}
+		if err := m.send(j, m.frame(j, reply)); err != nil {
+			j.watch.cancel(infer.Classify(err, infer.Unavailable))
+		}
+		return
+	}
+	if m.version.RunsOnce() {
+		if reply.Err == nil && j.Context.Err() != nil && m.version.Streaming {
+			reply.Err = infer.AsError(context.Cause(j.Context)) // A response may have been dropped.
+		}
+		_ = m.send(j, m.frame(j, reply)) // The silence that follows tells the caller.
+	} else if reply.Err != nil && w.work.Err() != nil {
+		m.unanswered.Store(true)
+	} else if frame := m.frame(j, reply); m.shared() && frame.Size() <= wire.MaxSharedPart {
+		w.unwatch(j)
+		w.answers.Add(m.replySubject, answer{frame, m})
+		return
+	} else if m.send(j, frame) != nil {
+		m.unanswered.Store(true)
+	}
+	w.unwatch(j)
+	m.end()
+}
+
+func (m *liveMessage) frame(j *job, reply infer.Reply) wire.Frame {
+	reply.Backlog, reply.Share = reply.Backlog || m.backlog, m.invites
+	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames}
+	if timed := !j.admitted.IsZero() && reply.Final; timed || m.version.KeepsState() {
+		frame.Report = &infer.Report{}
+		if reply.Report != nil {
+			*frame.Report = *reply.Report
+		}
+		if frame.Report.Version = m.version.Number; timed {
+			frame.Report.ComputeMS = infer.Milliseconds(time.Since(j.admitted))
+		}
+	}
+	return frame
+}
+
+func (m *liveMessage) send(j *job, frame wire.Frame) error {
+	w := m.worker
+	if !payload.Fits(w.Conn, frame.Size()) {
+		if frame.Err != nil {
+			frame.Err = frame.Err.Shortened()
+		} else if err := m.storeOutputs(j, &frame); err != nil {
+			if !frame.Final || w.work.Err() != nil {
+				return err
+			}
+			frame.Err = infer.Classify(err, infer.Unavailable)
+		}
+	}
+	if j.frames++; frame.Stored.Name != "" {
+		j.stored = j.frames
+	}
+	return w.Conn.Send(m.replySubject, "", wire.Frames{frame}.EncodeIn)
+}
+
+// storeOutputs moves a frame's tensors to the reply bucket. The work is done, so it waits for room there.
+func (m *liveMessage) storeOutputs(j *job, frame *wire.Frame) (err error) {
+	ctx := j.Context
+	if !j.Deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, j.Deadline)
+		defer cancel()
+	}
+	outputs := frame.Outputs
+	frame.Outputs = nil
+	if frame.Final {
+		j.Inputs = nil // They may be as large, and need not lie beside the two copies of the outputs.
+	}
+	for {
+		var spare int64
+		if !frame.Final {
+			spare = payload.AThird // It may lie there for as long as its reader likes.
+		}
+		var release func()
+		if frame.Stored, release, err = m.worker.Replies.ClaimAndPut(ctx, m.version.Model, nuid.Next(), outputs, spare); err == nil {
+			release()
+		}
+		if !infer.HasCode(err, infer.QueueFull) && !broker.Transient(err) || broker.Sleep(ctx, storePause) != nil {
+			return err
+		}
+	}
+}
+
+func (m *liveMessage) end() {
+	if m.open.Add(-1) > 0 {
+		return
+	}
+	w := m.worker
+	if m.delivery != nil {
+		w.Gauges.Riders.Add(int64(len(m.Requests) - 1))
+	}
+	if m.unanswered.Load() {
+		w.release(infer.Live, m.delivery, (*queue.Delivery).HandBack)
+		return
+	}
+	for _, request := range m.Requests {
+		stored := request.Stored
+		if stored.Name == "" {
+			continue
+		}
+		if deleteInputs := func() { w.Requests.DeleteTensors(w.work, stored) }; m.delivery == nil {
+			deleteInputs()
+		} else {
+			w.unsettled.Go(deleteInputs)
+		}
+	}
+	if m.delivery != nil {
+		w.release(infer.Live, m.delivery, (*queue.Delivery).Ack)
+	}
+}
