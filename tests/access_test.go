@@ -197,7 +197,7 @@ func (m guardedMesh) failsDiscreetly(t *testing.T) {
 	require.Contains(t, told, "PATH")
 	require.NotRegexp(t, canary+`|JETINFER_(NATS|KEYS|WEBHOOK)|jk_`, told)
 	mesh.RequireError(t, predict("teller", `{"text": "refuse canary"}`), 400, "invalid_input", canary)
-	mesh.RequireError(t, predict("teller", `{"text": "fail canary"}`), 500, "model_failed", canary)
+	mesh.RequireError(t, predict("teller", `{"text": "fail canary"}`), 500, "model_failed", "teller")
 	m.Broker.Await(`(?s)model\.py\\", line \d+, in predict.*\\nKeyError`)
 	require.Equal(t, http.StatusBadRequest, predict("double", `{"x": "canary"}`).Status)
 	for !strings.Contains(m.Broker.Output(), "several requests in a row") {

@@ -238,7 +238,7 @@ func (b badInput) refusesGraphs(t *testing.T) {
 		return fmt.Sprintf("%s: {model: %s, inputs: {x: x}, %s},", name, model, more)
 	}
 	steps, levels, terms := documentedLimit(t, "Steps"), documentedLimit(t, "Nested ensembles"), documentedLimit(t, "Terms of a condition")
-	text, file := documentedLimit(t, "Condition"), documentedLimit(t, "`model.yaml`")
+	text, file := documentedLimit(t, "Condition"), documentedLimit(t, "`model.yaml`, `.jetinferignore`")
 	var wide strings.Builder
 	for i := range steps + 1 {
 		wide.WriteString(step(fmt.Sprint("s", i), "double", ""))

@@ -3,7 +3,6 @@ package tests
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -86,14 +85,13 @@ func TestGPUThatONNXRuntimeCannotUse(t *testing.T) {
 	dir := t.TempDir()
 	addONNX(t, dir, "double")
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "needy"), os.DirFS(filepath.Join(dir, "double"))))
-	mesh.Write(t, dir, map[string]string{"double/model.yaml": "gpu: {memory: 1GiB, optional: true}", "needy/model.yaml": "gpu: {memory: 1GiB}\nqueue: {timeout: 200ms}"})
+	mesh.Write(t, dir, map[string]string{"double/model.yaml": "gpu: {memory: 1GiB, optional: true}", "needy/model.yaml": "gpu: {memory: 1GiB}"})
 	m, up := gpuUp(t, gpus.With(), dir)
 
 	require.Equal(t, "cpu", gpuAwaitRevision(t, m, up, "double", gpuHolds).Device)
 	requireRow(t, m.Predict("double", rowOf(2)), 4)
-	mesh.Until(t, "a timeout names the cause", func() bool {
-		return strings.Contains(m.Predict("needy", rowOf(2)).Body, "libcuda.so.1 was not found")
-	})
+	require.Contains(t, up.Stdout(), "libcuda.so.1 was not found")
+	mesh.RequireError(t, m.Predict("needy", rowOf(2)), 503, "unavailable", "failed to load")
 }
 
 func TestGPUWithoutADriver(t *testing.T) {

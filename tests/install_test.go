@@ -16,9 +16,6 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-// nobody is the user who stands in for a newcomer when the tests run as root.
-const nobody = 65534
-
 // TestInstalling works from the last commit, and fetches ONNX Runtime anew for each way of installing.
 func TestInstalling(t *testing.T) {
 	t.Parallel()

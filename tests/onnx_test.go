@@ -65,6 +65,6 @@ func TestONNXThroughTheMesh(t *testing.T) {
 
 	shareMesh(t, m, "a replica without the library says what to set", func(t *testing.T, m *mesh.Mesh) {
 		m.Start("JETINFER_ONNXRUNTIME="+filepath.Join(t.TempDir(), "missing"), "model", "noop").Await(`set JETINFER_ONNXRUNTIME`)
-		mesh.Until(t, "the gateway knows", func() bool { return strings.Contains(m.Get("/v2/models/noop/ready").Body, "set JETINFER_ONNXRUNTIME") })
+		mesh.Until(t, "the gateway knows", func() bool { return strings.Contains(m.Get("/api/replicas").Body, "set JETINFER_ONNXRUNTIME") })
 	})
 }

@@ -74,8 +74,8 @@ class Model:
 	t.Run("a load error shows the traceback, and takes no work", func(t *testing.T) {
 		require.Regexp(t, `(?s)Not serving:.*model\.py", line \d+, in load.*RuntimeError: the weights are missing`, m.Broker.Stdout())
 		require.Equal(t, 1, strings.Count(m.Broker.Stdout(), "failed to load"), m.Broker.Stdout())
-		mesh.RequireError(t, m.Get("/v2/models/unloadable/ready"), 503, "unavailable", "the weights are missing")
-		mesh.RequireError(t, m.Predict("unloadable?timeout=200ms", puppetCommand("answer")), 504, "deadline_exceeded", "did not answer")
+		mesh.RequireError(t, m.Get("/v2/models/unloadable/ready"), 503, "unavailable", "failed to load")
+		mesh.RequireError(t, m.Predict("unloadable", puppetCommand("answer")), 503, "unavailable", "failed to load")
 	})
 
 	m.Broker.Stop()

@@ -106,7 +106,11 @@ func TestAClusterWithOneOlderNATSIsRefused(t *testing.T) {
 	addresses := stockCluster(t, broker.OldestRelease, broker.OldestRelease, oldRelease)
 	m := mesh.At(t, "nats://"+addresses[0])
 	conn := m.Connect()
-	mesh.Until(t, "all servers have joined", func() bool { return len(conn.Servers()) == len(addresses) })
+	js := jetStreamOf(t, m)
+	mesh.Until(t, "all servers have joined, and have a leader", func() bool {
+		_, err := js.AccountInfo(t.Context())
+		return err == nil && len(conn.Servers()) == len(addresses)
+	})
 	output, exitCode := m.Run("status")
 	require.Equal(t, 1, exitCode, output)
 	require.Contains(t, output, `server "n3" of its cluster `+tooOld)
