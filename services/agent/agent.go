@@ -43,9 +43,9 @@ type Config struct {
 
 type agent struct {
 	*node.Node
-	config Config
-	mesh   *monitor.Monitor
-	door   *natsapi.Door
+	config  Config
+	mesh    *monitor.Monitor
+	natsAPI *natsapi.Server
 	// claimer only looks at tasks.
 	claimer *task.Claimer
 	// gpus opens NVML once a model needs a GPU.
@@ -84,7 +84,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer a.claimer.Close()
-	a.door = natsapi.New(n)
+	a.natsAPI = natsapi.New(n)
 	defer a.drain()
 	health.Watch(n, nil)
 	if !config.Embedded {
@@ -110,7 +110,7 @@ func (a *agent) warnOfUnscaled(ctx context.Context) {
 	a.Log.Info("starting and stopping replicas on this host for models with `scale`")
 }
 
-// followCatalog keeps a fleet for each scaled model, and admits its NATS callers, for whom there may be no other door.
+// followCatalog keeps a fleet for each scaled model, and admits its NATS callers, for whom there may be no other NATS API.
 func (a *agent) followCatalog() {
 	wanted := map[string]*spec.Model{}
 	for _, model := range a.Catalog.Models() {
@@ -122,7 +122,7 @@ func (a *agent) followCatalog() {
 		if model := wanted[name]; model != nil && model.Service() == f.model.Service() {
 			return false
 		}
-		a.door.Shut(name)
+		a.natsAPI.Shut(name)
 		f.stopAll()
 		return true
 	})
@@ -131,7 +131,7 @@ func (a *agent) followCatalog() {
 			a.fleets[name] = &fleet{agent: a, log: a.Log.With("model", name)}
 		}
 		a.fleets[name].model = model
-		if err := a.door.Open(name); err != nil {
+		if err := a.natsAPI.Open(name); err != nil {
 			a.Log.Error("cannot admit NATS callers", "model", name, "error", err)
 		}
 	}
@@ -154,7 +154,7 @@ func (a *agent) seesMesh(reports []status.Report) bool {
 // drain answers the callers that it admitted, and stops ensembles before the models that they call.
 func (a *agent) drain() {
 	a.Announcer.SetDraining()
-	a.door.Close()
+	a.natsAPI.Close()
 	for _, ensembles := range []bool{true, false} {
 		for _, f := range a.fleets {
 			if (f.model.Service() == spec.ServiceEnsemble) == ensembles {

@@ -110,9 +110,9 @@ func Run(ctx context.Context, config Config) error {
 	if webhooks.Enabled() {
 		n.Go(func(ctx context.Context) error { return n.Tasks.SendNotices(ctx, webhook.Parallel, webhooks.Deliver) })
 	}
-	door := natsapi.New(n)
-	if err := door.Open(natsapi.AllModels); err != nil {
-		door.Close()
+	natsAPI := natsapi.New(n)
+	if err := natsAPI.Open(natsapi.AllModels); err != nil {
+		natsAPI.Close()
 		return err
 	}
 	routes.Join(n, mesh)
@@ -129,7 +129,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	n.Announcer.SetDraining()
 	var draining sync.WaitGroup
-	draining.Go(door.Close)
+	draining.Go(natsAPI.Close)
 	draining.Go(func() { grpcServer.Drain(config.DrainTimeout) })
 	defer draining.Wait()
 	return errors.Join(err, server.shutDown(config.DrainTimeout))

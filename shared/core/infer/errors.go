@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Code is the stable name of a kind of failure. Callers see it on every door.
+// Code is the stable name of a kind of failure. Callers see it on every API.
 type Code string
 
 // The codes. Status gives the HTTP status of each.
@@ -69,7 +69,7 @@ func (c Code) Status() int {
 // BadRequest reports whether the same request would fail again on a healthy model.
 func (c Code) BadRequest() bool { return c == InvalidInput || c == TooLarge }
 
-// Error is a failure as callers see it. Its JSON form is the error body of every door.
+// Error is a failure as callers see it. Its JSON form is the error body of every API.
 type Error struct {
 	Message string `json:"error"`
 	Code    Code   `json:"code"`

@@ -45,7 +45,7 @@ func checkParametersSize(size int) error {
 	return nil
 }
 
-// Check refuses parameters that a runtime could not read, whether or not a door has made them.
+// Check refuses parameters that a runtime could not read, whether or not an API has made them.
 func (p Parameters) Check() error {
 	if p == "" {
 		return nil

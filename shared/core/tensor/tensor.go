@@ -1,4 +1,4 @@
-// Package tensor holds the one tensor type that every door, queue and runtime shares.
+// Package tensor holds the one tensor type that every API, queue and runtime shares.
 package tensor
 
 import (

@@ -40,7 +40,7 @@ func (a Answer) ContentType() string {
 	return "application/json"
 }
 
-// EncodeAnswer is AppendAnswer for a door that can carry the binary tensors that a V2 call may ask for. It overwrites spare.
+// EncodeAnswer is AppendAnswer for an API that can carry the binary tensors that a V2 call may ask for. It overwrites spare.
 func EncodeAnswer(spare []byte, call Call, model string, version int, outputs []tensor.Tensor) (Answer, error) {
 	outputs = requested(outputs, call.Outputs)
 	body, err := appendJSON(spare[:0], &call, model, version, outputs)

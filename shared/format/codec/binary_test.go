@@ -28,7 +28,7 @@ func TestBinaryAndJSONInputsMix(t *testing.T) {
 	body := []byte(text + string(city.Data) + string(x.Data))
 	call, err := codec.DecodeBinary(tableModel(), strconv.Itoa(len(text)), body)
 	require.NoError(t, err)
-	clear(body) // Doors use its memory again.
+	clear(body) // APIs use its memory again.
 	requireInputs(t, call, city, tensor.New("age", tensor.Shape{1, 1}, []int64{7}), x)
 }
 

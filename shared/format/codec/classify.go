@@ -14,7 +14,7 @@ import (
 // maxClassesSize bounds the text of one classified output, which can be many times its numbers.
 const maxClassesSize = 64 << 20
 
-// CheckClassification says why an output of v cannot be given as its k best classes. A door asks before it calls the model.
+// CheckClassification says why an output of v cannot be given as its k best classes. An API asks before it calls the model.
 func CheckClassification(v *spec.Version, output string, k int) error {
 	if k < 0 {
 		return invalid(`output %q: "classification" is %d; give the number of classes to return`, output, k)

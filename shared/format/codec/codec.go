@@ -1,5 +1,5 @@
 // Package codec turns callers' bodies into requests and outputs into bodies, for
-// every door. Its errors are *infer.Error, and a decoded call shares no memory
+// every API. Its errors are *infer.Error, and a decoded call shares no memory
 // with its body.
 package codec
 
@@ -19,7 +19,7 @@ type Form uint8
 
 // The numbers are stored with tasks and must never change.
 const (
-	// Predict is the easy door: JSON keyed by input name, records, multipart or a raw file.
+	// Predict is the body of the predict route: JSON keyed by input name, records, multipart or a raw file.
 	Predict Form = iota
 	// V2 is the JSON of the Open Inference Protocol.
 	V2
@@ -48,7 +48,7 @@ type Call struct {
 	// OutputInfos is the version's Outputs, whose content types say which are
 	// written as base64. Whoever builds a Call to answer a stored request sets it.
 	OutputInfos []tensor.Info
-	// Report, if the door sets it, adds its Members and Timings to a Predict or V2 answer.
+	// Report, if the API sets it, adds its Members and Timings to a Predict or V2 answer.
 	Report *infer.Report
 }
 
@@ -95,7 +95,7 @@ func isV2(v *spec.Version, text []byte) bool {
 		if string(key) == "inputs" {
 			return describesTensors(v, &s)
 		}
-		// Stopping here spares most easy bodies a second pass.
+		// Stopping here spares most predict bodies a second pass.
 		if !isV2Key(key) && inputIndex(v, key) >= 0 {
 			return false
 		}

@@ -7,7 +7,7 @@ import (
 )
 
 // fitShape returns a copy of the shape that a caller wrote, with the dimensions
-// that the easy door lets them leave out. A shape that cannot be made to fit is
+// that the predict route lets them leave out. A shape that cannot be made to fit is
 // kept, so that the signature check names what was sent.
 func fitShape(info *tensor.Info, given tensor.Shape) tensor.Shape {
 	want := info.Shape

@@ -39,7 +39,7 @@ func unknownInput(v *spec.Version, name []byte) error {
 
 func givenTwice(name string) error { return invalid("input %q is given twice", name) }
 
-// expectedBody says what the easy door takes for v.
+// expectedBody says what the predict route takes for v.
 func expectedBody(v *spec.Version) string {
 	var members []string
 	for _, info := range v.Inputs {

@@ -41,7 +41,7 @@ func QueryParameters(query url.Values) (infer.Parameters, error) {
 	return object.parameters()
 }
 
-// SetParameters takes the request parameters of a door that has them as Go values, as DecodeV2 takes those of a body:
+// SetParameters takes the request parameters of an API that has them as Go values, as DecodeV2 takes those of a body:
 // "timeout" sets Timeout; "priority", "headers", "binary_data_output" and "triton_*" do not reach the model; and the
 // rest, with "sequence_*", become Parameters.
 func (c *Call) SetParameters(values map[string]any) error {

@@ -8,7 +8,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
-// DecodePredict reads a body of the easy door: a JSON object keyed by input
+// DecodePredict reads a body of the predict route: a JSON object keyed by input
 // name, an array of such records or of texts, a multipart form, or a raw file.
 func DecodePredict(v *spec.Version, contentType string, body []byte) (Call, error) {
 	inputs, err := predictInputs(v, contentType, body)

@@ -52,7 +52,7 @@ func decodeV2(v *spec.Version, body []byte, part *binaryPart) (Call, error) {
 	}
 }
 
-// suitsPredict reports whether a body that is not V2 was probably meant for the easy door.
+// suitsPredict reports whether a body that is not V2 was probably meant for the predict route.
 func suitsPredict(v *spec.Version, body []byte) bool {
 	if isV2(v, charset.Convert(body)) {
 		return false

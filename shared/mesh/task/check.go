@@ -16,7 +16,7 @@ const (
 	clockSkew = 24 * time.Hour
 )
 
-// checkEntry refuses what no door writes. Anyone who may publish to a queue can skip the doors, and
+// checkEntry refuses what no API writes. Anyone who may publish to a queue can skip the APIs, and
 // an entry that cannot be turned into a record and an announcement would come back for ever.
 func (d *document) checkEntry(model string) error {
 	fresh := d.State == Queued && d.Attempts == 0 && d.Losses == 0 && d.Owner == "" && d.Claim == "" && d.Result == wire.Stored{} &&

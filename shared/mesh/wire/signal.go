@@ -57,13 +57,13 @@ func SequenceSubject(model, sequenceKey string) string {
 	return internalPrefix + "sequence." + Escape(model) + "." + hex.EncodeToString(digest[:16])
 }
 
-// OrderSubject is answered by the one door that admits a model's NATS callers, where their order matters.
+// OrderSubject is answered by the one process that admits a model's NATS callers, where their order matters.
 func OrderSubject(model string) string { return internalPrefix + "order." + Escape(model) }
 
 // LeaseTime is how long a lease outlives its last renewal.
 const LeaseTime = 3 * time.Second
 
-// LeasesBucket says, under a model's name, which door that is.
+// LeasesBucket says, under a model's name, which process that is.
 func LeasesBucket() jetstream.KeyValueConfig {
 	return jetstream.KeyValueConfig{Bucket: "jetinfer-leases", Storage: jetstream.MemoryStorage, TTL: LeaseTime}
 }

@@ -21,8 +21,8 @@ const (
 	DonePrefix    = "jetinfer.done."
 )
 
-// DoorGroup is the queue group of every process that admits NATS callers.
-const DoorGroup = "jetinfer"
+// APIGroup is the queue group of every process that admits NATS callers.
+const APIGroup = "jetinfer"
 
 // Public headers.
 const (

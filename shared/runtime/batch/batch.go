@@ -124,7 +124,7 @@ func (h *Handler) admit(job *infer.Job) (member, error) {
 	if m.rows = countRows(job.Inputs); m.rows != uncounted {
 		m.length = h.padding.length(job.Inputs)
 	}
-	return m, spec.CheckRows(job.Inputs...) // A door cannot know that a probed model counts rows.
+	return m, spec.CheckRows(job.Inputs...) // An API cannot know that a probed model counts rows.
 }
 
 // countRows is dimension 0 of the inputs, if they all have the same.

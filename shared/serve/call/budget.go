@@ -21,7 +21,7 @@ const (
 	heldPerFree = 3
 )
 
-// Budget bounds the memory that a process spends on the requests and answers of outside callers, across all models and doors.
+// Budget bounds the memory that a process spends on the requests and answers of outside callers, across all models and APIs.
 type Budget struct {
 	maxRequestSize int64
 	limit          int64

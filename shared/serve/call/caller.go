@@ -1,4 +1,4 @@
-// Package call is the one request path behind every door and every ensemble
+// Package call is the one request path behind every API and every ensemble
 // step: validate, enqueue, await.
 package call
 

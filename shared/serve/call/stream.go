@@ -26,7 +26,7 @@ func (c *Caller) Open(v *spec.Version, request infer.Request, whenFull WhenFull)
 	return c.openStream(v, request, whenFull, nil)
 }
 
-// Serve is Open for a door. Each response counts against the hold from its arrival until the next is asked for.
+// Serve is Open for an API. Each response counts against the hold from its arrival until the next is asked for.
 func (c *Caller) Serve(hold *Hold, v *spec.Version, request infer.Request) (*Stream, error) {
 	return c.openStream(v, request, Refuse, hold)
 }

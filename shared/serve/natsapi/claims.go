@@ -12,13 +12,13 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
-// The ordered door hears of a request twice, in either order: from its caller, and in the group's question.
+// The ordered server hears of a request twice, in either order: from its caller, and in the group's question.
 const (
 	byRequest  = 1
 	byQuestion = -1
 )
 
-// claims gives the same verdict both times, so that a request runs once even while the ordered door opens or shuts.
+// claims gives the same verdict both times, so that a request runs once even while the ordered server opens or shuts.
 type claims struct {
 	// settled closes once no claim is open and none can be made.
 	settled chan struct{}
@@ -43,7 +43,7 @@ func fingerprint(msg *nats.Msg) string {
 	return fmt.Sprint(msg.Reply, " ", crc32.Update(crc32.ChecksumIEEE(msg.Data), crc32.IEEETable, []byte(headers)))
 }
 
-// claim reports whether the request is the ordered door's. wanted decides if it has not been heard of.
+// claim reports whether the request is the ordered server's. wanted decides if it has not been heard of.
 func (c *claims) claim(fingerprint string, by int, wanted bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

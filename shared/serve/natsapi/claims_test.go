@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestClaimsAgreeWheneverTheDoorShuts(t *testing.T) {
+func TestClaimsAgreeWheneverTheServerShuts(t *testing.T) {
 	for _, first := range []int{byRequest, byQuestion} {
 		c := newClaims()
 		require.True(t, c.claim("before", first, true))

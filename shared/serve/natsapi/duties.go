@@ -5,20 +5,20 @@ import (
 	"maps"
 )
 
-// duty is standing work for one model: its intake, or seeking to be its ordered door.
+// duty is standing work for one model: its intake, or seeking to be its ordered server.
 type duty struct {
 	model string
 	order bool
 }
 
-// runDuties keeps the duties of the models that the door is open for running, until it closes.
-func (d *Door) runDuties() {
+// runDuties keeps the duties of the models that the server is open for running, until it closes.
+func (s *Server) runDuties() {
 	running := map[duty]context.CancelFunc{}
 	for {
-		records, outdated := d.node.Catalog.Records()
+		records, outdated := s.node.Catalog.Records()
 		wanted := map[duty]bool{}
 		for name, record := range records {
-			if record.Active != nil && d.isOpen(name) {
+			if record.Active != nil && s.isOpen(name) {
 				wanted[duty{model: name}] = true
 				wanted[duty{model: name, order: true}] = record.Active.KeepsOrder()
 			}
@@ -31,25 +31,25 @@ func (d *Door) runDuties() {
 		})
 		for key, want := range wanted {
 			if want && running[key] == nil {
-				running[key] = d.start(key)
+				running[key] = s.start(key)
 			}
 		}
 		select {
 		case <-outdated:
-		case <-d.changed:
-		case <-d.closing.Done():
+		case <-s.changed:
+		case <-s.closing.Done():
 			return
 		}
 	}
 }
 
-func (d *Door) start(key duty) context.CancelFunc {
-	ctx, stop := context.WithCancel(d.closing)
-	d.busy.Go(func() {
+func (s *Server) start(key duty) context.CancelFunc {
+	ctx, stop := context.WithCancel(s.closing)
+	s.busy.Go(func() {
 		if key.order {
-			d.competeForOrder(ctx, key.model)
-		} else if err := d.runIntake(ctx, key.model); err != nil {
-			d.node.Log.Error("cannot take in enqueued messages", "model", key.model, "error", err)
+			s.competeForOrder(ctx, key.model)
+		} else if err := s.runIntake(ctx, key.model); err != nil {
+			s.node.Log.Error("cannot take in enqueued messages", "model", key.model, "error", err)
 		}
 	})
 	return stop

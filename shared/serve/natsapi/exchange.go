@@ -26,18 +26,18 @@ const (
 
 // exchange is one request and its reply.
 type exchange struct {
-	door *Door
-	msg  *nats.Msg
+	server *Server
+	msg    *nats.Msg
 	// cost is the memory of the request as it came.
 	cost int64
 	hold *call.Hold
 }
 
 // newExchange holds nothing yet. The caller releases it.
-func (d *Door) newExchange(msg *nats.Msg, model string) *exchange {
+func (s *Server) newExchange(msg *nats.Msg, model string) *exchange {
 	// The library's message links to those that waited behind it, and would keep them all in memory.
 	alone := &nats.Msg{Subject: msg.Subject, Reply: msg.Reply, Header: msg.Header, Data: msg.Data}
-	return &exchange{door: d, msg: alone, cost: cost(msg), hold: d.node.Hold(model)}
+	return &exchange{server: s, msg: alone, cost: cost(msg), hold: s.node.Hold(model)}
 }
 
 // cost counts headers twice, since the library parses a copy of them.
@@ -66,7 +66,7 @@ func (x *exchange) mayUseBucket() bool {
 
 // body is the message's own, or the object that it names.
 func (x *exchange) body() ([]byte, error) {
-	budget := x.door.node.Budget
+	budget := x.server.node.Budget
 	name := x.header(wire.HeaderObject)
 	if name == "" {
 		return x.msg.Data, budget.CheckSize(int64(len(x.msg.Data)))
@@ -77,7 +77,7 @@ func (x *exchange) body() ([]byte, error) {
 	if len(name) > wire.MaxNameLength {
 		return nil, infer.Errorf(infer.InvalidInput, "the name in %s has %d bytes; the limit is %d", wire.HeaderObject, len(name), wire.MaxNameLength)
 	}
-	body, err := x.door.objects.GetWhole(x.door.ctx, name, func(size int64) error {
+	body, err := x.server.objects.GetWhole(x.server.ctx, name, func(size int64) error {
 		if err := budget.CheckSize(size); err != nil {
 			return err
 		}
@@ -105,7 +105,7 @@ func (x *exchange) send(msg *nats.Msg) error {
 		}
 		defer x.hold.Return(size)
 	}
-	conn := x.door.node.Conn.NATS
+	conn := x.server.node.Conn.NATS
 	if msg.Subject = x.msg.Reply; int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
 		return conn.PublishMsg(msg)
 	}
@@ -113,7 +113,7 @@ func (x *exchange) send(msg *nats.Msg) error {
 		return infer.Errorf(infer.TooLarge, "the answer has %d bytes, and the broker's limit for a message is %d; ask a gateway", len(msg.Data), conn.MaxPayload())
 	}
 	name := "reply-" + nuid.Next()
-	if err := x.door.objects.PutWhole(x.door.ctx, name, msg.Data); err != nil {
+	if err := x.server.objects.PutWhole(x.server.ctx, name, msg.Data); err != nil {
 		return fmt.Errorf("the answer is too large for a message: %w", err)
 	}
 	msg.Data = nil
@@ -128,17 +128,17 @@ func setHeader(msg *nats.Msg, name, value string) {
 	msg.Header.Set(name, value)
 }
 
-func (x *exchange) fail(err error) { x.door.fail(x.msg.Reply, err) }
+func (x *exchange) fail(err error) { x.server.fail(x.msg.Reply, err) }
 
-func (d *Door) fail(reply string, err error) {
+func (s *Server) fail(reply string, err error) {
 	if wire.ClientOf(reply) != "" {
-		err = infer.Screen(err, d.node.Log)
+		err = infer.Screen(err, s.node.Log)
 	}
 	failure := infer.AsError(err).Shortened()
 	body, _ := json.Marshal(failure) // Two strings always encode.
 	// The message may quote the caller's text, which must not become a header of its own.
 	summary := strconv.QuoteToASCII(fmt.Sprintf("%.300s", failure.Message))
-	_ = d.node.Conn.NATS.PublishMsg(&nats.Msg{Subject: reply, Data: body, Header: nats.Header{
+	_ = s.node.Conn.NATS.PublishMsg(&nats.Msg{Subject: reply, Data: body, Header: nats.Header{
 		wire.HeaderFinal:      {"true"},
 		micro.ErrorHeader:     {summary[1 : len(summary)-1]},
 		micro.ErrorCodeHeader: {strconv.Itoa(failure.Code.Status())},

@@ -13,14 +13,14 @@ import (
 
 const expiryInterval = time.Minute
 
-// runExpiry removes the old objects of NATS callers, until the door closes. Any number of doors may do so at once.
-func (d *Door) runExpiry() {
+// runExpiry removes the old objects of NATS callers, until the server closes. Any number of servers may do so at once.
+func (s *Server) runExpiry() {
 	for {
-		err := d.expireObjects(d.closing, wire.CallerPayloadAge)
-		if err != nil && d.closing.Err() == nil {
-			d.node.Log.Debug("old objects stay until the next try", "bucket", wire.PayloadsBucket, "error", err)
+		err := s.expireObjects(s.closing, wire.CallerPayloadAge)
+		if err != nil && s.closing.Err() == nil {
+			s.node.Log.Debug("old objects stay until the next try", "bucket", wire.PayloadsBucket, "error", err)
 		}
-		if broker.Sleep(d.closing, expiryInterval) != nil {
+		if broker.Sleep(s.closing, expiryInterval) != nil {
 			return
 		}
 	}
@@ -28,14 +28,14 @@ func (d *Door) runExpiry() {
 
 // expireObjects counts the age back from the oldest enqueued message that still waits. So whatever
 // object was there when a message was published is still there when it becomes a task.
-func (d *Door) expireObjects(ctx context.Context, age time.Duration) error {
-	if err := d.objects.StopAging(ctx, age); err != nil { // An earlier release left expiry to the broker.
+func (s *Server) expireObjects(ctx context.Context, age time.Duration) error {
+	if err := s.objects.StopAging(ctx, age); err != nil { // An earlier release left expiry to the broker.
 		return err
 	}
-	return d.objects.Expire(ctx, age, func(oldest time.Time) (time.Time, error) {
-		records, _ := d.node.Catalog.Records()
+	return s.objects.Expire(ctx, age, func(oldest time.Time) (time.Time, error) {
+		records, _ := s.node.Catalog.Records()
 		for model := range records {
-			intake, err := d.node.Conn.JS.Stream(ctx, wire.IntakeName(model))
+			intake, err := s.node.Conn.JS.Stream(ctx, wire.IntakeName(model))
 			if errors.Is(err, jetstream.ErrStreamNotFound) {
 				continue
 			}

@@ -13,7 +13,7 @@ import (
 )
 
 func TestAnObjectStaysWhileAnEnqueuedMessageWaits(t *testing.T) {
-	d, caller := newDoor(t, &spec.Version{Model: "plain"})
+	s, caller := newServer(t, &spec.Version{Model: "plain"})
 	ctx := t.Context()
 	objects, err := caller.JS.ObjectStore(ctx, wire.PayloadsBucket)
 	require.NoError(t, err)
@@ -39,24 +39,24 @@ func TestAnObjectStaysWhileAnEnqueuedMessageWaits(t *testing.T) {
 	published := time.Now()
 	until(t, func() bool { return time.Since(published) > age })
 
-	require.NoError(t, d.expireObjects(ctx, age))
+	require.NoError(t, s.expireObjects(ctx, age))
 	require.False(t, has("stale"))
 	require.True(t, has("named"))
 
-	require.NoError(t, d.Open(AllModels))
+	require.NoError(t, s.Open(AllModels))
 	until(t, func() bool {
 		info, err := intake.Info(ctx)
 		return err == nil && info.State.Msgs == 0
 	})
-	page, err := d.node.Tasks.List(ctx, task.Query{State: task.Queued})
+	page, err := s.node.Tasks.List(ctx, task.Query{State: task.Queued})
 	require.NoError(t, err)
 	require.Len(t, page.Tasks, 1)
-	require.NoError(t, d.expireObjects(ctx, age))
+	require.NoError(t, s.expireObjects(ctx, age))
 	require.False(t, has("named"))
 }
 
 func TestABucketWithATimeToLiveLosesIt(t *testing.T) {
-	d, caller := newDoor(t, &spec.Version{Model: "plain"})
+	s, caller := newServer(t, &spec.Version{Model: "plain"})
 	config := wire.CallerPayloadsBucket()
 	config.TTL = wire.CallerPayloadAge
 	objects, err := caller.JS.UpdateObjectStore(t.Context(), config)
@@ -64,7 +64,7 @@ func TestABucketWithATimeToLiveLosesIt(t *testing.T) {
 	_, err = objects.PutString(t.Context(), "kept", "a")
 	require.NoError(t, err)
 
-	require.NoError(t, d.expireObjects(t.Context(), wire.CallerPayloadAge))
+	require.NoError(t, s.expireObjects(t.Context(), wire.CallerPayloadAge))
 	status, err := objects.Status(t.Context())
 	require.NoError(t, err)
 	require.Zero(t, status.TTL())

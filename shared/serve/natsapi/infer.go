@@ -39,8 +39,8 @@ type liveCall struct {
 	window int
 }
 
-func (d *Door) infer(x *exchange, model string) error {
-	if d.leftToOrderedDoor(d.orderQuestion(x.msg)) {
+func (s *Server) infer(x *exchange, model string) error {
+	if s.leftToOrderedServer(s.orderQuestion(x.msg)) {
 		return nil
 	}
 	c, err := x.begin(model, false)
@@ -54,7 +54,7 @@ func (d *Door) infer(x *exchange, model string) error {
 func (x *exchange) begin(model string, inOrder bool) (c liveCall, err error) {
 	c.x = x
 	if c.decoded, err = x.decode(model); err != nil {
-		return c, x.door.node.Caller.Refuse(c.version, err)
+		return c, x.server.node.Caller.Refuse(c.version, err)
 	}
 	if text := x.header(wire.HeaderWindow); text != "" {
 		if c.window, err = strconv.Atoi(text); err != nil || c.window < 1 || c.window > maxWindow {
@@ -66,7 +66,7 @@ func (x *exchange) begin(model string, inOrder bool) (c liveCall, err error) {
 		maps.Copy(headers, c.request.Headers)
 		c.request.Headers = headers
 	}
-	c.stream, err = x.door.node.Caller.Serve(x.hold, c.version, c.request)
+	c.stream, err = x.server.node.Caller.Serve(x.hold, c.version, c.request)
 	return c, err
 }
 
@@ -75,7 +75,7 @@ func (c liveCall) answer() error {
 	if c.version.Streaming {
 		return c.answerStream()
 	}
-	msg, err := c.next(c.x.door.ctx)
+	msg, err := c.next(c.x.server.ctx)
 	if err != nil {
 		return err
 	}
@@ -99,8 +99,8 @@ func (c liveCall) next(ctx context.Context) (*nats.Msg, error) {
 // answerStream sends each response with a reply subject. The caller acknowledges it there, and
 // the broker reports there that nobody listens any more.
 func (c liveCall) answerStream() error {
-	conn := c.x.door.node.Conn.NATS
-	ctx, leave := context.WithCancelCause(c.x.door.ctx)
+	conn := c.x.server.node.Conn.NATS
+	ctx, leave := context.WithCancelCause(c.x.server.ctx)
 	defer leave(nil)
 	acknowledged := make(chan struct{}, maxWindow)
 	inbox := conn.NewInbox()
@@ -172,7 +172,7 @@ func (x *exchange) decode(model string) (in decoded, err error) {
 	if in.asked, err = call.ParseVersion(x.header(wire.HeaderVersion)); err != nil {
 		return in, err
 	}
-	if in.version, err = x.door.node.Catalog.Resolve(x.door.ctx, model, in.asked); err != nil {
+	if in.version, err = x.server.node.Catalog.Resolve(x.server.ctx, model, in.asked); err != nil {
 		return in, err
 	}
 	if options.Timeout, err = call.ParseDuration(wire.HeaderTimeout, x.header(wire.HeaderTimeout)); err != nil {

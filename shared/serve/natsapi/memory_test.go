@@ -27,8 +27,8 @@ const (
 	patience   = time.Minute
 )
 
-// newDoor gives a shut door to one model that has no replica, and a caller's connection.
-func newDoor(t *testing.T, v *spec.Version) (*Door, *broker.Conn) {
+// newServer gives a shut server to one model that has no replica, and a caller's connection.
+func newServer(t *testing.T, v *spec.Version) (*Server, *broker.Conn) {
 	t.Parallel()
 	caller := brokertest.Start(t).Conn
 	n, err := node.Join(t.Context(), node.Config{
@@ -46,16 +46,16 @@ func newDoor(t *testing.T, v *spec.Version) (*Door, *broker.Conn) {
 		records, _ := n.Catalog.Records()
 		return records[v.Model].Active != nil
 	})
-	d := New(n)
-	t.Cleanup(d.Close)
-	return d, caller
+	s := New(n)
+	t.Cleanup(s.Close)
+	return s, caller
 }
 
-func openDoor(t *testing.T) (*Door, *broker.Conn) {
-	d, caller := newDoor(t, &spec.Version{Model: "plain"})
-	require.NoError(t, d.Open(AllModels))
-	require.NoError(t, d.node.Conn.NATS.Flush())
-	return d, caller
+func openServer(t *testing.T) (*Server, *broker.Conn) {
+	s, caller := newServer(t, &spec.Version{Model: "plain"})
+	require.NoError(t, s.Open(AllModels))
+	require.NoError(t, s.node.Conn.NATS.Flush())
+	return s, caller
 }
 
 func until(t *testing.T, holds func() bool) {
@@ -66,7 +66,7 @@ func until(t *testing.T, holds func() bool) {
 // askAbsent gives 404 for a request that found room.
 func askAbsent(t *testing.T, conn *broker.Conn, header nats.Header) (status string) {
 	t.Helper()
-	outsider, err := nats.Connect(conn.NATS.ConnectedUrl()) // A door ignores the mesh's own inboxes.
+	outsider, err := nats.Connect(conn.NATS.ConnectedUrl()) // A server ignores the mesh's own inboxes.
 	require.NoError(t, err)
 	defer outsider.Close()
 	reply, err := outsider.RequestMsg(&nats.Msg{Subject: wire.InferPrefix + "absent", Header: header}, patience)
@@ -75,7 +75,7 @@ func askAbsent(t *testing.T, conn *broker.Conn, header nats.Header) (status stri
 }
 
 func TestHeadersCountAgainstTheBudget(t *testing.T) {
-	_, caller := openDoor(t)
+	_, caller := openServer(t)
 	many := nats.Header{}
 	for i := range testBudget / 100 { // They take a tenth of the budget as text.
 		many.Set(strconv.Itoa(i), "")
@@ -87,16 +87,16 @@ func TestHeadersCountAgainstTheBudget(t *testing.T) {
 }
 
 func TestRequestsDoNotPileUpBehindRefusals(t *testing.T) {
-	d, caller := newDoor(t, &spec.Version{Model: "ordered", Ordered: true})
-	// The caller plays an ordered door that has frozen, so that every question takes askTimeout.
+	s, caller := newServer(t, &spec.Version{Model: "ordered", Ordered: true})
+	// The caller plays an ordered server that has frozen, so that every question takes askTimeout.
 	_, err := caller.NATS.SubscribeSync(wire.OrderSubject("ordered"))
 	require.NoError(t, err)
-	d.mu.Lock()
-	err = d.subscribe("any", wire.InferPrefix, AllModels, d.infer) // Unlike Open, this seeks no lease.
-	d.mu.Unlock()
+	s.mu.Lock()
+	err = s.subscribe("any", wire.InferPrefix, AllModels, s.infer) // Unlike Open, this seeks no lease.
+	s.mu.Unlock()
 	require.NoError(t, err)
-	require.NoError(t, d.node.Conn.NATS.Flush())
-	require.NoError(t, d.node.Hold("ordered").Take(testBudget*3/4))
+	require.NoError(t, s.node.Conn.NATS.Flush())
+	require.NoError(t, s.node.Hold("ordered").Take(testBudget*3/4))
 
 	for range 2 * patience / askTimeout {
 		require.NoError(t, caller.NATS.PublishRequest(wire.InferPrefix+"ordered", "nobody", nil))
@@ -106,14 +106,14 @@ func TestRequestsDoNotPileUpBehindRefusals(t *testing.T) {
 }
 
 func TestEnqueuedMessagesStayInTheirStreamWithoutRoom(t *testing.T) {
-	d, caller := openDoor(t)
-	others := d.enqueued.Hold("others")
+	s, caller := openServer(t)
+	others := s.enqueued.Hold("others")
 	defer others.Release()
 	require.NoError(t, others.Take(intakeMemory*3/4))
-	ours := d.enqueued.Hold("plain")
+	ours := s.enqueued.Hold("plain")
 	require.NoError(t, ours.Take(intakeMemory*3/16))
 	tasks := func() int {
-		page, _ := d.node.Tasks.List(t.Context(), task.Query{State: task.Queued})
+		page, _ := s.node.Tasks.List(t.Context(), task.Query{State: task.Queued})
 		return len(page.Tasks)
 	}
 

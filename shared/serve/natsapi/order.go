@@ -14,43 +14,43 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
-// A queue group would scatter one client's requests over many doors, and lose their order. So where
-// order matters, one door holds a lease and subscribes by itself, and the group passes its copies over.
+// A queue group would scatter one client's requests over many servers, and lose their order. So where
+// order matters, one server holds a lease and subscribes by itself, and the group passes its copies over.
 const (
 	renewInterval = wire.LeaseTime / 6
 	askTimeout    = time.Second
-	// openingTime is how long after a door has opened the group may still ask about requests from before.
+	// openingTime is how long after a server has opened the group may still ask about requests from before.
 	openingTime = 2 * time.Second
-	// declined answers a question about a request that the ordered door will not admit.
+	// declined answers a question about a request that the ordered server will not admit.
 	declined = "no"
 )
 
-// orderQuestion asks the ordered door whether it has a request. It is nil where order does not matter.
-func (d *Door) orderQuestion(msg *nats.Msg) *nats.Msg {
+// orderQuestion asks the ordered server whether it has a request. It is nil where order does not matter.
+func (s *Server) orderQuestion(msg *nats.Msg) *nats.Msg {
 	model, live := strings.CutPrefix(msg.Subject, wire.InferPrefix)
-	records, _ := d.node.Catalog.Records()
+	records, _ := s.node.Catalog.Records()
 	if active := records[model].Active; !live || active == nil || !active.KeepsOrder() {
 		return nil
 	}
 	return &nats.Msg{Subject: wire.OrderSubject(model), Data: []byte(fingerprint(msg))}
 }
 
-// leftToOrderedDoor reports whether another subscription has the request. While no
-// door holds the lease, the group answers after all, since that beats no answer.
-func (d *Door) leftToOrderedDoor(question *nats.Msg) bool {
+// leftToOrderedServer reports whether another subscription has the request. While no
+// server holds the lease, the group answers after all, since that beats no answer.
+func (s *Server) leftToOrderedServer(question *nats.Msg) bool {
 	if question == nil {
 		return false
 	}
-	answer, err := d.node.Conn.NATS.RequestMsg(question, askTimeout)
+	answer, err := s.node.Conn.NATS.RequestMsg(question, askTimeout)
 	if err != nil {
 		return !errors.Is(err, nats.ErrNoResponders)
 	}
 	return string(answer.Data) != declined
 }
 
-// orderedDoor admits one model's callers in the order of their messages, and answers each in that order.
-type orderedDoor struct {
-	*Door
+// orderedServer admits one model's callers in the order of their messages, and answers each in that order.
+type orderedServer struct {
+	*Server
 	model string
 	// These are set while it is open.
 	requests, questions *nats.Subscription
@@ -64,15 +64,15 @@ type orderedDoor struct {
 }
 
 // competeForOrder keeps or seeks the model's lease until ctx ends.
-func (d *Door) competeForOrder(ctx context.Context, model string) {
-	o := &orderedDoor{Door: d, model: model, last: map[string]chan struct{}{}}
+func (s *Server) competeForOrder(ctx context.Context, model string) {
+	o := &orderedServer{Server: s, model: model, last: map[string]chan struct{}{}}
 	var leases jetstream.KeyValue
 	var held uint64
 	for ctx.Err() == nil {
 		var err error
 		renewing, cancel := context.WithTimeout(context.Background(), 2*renewInterval)
 		if leases == nil {
-			leases, err = broker.OpenKeyValue(renewing, d.node.Conn.JS, wire.LeasesBucket())
+			leases, err = broker.OpenKeyValue(renewing, s.node.Conn.JS, wire.LeasesBucket())
 		}
 		if err == nil && held == 0 {
 			held, err = leases.Create(renewing, model, nil)
@@ -101,7 +101,7 @@ func (d *Door) competeForOrder(ctx context.Context, model string) {
 }
 
 // open takes questions first: the other way round, the group would run a request that is also admitted here.
-func (o *orderedDoor) open() (err error) {
+func (o *orderedServer) open() (err error) {
 	claims, opened := newClaims(), time.Now()
 	o.claims = claims
 	o.questions, err = o.listen(wire.OrderSubject(o.model), "", func(msg *nats.Msg) {
@@ -131,7 +131,7 @@ func (o *orderedDoor) open() (err error) {
 }
 
 // shut leaves new requests to the group, and stays for its questions about those that were admitted here.
-func (o *orderedDoor) shut() {
+func (o *orderedServer) shut() {
 	if o.claims == nil {
 		return
 	}
@@ -148,7 +148,7 @@ func (o *orderedDoor) shut() {
 }
 
 // admitInOrder queues the request after the one before it, so that replicas work on it while earlier ones are still out.
-func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
+func (o *orderedServer) admitInOrder(msg *nats.Msg) {
 	x := o.newExchange(msg, o.model)
 	if err := x.reserveMessage(); err != nil {
 		o.refuse(msg.Reply, nil, err) // Out of turn: to wait would take the memory that is lacking.
@@ -169,7 +169,7 @@ func (o *orderedDoor) admitInOrder(msg *nats.Msg) {
 }
 
 // serve closes queued once the next request may follow, and answers after the caller's earlier requests.
-func (o *orderedDoor) serve(x *exchange, queued chan<- struct{}) {
+func (o *orderedServer) serve(x *exchange, queued chan<- struct{}) {
 	c, err := x.begin(o.model, true)
 	caller := callerOf(x.msg.Reply)
 	if err == nil && !c.version.Ordered {

@@ -11,13 +11,13 @@ import (
 	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
-func (d *Door) submit(x *exchange, model string) error {
+func (s *Server) submit(x *exchange, model string) error {
 	submission, err := x.submission(model)
 	if err != nil {
 		return err
 	}
 	submission.Client, submission.Unproven = x.client(), true
-	status, err := d.node.Tasks.SeenBy(x.client()).Submit(d.ctx, submission)
+	status, err := s.node.Tasks.SeenBy(x.client()).Submit(s.ctx, submission)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (x *exchange) key() string {
 }
 
 // result answers with a task's status, and with its outputs once it has succeeded.
-func (d *Door) result(x *exchange, id string) error {
+func (s *Server) result(x *exchange, id string) error {
 	if err := checkHeaders(x.msg.Header); err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (d *Door) result(x *exchange, id string) error {
 	if err != nil {
 		return err
 	}
-	found, err := d.node.Tasks.SeenBy(x.client()).Get(d.ctx, id, wait, d.closing.Done())
+	found, err := s.node.Tasks.SeenBy(x.client()).Get(s.ctx, id, wait, s.closing.Done())
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (d *Door) result(x *exchange, id string) error {
 		if err := x.hold.Borrow(found.ResultSize()); err != nil {
 			return err
 		}
-		answer, err := found.Answer(d.ctx)
+		answer, err := found.Answer(s.ctx)
 		if err != nil {
 			return err
 		}

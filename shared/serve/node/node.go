@@ -90,7 +90,7 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	n.closers = append(n.closers, n.Catalog.Close)
 	n.Retention = registry.NewRetention(n.Catalog)
 	n.Go(n.Retention.Run)
-	// A NATS caller needs this bucket before any door does. Other callers can do without it.
+	// A NATS caller needs this bucket before any NATS API does. Other callers can do without it.
 	bodies := payload.NewBucket(n.Conn, wire.CallerPayloadsBucket())
 	if _, err = bodies.Objects(ctx); err == nil {
 		err = bodies.Fit(ctx, n.MaxRequestSize)

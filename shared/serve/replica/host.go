@@ -138,8 +138,8 @@ func (h *host) reconcile(ctx context.Context) (lingering bool) {
 		return !wanted[digest]
 	})
 	if h.record.Active == nil {
-		h.replica.door.Shut(h.name)
-	} else if err := h.replica.door.Open(h.name); err != nil {
+		h.replica.natsAPI.Shut(h.name)
+	} else if err := h.replica.natsAPI.Open(h.name); err != nil {
 		h.log.Error("cannot admit NATS callers", "error", err)
 	}
 	h.announce()

@@ -46,7 +46,7 @@ type replica struct {
 	load              Loader
 	gpus              *GPUs
 	loads             chan struct{}
-	door              *natsapi.Door
+	natsAPI           *natsapi.Server
 	claimer           *task.Claimer
 	hub               *hub.Client
 	requests, replies *payload.Bucket
@@ -77,11 +77,11 @@ func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load 
 	defer n.Close()
 	r := &replica{
 		Node: n, service: service, names: config.Names, besideAgent: config.BesideAgent, load: load, gpus: gpus,
-		loads: make(chan struct{}, maxLoads), door: natsapi.New(n), hub: hub.NewClient(n.Log), hosts: map[string]*host{},
+		loads: make(chan struct{}, maxLoads), natsAPI: natsapi.New(n), hub: hub.NewClient(n.Log), hosts: map[string]*host{},
 		requests: payload.NewBucket(n.Conn, wire.RequestsBucket()), replies: payload.NewBucket(n.Conn, wire.RepliesBucket()),
 	}
 	if r.claimer, err = n.Tasks.NewClaimer(n.Announcer.ID()); err != nil {
-		r.door.Close()
+		r.natsAPI.Close()
 		return err
 	}
 	defer r.claimer.Close()
@@ -151,7 +151,7 @@ func (r *replica) skips(m *spec.Model) bool { return r.besideAgent && m.ScalesTo
 // workers may be the only ones. Ensembles then stop before the ensembles that they call.
 func (r *replica) drain() {
 	r.Announcer.SetDraining()
-	r.door.Close()
+	r.natsAPI.Close()
 	for len(r.hosts) > 0 {
 		next := maps.Clone(r.hosts)
 		for _, model := range r.Catalog.Models() {

@@ -125,7 +125,7 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 		}
 	}
 	if err == nil {
-		err = checkRequest(m.version, &j.Request) // Anyone who may publish to the queue can skip the doors.
+		err = checkRequest(m.version, &j.Request) // Anyone who may publish to the queue can skip the APIs.
 	}
 	if err != nil {
 		j.refuse(infer.Classify(err, infer.Unavailable))

@@ -34,7 +34,7 @@ func asStatus(ctx context.Context, err error) error {
 	return status.Error(statusCode(failure.Code), strings.ToValidUTF8(text, ""))
 }
 
-// statusCode follows the HTTP status, so that the doors agree on every code.
+// statusCode follows the HTTP status, so that the APIs agree on every code.
 func statusCode(code infer.Code) codes.Code {
 	if code == infer.Cancelled {
 		return codes.Canceled

@@ -1,4 +1,4 @@
-// Package grpcapi is the gateway's gRPC door.
+// Package grpcapi is the gateway's gRPC API.
 package grpcapi
 
 import (

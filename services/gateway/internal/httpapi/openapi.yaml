@@ -9,7 +9,7 @@ info:
     and loading and unloading answer 501.
 security: [{}, {key: []}]
 tags:
-  - {name: predict, description: The easy door}
+  - {name: predict, description: Calls without tensor metadata}
   - {name: tasks, description: Requests that are stored until they are done}
   - {name: v2, description: "The Open Inference Protocol, with Triton's extensions"}
   - {name: openai, description: OpenAI's embeddings API}

@@ -1,4 +1,4 @@
-// Package httpapi is the gateway's HTTP door.
+// Package httpapi is the gateway's HTTP API.
 package httpapi
 
 import (

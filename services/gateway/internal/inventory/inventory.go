@@ -1,4 +1,4 @@
-// Package inventory describes the mesh's models in Triton's terms, for the HTTP and the gRPC door alike.
+// Package inventory describes the mesh's models in Triton's terms, for the HTTP and the gRPC API alike.
 // Wherever it takes a version, that is a caller's text, and empty for the default.
 package inventory
 
