@@ -40,10 +40,6 @@ type Reply struct {
 	Final bool
 	// Report is nil when there is nothing to add.
 	Report *Report
-	// Backlog means that other requests were left waiting when this one, or a step of it, got its turn.
-	Backlog bool
-	// Share invites the caller to put several requests in one message.
-	Share bool
 }
 
 // Job is a request in the hands of a Handler.
@@ -59,6 +55,9 @@ type Job struct {
 	Progress func(float64)
 	// State is set for a request of a sequence.
 	State State
+	// Backlog is set, before the final Emit, by a handler that called other models for the job and found
+	// requests waiting for one of them. The job's caller then knows of a backlog that is in no queue of its own.
+	Backlog bool
 	// Emit sends a reply frame. It may be called from any goroutine, but not
 	// concurrently, and exactly one call must carry Final. The others block while
 	// the caller is behind, until Context ends.

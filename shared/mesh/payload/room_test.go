@@ -19,7 +19,7 @@ func TestNoModelTakesAllOfABucket(t *testing.T) {
 	tensors := []tensor.Tensor{{Name: "x", Datatype: tensor.FP32, Shape: tensor.Shape{25 << 10}, Data: make([]byte, 100<<10)}}
 	fill := func(bucket *payload.Bucket, model string, spare int64) (count int) {
 		for ; ; count++ {
-			if _, _, err := bucket.ClaimAndPut(t.Context(), model, nuid.Next(), tensors, spare); err != nil {
+			if _, _, err := bucket.ReserveAndPut(t.Context(), model, nuid.Next(), tensors, spare); err != nil {
 				require.True(t, infer.HasCode(err, infer.QueueFull), "%v", err)
 				return count
 			}

@@ -47,9 +47,9 @@ func (p pieces) ReadAt(into []byte, offset int64) (n int, err error) {
 	return n, io.EOF
 }
 
-// ClaimAndPut is PutTensors for a bucket that all models share. It gives QueueFull unless as much stays free as the
+// ReserveAndPut is PutTensors for a bucket that all models share. It gives QueueFull unless as much stays free as the
 // model holds through this process, and spare bytes at least. The tensors count as the model's until release is called.
-func (b *Bucket) ClaimAndPut(ctx context.Context, model, name string, tensors []tensor.Tensor, spare int64) (stored wire.Stored, release func(), err error) {
+func (b *Bucket) ReserveAndPut(ctx context.Context, model, name string, tensors []tensor.Tensor, spare int64) (stored wire.Stored, release func(), err error) {
 	if release, err = b.claim(ctx, model, int64(tensor.BinarySize(tensors)), spare); err != nil {
 		return stored, nil, err
 	}

@@ -114,7 +114,7 @@ type Revision struct {
 // Gauges count where one process holds one model's requests. Counts explains each.
 type Gauges struct {
 	Meter
-	Lasting, LongTasks, Riders                                 atomic.Int64
+	Lasting, LongTasks, Bundled                                atomic.Int64
 	Pending, InFlight, BatchWaiting, Running, CallbacksWaiting atomic.Int64
 	CallbacksPooled, CallbacksInline, CallbacksOrdered         atomic.Int64
 	heldLive, heldTasks                                        atomic.Int64
@@ -146,9 +146,9 @@ type Counts struct {
 	LongTasks int64 `json:"long_tasks,omitempty"`
 	HeldLive  int64 `json:"held_live"`
 	HeldTasks int64 `json:"held_tasks"`
-	// Riders are the requests beyond the first in shared messages. Their sender adds them and the replica
+	// Bundled are the requests beyond the first in bundles. Their sender adds them and the replica
 	// that holds them takes them away, so the sum over the mesh is those that wait unseen by JetStream.
-	Riders int64 `json:"riders,omitempty"`
+	Bundled int64 `json:"riders,omitempty"`
 	// These count the callbacks that one process has ever run, by where they ran. They are not summed.
 	CallbacksPooled  int64 `json:"callbacks_pooled,omitempty"`
 	CallbacksInline  int64 `json:"callbacks_inline,omitempty"`
@@ -160,7 +160,7 @@ func (g *Gauges) read() Counts {
 		Pending: g.Pending.Load(), InFlight: g.InFlight.Load(), BatchWaiting: g.BatchWaiting.Load(),
 		Running: g.Running.Load(), CallbacksWaiting: g.CallbacksWaiting.Load(),
 		Lasting: g.Lasting.Load(), LongTasks: g.LongTasks.Load(),
-		HeldLive: g.heldLive.Load(), HeldTasks: g.heldTasks.Load(), Riders: g.Riders.Load(),
+		HeldLive: g.heldLive.Load(), HeldTasks: g.heldTasks.Load(), Bundled: g.Bundled.Load(),
 		CallbacksPooled: g.CallbacksPooled.Load(), CallbacksInline: g.CallbacksInline.Load(), CallbacksOrdered: g.CallbacksOrdered.Load(),
 	}
 }
@@ -173,7 +173,7 @@ func (c *Counts) add(other Counts) {
 	c.CallbacksWaiting += other.CallbacksWaiting
 	c.HeldLive += other.HeldLive
 	c.HeldTasks += other.HeldTasks
-	c.Riders += other.Riders
+	c.Bundled += other.Bundled
 }
 
 func (c Counts) held(lane infer.Lane) int64 {

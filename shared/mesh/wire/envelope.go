@@ -32,13 +32,13 @@ const MaxNameLength = 512
 // MaxRequests bounds the requests of one envelope, each of which may cost a replica a look into the payload bucket.
 const MaxRequests = 1024
 
-// Small requests share an envelope, and their answers a message, where a replica has invited that.
+// A bundle is one message with several small requests, or with several of their answers.
 const (
-	// MaxSharedPart is the most tensor data of a request or answer that shares, and MaxSharedSize the most of a whole message.
-	MaxSharedPart = 16 << 10
-	MaxSharedSize = 256 << 10
-	// MaxSharedRequests is how many share an ensemble's message. A model's holds one batch at most.
-	MaxSharedRequests = 32
+	// MaxBundlePart is the most tensor data of a request or answer in a bundle, and MaxBundleSize the most of a whole message.
+	MaxBundlePart = 16 << 10
+	MaxBundleSize = 256 << 10
+	// MaxBundleRequests is how many requests an ensemble's bundle holds. A model's holds one batch at most.
+	MaxBundleRequests = 32
 )
 
 // Stored points to tensors that were too large for their message and are in a
@@ -70,6 +70,10 @@ type Frame struct {
 	Stored Stored
 	// Heartbeat marks a frame that only says that a replica has the request. It has no number.
 	Heartbeat bool
+	// Backlog means that other requests were left waiting when this one, or a step of it, was taken.
+	Backlog bool
+	// InvitesBundles asks the caller to send its next requests in bundles.
+	InvitesBundles bool
 }
 
 // The bits of a frame's flags.
@@ -79,7 +83,7 @@ const (
 	// flagReport means that a report follows the tensors, as JSON.
 	flagReport
 	flagBacklog
-	flagShare
+	flagInvitesBundles
 )
 
 // Size is an upper bound on the length of the encoded envelope.
@@ -219,8 +223,8 @@ func (frames Frames) EncodeIn(spare []byte) []byte {
 		if f.Backlog {
 			flags |= flagBacklog
 		}
-		if f.Share {
-			flags |= flagShare
+		if f.InvitesBundles {
+			flags |= flagInvitesBundles
 		}
 		buf = append(appendCount(appendText(buf, f.RequestID), f.Number), flags)
 		var failure infer.Error
@@ -246,7 +250,7 @@ func DecodeFrames(body []byte) ([]Frame, error) {
 		f := Frame{RequestID: in.text(), Number: in.count()}
 		flags := in.take(1)[0]
 		f.Final, f.Heartbeat = flags&flagFinal != 0, flags&flagHeartbeat != 0
-		f.Backlog, f.Share = flags&flagBacklog != 0, flags&flagShare != 0
+		f.Backlog, f.InvitesBundles = flags&flagBacklog != 0, flags&flagInvitesBundles != 0
 		if code, message := in.text(), in.text(); code != "" {
 			f.Err = &infer.Error{Code: infer.Code(code), Message: message}
 		}

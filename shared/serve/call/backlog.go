@@ -121,12 +121,18 @@ func (b *backlog) judge(timeout time.Duration, now time.Time) (expected, allowed
 	return time.Duration(b.out+1) * max(time.Duration(seconds/answers*float64(time.Second)), b.perPlace), allowed
 }
 
+// outcome is how a call ended.
+type outcome struct {
+	err              *infer.Error
+	backlog, invited bool
+}
+
 // leave counts a call out, and learns from how it ended.
-func (all *backlogs) leave(v *spec.Version, reply infer.Reply, t ticket, now time.Time) {
+func (all *backlogs) leave(v *spec.Version, end outcome, t ticket, now time.Time) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	key := versionKey{v.Model, v.Number}
-	if until := t.began.Add(keepingUp); reply.Share && until.After(all.invited[key]) {
+	if until := t.began.Add(keepingUp); end.invited && until.After(all.invited[key]) {
 		all.invited[key] = until
 	} else if now.After(all.invited[key]) {
 		delete(all.invited, key)
@@ -137,19 +143,19 @@ func (all *backlogs) leave(v *spec.Version, reply infer.Reply, t ticket, now tim
 		return
 	}
 	switch took := now.Sub(t.began); {
-	case reply.Err == nil || reply.Err.Code == infer.ModelFailed || reply.Err.Code == infer.InvalidInput:
+	case end.err == nil || end.err.Code == infer.ModelFailed || end.err.Code == infer.InvalidInput:
 		if b.leavers, b.longest = 0, 0; took > b.patience {
 			b.patience = 0
 		}
 		if b.perPlace = 0; t.place >= minPlace {
 			b.perPlace = took / time.Duration(t.place)
 		}
-		if reply.Backlog {
+		if end.backlog {
 			b.answered(now)
 		} else {
 			b.pace = pace{}
 		}
-	case reply.Err.Code == infer.Cancelled:
+	case end.err.Code == infer.Cancelled:
 		b.leavers, b.longest, b.pressed = b.leavers+1, max(b.longest, took), now
 		if b.leavers >= leaversInARow {
 			b.patience = b.longest

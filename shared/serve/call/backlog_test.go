@@ -40,9 +40,9 @@ var simulated = &spec.Version{Model: "m", Number: 1}
 func (s simulation) ended(p *played, a arrival, now time.Time) bool {
 	switch {
 	case s.patience > 0 && now.Sub(a.began) >= s.patience:
-		a.door.leave(simulated, infer.Reply{Err: infer.ErrCallerLeft}, a.ticket, now)
+		a.door.leave(simulated, outcome{err: infer.ErrCallerLeft}, a.ticket, now)
 	case now.Sub(a.began) >= s.timeout:
-		a.door.leave(simulated, infer.Reply{Err: &infer.Error{Code: infer.DeadlineExceeded}}, a.ticket, now)
+		a.door.leave(simulated, outcome{err: &infer.Error{Code: infer.DeadlineExceeded}}, a.ticket, now)
 		p.late++
 	default:
 		return false
@@ -80,7 +80,7 @@ func (s simulation) play(length time.Duration) (p played) {
 			continue
 		}
 		if running.door != nil {
-			running.door.leave(simulated, infer.Reply{Backlog: followed}, running.ticket, now)
+			running.door.leave(simulated, outcome{backlog: followed}, running.ticket, now)
 			if running = (arrival{}); elapsed >= length/2 {
 				p.useful += float64(s.run) / float64(length/2)
 			}
@@ -142,12 +142,12 @@ func TestRequestsShareOnlyWhileTheModelKeepsUp(t *testing.T) {
 		return entry.share
 	}
 	require.False(t, shares(start), "before any invitation")
-	all.leave(v, infer.Reply{Share: true}, ticket{began: start}, start)
+	all.leave(v, outcome{invited: true}, ticket{began: start}, start)
 	require.True(t, shares(start))
 	require.True(t, shares(start))
 	require.False(t, shares(start), "with too much of the queue's bound out")
 	for range 3 {
-		all.leave(v, infer.Reply{Share: true}, ticket{began: start}, start.Add(keepingUp))
+		all.leave(v, outcome{invited: true}, ticket{began: start}, start.Add(keepingUp))
 	}
 	require.False(t, shares(start.Add(keepingUp)), "after answers that came late")
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -59,6 +60,8 @@ type Call struct {
 	once *once
 	// hold is charged with the replies as they arrive. It is nil for a step.
 	hold *Hold
+	// backlog and invited are what the latest frame said.
+	backlog, invited atomic.Bool
 
 	mu       sync.Mutex // guards the rest
 	state    state
@@ -103,6 +106,9 @@ func (c *Call) Cancel(cause error) {
 	}
 	c.finish(infer.Reply{Err: infer.AsError(cause), Final: true})
 }
+
+// Backlog reports whether a replica has said that other requests were left waiting when it took this one.
+func (c *Call) Backlog() bool { return c.backlog.Load() }
 
 func (c *Call) expire() {
 	timeout := max(c.timeout, 0)
@@ -168,7 +174,7 @@ func (c *Call) finish(reply infer.Reply) {
 	c.gauges.InFlight.Add(-1)
 	c.gauges.Answered(c.version.Number, reply.Err, c.began)
 	c.span.End(reply.Err)
-	c.caller.backlogs.leave(c.version, reply, c.ticket, time.Now())
+	c.caller.backlogs.leave(c.version, outcome{reply.Err, c.backlog.Load(), c.invited.Load()}, c.ticket, time.Now())
 	c.caller.leaveLine(c, broken)
 	c.done(reply)
 }
@@ -219,7 +225,7 @@ func (c *Call) storeInputs() {
 	if c.whenFull == Refuse {
 		spare = int64(tensor.DataSize(c.request.Inputs)) // Or ensembles' requests could leave no room for their steps.
 	}
-	stored, unclaim, err := c.caller.requests.ClaimAndPut(ctx, c.version.Model, nuid.Next(), c.request.Inputs, spare)
+	stored, unclaim, err := c.caller.requests.ReserveAndPut(ctx, c.version.Model, nuid.Next(), c.request.Inputs, spare)
 	if err != nil {
 		c.refused(err)
 		return

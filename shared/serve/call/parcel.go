@@ -27,18 +27,18 @@ type parcel struct {
 }
 
 // shareable reports whether a request is small enough for a parcel.
-func (c *Call) shareable() bool { return tensor.DataSize(c.request.Inputs) <= wire.MaxSharedPart }
+func (c *Call) shareable() bool { return tensor.DataSize(c.request.Inputs) <= wire.MaxBundlePart }
 
 // sendTogether publishes calls that have piled up, in parcels of one batch at most.
 func (c *Caller) sendTogether(v *spec.Version, calls []*Call) {
-	maxRows := wire.MaxSharedRequests
+	maxRows := wire.MaxBundleRequests
 	if v.Batch != nil {
 		maxRows = v.Batch.MaxRows
 	}
 	// The calls stay locked until they are published, since one that is cancelled gives up its inputs.
 	var locked []*Call
 	envelope := wire.Envelope{Inbox: c.inbox, Requests: make([]wire.Request, 0, min(len(calls), maxRows))}
-	rows, size, maxSize := 0, 0, min(payload.Room(c.conn), wire.MaxSharedSize)-envelope.Size()
+	rows, size, maxSize := 0, 0, min(payload.Room(c.conn), wire.MaxBundleSize)-envelope.Size()
 	for _, call := range calls {
 		if call.mu.Lock(); call.state != unsent {
 			call.mu.Unlock()
@@ -82,7 +82,7 @@ func (c *Caller) publishParcel(calls []*Call, envelope wire.Envelope) bool {
 		c.takeParcel(p.token)
 		return false
 	}
-	first.gauges.Riders.Add(int64(len(calls) - 1))
+	first.gauges.Bundled.Add(int64(len(calls) - 1))
 	for _, call := range calls {
 		call.parcel, call.epoch = p, epoch
 		call.setState(sent)
@@ -126,7 +126,7 @@ func (c *Call) leaveParcel() (last bool) {
 	if c.parcel = nil; p.aboard.Add(-1) > 0 {
 		return false
 	}
-	c.gauges.Riders.Add(int64(1 - len(p.calls)))
+	c.gauges.Bundled.Add(int64(1 - len(p.calls)))
 	c.caller.takeParcel(p.token)
 	return true
 }

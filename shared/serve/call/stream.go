@@ -45,6 +45,10 @@ func (c *Caller) Do(ctx context.Context, hold *Hold, v *spec.Version, request in
 
 // charge reports whether there is room for a frame. If not, the call has failed.
 func (c *Call) charge(frame wire.Frame) bool {
+	if !frame.Heartbeat {
+		c.backlog.Store(frame.Backlog)
+		c.invited.Store(frame.InvitesBundles)
+	}
 	if c.hold == nil {
 		return true
 	}
@@ -130,6 +134,9 @@ func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply,
 	}
 	return frame.Reply, nil
 }
+
+// Backlog is that of the stream's call.
+func (s *Stream) Backlog() bool { return s.call.Backlog() }
 
 // SetBusy says whether the reader of a streaming model is at work on a response. One that is not, and does not read, has stalled.
 func (s *Stream) SetBusy(busy bool) {

@@ -61,7 +61,7 @@ func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room in
 		default:
 			m.delivery, m.backlog, m.runTime = delivery, backlog, &target.runTime
 			m.invites = welcome && (backlog || len(deliveries) > 1 || m.shared())
-			w.Gauges.Riders.Add(int64(1 - len(m.Requests)))
+			w.Gauges.Bundled.Add(int64(1 - len(m.Requests)))
 			jobs = m.appendJobs(jobs, now)
 		}
 	}
@@ -151,7 +151,7 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 		_ = m.send(j, m.frame(j, reply)) // The silence that follows tells the caller.
 	} else if reply.Err != nil && w.work.Err() != nil {
 		m.unanswered.Store(true)
-	} else if frame := m.frame(j, reply); m.shared() && frame.Size() <= wire.MaxSharedPart {
+	} else if frame := m.frame(j, reply); m.shared() && frame.Size() <= wire.MaxBundlePart {
 		w.unwatch(j)
 		w.answers.Add(m.replySubject, answer{frame, m})
 		return
@@ -163,8 +163,7 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 }
 
 func (m *liveMessage) frame(j *job, reply infer.Reply) wire.Frame {
-	reply.Backlog, reply.Share = reply.Backlog || m.backlog, m.invites
-	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames}
+	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames, Backlog: m.backlog || j.Backlog, InvitesBundles: m.invites}
 	if timed := !j.admitted.IsZero() && reply.Final; timed || m.version.KeepsState() {
 		frame.Report = &infer.Report{}
 		if reply.Report != nil {
@@ -214,7 +213,7 @@ func (m *liveMessage) storeOutputs(j *job, frame *wire.Frame) (err error) {
 			spare = payload.AThird // It may lie there for as long as its reader likes.
 		}
 		var release func()
-		if frame.Stored, release, err = m.worker.Replies.ClaimAndPut(ctx, m.version.Model, nuid.Next(), outputs, spare); err == nil {
+		if frame.Stored, release, err = m.worker.Replies.ReserveAndPut(ctx, m.version.Model, nuid.Next(), outputs, spare); err == nil {
 			release()
 		}
 		if !infer.HasCode(err, infer.QueueFull) && !broker.Transient(err) || broker.Sleep(ctx, storePause) != nil {
@@ -229,7 +228,7 @@ func (m *liveMessage) end() {
 	}
 	w := m.worker
 	if m.delivery != nil {
-		w.Gauges.Riders.Add(int64(len(m.Requests) - 1))
+		w.Gauges.Bundled.Add(int64(len(m.Requests) - 1))
 	}
 	if m.unanswered.Load() {
 		w.release(infer.Live, m.delivery, (*queue.Delivery).HandBack)

@@ -15,7 +15,7 @@ func (t *Target) welcomesSharing() bool {
 	if t.Version.RunsOnce() || t.Version.Ordered {
 		return false
 	}
-	return t.Admits >= 2*wire.MaxSharedRequests || t.Batch != nil && time.Duration(t.runTime.mean.Load()) < quickRun
+	return t.Admits >= 2*wire.MaxBundleRequests || t.Batch != nil && time.Duration(t.runTime.mean.Load()) < quickRun
 }
 
 // shared reports whether the message holds several requests.
@@ -29,7 +29,7 @@ type answer struct {
 
 // sendTogether publishes answers that have piled up for one caller, and only then ends their requests.
 func (w *Worker) sendTogether(subject string, answers []answer) {
-	maxSize := min(payload.Room(w.Conn), wire.MaxSharedSize)
+	maxSize := min(payload.Room(w.Conn), wire.MaxBundleSize)
 	frames := make(wire.Frames, 0, len(answers))
 	for len(answers) > 0 {
 		frames = frames[:0]

@@ -54,9 +54,11 @@ func (s *liveStep) try() (err error) {
 
 func (s *liveStep) receive(reply infer.Reply) {
 	s.mu.Lock()
+	backlog := s.out.Backlog()
 	s.out = nil
 	s.mu.Unlock()
 	if reply.Err == nil {
+		s.run.noteBacklog(backlog)
 		s.done(reply)
 		return
 	}

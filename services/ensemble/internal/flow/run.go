@@ -97,7 +97,7 @@ func (r *run) end(reply infer.Reply, err error) {
 		r.runLatest()
 		return
 	}
-	reply.Backlog = r.backlog.Load()
+	r.job.Backlog = err == nil && r.backlog.Load()
 	r.finish(reply, err)
 }
 
@@ -126,9 +126,6 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 				done(nil, reply.Err)
 				return
 			}
-			if reply.Backlog {
-				r.backlog.Store(true)
-			}
 			r.addTimings(node.Name, began, reply.Report)
 			done(reply.Outputs, nil)
 		})
@@ -142,6 +139,12 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 		return r.startChild(s, request, callback), nil
 	default:
 		return r.startLive(s, request, callback)
+	}
+}
+
+func (r *run) noteBacklog(backlog bool) {
+	if backlog {
+		r.backlog.Store(true)
 	}
 }
 

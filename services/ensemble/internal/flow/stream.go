@@ -96,7 +96,9 @@ func (s *source) read(ctx context.Context, request infer.Request) (reply infer.R
 			}
 			s.stream.SetBusy(true)
 		}
-		if reply, err = s.stream.Next(ctx); !infer.HasCode(err, infer.Superseded) {
+		reply, err = s.stream.Next(ctx)
+		if !infer.HasCode(err, infer.Superseded) {
+			s.run.noteBacklog(s.stream.Backlog())
 			return reply, err
 		}
 		s.stream = nil
