@@ -87,7 +87,7 @@ linters:
           allow: [github.com/jetinfer/jetinfer/shared/core/, github.com/jetinfer/jetinfer/shared/format/, github.com/jetinfer/jetinfer/shared/runtime/]
           deny: *offline
         mesh:
-          files: ["${base-path}/shared/mesh/**", "!$test"]
+          files: ["${base-path}/shared/mesh/**", "!$test", "!**/brokertest/**"]
           list-mode: lax
           allow: [github.com/jetinfer/jetinfer/shared/core/, github.com/jetinfer/jetinfer/shared/mesh/]
           deny: [*layers]

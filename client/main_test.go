@@ -13,6 +13,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway"    //nolint:depguard // The examples run against the real services.
 	"github.com/jetinfer/jetinfer/services/preprocess" //nolint:depguard // As above.
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/control/rollout"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
@@ -39,7 +40,7 @@ func runWithMesh(m *testing.M) error {
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
-	server, err := broker.Start(ctx, broker.ServerConfig{Listen: "127.0.0.1:0", DataDir: dir, Sync: broker.SyncInterval}, log)
+	server, err := natsserver.Start(ctx, natsserver.Config{Listen: "127.0.0.1:0", DataDir: dir, Sync: natsserver.SyncInterval}, log)
 	if err != nil {
 		return err
 	}

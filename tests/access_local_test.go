@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/client"
-	"github.com/jetinfer/jetinfer/shared/control/auth"
-	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
+	"github.com/jetinfer/jetinfer/shared/mesh/peer"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
@@ -74,13 +74,13 @@ func sharedHost(t *testing.T, dir string) (m *mesh.Mesh, guestURL string) {
 		return m, guestURL
 	}
 	var forwarded sync.Map
-	server, err := broker.Start(t.Context(), broker.ServerConfig{
-		Listen: "127.0.0.1:0", DataDir: t.TempDir(), Sync: broker.SyncInterval,
+	server, err := natsserver.Start(t.Context(), natsserver.Config{
+		Listen: "127.0.0.1:0", DataDir: t.TempDir(), Sync: natsserver.SyncInterval,
 		PeerUser: func(from, to netip.AddrPort) (int, error) {
 			if _, ok := forwarded.Load(from.String()); ok {
 				return os.Geteuid() + 1, nil
 			}
-			return auth.PeerUser(from, to)
+			return peer.User(from, to)
 		},
 	}, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/client"
-	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
@@ -202,7 +202,7 @@ func TestExternalBrokers(t *testing.T) {
 		config, creds := newTrust(t)
 		url := externalBroker(t, configFile(t, config))
 		mesh.Up(t, doubleModel(t, "batch: false"), "--nats", url, "--nats-creds", creds(jwt.Permissions{}))
-		role := broker.ClientPermissions("shop")
+		role := natsserver.ClientPermissions("shop")
 		requireClientRole(t, natsClient(t, url, "shop", nats.UserCredentials(creds(jwt.Permissions{
 			Pub: jwt.Permission{Allow: role.Publish.Allow}, Sub: jwt.Permission{Allow: role.Subscribe.Allow},
 			Resp: &jwt.ResponsePermission{MaxMsgs: role.Response.MaxMsgs, Expires: role.Response.Expires},

@@ -136,19 +136,19 @@ func (b badInput) clearsTaskQueue(t *testing.T) {
 	require.Empty(t, taskList(t, b.Mesh, "model=double&state=queued"))
 }
 
-func (b badInput) clearsChores(t *testing.T) {
-	stream, err := b.js.Stream(t.Context(), wire.ChoresStream)
+func (b badInput) clearsFollowUps(t *testing.T) {
+	stream, err := b.js.Stream(t.Context(), wire.FollowUpsStream)
 	require.NoError(t, err)
 	require.NoError(t, stream.Purge(t.Context())) // Those of earlier tasks wait until these expire.
 
 	id, _, sound := taskEntry("double", "", nil)
-	for kind, descriptions := range map[wire.Chore][]string{
-		wire.ChoreRelease: {
+	for kind, descriptions := range map[wire.FollowUp][]string{
+		wire.FollowUpRelease: {
 			`{"task": "` + id + `", "stored": {"name": "missing", "size": 1152921504606846976}}`,
 			`{"task": "` + id + `", "stored": {"name": "` + strings.Repeat("a", 10_000) + `", "size": 1}}`,
 			`{"task": "` + id + `", "due": "9999-01-01T00:00:00Z"}`, `{"task": ">"}`, `null`, `[]`,
 		},
-		wire.ChoreWebhook: {`{"url": ":"}`, `{"status": {"finished_at": "9999-01-01T00:00:00Z"}}`, `null`, `[]`},
+		wire.FollowUpWebhook: {`{"url": ":"}`, `{"status": {"finished_at": "9999-01-01T00:00:00Z"}}`, `null`, `[]`},
 	} {
 		bodies := damagedForms(sound)
 		for _, description := range descriptions {
@@ -158,7 +158,7 @@ func (b badInput) clearsChores(t *testing.T) {
 			b.publish(t, kind.Subject(), body)
 		}
 	}
-	awaitStored(t, b.js, wire.ChoresStream, 0)
+	awaitStored(t, b.js, wire.FollowUpsStream, 0)
 	b.requireServing(t)
 }
 

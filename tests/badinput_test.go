@@ -60,7 +60,7 @@ func TestBadInput(t *testing.T) {
 	t.Run("live queue", b.clearsLiveQueue)
 	t.Run("task queue", b.clearsTaskQueue)
 	t.Run("enqueued objects", b.failsEnqueuedObjects)
-	t.Run("chores", b.clearsChores)
+	t.Run("follow-ups", b.clearsFollowUps)
 	t.Run("sequence", b.keepsSequence)
 	t.Run("reports", b.ignoresReports)
 	t.Run("later format", b.keepsLaterFormat)

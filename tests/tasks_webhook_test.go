@@ -81,7 +81,7 @@ func TestTaskWebhooks(t *testing.T) {
 	m.Gateway(flags...)
 	nextCall().answer <- http.StatusNoContent
 
-	awaitStored(t, jetStreamOf(t, m), wire.ChoresStream, 0)
+	awaitStored(t, jetStreamOf(t, m), wire.FollowUpsStream, 0)
 	require.Len(t, ids, 1)
 	require.Empty(t, calls)
 	require.Zero(t, strayCalls.Load())

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
 	"github.com/jetinfer/jetinfer/examples"
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
@@ -29,7 +30,7 @@ func addCompletions(cmd *cobra.Command) {
 	}
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"model": completeModels, "output": completeOutputs, "example": oneOf(examples.Names()...),
-		"log-level": oneOf("debug", "info", "warn", "error"), "sync": oneOf(string(broker.SyncAlways), string(broker.SyncInterval)),
+		"log-level": oneOf("debug", "info", "warn", "error"), "sync": oneOf(string(natsserver.SyncAlways), string(natsserver.SyncInterval)),
 		"state": oneOf("queued", "running", "succeeded", "failed", "cancelled"), "order": oneOf("model", "newest"),
 		"decimal": oneOf("point", "comma"),
 	} {

@@ -12,6 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/services/ensemble"
 	"github.com/jetinfer/jetinfer/services/gateway"
 	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
@@ -71,15 +72,15 @@ func addAccessFlags(flags *pflag.FlagSet, config *auth.Config) {
 	flags.BoolVar(&config.Insecure, "insecure", false, "listen beyond loopback without credentials")
 }
 
-func addBrokerFlags(flags *pflag.FlagSet, config *broker.ServerConfig) {
+func addBrokerFlags(flags *pflag.FlagSet, config *natsserver.Config) {
 	flags.StringVar(&config.Listen, "listen", "", "`host:port` for NATS; port 0 picks a free one (default "+broker.DefaultListen+")")
 	flags.StringVar(&config.DataDir, "data", "", "`folder` for models and tasks (default: under ~/.local/share/jetinfer)")
-	flags.StringVar((*string)(&config.Sync), "sync", string(broker.SyncAlways),
+	flags.StringVar((*string)(&config.Sync), "sync", string(natsserver.SyncAlways),
 		"`when` to sync: always, so that accepted tasks survive a power cut, or interval, which is faster")
 }
 
 // setDefaultDataDir picks the named folder among the user's data, in case nothing else names one.
-func setDefaultDataDir(config *broker.ServerConfig, name string) error {
+func setDefaultDataDir(config *natsserver.Config, name string) error {
 	root := os.Getenv("XDG_DATA_HOME")
 	if root == "" && config.DataDir == "" {
 		home, err := os.UserHomeDir()

@@ -11,12 +11,12 @@ import (
 	"github.com/jetinfer/jetinfer/services/gateway"
 	"github.com/jetinfer/jetinfer/services/model"
 	"github.com/jetinfer/jetinfer/services/preprocess"
-	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/serve/replica"
 )
 
 func (a *app) brokerCommand() *cobra.Command {
-	var config broker.ServerConfig
+	var config natsserver.Config
 	cmd := &cobra.Command{
 		Use:     "broker",
 		Short:   "Run the NATS broker alone",
@@ -26,7 +26,7 @@ func (a *app) brokerCommand() *cobra.Command {
 			if err := setDefaultDataDir(&config, "broker"); err != nil {
 				return err
 			}
-			server, err := broker.Start(cmd.Context(), config, a.log.With("service", "broker"))
+			server, err := natsserver.Start(cmd.Context(), config, a.log.With("service", "broker"))
 			if err != nil {
 				return unlessStopped(cmd.Context(), err)
 			}

@@ -21,6 +21,7 @@ import (
 	"github.com/jetinfer/jetinfer/services/gateway"
 	"github.com/jetinfer/jetinfer/services/model"
 	"github.com/jetinfer/jetinfer/services/preprocess"
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/control/rollout"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
@@ -36,7 +37,7 @@ type up struct {
 	callbacks string
 	watch     bool
 	follow    bool
-	broker    broker.ServerConfig
+	broker    natsserver.Config
 	gateway   gateway.Config
 	agent     agent.Config
 	out       io.Writer
@@ -143,7 +144,7 @@ func (u *up) run(cmd *cobra.Command) error {
 }
 
 // startBroker gives each DIR a data folder of its own, so that unrelated folders never see each other's models.
-func (u *up) startBroker(ctx context.Context) (*broker.Server, error) {
+func (u *up) startBroker(ctx context.Context) (*natsserver.Server, error) {
 	path, err := filepath.Abs(u.dir)
 	if err != nil {
 		return nil, err
@@ -152,7 +153,7 @@ func (u *up) startBroker(ctx context.Context) (*broker.Server, error) {
 	if err := setDefaultDataDir(&u.broker, fmt.Sprintf("%s-%x", filepath.Base(path), digest[:4])); err != nil {
 		return nil, err
 	}
-	return broker.Start(ctx, u.broker, u.log.With("service", "broker"))
+	return natsserver.Start(ctx, u.broker, u.log.With("service", "broker"))
 }
 
 // startServices returns a function that stops them in the order that work flows,

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"strings"
 
@@ -23,8 +24,8 @@ type Address struct {
 	CAFile, CertFile, KeyFile string
 	// Fingerprint, if set, is the SHA-256 of the only certificate to accept, whatever names it has.
 	Fingerprint string
-
-	server *Server
+	// InProcess, if set, is a broker in this process, which is reached without a socket.
+	InProcess nats.InProcessConnProvider
 }
 
 // String gives the URL without credentials.
@@ -43,8 +44,8 @@ func (a Address) String() string {
 // dialing gives the URL and the options that identify both ends.
 func (a Address) dialing() (string, []nats.Option, error) {
 	options := []nats.Option{nats.CustomInboxPrefix(wire.MeshInbox)}
-	if a.server != nil { // No socket, so no TLS.
-		return strings.Replace(a.URL, "tls://", "nats://", 1), append(options, nats.InProcessServer(a.server)), nil
+	if a.InProcess != nil { // No socket, so no TLS.
+		return strings.Replace(a.URL, "tls://", "nats://", 1), append(options, nats.InProcessServer(a.InProcess)), nil
 	}
 	for text := range strings.SplitSeq(a.URL, ",") {
 		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
@@ -73,14 +74,20 @@ func (a Address) dialing() (string, []nats.Option, error) {
 	return a.URL, options, nil
 }
 
-func fingerprint(certificate []byte) string { return fmt.Sprintf("%x", sha256.Sum256(certificate)) }
+// IsLoopback reports whether a host name or address, without a port, can only mean this machine.
+func IsLoopback(host string) bool {
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
+// Fingerprint gives the value of Address.Fingerprint for a certificate in DER form.
+func Fingerprint(certificate []byte) string { return fmt.Sprintf("%x", sha256.Sum256(certificate)) }
 
 func pinned(want string) *tls.Config {
 	return &tls.Config{
 		MinVersion:         tls.VersionTLS12,
 		InsecureSkipVerify: true, //nolint:gosec // The check below is stricter.
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if got := fingerprint(state.PeerCertificates[0].Raw); got != want {
+			if got := Fingerprint(state.PeerCertificates[0].Raw); got != want {
 				return fmt.Errorf("the broker's certificate has the SHA-256 %s, not %s", got, want)
 			}
 			return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker/brokertest"
 )
@@ -25,26 +26,6 @@ func configFile(t *testing.T, text string) string {
 	return path
 }
 
-func TestStartRefusesBadSettings(t *testing.T) {
-	const open = `listen: "0.0.0.0:-1", no_auth_user: a, authorization {users: [{user: a, password: b}]}`
-	for _, c := range []struct {
-		want   string
-		config broker.ServerConfig
-	}{
-		{"use host:port", broker.ServerConfig{Listen: "4222"}},
-		{"use host:port", broker.ServerConfig{Listen: "127.0.0.1:nats"}},
-		{`--sync is "never"`, broker.ServerConfig{Listen: "127.0.0.1:0", Sync: "never"}},
-		{"reading the broker's configuration", broker.ServerConfig{Listen: "127.0.0.1:0", File: configFile(t, "nonsense: 1")}},
-		{"pass --insecure", broker.ServerConfig{Listen: ":0"}},
-		{"pass --insecure", broker.ServerConfig{Listen: "[::]:0"}},
-		{"pass --insecure", broker.ServerConfig{File: configFile(t, open)}},
-	} {
-		c.config.DataDir = t.TempDir()
-		_, err := broker.Start(t.Context(), c.config, quiet())
-		require.ErrorContains(t, err, c.want)
-	}
-}
-
 func TestIsLoopback(t *testing.T) {
 	for host, want := range map[string]bool{
 		"localhost": true, "127.0.0.1": true, "127.1.2.3": true, "::1": true, "": false, "0.0.0.0": false, "::": false, "localhost.test": false,
@@ -53,20 +34,8 @@ func TestIsLoopback(t *testing.T) {
 	}
 }
 
-func TestDataFolderHoldsOneBroker(t *testing.T) {
-	config := broker.ServerConfig{Listen: "127.0.0.1:0", DefaultDataDir: filepath.Join(t.TempDir(), "new")}
-	for range 2 {
-		server, err := broker.Start(t.Context(), config, quiet())
-		require.NoError(t, err)
-		require.Equal(t, config.DefaultDataDir, server.DataDir())
-		_, err = broker.Start(t.Context(), config, quiet())
-		require.ErrorContains(t, err, "another broker")
-		server.Close()
-	}
-}
-
 func TestConnectWaitsOnlyForWhatMayComeUp(t *testing.T) {
-	server, err := broker.Start(t.Context(), broker.ServerConfig{
+	server, err := natsserver.Start(t.Context(), natsserver.Config{
 		Listen: "127.0.0.1:0", DataDir: t.TempDir(), File: configFile(t, "authorization {user: me, password: right}"),
 	}, quiet())
 	require.NoError(t, err)
@@ -127,4 +96,65 @@ func TestFullKnowsTheBrokersRefusals(t *testing.T) {
 	}
 	_, err := js.Stream(t.Context(), "missing")
 	require.False(t, broker.Full(err))
+}
+
+func TestTheStorageLimitIsFound(t *testing.T) {
+	const limit = "jetstream {max_file_store: 300MiB}\n"
+	for name, c := range map[string]struct {
+		config, login string
+		reported      bool
+		want          int64
+	}{
+		"no users":             {limit, "", true, 300 << 20},
+		"a token":              {limit + "authorization {token: t}", "t@", true, 300 << 20},
+		"users":                {limit + "authorization {users: [{user: u, password: p}]}", "u:p@", true, 300 << 20},
+		"an account":           {limit + "accounts {A: {jetstream: enabled, users: [{user: u, password: p}]}}", "u:p@", false, 300 << 20},
+		"an account's own one": {limit + "accounts {A: {jetstream: {max_file: 200MiB}, users: [{user: u, password: p}]}}", "u:p@", false, 200 << 20},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			log, file := slog.New(slog.DiscardHandler), filepath.Join(t.TempDir(), "nats.conf")
+			require.NoError(t, os.WriteFile(file, []byte(c.config), 0o600))
+			server, err := natsserver.Start(t.Context(), natsserver.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir(), File: file}, log)
+			require.NoError(t, err)
+			defer server.Close()
+			conn, err := broker.Connect(t.Context(), broker.Address{URL: "nats://" + c.login + server.URL()[len("nats://"):]}, name, log)
+			require.NoError(t, err)
+			defer conn.Close()
+			_, err = conn.JS.CreateStream(t.Context(), jetstream.StreamConfig{Name: "other", MaxBytes: 50 << 20})
+			require.NoError(t, err)
+			require.Eventually(t, func() bool {
+				return c.reported == (conn.WritingBrokers() == 1)
+			}, time.Minute, 10*time.Millisecond)
+
+			got, known, err := conn.StorageLimit(t.Context())
+			require.NoError(t, err)
+			require.True(t, known)
+			require.Equal(t, c.want, got)
+			account, err := conn.JS.AccountInfo(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, 1, account.Streams)
+		})
+	}
+}
+
+// A try fails after it has connected when a cluster has no leader yet, and the library may report its end at any time later.
+func TestAFailedTryDoesNotMarkTheLinkAsCut(t *testing.T) {
+	log := slog.New(slog.DiscardHandler)
+	server, err := natsserver.Start(t.Context(), natsserver.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir(), Sync: natsserver.SyncInterval}, log)
+	require.NoError(t, err)
+	defer server.Close()
+	conn, err := broker.Connect(t.Context(), broker.Address{URL: server.URL()}, "test", log)
+	require.NoError(t, err)
+	defer conn.Close()
+
+	reported := make(chan struct{})
+	try, err := nats.Connect(server.URL(), append(conn.LinkHandlers(log), nats.ClosedHandler(func(*nats.Conn) { close(reported) }))...)
+	require.NoError(t, err)
+	try.Close()
+	<-reported
+	require.False(t, conn.Cut())
+
+	server.Close()
+	require.Eventually(t, conn.Cut, time.Minute, time.Millisecond)
 }

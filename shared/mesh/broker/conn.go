@@ -1,3 +1,4 @@
+// Package broker connects to NATS, embedded or not, and has what every user of JetStream needs on top of the client library.
 package broker
 
 import (
@@ -16,11 +17,17 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/mesh/peer"
 )
 
-// DefaultURL is where commands look for the broker.
-const DefaultURL = "nats://" + DefaultListen
+const (
+	// DefaultListen is the address of an embedded broker that was given none.
+	DefaultListen = "127.0.0.1:4222"
+	// DefaultURL is where commands look for the broker.
+	DefaultURL = "nats://" + DefaultListen
+	// UnsyncedSuffix ends the name of an embedded broker that syncs by interval. NATS tells its clients that in no other way.
+	UnsyncedSuffix = "-unsynced"
+)
 
 const (
 	retryInterval = 200 * time.Millisecond
@@ -121,7 +128,7 @@ func (c *Conn) linkHandlers(log *slog.Logger) []nats.Option {
 func dial(ctx context.Context, address Address, log *slog.Logger, options ...nats.Option) (jetstream.JetStream, error) {
 	dialer := &redialer{log: log}
 	if address.anonymous() {
-		dialer.owner = &ownerCheck{lookup: auth.PeerUser, self: os.Geteuid()}
+		dialer.owner = &ownerCheck{lookup: peer.User, self: os.Geteuid()}
 	}
 	options = append(options, nats.SetCustomDialer(dialer),
 		nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(),
@@ -210,7 +217,7 @@ func (c *Conn) Cut() bool { return c.cut.Load() }
 
 // MaySync is false if the broker is known not to sync each write to disk.
 func (c *Conn) MaySync() bool {
-	return !strings.HasSuffix(c.NATS.ConnectedServerName(), unsyncedSuffix)
+	return !strings.HasSuffix(c.NATS.ConnectedServerName(), UnsyncedSuffix)
 }
 
 // Age is the time since the connection was made or last renewed.

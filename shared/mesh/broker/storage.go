@@ -14,9 +14,12 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
+// ReportInterval is how often an embedded broker reports on its storage.
+const ReportInterval = time.Second
+
 const (
 	// reportLife is how long a broker's report stands without another.
-	reportLife = 5 * diskInterval
+	reportLife = 5 * ReportInterval
 	// maxReports is far above the size of any cluster.
 	maxReports = 256
 	// probeLife is how long the limit found by probing is trusted. A reload of the server's configuration can raise it.

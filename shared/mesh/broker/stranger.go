@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 )
@@ -24,7 +25,7 @@ func (a Address) anonymous() bool {
 // the real broker is stopped, and would then be sent every push, and could have a replica run any code.
 // Where the system cannot tell whose the other end is, as with a broker in a container, the connection passes.
 type ownerCheck struct {
-	lookup peerLookup
+	lookup func(client, server netip.AddrPort) (uid int, err error)
 	// self is this process's user. Root is an operator of anyone's broker, so it only keeps to the user that it met first.
 	self  int
 	first atomic.Int64

@@ -6,17 +6,17 @@ import (
 	"os"
 	"testing"
 
+	natstest "github.com/nats-io/nats-server/v2/test"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/mesh/peer"
 )
 
 func TestAnotherUsersBrokerIsRefused(t *testing.T) {
 	log := slog.New(slog.DiscardHandler)
-	server, err := Start(t.Context(), ServerConfig{Listen: "127.0.0.1:0", DataDir: t.TempDir(), Sync: SyncInterval}, log)
-	require.NoError(t, err)
-	t.Cleanup(server.Close)
+	server := natstest.RunRandClientPortServer()
+	t.Cleanup(server.Shutdown)
 	const root, service, alice, bob = 0, 110, 1000, 1001
 	// Each case has the broker's user at a first connection and at later ones. Only the last may be refused.
 	for name, c := range map[string]struct {
@@ -36,13 +36,13 @@ func TestAnotherUsersBrokerIsRefused(t *testing.T) {
 		for _, owner := range c.owners {
 			require.NoError(t, last, name)
 			dialer.owner.lookup = func(from, to netip.AddrPort) (int, error) {
-				uid, err := auth.PeerUser(from, to)
+				uid, err := peer.User(from, to)
 				require.NoError(t, err, "the system knows the broker's end by now")
 				require.Equal(t, os.Geteuid(), uid)
 				return owner, nil
 			}
 			var conn *nats.Conn
-			if conn, last = nats.Connect(server.URL(), nats.SetCustomDialer(dialer)); last == nil {
+			if conn, last = nats.Connect(server.ClientURL(), nats.SetCustomDialer(dialer)); last == nil {
 				conn.Close()
 			}
 			dialer.connected.Store(true)

@@ -21,7 +21,7 @@ func IntakeSource(model string) Source {
 	return Source{Stream: wire.IntakeName(model), Consumer: wire.IntakeConsumer().Durable}
 }
 
-// ChoreSource is the chores of one kind.
-func ChoreSource(kind wire.Chore) Source {
-	return Source{Stream: wire.ChoresStream, Consumer: kind.Consumer().Durable}
+// FollowUpSource is the follow-ups of one kind.
+func FollowUpSource(kind wire.FollowUp) Source {
+	return Source{Stream: wire.FollowUpsStream, Consumer: kind.Consumer().Durable}
 }

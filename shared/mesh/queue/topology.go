@@ -35,9 +35,9 @@ func EnsureShared(ctx context.Context, js jetstream.JetStream) error {
 			return fmt.Errorf("creating stream %s: %w", config.Name, err)
 		}
 	}
-	for _, kind := range []wire.Chore{wire.ChoreRelease, wire.ChoreWebhook} {
-		if _, err := consumerIfMissing(js)(ctx, wire.ChoresStream, kind.Consumer()); err != nil {
-			return fmt.Errorf("creating the consumer of %s chores: %w", kind, err)
+	for _, kind := range []wire.FollowUp{wire.FollowUpRelease, wire.FollowUpWebhook} {
+		if _, err := consumerIfMissing(js)(ctx, wire.FollowUpsStream, kind.Consumer()); err != nil {
+			return fmt.Errorf("creating the consumer of %s follow-ups: %w", kind, err)
 		}
 	}
 	return nil

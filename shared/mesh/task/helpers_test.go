@@ -144,7 +144,7 @@ func (b *bench) until(holds func() bool) {
 	}
 }
 
-func (b *bench) doChores() {
+func (b *bench) doFollowUps() {
 	var running sync.WaitGroup
 	running.Go(func() { _ = b.CleanUp(b.t.Context()) }) // It fails only on a closed connection.
 	b.t.Cleanup(running.Wait)

@@ -13,8 +13,9 @@ import (
 const (
 	// DoneStream is public: it keeps the announcements on DonePrefix.
 	DoneStream = "jetinfer-done"
-	// ChoresStream holds what must happen after a task, whichever process is there to do it.
-	ChoresStream = "jetinfer-chores"
+	// FollowUpsStream holds what must happen after a task, whichever process is there to do it.
+	// Its name and its subjects say "chores", and are stored data.
+	FollowUpsStream = "jetinfer-chores"
 	// EndingsStream remembers that a task has finished for as long as its entry is in a queue, which may outlast its record.
 	EndingsStream = "jetinfer-endings"
 	// ReserveStream holds filler, which is given up when the broker's storage is full.
@@ -64,24 +65,24 @@ func IntakeName(model string) string { return "jetinfer-enqueue-" + Escape(model
 // IntakeConsumer is shared by the processes that turn those messages into tasks.
 func IntakeConsumer() jetstream.ConsumerConfig { return pullConsumer("intake", "") }
 
-// Chore is a kind of work in ChoresStream.
-type Chore string
+// FollowUp is a kind of work in FollowUpsStream.
+type FollowUp string
 
-// The kinds of chore.
+// The kinds of follow-up.
 const (
-	// ChoreRelease deletes a task's large input or result once the task no longer needs it.
-	ChoreRelease Chore = "release"
-	// ChoreWebhook tells a URL that a task has finished.
-	ChoreWebhook Chore = "webhook"
+	// FollowUpRelease deletes a task's large input or result once the task no longer needs it.
+	FollowUpRelease FollowUp = "release"
+	// FollowUpWebhook tells a URL that a task has finished.
+	FollowUpWebhook FollowUp = "webhook"
 )
 
-// Subject is where chores of the kind are published.
-func (c Chore) Subject() string { return internalPrefix + "chores." + string(c) }
+// Subject is where follow-ups of the kind are published.
+func (f FollowUp) Subject() string { return internalPrefix + "chores." + string(f) }
 
-// Consumer is shared by all who do chores of the kind.
-func (c Chore) Consumer() jetstream.ConsumerConfig { return pullConsumer(string(c), c.Subject()) }
+// Consumer is shared by all who do follow-ups of the kind.
+func (f FollowUp) Consumer() jetstream.ConsumerConfig { return pullConsumer(string(f), f.Subject()) }
 
-// TaskPayloadsBucket holds the inputs and results of tasks that exceed MaxMessageSize. Chores empty it.
+// TaskPayloadsBucket holds the inputs and results of tasks that exceed MaxMessageSize. Follow-ups empty it.
 func TaskPayloadsBucket() jetstream.ObjectStoreConfig {
 	return jetstream.ObjectStoreConfig{Bucket: "jetinfer-task-payloads", Storage: jetstream.FileStorage}
 }
@@ -91,7 +92,7 @@ func TaskPayloadsBucket() jetstream.ObjectStoreConfig {
 func SharedStreams() []jetstream.StreamConfig {
 	return []jetstream.StreamConfig{
 		{Name: DoneStream, Subjects: []string{DonePrefix + ">"}, MaxMsgs: 1_000_000, MaxAge: 7 * 24 * time.Hour, AllowAtomicPublish: true},
-		{Name: ChoresStream, Subjects: []string{Chore(Any).Subject()}, Retention: jetstream.WorkQueuePolicy, MaxMsgs: 10_000_000, AllowAtomicPublish: true},
+		{Name: FollowUpsStream, Subjects: []string{FollowUp(Any).Subject()}, Retention: jetstream.WorkQueuePolicy, MaxMsgs: 10_000_000, AllowAtomicPublish: true},
 		{Name: EndingsStream, Subjects: []string{EndingSubject(Any, Any, Any)}, MaxMsgs: 10_000_000, Duplicates: shortestDedupe, AllowAtomicPublish: true},
 		{Name: ReserveStream, Subjects: []string{ReserveSubject}, MaxMsgs: ReserveBlocks},
 		receiptsStream(),

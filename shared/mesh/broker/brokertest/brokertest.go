@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
@@ -17,14 +18,14 @@ type Broker struct {
 	Conn *broker.Conn
 
 	t      testing.TB
-	config broker.ServerConfig
-	server *broker.Server
+	config natsserver.Config
+	server *natsserver.Server
 }
 
 // Start returns once Conn is connected.
 func Start(t testing.TB) *Broker {
 	t.Helper()
-	b := &Broker{t: t, config: broker.ServerConfig{Listen: "127.0.0.1:0", DataDir: t.TempDir(), Sync: broker.SyncInterval}}
+	b := &Broker{t: t, config: natsserver.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir(), Sync: natsserver.SyncInterval}}
 	b.start()
 	t.Cleanup(b.Stop)
 	b.config.Listen = strings.TrimPrefix(b.server.URL(), "nats://")
@@ -37,7 +38,7 @@ func Start(t testing.TB) *Broker {
 
 func (b *Broker) start() {
 	var err error
-	b.server, err = broker.Start(b.t.Context(), b.config, slog.New(slog.DiscardHandler))
+	b.server, err = natsserver.Start(b.t.Context(), b.config, slog.New(slog.DiscardHandler))
 	require.NoError(b.t, err)
 }
 

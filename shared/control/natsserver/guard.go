@@ -1,4 +1,4 @@
-package broker
+package natsserver
 
 import (
 	"crypto/subtle"
@@ -10,6 +10,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/peer"
 )
 
 // ownUser is the name of the broker's own process and its children. No key can have it.
@@ -41,10 +43,10 @@ func (g *gate) Check(client server.ClientAuthentication) bool {
 }
 
 // guard adds TLS and the checks of who connects to the options, and refuses a broker that would be open to others.
-func (s *Server) guard(options *server.Options, config ServerConfig, log *slog.Logger) error {
+func (s *Server) guard(options *server.Options, config Config, log *slog.Logger) error {
 	access, lookup := config.Access, peerLookup(config.PeerUser)
 	if lookup == nil {
-		lookup = auth.PeerUser
+		lookup = peer.User
 	}
 	keys, err := auth.Open(access.KeysFile)
 	if err != nil {
@@ -56,7 +58,7 @@ func (s *Server) guard(options *server.Options, config ServerConfig, log *slog.L
 	if err := s.addTLS(options, access); err != nil {
 		return err
 	}
-	if !IsLoopback(options.Host) && options.TLSConfig == nil {
+	if !broker.IsLoopback(options.Host) && options.TLSConfig == nil {
 		access.WarnIfClear(log, options.Host)
 	}
 	opening := findOpening(options, keys != nil)
@@ -67,10 +69,10 @@ func (s *Server) guard(options *server.Options, config ServerConfig, log *slog.L
 	case keys != nil:
 		s.keys = &keyCheck{keys: keys, relays: s.relays}
 		s.addGate(options, s.keys)
-	case IsLoopback(options.Host) && !namesUsers(options) && !options.TLSVerify && findOpenClientPort(options) == "":
+	case broker.IsLoopback(options.Host) && !namesUsers(options) && !options.TLSVerify && findOpenClientPort(options) == "":
 		s.addGate(options, localCheck{lookup: lookup, relays: s.relays, log: log})
 	}
-	if c := &options.Cluster; c.Port != 0 && IsLoopback(c.Host) && c.Username == "" && c.TLSConfig == nil {
+	if c := &options.Cluster; c.Port != 0 && broker.IsLoopback(c.Host) && c.Username == "" && c.TLSConfig == nil {
 		// Unless the cluster has a user, the server obeys a route that never signs in.
 		c.Username, options.CustomRouterAuthentication = "owner", routeCheck{lookup, s.server.Load}
 		c.AuthTimeout = max(c.AuthTimeout, signInSeconds)
@@ -92,7 +94,7 @@ func (s *Server) addTLS(options *server.Options, access auth.Config) error {
 	if options.TLSConfig != nil {
 		return errors.New("--tls-cert would override the tls block in --config; use one or the other")
 	}
-	options.TLSConfig, s.fingerprint = certified, fingerprint(certified.Certificates[0].Certificate[0])
+	options.TLSConfig, s.fingerprint = certified, broker.Fingerprint(certified.Certificates[0].Certificate[0])
 	return nil
 }
 
@@ -103,7 +105,7 @@ func findOpening(o *server.Options, keyed bool) error {
 	}
 	const addUsers = "give it --keys, set up authorization with --config"
 	switch c, g := o.Cluster, o.Gateway; {
-	case c.Port != 0 && !IsLoopback(c.Host) && c.Username == "" && c.TLSConfig == nil:
+	case c.Port != 0 && !broker.IsLoopback(c.Host) && c.Username == "" && c.TLSConfig == nil:
 		return refuse(fmt.Sprint("take routes on port ", c.Port), "add authorization or tls to the cluster block in --config")
 	case g.Port != 0 && g.Username == "" && g.TLSConfig == nil:
 		return refuse(fmt.Sprint("take other clusters on port ", g.Port), "add authorization or tls to the gateway block in --config")
@@ -111,7 +113,7 @@ func findOpening(o *server.Options, keyed bool) error {
 		return nil
 	case admitsAnyone(o):
 		return refuse("admit an operator", "set up authorization with --config, with permissions for any no_auth_user")
-	case !IsLoopback(o.Host) && (o.NoAuthUser != "" || !namesUsers(o) && !o.TLSVerify):
+	case !broker.IsLoopback(o.Host) && (o.NoAuthUser != "" || !namesUsers(o) && !o.TLSVerify):
 		return refuse("listen on "+o.Host, addUsers)
 	case !namesUsers(o) && findOpenClientPort(o) != "":
 		return refuse("open its "+findOpenClientPort(o)+" port", addUsers)

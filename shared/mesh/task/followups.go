@@ -22,10 +22,10 @@ const (
 	orphanAge = time.Hour
 	// sweepInterval bounds how often a process lists the whole payload bucket.
 	sweepInterval = 10 * time.Minute
-	chorePause    = 5 * time.Second
+	followUpPause = 5 * time.Second
 )
 
-// Notice is a webhook chore. Its JSON form is stored data.
+// Notice is a webhook follow-up. Its JSON form is stored data.
 type Notice struct {
 	// ID is the same for every delivery of one notice.
 	ID     string `json:"id"`
@@ -33,12 +33,12 @@ type Notice struct {
 	Status Status `json:"status"`
 }
 
-// release is a chore that deletes stored tensors, unless their task needs them. Its JSON form is stored data.
+// release is a follow-up that deletes stored tensors, unless their task needs them. Its JSON form is stored data.
 type release struct {
 	Task   string      `json:"task"`
 	Stored wire.Stored `json:"stored"`
 	Due    time.Time   `json:"due"`
-	// Precaution marks the chore written before the tensors, in case their writer is killed.
+	// Precaution marks the follow-up written before the tensors, in case their writer is killed.
 	Precaution bool `json:"precaution,omitempty"`
 }
 
@@ -57,7 +57,7 @@ func (u *upload) store(ctx context.Context, s *Store) (wire.Stored, error) {
 	if u.name == "" {
 		planned := wire.Stored{Name: u.task.String() + "." + nuid.Next() + u.suffix, Size: int64(tensor.BinarySize(u.tensors))}
 		precaution := release{Task: u.task.String(), Stored: planned, Due: now().Add(s.orphanAge), Precaution: true}
-		if err := s.postChore(ctx, u.task, wire.ChoreRelease, planned.Name, precaution); err != nil {
+		if err := s.postFollowUp(ctx, u.task, wire.FollowUpRelease, planned.Name, precaution); err != nil {
 			return wire.Stored{}, err
 		}
 		u.name = planned.Name
@@ -76,16 +76,16 @@ func (s *Store) conclude(ctx context.Context, record *document) error {
 		if stored.Name == "" {
 			continue
 		}
-		chore := release{Task: record.ID, Stored: stored}
+		followUp := release{Task: record.ID, Stored: stored}
 		if stored == record.Result {
-			chore.Due = record.ExpiresAt // Before then, a stale read of the record could make it seem unused.
+			followUp.Due = record.ExpiresAt // Before then, a stale read of the record could make it seem unused.
 		}
-		if err := s.postChore(ctx, record.id, wire.ChoreRelease, ending+stored.Name, chore); err != nil {
+		if err := s.postFollowUp(ctx, record.id, wire.FollowUpRelease, ending+stored.Name, followUp); err != nil {
 			return err
 		}
 	}
 	if record.Webhook != "" {
-		if err := s.postChore(ctx, record.id, wire.ChoreWebhook, ending, Notice{ID: ending, URL: record.Webhook, Status: record.Status}); err != nil {
+		if err := s.postFollowUp(ctx, record.id, wire.FollowUpWebhook, ending, Notice{ID: ending, URL: record.Webhook, Status: record.Status}); err != nil {
 			return err
 		}
 	}
@@ -99,36 +99,36 @@ func (s *Store) conclude(ctx context.Context, record *document) error {
 	return err
 }
 
-func (s *Store) postChore(ctx context.Context, task id, kind wire.Chore, messageID string, chore any) error {
-	description, err := json.Marshal(chore)
+func (s *Store) postFollowUp(ctx context.Context, task id, kind wire.FollowUp, messageID string, followUp any) error {
+	description, err := json.Marshal(followUp)
 	if err == nil {
-		_, err = s.advance(ctx, wire.ChoresStream, task.model, message(kind.Subject(), wire.EncodeTask(description, nil), jetstream.MsgIDHeader, messageID))
+		_, err = s.advance(ctx, wire.FollowUpsStream, task.model, message(kind.Subject(), wire.EncodeTask(description, nil), jetstream.MsgIDHeader, messageID))
 	}
 	return err
 }
 
-// doChores consumes one kind of chore until ctx ends. handle returns 0 when it is done, and otherwise when to try again.
-func doChores[T any](ctx context.Context, s *Store, kind wire.Chore, parallel int, handle func(context.Context, T) time.Duration) error {
-	consumer := queue.Consumer{Source: queue.ChoreSource(kind), Parallel: parallel}
+// doFollowUps consumes one kind of follow-up until ctx ends. handle returns 0 when it is done, and otherwise when to try again.
+func doFollowUps[T any](ctx context.Context, s *Store, kind wire.FollowUp, parallel int, handle func(context.Context, T) time.Duration) error {
+	consumer := queue.Consumer{Source: queue.FollowUpSource(kind), Parallel: parallel}
 	consumer.Repair = func() {
 		if err := queue.EnsureShared(ctx, s.conn.JS); err != nil {
 			s.log.Debug("cannot create the shared streams", "error", err)
 		}
 	}
 	consumer.Handle = func(ctx context.Context, message *queue.Delivery) time.Duration {
-		var chore T
+		var followUp T
 		description, _, err := wire.DecodeTask(message.Data)
 		if errors.Is(err, wire.ErrNewerFormat) {
 			return upgradePause
 		}
 		if err == nil {
-			err = json.Unmarshal(description, &chore)
+			err = json.Unmarshal(description, &followUp)
 		}
 		if err != nil {
-			s.log.Warn("dropping a chore that cannot be read", "error", err)
+			s.log.Warn("dropping a follow-up that cannot be read", "error", err)
 			return 0
 		}
-		return handle(ctx, chore)
+		return handle(ctx, followUp)
 	}
 	return consumer.Run(ctx, s.conn)
 }
@@ -136,7 +136,7 @@ func doChores[T any](ctx context.Context, s *Store, kind wire.Chore, parallel in
 // SendNotices passes the notices of finished tasks to send, until ctx ends. send returns
 // 0 when it is done with one, and otherwise when to try again.
 func (s *Store) SendNotices(ctx context.Context, parallel int, send func(context.Context, Notice) time.Duration) error {
-	return doChores(ctx, s, wire.ChoreWebhook, parallel, send)
+	return doFollowUps(ctx, s, wire.FollowUpWebhook, parallel, send)
 }
 
 // CleanUp deletes large inputs and results as their tasks expire, and the endings
@@ -148,7 +148,7 @@ func (s *Store) CleanUp(ctx context.Context) error {
 	defer stop()
 	sweeping.Go(func() { s.sweepEndings(ctx) })
 	r := &releaser{Store: s}
-	return doChores(ctx, s, wire.ChoreRelease, 4, r.handle)
+	return doFollowUps(ctx, s, wire.FollowUpRelease, 4, r.handle)
 }
 
 type releaser struct {
@@ -157,36 +157,36 @@ type releaser struct {
 	sweptAt time.Time
 }
 
-func (r *releaser) handle(ctx context.Context, chore release) time.Duration {
-	task, err := chore.check()
+func (r *releaser) handle(ctx context.Context, followUp release) time.Duration {
+	task, err := followUp.check()
 	if err != nil {
-		r.log.Warn("dropping a chore that cannot be done", "error", err)
+		r.log.Warn("dropping a follow-up that cannot be done", "error", err)
 		return 0
 	}
-	if wait := time.Until(chore.Due); wait > 0 {
+	if wait := time.Until(followUp.Due); wait > 0 {
 		return wait
 	}
 	current, err := r.latest(ctx, task)
 	switch {
 	case err != nil:
-		return chorePause
-	case current != nil && current.needs(chore.Stored):
-		if chore.Precaution || !current.State.Final() {
-			return 0 // The task's end brings a chore of its own.
+		return followUpPause
+	case current != nil && current.needs(followUp.Stored):
+		if followUp.Precaution || !current.State.Final() {
+			return 0 // The task's end brings a follow-up of its own.
 		}
 		return max(time.Until(current.ExpiresAt), retryPause)
-	case current != nil && current.State == Running && chore.Precaution:
+	case current != nil && current.State == Running && followUp.Precaution:
 		return r.orphanAge / 4 // It may be a result whose record waits for the broker, or for room.
-	case r.payloads.Purge(ctx, chore.Stored.Name, chore.Stored.Size) != nil:
-		return chorePause
-	case chore.Precaution:
-		return r.sweep(ctx, chore.Due)
+	case r.payloads.Purge(ctx, followUp.Stored.Name, followUp.Stored.Size) != nil:
+		return followUpPause
+	case followUp.Precaution:
+		return r.sweep(ctx, followUp.Due)
 	default:
 		return 0
 	}
 }
 
-// sweep removes half-stored payloads, which no name leads to. One sweep serves all chores that were due before it.
+// sweep removes half-stored payloads, which no name leads to. One sweep serves all follow-ups that were due before it.
 func (r *releaser) sweep(ctx context.Context, due time.Time) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -198,7 +198,7 @@ func (r *releaser) sweep(ctx context.Context, due time.Time) time.Duration {
 	}
 	began := time.Now()
 	if r.payloads.Sweep(ctx, r.orphanAge/2, func(string) bool { return true }) != nil {
-		return chorePause
+		return followUpPause
 	}
 	r.sweptAt = began
 	return 0

@@ -1,4 +1,4 @@
-package auth
+package peer
 
 import (
 	"net"
@@ -36,7 +36,7 @@ func TestPeerUserKnowsOnlyOpenSockets(t *testing.T) {
 		require.NoError(t, err)
 		from := accepted.RemoteAddr().(*net.TCPAddr).AddrPort()
 
-		uid, err := PeerUser(from, to)
+		uid, err := User(from, to)
 		require.NoError(t, err)
 		require.Equal(t, os.Geteuid(), uid)
 		listed, err := listSocket(unmapped(from), unmapped(to))
@@ -44,16 +44,16 @@ func TestPeerUserKnowsOnlyOpenSockets(t *testing.T) {
 		require.Equal(t, os.Geteuid(), listed.uid)
 		require.NotZero(t, listed.inode)
 
-		_, err = PeerUser(from, elsewhere)
+		_, err = User(from, elsewhere)
 		require.ErrorIs(t, err, errNoSocket, "the same port may be another user's towards another address")
-		_, err = PeerUser(elsewhere, to)
+		_, err = User(elsewhere, to)
 		require.ErrorIs(t, err, errNoSocket, "a listener is not the end of a connection")
 
 		require.NoError(t, unix.Close(client))
-		_, err = PeerUser(from, to)
+		_, err = User(from, to)
 		require.ErrorIs(t, err, errNoSocket, "half closed")
 		require.NoError(t, accepted.Close())
-		_, err = PeerUser(from, to)
+		_, err = User(from, to)
 		require.ErrorIs(t, err, errNoSocket, "in TIME_WAIT")
 	}
 }

@@ -22,8 +22,8 @@ func (b *bench) limit(stream string, messages int64) {
 	require.NoError(b.t, err)
 }
 
-func (b *bench) choreDeliveries() uint64 {
-	consumer, err := b.js.Consumer(b.t.Context(), wire.ChoresStream, wire.ChoreRelease.Consumer().Durable)
+func (b *bench) followUpDeliveries() uint64 {
+	consumer, err := b.js.Consumer(b.t.Context(), wire.FollowUpsStream, wire.FollowUpRelease.Consumer().Durable)
 	require.NoError(b.t, err)
 	return consumer.CachedInfo().Delivered.Consumer
 }
@@ -31,7 +31,7 @@ func (b *bench) choreDeliveries() uint64 {
 func TestPayloadsGoWithTheirTasks(t *testing.T) {
 	b := newBench(t, 1, time.Second)
 	b.SetOrphanAge(time.Second)
-	b.doChores()
+	b.doFollowUps()
 	claimer := b.claimer("a")
 	_, entry := b.submit(large())
 	require.True(t, b.claim(claimer, entry).Succeed(t.Context(), reply(large())).Finished)
@@ -48,13 +48,13 @@ func TestPayloadsGoWithTheirTasks(t *testing.T) {
 func TestARetriedTaskKeepsItsInputPastTheFirstExpiry(t *testing.T) {
 	b := newBench(t, 1, 2*time.Second)
 	b.SetOrphanAge(time.Second)
-	b.doChores()
+	b.doFollowUps()
 	id, _ := b.submit(large())
 	_, err := b.Cancel(t.Context(), id)
 	require.NoError(t, err)
 	_, err = b.Retry(t.Context(), id)
 	require.NoError(t, err)
-	b.until(func() bool { return b.count(wire.ChoresStream) == 0 && b.count(wire.RecordsName(model)) == 0 })
+	b.until(func() bool { return b.count(wire.FollowUpsStream) == 0 && b.count(wire.RecordsName(model)) == 0 })
 
 	require.Equal(t, task.Queued, b.get(id).State)
 	request, err := b.claim(b.claimer("a"), b.lastEntry().Data).Request()
@@ -73,8 +73,8 @@ func TestWhatAKilledWriterLeftIsRemoved(t *testing.T) {
 	b.until(func() bool { return time.Since(b.lastEntry().Time) > time.Second }) // All of it is old enough now.
 	wanted := b.payloadMessages() / 2
 
-	b.doChores()
-	b.until(func() bool { return b.count(wire.ChoresStream) == 0 })
+	b.doFollowUps()
+	b.until(func() bool { return b.count(wire.FollowUpsStream) == 0 })
 	require.Equal(t, wanted, b.payloadMessages())
 	_, err = b.claim(b.claimer("a"), entry).Request()
 	require.NoError(t, err)
@@ -83,7 +83,7 @@ func TestWhatAKilledWriterLeftIsRemoved(t *testing.T) {
 func TestAResultOutlivesItsPrecautionWhileItsRecordWaits(t *testing.T) {
 	b := newBench(t, 1, time.Hour)
 	b.SetOrphanAge(400 * time.Millisecond)
-	b.doChores()
+	b.doFollowUps()
 	id, entry := b.submit("in")
 	attempt := b.claim(b.claimer("a"), entry)
 	records := b.stream(wire.RecordsName(model)).CachedInfo().Config
@@ -95,7 +95,7 @@ func TestAResultOutlivesItsPrecautionWhileItsRecordWaits(t *testing.T) {
 	verdict := make(chan task.Verdict, 1)
 	go func() { verdict <- attempt.Succeed(t.Context(), reply(large())) }()
 	b.until(func() bool {
-		return b.choreDeliveries() > 3 || b.choreDeliveries() > 0 && b.count(wire.ChoresStream) == 0
+		return b.followUpDeliveries() > 3 || b.followUpDeliveries() > 0 && b.count(wire.FollowUpsStream) == 0
 	})
 	_, err = b.js.UpdateStream(t.Context(), records)
 	require.NoError(t, err)
@@ -114,7 +114,7 @@ func TestAResultThatWaitsForRoomLeavesOnePrecaution(t *testing.T) {
 	verdict := make(chan task.Verdict, 1)
 	go func() { verdict <- attempt.Succeed(t.Context(), reply(large())) }()
 	b.until(func() bool { return b.count(wire.ReserveStream) <= wire.ReserveBlocks-3 })
-	require.EqualValues(t, 1, b.count(wire.ChoresStream))
+	require.EqualValues(t, 1, b.count(wire.FollowUpsStream))
 
 	b.limit("OBJ_"+bucket.Bucket, -1)
 	require.True(t, (<-verdict).Finished)
@@ -180,5 +180,5 @@ func TestAnUploadThatBrokeOffGoesOnUnderAnotherName(t *testing.T) {
 	next, err := try(t.Context())
 	require.NoError(t, err)
 	require.NotEqual(t, first.Name, next.Name)
-	require.EqualValues(t, 2, b.count(wire.ChoresStream), "each name has its precaution")
+	require.EqualValues(t, 2, b.count(wire.FollowUpsStream), "each name has its precaution")
 }

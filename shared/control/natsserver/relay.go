@@ -1,4 +1,4 @@
-package broker
+package natsserver
 
 import (
 	"crypto/sha256"
@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
@@ -38,6 +39,7 @@ const (
 	// maxRelayedSubjects bounds a subject and its reply subject together. A longer control line would cut the relay off.
 	maxRelayedSubjects = 2048
 	relayTimeout       = 5 * time.Second
+	relayReconnectWait = 200 * time.Millisecond
 )
 
 // relayedSubjects is the most that any caller can reach through a relay. $SRV is what `nats micro ls` asks.
@@ -52,7 +54,7 @@ type relays struct {
 	logins sync.Map
 
 	mu     sync.Mutex // guards the rest
-	broker *server.Server
+	server *server.Server
 	// open is by inbox, and nil once the broker stops.
 	open map[string]*relay
 	// spare has the accounts of closed relays, since the server cannot forget one.
@@ -60,10 +62,10 @@ type relays struct {
 }
 
 // serve starts afresh on a new server, which has none of the earlier one's accounts.
-func (all *relays) serve(broker *server.Server) {
+func (all *relays) serve(running *server.Server) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	all.broker, all.open, all.spare = broker, map[string]*relay{}, nil
+	all.server, all.open, all.spare = running, map[string]*relay{}, nil
 }
 
 // admit puts a connection into the account of the caller whose replies start with inbox.
@@ -114,7 +116,7 @@ func (all *relays) add(inbox string) error {
 func (all *relays) emptyAccount() (*server.Account, error) {
 	i := slices.IndexFunc(all.spare, func(account *server.Account) bool { return account.NumLocalConnections() == 0 })
 	if i < 0 {
-		return all.broker.RegisterAccount("jetinfer-caller-" + nuid.Next())
+		return all.server.RegisterAccount("jetinfer-caller-" + nuid.Next())
 	}
 	account := all.spare[i]
 	all.spare = slices.Delete(all.spare, i, i+1)
@@ -123,10 +125,10 @@ func (all *relays) emptyAccount() (*server.Account, error) {
 
 // member tells a cluster's brokers apart in a reply subject. It outlasts a restart, and so do the answers still to come.
 func (all *relays) member() string {
-	if !all.broker.JetStreamIsClustered() {
+	if !all.server.JetStreamIsClustered() {
 		return "0"
 	}
-	digest := sha256.Sum256([]byte(all.broker.Name()))
+	digest := sha256.Sum256([]byte(all.server.Name()))
 	return fmt.Sprintf("%x", digest[:4])
 }
 
@@ -135,8 +137,8 @@ func (all *relays) connect(user *server.User) (*nats.Conn, error) {
 	token := auth.NewSecret()
 	user.Username = ownUser
 	all.logins.Store(token, user)
-	conn, err := nats.Connect("", nats.InProcessServer(all.broker), nats.Token(token), nats.Name("jetinfer relay"), nats.NoEcho(),
-		nats.Timeout(relayTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(retryInterval), nats.ReconnectBufSize(-1),
+	conn, err := nats.Connect("", nats.InProcessServer(all.server), nats.Token(token), nats.Name("jetinfer relay"), nats.NoEcho(),
+		nats.Timeout(relayTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(relayReconnectWait), nats.ReconnectBufSize(-1),
 		nats.ClosedHandler(func(*nats.Conn) { all.logins.Delete(token) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			all.log.Warn("a relay has dropped messages", "error", err)
@@ -200,7 +202,7 @@ func (r *relay) toMesh(msg *nats.Msg) {
 }
 
 func (r *relay) toCaller(msg *nats.Msg) {
-	if NoResponders(msg) { // Some clients take a status only from the server, and would see an empty answer.
+	if broker.NoResponders(msg) { // Some clients take a status only from the server, and would see an empty answer.
 		msg.Header.Set(micro.ErrorCodeHeader, "503")
 		msg.Header.Set(micro.ErrorHeader, "no responders")
 		msg.Header.Set(wire.HeaderFinal, "true")

@@ -1,4 +1,5 @@
-package auth
+// Package peer finds out which user of this machine is at the other end of a TCP connection.
+package peer
 
 import (
 	"errors"
@@ -8,9 +9,9 @@ import (
 
 var errNoSocket = errors.New("no process that can be seen from here has that socket open")
 
-// PeerUser gives the id of the user who made the client's end of a TCP connection within this machine.
+// User gives the id of the user who made the client's end of a TCP connection within this machine.
 // It fails wherever the system leaves a doubt, as for a socket that its process has closed already.
-func PeerUser(client, server netip.AddrPort) (uid int, err error) {
+func User(client, server netip.AddrPort) (uid int, err error) {
 	return socketUser(unmapped(client), unmapped(server))
 }
 

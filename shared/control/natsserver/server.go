@@ -1,7 +1,9 @@
-// Package broker runs the embedded NATS server and connects to any NATS server.
-package broker
+// Package natsserver runs the embedded NATS server, decides who may connect to it, and watches its disk.
+// Package broker is the client, for this server or any other.
+package natsserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,17 +24,12 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
-
-// DefaultListen is the address of an embedded broker that was given none.
-const DefaultListen = "127.0.0.1:4222"
 
 // maxPayload is the most that the server allows without a warning. The mesh itself
 // stays under 1 MiB; this spares NATS callers the payload bucket for most photos.
 const maxPayload = 8 << 20
-
-// unsyncedSuffix ends the name of an embedded broker that syncs by interval. NATS tells its clients that in no other way.
-const unsyncedSuffix = "-unsynced"
 
 // Sync says when the broker forces its writes to disk.
 type Sync string
@@ -45,9 +42,9 @@ const (
 	SyncInterval Sync = "interval"
 )
 
-// ServerConfig sets up an embedded broker. Listen, DataDir and Sync override File.
-type ServerConfig struct {
-	// Listen is host:port, where port 0 picks a free one. Empty means File's, or else DefaultListen.
+// Config sets up an embedded broker. Listen, DataDir and Sync override File.
+type Config struct {
+	// Listen is host:port, where port 0 picks a free one. Empty means File's, or else broker.DefaultListen.
 	Listen string
 	// DataDir holds the streams. Empty means File's, or else DefaultDataDir.
 	DataDir        string
@@ -58,7 +55,7 @@ type ServerConfig struct {
 	File string
 	// Access is the alternative to File's authorization and tls.
 	Access auth.Config
-	// PeerUser is auth.PeerUser when nil. It is for tests that have only one user to run as.
+	// PeerUser is peer.User when nil. It is for tests that have only one user to run as.
 	PeerUser func(client, server netip.AddrPort) (uid int, err error)
 }
 
@@ -82,7 +79,7 @@ type Server struct {
 }
 
 // Start returns once the broker accepts connections.
-func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server, error) {
+func Start(ctx context.Context, config Config, log *slog.Logger) (*Server, error) {
 	options, err := config.options()
 	if err != nil {
 		return nil, err
@@ -92,7 +89,8 @@ func Start(ctx context.Context, config ServerConfig, log *slog.Logger) (*Server,
 		return nil, err
 	}
 	disk := newDiskWatcher(s)
-	if s.dataLock, err = lockData(options.StoreDir); err != nil {
+	s.dataLock, err = lockData(options.StoreDir)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.launch(ctx); err != nil {
@@ -156,8 +154,8 @@ func (s *Server) DataDir() string { return s.options.StoreDir }
 
 // Address reaches the broker from this process, without a socket.
 // Its URL and Fingerprint let a child process in too, as an operator.
-func (s *Server) Address() Address {
-	address := Address{URL: s.URL(), Fingerprint: s.fingerprint, server: s}
+func (s *Server) Address() broker.Address {
+	address := broker.Address{URL: s.URL(), Fingerprint: s.fingerprint, InProcess: s}
 	if s.own != "" {
 		address.URL = strings.Replace(address.URL, "://", "://"+s.own+"@", 1)
 	}
@@ -180,7 +178,7 @@ func (s *Server) Close() {
 	_ = s.dataLock.Close()
 }
 
-func (c ServerConfig) options() (*server.Options, error) {
+func (c Config) options() (*server.Options, error) {
 	options := &server.Options{}
 	if c.File != "" {
 		if err := options.ProcessConfigFile(c.File); err != nil {
@@ -207,23 +205,35 @@ func (c ServerConfig) options() (*server.Options, error) {
 		return nil, fmt.Errorf("--sync is %q; use %q or %q", c.Sync, SyncAlways, SyncInterval)
 	}
 	if !options.SyncAlways && options.ServerName == "" {
-		options.ServerName = nuid.Next() + unsyncedSuffix
+		options.ServerName = nuid.Next() + broker.UnsyncedSuffix
 	}
 	return options, c.setListen(options)
 }
 
-func (c ServerConfig) setListen(options *server.Options) error {
+// tuneForFaults shortens the server's defaults, which are minutes, where its file says nothing.
+func tuneForFaults(options *server.Options) {
+	// A frozen process takes its share of NATS callers until its connection is dropped.
+	options.PingInterval = cmp.Or(options.PingInterval, 10*time.Second)
+	if options.Cluster.Port == 0 {
+		return
+	}
+	options.Cluster.PingInterval = cmp.Or(options.Cluster.PingInterval, 3*time.Second)
+	options.Cluster.MaxPingsOut = cmp.Or(options.Cluster.MaxPingsOut, 3)
+	if options.LameDuckDuration == 0 && options.LameDuckGracePeriod == 0 {
+		options.LameDuckDuration, options.LameDuckGracePeriod = 500*time.Millisecond, 100*time.Millisecond
+	}
+}
+
+func (c Config) setListen(options *server.Options) error {
 	if c.Listen != "" {
 		host, port, err := net.SplitHostPort(c.Listen)
 		if err == nil {
 			options.Port, err = strconv.Atoi(port)
 		}
 		if err != nil {
-			return fmt.Errorf("--listen is %q; use host:port, as in %s", c.Listen, DefaultListen)
+			return fmt.Errorf("--listen is %q; use host:port, as in %s", c.Listen, broker.DefaultListen)
 		}
-		if options.Host = host; host == "" {
-			options.Host = net.IPv4zero.String()
-		}
+		options.Host = cmp.Or(host, net.IPv4zero.String())
 		if options.Port == 0 {
 			options.Port = server.RANDOM_PORT
 		}
@@ -231,11 +241,6 @@ func (c ServerConfig) setListen(options *server.Options) error {
 		options.Host = "127.0.0.1"
 	}
 	return nil
-}
-
-// IsLoopback reports whether a host name or address, without a port, can only mean this machine.
-func IsLoopback(host string) bool {
-	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
 // lockData keeps a second broker out of the folder; two would corrupt it.

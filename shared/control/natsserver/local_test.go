@@ -1,4 +1,4 @@
-package broker_test
+package natsserver_test
 
 import (
 	"errors"
@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
@@ -30,7 +31,7 @@ const (
 
 // sharedHost is a broker that takes each connection for that of the user whom the test has last named.
 type sharedHost struct {
-	*broker.Server
+	*natsserver.Server
 	t    *testing.T
 	user atomic.Int64
 }
@@ -38,8 +39,8 @@ type sharedHost struct {
 func newSharedHost(t *testing.T, config string) *sharedHost {
 	h := &sharedHost{t: t}
 	var err error
-	h.Server, err = broker.Start(t.Context(), broker.ServerConfig{
-		Listen: "127.0.0.1:0", DataDir: t.TempDir(), Sync: broker.SyncInterval, File: configFile(t, config),
+	h.Server, err = natsserver.Start(t.Context(), natsserver.Config{
+		Listen: "127.0.0.1:0", DataDir: t.TempDir(), Sync: natsserver.SyncInterval, File: configFile(t, config),
 		PeerUser: func(_, _ netip.AddrPort) (int, error) {
 			if h.user.Load() == unknownUser {
 				return 0, errors.New("the socket is closed")
@@ -183,7 +184,7 @@ func TestPortsOfTheConfigurationAreNoWayIn(t *testing.T) {
 		`no_auth_user: a, authorization {users: [{user: a, pass: b}]}`:      "admit an operator",
 		`accounts {SYS {users: [{user: a, pass: b}]}}, system_account: SYS`: "admit an operator",
 	} {
-		_, err := broker.Start(t.Context(), broker.ServerConfig{Listen: "127.0.0.1:0", DataDir: t.TempDir(), File: configFile(t, config)}, quiet())
+		_, err := natsserver.Start(t.Context(), natsserver.Config{Listen: "127.0.0.1:0", DataDir: t.TempDir(), File: configFile(t, config)}, quiet())
 		require.ErrorContains(t, err, want)
 	}
 

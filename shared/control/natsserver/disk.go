@@ -1,4 +1,4 @@
-package broker
+package natsserver
 
 import (
 	"context"
@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
@@ -25,7 +26,6 @@ import (
 // before the disk is full, and it tells when the disk is full all the same. If a write has failed, it restarts its
 // NATS server once there is room again, which to the mesh is a restart like any other.
 const (
-	diskInterval = time.Second
 	// The disk counts as full with less than fullBelow bytes free. The mesh is told to leave diskMargin free.
 	fullBelow  = 8 << 20
 	diskMargin = 16 << 20
@@ -81,7 +81,7 @@ func (s *Server) reporterLogin() nats.Option {
 
 func (w *diskWatcher) run(ctx context.Context) {
 	defer w.signOut()
-	ticker := time.NewTicker(diskInterval)
+	ticker := time.NewTicker(broker.ReportInterval)
 	defer ticker.Stop()
 	for {
 		if reason := w.look(); reason != "" {
@@ -145,7 +145,7 @@ func (w *diskWatcher) restart(ctx context.Context, reason string) {
 			return
 		}
 		s.log.Error("the broker has not restarted; trying again", "error", err)
-		_ = Sleep(ctx, diskInterval)
+		_ = broker.Sleep(ctx, broker.ReportInterval)
 	}
 }
 

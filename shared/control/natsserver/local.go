@@ -1,4 +1,4 @@
-package broker
+package natsserver
 
 import (
 	"errors"
@@ -12,14 +12,14 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nuid"
 
-	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/mesh/peer"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 // ownerUser is the name of every connection of the user who runs the broker, and of root. No key can have it.
 const ownerUser = "(owner)"
 
-// peerLookup is ServerConfig.PeerUser.
+// peerLookup is Config.PeerUser.
 type peerLookup func(client, server netip.AddrPort) (uid int, err error)
 
 // user gives the local user who has connected to a listener.
@@ -45,8 +45,8 @@ func (l localCheck) Check(client server.ClientAuthentication) bool {
 	if client.Kind() != server.CLIENT {
 		return false
 	}
-	uid, err := l.lookup.user(client, l.relays.broker.Addr())
-	if err == nil && auth.IsOwner(uid) {
+	uid, err := l.lookup.user(client, l.relays.server.Addr())
+	if err == nil && peer.IsOwner(uid) {
 		client.RegisterUser(&server.User{Username: ownerUser})
 		return true
 	}
@@ -78,5 +78,5 @@ type routeCheck struct {
 // Check implements server.Authentication.
 func (r routeCheck) Check(route server.ClientAuthentication) bool {
 	uid, err := r.lookup.user(route, r.broker().ClusterAddr())
-	return err == nil && auth.IsOwner(uid)
+	return err == nil && peer.IsOwner(uid)
 }
