@@ -25,11 +25,11 @@ tasks:
 
   test:browser:
     desc: Test the dashboard; needs Chromium
-    cmd: go test -tags browser -run '^TestDashboard' ./tests
+    cmd: go test -tags browser -run '^TestDashboard' ./tests/dashboard ./tests/access
 
   test:gpu:
     desc: Test on real GPUs, which must be free
-    cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/load ./tests
+    cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/load ./tests/models
 
   test:deploy:
     desc: Check deploy/; docs/deploy.md lists the tools that it needs
@@ -37,7 +37,7 @@ tasks:
 
   chaos:
     desc: Break a cluster at least 200 times under 100,000 tasks (JETINFER_TEST_SEED, JETINFER_CHAOS_FAULTS, JETINFER_CHAOS_TASKS)
-    dir: tests
+    dir: tests/cluster
     cmd: go test -tags chaos -timeout 120m -run '^TestChaos$'
 
   fuzz:

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/gofrs/flock"
 )
 
 // binaryVariable carries the built binary's path from Main to the tests.
@@ -36,15 +38,32 @@ func Main(m *testing.M) int {
 	return m.Run()
 }
 
+// build brings bin/test/jetinfer up to date, and copies it. All test packages share that file, so the first links
+// it and the others find nothing to do. The copy keeps a later build from changing the binary under running tests.
 func build(binary string) error {
-	args := []string{"build", "-o", binary}
+	shared, args := Path("bin", "test", "jetinfer"), []string{"build"}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
+		shared, args = shared+"-race", append(args, "-race")
 	}
-	cmd := exec.Command("go", append(args, "./cmd/jetinfer")...)
+	if err := os.MkdirAll(filepath.Dir(shared), 0o755); err != nil {
+		return err
+	}
+	lock := flock.New(shared + ".lock")
+	if err := lock.Lock(); err != nil {
+		return err
+	}
+	defer lock.Close()
+	cmd := exec.Command("go", append(args, "-o", shared, "./cmd/jetinfer")...)
 	cmd.Dir = Path()
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building jetinfer: %w\n%s", err, output)
+	}
+	content, err := os.ReadFile(shared)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(binary, content, 0o755); err != nil {
+		return err
 	}
 	return os.Setenv(binaryVariable, binary)
 }

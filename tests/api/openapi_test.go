@@ -1,0 +1,56 @@
+package api
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+// testAnswersFitOpenAPI calls every operation that answers in JSON, and compares both bodies with the document.
+func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
+	document, err := openapi3.NewLoader().LoadFromData([]byte(m.Get("/openapi.json").Body))
+	require.NoError(t, err)
+	fits := func(content openapi3.Content, body, what string) {
+		var value any
+		require.NoError(t, json.Unmarshal([]byte(body), &value), what)
+		require.NoError(t, content["application/json"].Schema.Value.VisitJSON(value), what)
+	}
+	const flat = `{"text": ["a"]}`
+	bodies := map[string]string{
+		"predict": flat, "submitTask": flat, "generate": flat, "embeddings": `{"model": "letters", "input": "a"}`, "repositoryIndex": `{}`,
+		"infer": `{"id": "a", "inputs": [{"name": "text", "datatype": "BYTES", "shape": [1], "data": ["a"]}]}`,
+	}
+	id := mesh.Decode[struct{ ID string }](t, m.Post("/api/models/letters/tasks", flat)).ID
+	require.Equal(t, 200, m.Get("/api/tasks/"+id+"/result?wait=5m").Status)
+	fill := strings.NewReplacer("{name}", "sentences", "{version}", "1", "{id}", id)
+
+	for path, item := range document.Paths.Map() {
+		for method, operation := range item.Operations() {
+			if success := operation.Responses.Status(200); success != nil && success.Value.Content["application/json"] == nil {
+				continue
+			}
+			body := bodies[strings.TrimSuffix(operation.OperationID, "OfVersion")]
+			if operation.RequestBody != nil {
+				fits(operation.RequestBody.Value.Content, body, path)
+			}
+			target := fill.Replace(path)
+			if operation.Parameters.GetByInAndName(openapi3.ParameterInQuery, "timings") != nil {
+				target += "?timings=true"
+			}
+			answer := m.Do(method, target, body)
+			described := operation.Responses.Status(answer.Status)
+			// A task that has succeeded can be neither.
+			if operation.OperationID == "cancelTask" || operation.OperationID == "retryTask" {
+				described = operation.Responses.Default()
+			}
+			require.NotNil(t, described, "%s answered %d %s", path, answer.Status, answer.Body)
+			fits(described.Value.Content, answer.Body, path)
+		}
+	}
+	fits(document.Paths.Find("/v1/embeddings").Post.Responses.Default().Value.Content, m.Post("/v1/embeddings", "").Body, "an error")
+}
