@@ -15,7 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/pyclient"
 )
 
-func TestTLSOnAllDoors(t *testing.T) {
+func TestTLSOnAllAPIs(t *testing.T) {
 	t.Parallel()
 	cert, key := fixture.NewCertificate(t, "127.0.0.1")
 	m := mesh.Up(t, fixture.DoubleModel(t, "batch: false"), "--sync=interval", "--keys", fixture.KeysFile(t, fixture.UsualKeys()), "--tls-cert", cert, "--tls-key", key)

@@ -52,7 +52,7 @@ func TestBadInput(t *testing.T) {
 		"--webhook-host", "127.0.0.1", "--webhook-secret", strings.Repeat("s", 16))
 	b := badInput{Mesh: m, js: fixture.JetStreamOf(t, m)}
 	for _, model := range []string{"double", "pixels", "mean", "flags"} {
-		fixture.AwaitDoor(t, b.js.Conn(), model)
+		fixture.AwaitNATSAPI(t, b.js.Conn(), model)
 	}
 	t.Run("tensors", b.refusesTensors)
 	t.Run("bodies", b.refusesBodies)
@@ -81,7 +81,7 @@ func documentedLimit(t *testing.T, what string) int {
 	return int(limit)
 }
 
-// badRequest is one that every door must refuse with the same code and text.
+// badRequest is one that every API must refuse with the same code and text.
 type badRequest struct {
 	model, body string
 	// headers are pairs of name and value.

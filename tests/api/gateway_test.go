@@ -47,8 +47,8 @@ func TestGatewayRoutes(t *testing.T) {
 		fixture.RequireRow(t, m.Predict("with.dots", fixture.RowOf(4)), 8)
 	})
 
-	// noop has no replica, so whatever answers here is the door.
-	fixture.ShareMesh(t, m, "the signature is checked at the door", func(t *testing.T, m *mesh.Mesh) {
+	// noop has no replica, so whatever answers here is the gateway.
+	fixture.ShareMesh(t, m, "the signature is checked before the queue", func(t *testing.T, m *mesh.Mesh) {
 		for body, want := range map[string]string{
 			`{"x": [[1, 2, 3]]}`: "[-1, 4]", `{"z": [[1, 2, 3, 4]]}`: `"z"`, `{}`: `"x"`, `{"x": [[1, 2, 3, "a"]]}`: "[0][3]", `{"x": [[`: "line 1",
 		} {

@@ -21,8 +21,8 @@ func TestNATSCallersWithoutGateway(t *testing.T) {
 	m.Start("ensemble")
 	m.Replica("model", "probe")
 	conn, js := m.Connect(), fixture.JetStreamOf(t, m)
-	fixture.AwaitDoor(t, conn, "probe")
-	fixture.AwaitDoor(t, conn, "twice")
+	fixture.AwaitNATSAPI(t, conn, "probe")
+	fixture.AwaitNATSAPI(t, conn, "twice")
 
 	t.Run("each form is answered in kind", func(t *testing.T) {
 		fixture.RequireRow(t, fixture.AskNATS(conn, "probe", fixture.RowOf(1)), 2)
@@ -78,7 +78,7 @@ func TestNATSCallersWithoutReplica(t *testing.T) {
 	m.Push(dir)
 	m.Gateway()
 	conn := m.Connect()
-	fixture.AwaitDoor(t, conn, p.Name)
+	fixture.AwaitNATSAPI(t, conn, p.Name)
 	mesh.RequireError(t, fixture.AskNATS(conn, "other", fixture.RowOf(1)), 404, "not_found", `no model "other"`)
 	mesh.RequireError(t, fixture.AskNATS(conn, p.Name, fixture.RowOf(1), "Jetinfer-Timeout", "100ms"), 504, "deadline_exceeded", "did not answer")
 

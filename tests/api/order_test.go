@@ -61,21 +61,21 @@ func TestOrder(t *testing.T) {
 	f.AwaitRecords(t, "task", 1)
 
 	first.Kill()
-	mesh.Until(t, "the broker has seen the door die", func() bool {
+	mesh.Until(t, "the broker has seen the gateway die", func() bool {
 		_, err := conn.Request("jetinfer.infer.ordered", []byte(fixture.SumBody(1)), wire.KeepAlive)
 		return err == nil
 	})
 	orderRequireKept(t, m, f, "second")
 }
 
-func TestOrderedDoorHandsOverWithoutLossOrRepeat(t *testing.T) {
+func TestOrderedIngressHandsOverWithoutLossOrRepeat(t *testing.T) {
 	t.Parallel()
 	f := fixture.NewFlowModels(t)
 	f.AddSum(t, "ordered", 1, "ordered: true")
 	m := mesh.New(t)
 	m.Push(f.Dir)
 	in := fixture.NewFlowInbox(t, m)
-	door := m.Gateway()
+	gateway := m.Gateway()
 	fixture.FlowAwaitOrder(t, in.Conn, "ordered")
 	fixture.FlowReplicas(m, 1, "ordered")
 	leases, err := fixture.JetStreamOf(t, m).KeyValue(t.Context(), wire.LeasesBucket().Bucket)
@@ -100,7 +100,7 @@ func TestOrderedDoorHandsOverWithoutLossOrRepeat(t *testing.T) {
 		}
 		for in.Sent < min(len(answered)+ahead, count) {
 			if in.Send("ordered", fixture.SumBody(in.Sent), fixture.FlowParameters("name", "all")); in.Sent == 2*ahead {
-				door.Signal(syscall.SIGTERM)
+				gateway.Signal(syscall.SIGTERM)
 			}
 		}
 		number, reply := in.Answer()
@@ -108,6 +108,6 @@ func TestOrderedDoorHandsOverWithoutLossOrRepeat(t *testing.T) {
 		require.False(t, answered[number], "request %d was answered twice", number)
 		answered[number] = true
 	}
-	require.Zero(t, door.Wait())
+	require.Zero(t, gateway.Wait())
 	require.Len(t, f.Records("all"), in.Sent)
 }

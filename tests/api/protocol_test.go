@@ -156,7 +156,7 @@ func testCompressedAnswers(t *testing.T, m *mesh.Mesh) {
 	}
 }
 
-// testTraceContext reads what the doors put in the queue.
+// testTraceContext reads what the APIs put in the queue.
 func testTraceContext(t *testing.T, m *mesh.Mesh) {
 	conn := m.Connect()
 	queued, err := conn.SubscribeSync(wire.LiveSubject("letters", 1))
@@ -194,7 +194,7 @@ func testWindowsBodies(t *testing.T, m *mesh.Mesh) {
 		return func(body string) mesh.Answer { return m.Post(path, body) }
 	}
 	overNATS := func(body string) mesh.Answer { return fixture.AskNATS(conn, "letters", body) }
-	for _, door := range []struct {
+	for _, api := range []struct {
 		body string
 		ask  func(string) mesh.Answer
 	}{
@@ -207,13 +207,13 @@ func testWindowsBodies(t *testing.T, m *mesh.Mesh) {
 			return m.Get("/api/tasks/" + mesh.Decode[struct{ ID string }](t, m.Post("/api/models/letters/tasks", body)).ID + "/result?wait=5m")
 		}},
 	} {
-		crlf := "\ufeff" + strings.ReplaceAll(door.body, "\n", "\r\n")
+		crlf := "\ufeff" + strings.ReplaceAll(api.body, "\n", "\r\n")
 		var wide []byte
 		for _, r := range crlf {
 			wide = append(wide, byte(r), byte(r>>8))
 		}
-		for _, body := range []string{door.body, crlf, string(wide)} {
-			require.Contains(t, door.ask(body).Body, "[4,1,0.3333333333333333]", "%q", body)
+		for _, body := range []string{api.body, crlf, string(wide)} {
+			require.Contains(t, api.ask(body).Body, "[4,1,0.3333333333333333]", "%q", body)
 		}
 	}
 }
@@ -221,7 +221,7 @@ func testWindowsBodies(t *testing.T, m *mesh.Mesh) {
 func TestNATSExamples(t *testing.T) {
 	t.Parallel()
 	m := mesh.Up(t, mesh.Path("examples/digits"))
-	fixture.AwaitDoor(t, m.Connect(), "digits")
+	fixture.AwaitNATSAPI(t, m.Connect(), "digits")
 	image := mesh.Path("examples/digits/samples/7.png")
 	output, err := exec.CommandContext(t.Context(), "go", "run", mesh.Path("examples/nats"), m.NATS, image).CombinedOutput()
 	require.NoError(t, err, string(output))

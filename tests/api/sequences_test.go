@@ -29,7 +29,7 @@ func TestSequences(t *testing.T) {
 	fixture.FlowAwaitOrder(t, m.Connect(), "sum", "wrapped", "narrow")
 
 	t.Run("a start replaces a sequence whose owner is busy", func(t *testing.T) {
-		replaced, blocker := fixture.SequenceCaller{t, m, "sum", "replaced"}, fixture.SequenceCaller{t, m, "sum", "blocker"}
+		replaced, blocker := fixture.NewSequenceCaller(t, m, "sum", "replaced"), fixture.NewSequenceCaller(t, m, "sum", "blocker")
 		owner := replaced.Start(100)
 		for blocker.Start(1) != owner {
 			require.Equal(t, "1", blocker.Add(0, "sequence_end", true))
@@ -49,7 +49,7 @@ func TestSequences(t *testing.T) {
 	for _, model := range []string{"sum", "wrapped"} {
 		fixture.ShareMesh(t, m, model+" interleaved through two gateways", func(t *testing.T, m *mesh.Mesh) {
 			at := func(turn, id int) fixture.SequenceCaller {
-				return fixture.SequenceCaller{t, []*mesh.Mesh{m, other}[turn%2], model, fmt.Sprint(model, id)}
+				return fixture.NewSequenceCaller(t, []*mesh.Mesh{m, other}[turn%2], model, fmt.Sprint(model, id))
 			}
 			for id := 1; id <= 6; id++ {
 				at(id, id).Start(id)
@@ -81,7 +81,7 @@ func TestSequences(t *testing.T) {
 		})
 
 		fixture.ShareMesh(t, m, model+" refusals and failures", func(t *testing.T, m *mesh.Mesh) {
-			s := fixture.SequenceCaller{t, m, model, "failing" + model}
+			s := fixture.NewSequenceCaller(t, m, model, "failing"+model)
 			mesh.RequireError(t, m.Predict(model, fixture.SumBody(1)), 400, "invalid_input", "sequence_id")
 			streamRequireNoTasks(t, m, model, fixture.SumBody(1))
 			require.Equal(t, fixture.SequenceLost, s.Add(1))
@@ -92,7 +92,7 @@ func TestSequences(t *testing.T) {
 	}
 
 	fixture.ShareMesh(t, m, "a failed request leaves the sequence open, but not a skipped start", func(t *testing.T, m *mesh.Mesh) {
-		s := fixture.SequenceCaller{t, m, "sum", "skipped"}
+		s := fixture.NewSequenceCaller(t, m, "sum", "skipped")
 		s.Start(1)
 		require.Equal(t, "model_failed", s.Add(2, "do", "raise"))
 		s.Model = "wrapped"
@@ -102,7 +102,7 @@ func TestSequences(t *testing.T) {
 	})
 
 	fixture.ShareMesh(t, m, "max_open, and a push", func(t *testing.T, m *mesh.Mesh) {
-		first, second := fixture.SequenceCaller{t, m, "narrow", "1"}, fixture.SequenceCaller{t, m, "narrow", "2"}
+		first, second := fixture.NewSequenceCaller(t, m, "narrow", "1"), fixture.NewSequenceCaller(t, m, "narrow", "2")
 		first.Start(5)
 		first.Start(1) // It takes the place of the one that it replaces.
 
@@ -125,7 +125,7 @@ func TestSequences(t *testing.T) {
 	})
 
 	fixture.ShareMesh(t, m, "a crash loses every sequence of the process", func(t *testing.T, m *mesh.Mesh) {
-		culprit, bystander := fixture.SequenceCaller{t, m, "crashing", "1"}, fixture.SequenceCaller{t, m, "crashing", "2"}
+		culprit, bystander := fixture.NewSequenceCaller(t, m, "crashing", "1"), fixture.NewSequenceCaller(t, m, "crashing", "2")
 		culprit.Start(1)
 		bystander.Start(1)
 		require.Equal(t, "model_crashed", culprit.Add(1, "do", "exit"))
@@ -135,9 +135,9 @@ func TestSequences(t *testing.T) {
 	})
 
 	fixture.ShareMesh(t, m, "an idle sequence expires", func(t *testing.T, m *mesh.Mesh) {
-		idle := fixture.SequenceCaller{t, m, "brief", "idle"}
+		idle := fixture.NewSequenceCaller(t, m, "brief", "idle")
 		idle.Start(1)
-		fixture.SequenceCaller{t, m, "brief", "next"}.Start(1) // It waits for the only place.
+		fixture.NewSequenceCaller(t, m, "brief", "next").Start(1) // It waits for the only place.
 		require.Equal(t, fixture.SequenceLost, idle.Add(1))
 	})
 
@@ -165,7 +165,7 @@ func TestSequencesThroughFaults(t *testing.T) {
 
 	fixture.ShareMesh(t, m, "a killed owner", func(t *testing.T, m *mesh.Mesh) {
 		replicas := fixture.FlowReplicas(m, 2, "killed")
-		busy, idle := fixture.SequenceCaller{t, m, "killed", "busy"}, fixture.SequenceCaller{t, m, "killed", "idle"}
+		busy, idle := fixture.NewSequenceCaller(t, m, "killed", "busy"), fixture.NewSequenceCaller(t, m, "killed", "idle")
 		owner := busy.Start(1)
 		for idle.Start(1) != owner {
 			require.Equal(t, "1", idle.Add(0, "sequence_end", true))
@@ -180,7 +180,7 @@ func TestSequencesThroughFaults(t *testing.T) {
 	})
 
 	fixture.ShareMesh(t, m, "an owner that was given up does not go on", func(t *testing.T, m *mesh.Mesh) {
-		replica, s := m.Replica("model", "frozen"), fixture.SequenceCaller{t, m, "frozen", "7"}
+		replica, s := m.Replica("model", "frozen"), fixture.NewSequenceCaller(t, m, "frozen", "7")
 		s.Start(1)
 		replica.Signal(syscall.SIGSTOP)
 		mesh.Until(t, "the owner has stopped answering", func() bool { return s.Add(0) == fixture.SequenceLost })
@@ -190,7 +190,7 @@ func TestSequencesThroughFaults(t *testing.T) {
 
 	fixture.ShareMesh(t, m, "a drain serves sequences in use, and ends with an abandoned one", func(t *testing.T, m *mesh.Mesh) {
 		replica := m.Replica("model", "drained", "--drain-timeout", "1h")
-		used, abandoned := fixture.SequenceCaller{t, m, "drained", "used"}, fixture.SequenceCaller{t, m, "drained", "abandoned"}
+		used, abandoned := fixture.NewSequenceCaller(t, m, "drained", "used"), fixture.NewSequenceCaller(t, m, "drained", "abandoned")
 		abandoned.Start(1)
 		used.Start(1)
 		replica.Signal(syscall.SIGTERM)
@@ -209,10 +209,10 @@ func TestSequencesThroughABrokerRestart(t *testing.T) {
 	m.Push(f.Dir)
 	m.Gateway()
 	m.Replica("model", "sum")
-	s := fixture.SequenceCaller{t, m, "sum", "7"}
+	s := fixture.NewSequenceCaller(t, m, "sum", "7")
 	s.Start(1)
 	m.Restart()
 	// A start is sent once, so one that is caught in the restart is reported as lost.
-	mesh.Until(t, "both have reconnected", func() bool { return fixture.SequenceCaller{t, m, "sum", "8"}.Add(1, "sequence_start", true) == "1" })
+	mesh.Until(t, "both have reconnected", func() bool { return fixture.NewSequenceCaller(t, m, "sum", "8").Add(1, "sequence_start", true) == "1" })
 	require.Equal(t, "3", s.Add(2))
 }

@@ -28,8 +28,8 @@ func TestLargestTensors(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := start(t, sizeModels(t))
-			for _, door := range mesh.DoorNames() {
-				t.Run(door, func(t *testing.T) { fixture.RequireScaled(t, m.For(t).Door(door), "chain", largestTensor, 4) })
+			for _, api := range mesh.APINames() {
+				t.Run(api, func(t *testing.T) { fixture.RequireScaled(t, m.For(t).API(api), "chain", largestTensor, 4) })
 			}
 			body, jsonSize := mesh.BinaryBody(fixture.CountingRow(largestTensor, 1))
 			t.Run("task by HTTP", func(t *testing.T) {
@@ -61,9 +61,9 @@ func requireLargeResult(t *testing.T, m *mesh.Mesh, accepted []byte) {
 func TestLargerTensorsNeedALargerLimit(t *testing.T) {
 	const size = 600 << 20 // Two of these exceed a bucket as it is made.
 	m := mesh.Up(t, sizeModels(t), "--sync", "interval", "--max-request-size", "601MiB")
-	fixture.RequireScaled(t, m.Door("HTTP"), "chain", size, 4)
+	fixture.RequireScaled(t, m.API("HTTP"), "chain", size, 4)
 
 	m.Gateway()
-	_, err := m.Door("gRPC").Call(t.Context(), "chain", bytes.Repeat([]byte{0}, largestTensor+2<<20))
+	_, err := m.API("gRPC").Call(t.Context(), "chain", bytes.Repeat([]byte{0}, largestTensor+2<<20))
 	require.ErrorContains(t, err, "larger than max")
 }

@@ -46,14 +46,14 @@ func TestSizesAroundTheMessageLimit(t *testing.T) {
 	for _, limit := range []int{1<<20 - 8<<10, 1<<20 - 1<<10, 1 << 20} {
 		sizes = append(sizes, limit-320, limit-192, limit-128, limit-64, limit, limit+4)
 	}
-	for _, name := range mesh.DoorNames() {
+	for _, name := range mesh.APINames() {
 		t.Run(name, func(t *testing.T) {
-			door := m.For(t).Door(name)
+			api := m.For(t).API(name)
 			for _, size := range sizes {
-				fixture.RequireScaled(t, door, "probe", size, 2)
+				fixture.RequireScaled(t, api, "probe", size, 2)
 			}
-			fixture.RequireScaled(t, door, "chain", 1<<20-9<<10, 4)
-			fixture.RequireScaled(t, door, "chain", 1<<20, 4)
+			fixture.RequireScaled(t, api, "chain", 1<<20-9<<10, 4)
+			fixture.RequireScaled(t, api, "chain", 1<<20, 4)
 		})
 	}
 	fixture.AwaitNoPayloads(t, fixture.JetStreamOf(t, m))

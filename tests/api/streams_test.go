@@ -17,8 +17,8 @@ import (
 
 const streamEndless = 1 << 40
 
-// streamDoor opens a stream of count responses. parameters are pairs of name and value.
-type streamDoor func(t *testing.T, m *mesh.Mesh, model string, count int, parameters ...any) (next fixture.FlowReader, leave func())
+// streamAPI opens a stream of count responses. parameters are pairs of name and value.
+type streamAPI func(t *testing.T, m *mesh.Mesh, model string, count int, parameters ...any) (next fixture.FlowReader, leave func())
 
 func streamByGenerate(t *testing.T, m *mesh.Mesh, model string, count int, parameters ...any) (fixture.FlowReader, func()) {
 	return fixture.FlowEvents(t, m.HTTP+"/v2/models/"+model+"/generate_stream", fmt.Sprintf(`{"count": %d, "parameters": %s}`, count, fixture.FlowParameters(parameters...)))
@@ -43,10 +43,10 @@ func TestStreams(t *testing.T) {
 		`{name: n, from: each.n}`)
 	m := mesh.Up(t, f.Dir)
 
-	for door, open := range map[string]streamDoor{"predict": fixture.StreamByPredict, "generate": streamByGenerate, "nats": streamByNATS} {
+	for api, open := range map[string]streamAPI{"predict": fixture.StreamByPredict, "generate": streamByGenerate, "nats": streamByNATS} {
 		for _, model := range []string{"counter", "later", "nested"} {
-			t.Run(door+" "+model, func(t *testing.T) {
-				m, name := m.For(t), door+"-"+model
+			t.Run(api+" "+model, func(t *testing.T) {
+				m, name := m.For(t), api+"-"+model
 				for _, count := range []int{0, 1, 40} {
 					next, _ := open(t, m, model, count)
 					require.Equal(t, fixture.FlowCount(0, count)+"end", next.Rest())
@@ -121,7 +121,7 @@ func TestStreams(t *testing.T) {
 		}
 		require.NoError(t, in.Sub.Unsubscribe())
 		f.AwaitClosed(t, "window")
-		// The door and the replica each hold one more, while the generator computes its next.
+		// The gateway and the replica each hold one more, while the generator computes its next.
 		require.LessOrEqual(t, len(f.Records("window")), 30+window+wire.StreamWindow+3)
 	})
 
@@ -143,7 +143,7 @@ func TestStreams(t *testing.T) {
 	})
 }
 
-// streamRequireNoTasks tries every door that takes tasks.
+// streamRequireNoTasks tries every API that takes tasks.
 func streamRequireNoTasks(t *testing.T, m *mesh.Mesh, model, body string) {
 	t.Helper()
 	mesh.RequireError(t, m.Post("/api/models/"+model+"/tasks", body), 501, "unsupported", "takes no tasks")

@@ -46,7 +46,7 @@ func TestPushes(t *testing.T) {
 			for push := 1; push <= pushes; push++ {
 				mesh.Write(t, dir, model.files(push))
 				m.Push(dir)
-				y, err := m.Door("HTTP").Call(t.Context(), "big", make([]byte, 4))
+				y, err := m.API("HTTP").Call(t.Context(), "big", make([]byte, 4))
 				require.NoError(t, err)
 				require.Equal(t, tensor.New("", nil, []float32{float32(push)}).Data, y)
 			}
@@ -117,7 +117,7 @@ func TestLargeTensor(t *testing.T) {
 			var peaks, seconds []float64
 			for range s.rounds {
 				began := time.Now()
-				y, err := m.Door("HTTP").Call(t.Context(), "chain", x)
+				y, err := m.API("HTTP").Call(t.Context(), "chain", x)
 				require.NoError(t, err)
 				seconds, peaks = append(seconds, time.Since(began).Seconds()), append(peaks, peakMiB(t, m.Broker.PID()))
 				require.True(t, bytes.Equal(want, y), "the answer is another")

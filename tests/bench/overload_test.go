@@ -27,7 +27,7 @@ const (
 // flood is one kind of overload.
 type flood struct {
 	name, model string
-	doors       []string
+	apis        []string
 	// timeout is what callers state, and patience when they leave without a word. Either may be 0.
 	timeout, patience time.Duration
 }
@@ -48,10 +48,10 @@ func TestOverload(t *testing.T) {
 
 	var rows [][]string
 	for _, f := range []flood{
-		{name: "default timeout of 60 s", model: "sleeper", doors: mesh.DoorNames()},
-		{name: "timeout of 1 s", model: "sleeper", doors: []string{"gRPC", "NATS"}, timeout: time.Second},
-		{name: "callers leave after 1 s", model: "sleeper", doors: []string{"HTTP", "gRPC"}, patience: time.Second},
-		{name: "ensemble, timeout of 1 s", model: "chain", doors: []string{"gRPC", "NATS"}, timeout: time.Second},
+		{name: "default timeout of 60 s", model: "sleeper", apis: mesh.APINames()},
+		{name: "timeout of 1 s", model: "sleeper", apis: []string{"gRPC", "NATS"}, timeout: time.Second},
+		{name: "callers leave after 1 s", model: "sleeper", apis: []string{"HTTP", "gRPC"}, patience: time.Second},
+		{name: "ensemble, timeout of 1 s", model: "chain", apis: []string{"gRPC", "NATS"}, timeout: time.Second},
 	} {
 		if s.rows.MatchString(f.name) {
 			progress("%s", f.name)
@@ -85,9 +85,9 @@ type outcomes struct {
 }
 
 func (f flood) run(t *testing.T, m *mesh.Mesh, peak float64, length time.Duration, calm watched) []string {
-	var doors []mesh.Door
-	for _, name := range f.doors {
-		doors = append(doors, m.Door(name))
+	var apis []mesh.API
+	for _, name := range f.apis {
+		apis = append(apis, m.API(name))
 	}
 	// What is still out at the end counts for nothing.
 	ctx, stop := context.WithCancel(t.Context())
@@ -98,8 +98,8 @@ func (f flood) run(t *testing.T, m *mesh.Mesh, peak float64, length time.Duratio
 	calls.Go(func() {
 		for ; ctx.Err() == nil; sent++ {
 			time.Sleep(time.Until(began.Add(time.Duration(float64(sent) / peak / overloadFactor * float64(time.Second)))))
-			door, x := doors[sent%len(doors)], fmt.Appendf(nil, "%08d", sent)
-			calls.Go(func() { f.call(ctx, t, door, x, &got) })
+			api, x := apis[sent%len(apis)], fmt.Appendf(nil, "%08d", sent)
+			calls.Go(func() { f.call(ctx, t, api, x, &got) })
 		}
 	})
 	seen := watch(ctx, t, m)
@@ -126,7 +126,7 @@ func (f flood) run(t *testing.T, m *mesh.Mesh, peak float64, length time.Duratio
 
 var lateError = regexp.MustCompile(`(?i)status 504|deadline ?exceeded|cancell?ed`)
 
-func (f flood) call(run context.Context, t *testing.T, door mesh.Door, x []byte, got *outcomes) {
+func (f flood) call(run context.Context, t *testing.T, api mesh.API, x []byte, got *outcomes) {
 	ctx, leave := context.WithCancel(run)
 	defer leave()
 	if f.patience > 0 {
@@ -138,7 +138,7 @@ func (f flood) call(run context.Context, t *testing.T, door mesh.Door, x []byte,
 		defer cancel()
 	}
 	sent := time.Now()
-	y, err := door.Call(ctx, f.model, x)
+	y, err := api.Call(ctx, f.model, x)
 	took := time.Since(sent)
 	got.mu.Lock()
 	defer got.mu.Unlock()

@@ -70,11 +70,11 @@ func soak(t *testing.T, m *mesh.Mesh, requests int) int64 {
 	progress("%d requests", requests)
 	var next, left atomic.Int64
 	session := func(ctx context.Context, name string) error {
-		door, err := m.Dial(name)
+		api, err := m.Dial(name)
 		if err != nil {
 			return err
 		}
-		defer door.Close()
+		defer api.Close()
 		for range reconnectEvery {
 			n := next.Add(1)
 			if n > int64(requests) {
@@ -92,7 +92,7 @@ func soak(t *testing.T, m *mesh.Mesh, requests int) int64 {
 			}
 			calling, leave := context.WithCancel(ctx)
 			timer := time.AfterFunc(patience, leave)
-			y, err := door.Call(calling, model, x)
+			y, err := api.Call(calling, model, x)
 			timer.Stop()
 			leave()
 			if err != nil && leaves {
@@ -107,7 +107,7 @@ func soak(t *testing.T, m *mesh.Mesh, requests int) int64 {
 	for i := range soakCallers {
 		callers.Go(func() (err error) {
 			for err == nil && next.Load() < int64(requests) {
-				err = session(ctx, mesh.DoorNames()[i%3])
+				err = session(ctx, mesh.APINames()[i%3])
 			}
 			return err
 		})

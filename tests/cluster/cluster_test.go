@@ -67,13 +67,13 @@ func TestCluster(t *testing.T) {
 	})
 
 	t.Run("roles hold on every broker", func(t *testing.T) {
-		// The only door is on the first broker, so the others' clients reach it over routes.
+		// The only NATS API is on the first broker, so the others' clients reach it over routes.
 		first := mesh.At(t, fixture.WithUser("nats://"+c.Brokers[0].Address, fixture.KeyOf("admin")))
 		first.Replica("model", "double")
 		var shops []*nats.Conn
 		for _, b := range c.Brokers {
 			shop := fixture.NATSClient(t, b.Address, "shop", nats.Token(fixture.KeyOf("shop")), nats.NoReconnect())
-			fixture.AwaitDoor(t, shop, "double")
+			fixture.AwaitNATSAPI(t, shop, "double")
 			fixture.RequireClientRole(t, shop)
 			shops = append(shops, shop)
 			_, err := nats.Connect(b.Address)

@@ -115,7 +115,7 @@ func TestGPUIsTakenFromStreamsAndSequences(t *testing.T) {
 
 	next, _ := fixture.FlowEvents(t, m.HTTP+"/api/models/endless/predict", fixture.SumBody(7))
 	require.Equal(t, "7", next().String())
-	sum := fixture.SequenceCaller{t, m, "sum", "one"}
+	sum := fixture.NewSequenceCaller(t, m, "sum", "one")
 	started := sum.Send(1, "sequence_start", true)
 	require.Regexp(t, `7 unavailable$`, next.Rest())
 	require.Equal(t, "1", sum.Await(started).String())

@@ -99,7 +99,7 @@ func TestWorkInProgressKeepsItsRevisionsLoaded(t *testing.T) {
 	stream, _ := fixture.StreamByPredict(t, m, "streamed", 3, "name", "stream", "hold_at", 2)
 	require.Equal(t, "0", stream().String())
 	require.Equal(t, "18", stream().String())
-	sequence := fixture.SequenceCaller{t, m, "summed", "old"}
+	sequence := fixture.NewSequenceCaller(t, m, "summed", "old")
 	require.Equal(t, "36", sequence.Add(1, "sequence_start", true))
 	held := m.Send("outer"+fixture.FlowQuery("name", "held", "hold", true), fixture.SumBody(1))
 	p.AwaitRecords(t, "held", 1)
@@ -117,7 +117,7 @@ func TestWorkInProgressKeepsItsRevisionsLoaded(t *testing.T) {
 	require.Equal(t, "36 end", stream.Rest())
 	require.Equal(t, "72", sequence.Add(1, "sequence_end", true))
 
-	fresh := fixture.SequenceCaller{t, m, "summed", "new"}
+	fresh := fixture.NewSequenceCaller(t, m, "summed", "new")
 	require.Equal(t, "36", fresh.Add(1, "sequence_start", true, "sequence_end", true, "name", "fresh"))
 	require.Equal(t, []string{"1", "3"}, p.Records("fresh"))
 	awaitRevisions(t, m, "second", 1)

@@ -38,7 +38,8 @@ func TestBatchingThroughTheMesh(t *testing.T) {
 
 	fixture.ShareMesh(t, m, "only equal shapes and parameters merge", func(t *testing.T, m *mesh.Mesh) {
 		answers, runs := mixed.SendTogether(t, m,
-			fixture.ProbeCall{"", fixture.RowOf(1)}, fixture.ProbeCall{"", `{"x": [[2, 2]]}`}, fixture.ProbeCall{"param.factor=10", fixture.RowOf(3)}, fixture.ProbeCall{"", fixture.RowOf(4)})
+			fixture.ProbeCall{Body: fixture.RowOf(1)}, fixture.ProbeCall{Body: `{"x": [[2, 2]]}`},
+			fixture.ProbeCall{Query: "param.factor=10", Body: fixture.RowOf(3)}, fixture.ProbeCall{Body: fixture.RowOf(4)})
 		require.ElementsMatch(t, [][]float64{{1, 4}, {2}, {3}}, runs)
 		for i, want := range [][]float64{{2}, {4, 4}, {30}, {8}} {
 			fixture.RequireRow(t, answers[i], want...)

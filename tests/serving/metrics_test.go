@@ -69,13 +69,13 @@ func TestGauges(t *testing.T) {
 		require.Contains(t, queues.Lanes, infer.Live)
 	})
 
-	fixture.ShareMesh(t, m, "follow requests from the door to the answer", func(t *testing.T, m *mesh.Mesh) {
+	fixture.ShareMesh(t, m, "follow requests from the gateway to the answer", func(t *testing.T, m *mesh.Mesh) {
 		// The requests go through another gateway than the one that is asked about them.
-		door, js := m.For(t), fixture.JetStreamOf(t, m)
-		door.Gateway()
+		caller, js := m.For(t), fixture.JetStreamOf(t, m)
+		caller.Gateway()
 		var answers []<-chan mesh.Answer
 		for range 3 {
-			answers = append(answers, door.Send("probe?param.hold=true", fixture.RowOf(1)))
+			answers = append(answers, caller.Send("probe?param.hold=true", fixture.RowOf(1)))
 		}
 		gauges := awaitGauges(t, m, "probe", map[string]float64{"queue_waiting": 3, "requests_in_flight": 3, "gateway_pending": 0, "worker_running": 0})
 		stream, err := js.Stream(t.Context(), wire.StreamName(infer.Live, "probe"))
@@ -85,7 +85,7 @@ func TestGauges(t *testing.T) {
 
 		m.Start("model", "probe")
 		m.Start("ensemble")
-		step := door.Send("chain", fixture.RowOf(1))
+		step := caller.Send("chain", fixture.RowOf(1))
 		awaitGauges(t, m, "probe", map[string]float64{"gateway_pending": 1, "queue_waiting": 2, "worker_running": 1, "requests_in_flight": 4, "replicas": 1})
 		awaitGauges(t, m, "chain", map[string]float64{"queue_waiting": 0, "worker_running": 1, "requests_in_flight": 1})
 		queues := m.Queues("probe")
@@ -138,12 +138,12 @@ func TestCountersCoverTheMeshAndOutliveItsProcesses(t *testing.T) {
 		"desired_replicas": 0, "busy_ratio": 0,
 	})
 
-	door := m.For(t)
-	gateway, replica := door.Gateway(), m.Replica("model", "probe")
-	require.Equal(t, 200, door.Predict("probe", `{"x": [[1], [2], [3], [4], [5], [6]]}`).Status)
-	require.Equal(t, 400, door.Predict("probe", fixture.RowOf(-1)).Status)
-	require.Equal(t, 400, door.Predict("probe", `{"x": "text"}`).Status)
-	fixture.TaskEnds(t, door, mesh.Decode[task.Status](t, fixture.TaskPost(door, "probe", fixture.RowOf(1))).ID, task.Succeeded, 1)
+	caller := m.For(t)
+	gateway, replica := caller.Gateway(), m.Replica("model", "probe")
+	require.Equal(t, 200, caller.Predict("probe", `{"x": [[1], [2], [3], [4], [5], [6]]}`).Status)
+	require.Equal(t, 400, caller.Predict("probe", fixture.RowOf(-1)).Status)
+	require.Equal(t, 400, caller.Predict("probe", `{"x": "text"}`).Status)
+	fixture.TaskEnds(t, caller, mesh.Decode[task.Status](t, fixture.TaskPost(caller, "probe", fixture.RowOf(1))).ID, task.Succeeded, 1)
 	gateway.Stop()
 	replica.Stop()
 

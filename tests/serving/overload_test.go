@@ -46,10 +46,10 @@ func stalledPost(t *testing.T, m *mesh.Mesh, model string, x []byte, missing int
 	return conn
 }
 
-func awaitCall(t *testing.T, door mesh.Door, model string, size int) {
+func awaitCall(t *testing.T, api mesh.API, model string, size int) {
 	t.Helper()
 	mesh.Until(t, model+" has room again", func() bool {
-		_, err := door.Call(t.Context(), model, make([]byte, size))
+		_, err := api.Call(t.Context(), model, make([]byte, size))
 		return err == nil
 	})
 }
@@ -57,10 +57,10 @@ func awaitCall(t *testing.T, door mesh.Door, model string, size int) {
 // awaitRefusals tries again, since the replicas take NATS callers too, and have budgets of their own.
 func awaitRefusals(t *testing.T, m *mesh.Mesh, model string, size int) {
 	t.Helper()
-	for _, name := range mesh.DoorNames() {
-		door := m.Door(name)
+	for _, name := range mesh.APINames() {
+		api := m.API(name)
 		mesh.Until(t, name+" refuses", func() bool {
-			_, err := door.Call(t.Context(), model, make([]byte, size))
+			_, err := api.Call(t.Context(), model, make([]byte, size))
 			return err != nil && strings.Contains(err.Error(), "--request-memory")
 		})
 	}
@@ -74,8 +74,8 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 	mesh.Write(t, dir, map[string]string{"inflate/model.py": inflateModel})
 	m := mesh.Up(t, dir, "--max-request-size", "2MiB", "--request-memory", "8MiB")
 	requireOthersUnharmed := func(t *testing.T) {
-		for _, name := range mesh.DoorNames() {
-			fixture.RequireScaled(t, m.For(t).Door(name), "probe", 64<<10, 2)
+		for _, name := range mesh.APINames() {
+			fixture.RequireScaled(t, m.For(t).API(name), "probe", 64<<10, 2)
 		}
 		require.Equal(t, 200, m.Get("/v2/health/ready").Status)
 	}
@@ -98,7 +98,7 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 	})
 	t.Run("HTTP answers", func(t *testing.T) {
 		const mebibytes = 12 // More than the budget, and than a socket takes.
-		awaitCall(t, m.For(t).Door("HTTP"), "inflate", 4)
+		awaitCall(t, m.For(t).API("HTTP"), "inflate", 4)
 		var stalled net.Conn
 		mesh.Until(t, "an answer has begun", func() bool {
 			stalled = stalledPost(t, m, "inflate", make([]byte, 4*mebibytes), 0)
@@ -108,13 +108,13 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 		awaitRefusals(t, m.For(t), "inflate", 4*7)
 		requireOthersUnharmed(t)
 		require.NoError(t, stalled.Close())
-		awaitCall(t, m.For(t).Door("HTTP"), "inflate", 4*7)
+		awaitCall(t, m.For(t).API("HTTP"), "inflate", 4*7)
 		fixture.AwaitStored(t, fixture.JetStreamOf(t, m), "OBJ_"+wire.RepliesBucket().Bucket, 0)
 	})
 	t.Run("a gRPC connection that keeps up", func(t *testing.T) {
-		door := m.For(t).Door("gRPC")
+		api := m.For(t).API("gRPC")
 		for range 20 {
-			fixture.RequireScaled(t, door, "probe", 512<<10, 2)
+			fixture.RequireScaled(t, api, "probe", 512<<10, 2)
 		}
 		require.NotContains(t, m.Broker.Output(), closedConnection)
 	})
@@ -171,7 +171,7 @@ func TestOverloadedModels(t *testing.T) {
 		for _, name := range []string{"HTTP", "gRPC"} {
 			for _, model := range []string{"probe", "chain"} {
 				ctx, leave := context.WithCancel(t.Context())
-				go m.Door(name).Call(ctx, model, fixture.CountingRow(8, 1)[4:]) //nolint:errcheck // It is cancelled.
+				go m.API(name).Call(ctx, model, fixture.CountingRow(8, 1)[4:]) //nolint:errcheck // It is cancelled.
 				fixture.AwaitLive(t, js, "probe", 2)
 				leave()
 				fixture.AwaitLive(t, js, "probe", 1)

@@ -85,7 +85,7 @@ func TestTasksOverHTTP(t *testing.T) {
 		}
 	})
 
-	t.Run("a bad submission is refused at the door", func(t *testing.T) {
+	t.Run("a bad submission is refused before it is stored", func(t *testing.T) {
 		body := fixture.ErrandBody("a")
 		mesh.RequireError(t, fixture.TaskPost(m, "nobody", body), 404, "not_found", "nobody")
 		mesh.RequireError(t, fixture.TaskPost(m, plain.Name, `{"txet": ["a"]}`), 400, "invalid_input", "txet")

@@ -92,13 +92,13 @@ func TestStoredData(t *testing.T) {
 	}
 }
 
-func storedCheck(t *testing.T, fixture string) {
-	archive, err := zip.OpenReader(filepath.Join(fixture, storedArchive))
+func storedCheck(t *testing.T, folder string) {
+	archive, err := zip.OpenReader(filepath.Join(folder, storedArchive))
 	require.NoError(t, err)
 	defer archive.Close()
 	data := t.TempDir()
 	require.NoError(t, os.CopyFS(data, archive))
-	text, err := os.ReadFile(filepath.Join(fixture, storedStatuses))
+	text, err := os.ReadFile(filepath.Join(folder, storedStatuses))
 	require.NoError(t, err)
 	var statuses map[string]client.Task
 	require.NoError(t, json.Unmarshal(text, &statuses))
@@ -146,7 +146,7 @@ func storedCheck(t *testing.T, fixture string) {
 	fixture.TaskAwaitEmptyQueue(t, fixture.JetStreamOf(t, m), "best")
 	output, exitCode := m.Run("remove", "best")
 	require.Zero(t, exitCode, output)
-	storedCheckUp(t, m, filepath.Base(fixture) != "v1")
+	storedCheckUp(t, m, filepath.Base(folder) != "v1")
 }
 
 // storedList gives all tasks by their keys.
@@ -193,8 +193,8 @@ func storedStartReplicas(t *testing.T, m *mesh.Mesh) (replicas []*mesh.Process) 
 	return replicas
 }
 
-func storedWrite(t *testing.T, fixture string) {
-	require.NoDirExists(t, fixture, "a fixture stands for users' data, and is never written again; choose a new name")
+func storedWrite(t *testing.T, folder string) {
+	require.NoDirExists(t, folder, "a fixture stands for users' data, and is never written again; choose a new name")
 	onnx := func(name string) string { return mesh.Read(t, "tests/testdata/models/"+name+"/model.onnx") }
 	m := mesh.New(t)
 	storedWriteUp(t, m)
@@ -246,5 +246,5 @@ outputs: [{name: label, from: label.label}, {name: score, from: label.score}]
 	require.NoError(t, writer.Close())
 	text, err := json.MarshalIndent(statuses, "", "  ")
 	require.NoError(t, err)
-	mesh.Write(t, fixture, map[string]string{storedArchive: archive.String(), storedStatuses: string(text) + "\n"})
+	mesh.Write(t, folder, map[string]string{storedArchive: archive.String(), storedStatuses: string(text) + "\n"})
 }

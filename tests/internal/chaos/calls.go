@@ -104,15 +104,15 @@ func (l *load) callPatiently(op *operation, r request) {
 
 // overGRPC gives its outcome in the form of an HTTP answer, where status 0 is a broken connection.
 func (l *load) overGRPC(m *mesh.Mesh, r request) mesh.Answer {
-	door, err := m.Dial("gRPC")
+	api, err := m.Dial("gRPC")
 	if err != nil {
 		return mesh.Answer{Body: err.Error()}
 	}
-	defer door.Close()
+	defer api.Close()
 	row := slices.Repeat([]float32{1}, r.width)
 	row[0] = float32(r.serial)
 	x, _ := binary.Append(nil, binary.LittleEndian, row) // Floats always encode.
-	y, err := door.Call(l.t.Context(), r.model, x)
+	y, err := api.Call(l.t.Context(), r.model, x)
 	if status.Code(err) == codes.Unavailable {
 		return mesh.Answer{Body: err.Error()}
 	}
@@ -229,14 +229,14 @@ func (l *load) awaitResult(op *operation, r request, id string) {
 func (l *load) verifyTasks() {
 	var readers errgroup.Group
 	readers.SetLimit(32)
-	door := l.services[gateways][0].door.Load()
+	gateway := l.services[gateways][0].client.Load()
 	for id, first := range l.results {
 		readers.Go(func() error {
-			if answer := door.Get("/api/tasks/" + id + "/result"); sha256.Sum256([]byte(answer.Body)) != first {
+			if answer := gateway.Get("/api/tasks/" + id + "/result"); sha256.Sum256([]byte(answer.Body)) != first {
 				return fmt.Errorf("the result of task %s has changed to status %d: %.300s", id, answer.Status, answer.Body)
 			}
 			var status task.Status
-			if err := json.Unmarshal([]byte(door.Get("/api/tasks/"+id).Body), &status); err != nil {
+			if err := json.Unmarshal([]byte(gateway.Get("/api/tasks/"+id).Body), &status); err != nil {
 				return fmt.Errorf("the status of task %s: %w", id, err)
 			}
 			if status.Attempts > 1 {

@@ -25,8 +25,8 @@ const (
 
 func bodyOf(first int) string { return fmt.Sprintf(`{"x": [[%d, 1]]}`, first) }
 
-// door is for faults of the model, in whose rounds all gateways live.
-func (s *stage) door() *mesh.Mesh { return s.services[gateways][0].door.Load() }
+// client is for faults of the model, in whose rounds all gateways live.
+func (s *stage) client() *mesh.Mesh { return s.services[gateways][0].client.Load() }
 
 // raise creates a file that steers echo, and returns the function that removes it.
 func (s *stage) raise(name string) (lower func()) {
@@ -37,7 +37,7 @@ func (s *stage) raise(name string) (lower func()) {
 func sendBadInputs(s *stage, _ role) func() {
 	var answers []<-chan mesh.Answer
 	for range badInputs {
-		answers = append(answers, s.door().Send(echo, bodyOf(raises)))
+		answers = append(answers, s.client().Send(echo, bodyOf(raises)))
 	}
 	return func() {
 		for _, answer := range answers {
@@ -49,7 +49,7 @@ func sendBadInputs(s *stage, _ role) func() {
 // hangRequest ends the hang only once all other callers have been served.
 func hangRequest(s *stage, _ role) func() {
 	release := s.raise("hang")
-	answer := s.door().Send(echo, bodyOf(hangs))
+	answer := s.client().Send(echo, bodyOf(hangs))
 	return func() {
 		release()
 		require.Equal(s.t, http.StatusOK, (<-answer).Status, "the request that hung")
@@ -60,14 +60,14 @@ func stopDependency(s *stage, _ role) func() {
 	restart, due := s.raise("outage"), time.After(outageTime)
 	var ids []string
 	for range outageTasks {
-		answer := s.door().Post("/api/models/"+echo+"/tasks", bodyOf(needsService))
+		answer := s.client().Post("/api/models/"+echo+"/tasks", bodyOf(needsService))
 		ids = append(ids, mesh.Decode[task.Status](s.t, answer).ID)
 	}
 	return func() {
 		<-due
 		restart()
 		for _, id := range ids {
-			answer := s.door().Get("/api/tasks/" + id + "/result?wait=2m")
+			answer := s.client().Get("/api/tasks/" + id + "/result?wait=2m")
 			require.Equal(s.t, http.StatusOK, answer.Status, answer.Body)
 		}
 	}

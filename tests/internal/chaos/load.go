@@ -126,7 +126,7 @@ func (l *load) send(op *operation, gateway *service, do func(*mesh.Mesh) mesh.An
 		via := all[turn%len(all)]
 		if harms := via.harms.Load(); (gateway == nil || via == gateway) && via.use() {
 			op.via.Store(via)
-			answer = do(via.door.Load())
+			answer = do(via.client.Load())
 			via.inUse.RUnlock()
 			op.via.Store(nil)
 			return answer, via.harms.Load() != harms

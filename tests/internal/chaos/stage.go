@@ -50,8 +50,8 @@ type service struct {
 	ready bool
 
 	// The rest is what a load balancer knows of a gateway.
-	door atomic.Pointer[mesh.Mesh]
-	away atomic.Bool
+	client atomic.Pointer[mesh.Mesh]
+	away   atomic.Bool
 	// harms counts the kills and freezes, which excuse the requests that they meet.
 	harms atomic.Int64
 	// inUse is read-locked for each request.
@@ -153,9 +153,9 @@ func (s *service) awaitReady() {
 	}
 	switch s.ready = true; s.role {
 	case gateways:
-		door := mesh.At(s.t, "")
-		door.HTTP, door.GRPC = s.Await(`HTTP +(\S+)\n`), s.Await(`gRPC +(\S+)\n`)
-		s.door.Store(door)
+		client := mesh.At(s.t, "")
+		client.HTTP, client.GRPC = s.Await(`HTTP +(\S+)\n`), s.Await(`gRPC +(\S+)\n`)
+		s.client.Store(client)
 		s.away.Store(false)
 	case replicas:
 		s.AwaitNth(2, `msg=serving`)

@@ -53,7 +53,7 @@ func (m *Mesh) Post(path, body string, headers ...string) Answer {
 	return m.Do(http.MethodPost, path, body, headers...)
 }
 
-// Predict calls the easy door. model may end in a query.
+// Predict calls the predict route. model may end in a query.
 func (m *Mesh) Predict(model, body string) Answer {
 	name, query, _ := strings.Cut(model, "?")
 	return m.Post("/api/models/"+name+"/predict?"+query, body)
@@ -79,7 +79,7 @@ func Decode[T any](t testing.TB, answer Answer) T {
 	return value
 }
 
-// Output requires a successful answer of the easy door and reads one output.
+// Output requires a successful answer of the predict route and reads one output.
 func Output[T any](t testing.TB, answer Answer, name string) T {
 	t.Helper()
 	var value T

@@ -28,45 +28,45 @@ import (
 // InferMethod is the full name of gRPC's ModelInfer.
 const InferMethod = "/inference.GRPCInferenceService/ModelInfer"
 
-// Door is a client of one of the three doors, with connections of its own.
-type Door struct {
+// API is a client of one of the three APIs, with connections of its own.
+type API struct {
 	// Call sends the bytes of x, which is one row of FP32, and returns those of the output y.
 	Call  func(ctx context.Context, model string, x []byte) (y []byte, err error)
 	Close func()
 }
 
-// DoorNames lists what Dial takes.
-func DoorNames() []string { return []string{"HTTP", "gRPC", "NATS"} }
+// APINames lists what Dial takes.
+func APINames() []string { return []string{"HTTP", "gRPC", "NATS"} }
 
-// Dial connects to a door. It may be called from any goroutine.
-func (m *Mesh) Dial(name string) (Door, error) {
+// Dial connects to an API. It may be called from any goroutine.
+func (m *Mesh) Dial(name string) (API, error) {
 	switch name {
 	case "gRPC":
 		conn, err := grpc.NewClient(m.GRPC, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
 			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
-		return Door{Close: func() { _ = conn.Close() }, Call: func(ctx context.Context, model string, x []byte) ([]byte, error) {
+		return API{Close: func() { _ = conn.Close() }, Call: func(ctx context.Context, model string, x []byte) ([]byte, error) {
 			return callGRPC(ctx, conn, model, x)
 		}}, err
 	case "NATS":
 		conn, err := nats.Connect(m.NATS)
-		return Door{Close: conn.Close, Call: func(ctx context.Context, model string, x []byte) ([]byte, error) {
+		return API{Close: conn.Close, Call: func(ctx context.Context, model string, x []byte) ([]byte, error) {
 			return callNATS(ctx, conn, model, x)
 		}}, err
 	default:
 		own := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1 << 14, DisableCompression: true}}
-		return Door{Close: own.CloseIdleConnections, Call: func(ctx context.Context, model string, x []byte) ([]byte, error) {
+		return API{Close: own.CloseIdleConnections, Call: func(ctx context.Context, model string, x []byte) ([]byte, error) {
 			return callHTTP(ctx, own, m.HTTP+"/v2/models/"+model+"/infer", x)
 		}}, nil
 	}
 }
 
-// Door is Dial for as long as the test runs.
-func (m *Mesh) Door(name string) Door {
+// API is Dial for as long as the test runs.
+func (m *Mesh) API(name string) API {
 	m.t.Helper()
-	door, err := m.Dial(name)
+	api, err := m.Dial(name)
 	require.NoError(m.t, err)
-	m.t.Cleanup(door.Close)
-	return door
+	m.t.Cleanup(api.Close)
+	return api
 }
 
 // BinaryBody is a /v2 body with x as one row of FP32, which asks for y in binary. jsonSize is for wire.HeaderJSONSize.
