@@ -20,6 +20,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 	"github.com/jetinfer/jetinfer/shared/serve/natsapi"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
+	"github.com/jetinfer/jetinfer/shared/serve/replica/checkout"
 )
 
 // DefaultScaleDownAfter is Config.ScaleDownAfter unless the operator says otherwise.
@@ -75,12 +76,14 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer n.Close()
-	n.Go(n.Catalog.PruneCache) // A model that has scaled to zero has no replica to do that.
+	n.Go(checkout.New(n.Catalog, n.Log).Prune) // A model that has scaled to zero has no replica to do that.
 	a := &agent{Node: n, config: config, gpus: sync.OnceValue(gpu.Open), fleets: map[string]*fleet{}}
-	if a.mesh, err = monitor.New(n); err != nil {
+	a.mesh, err = monitor.New(n)
+	if err != nil {
 		return err
 	}
-	if a.claimer, err = n.Tasks.NewClaimer(n.Announcer.ID()); err != nil {
+	a.claimer, err = n.Tasks.NewClaimer(n.Announcer.ID())
+	if err != nil {
 		return err
 	}
 	defer a.claimer.Close()

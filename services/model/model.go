@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/jetinfer/jetinfer/services/model/internal/sharing"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
@@ -19,11 +20,12 @@ type Config = replica.Config
 
 // Run serves until ctx ends, and then drains.
 func Run(ctx context.Context, config Config) error {
-	gpus := &replica.GPUs{Host: gpu.Open(), Prepare: prepare, LoadOn: loadOn}
-	if problem := gpus.Host.Problem(); problem != nil && gpus.Host.Count() > 0 {
+	gpus := gpu.Open()
+	if problem := gpus.Problem(); problem != nil && gpus.Count() > 0 {
 		config.Log.Warn("not all GPUs can be used", "reason", problem)
 	}
-	return replica.RunWithGPUs(ctx, config, spec.ServiceModel, replica.Batching(load.Load), gpus)
+	placer := &sharing.Placer{GPUs: gpus, Prepare: prepare, LoadOn: loadOn}
+	return replica.RunWithPlacer(ctx, config, spec.ServiceModel, replica.Batching(load.Load), placer)
 }
 
 func prepare(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) error {
@@ -34,8 +36,8 @@ func prepare(ctx context.Context, v *spec.Version, dir string, log *slog.Logger)
 	return err
 }
 
-func loadOn(uuid string) replica.Loader {
+func loadOn(device load.Device) replica.Loader {
 	return replica.Batching(func(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error) {
-		return load.LoadOn(ctx, v, dir, load.Device{UUID: uuid, Memory: v.GPU.Memory}, log)
+		return load.LoadOn(ctx, v, dir, device, log)
 	})
 }

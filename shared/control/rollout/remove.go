@@ -15,6 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
+	"github.com/jetinfer/jetinfer/shared/serve/replica/checkout"
 )
 
 // Remove takes a model out of the mesh, unless an ensemble or queued work needs it.
@@ -52,7 +53,23 @@ func Remove(ctx context.Context, conn *broker.Conn, name string, force bool) err
 	if err := queue.Remove(ctx, conn.JS, model); err != nil {
 		return err
 	}
-	return store.EraseFiles(ctx, name)
+	return eraseFiles(ctx, store, name)
+}
+
+// eraseFiles follows the removal of a model's record. It deletes every stored file that nothing needs,
+// since no record says which of them were of the model's earlier revisions, and the model's files in this host's cache.
+func eraseFiles(ctx context.Context, store *registry.Registry, model string) error {
+	if err := store.SweepFiles(ctx); err != nil {
+		return fmt.Errorf("model %q is removed, but the broker keeps some of its files until a later push or removal: %w", model, err)
+	}
+	records, err := store.All(ctx)
+	if err == nil {
+		err = checkout.Evict(records, map[string]bool{model: true})
+	}
+	if err != nil {
+		return fmt.Errorf("model %q is removed, but this host's cache may still have its files: %w", model, err)
+	}
+	return nil
 }
 
 // closeIfIdle makes sure that deleting a model's queues loses no task, and keeps it so by closing them.

@@ -29,8 +29,6 @@ type Catalog struct {
 	current atomic.Pointer[snapshot]
 	stop    context.CancelFunc
 	stopped chan struct{}
-	// released tells PruneCache that this process has let go of a revision's files.
-	released chan struct{}
 }
 
 // snapshot is never changed; replaced closes when there is a newer one.
@@ -50,7 +48,7 @@ func Watch(ctx context.Context, conn *broker.Conn, log *slog.Logger) (*Catalog, 
 		return nil, err
 	}
 	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
-	c := &Catalog{Registry: registry, log: log, stop: stop, stopped: make(chan struct{}), released: make(chan struct{}, 1)}
+	c := &Catalog{Registry: registry, log: log, stop: stop, stopped: make(chan struct{})}
 	empty := &snapshot{replaced: make(chan struct{})}
 	c.current.Store(empty)
 	go c.run(watching)
@@ -74,6 +72,9 @@ func (c *Catalog) Records() (map[string]Record, <-chan struct{}) {
 	current := c.current.Load()
 	return current.records, current.replaced
 }
+
+// Removed is true for the names that had a record and have none now. It must not be changed.
+func (c *Catalog) Removed() map[string]bool { return c.current.Load().removed }
 
 // Models lists the active models by name.
 func (c *Catalog) Models() []*spec.Model {

@@ -2,7 +2,10 @@ package registry
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -70,11 +73,35 @@ func (r *Registry) uploadFile(ctx context.Context, file spec.File, path string) 
 	if err := r.files.Put(ctx, file.Digest, content, file.Size); err != nil {
 		return fmt.Errorf("uploading %s: %w", path, err)
 	}
-	if !matches(path, file) {
+	if !Matches(path, file) {
 		r.files.Delete(ctx, file.Digest, file.Size)
 		return fmt.Errorf("%s changed while it was being pushed; push again", path)
 	}
 	return nil
+}
+
+// Download writes the content of a stored file, and fails if that does not have the file's digest.
+func (r *Registry) Download(ctx context.Context, file spec.File, to io.Writer) error {
+	digest := sha256.New()
+	if err := r.files.Get(ctx, file.Digest, file.Size, io.MultiWriter(to, digest)); err != nil {
+		return err
+	}
+	if got := hex.EncodeToString(digest.Sum(nil)); got != file.Digest {
+		return fmt.Errorf("the stored file has digest %s, expected %s", got, file.Digest)
+	}
+	return nil
+}
+
+// Matches reports whether the local file at path can be read, and has the digest of file.
+func Matches(path string, file spec.File) bool {
+	content, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer content.Close()
+	digest := sha256.New()
+	_, err = io.Copy(digest, content)
+	return err == nil && hex.EncodeToString(digest.Sum(nil)) == file.Digest
 }
 
 // SweepFiles deletes the stored files that nothing needs, except those of the spared models.
@@ -92,22 +119,6 @@ func (r *Registry) SweepFiles(ctx context.Context, spared ...*spec.Model) error 
 		}
 		return r.files.Sweep(ctx, 0, wanted) // With no upload under way, stray chunks are those of a killed one.
 	})
-}
-
-// EraseFiles follows the removal of a model's record. It deletes every stored file that nothing needs,
-// since no record says which of them were of the model's earlier revisions, and the model's files in this host's cache.
-func (r *Registry) EraseFiles(ctx context.Context, model string) error {
-	if err := r.SweepFiles(ctx); err != nil {
-		return fmt.Errorf("model %q is removed, but the broker keeps some of its files until a later push or removal: %w", model, err)
-	}
-	records, err := r.All(ctx)
-	if err == nil {
-		err = pruneCache(records, map[string]bool{model: true})
-	}
-	if err != nil {
-		return fmt.Errorf("model %q is removed, but this host's cache may still have its files: %w", model, err)
-	}
-	return nil
 }
 
 // sweep calls remove with a context that ends if the sweep's lease lapses, since uploads then stop waiting.
@@ -133,7 +144,7 @@ func (r *Registry) sweep(ctx context.Context, remove func(ctx context.Context, n
 	for prefix := range strings.FieldsSeq(strings.Join(uploads, " ")) {
 		spared[prefix] = true
 	}
-	used := digestsOf(records)
+	used := Digests(records)
 	err = remove(ctx, func(digest string) bool { return used[digest] || spared[prefixOf(digest)] }, len(uploads) > 0)
 	if err != nil {
 		return causeOr(ctx, err)
@@ -143,7 +154,8 @@ func (r *Registry) sweep(ctx context.Context, remove func(ctx context.Context, n
 
 func prefixOf(digest string) string { return digest[:min(len(digest), prefixLength)] }
 
-func versionsOf(records map[string]Record) []*spec.Version {
+// Versions lists those of all records, active and staged.
+func Versions(records map[string]Record) []*spec.Version {
 	var versions []*spec.Version
 	for _, record := range records {
 		for _, model := range record.States() {
@@ -153,9 +165,10 @@ func versionsOf(records map[string]Record) []*spec.Version {
 	return versions
 }
 
-func digestsOf(records map[string]Record) map[string]bool {
+// Digests is the set of the stored files that the records need.
+func Digests(records map[string]Record) map[string]bool {
 	digests := map[string]bool{}
-	addDigests(digests, versionsOf(records))
+	addDigests(digests, Versions(records))
 	return digests
 }
 

@@ -52,7 +52,7 @@ func (s fileStore) set(name string, model *spec.Model) error {
 
 func (s fileStore) remove(name string) {
 	require.NoError(s.t, s.set(name, nil))
-	require.NoError(s.t, s.EraseFiles(s.t.Context(), name))
+	require.NoError(s.t, s.SweepFiles(s.t.Context()))
 }
 
 func (s fileStore) has(content string) bool {

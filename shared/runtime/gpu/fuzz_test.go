@@ -28,8 +28,8 @@ func FuzzVisible(f *testing.F) {
 	})
 }
 
-// Any user of the host can write a claim's file. None makes a device seem to have more than it has.
-func FuzzClaimFile(f *testing.F) {
+// Any user of the host can write a reservation's file. None makes a device seem to have more than it has.
+func FuzzReservationFile(f *testing.F) {
 	for _, members := range []string{
 		`"need": {"memory": 4096}, "phase": "busy"`, `"need": {"exclusive": true}, "outside": 1`, `"need": {"memory": -4096}`,
 		`"need": {"memory": 9223372036854775807}, "outside": 9223372036854775807`, `"outside": -4096`, `"holds": "", "awaits": "a", "asks": ["b"]`,

@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
-	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 const (
@@ -19,6 +18,24 @@ const (
 	// defaultLocks ignores TMPDIR, since all users of a host must agree on it.
 	defaultLocks = "/tmp/jetinfer-gpus"
 )
+
+// Device is the state of one GPU at one moment. A reading that the driver does not give is nil.
+type Device struct {
+	UUID, Name, Host string
+	// MemoryTotal and MemoryUsed are in bytes. The latter counts every process, also those that are not jetinfer's.
+	MemoryTotal int64
+	MemoryUsed  *int64
+	// Utilization is from 0 to 1, Power in watts and Temperature in degrees Celsius.
+	Utilization, Power, Temperature *float64
+	Holders                         []Holder
+}
+
+// Holder is a reservation that has been granted.
+type Holder struct {
+	Request
+	// Reserved is how many bytes it keeps from others.
+	Reserved int64
+}
 
 // device is one GPU as the driver offers it.
 type device struct {
@@ -36,7 +53,7 @@ type sensors interface {
 	// processes gives each process's memory by PID, or nothing if the driver does not tell.
 	processes() map[int]int64
 	// activity fills in the readings that the device gives.
-	activity(into *status.GPU)
+	activity(into *Device)
 }
 
 // Host is the GPUs that this process may use. It is safe for concurrent use, and needs no closing.
@@ -77,24 +94,22 @@ func (h *Host) Count() int { return len(h.devices) }
 // CheckLocks reports whether this process can make reservations.
 func (h *Host) CheckLocks() error { return h.ledger.check() }
 
-// Devices reads every device, with the reservations of the whole host. A reading that fails is nil.
-func (h *Host) Devices() []status.GPU {
+// Devices reads every device, with the reservations of the whole host.
+func (h *Host) Devices() []Device {
 	if len(h.devices) == 0 {
 		return nil
 	}
 	entries, _ := h.ledger.read()
-	gpus := make([]status.GPU, len(h.devices))
+	gpus := make([]Device, len(h.devices))
 	for i, d := range h.devices {
-		gpus[i] = status.GPU{UUID: d.uuid, Name: d.name, Host: h.name, MemoryTotal: d.total, Holders: []status.GPUHolder{}}
+		gpus[i] = Device{UUID: d.uuid, Name: d.name, Host: h.name, MemoryTotal: d.total}
 		if used, err := d.sensors.used(); err == nil {
 			gpus[i].MemoryUsed = &used
 		}
 		d.sensors.activity(&gpus[i])
 		for _, e := range entries {
 			if e.Holds == d.uuid {
-				gpus[i].Holders = append(gpus[i].Holders, status.GPUHolder{
-					Model: e.Model, Version: e.Version, Replica: e.Replica, Reserved: reserved(e.Need, d.total), Exclusive: e.Need.Exclusive,
-				})
+				gpus[i].Holders = append(gpus[i].Holders, Holder{Request: e.Request, Reserved: reserved(e.Need, d.total)})
 			}
 		}
 	}
@@ -135,7 +150,8 @@ func (h *Host) survey(entries []entry) []board {
 	for i, d := range h.devices {
 		b := board{uuid: d.uuid, name: d.name, total: d.total}
 		b.enter(entries)
-		if b.used, b.fault = d.sensors.used(); b.fault != nil {
+		b.used, b.fault = d.sensors.used()
+		if b.fault != nil {
 			b.used, b.outside = d.total, d.total
 		} else {
 			b.outside = b.estimateOutside(ownedBytes(b.holders, d.sensors))

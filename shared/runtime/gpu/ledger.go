@@ -18,37 +18,38 @@ import (
 )
 
 const (
+	// entrySuffix is what processes of every release look for.
 	entrySuffix  = ".claim"
 	maxEntrySize = 64 << 10
-	// maxNeed is beyond any device. A larger claim, or a negative one, would turn a sum of claims into free memory.
+	// maxNeed is beyond any device. A larger reservation, or a negative one, would turn a sum of reservations into free memory.
 	maxNeed = 1 << 48
 	// lockPatience is far longer than anyone holds the folder, unless that process has been stopped.
 	lockPatience = 5 * time.Second
 	lockPoll     = 2 * time.Millisecond
 )
 
-// entry is what one claim tells the others. Processes of different releases read it, so fields are only added.
+// entry is what one reservation tells the others. Processes of different releases read it, so fields are only added.
 type entry struct {
 	Request
 	// id is the file's name.
 	id       string
 	PID      int    `json:"pid"`
 	PIDSpace string `json:"pid_space"`
-	// Ticket orders the claims: those that wait by when they began to, and holders by when they got their device.
+	// Ticket orders the reservations: those that wait by when they began to, and holders by when they got their device.
 	Ticket int64 `json:"ticket"`
 
-	// Awaits is the device that the claim stands in line for, and Asks are the holders that are in its way.
+	// Awaits is the device that the reservation stands in line for, and Asks are the holders that are in its way.
 	Awaits string   `json:"awaits,omitempty"`
 	Asks   []string `json:"asks,omitempty"`
 
-	// Holds is the device that the claim has.
+	// Holds is the device that the reservation has.
 	Holds string `json:"holds,omitempty"`
 	Phase Phase  `json:"phase,omitempty"`
-	// Outside is how much of the device's memory belonged to no claim when this one got it.
+	// Outside is how much of the device's memory belonged to no reservation when this one got it.
 	Outside int64 `json:"outside,omitempty"`
 }
 
-// ledger is a folder with a file for each claim. A file counts for as long as its
+// ledger is a folder with a file for each reservation. A file counts for as long as its
 // writer keeps it locked, and the kernel ends that lock with the process. A lock on
 // the folder itself, which any user can take, makes reading and deciding one step.
 type ledger struct{ dir string }

@@ -9,8 +9,6 @@ import (
 	"sync"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
-
-	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 // driverDevices lists the devices in NVML's order. The library stays loaded
@@ -88,7 +86,7 @@ func (s nvmlSensors) processes() map[int]int64 {
 	return bytes
 }
 
-func (s nvmlSensors) activity(into *status.GPU) {
+func (s nvmlSensors) activity(into *Device) {
 	if offers("nvmlDeviceGetUtilizationRates") {
 		if rates, ret := s.handle.GetUtilizationRates(); ret == nvml.SUCCESS {
 			into.Utilization = new(float64(rates.Gpu) / 100)

@@ -27,7 +27,8 @@ func ownedBytes(holders []entry, s sensors) map[int]int64 {
 	owned := map[int]int64{}
 	for pid, used := range s.processes() {
 		for range maxAncestors {
-			if pid = parent(pid); pid == 0 {
+			pid = parent(pid)
+			if pid == 0 {
 				break
 			}
 			if slices.ContainsFunc(holders, func(e entry) bool { return e.PID == pid }) {

@@ -89,12 +89,12 @@ func (b board) room(need spec.GPU) int {
 	}
 }
 
-// ahead is the part of the line that came before a claim.
+// ahead is the part of the line that came before a reservation.
 func (b board) ahead(me entry) []entry {
 	return slices.DeleteFunc(slices.Clone(b.line), func(e entry) bool { return e.Ticket >= me.Ticket })
 }
 
-// vacancy picks the device where a claim fits now without delaying one that came before it.
+// vacancy picks the device where a reservation fits now without delaying one that came before it.
 // The tightest fit wins, which keeps whole devices free for the models that need them.
 func vacancy(boards []board, me entry) (best board, found bool) {
 	var least int64
@@ -106,7 +106,7 @@ func vacancy(boards []board, me entry) (best board, found bool) {
 	return best, found
 }
 
-// isExtra reports whether another replica of a claim's queue has a device, or will get one first.
+// isExtra reports whether another replica of a reservation's queue has a device, or will get one first.
 func isExtra(boards []board, me entry) bool {
 	works := func(e entry) bool { return e.Queue == me.Queue && e.Phase != Leaving }
 	return slices.ContainsFunc(boards, func(b board) bool {
@@ -114,7 +114,7 @@ func isExtra(boards []board, me entry) bool {
 	})
 }
 
-// obstacles picks the holders that must leave for a claim to fit: first those that lose
+// obstacles picks the holders that must leave for a reservation to fit: first those that lose
 // least by it, and then those that have had the device longest. A replica of the same
 // queue is never one, since nothing is gained by swapping a model for itself. Nor does an
 // extra replica displace one that works, or models that fit side by side would swap for ever.
@@ -139,7 +139,7 @@ func (b board) obstacles(me entry, extra bool) (leave []entry, possible bool) {
 	return leave, true
 }
 
-// chooseLine picks the device that a claim will get soonest, and the holders to ask for it.
+// chooseLine picks the device that a reservation will get soonest, and the holders to ask for it.
 // Only the first in a line asks. The device is "" if no yielding would make room.
 func chooseLine(boards []board, me entry) (uuid string, asks []string) {
 	var lowest []int64

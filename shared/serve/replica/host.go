@@ -21,7 +21,14 @@ import (
 // callers that have not heard yet. After that, each goes as soon as no work is queued for it or pinned to it.
 const linger = 4 * registry.RetentionInterval
 
-// host keeps one model's revisions in step with its record. All of its state belongs to run.
+// host keeps one model's revisions in step with its record. All of its state belongs to run, which
+// reconciles after each new record and each event of a revision.
+//
+// A rollover goes like this. A push stages a revision, and the host starts to load it beside the one that serves.
+// When the record makes it active and it has loaded, it takes over its version's queue in one step, so the old one
+// serves on if the load is slow or fails. The old one then lingers as a standby, which runs only the jobs that
+// ensembles and sequences have pinned to it. When nothing retains it any more, the host drops it, and its goroutine
+// unloads it after its last job. A version that leaves the record lingers too, and is served until its queues are empty.
 type host struct {
 	replica *replica
 	name    string
@@ -34,16 +41,16 @@ type host struct {
 	running sync.WaitGroup
 
 	record    registry.Record
-	revisions map[string]*revision
+	revisions map[string]*Revision
 	// serving has the revision that works for each version number.
-	serving map[int]*revision
+	serving map[int]*Revision
 }
 
 func startHost(r *replica, name string) *host {
 	h := &host{
 		replica: r, name: name, log: r.Log.With("model", name),
 		records: make(chan registry.Record, 1), events: make(chan event),
-		revisions: map[string]*revision{}, serving: map[int]*revision{},
+		revisions: map[string]*Revision{}, serving: map[int]*Revision{},
 	}
 	h.worker = worker.Start(worker.Config{
 		Model: name, Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Retention: r.Retention,
@@ -90,7 +97,7 @@ func (h *host) run(ctx context.Context) {
 		select {
 		case h.record = <-h.records:
 		case e := <-h.events:
-			e.revision.standing, applied = e.standing, e.applied
+			e.revision.state, applied = e.state, e.applied
 		case <-recheck:
 		case <-ctx.Done():
 			h.worker.Stop()
@@ -108,7 +115,8 @@ func (h *host) reconcile(ctx context.Context) (lingering bool) {
 	wanted := map[string]bool{}
 	for _, model := range h.record.States() {
 		for _, v := range model.Versions {
-			if wanted[v.Revision] = true; h.revisions[v.Revision] == nil {
+			wanted[v.Revision] = true
+			if h.revisions[v.Revision] == nil {
 				h.revisions[v.Revision] = h.startRevision(v)
 			}
 		}
@@ -116,22 +124,22 @@ func (h *host) reconcile(ctx context.Context) (lingering bool) {
 	lingering = h.chooseServing(ctx)
 	var targets, standbys []*worker.Target
 	for digest, r := range h.revisions {
-		serves := h.serving[r.version.Number] == r
+		serves := h.serving[r.Version.Number] == r
 		if serves {
 			wanted[digest] = true
 		} else if !wanted[digest] && h.retains(r) {
 			wanted[digest], lingering = true, true
 		}
 		switch {
-		case r.target == nil:
+		case r.state.Target == nil:
 		case serves:
-			targets = append(targets, r.target)
+			targets = append(targets, r.state.Target)
 		case wanted[digest]:
-			standbys = append(standbys, r.target)
+			standbys = append(standbys, r.state.Target)
 		}
 	}
 	h.worker.Serve(targets, standbys)
-	maps.DeleteFunc(h.revisions, func(digest string, r *revision) bool {
+	maps.DeleteFunc(h.revisions, func(digest string, r *Revision) bool {
 		if !wanted[digest] {
 			r.drop()
 		}
@@ -155,7 +163,8 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 	}
 	for number, v := range active {
 		r := h.revisions[v.Revision]
-		if r.hasQueue.Store(true); r.works() && h.serving[number] != r {
+		r.hasQueue.Store(true)
+		if r.state.works() && h.serving[number] != r {
 			if old := h.serving[number]; old != nil {
 				old.replaced = time.Now()
 			}
@@ -167,12 +176,12 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 		switch {
 		case active[number] != nil:
 			r.retired = time.Time{}
-		case h.hasMoved(r.version):
+		case h.hasMoved(r.Version):
 			delete(h.serving, number)
 			h.log.Info("no longer serving; the model has moved to another service", "version", number)
 		case r.retired.IsZero():
 			r.retired, lingering = time.Now(), true
-		case time.Since(r.retired) < linger || h.replica.Retention.Wanted(r.version.Revision) || h.hasBacklog(ctx, r.version):
+		case time.Since(r.retired) < linger || h.replica.Retention.Wanted(r.Version.Revision) || h.hasBacklog(ctx, r.Version):
 			lingering = true
 		default:
 			delete(h.serving, number)
@@ -184,11 +193,11 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 
 // retains reports whether a replaced revision stays for the requests of ensembles that began on it.
 // One that has lost its GPU does not, since it would take turns with its successor.
-func (h *host) retains(r *revision) bool {
-	if r.target == nil || r.target.AnyRevision || r.replaced.IsZero() {
+func (h *host) retains(r *Revision) bool {
+	if r.state.Target == nil || r.state.Target.AnyRevision || r.replaced.IsZero() {
 		return false
 	}
-	return time.Since(r.replaced) < linger || h.replica.Retention.Wanted(r.version.Revision)
+	return time.Since(r.replaced) < linger || h.replica.Retention.Wanted(r.Version.Revision)
 }
 
 // hasMoved reports whether a version's queues, which may never be empty, are now another service's, or an agent's, to work on.
@@ -210,13 +219,13 @@ func (h *host) hasBacklog(ctx context.Context, v *spec.Version) bool {
 func (h *host) announce() {
 	var states []status.Revision
 	for _, r := range h.revisions {
-		state := status.Revision{Version: r.version.Number, Revision: r.version.Revision, State: status.Loading}
-		state.Batches, state.Device, state.AwaitsGPU = r.batches, r.device, r.awaitsGPU
+		state := status.Revision{Version: r.Version.Number, Revision: r.Version.Revision, State: status.Loading}
+		state.Batches, state.Device, state.AwaitsGPU = r.state.Batches, r.state.Device, r.state.AwaitsGPU
 		switch {
-		case r.err != nil:
-			state.State, state.Error = status.Failed, r.err.Error()
-		case !r.works():
-		case h.serving[r.version.Number] == r:
+		case r.state.Err != nil:
+			state.State, state.Error = status.Failed, r.state.Err.Error()
+		case !r.state.works():
+		case h.serving[r.Version.Number] == r:
 			state.State = status.Serving
 		default:
 			state.State = status.Loaded

@@ -14,9 +14,9 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/runtime/hub"
 	"github.com/jetinfer/jetinfer/shared/serve/natsapi"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
+	"github.com/jetinfer/jetinfer/shared/serve/replica/checkout"
 	"github.com/jetinfer/jetinfer/shared/serve/worker"
 )
 
@@ -44,22 +44,22 @@ type replica struct {
 	names             []string
 	besideAgent       bool
 	load              Loader
-	gpus              *GPUs
+	placer            Placer
 	loads             chan struct{}
 	natsAPI           *natsapi.Server
 	claimer           *task.Claimer
-	hub               *hub.Client
+	files             *checkout.Cache
 	requests, replies *payload.Bucket
 	hosts             map[string]*host
 }
 
 // Run hosts the service's models until ctx ends, and then drains.
 func Run(ctx context.Context, config Config, service spec.Service, load Loader) error {
-	return RunWithGPUs(ctx, config, service, load, nil)
+	return RunWithPlacer(ctx, config, service, load, nil)
 }
 
-// RunWithGPUs is Run for the service whose models may have `gpu`. load is for those that compute on the CPU.
-func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load Loader, gpus *GPUs) error {
+// RunWithPlacer is Run for a service that places its revisions itself.
+func RunWithPlacer(ctx context.Context, config Config, service spec.Service, load Loader, placer Placer) error {
 	for _, name := range config.Names {
 		if err := spec.CheckName(name); err != nil {
 			return err
@@ -76,19 +76,20 @@ func RunWithGPUs(ctx context.Context, config Config, service spec.Service, load 
 	}
 	defer n.Close()
 	r := &replica{
-		Node: n, service: service, names: config.Names, besideAgent: config.BesideAgent, load: load, gpus: gpus,
-		loads: make(chan struct{}, maxLoads), natsAPI: natsapi.New(n), hub: hub.NewClient(n.Log), hosts: map[string]*host{},
+		Node: n, service: service, names: config.Names, besideAgent: config.BesideAgent, load: load, placer: placer,
+		loads: make(chan struct{}, maxLoads), natsAPI: natsapi.New(n), files: checkout.New(n.Catalog, n.Log), hosts: map[string]*host{},
 		requests: payload.NewBucket(n.Conn, wire.RequestsBucket()), replies: payload.NewBucket(n.Conn, wire.RepliesBucket()),
 	}
-	if r.claimer, err = n.Tasks.NewClaimer(n.Announcer.ID()); err != nil {
+	r.claimer, err = n.Tasks.NewClaimer(n.Announcer.ID())
+	if err != nil {
 		r.natsAPI.Close()
 		return err
 	}
 	defer r.claimer.Close()
-	if gpus != nil && gpus.Host.Count() > 0 {
-		n.Go(r.reportGPUs)
+	if placer != nil {
+		placer.Start(n)
 	}
-	n.Go(n.Catalog.PruneCache)
+	n.Go(r.files.Prune)
 	defer r.drain()
 	if err := r.checkNames(ctx); err != nil {
 		return err

@@ -2,11 +2,13 @@ package replica
 
 import (
 	"context"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/serve/node"
 	"github.com/jetinfer/jetinfer/shared/serve/worker"
 )
 
@@ -19,61 +21,75 @@ const (
 // slowLoad is when a user begins to wonder what the replica is doing.
 const slowLoad = 3 * time.Second
 
-// revision is a host's view of one revision. A goroutine of its own loads it,
-// and unloads it after drop.
-type revision struct {
-	version *spec.Version
-	drop    context.CancelFunc
-	// hasQueue is set once the revision is more than staged. It is the one field that both goroutines use.
+// Placer is the hook for a service that decides where and when its revisions are loaded, as the
+// model service does to share GPUs. Without one, each is loaded at once and stays until it is dropped.
+type Placer interface {
+	// Start is called once, when the replica has joined the mesh and before any Place.
+	Start(n *node.Node)
+	// Place takes the place of Revision.KeepLoaded, and has its contract. In between it may
+	// load and unload the revision any number of times, and reports each with SetState.
+	Place(ctx context.Context, r *Revision) error
+}
+
+// Revision is one revision that a replica hosts. It has a goroutine of its own, which loads it, tries again after a
+// failure, and unloads it once the host has dropped it. The exported fields and the methods are for that goroutine.
+type Revision struct {
+	Version *spec.Version
+	Node    *node.Node
+	// Worker serves all revisions of the model.
+	Worker *worker.Worker
+	Log    *slog.Logger
+
+	host     *host
 	hasQueue atomic.Bool
-	standing
+
+	// The rest belongs to the host's goroutine.
+	drop  context.CancelFunc
+	state State
 	// retired is when its version left the registry, and replaced when another revision took over its version.
 	retired, replaced time.Time
 }
 
-// standing is how far a revision's goroutine has got.
-type standing struct {
-	// target is nil while it is not loaded, and err is why the last try failed.
-	target  *worker.Target
-	err     error
-	batches bool
-	// device and awaitsGPU are as in status.Revision.
-	device    string
-	awaitsGPU bool
+// State is how far a revision's goroutine has got. The zero value means that it is loading.
+type State struct {
+	// Target is nil while the revision is not loaded, and Err is why the last try failed.
+	Target *worker.Target
+	Err    error
+	// Batches, Device and AwaitsGPU are as in status.Revision.
+	Batches   bool
+	Device    string
+	AwaitsGPU bool
+}
+
+// Loaded is the state of a revision that can work now.
+func Loaded(target *worker.Target, device string) State {
+	return State{Target: target, Batches: target.Batch != nil, Device: device}
 }
 
 // works reports whether the revision can be given its version's queue.
-func (s standing) works() bool { return s.target != nil || s.awaitsGPU }
+func (s State) works() bool { return s.Target != nil || s.AwaitsGPU }
 
-func loaded(target *worker.Target, device string) standing {
-	return standing{target: target, batches: target.Batch != nil, device: device}
-}
-
-// event is a change of standing. applied is closed once the worker knows of it.
+// event is a change of state. applied is closed once the worker knows of it.
 type event struct {
-	revision *revision
-	standing
-	applied chan struct{}
+	revision *Revision
+	state    State
+	applied  chan struct{}
 }
 
-func (h *host) startRevision(v *spec.Version) *revision {
+func (h *host) startRevision(v *spec.Version) *Revision {
 	ctx, drop := context.WithCancel(context.Background())
-	r := &revision{version: v, drop: drop}
-	keep := func(ctx context.Context) error { return h.keepLoaded(ctx, r, "") }
-	if v.GPU != nil && h.replica.gpus != nil {
-		keep = (&tenant{host: h, revision: r, log: h.log.With("version", v.Number)}).run
-	}
+	r := &Revision{Version: v, Node: h.replica.Node, Worker: h.worker, Log: h.log.With("version", v.Number), host: h, drop: drop}
 	h.running.Go(func() {
 		for pause := firstReload; ; pause = min(2*pause, maxReload) {
 			began := time.Now()
-			err := h.holdingFiles(ctx, v, keep)
+			err := r.place(ctx)
 			if ctx.Err() != nil {
 				return
 			}
-			if time.Since(began) > 2*maxReload { // A revision that takes turns loads again and again, and had been well.
+			if time.Since(began) > 2*maxReload { // A Placer may load it again and again, and it had long been well.
 				pause = firstReload
 			}
-			h.fail(ctx, r, err)
+			r.Fail(ctx, err)
 			if broker.Sleep(ctx, pause) != nil {
 				return
 			}
@@ -82,61 +98,69 @@ func (h *host) startRevision(v *spec.Version) *revision {
 	return r
 }
 
-// holdingFiles keeps a version's files in the cache until keep has unloaded it, since a model may open them at any time.
-func (h *host) holdingFiles(ctx context.Context, v *spec.Version, keep func(context.Context) error) error {
-	release, err := h.replica.Catalog.HoldFiles(ctx, v)
+// place keeps the files in the cache until the revision is unloaded, since a model may open them at any time.
+func (r *Revision) place(ctx context.Context) error {
+	unlock, err := r.host.replica.files.Lock(ctx, r.Version)
 	if err != nil {
 		return err
 	}
-	defer release()
-	return keep(ctx)
+	defer unlock()
+	if placer := r.host.replica.placer; placer != nil {
+		return placer.Place(ctx, r)
+	}
+	return r.KeepLoaded(ctx, "")
 }
 
-// tell returns when the worker serves what the standing says, or the revision has been dropped.
-func (h *host) tell(ctx context.Context, r *revision, s standing) {
-	e := event{r, s, make(chan struct{})}
+// HasQueue reports whether the revision has become active. One that is only staged has no work yet.
+func (r *Revision) HasQueue() bool { return r.hasQueue.Load() }
+
+// SetState returns when the worker serves what the state says, or the revision has been dropped.
+func (r *Revision) SetState(ctx context.Context, state State) {
+	e := event{r, state, make(chan struct{})}
 	select {
-	case h.events <- e:
+	case r.host.events <- e:
 		<-e.applied
 	case <-ctx.Done():
 	}
 }
 
-func (h *host) fail(ctx context.Context, r *revision, err error) {
-	h.log.Error("cannot load", "version", r.version.Number, "error", err)
-	h.replica.Caller.WatchReplicas() // Its NATS callers should not wait if no other replica has done better.
-	h.tell(ctx, r, standing{err: err})
+// Fail logs why the revision cannot be loaded, and announces that until the next SetState.
+func (r *Revision) Fail(ctx context.Context, err error) {
+	r.Log.Error("cannot load", "error", err)
+	r.Node.Caller.WatchReplicas() // Its NATS callers should not wait if no other replica has done better.
+	r.SetState(ctx, State{Err: err})
 }
 
-// keepLoaded has a revision on the CPU until ctx ends. device is what reports say of that.
-func (h *host) keepLoaded(ctx context.Context, r *revision, device string) error {
+// KeepLoaded loads the revision with the service's Loader, and has it served until ctx ends. It returns
+// after the last job and the unloading, or at once if the load fails. device is what reports are to show.
+func (r *Revision) KeepLoaded(ctx context.Context, device string) error {
 	var target *worker.Target
 	var unload func()
-	err := h.withFiles(ctx, r.version, func(dir string) (err error) {
-		target, unload, err = h.replica.load(ctx, h.replica.Node, r.version, dir)
+	err := r.WithFiles(ctx, func(dir string) (err error) {
+		target, unload, err = r.host.replica.load(ctx, r.Node, r.Version, dir)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	h.tell(ctx, r, loaded(target, device))
+	r.SetState(ctx, Loaded(target, device))
 	<-ctx.Done()
 	target.AwaitIdle()
 	unload()
 	return nil
 }
 
-// withFiles fetches a version's files and calls use, within the replica's bound on loads.
-func (h *host) withFiles(ctx context.Context, v *spec.Version, use func(dir string) error) error {
-	r := h.replica
+// WithFiles fetches the revision's files and calls use, within the replica's bound on loads. dir stays valid after that.
+func (r *Revision) WithFiles(ctx context.Context, use func(dir string) error) error {
+	replica := r.host.replica
 	select {
-	case r.loads <- struct{}{}:
-		defer func() { <-r.loads }()
+	case replica.loads <- struct{}{}:
+		defer func() { <-replica.loads }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	defer time.AfterFunc(slowLoad, func() { h.log.Info("still loading", "version", v.Number) }).Stop()
-	dir, err := r.Catalog.Checkout(ctx, v, r.hub)
+	defer time.AfterFunc(slowLoad, func() { r.Log.Info("still loading") }).Stop()
+	dir, err := replica.files.Checkout(ctx, r.Version)
 	if err != nil {
 		return err
 	}

@@ -112,7 +112,8 @@ func roomiest(hosts []Host, first bool) *Host {
 	if host != nil || !first {
 		return host
 	}
-	if host = best(hosts, func(h Host) bool { return h.Failed == 0 && h.Capable }, emptier); host != nil {
+	host = best(hosts, func(h Host) bool { return h.Failed == 0 && h.Capable }, emptier)
+	if host != nil {
 		return host
 	}
 	if slices.ContainsFunc(hosts, func(h Host) bool { return h.Failed > 0 }) {

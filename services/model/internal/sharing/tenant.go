@@ -1,23 +1,24 @@
-package replica
+package sharing
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
+	"github.com/jetinfer/jetinfer/shared/runtime/load"
+	"github.com/jetinfer/jetinfer/shared/serve/replica"
 	"github.com/jetinfer/jetinfer/shared/serve/worker"
 )
 
 const (
 	// onCPU is the device of a revision that has fallen back.
 	onCPU = "cpu"
-	// linePoll is how often a tenant in line looks at the devices, and turnPoll how often the others look at claims or queues.
+	// linePoll is how often a tenant in line looks at the devices, and turnPoll how often the others look at reservations or queues.
 	linePoll = 50 * time.Millisecond
 	turnPoll = 200 * time.Millisecond
 	// vacancyPoll is how often a tenant without work looks for room that nobody wants.
@@ -29,48 +30,29 @@ const (
 // errNoGPU marks an obstacle for which an optional model uses the CPU.
 var errNoGPU = errors.New("no GPU would do")
 
-// tenant keeps a revision with `gpu` served: it waits for a device, loads, holds the
-// device until another claim's turn has come, unloads, and waits again. A rollover
-// without room for two copies is just such turns, between the old revision and the new.
+// tenant keeps a revision with `gpu` served: it waits for a device, loads, stays until another revision
+// asks for the device and its own turn is idle or over, finishes its work, unloads, and waits again.
+// Meanwhile its requests wait in their queue. A rollover without room for two copies is just such
+// turns, between the old revision and the new.
 type tenant struct {
-	host     *host
-	revision *revision
-	log      *slog.Logger
-	claim    *gpu.Claim
+	*replica.Revision
+	placer      *Placer
+	reservation *gpu.Reservation
 	// dir has its files. They are checked once, since that takes long and a turn should not.
 	dir string
 	// tried is set once it is known whether the revision loads. Until then it wants a device even without work.
 	tried bool
-	// resting is its standing while it has no device.
-	resting standing
+	// resting is its state while it has no device.
+	resting replica.State
 	// sawWork is when its queue last had work.
 	sawWork time.Time
 }
 
-// run returns when ctx ends, or with the reason why the revision did not load.
-func (t *tenant) run(ctx context.Context) error {
-	h, v := t.host, t.revision.version
-	err := h.replica.gpus.Host.CouldFit(*v.GPU)
-	if err == nil {
-		if err = t.takeTurns(ctx); !errors.Is(err, errNoGPU) {
-			return err
-		}
-	} else if !v.GPU.Optional {
-		return err
-	}
-	level := slog.LevelWarn
-	if h.replica.gpus.Host.Count() == 0 {
-		level = slog.LevelInfo // Every model of a Triton repository would warn.
-	}
-	t.log.Log(ctx, level, "using the CPU, since the GPU is optional", "reason", err)
-	return h.keepLoaded(ctx, t.revision, onCPU)
-}
-
-func (t *tenant) takeTurns(ctx context.Context) (err error) {
-	h, v := t.host, t.revision.version
-	err = h.withFiles(ctx, v, func(dir string) error {
+func (t *tenant) takeTurns(ctx context.Context) error {
+	v := t.Version
+	err := t.WithFiles(ctx, func(dir string) error {
 		t.dir = dir
-		err := h.replica.gpus.Prepare(ctx, v, dir, t.log)
+		err := t.placer.Prepare(ctx, v, dir, t.Log)
 		if err != nil && v.GPU.Optional && v.Runtime == spec.RuntimeONNX && ctx.Err() == nil {
 			return fmt.Errorf("%w: %w", errNoGPU, err) // Only ONNX Runtime needs other libraries than on the CPU.
 		}
@@ -79,10 +61,11 @@ func (t *tenant) takeTurns(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if t.claim, err = h.replica.newClaim(ctx, v); err != nil {
+	t.reservation, err = t.placer.newReservation(ctx, t.Node, v)
+	if err != nil {
 		return err
 	}
-	defer t.claim.Release()
+	defer t.reservation.Release()
 	for ctx.Err() == nil {
 		device, err := t.awaitDevice(ctx)
 		if err != nil {
@@ -91,7 +74,7 @@ func (t *tenant) takeTurns(ctx context.Context) (err error) {
 		if err := t.haveTurn(ctx, device); err != nil {
 			return err
 		}
-		t.claim.Release()
+		t.reservation.Release()
 	}
 	return nil
 }
@@ -106,70 +89,71 @@ func (t *tenant) awaitDevice(ctx context.Context) (string, error) {
 		pause := turnPoll
 		switch {
 		case !t.tried || t.hasWork(ctx):
-			answer, err = t.claim.Demand()
+			answer, err = t.reservation.Demand()
 			pause, looked = linePoll, time.Time{}
 		case time.Since(looked) >= vacancyPoll:
-			answer, _ = t.claim.TakeFree() // Nothing depends on it.
+			answer, _ = t.reservation.TakeFree() // Nothing depends on it.
 			looked = time.Now()
 		}
 		trouble := errors.Join(err, answer.Shortage)
 		switch {
 		case answer.Device != "":
 			return answer.Device, nil
-		case answer.Shortage != nil && !t.tried && t.revision.version.GPU.Optional:
+		case answer.Shortage != nil && !t.tried && t.Version.GPU.Optional:
 			return "", fmt.Errorf("%w: %w", errNoGPU, answer.Shortage)
 		case answer.Covered && !t.tried:
-			t.log.Info("standing by, since the GPUs have no room for another replica")
-			t.tried, t.resting = true, standing{awaitsGPU: true}
-			t.host.tell(ctx, t.revision, t.resting)
+			t.Log.Info("standing by, since the GPUs have no room for another replica")
+			t.tried, t.resting = true, replica.State{AwaitsGPU: true}
+			t.SetState(ctx, t.resting)
 		case trouble != nil && !troubled:
-			t.host.fail(ctx, t.revision, trouble)
+			t.Fail(ctx, trouble)
 		case trouble == nil && troubled:
-			t.host.tell(ctx, t.revision, t.resting)
+			t.SetState(ctx, t.resting)
 		}
-		if troubled = trouble != nil; broker.Sleep(ctx, pause) != nil {
+		troubled = trouble != nil
+		if broker.Sleep(ctx, pause) != nil {
 			return "", context.Cause(ctx)
 		}
 	}
 }
 
 func (t *tenant) hasWork(ctx context.Context) bool {
-	if t.revision.hasQueue.Load() && time.Since(t.sawWork) > workMemory/3 && t.host.worker.HasWork(ctx, t.revision.version) {
+	if t.HasQueue() && time.Since(t.sawWork) > workMemory/3 && t.Worker.HasWork(ctx, t.Version) {
 		t.sawWork = time.Now()
 	}
 	return time.Since(t.sawWork) < workMemory
 }
 
-// haveTurn loads the revision on a device that the claim holds, and has unloaded it when it returns.
+// haveTurn loads the revision on a device that the reservation holds, and has unloaded it when it returns.
 func (t *tenant) haveTurn(ctx context.Context, device string) error {
-	h, began := t.host, time.Now()
-	target, unload, err := h.replica.gpus.LoadOn(device)(ctx, h.replica.Node, t.revision.version, t.dir)
+	began := time.Now()
+	target, unload, err := t.placer.LoadOn(load.Device{UUID: device, Memory: t.Version.GPU.Memory})(ctx, t.Node, t.Version, t.dir)
 	t.tried, t.sawWork = true, time.Time{}
 	if err != nil {
-		t.resting = standing{err: err}
+		t.resting = replica.State{Err: err}
 		return err
 	}
 	defer unload()
 	turn := beginTurn(target, time.Since(began))
-	t.log.Info("loaded on a GPU", "device", device, "took", time.Since(began).Round(time.Millisecond))
-	t.resting = standing{awaitsGPU: true, batches: target.Batch != nil}
-	h.tell(ctx, t.revision, loaded(target, device))
-	t.hold(ctx, turn)
-	h.tell(ctx, t.revision, t.resting)
+	t.Log.Info("loaded on a GPU", "device", device, "took", time.Since(began).Round(time.Millisecond))
+	t.resting = replica.State{AwaitsGPU: true, Batches: target.Batch != nil}
+	t.SetState(ctx, replica.Loaded(target, device))
+	t.stay(ctx, turn)
+	t.SetState(ctx, t.resting)
 	t.drain(target, turn)
 	return nil
 }
 
-// hold returns when the device is asked for and the turn is idle or over, or when ctx ends.
-func (t *tenant) hold(ctx context.Context, turn *turn) {
+// stay returns when the device is asked for and the turn is idle or over, or when ctx ends.
+func (t *tenant) stay(ctx context.Context, turn *turn) {
 	for {
-		if !t.revision.hasQueue.Load() {
+		if !t.HasQueue() {
 			turn.touch() // A staged revision is about to get work, unless its push has been abandoned.
 		}
 		phase := turn.phase(time.Now())
-		asker, _ := t.claim.Keep(phase) // The reservation holds even if the folder cannot be read now.
+		asker, _ := t.reservation.Keep(phase) // The reservation holds even if the folder cannot be read now.
 		if asker != "" && (phase == gpu.Idle || turn.over(time.Now())) {
-			t.log.Info("giving up the GPU", "to", asker, "idle", phase == gpu.Idle)
+			t.Log.Info("giving up the GPU", "to", asker, "idle", phase == gpu.Idle)
 			return
 		}
 		if broker.Sleep(ctx, turnPoll) != nil {
@@ -179,7 +163,7 @@ func (t *tenant) hold(ctx context.Context, turn *turn) {
 }
 
 // drain waits for the work that has begun. Batches and tasks run to their end, or a long one
-// would never finish. Streams and sequences have no end of their own, so a claim waits for them only so long.
+// would never finish. Streams and sequences have no end of their own, so another model waits for them only so long.
 func (t *tenant) drain(target *worker.Target, turn *turn) {
 	idle := make(chan struct{})
 	go func() {
@@ -188,12 +172,13 @@ func (t *tenant) drain(target *worker.Target, turn *turn) {
 	}()
 	var asked time.Time
 	for {
-		if asker, _ := t.claim.Keep(gpu.Leaving); asker != "" && asked.IsZero() {
+		asker, _ := t.reservation.Keep(gpu.Leaving)
+		if asker != "" && asked.IsZero() {
 			asked = time.Now()
 		}
-		if limit := t.host.replica.DrainTimeout; !asked.IsZero() && time.Since(asked) > limit {
+		if limit := t.Node.DrainTimeout; !asked.IsZero() && time.Since(asked) > limit {
 			cause := infer.Errorf(infer.Unavailable, "%v had to give up its GPU to a model that had waited for %v", target.Version, limit)
-			t.host.worker.Interrupt(target, turn.openSequences(), cause)
+			t.Worker.Interrupt(target, turn.openSequences(), cause)
 		}
 		select {
 		case <-idle:

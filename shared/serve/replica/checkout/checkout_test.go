@@ -1,8 +1,9 @@
-package registry_test
+package checkout_test
 
 import (
 	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker/brokertest"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+	"github.com/jetinfer/jetinfer/shared/serve/replica/checkout"
 )
 
 func TestAForgedRecordWritesNothingOutsideItsFolder(t *testing.T) {
@@ -21,10 +23,13 @@ func TestAForgedRecordWritesNothingOutsideItsFolder(t *testing.T) {
 	digest := fmt.Sprintf("%x", sha256.Sum256([]byte("text")))
 	require.NoError(t, os.MkdirAll(filepath.Join(cache, "blobs"), 0o755))
 	require.NoError(t, os.WriteFile(filepath.Join(cache, "blobs", digest), []byte("text"), 0o600))
-	store, err := registry.Open(t.Context(), brokertest.Start(t).Conn)
+	log := slog.New(slog.DiscardHandler)
+	catalog, err := registry.Watch(t.Context(), brokertest.Start(t).Conn, log)
 	require.NoError(t, err)
+	defer catalog.Close()
+	store := checkout.New(catalog, log)
 	checkout := func(model, revision, path, digest string) error {
-		_, err := store.Checkout(t.Context(), &spec.Version{Model: model, Revision: revision, Files: []spec.File{{Path: path, Digest: digest, Size: 4}}}, nil)
+		_, err := store.Checkout(t.Context(), &spec.Version{Model: model, Revision: revision, Files: []spec.File{{Path: path, Digest: digest, Size: 4}}})
 		return err
 	}
 	require.NoError(t, checkout("m", "1", "lib/file", digest))

@@ -1,4 +1,4 @@
-package registry
+package checkout
 
 import (
 	"crypto/sha256"
@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 )
 
@@ -85,7 +86,7 @@ func (c *testCache) check() {
 // pruneForMesh acts for a mesh that has revision "now" of model a, and has removed b.
 func (c *testCache) pruneForMesh() {
 	a := &spec.Model{Versions: []*spec.Version{{Model: "a", Revision: hexOf("now", 32), Files: []spec.File{{Digest: hexOf("wanted", 64)}}}}}
-	require.NoError(c.t, pruneCache(map[string]Record{"a": {Active: a}}, map[string]bool{"b": true}))
+	require.NoError(c.t, Evict(map[string]registry.Record{"a": {Active: a}}, map[string]bool{"b": true}))
 	c.check()
 }
 
@@ -107,7 +108,7 @@ func TestPruningTakesOnlyWhatTheMeshHasDroppedOrNobodyUses(t *testing.T) {
 	require.Less(t, time.Since(cache.LastUsed(now)), abandonedAfter, "other meshes must see that it is wanted")
 }
 
-func TestEnvironmentsGoWhenNoModelHasAClaim(t *testing.T) {
+func TestEnvironmentsGoWhenNoModelNeedsThem(t *testing.T) {
 	type owners = map[string]time.Duration
 	c := newTestCache(t)
 	defer c.hold(c.checkout("a", "loaded", 0, true))()

@@ -1,4 +1,4 @@
-package registry
+package checkout
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 )
 
@@ -20,18 +21,18 @@ const (
 	keptEnvironments = 2
 )
 
-// HoldFiles keeps what Checkout gives for a version in this host's cache, whoever prunes that, until release is called.
-func (c *Catalog) HoldFiles(ctx context.Context, v *spec.Version) (release func(), err error) {
+// Lock keeps what Checkout gives for a version in the cache, whoever prunes that, until release is called.
+func (c *Cache) Lock(ctx context.Context, v *spec.Version) (release func(), err error) {
 	dir, err := checkoutDir(v)
 	if err != nil {
 		return nil, err
 	}
-	unhold, err := cache.Hold(ctx, dir)
+	unlock, err := cache.Hold(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	return func() {
-		unhold()
+		unlock()
 		select {
 		case c.released <- struct{}{}:
 		default:
@@ -39,19 +40,20 @@ func (c *Catalog) HoldFiles(ctx context.Context, v *spec.Version) (release func(
 	}, nil
 }
 
-// PruneCache takes out of this host's cache what the mesh has removed or replaced, until ctx ends. Every
+// Prune takes out of this host's cache what the mesh has removed or replaced, until ctx ends. Every
 // process tries whenever it lets go of a revision, so the last one to use the files is the one that deletes them.
-func (c *Catalog) PruneCache(ctx context.Context) error {
+func (c *Cache) Prune(ctx context.Context) error {
 	for {
-		current, last := c.current.Load(), ctx.Err() != nil
-		if err := pruneCache(current.records, current.removed); err != nil {
+		last := ctx.Err() != nil
+		records, outdated := c.catalog.Records()
+		if err := Evict(records, c.catalog.Removed()); err != nil {
 			c.log.Warn("old model files stay in the cache", "error", err)
 		}
 		if last {
 			return nil
 		}
 		select {
-		case <-current.replaced:
+		case <-outdated:
 		case <-c.released:
 		case <-time.After(pruneInterval):
 		case <-ctx.Done():
@@ -59,17 +61,17 @@ func (c *Catalog) PruneCache(ctx context.Context) error {
 	}
 }
 
-// pruneCache evicts the revisions of the mesh's models, present or removed, that no record has, and then what only
+// Evict removes the revisions of the mesh's models, present or removed, that no record has, and then what only
 // those needed. Another mesh may have the same names. What its replicas hold stays, and the rest they can fetch again.
 // Models of other names are left until they are abandoned.
-func pruneCache(records map[string]Record, removed map[string]bool) error {
+func Evict(records map[string]registry.Record, removed map[string]bool) error {
 	root, err := cache.Dir()
 	if err != nil {
 		return nil //nolint:nilerr // A user without a cache has nothing in it.
 	}
 	p := &pruner{records: records, removed: removed, current: map[string]bool{}}
-	models, digests := filepath.Join(root, cache.Models), digestsOf(records)
-	for _, v := range versionsOf(records) {
+	models, digests := filepath.Join(root, cache.Models), registry.Digests(records)
+	for _, v := range registry.Versions(records) {
 		p.current[checkoutName(v)] = true
 		cache.Touch(filepath.Join(models, checkoutName(v))) // Or other meshes would take it for abandoned.
 	}
@@ -79,7 +81,7 @@ func pruneCache(records map[string]Record, removed map[string]bool) error {
 }
 
 type pruner struct {
-	records map[string]Record
+	records map[string]registry.Record
 	removed map[string]bool
 	// current has the names of the checkouts that the records need.
 	current map[string]bool
@@ -103,16 +105,17 @@ func (p *pruner) keepsCheckout(entry string) bool {
 	}
 }
 
-// pruneEnvironments evicts the environments to which no owner has a claim.
+// pruneEnvironments evicts the Python environments that no owner needs.
 //
-// An owner has one for as long as its checkout is in the cache, which covers every revision that is loaded. After
-// that, the claim passes to its model, whose next revision is likely to need the same packages. A model of this
-// mesh claims the last environments that it has used, a removed one none, and any other those that it has not abandoned.
+// An owner is a revision that has used the environment. It needs it for as long as its checkout is in the cache,
+// which covers every revision that is loaded. After that the environment is kept for the owner's model, whose next
+// revision is likely to need the same packages. A model of this mesh keeps the last environments that it has used,
+// a removed one none, and any other those that it has not abandoned.
 func (p *pruner) pruneEnvironments(area string) error {
 	entries, err := cache.Entries(area)
 	uses := latestUses(entries)
 	for _, entry := range entries {
-		claims := func(owner cache.Owner) bool {
+		needs := func(owner cache.Owner) bool {
 			model := cache.ModelOf(owner.Name)
 			rank := slices.Index(uses[model], use{entry, owner.Name})
 			switch {
@@ -131,10 +134,10 @@ func (p *pruner) pruneEnvironments(area string) error {
 			if len(owners) == 0 {
 				return !cache.WasHeld(entry) || !isAbandoned(cache.LastUsed(entry))
 			}
-			return slices.ContainsFunc(owners, claims)
+			return slices.ContainsFunc(owners, needs)
 		}
 		if keeps() {
-			err = errors.Join(err, cache.KeepOwners(entry, claims))
+			err = errors.Join(err, cache.KeepOwners(entry, needs))
 		} else {
 			err = errors.Join(err, cache.Evict(entry, keeps))
 		}

@@ -1,26 +1,40 @@
-package registry
+// Package checkout puts the files of revisions into this host's cache, and takes them out when the mesh has dropped them.
+package checkout
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 	"github.com/jetinfer/jetinfer/shared/runtime/hub"
 )
 
-// Checkout returns a folder in this host's cache that holds a version's files. It
-// checks cached files against their digests, and fetches those that are missing or damaged.
-// The folder may be evicted at any time unless the caller has called HoldFiles.
-func (r *Registry) Checkout(ctx context.Context, v *spec.Version, hubClient *hub.Client) (string, error) {
+// Cache is one process's access to the model files in this host's cache. It is safe for concurrent use.
+type Cache struct {
+	catalog *registry.Catalog
+	hub     *hub.Client
+	log     *slog.Logger
+	// released tells Prune that this process has let go of a revision's files.
+	released chan struct{}
+}
+
+// New returns a Cache that fetches from the catalog's mesh, and from the Hub.
+func New(catalog *registry.Catalog, log *slog.Logger) *Cache {
+	return &Cache{catalog: catalog, hub: hub.NewClient(log), log: log, released: make(chan struct{}, 1)}
+}
+
+// Checkout returns a folder that holds a version's files. It checks cached files against their digests, and
+// fetches those that are missing or damaged. The folder may be evicted at any time unless the caller has called Lock.
+func (c *Cache) Checkout(ctx context.Context, v *spec.Version) (string, error) {
 	blobs, err := cache.Area(cache.Blobs)
 	if err != nil {
 		return "", err
@@ -35,12 +49,12 @@ func (r *Registry) Checkout(ctx context.Context, v *spec.Version, hubClient *hub
 	}
 	defer unlock()
 	for _, file := range v.Files {
-		if err := r.checkOutFile(ctx, blobs, dir, file); err != nil {
+		if err := c.checkOutFile(ctx, blobs, dir, file); err != nil {
 			return "", fmt.Errorf("fetching %s: %w", file.Path, err)
 		}
 	}
 	for _, file := range v.HubFiles {
-		blob, err := hubClient.Fetch(ctx, file)
+		blob, err := c.hub.Fetch(ctx, file)
 		if err == nil {
 			err = place(blob, dir, file.Path)
 		}
@@ -59,7 +73,7 @@ func checkoutDir(v *spec.Version) (string, error) {
 	return within(models, checkoutName(v))
 }
 
-func (r *Registry) checkOutFile(ctx context.Context, blobs, dir string, file spec.File) error {
+func (c *Cache) checkOutFile(ctx context.Context, blobs, dir string, file spec.File) error {
 	blob, err := within(blobs, file.Digest)
 	if err != nil {
 		return err
@@ -69,15 +83,15 @@ func (r *Registry) checkOutFile(ctx context.Context, blobs, dir string, file spe
 		return err
 	}
 	defer release()
-	if err := r.fetch(ctx, blob, file); err != nil {
+	if err := c.fetch(ctx, blob, file); err != nil {
 		return err
 	}
 	return place(blob, dir, file.Path)
 }
 
 // fetch makes blob a verified copy of file's content.
-func (r *Registry) fetch(ctx context.Context, blob string, file spec.File) error {
-	if matches(blob, file) {
+func (c *Cache) fetch(ctx context.Context, blob string, file spec.File) error {
+	if registry.Matches(blob, file) {
 		return nil
 	}
 	unlock, err := cache.Lock(ctx, blob+cache.LockSuffix)
@@ -85,19 +99,10 @@ func (r *Registry) fetch(ctx context.Context, blob string, file spec.File) error
 		return err
 	}
 	defer unlock()
-	if matches(blob, file) {
+	if registry.Matches(blob, file) {
 		return nil
 	}
-	return writeWhole(blob, func(to io.Writer) error {
-		digest := sha256.New()
-		if err := r.files.Get(ctx, file.Digest, file.Size, io.MultiWriter(to, digest)); err != nil {
-			return err
-		}
-		if got := hex.EncodeToString(digest.Sum(nil)); got != file.Digest {
-			return fmt.Errorf("the stored file has digest %s, expected %s", got, file.Digest)
-		}
-		return nil
-	})
+	return writeWhole(blob, func(to io.Writer) error { return c.catalog.Download(ctx, file, to) })
 }
 
 // place makes blob appear at path in dir. It links where it can and otherwise
@@ -107,7 +112,8 @@ func place(blob, dir, path string) error {
 	if err != nil {
 		return err
 	}
-	if blob, err = filepath.EvalSymlinks(blob); err != nil {
+	blob, err = filepath.EvalSymlinks(blob)
+	if err != nil {
 		return err
 	}
 	source, err := os.Open(blob)
@@ -155,17 +161,6 @@ func writeWhole(path string, write func(io.Writer) error) error {
 		return err
 	}
 	return os.Rename(partial, path)
-}
-
-func matches(path string, file spec.File) bool {
-	content, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer content.Close()
-	digest := sha256.New()
-	_, err = io.Copy(digest, content)
-	return err == nil && hex.EncodeToString(digest.Sum(nil)) == file.Digest
 }
 
 // within takes only clean paths, since one with ".." may stay in dir and yet lead to another model's files.

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
 type fakeSensors struct {
@@ -26,7 +24,7 @@ type fakeSensors struct {
 
 func (s *fakeSensors) used() (int64, error)     { return s.inUse, s.fault }
 func (s *fakeSensors) processes() map[int]int64 { return s.pids }
-func (*fakeSensors) activity(*status.GPU)       {}
+func (*fakeSensors) activity(*Device)           {}
 
 // testHost has one device of 8 GiB.
 func testHost(t *testing.T) (*Host, *fakeSensors) {
@@ -34,8 +32,8 @@ func testHost(t *testing.T) (*Host, *fakeSensors) {
 	return &Host{devices: []device{{uuid: "GPU-a", total: 8 * gib, sensors: s}}, ledger: ledger{filepath.Join(t.TempDir(), "locks")}}, s
 }
 
-func testClaim(t *testing.T, h *Host, name string, gibibytes int64) *Claim {
-	c := h.NewClaim(Request{Model: name, Queue: name, Need: needing(gibibytes)})
+func testReservation(t *testing.T, h *Host, name string, gibibytes int64) *Reservation {
+	c := h.NewReservation(Request{Model: name, Queue: name, Need: needing(gibibytes)})
 	t.Cleanup(c.Release)
 	return c
 }
@@ -49,7 +47,7 @@ func answerTo(t *testing.T, try func() (Answer, error)) Answer {
 
 func TestTheNextLoadsOnceTheMemoryIsFree(t *testing.T) {
 	h, s := testHost(t)
-	holder, next, small := testClaim(t, h, "holder", 6), testClaim(t, h, "next", 7), testClaim(t, h, "small", 2)
+	holder, next, small := testReservation(t, h, "holder", 6), testReservation(t, h, "next", 7), testReservation(t, h, "small", 2)
 	require.Equal(t, "GPU-a", answerTo(t, holder.Demand).Device)
 	s.inUse = 6 * gib
 	require.Equal(t, 1, h.Room(needing(2)))
@@ -61,16 +59,16 @@ func TestTheNextLoadsOnceTheMemoryIsFree(t *testing.T) {
 
 	holder.Release()
 	require.Zero(t, answerTo(t, next.Demand))
-	next.hopeless = next.hopeless.Add(-freeingTime)
+	next.blockedSince = next.blockedSince.Add(-freeingTime)
 	require.ErrorContains(t, answerTo(t, next.Demand).Shortage, "has 8GiB, with 6GiB used outside reservations")
-	next.hopeless = time.Time{}
+	next.blockedSince = time.Time{}
 	s.inUse = 0
 	require.Equal(t, "GPU-a", answerTo(t, next.Demand).Device)
 }
 
 func TestAHolderThatLeftCannotComeBackFirst(t *testing.T) {
 	h, s := testHost(t)
-	holder, next := testClaim(t, h, "holder", 6), testClaim(t, h, "next", 6)
+	holder, next := testReservation(t, h, "holder", 6), testReservation(t, h, "next", 6)
 	answerTo(t, holder.Demand)
 	s.inUse = 6 * gib
 	answerTo(t, next.Demand)
@@ -87,7 +85,7 @@ func TestPlacersDoNotRace(t *testing.T) {
 	var placed atomic.Int32
 	var placers sync.WaitGroup
 	for i := range 16 {
-		c := testClaim(t, h, fmt.Sprint(i), 2)
+		c := testReservation(t, h, fmt.Sprint(i), 2)
 		placers.Go(func() {
 			if answer, _ := c.TakeFree(); answer.Device != "" {
 				placed.Add(1)
@@ -103,7 +101,7 @@ func TestTheFolder(t *testing.T) {
 	h, _ := testHost(t)
 	require.Equal(t, 2, h.Room(needing(4)))
 	require.NoDirExists(t, h.ledger.dir, "reading makes nothing")
-	c := testClaim(t, h, "a", 4)
+	c := testReservation(t, h, "a", 4)
 	answerTo(t, c.Demand)
 	for path, mode := range map[string]fs.FileMode{h.ledger.dir: fs.ModeDir | fs.ModeSticky | 0o777, c.file.Name(): 0o644} {
 		info, err := os.Stat(path)
