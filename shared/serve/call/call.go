@@ -58,8 +58,8 @@ type Call struct {
 	span telemetry.Span
 	// once is set if the request must not run twice.
 	once *once
-	// hold is charged with the replies as they arrive. It is nil for a step.
-	hold *Hold
+	// reservation is charged with the replies as they arrive. It is nil for a step.
+	reservation Reservation
 	// backlog and invited are what the latest frame said.
 	backlog, invited atomic.Bool
 

@@ -144,7 +144,7 @@ func (c *Caller) Refuse(v *spec.Version, err error) error {
 	return err
 }
 
-func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull, hold *Hold, done func(infer.Reply)) (*Call, error) {
+func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull, reservation Reservation, done func(infer.Reply)) (*Call, error) {
 	if err := v.CheckRequest(&request); err != nil {
 		return nil, c.Refuse(v, err)
 	}
@@ -168,7 +168,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	span := c.tracer.Start(telemetry.Call, v, request.Headers, now)
 	request.Headers = span.Within(request.Headers)
 	call := &Call{
-		caller: c, version: v, request: request, whenFull: whenFull, done: done, once: once, hold: hold,
+		caller: c, version: v, request: request, whenFull: whenFull, done: done, once: once, reservation: reservation,
 		timeout: request.Deadline.Sub(now), gauges: gauges, ticket: ticket, span: span,
 	}
 	call.gauges.InFlight.Add(1)

@@ -10,6 +10,12 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
+// Reservation is an outside caller's part of the process's request memory.
+type Reservation interface {
+	Borrow(bytes int64) error
+	Return(bytes int64)
+}
+
 // Stream reads the responses to one request, from one goroutine at a time. A model that does not stream gives exactly one.
 type Stream struct {
 	call *Call
@@ -26,17 +32,17 @@ func (c *Caller) Open(v *spec.Version, request infer.Request, whenFull WhenFull)
 	return c.openStream(v, request, whenFull, nil)
 }
 
-// Serve is Open for an API. Each response counts against the hold from its arrival until the next is asked for.
-func (c *Caller) Serve(hold *Hold, v *spec.Version, request infer.Request) (*Stream, error) {
-	return c.openStream(v, request, Refuse, hold)
+// Serve is Open for an API. Each response counts against the reservation from its arrival until the next is asked for.
+func (c *Caller) Serve(reservation Reservation, v *spec.Version, request infer.Request) (*Stream, error) {
+	return c.openStream(v, request, Refuse, reservation)
 }
 
 // Do is Serve for a model with one response, and waits for it. If ctx ends first, the request is withdrawn.
-func (c *Caller) Do(ctx context.Context, hold *Hold, v *spec.Version, request infer.Request) (infer.Reply, error) {
+func (c *Caller) Do(ctx context.Context, reservation Reservation, v *spec.Version, request infer.Request) (infer.Reply, error) {
 	if v.Streaming {
 		return infer.Reply{}, errStreams(v)
 	}
-	stream, err := c.Serve(hold, v, request)
+	stream, err := c.Serve(reservation, v, request)
 	if err != nil {
 		return infer.Reply{}, err
 	}
@@ -49,10 +55,10 @@ func (c *Call) charge(frame wire.Frame) bool {
 		c.backlog.Store(frame.Backlog)
 		c.invited.Store(frame.InvitesBundles)
 	}
-	if c.hold == nil {
+	if c.reservation == nil {
 		return true
 	}
-	err := c.hold.Borrow(weight(frame))
+	err := c.reservation.Borrow(weight(frame))
 	if err != nil && c.version.Sequence != nil {
 		c.lose(err.Error()) // Its state has moved on, so the request must not be sent again.
 	} else if err != nil {
@@ -65,9 +71,9 @@ func weight(frame wire.Frame) int64 {
 	return max(frame.Stored.Size, 0) + int64(tensor.DataSize(frame.Outputs))
 }
 
-func (c *Caller) openStream(v *spec.Version, request infer.Request, whenFull WhenFull, hold *Hold) (s *Stream, err error) {
+func (c *Caller) openStream(v *spec.Version, request infer.Request, whenFull WhenFull, reservation Reservation) (s *Stream, err error) {
 	s = &Stream{ended: make(chan struct{})}
-	s.call, err = c.start(v, request, whenFull, hold, func(reply infer.Reply) {
+	s.call, err = c.start(v, request, whenFull, reservation, func(reply infer.Reply) {
 		s.final = reply
 		close(s.ended)
 	})
@@ -83,8 +89,8 @@ func (c *Caller) openStream(v *spec.Version, request infer.Request, whenFull Whe
 // Next waits for a response, and gives io.EOF after the last. The producer stays
 // at most wire.StreamWindow responses ahead of it. If ctx ends, so does the request.
 func (s *Stream) Next(ctx context.Context) (infer.Reply, error) {
-	if s.given > 0 && s.call.hold != nil {
-		s.call.hold.Return(s.given)
+	if s.given > 0 && s.call.reservation != nil {
+		s.call.reservation.Return(s.given)
 		s.given = 0
 	}
 	select {
