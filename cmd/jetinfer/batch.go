@@ -12,7 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/bulk"
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
 	"github.com/jetinfer/jetinfer/shared/core/charset"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
@@ -74,7 +74,7 @@ func (b *batchJob) complete(cmd *cobra.Command, args []string) (err error) {
 	if c.Parameters, err = parseParameters(b.parameters); err != nil {
 		return err
 	}
-	if c.Version, err = call.ParseVersion(b.version); err != nil {
+	if c.Version, err = ingress.ParseVersion(b.version); err != nil {
 		return fmt.Errorf("--version: %w", err)
 	}
 	if c.Decimal, err = table.ParseDecimal(b.decimal); err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/control/natsserver"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
@@ -46,9 +46,9 @@ func addFollowLinksFlag(flags *pflag.FlagSet, follow *bool) {
 func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 	addCopiesFlag(flags, &config.Copies)
 	flags.DurationVar(&config.DrainTimeout, "drain-timeout", node.DefaultDrainTimeout, "how long accepted work may go on after SIGTERM")
-	config.MaxRequestSize = call.DefaultMaxRequestSize
+	config.MaxRequestSize = ingress.DefaultMaxRequestSize
 	flags.Var((*sizeFlag)(&config.MaxRequestSize), "max-request-size", "largest body that a caller may send")
-	config.RequestMemory = call.DefaultRequestMemory
+	config.RequestMemory = ingress.DefaultRequestMemory
 	flags.Var((*sizeFlag)(&config.RequestMemory), "request-memory", "most that callers' requests and answers may take together; four of the largest bodies always fit")
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
@@ -60,19 +61,19 @@ func (a *app) inferCommand() *cobra.Command {
 
 func (c *inferCall) run(cmd *cobra.Command, n *node.Node, args []string) error {
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
-	request, err := c.read(ctx, n.Catalog, args, cmd.ErrOrStderr())
+	request, err := c.read(ctx, n.Catalog, args, false, cmd.ErrOrStderr())
 	if err != nil {
 		return err
 	}
 	if c.output != "" {
 		request.Outputs = []string{c.output}
 	}
-	stream, err := n.Caller.Open(request.version, request.Request, call.Refuse)
+	stream, err := n.Caller.Open(request.Version, request.Request, call.Refuse)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	answered := explainWait(ctx, n, request.version, cmd.ErrOrStderr())
+	answered := explainWait(ctx, n, request.Version, cmd.ErrOrStderr())
 	defer answered()
 	var timings []infer.Timing
 	for {
@@ -97,11 +98,11 @@ func (c *inferCall) run(cmd *cobra.Command, n *node.Node, args []string) error {
 	return printTimings(cmd.ErrOrStderr(), timings)
 }
 
-func (c *inferCall) print(out io.Writer, request commandRequest, reply infer.Reply) error {
+func (c *inferCall) print(out io.Writer, request ingress.Request, reply infer.Reply) error {
 	if c.output != "" {
-		return writeRawOutput(out, request.version.Outputs, reply.Outputs, c.output)
+		return writeRawOutput(out, request.Version.Outputs, reply.Outputs, c.output)
 	}
-	answer, err := call.AppendAnswer(nil, request.body, request.version, reply)
+	answer, err := request.AppendAnswer(nil, reply)
 	if err != nil {
 		return err
 	}

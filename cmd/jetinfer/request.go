@@ -15,7 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 const (
@@ -30,19 +30,11 @@ type requestFlags struct {
 	version, encoding string
 	parameters        []string
 	reader            inputs.Reader
-	options           call.Options
-}
-
-// commandRequest is a command line's request, ready for a queue.
-type commandRequest struct {
-	infer.Request
-	version *spec.Version
-	pinned  bool
-	body    codec.Call
+	options           ingress.Options
 }
 
 func (f *requestFlags) add(flags *pflag.FlagSet) {
-	f.reader.MaxSize = call.DefaultMaxRequestSize
+	f.reader.MaxSize = ingress.DefaultMaxRequestSize
 	flags.StringVar(&f.version, "version", "", "`number` of the model's version (default: the model's default)")
 	flags.StringArrayVar(&f.parameters, "param", nil, "`NAME=VALUE` overlays one of the model's parameters; VALUE is JSON or else a string")
 	flags.BoolVar(&f.reader.Raw, "raw", false, "take the body as a raw file even if it looks like JSON or NAME=VALUE")
@@ -51,30 +43,27 @@ func (f *requestFlags) add(flags *pflag.FlagSet) {
 }
 
 // read takes the arguments of inputsUse.
-func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args []string, warnings io.Writer) (r commandRequest, err error) {
-	if f.options.Parameters, err = parseParameters(f.parameters); err != nil {
+func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args []string, isTask bool, warnings io.Writer) (r ingress.Request, err error) {
+	f.options.Parameters, err = parseParameters(f.parameters)
+	if err != nil {
 		return r, err
 	}
-	if f.reader.Encoding, err = charset.Lookup(f.encoding); err != nil {
+	f.reader.Encoding, err = charset.Lookup(f.encoding)
+	if err != nil {
 		return r, usagef("--encoding: %w", err)
 	}
 	if f.reader.Raw && f.encoding != "" {
 		return r, usagef("--raw sends the bytes as they are, so it takes no --encoding")
 	}
-	number, err := call.ParseVersion(f.version)
-	if err != nil {
+	if _, err := ingress.ParseVersion(f.version); err != nil {
 		return r, usagef("--version: %w", err)
 	}
-	r.pinned = number != 0
-	if r.version, err = catalog.Resolve(ctx, args[0], number); err != nil {
-		return r, err
-	}
 	f.reader.Stdin, f.reader.Warnings = os.Stdin, warnings
-	if r.body, err = f.reader.Read(ctx, r.version, args[1:]); err != nil {
-		return r, err
-	}
-	r.Request, err = f.options.Request(r.body)
-	return r, err
+	in := ingress.Ingress{Catalog: catalog}
+	return in.Build(ctx, ingress.Incoming{Model: args[0], Version: f.version, Task: isTask}, func(v *spec.Version) (ingress.Decoded, error) {
+		body, err := f.reader.Read(ctx, v, args[1:])
+		return ingress.Decoded{Body: body, Options: f.options}, err
+	})
 }
 
 // parseParameters reads the values of --param.

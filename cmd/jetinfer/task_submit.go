@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 // taskSubmit is what `task submit` was asked for.
@@ -40,14 +41,11 @@ func (t *taskSubmit) run(ctx context.Context, s *taskSession, args []string) err
 	if t.delay < 0 {
 		return usagef("--delay is %v; it cannot be negative", t.delay)
 	}
-	r, err := t.read(ctx, s.catalog, args, s.log)
-	if err == nil {
-		err = r.body.CheckTask()
-	}
+	r, err := t.read(ctx, s.catalog, args, true, s.log)
 	if err != nil {
 		return err
 	}
-	status, err := s.store.Submit(ctx, task.Submission{Version: r.version, Pinned: r.pinned, Request: r.Request, Key: t.key, Delay: t.delay})
+	status, err := s.store.Submit(ctx, r.Submission(t.key, t.delay))
 	if err != nil {
 		return err
 	}
@@ -96,7 +94,7 @@ func (s *taskSession) writeResult(ctx context.Context, found task.Task, name str
 		return err
 	}
 	if name == "" {
-		answer, err := found.Answer(ctx)
+		answer, err := ingress.TaskAnswer(ctx, found)
 		if err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/shared/serve/natsapi"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
@@ -82,7 +82,7 @@ func Run(ctx context.Context, config Config) error {
 	served := make(chan error, 2)
 	go func() { served <- server.Serve(listener) }()
 	grpcServer := grpcapi.NewServer(grpcapi.Options{
-		MaxRequestSize: cmp.Or(config.MaxRequestSize, call.DefaultMaxRequestSize), Keys: keys, TLS: certified, Log: config.Log,
+		MaxRequestSize: cmp.Or(config.MaxRequestSize, ingress.DefaultMaxRequestSize), Keys: keys, TLS: certified, Log: config.Log,
 	})
 	defer grpcServer.Close()
 	if grpcListener != nil {

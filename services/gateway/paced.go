@@ -44,7 +44,8 @@ func (c *pacedConn) Write(data []byte) (written int, err error) {
 		}
 		_ = c.Conn.SetWriteDeadline(due) // The write fails too.
 		n, err := c.Conn.Write(step)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

@@ -23,11 +23,13 @@ func (c Config) listen(flag, address, example string) (listener net.Listener, lo
 	if err != nil {
 		return nil, false, fmt.Errorf("%s is %q; use host:port, as in %s", flag, address, example)
 	}
-	if local = broker.IsLoopback(host); !local && !c.Access.Insecure && c.Access.KeysFile == "" {
+	local = broker.IsLoopback(host)
+	if !local && !c.Access.Insecure && c.Access.KeysFile == "" {
 		return nil, false, fmt.Errorf("%s %s listens beyond this machine, and the gateway has no credentials to ask for; "+
 			"give it --keys, or pass --insecure if the network is trusted", flag, address)
 	}
-	if listener, err = listenPaced(address); err != nil {
+	listener, err = listenPaced(address)
+	if err != nil {
 		return nil, false, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
 	if !local {

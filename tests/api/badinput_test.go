@@ -20,7 +20,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/tests/internal/fixture"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
@@ -210,8 +210,8 @@ func (b badInput) refusesBodies(t *testing.T) {
 }
 
 func (b badInput) refusesSizes(t *testing.T) {
-	require.Equal(t, call.DefaultMaxRequestSize, documentedLimit(t, "Body"))
-	require.Equal(t, call.DefaultMaxRequestSize, documentedLimit(t, "Decompressed body"))
+	require.Equal(t, ingress.DefaultMaxRequestSize, documentedLimit(t, "Body"))
+	require.Equal(t, ingress.DefaultMaxRequestSize, documentedLimit(t, "Decompressed body"))
 	require.Equal(t, spec.MaxImageOutput, documentedLimit(t, "Output of `image`"))
 
 	large, says := make([]byte, badInputBodyLimit+4), strconv.Itoa(badInputBodyLimit)

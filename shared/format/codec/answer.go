@@ -72,7 +72,8 @@ func appendJSON(buf []byte, call *Call, model string, version int, outputs []ten
 			return buf, infer.Errorf(infer.TooLarge, "output %q has shape %v, which is more than %d empty arrays; call the model through /v2",
 				t.Name, t.Shape, maxEmptyArrays)
 		}
-		if size += 64 + len(t.Name); call.wantsBinary(t.Name) {
+		size += 64 + len(t.Name)
+		if call.wantsBinary(t.Name) {
 			size += 64 + len(t.Data)
 		} else {
 			size += guessTextSize(t)

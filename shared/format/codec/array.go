@@ -142,7 +142,8 @@ func (a *array) readFloat(s *scanner) {
 	switch {
 	case !finite:
 		var ok bool
-		if value, ok = s.nonFinite(); !ok {
+		value, ok = s.nonFinite()
+		if !ok {
 			a.failType(s, "a number")
 			return
 		}

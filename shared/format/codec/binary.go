@@ -45,7 +45,8 @@ type binaryPart struct {
 // take makes an input of a copy of the next bytes.
 func (p *binaryPart) take(s *scanner, info *tensor.Info, datatype tensor.Datatype, shape tensor.Shape, size int) tensor.Tensor {
 	if size > len(p.rest) {
-		if p.missed = !p.announced; p.missed {
+		p.missed = !p.announced
+		if p.missed {
 			s.fail(invalid(`input %q has a "binary_data_size", so the header %s must give the length of the JSON`, info.Name, jsonSizeHeader))
 		} else {
 			s.fail(invalid(`input %q has a "binary_data_size" of %d, but only %d bytes are left after the JSON and the inputs before it`,
@@ -54,7 +55,8 @@ func (p *binaryPart) take(s *scanner, info *tensor.Info, datatype tensor.Datatyp
 		return tensor.Tensor{}
 	}
 	input, err := rawInput(info, datatype, shape, bytes.Clone(p.rest[:size]))
-	if p.rest = p.rest[size:]; err != nil {
+	p.rest = p.rest[size:]
+	if err != nil {
 		s.fail(err)
 	}
 	return input

@@ -40,7 +40,8 @@ func (c *Call) Classified(v *spec.Version, outputs []tensor.Tensor) (_ []tensor.
 	outputs = slices.Clone(outputs)
 	for i, t := range outputs {
 		if k := c.Classes[t.Name]; k > 0 {
-			if outputs[i], err = ClassifyOutput(v, t, k); err != nil {
+			outputs[i], err = ClassifyOutput(v, t, k)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -86,7 +87,8 @@ func Classify(t tensor.Tensor, k int, labels []string, batched bool) (tensor.Ten
 			if index < len(labels) && labels[index] != "" {
 				text = append(append(text, ':'), labels[index]...)
 			}
-			if classes.Data = tensor.AppendElement(classes.Data, text); len(classes.Data) > maxClassesSize {
+			classes.Data = tensor.AppendElement(classes.Data, text)
+			if len(classes.Data) > maxClassesSize {
 				return tensor.Tensor{}, infer.Errorf(infer.TooLarge,
 					"the %d best classes of %d rows of output %q take more than %d bytes; ask for fewer", k, rows, t.Name, maxClassesSize)
 			}

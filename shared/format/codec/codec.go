@@ -58,14 +58,6 @@ func Extensions() []string {
 	return []string{"binary_tensor_data", "classification", "model_configuration", "parameters", "sequence", "statistics"}
 }
 
-// CheckTask refuses what a task would not honour, since its result is stored as the model gave it.
-func (c *Call) CheckTask() error {
-	if len(c.Classes) > 0 {
-		return infer.Errorf(infer.Unsupported, `a task takes no "classification"; call the model live, or use the classify operation in an ensemble`)
-	}
-	return nil
-}
-
 // Decode reads a Predict or V2 body. It is V2 if it is a JSON object whose
 // "inputs" is an array of objects that describe tensors.
 func Decode(v *spec.Version, contentType string, body []byte) (Call, error) {

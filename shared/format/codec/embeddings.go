@@ -25,6 +25,7 @@ type Embeddings struct {
 }
 
 // DecodeEmbeddings reads the body. Keys that the API does not define are ignored, and null stands for an absent key.
+// After an error, only Model is set, if the body names one.
 func DecodeEmbeddings(body []byte) (Embeddings, error) {
 	var (
 		e    Embeddings
@@ -43,25 +44,40 @@ func DecodeEmbeddings(body []byte) (Embeddings, error) {
 			e.readInput(&s)
 		case "encoding_format":
 			format := s.stringField(`"encoding_format"`)
-			if e.base64 = string(format) == "base64"; !e.base64 && string(format) != "float" {
+			e.base64 = string(format) == "base64"
+			if !e.base64 && string(format) != "float" {
 				s.fail(invalid(`"encoding_format" is %q; use "float" or "base64"`, clip(format)))
 			}
 		case "dimensions":
-			if e.dimensions = s.count(`"dimensions"`); e.dimensions == 0 {
+			e.dimensions = s.count(`"dimensions"`)
+			if e.dimensions == 0 {
 				s.fail(invalid(`"dimensions" is 0; leave it out to get the model's own`))
 			}
 		}
 	}
 	switch err := s.finish(); {
 	case err != nil:
-		return Embeddings{}, err
+		return Embeddings{Model: namedModel(s.text)}, err
 	case e.Model == "":
 		return Embeddings{}, invalid(`the body has no "model"; GET /v1/models lists them`)
 	case e.count == 0:
-		return Embeddings{}, invalid(`the body has no text in "input"; send one such as %s`, embeddingsExample)
+		return Embeddings{Model: e.Model}, invalid(`the body has no text in "input"; send one such as %s`, embeddingsExample)
 	default:
 		return e, nil
 	}
+}
+
+// namedModel finds "model" even behind a value that was refused, since OpenAI's clients send "input" first.
+func namedModel(text []byte) string {
+	s := scanner{text: text}
+	s.opens('{', "the body", "an object")
+	for i := 0; s.more('}', i); i++ {
+		if string(s.key()) == "model" {
+			return string(s.stringField(`"model"`))
+		}
+		s.skip()
+	}
+	return ""
 }
 
 func (e *Embeddings) readInput(s *scanner) {

@@ -55,7 +55,8 @@ func readFields(v *spec.Version, contentType string, body []byte) ([][][]byte, e
 		if index < 0 {
 			return nil, invalid("multipart field: %v", unknownInput(v, name))
 		}
-		if content, err = fileContent(&v.Inputs[index], mediaType(part.Header.Get("Content-Type")), content); err != nil {
+		content, err = fileContent(&v.Inputs[index], mediaType(part.Header.Get("Content-Type")), content)
+		if err != nil {
 			return nil, err
 		}
 		if len(content) > 0 || !leftBlank(&v.Inputs[index], part) {

@@ -119,7 +119,8 @@ func (o *parameterObject) finish(s *scanner, call *Call) {
 		return
 	}
 	var err error
-	if call.Parameters, err = o.parameters(); err != nil {
+	call.Parameters, err = o.parameters()
+	if err != nil {
 		s.fail(err)
 	}
 }

@@ -172,7 +172,8 @@ func (s *scanner) unquote(quoted []byte, escaped bool) []byte {
 	value := quoted[1 : len(quoted)-1]
 	if escaped {
 		var err error
-		if value, err = jsontext.AppendUnquote(make([]byte, 0, len(value)), quoted); err != nil {
+		value, err = jsontext.AppendUnquote(make([]byte, 0, len(value)), quoted)
+		if err != nil {
 			s.failSyntax(`this string has a bad escape or half of a surrogate pair; write a backslash as \\`)
 			return nil
 		}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
-	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
@@ -90,20 +89,12 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 
 // Outputs returns the result of a task that succeeded. For any other, the error says what became of it.
 func (t Task) Outputs(ctx context.Context) ([]tensor.Tensor, error) {
-	reply, err := t.reply(ctx)
+	reply, err := t.Reply(ctx)
 	return reply.Outputs, err
 }
 
-// Answer is Outputs as the JSON that predict would have given.
-func (t Task) Answer(ctx context.Context) ([]byte, error) {
-	reply, err := t.reply(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return codec.AppendAnswer(nil, codec.Call{OutputInfos: t.OutputInfos(ctx), Report: reply.Report}, t.Model, t.Version, reply.Outputs)
-}
-
-func (t Task) reply(ctx context.Context) (infer.Reply, error) {
+// Reply is Outputs with the report that came with them.
+func (t Task) Reply(ctx context.Context) (infer.Reply, error) {
 	if !t.State.Final() {
 		return infer.Reply{}, infer.Errorf(infer.NotFinished, "task %s is %s; ask again later, or wait for it", t.ID, t.State)
 	}

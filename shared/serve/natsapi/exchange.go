@@ -14,7 +14,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 const (
@@ -29,29 +29,29 @@ type exchange struct {
 	server *Server
 	msg    *nats.Msg
 	// cost is the memory of the request as it came.
-	cost int64
-	hold *call.Hold
+	cost        int64
+	reservation *ingress.Reservation
 }
 
-// newExchange holds nothing yet. The caller releases it.
+// newExchange reserves nothing yet. The caller releases it.
 func (s *Server) newExchange(msg *nats.Msg, model string) *exchange {
 	// The library's message links to those that waited behind it, and would keep them all in memory.
 	alone := &nats.Msg{Subject: msg.Subject, Reply: msg.Reply, Header: msg.Header, Data: msg.Data}
-	return &exchange{server: s, msg: alone, cost: cost(msg), hold: s.node.Hold(model)}
+	return &exchange{server: s, msg: alone, cost: cost(msg), reservation: s.node.Ingress.Reserve(model)}
 }
 
 // cost counts headers twice, since the library parses a copy of them.
 func cost(msg *nats.Msg) int64 {
-	size := call.RequestOverhead + 2*msg.Size() - len(msg.Data)
+	size := ingress.RequestOverhead + 2*msg.Size() - len(msg.Data)
 	for _, values := range msg.Header {
 		size += headerOverhead * len(values)
 	}
 	return int64(size)
 }
 
-func (x *exchange) reserveMessage() error { return x.hold.Take(x.cost) }
+func (x *exchange) reserveMessage() error { return x.reservation.Take(x.cost) }
 
-func (x *exchange) release() { x.hold.Release() }
+func (x *exchange) release() { x.reservation.Release() }
 
 func (x *exchange) header(name string) string { return wire.Header(x.msg.Header, name) }
 
@@ -66,7 +66,10 @@ func (x *exchange) mayUseBucket() bool {
 
 // body is the message's own, or the object that it names.
 func (x *exchange) body() ([]byte, error) {
-	budget := x.server.node.Budget
+	if encoding := x.header("Content-Encoding"); encoding != "" && encoding != "identity" {
+		return nil, infer.Errorf(infer.Unsupported, "Content-Encoding %.40q is not supported over NATS; send the body as it is", encoding)
+	}
+	budget := x.server.node.Ingress.Budget
 	name := x.header(wire.HeaderObject)
 	if name == "" {
 		return x.msg.Data, budget.CheckSize(int64(len(x.msg.Data)))
@@ -81,7 +84,7 @@ func (x *exchange) body() ([]byte, error) {
 		if err := budget.CheckSize(size); err != nil {
 			return err
 		}
-		return x.hold.Take(size)
+		return x.reservation.Take(size)
 	})
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		return nil, infer.Errorf(infer.InvalidInput, "bucket %s has no object %.200q", wire.PayloadsBucket, name)
@@ -95,18 +98,17 @@ func (x *exchange) body() ([]byte, error) {
 	return body, nil
 }
 
-func (x *exchange) reply(body []byte) error { return x.send(&nats.Msg{Data: body}) }
-
 // send addresses a message to the caller. A body above the broker's limit goes through the payload bucket.
 func (x *exchange) send(msg *nats.Msg) error {
-	if size := int64(len(msg.Data)); size > call.RequestOverhead { // A task that was accepted must be told so.
-		if err := x.hold.Borrow(size); err != nil {
+	if size := int64(len(msg.Data)); size > ingress.RequestOverhead { // A task that was accepted must be told so.
+		if err := x.reservation.Borrow(size); err != nil {
 			return err
 		}
-		defer x.hold.Return(size)
+		defer x.reservation.Return(size)
 	}
 	conn := x.server.node.Conn.NATS
-	if msg.Subject = x.msg.Reply; int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
+	msg.Subject = x.msg.Reply
+	if int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
 		return conn.PublishMsg(msg)
 	}
 	if !x.mayUseBucket() {

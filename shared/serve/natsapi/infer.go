@@ -1,6 +1,7 @@
 package natsapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -16,23 +17,15 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 // maxWindow bounds the responses that a caller may ask to have on their way.
 const maxWindow = 1024
 
-// decoded is a NATS caller's request, ready for a queue.
-type decoded struct {
-	version *spec.Version
-	// asked is the version that the caller named, or 0.
-	asked   int
-	body    codec.Call
-	request infer.Request
-}
-
 // liveCall is a request that has been queued.
 type liveCall struct {
-	decoded
+	ingress.Request
 	x      *exchange
 	stream *call.Stream
 	// window is how many responses may go unacknowledged, and 0 for any number.
@@ -53,26 +46,29 @@ func (s *Server) infer(x *exchange, model string) error {
 // begin queues the request. inOrder is set for the process that keeps the model's order.
 func (x *exchange) begin(model string, inOrder bool) (c liveCall, err error) {
 	c.x = x
-	if c.decoded, err = x.decode(model); err != nil {
-		return c, x.server.node.Caller.Refuse(c.version, err)
+	c.Request, err = x.build(model, false)
+	if err != nil {
+		return c, err
 	}
 	if text := x.header(wire.HeaderWindow); text != "" {
-		if c.window, err = strconv.Atoi(text); err != nil || c.window < 1 || c.window > maxWindow {
-			return c, infer.Errorf(infer.InvalidInput, "%s is %.40q; it must be from 1 to %d", wire.HeaderWindow, text, maxWindow)
+		c.window, err = strconv.Atoi(text)
+		if err != nil || c.window < 1 || c.window > maxWindow {
+			err = infer.Errorf(infer.InvalidInput, "%s is %.40q; it must be from 1 to %d", wire.HeaderWindow, text, maxWindow)
+			return c, x.server.node.Caller.Refuse(c.Version, err)
 		}
 	}
-	if c.version.Sequence != nil {
+	if c.Version.Sequence != nil {
 		headers := map[string]string{infer.HeaderAdmission: infer.Admission(fingerprint(x.msg), inOrder)}
-		maps.Copy(headers, c.request.Headers)
-		c.request.Headers = headers
+		maps.Copy(headers, c.Headers)
+		c.Headers = headers
 	}
-	c.stream, err = x.server.node.Caller.Serve(x.hold, c.version, c.request)
+	c.stream, err = x.server.node.Ingress.Serve(c.Request)
 	return c, err
 }
 
 func (c liveCall) answer() error {
 	defer c.stream.Close()
-	if c.version.Streaming {
+	if c.Version.Streaming {
 		return c.answerStream()
 	}
 	msg, err := c.next(c.x.server.ctx)
@@ -87,7 +83,7 @@ func (c liveCall) next(ctx context.Context) (*nats.Msg, error) {
 	if err != nil {
 		return nil, err
 	}
-	answer, err := call.EncodeAnswer(nil, c.body, c.version, reply)
+	answer, err := c.EncodeAnswer(nil, reply)
 	msg := &nats.Msg{Data: answer.Body}
 	if answer.JSONSize > 0 {
 		setHeader(msg, wire.HeaderContentType, answer.ContentType())
@@ -119,8 +115,8 @@ func (c liveCall) answerStream() error {
 		return err
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
-	waiting, stopWaiting := context.WithTimeoutCause(ctx, c.version.Queue.Timeout,
-		infer.Errorf(infer.DeadlineExceeded, "%d responses of the stream were still not acknowledged after %v", c.window, c.version.Queue.Timeout))
+	waiting, stopWaiting := context.WithTimeoutCause(ctx, c.Version.Queue.Timeout,
+		infer.Errorf(infer.DeadlineExceeded, "%d responses of the stream were still not acknowledged after %v", c.window, c.Version.Queue.Timeout))
 	defer stopWaiting()
 	for number := 0; ; number++ {
 		msg, err := c.next(ctx)
@@ -157,43 +153,37 @@ func (c liveCall) awaitAcknowledgement(ctx context.Context, acknowledged <-chan 
 	}
 }
 
-func (x *exchange) decode(model string) (in decoded, err error) {
+// build passes the message to ingress.
+func (x *exchange) build(model string, isTask bool) (ingress.Request, error) {
 	if err := checkHeaders(x.msg.Header); err != nil {
-		return in, err
+		return ingress.Request{}, err
 	}
-	options := call.Options{TraceParent: x.header(wire.HeaderTraceParent), TraceState: x.header(wire.HeaderTraceState)}
-	if options.Timings, err = call.ParseSwitch(infer.HeaderTimings, x.header(infer.HeaderTimings)); err != nil {
-		return in, err
+	incoming := ingress.Incoming{Model: model, Version: x.header(wire.HeaderVersion), Task: isTask, Reservation: x.reservation}
+	return x.server.node.Ingress.Build(x.server.ctx, incoming, x.decode)
+}
+
+func (x *exchange) decode(v *spec.Version) (ingress.Decoded, error) {
+	options, err := x.options()
+	if err != nil {
+		return ingress.Decoded{}, err
 	}
+	sent, err := x.body()
+	if err != nil {
+		return ingress.Decoded{}, err
+	}
+	body, err := codec.DecodeMessage(v, x.header(wire.HeaderContentType), x.header(wire.HeaderJSONSize), sent)
+	return ingress.Decoded{Body: body, Options: options, Reserved: len(sent)}, err
+}
+
+func (x *exchange) options() (ingress.Options, error) {
+	options := ingress.Options{TraceParent: x.header(wire.HeaderTraceParent), TraceState: x.header(wire.HeaderTraceState)}
 	if client := x.client(); client != "" {
 		// Anyone can name another's inbox, so this must differ from the name that a key proves, which holds no space.
 		options.Owner = "inbox " + client
 	}
-	if in.asked, err = call.ParseVersion(x.header(wire.HeaderVersion)); err != nil {
-		return in, err
-	}
-	if in.version, err = x.server.node.Catalog.Resolve(x.server.ctx, model, in.asked); err != nil {
-		return in, err
-	}
-	if options.Timeout, err = call.ParseDuration(wire.HeaderTimeout, x.header(wire.HeaderTimeout)); err != nil {
-		return in, err
-	}
-	if options.Parameters, err = infer.ParseParameters([]byte(x.header(wire.HeaderParameters))); err != nil {
-		return in, err
-	}
-	if encoding := x.header("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return in, infer.Errorf(infer.Unsupported, "Content-Encoding %.40q is not supported over NATS; send the body as it is", encoding)
-	}
-	body, err := x.body()
-	if err != nil {
-		return in, err
-	}
-	if in.body, err = codec.DecodeMessage(in.version, x.header(wire.HeaderContentType), x.header(wire.HeaderJSONSize), body); err != nil {
-		return in, err
-	}
-	if err = x.hold.Unpacked(len(body), in.body.Inputs); err != nil {
-		return in, err
-	}
-	in.request, err = options.Request(in.body)
-	return in, err
+	var badTimings, badTimeout, badParameters error
+	options.Timings, badTimings = ingress.ParseSwitch(infer.HeaderTimings, x.header(infer.HeaderTimings))
+	options.Timeout, badTimeout = ingress.ParseDuration(wire.HeaderTimeout, x.header(wire.HeaderTimeout))
+	options.Parameters, badParameters = infer.ParseParameters([]byte(x.header(wire.HeaderParameters)))
+	return options, cmp.Or(badTimings, badTimeout, badParameters)
 }

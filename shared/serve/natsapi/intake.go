@@ -25,10 +25,10 @@ func (s *Server) runIntake(ctx context.Context, model string) error {
 		Source: queue.IntakeSource(model), Parallel: intakeParallel,
 		Repair: func() { _ = s.node.Catalog.RestoreQueues(model) }, // The next pull asks again.
 		Handle: func(ctx context.Context, message *queue.Delivery) time.Duration {
-			hold := s.enqueued.Hold(model)
-			defer hold.Release()
+			reservation := s.enqueued.Reserve(model)
+			defer reservation.Release()
 			// Headers are at most 64 KiB in a stream, so any one message fits an empty budget.
-			if hold.Take(cost(message.Msg)) != nil {
+			if reservation.Take(cost(message.Msg)) != nil {
 				message.Data, message.Header = nil, nil // The stream keeps them.
 				_ = broker.Sleep(ctx, intakePause)
 				return intakePause

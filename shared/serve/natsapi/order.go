@@ -12,10 +12,16 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
-// A queue group would scatter one client's requests over many servers, and lose their order. So where
-// order matters, one server holds a lease and subscribes by itself, and the group passes its copies over.
+// A queue group would scatter one client's requests over many servers, and lose their order. So for a model whose order
+// matters, the servers compete for a lease. Its holder, the ordered server, subscribes to the model's subject outside
+// the group, and so gets every request, in order.
+//
+// Some member of the group still gets a copy of each request, and asks the ordered server whether it has that request.
+// The member drops its copy unless the answer is no, or nobody holds the lease. Thus a request runs once, and is still
+// answered while the lease changes hands.
 const (
 	renewInterval = wire.LeaseTime / 6
 	askTimeout    = time.Second
@@ -54,18 +60,19 @@ type orderedServer struct {
 	model string
 	// These are set while it is open.
 	requests, questions *nats.Subscription
-	claims              *claims
+	verdicts            *verdicts
 
-	mu sync.Mutex // guards queued and last
+	// answers has a line for each caller, or for each of a caller's sequences.
+	answers ingress.Order[string]
+
+	mu sync.Mutex // guards queued
 	// queued closes when the latest request has been queued, or has failed.
 	queued chan struct{}
-	// last closes when the latest request of a caller has been answered.
-	last map[string]chan struct{}
 }
 
 // competeForOrder keeps or seeks the model's lease until ctx ends.
 func (s *Server) competeForOrder(ctx context.Context, model string) {
-	o := &orderedServer{Server: s, model: model, last: map[string]chan struct{}{}}
+	o := &orderedServer{Server: s, model: model}
 	var leases jetstream.KeyValue
 	var held uint64
 	for ctx.Err() == nil {
@@ -80,20 +87,22 @@ func (s *Server) competeForOrder(ctx context.Context, model string) {
 			held, err = leases.Update(renewing, model, nil, held)
 		}
 		cancel()
-		if err == nil && o.claims == nil {
+		if err == nil && o.verdicts == nil {
 			err = o.open()
 		} else if err == nil {
-			o.claims.expire()
+			o.verdicts.expire()
 		}
 		if err != nil {
 			o.shut()
-			if held = 0; !errors.Is(err, jetstream.ErrKeyExists) {
+			held = 0
+			if !errors.Is(err, jetstream.ErrKeyExists) {
 				leases = nil // It is gone when the broker has restarted.
 			}
 		}
 		_ = broker.Sleep(ctx, renewInterval) // The loop's condition sees the end.
 	}
-	if o.shut(); held != 0 {
+	o.shut()
+	if held != 0 {
 		releasing, cancel := context.WithTimeout(context.Background(), renewInterval)
 		defer cancel()
 		_ = leases.Delete(releasing, model, jetstream.LastRevision(held)) // Or it expires.
@@ -102,11 +111,11 @@ func (s *Server) competeForOrder(ctx context.Context, model string) {
 
 // open takes questions first: the other way round, the group would run a request that is also admitted here.
 func (o *orderedServer) open() (err error) {
-	claims, opened := newClaims(), time.Now()
-	o.claims = claims
+	verdicts, opened := newVerdicts(), time.Now()
+	o.verdicts = verdicts
 	o.questions, err = o.listen(wire.OrderSubject(o.model), "", func(msg *nats.Msg) {
 		answer := func(expected bool) {
-			if claims.claim(string(msg.Data), byQuestion, expected) {
+			if verdicts.decide(string(msg.Data), byQuestion, expected) {
 				_ = msg.Respond(nil)
 			} else {
 				_ = msg.Respond([]byte(declined))
@@ -123,7 +132,7 @@ func (o *orderedServer) open() (err error) {
 		return err
 	}
 	o.requests, err = o.listen(wire.InferPrefix+o.model, "", func(msg *nats.Msg) {
-		if answerable(msg) && claims.claim(fingerprint(msg), byRequest, true) {
+		if answerable(msg) && verdicts.decide(fingerprint(msg), byRequest, true) {
 			o.admitInOrder(msg)
 		}
 	})
@@ -132,11 +141,11 @@ func (o *orderedServer) open() (err error) {
 
 // shut leaves new requests to the group, and stays for its questions about those that were admitted here.
 func (o *orderedServer) shut() {
-	if o.claims == nil {
+	if o.verdicts == nil {
 		return
 	}
 	select {
-	case <-o.claims.close():
+	case <-o.verdicts.close():
 	case <-time.After(askTimeout):
 	}
 	for _, sub := range []*nats.Subscription{o.requests, o.questions} {
@@ -144,14 +153,14 @@ func (o *orderedServer) shut() {
 			o.drain([]*nats.Subscription{sub})
 		}
 	}
-	o.requests, o.questions, o.claims = nil, nil, nil
+	o.requests, o.questions, o.verdicts = nil, nil, nil
 }
 
 // admitInOrder queues the request after the one before it, so that replicas work on it while earlier ones are still out.
 func (o *orderedServer) admitInOrder(msg *nats.Msg) {
 	x := o.newExchange(msg, o.model)
 	if err := x.reserveMessage(); err != nil {
-		o.refuse(msg.Reply, nil, err) // Out of turn: to wait would take the memory that is lacking.
+		o.refuse(msg.Reply, nil, err) // Out of order: to wait would take the memory that is lacking.
 		return
 	}
 	queued := make(chan struct{})
@@ -172,30 +181,20 @@ func (o *orderedServer) admitInOrder(msg *nats.Msg) {
 func (o *orderedServer) serve(x *exchange, queued chan<- struct{}) {
 	c, err := x.begin(o.model, true)
 	caller := callerOf(x.msg.Reply)
-	if err == nil && !c.version.Ordered {
+	if err == nil && !c.Version.Ordered {
 		// One client's sequences do not wait for each other.
-		place, _ := c.request.Sequence()
-		caller += " " + place.ID
+		sequence, _ := c.Sequence()
+		caller += " " + sequence.ID
 	}
-	answered := make(chan struct{})
-	o.mu.Lock()
-	before := o.last[caller]
-	o.last[caller] = answered
-	o.mu.Unlock()
-	if close(queued); before != nil {
-		<-before
-	}
+	place := o.answers.Join(caller)
+	defer place.Leave()
+	close(queued)
+	place.Wait(context.Background()) // The request ahead always ends, at the latest when the server abandons it.
 	if err == nil {
 		err = c.answer()
 	}
 	if err != nil {
 		x.fail(err)
-	}
-	close(answered)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.last[caller] == answered {
-		delete(o.last, caller)
 	}
 }
 

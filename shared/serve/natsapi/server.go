@@ -1,4 +1,4 @@
-// Package natsapi answers plain NATS clients. Gateways and replicas hold its
+// Package natsapi answers plain NATS clients. Gateways and replicas subscribe to its
 // subjects as one queue group, which only admits a request to the model's queue.
 package natsapi
 
@@ -15,7 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
@@ -33,7 +33,7 @@ type Server struct {
 	node    *node.Node
 	objects *payload.Bucket
 	// enqueued is apart from the node's budget, since its messages may wait for hours behind a full queue.
-	enqueued *call.Budget
+	enqueued *ingress.Budget
 	refusals chan struct{}
 	// closing ends when Close is called, and ctx when the requests still open then are abandoned.
 	closing      context.Context
@@ -58,7 +58,7 @@ func New(n *node.Node) *Server {
 	s.ctx, s.abandon = context.WithCancelCause(context.Background())
 	s.closing, s.beginClosing = context.WithCancel(context.Background())
 	s.changed = make(chan struct{}, 1)
-	s.enqueued, s.refusals = call.NewBudget(n.Conn.NATS.MaxPayload(), intakeMemory), make(chan struct{}, maxRefusals)
+	s.enqueued, s.refusals = ingress.NewBudget(n.Conn.NATS.MaxPayload(), intakeMemory), make(chan struct{}, maxRefusals)
 	s.busy.Go(s.runDuties)
 	s.busy.Go(s.runExpiry)
 	return s
@@ -101,7 +101,7 @@ func (s *Server) subscribe(model, prefix, rest string, handle handler) error {
 }
 
 // listen makes a subscription that Close waits for. group may be empty. A handler of callers'
-// requests must not wait: those behind it would pile up in the library, outside any budget.
+// requests must not wait: those behind it would accumulate in the library, outside any budget.
 func (s *Server) listen(subject, group string, handle nats.MsgHandler) (*nats.Subscription, error) {
 	sub, err := s.node.Conn.NATS.QueueSubscribe(subject, group, handle)
 	if err != nil {

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 func (s *Server) submit(x *exchange, model string) error {
@@ -25,15 +26,12 @@ func (s *Server) submit(x *exchange, model string) error {
 }
 
 func (x *exchange) submission(model string) (task.Submission, error) {
-	in, err := x.decode(model)
-	if err == nil {
-		err = in.body.CheckTask()
-	}
+	request, err := x.build(model, true)
 	if err != nil {
 		return task.Submission{}, err
 	}
-	delay, err := call.ParseDuration(wire.HeaderDelay, x.header(wire.HeaderDelay))
-	return task.Submission{Version: in.version, Pinned: in.asked != 0, Request: in.request, Key: x.key(), Delay: delay}, err
+	delay, err := ingress.ParseDuration(wire.HeaderDelay, x.header(wire.HeaderDelay))
+	return request.Submission(x.key(), delay), err
 }
 
 func (x *exchange) key() string {
@@ -45,7 +43,7 @@ func (s *Server) result(x *exchange, id string) error {
 	if err := checkHeaders(x.msg.Header); err != nil {
 		return err
 	}
-	wait, err := call.ParseDuration(wire.HeaderWait, x.header(wire.HeaderWait))
+	wait, err := ingress.ParseDuration(wire.HeaderWait, x.header(wire.HeaderWait))
 	if err != nil {
 		return err
 	}
@@ -59,10 +57,10 @@ func (s *Server) result(x *exchange, id string) error {
 		Members json.RawMessage `json:"members,omitempty"`
 	}{Status: found.Status}
 	if found.State == task.Succeeded {
-		if err := x.hold.Borrow(found.ResultSize()); err != nil {
+		if err := x.reservation.Borrow(found.ResultSize()); err != nil {
 			return err
 		}
-		answer, err := found.Answer(s.ctx)
+		answer, err := ingress.TaskAnswer(s.ctx, found)
 		if err != nil {
 			return err
 		}
@@ -84,5 +82,5 @@ func (x *exchange) replyJSON(value any) error {
 	if err != nil {
 		return err
 	}
-	return x.reply(body)
+	return x.send(&nats.Msg{Data: body})
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 // DefaultDrainTimeout is Config.DrainTimeout unless the operator says otherwise.
@@ -30,9 +31,9 @@ type Config struct {
 	Copies int
 	// DrainTimeout is how long accepted work may go on after the service is told to stop.
 	DrainTimeout time.Duration
-	// MaxRequestSize bounds the body of an outside caller. 0 means call.DefaultMaxRequestSize.
+	// MaxRequestSize bounds the body of an outside caller. 0 means ingress.DefaultMaxRequestSize.
 	MaxRequestSize int64
-	// RequestMemory bounds all outside callers' requests and answers together. 0 means call.DefaultRequestMemory.
+	// RequestMemory bounds all outside callers' requests and answers together. 0 means ingress.DefaultRequestMemory.
 	RequestMemory int64
 	Log           *slog.Logger
 }
@@ -46,7 +47,7 @@ type Node struct {
 	Announcer *status.Announcer
 	Caller    *call.Caller
 	Tasks     *task.Store
-	Budget    *call.Budget
+	Ingress   *ingress.Ingress
 	Tracer    *telemetry.Tracer
 	// Observer starts listening to the mesh's reports when it is first called, and stops with the connection.
 	Observer func() (*status.Observer, error)
@@ -58,7 +59,7 @@ type Node struct {
 func Join(ctx context.Context, config Config, service spec.Service, names []string) (*Node, error) {
 	config.Log = config.Log.With("service", string(service))
 	for {
-		n := &Node{Config: config, Budget: call.NewBudget(config.MaxRequestSize, config.RequestMemory)}
+		n := &Node{Config: config}
 		err := n.open(ctx, service, names)
 		if err == nil {
 			return n, nil
@@ -109,6 +110,7 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		return err
 	}
 	n.closers = append(n.closers, n.Caller.Close)
+	n.Ingress = &ingress.Ingress{Catalog: n.Catalog, Budget: ingress.NewBudget(n.MaxRequestSize, n.RequestMemory), Caller: n.Caller}
 	n.Tasks = task.NewStore(n.Conn, n.Catalog, n.Log)
 	n.Tasks.Tracer = n.Tracer
 	n.closers = append(n.closers, n.Tasks.FlushReceipts)
@@ -117,14 +119,6 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		n.Go(func(ctx context.Context) error { n.Conn.StayWithMajority(ctx, n.Log); return nil })
 	}
 	return nil
-}
-
-// Hold opens a request's account with the budget. Names that are no model's share one, or each would get a share of its own.
-func (n *Node) Hold(model string) *call.Hold {
-	if records, _ := n.Catalog.Records(); records[model].Active == nil {
-		model = ""
-	}
-	return n.Budget.Hold(model)
 }
 
 // Go runs housekeeping until the node closes. It must not be called concurrently with Close.

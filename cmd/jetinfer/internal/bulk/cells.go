@@ -15,7 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 // shortenedFrom is the exponent from which a spreadsheet shows, and saves, a whole number without its last digits.
@@ -69,7 +69,7 @@ func (m *mapping) read(source table.Row) *row {
 // input spells the cells as a JSON body, so that they mean just what they would over HTTP.
 func (m *mapping) input(info tensor.Info, columns []int, cells []table.Cell) (none tensor.Tensor, err error) {
 	if cell := cells[columns[0]]; cell.Kind == table.Path && len(columns) == 1 {
-		content, err := table.ReadFile(cell.Text, call.DefaultMaxRequestSize)
+		content, err := table.ReadFile(cell.Text, ingress.DefaultMaxRequestSize)
 		if err == nil && codec.IsText(&info, strings.EqualFold(filepath.Ext(cell.Text), ".txt")) {
 			content, err = table.PlainText(content, m.encoding)
 		}

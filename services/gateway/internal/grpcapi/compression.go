@@ -15,48 +15,48 @@ const maxInflating = 2
 
 // grpc-go knows compressors only from a registry, which must be filled before any server runs.
 func init() {
-	turns := make(chan struct{}, maxInflating)
+	permits := make(chan struct{}, maxInflating)
 	encoding.RegisterCompressor(compressor{
-		name: "gzip", turns: turns,
+		name: "gzip", permits: permits,
 		writer: func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriterLevel(w, gzip.BestSpeed) },
 		reader: func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) },
 	})
 	// deflate is the zlib format, whatever its name suggests.
 	encoding.RegisterCompressor(compressor{
-		name: "deflate", turns: turns,
+		name: "deflate", permits: permits,
 		writer: func(w io.Writer) (io.WriteCloser, error) { return zlib.NewWriterLevel(w, zlib.BestSpeed) },
 		reader: func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) },
 	})
 }
 
 type compressor struct {
-	name   string
-	turns  chan struct{}
-	writer func(io.Writer) (io.WriteCloser, error)
-	reader func(io.Reader) (io.Reader, error)
+	name    string
+	permits chan struct{}
+	writer  func(io.Writer) (io.WriteCloser, error)
+	reader  func(io.Reader) (io.Reader, error)
 }
 
 func (c compressor) Name() string { return c.name }
 
 func (c compressor) Compress(w io.Writer) (io.WriteCloser, error) { return c.writer(w) }
 
-// Decompress is given a message that has arrived whole, so no client can hold a turn by stalling.
+// Decompress is given a message that has arrived whole, so no client can keep a permit by stalling.
 func (c compressor) Decompress(r io.Reader) (io.Reader, error) {
 	inflated, err := c.reader(r)
 	if err != nil {
 		return nil, err
 	}
-	c.turns <- struct{}{}
-	return turn{inflated, c.turns}, nil
+	c.permits <- struct{}{}
+	return inflating{inflated, c.permits}, nil
 }
 
-// turn ends when grpc-go closes it, which it does once.
-type turn struct {
+// inflating has a permit, and returns it when grpc-go closes it, which it does once.
+type inflating struct {
 	io.Reader
-	turns chan struct{}
+	permits chan struct{}
 }
 
-func (t turn) Close() error {
-	<-t.turns
+func (i inflating) Close() error {
+	<-i.permits
 	return nil
 }

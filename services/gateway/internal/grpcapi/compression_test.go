@@ -21,14 +21,14 @@ import (
 
 func TestOnlyAFewMessagesInflateAtOnce(t *testing.T) {
 	gzip, deflate := encoding.GetCompressor("gzip").(compressor), encoding.GetCompressor("deflate").(compressor)
-	require.Equal(t, gzip.turns, deflate.turns)
+	require.Equal(t, gzip.permits, deflate.permits)
 	var packed bytes.Buffer
 	writer, err := gzip.Compress(&packed)
 	require.NoError(t, err)
 	require.NoError(t, writer.Close())
 
 	synctest.Test(t, func(t *testing.T) {
-		gzip.turns = make(chan struct{}, cap(gzip.turns)) // Only a wait for one of the bubble's own channels counts as blocked.
+		gzip.permits = make(chan struct{}, cap(gzip.permits)) // Only a wait for one of the bubble's own channels counts as blocked.
 		begun := make(chan io.Reader, maxInflating+1)
 		for range cap(begun) {
 			go func() {
@@ -44,7 +44,7 @@ func TestOnlyAFewMessagesInflateAtOnce(t *testing.T) {
 	})
 }
 
-// It is grpc-go that ends a turn. If it did not, compressed calls would soon wait for ever.
+// It is grpc-go that returns a permit. If it did not, compressed calls would soon wait for ever.
 func TestEveryMessageEndsItsTurn(t *testing.T) {
 	const limit = 1 << 10
 	server := NewServer(Options{MaxRequestSize: limit, Log: slog.New(slog.DiscardHandler)})
@@ -62,10 +62,10 @@ func TestEveryMessageEndsItsTurn(t *testing.T) {
 			request := &inference.ModelInferRequest{ModelName: strings.Repeat("a", size)}
 			_, err := inference.NewGRPCInferenceServiceClient(conn).ModelInfer(t.Context(), request, grpc.UseCompressor(name))
 			require.Equal(t, want, status.Code(err), err)
-			require.Empty(t, registered.turns)
+			require.Empty(t, registered.permits)
 		}
 		_, err := registered.Decompress(strings.NewReader("not compressed"))
 		require.Error(t, err)
-		require.Empty(t, registered.turns)
+		require.Empty(t, registered.permits)
 	}
 }

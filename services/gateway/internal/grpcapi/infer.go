@@ -16,17 +16,14 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 // decoded is a gRPC caller's request, ready for a queue.
 type decoded struct {
-	version *spec.Version
+	ingress.Request
 	// id is the caller's own.
-	id      string
-	request infer.Request
-	// classes says how many classes to give in place of an output.
-	classes map[string]int
+	id string
 }
 
 // ModelInfer calls a model that has one response.
@@ -35,19 +32,16 @@ func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRe
 	if err != nil {
 		return nil, err
 	}
-	hold := mesh.Hold(message.ModelName)
-	defer hold.Release()
-	if err := hold.Take(cost(message)); err != nil {
-		return nil, err
-	}
-	in, err := mesh.decode(ctx, message)
+	reservation := mesh.Ingress.Reserve(message.ModelName)
+	defer reservation.Release()
+	in, err := mesh.build(ctx, message, cost(message), reservation)
 	if err != nil {
 		return nil, err
 	}
-	if in.version.Streaming {
-		return nil, infer.Errorf(infer.Unsupported, "%v streams its responses; call it through ModelStreamInfer", in.version)
+	if in.Version.Streaming {
+		return nil, infer.Errorf(infer.Unsupported, "%v streams its responses; call it through ModelStreamInfer", in.Version)
 	}
-	reply, err := mesh.Caller.Do(ctx, hold, in.version, in.request)
+	reply, err := mesh.Ingress.Do(ctx, in.Request)
 	if err != nil {
 		return nil, err
 	}
@@ -56,48 +50,44 @@ func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRe
 
 // cost is what a request takes of the budget. Typed integers grow from as little as one byte each to as many as eight.
 func cost(message *inference.ModelInferRequest) int64 {
-	size := call.RequestOverhead + proto.Size(message)
+	size := ingress.RequestOverhead + proto.Size(message)
 	for _, input := range message.Inputs {
 		size += 8 * typedElements(input.Contents)
 	}
 	return int64(size)
 }
 
-func (j *joined) decode(ctx context.Context, message *inference.ModelInferRequest) (in decoded, err error) {
-	defer func() {
-		if err != nil {
-			err = j.Caller.Refuse(in.version, err)
-		}
-	}()
-	in.id = message.Id
-	number, err := call.ParseVersion(message.ModelVersion)
+// build reserves size, which is the message's cost, and passes the message to ingress.
+func (j *joined) build(ctx context.Context, message *inference.ModelInferRequest, size int64, reservation *ingress.Reservation) (decoded, error) {
+	if err := reservation.Take(size); err != nil {
+		return decoded{id: message.Id}, err
+	}
+	incoming := ingress.Incoming{Model: message.ModelName, Version: message.ModelVersion, Reservation: reservation}
+	request, err := j.Ingress.Build(ctx, incoming, func(v *spec.Version) (ingress.Decoded, error) {
+		body, err := j.decode(v, message)
+		return ingress.Decoded{Body: body, Reserved: int(size), Options: ingress.Options{
+			TraceParent: header(ctx, wire.HeaderTraceParent), TraceState: header(ctx, wire.HeaderTraceState), Owner: auth.FromContext(ctx).Holder(),
+		}}, err
+	})
+	if deadline, ok := ctx.Deadline(); ok && (request.Deadline.IsZero() || deadline.Before(request.Deadline)) {
+		request.Deadline = deadline
+	}
+	return decoded{request, message.Id}, inventory.MarkUnknown(err)
+}
+
+func (j *joined) decode(v *spec.Version, message *inference.ModelInferRequest) (body codec.Call, err error) {
+	body.Inputs, err = decodeInputs(v, message)
 	if err != nil {
-		return in, err
+		return body, err
 	}
-	if in.version, err = j.Catalog.Resolve(ctx, message.ModelName, number); err != nil {
-		return in, inventory.MarkUnknown(err)
+	if err := j.Ingress.Budget.CheckSize(int64(tensor.DataSize(body.Inputs))); err != nil {
+		return body, err
 	}
-	var body codec.Call
-	if body.Inputs, err = decodeInputs(in.version, message); err != nil {
-		return in, err
+	body.Outputs, body.Classes, err = decodeOutputs(v, message.Outputs)
+	if err == nil {
+		err = body.SetParameters(parameterValues(message.Parameters))
 	}
-	if err = j.Budget.CheckSize(int64(tensor.DataSize(body.Inputs))); err != nil {
-		return in, err
-	}
-	if body.Outputs, in.classes, err = decodeOutputs(in.version, message.Outputs); err != nil {
-		return in, err
-	}
-	if err = body.SetParameters(parameterValues(message.Parameters)); err != nil {
-		return in, err
-	}
-	options := call.Options{
-		TraceParent: header(ctx, wire.HeaderTraceParent), TraceState: header(ctx, wire.HeaderTraceState), Owner: auth.FromContext(ctx).Holder(),
-	}
-	in.request, err = options.Request(body)
-	if deadline, ok := ctx.Deadline(); ok && (in.request.Deadline.IsZero() || deadline.Before(in.request.Deadline)) {
-		in.request.Deadline = deadline
-	}
-	return in, err
+	return body, err
 }
 
 // header returns the first value of a key of the call's metadata, in any letter case.
@@ -111,21 +101,16 @@ func header(ctx context.Context, key string) string {
 // response has raw contents for every output, however empty: Triton's clients read no others.
 func (in *decoded) response(reply infer.Reply) (response *inference.ModelInferResponse, err error) {
 	response = in.emptyResponse()
-	if report := reply.Report; report != nil {
-		if report.Version != 0 {
-			response.ModelVersion = strconv.Itoa(report.Version)
-		}
-		if len(report.Members) > 0 {
-			members, _ := json.Marshal(report.Members) // Lists of strings always encode.
-			response.Parameters["members"] = textParameter(string(members))
-		}
+	response.ModelVersion = strconv.Itoa(in.AnsweredBy(reply))
+	if report := reply.Report; report != nil && len(report.Members) > 0 {
+		members, _ := json.Marshal(report.Members) // Lists of strings always encode.
+		response.Parameters["members"] = textParameter(string(members))
 	}
-	for _, t := range in.requested(reply.Outputs) {
-		if k := in.classes[t.Name]; k > 0 {
-			if t, err = codec.ClassifyOutput(in.version, t, k); err != nil {
-				return nil, err
-			}
-		}
+	outputs, err := in.Body.Classified(in.Version, in.requested(reply.Outputs))
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range outputs {
 		response.Outputs = append(response.Outputs,
 			&inference.ModelInferResponse_InferOutputTensor{Name: t.Name, Datatype: t.Datatype.String(), Shape: inventory.Dims(t.Shape)})
 		response.RawOutputContents = append(response.RawOutputContents, t.Data)
@@ -135,10 +120,10 @@ func (in *decoded) response(reply infer.Reply) (response *inference.ModelInferRe
 
 // requested puts outputs in the order that they were asked for. An ensemble may have left some out.
 func (in *decoded) requested(outputs []tensor.Tensor) (chosen []tensor.Tensor) {
-	if len(in.request.Outputs) == 0 {
+	if len(in.Outputs) == 0 {
 		return outputs
 	}
-	for _, name := range in.request.Outputs {
+	for _, name := range in.Outputs {
 		if t, ok := tensor.Find(outputs, name); ok {
 			chosen = append(chosen, t)
 		}
@@ -149,8 +134,8 @@ func (in *decoded) requested(outputs []tensor.Tensor) (chosen []tensor.Tensor) {
 // emptyResponse names the model only if it was found.
 func (in *decoded) emptyResponse() *inference.ModelInferResponse {
 	response := &inference.ModelInferResponse{Id: in.id, Parameters: map[string]*inference.InferParameter{}}
-	if in.version != nil {
-		response.ModelName, response.ModelVersion = in.version.Model, strconv.Itoa(in.version.Number)
+	if in.Version != nil {
+		response.ModelName, response.ModelVersion = in.Version.Model, strconv.Itoa(in.Version.Number)
 	}
 	return response
 }

@@ -1,6 +1,7 @@
 package grpcapi
 
 import (
+	"context"
 	"math"
 	"strings"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 func TestDoublesReachTheModelAsFloats(t *testing.T) {
@@ -45,35 +47,30 @@ func TestALongErrorFitsInMetadata(t *testing.T) {
 }
 
 func TestStreamingRequestsWaitOnlyWhereOrderIsPromised(t *testing.T) {
-	request := func(v spec.Version, parameters infer.Parameters) *decoded {
-		return &decoded{version: &v, request: infer.Request{Parameters: parameters}}
+	request := func(v spec.Version, parameters infer.Parameters) *ingress.Request {
+		return &ingress.Request{Version: &v, Request: infer.Request{Parameters: parameters}}
 	}
+	ended, end := context.WithCancel(t.Context())
+	end()
 	free := spec.Version{Model: "m", Streaming: true}
 	ordered := spec.Version{Model: "m", Streaming: true, Ordered: true}
 	stateful := spec.Version{Model: "m", Streaming: true, Sequence: &spec.Sequence{}}
 	for name, c := range map[string]struct {
-		first, second *decoded
+		first, second *ingress.Request
 		waits         bool
 	}{
-		"one response each": {request(spec.Version{Model: "a"}, ""), &decoded{}, true},
+		"one response each": {request(spec.Version{Model: "a"}, ""), &ingress.Request{}, true},
 		"generations":       {request(free, ""), request(free, ""), false},
 		"ordered":           {request(ordered, ""), request(ordered, ""), true},
 		"one sequence":      {request(stateful, `{"sequence_id":1}`), request(stateful, `{"sequence_id":1}`), true},
 		"two sequences":     {request(stateful, `{"sequence_id":1}`), request(stateful, `{"sequence_id":2}`), false},
 	} {
-		o := order{last: map[line]chan struct{}{}}
-		_, finishFirst := o.join(c.first)
-		turn, finishSecond := o.join(c.second)
-		select {
-		case <-turn:
-			require.False(t, c.waits, name)
-		default:
-			require.True(t, c.waits, name)
-		}
-		finishFirst()
-		<-turn
-		finishSecond()
-		require.Empty(t, o.last, name)
+		var order ingress.Order[line]
+		first, second := joinLine(&order, c.first), joinLine(&order, c.second)
+		require.Equal(t, c.waits, !second.Wait(ended), name)
+		first.Leave()
+		require.True(t, second.Wait(t.Context()), name)
+		second.Leave()
 	}
 }
 

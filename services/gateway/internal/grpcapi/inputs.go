@@ -17,7 +17,8 @@ func decodeInputs(v *spec.Version, message *inference.ModelInferRequest) (inputs
 		var data []byte
 		switch {
 		case len(raw) == 0:
-			if data, err = typedData(input); err != nil {
+			data, err = typedData(input)
+			if err != nil {
 				return nil, err
 			}
 		case typedElements(input.Contents) > 0:
@@ -99,7 +100,8 @@ func narrowed[To int8 | int16 | uint8 | uint16, From int32 | uint32](
 ) ([]byte, error) {
 	narrow := make([]To, len(values))
 	for i, value := range values {
-		if narrow[i] = To(value); From(narrow[i]) != value {
+		narrow[i] = To(value)
+		if From(narrow[i]) != value {
 			return nil, invalid("input %.200q: element %d is %d, which %s cannot hold", input.Name, i, value, input.Datatype)
 		}
 	}

@@ -96,7 +96,7 @@ func (s *Server) Serve(listener net.Listener) error {
 
 // Join opens the calls onto the mesh.
 func (s *Server) Join(n *node.Node, mesh *monitor.Monitor) {
-	s.transit.setLimit(n.Budget.Limit())
+	s.transit.setLimit(n.Ingress.Budget.Limit())
 	s.mesh.Store(&joined{Node: n, inventory: inventory.New(n.Catalog, mesh)})
 }
 

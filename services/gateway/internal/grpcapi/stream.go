@@ -14,6 +14,7 @@ import (
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 const (
@@ -38,7 +39,7 @@ type inferStream struct {
 	errorsEnd bool
 	room      *semaphore.Weighted
 	answering sync.WaitGroup
-	order     order
+	order     ingress.Order[line]
 	sending   sync.Mutex
 }
 
@@ -62,7 +63,7 @@ func (s *Server) ModelStreamInfer(stream inference.GRPCInferenceService_ModelStr
 	defer end(nil)
 	in := &inferStream{
 		server: s, mesh: mesh, grpc: stream, ctx: ctx, end: end, room: semaphore.NewWeighted(maxStreamBytes),
-		order: order{last: map[line]chan struct{}{}}, errorsEnd: strings.EqualFold(header(ctx, "triton_grpc_error"), "true"),
+		errorsEnd: strings.EqualFold(header(ctx, "triton_grpc_error"), "true"),
 	}
 	// Only returning from here releases a Recv or a Send that is blocked, so neither is called here.
 	go func() {
@@ -98,32 +99,52 @@ func (s *inferStream) admit(message *inference.ModelInferRequest) error {
 		return err
 	}
 	request := &streamed{emptyFinal: message.Parameters["triton_enable_empty_final_response"].GetBoolParam()}
-	hold := s.mesh.Hold(message.ModelName)
-	if request.refusal = s.server.spendOnStream(s.ctx); request.refusal == nil {
-		request.refusal = hold.Take(size)
+	reservation := s.mesh.Ingress.Reserve(message.ModelName)
+	request.id, request.refusal = message.Id, s.server.spendOnStream(s.ctx)
+	if request.refusal == nil {
+		request.decoded, request.refusal = s.mesh.build(s.ctx, message, size, reservation)
 	}
-	if request.refusal != nil {
-		request.id = message.Id
-	} else if request.decoded, request.refusal = s.mesh.decode(s.ctx, message); request.refusal == nil {
-		request.replies, request.refusal = s.mesh.Caller.Serve(hold, request.version, request.request)
+	if request.refusal == nil {
+		request.replies, request.refusal = s.mesh.Ingress.Serve(request.Request)
 	}
-	turn, finish := s.order.join(&request.decoded)
+	place := joinLine(&s.order, &request.Request)
 	s.answering.Go(func() {
 		defer s.room.Release(share)
-		defer hold.Release()
-		defer finish()
+		defer reservation.Release()
+		defer place.Leave()
 		if request.replies != nil {
 			defer request.replies.Close()
 		}
-		select {
-		case <-turn:
-			if err := s.server.guard(func() error { return s.answer(request) }); err != nil {
-				s.end(err)
-			}
-		case <-s.ctx.Done():
+		if !place.Wait(s.ctx) {
+			return
+		}
+		if err := s.server.guard(func() error { return s.answer(request) }); err != nil {
+			s.end(err)
 		}
 	})
 	return nil
+}
+
+// line names the requests of a stream that are answered one after another. The zero value has all with one response.
+type line struct{ model, sequenceID string }
+
+// joinLine decides whom a request's answer waits for.
+//
+// Requests with one response go in the order they came. Those to a streaming model do not wait for them, nor for each
+// other: a producer that is not read occupies its instance, which the request ahead of it may need. They keep their
+// order only where that is promised, within a sequence and for an ordered model.
+func joinLine(order *ingress.Order[line], request *ingress.Request) ingress.Place[line] {
+	switch v := request.Version; {
+	case v == nil || !v.Streaming:
+		return order.Join(line{})
+	case v.Sequence != nil:
+		sequence, _ := request.Sequence() // A request that has none is refused.
+		return order.Join(line{v.Model, sequence.ID})
+	case v.Ordered:
+		return order.Join(line{model: v.Model})
+	default:
+		return ingress.Place[line]{}
+	}
 }
 
 // answer returns only errors that end the stream.
@@ -131,7 +152,7 @@ func (s *inferStream) answer(request *streamed) error {
 	if request.refusal != nil {
 		return s.sendFailure(request, request.refusal)
 	}
-	for streams := request.version.Streaming; ; {
+	for streams := request.Version.Streaming; ; {
 		reply, err := request.replies.Next(s.ctx)
 		if errors.Is(err, io.EOF) {
 			if streams && request.emptyFinal {

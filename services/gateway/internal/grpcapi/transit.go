@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc/stats"
 
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 const (
@@ -46,7 +46,7 @@ type link struct {
 }
 
 func (l *link) size() int64 {
-	return connectionOverhead + l.calls*call.RequestOverhead + l.arriving + l.departing
+	return connectionOverhead + l.calls*ingress.RequestOverhead + l.arriving + l.departing
 }
 
 // change adds to a link's counts.
@@ -57,12 +57,14 @@ func (t *transit) change(l *link, calls, arriving, departing int64) {
 		return
 	}
 	t.total -= l.size()
-	l.calls, l.arriving, l.departing = l.calls+calls, max(l.arriving+arriving, 0), max(l.departing+departing, 0)
+	l.calls += calls
+	l.arriving, l.departing = max(l.arriving+arriving, 0), max(l.departing+departing, 0)
 	if l.calls == 0 && calls < 0 {
 		l.arriving = 0 // It was of calls that broke off, and of pings.
 	}
 	var largest *link
-	if t.total += l.size(); t.total > t.limit {
+	t.total += l.size()
+	if t.total > t.limit {
 		largest = l
 		for other := range t.links {
 			if other.size() > largest.size() {

@@ -1,19 +1,21 @@
 package httpapi
 
 import (
-	"net/http"
 	"testing"
 
-	"github.com/go-chi/chi/v5"
 	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/control/auth"
 )
 
-func TestEveryRouteHasARole(t *testing.T) {
-	unrouted := routeRoles()
-	require.NoError(t, chi.Walk((&api{}).router(http.NotFoundHandler()), func(method, pattern string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
-		require.Contains(t, unrouted, method+" "+pattern, "add it to routeRoles")
-		delete(unrouted, method+" "+pattern)
-		return nil
-	}))
-	require.Empty(t, unrouted)
+func TestWhichRoutesAreOpenAndWhichAreAnOperators(t *testing.T) {
+	byRole := map[auth.Role][]string{}
+	for _, route := range (&api{}).routes(nil) {
+		byRole[route.role] = append(byRole[route.role], route.name)
+	}
+	require.Len(t, byRole, 3)
+	require.ElementsMatch(t, byRole[auth.Anyone], []string{"GET /v2/health/live", "GET /v2/health/ready", "GET /openapi.json", "GET /", "GET /assets/*"})
+	require.ElementsMatch(t, byRole[auth.Operator], []string{
+		"GET /metrics", "GET /api/queues", "GET /api/replicas", "GET /api/gpus", "GET /api/history", "GET /v2/models/stats", "GET /v2/models/{name}/stats",
+	})
 }

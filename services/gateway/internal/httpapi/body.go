@@ -12,7 +12,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 const (
@@ -27,10 +27,10 @@ const (
 	uploadTime     = 5 * time.Minute
 )
 
-// buffer holds a request's body and then its answer, and its share of the budget.
+// buffer holds a request's body and then its answer, and the reservation that covers them.
 type buffer struct {
-	bytes []byte
-	hold  *call.Hold
+	bytes       []byte
+	reservation *ingress.Reservation
 }
 
 type bufferPool struct{ sync.Pool }
@@ -42,11 +42,11 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request) (*buffer, error) 
 	if !pooled {
 		b = &buffer{bytes: make([]byte, 0, firstBuffer)}
 	}
-	b.hold = a.Hold(chi.URLParam(r, "name"))
-	if err := a.Budget.CheckSize(r.ContentLength); err != nil {
+	b.reservation = a.Ingress.Reserve(chi.URLParam(r, "name"))
+	if err := a.Ingress.Budget.CheckSize(r.ContentLength); err != nil {
 		return b, err
 	}
-	if err := b.hold.Take(call.RequestOverhead); err != nil {
+	if err := b.reservation.Take(ingress.RequestOverhead); err != nil {
 		return b, err
 	}
 	paced := &pacedBody{body: r.Body, controller: http.NewResponseController(w), giveUp: time.Now().Add(uploadTime), ended: r.ContentLength == 0}
@@ -60,14 +60,14 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request) (*buffer, error) 
 			if rest := int(r.ContentLength) - size + answerRoom; r.ContentLength > 0 && body == io.Reader(paced) && rest < 2*size {
 				more = rest // A body just above a power of two is not copied once more.
 			}
-			if err := b.hold.Take(int64(more)); err != nil {
+			if err := b.reservation.Take(int64(more)); err != nil {
 				return b, err
 			}
 			b.bytes = append(make([]byte, 0, size+more), b.bytes...)
 		}
 		n, err := body.Read(b.bytes[len(b.bytes):cap(b.bytes)])
 		b.bytes = b.bytes[:len(b.bytes)+n]
-		if tooLarge := a.Budget.CheckSize(int64(len(b.bytes))); tooLarge != nil || errors.Is(err, io.EOF) {
+		if tooLarge := a.Ingress.Budget.CheckSize(int64(len(b.bytes))); tooLarge != nil || errors.Is(err, io.EOF) {
 			return b, tooLarge
 		}
 		if err != nil {
@@ -77,7 +77,7 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request) (*buffer, error) 
 }
 
 func (a *api) release(b *buffer) {
-	b.hold.Release()
+	b.reservation.Release()
 	if cap(b.bytes) <= maxPooled {
 		*b = buffer{bytes: b.bytes[:0]}
 		a.buffers.Put(b)

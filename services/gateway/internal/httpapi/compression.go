@@ -14,7 +14,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 const (
@@ -42,10 +42,10 @@ func (a *api) decompressed(r *http.Request, sent io.Reader, b *buffer) (io.Reade
 	default:
 		return nil, infer.Errorf(infer.Unsupported, "Content-Encoding %.40q is not supported; use gzip or deflate, or none", encoding)
 	}
-	if err := b.hold.Take(readerMemory); err != nil {
+	if err := b.reservation.Take(readerMemory); err != nil {
 		return nil, err
 	}
-	body, err := open(&boundedReader{reader: sent, budget: a.Budget})
+	body, err := open(&boundedReader{reader: sent, budget: a.Ingress.Budget})
 	if err != nil {
 		return nil, infer.Errorf(infer.InvalidInput, "the body is not in its Content-Encoding, %s: %v", encoding, err)
 	}
@@ -55,7 +55,7 @@ func (a *api) decompressed(r *http.Request, sent io.Reader, b *buffer) (io.Reade
 // boundedReader ends a compressed body that goes on and on without giving any bytes.
 type boundedReader struct {
 	reader io.Reader
-	budget *call.Budget
+	budget *ingress.Budget
 	size   int64
 }
 
@@ -69,10 +69,10 @@ func (b *boundedReader) Read(p []byte) (int, error) {
 }
 
 // writeAnswer sends a model's answer. Nothing else is compressed: tritonclient decompresses neither errors nor metadata.
-func (a *api) writeAnswer(w http.ResponseWriter, r *http.Request, hold *call.Hold, answer codec.Answer) error {
+func (a *api) writeAnswer(w http.ResponseWriter, r *http.Request, reservation *ingress.Reservation, answer codec.Answer) error {
 	body := answer.Body
-	if len(body) > call.RequestOverhead {
-		if err := hold.Borrow(int64(len(body))); err != nil {
+	if len(body) > ingress.RequestOverhead {
+		if err := reservation.Borrow(int64(len(body))); err != nil {
 			return err
 		}
 	}
@@ -85,7 +85,7 @@ func (a *api) writeAnswer(w http.ResponseWriter, r *http.Request, hold *call.Hol
 		w.Header().Set("Vary", "Accept-Encoding")
 		encoding, memory := chooseEncoding(r.Header.Get("Accept-Encoding"), answer.JSONSize > 0), int64(len(body))+writerMemory
 		// The work is done, so a gateway that is short of memory sends the answer as it is.
-		if encoding != "" && hold.Take(memory) == nil {
+		if encoding != "" && reservation.Take(memory) == nil {
 			w.Header().Set("Content-Encoding", encoding)
 			body = a.compressors.compress(encoding, body)
 		}
@@ -107,7 +107,8 @@ func chooseEncoding(accepted string, binary bool) (chosen string) {
 		if text, weighted := strings.CutPrefix(strings.TrimSpace(parameter), "q="); weighted {
 			weight, _ = strconv.ParseFloat(text, 64) // What is no number counts as 0.
 		}
-		if name = strings.TrimSpace(name); weight > best && (name == gzipEncoding || name == deflateEncoding || name == "identity") {
+		name = strings.TrimSpace(name)
+		if weight > best && (name == gzipEncoding || name == deflateEncoding || name == "identity") {
 			chosen, best = name, weight
 		}
 	}

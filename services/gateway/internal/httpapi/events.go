@@ -11,7 +11,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 const eventStream = "text/event-stream"
@@ -24,7 +24,7 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	if in.query.Get("output") != "" {
 		return infer.Errorf(infer.InvalidInput, "?output= returns one whole body, and cannot be used with a stream of events")
 	}
-	stream, err := a.Caller.Serve(in.hold, in.version, in.request)
+	stream, err := a.Ingress.Serve(in.Request)
 	if err != nil {
 		return err
 	}
@@ -38,16 +38,18 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	w.Header().Set("X-Accel-Buffering", "no") // Or nginx holds the events back.
 	controller := http.NewResponseController(w)
 	// A reader that has stalled is not waited for much beyond the request's own deadline.
-	_ = controller.SetWriteDeadline(time.Now().Add(in.version.Queue.Timeout + 5*time.Second))
+	_ = controller.SetWriteDeadline(time.Now().Add(in.Version.Queue.Timeout + 5*time.Second))
 	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only when the client has left.
 	var event []byte
-	charged := int64(call.RequestOverhead)
+	charged := int64(ingress.RequestOverhead)
 	for err == nil {
-		if event, err = call.AppendAnswer(append(event[:0], "data: "...), in.body, in.version, reply); err != nil {
+		event, err = in.AppendAnswer(append(event[:0], "data: "...), reply)
+		if err != nil {
 			break
 		}
 		if grown := int64(cap(event)) - charged; grown > 0 {
-			if err = in.hold.Borrow(grown); err != nil {
+			err = in.Reservation.Borrow(grown)
+			if err != nil {
 				break
 			}
 			charged += grown
@@ -60,7 +62,7 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	if !errors.Is(err, io.EOF) {
 		err = auth.FromContext(r.Context()).Screen(err, a.Log)
 	}
-	_, _ = io.WriteString(w, lastEvent(in.body.Form, err))
+	_, _ = io.WriteString(w, lastEvent(in.Body.Form, err))
 	return nil
 }
 

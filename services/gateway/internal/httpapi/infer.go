@@ -15,22 +15,17 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 type decoder func(v *spec.Version, header http.Header, body []byte) (codec.Call, error)
 
 // decoded is an HTTP caller's request, ready for a queue.
 type decoded struct {
-	version *spec.Version
-	// asked is the version that the caller named, or 0.
-	asked   int
-	query   url.Values
-	body    codec.Call
-	request infer.Request
+	ingress.Request
+	query url.Values
 	// spare is the body's memory, which the answer can use.
 	spare []byte
-	hold  *call.Hold
 }
 
 // answerer calls the model and writes what comes back.
@@ -90,79 +85,71 @@ func (a *api) infer(w http.ResponseWriter, r *http.Request, decode decoder, answ
 	if err != nil {
 		return err
 	}
-	in, err := a.decode(r, b, decode)
+	in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name")}, decode)
 	if err != nil {
-		return a.Caller.Refuse(in.version, err)
+		return err
 	}
-	in.spare = b.bytes[:0]
 	return answer(w, r, in)
 }
 
 func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) error {
 	raw := in.query.Get("output")
 	if raw != "" {
-		in.request.Outputs = []string{raw}
+		in.Outputs = []string{raw}
 	}
-	reply, err := a.Caller.Do(r.Context(), in.hold, in.version, in.request)
+	reply, err := a.Ingress.Do(r.Context(), in.Request)
 	if err != nil {
 		return err
 	}
 	if raw != "" {
-		outputs, err := in.body.Classified(in.version, reply.Outputs)
+		outputs, err := in.Body.Classified(in.Version, reply.Outputs)
 		if err != nil {
 			return err
 		}
-		return writeRaw(w, in.version.Outputs, outputs, raw)
+		return writeRaw(w, in.Version.Outputs, outputs, raw)
 	}
-	answer, err := call.EncodeAnswer(in.spare, in.body, in.version, reply)
+	answer, err := in.EncodeAnswer(in.spare, reply)
 	if err != nil {
 		return err
 	}
-	return a.writeAnswer(w, r, in.hold, answer)
+	return a.writeAnswer(w, r, in.Reservation, answer)
 }
 
-func (a *api) decode(r *http.Request, b *buffer, decode decoder) (decoded, error) {
-	in, options, err := a.address(r, chi.URLParam(r, "name"))
-	if err != nil {
-		return in, err
+// build passes a request whose body is in b to ingress. The version and the options come from its path, query and headers.
+func (a *api) build(r *http.Request, b *buffer, incoming ingress.Incoming, decode decoder) (in decoded, err error) {
+	in.spare = b.bytes[:0]
+	if r.URL.RawQuery != "" {
+		in.query, err = parseQuery(r)
+		if err != nil {
+			return in, err
+		}
 	}
-	if in.body, err = decode(in.version, r.Header, b.bytes); err != nil {
-		return in, err
-	}
-	in.hold = b.hold
-	if err = in.hold.Unpacked(len(b.bytes), in.body.Inputs); err != nil {
-		return in, err
-	}
-	in.request, err = options.Request(in.body)
+	incoming.Version, incoming.Reservation = cmp.Or(chi.URLParam(r, "version"), in.query.Get("version")), b.reservation
+	in.Request, err = a.Ingress.Build(r.Context(), incoming, func(v *spec.Version) (ingress.Decoded, error) {
+		options, err := readOptions(r, in.query)
+		if err != nil {
+			return ingress.Decoded{}, err
+		}
+		body, err := decode(v, r.Header, b.bytes)
+		return ingress.Decoded{Body: body, Options: options, Reserved: len(b.bytes)}, err
+	})
 	return in, err
 }
 
-// address reads all of a request but its body.
-func (a *api) address(r *http.Request, model string) (in decoded, options call.Options, err error) {
-	options.Owner = auth.FromContext(r.Context()).Holder()
+func readOptions(r *http.Request, query url.Values) (ingress.Options, error) {
 	// These spellings spare every request the allocation of a canonical key.
-	if options.TraceParent = r.Header.Get("Traceparent"); options.TraceParent != "" {
+	options := ingress.Options{Owner: auth.FromContext(r.Context()).Holder(), TraceParent: r.Header.Get("Traceparent")}
+	if options.TraceParent != "" {
 		options.TraceState = strings.Join(r.Header["Tracestate"], ",")
 	}
-	if r.URL.RawQuery != "" {
-		if in.query, err = parseQuery(r); err != nil {
-			return in, options, err
-		}
-		if options.Parameters, err = codec.QueryParameters(in.query); err != nil {
-			return in, options, err
-		}
-		if options.Timings, err = call.ParseSwitch("timings", in.query.Get("timings")); err != nil {
-			return in, options, err
-		}
-		if options.Timeout, err = call.ParseDuration("timeout", in.query.Get("timeout")); err != nil {
-			return in, options, err
-		}
+	if query == nil {
+		return options, nil
 	}
-	if in.asked, err = call.ParseVersion(cmp.Or(chi.URLParam(r, "version"), in.query.Get("version"))); err != nil {
-		return in, options, err
-	}
-	in.version, err = a.Catalog.Resolve(r.Context(), model, in.asked)
-	return in, options, err
+	var badParameters, badTimings, badTimeout error
+	options.Parameters, badParameters = codec.QueryParameters(query)
+	options.Timings, badTimings = ingress.ParseSwitch("timings", query.Get("timings"))
+	options.Timeout, badTimeout = ingress.ParseDuration("timeout", query.Get("timeout"))
+	return options, cmp.Or(badParameters, badTimings, badTimeout)
 }
 
 // writeRaw answers with one output as the whole body.

@@ -1,10 +1,13 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 // openAIPrefix starts the paths of OpenAI's API, whose errors have a shape of their own.
@@ -50,33 +53,28 @@ func (a *api) embeddings(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	body, err := codec.DecodeEmbeddings(b.bytes)
+	// The body names the model, so it is read first. Its fault still goes through ingress, to be counted for that model.
+	body, unreadable := codec.DecodeEmbeddings(b.bytes)
+	var embedder codec.Embedder
+	in, err := a.build(r, b, ingress.Incoming{Model: body.Model}, func(v *spec.Version, _ http.Header, _ []byte) (_ codec.Call, err error) {
+		embedder, err = codec.NewEmbedder(v)
+		if fault := cmp.Or(unreadable, err); fault != nil {
+			return codec.Call{}, fault
+		}
+		return embedder.Call(body)
+	})
+	if err != nil {
+		return cmp.Or(unreadable, err)
+	}
+	reply, err := a.Ingress.Do(r.Context(), in.Request)
 	if err != nil {
 		return err
 	}
-	in, options, err := a.address(r, body.Model)
+	answer, err := embedder.AppendAnswer(in.spare, body, reply.Outputs)
 	if err != nil {
 		return err
 	}
-	embedder, err := codec.NewEmbedder(in.version)
-	if err != nil {
-		return err
-	}
-	if in.body, err = embedder.Call(body); err != nil {
-		return err
-	}
-	if in.request, err = options.Request(in.body); err != nil {
-		return err
-	}
-	reply, err := a.Caller.Do(r.Context(), b.hold, in.version, in.request)
-	if err != nil {
-		return err
-	}
-	answer, err := embedder.AppendAnswer(b.bytes[:0], body, reply.Outputs)
-	if err != nil {
-		return err
-	}
-	return a.writeAnswer(w, r, b.hold, codec.Answer{Body: answer})
+	return a.writeAnswer(w, r, b.reservation, codec.Answer{Body: answer})
 }
 
 func openAIError(failure *infer.Error) map[string]any {

@@ -146,7 +146,8 @@ func structSchema(t reflect.Type) object {
 		if name == "" || name == "-" { // Of the fields that are written, only embedded structs have no tag.
 			continue
 		}
-		if properties[name] = schemaOf(field.Type); !strings.Contains(options, "omit") {
+		properties[name] = schemaOf(field.Type)
+		if !strings.Contains(options, "omit") {
 			required = append(required, name)
 		}
 	}

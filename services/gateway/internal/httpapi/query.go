@@ -22,26 +22,12 @@ const (
 // misspeltPrefix matches what people write for parameterPrefix, as in params.k, parm.k and param_k.
 var misspeltPrefix = regexp.MustCompile(`(?i)^(pa\w*\.|param(eter)?s?[-_:])`)
 
-// queryKeys gives the keys that each route under /api takes, as openapi.yaml must. A route that is not listed takes none.
-func queryKeys() map[string][]string {
-	return map[string][]string{
-		"POST /api/models/{name}/predict": {"version", "timeout", "output", "timings", anyParameter},
-		"POST /api/models/{name}/tasks":   {"version", "delay", "webhook", anyParameter},
-		"GET /api/tasks":                  {"model", "state", "order", "limit", "cursor"},
-		"POST /api/tasks/retry":           {"model"},
-		"GET /api/tasks/{id}":             {"wait"},
-		"GET /api/tasks/{id}/result":      {"wait", "output", "binary"},
-		"GET /api/history":                {"model", "since"},
-	}
-}
-
 // strictQuery makes a route under /api refuse what it would ignore, since the caller would take the answer for that of
 // another request. Other routes belong to protocols whose clients add keys of their own, such as Azure's api-version.
-func strictQuery(method, pattern string, next handler) handler {
+func strictQuery(pattern string, known []string, next handler) handler {
 	if !strings.HasPrefix(pattern, "/api/") {
 		return next
 	}
-	known := queryKeys()[method+" "+pattern]
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if r.URL.RawQuery != "" {
 			if err := checkQuery(r, known); err != nil {

@@ -64,7 +64,12 @@ func TestOpenAPIHasTheQueryKeysOfEachAPIRoute(t *testing.T) {
 	require.NoError(t, err)
 	document, err := openapi3.NewLoader().LoadFromData(text)
 	require.NoError(t, err)
-	unseen := queryKeys()
+	unseen := map[string][]string{}
+	for _, route := range (&api{}).routes(nil) {
+		if route.query != nil {
+			unseen[route.name] = route.query
+		}
+	}
 	for path, item := range document.Paths.Map() {
 		if !strings.HasPrefix(path, "/api/") {
 			continue

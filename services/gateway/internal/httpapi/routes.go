@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -85,55 +86,72 @@ func (routes *Routes) serve(w http.ResponseWriter, r *http.Request) error {
 // Join opens the routes onto the mesh.
 func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	a := &api{Node: n, mesh: mesh, options: routes.options}
-	routes.router.Store(guarded(a.router(metrics.Handler(mesh, n.Catalog)), routes.options.Keys, n.Log))
+	routes.router.Store(a.router(metrics.Handler(mesh, n.Catalog)))
 }
 
-// router has to agree with openapi.yaml, routeRoles and queryKeys.
+// route is all that the gateway knows of one route.
+type route struct {
+	// name is the method and the pattern of the path. A route under modelPath is also served under versionPath.
+	name string
+	// role is the least that a key must have, if the gateway asks for keys.
+	role  auth.Role
+	serve handler
+	// query has the keys that a route under /api takes.
+	query []string
+}
+
+// routes is the one list of routes. Tests check that openapi.yaml describes just these, with their query keys.
+func (a *api) routes(scrape http.Handler) []route {
+	return []route{
+		// These say nothing about the mesh's models.
+		{"GET " + livePath, auth.Anyone, serverLive, nil},
+		{"GET /v2/health/ready", auth.Anyone, a.serverReady, nil},
+		{"GET /openapi.json", auth.Anyone, openAPI(), nil},
+		{"GET /", auth.Anyone, infallible(dashboard.Handler()), nil},
+		{"GET /assets/*", auth.Anyone, infallible(dashboard.Handler()), nil},
+
+		{"GET /v2", auth.Client, a.serverMetadata, nil},
+		{"GET " + modelPath, auth.Client, a.modelMetadata, nil},
+		{"GET " + modelPath + "/ready", auth.Client, a.modelReady, nil},
+		{"GET " + modelPath + "/config", auth.Client, a.modelConfig, nil},
+		{"POST " + modelPath + "/infer", auth.Client, a.inferV2, nil},
+		{"POST " + modelPath + "/generate", auth.Client, a.generate, nil},
+		{"POST " + modelPath + "/generate_stream", auth.Client, a.generateStream, nil},
+		{"POST /v2/repository/index", auth.Client, a.repositoryIndex, nil},
+		{"POST /v1/embeddings", auth.Client, a.embeddings, nil},
+		{"GET /v1/models", auth.Client, a.openAIModels, nil},
+		{"GET /v1/models/{name}", auth.Client, a.openAIModel, nil},
+		{"GET /api/me", auth.Client, me, nil},
+		{"GET /api/models", auth.Client, a.models, nil},
+		{"POST /api/models/{name}/predict", auth.Client, a.predict, []string{"version", "timeout", "output", "timings", anyParameter}},
+		{"POST /api/models/{name}/tasks", auth.Client, a.submitTask, []string{"version", "delay", "webhook", anyParameter}},
+		{"GET /api/tasks", auth.Client, a.listTasks, []string{"model", "state", "order", "limit", "cursor"}},
+		{"POST /api/tasks/retry", auth.Client, a.retryFailedTasks, []string{"model"}},
+		{"GET /api/tasks/{id}", auth.Client, a.taskStatus, []string{"wait"}},
+		{"GET /api/tasks/{id}/result", auth.Client, a.taskResult, []string{"wait", "output", "binary"}},
+		{"POST /api/tasks/{id}/cancel", auth.Client, a.cancelTask, nil},
+		{"POST /api/tasks/{id}/retry", auth.Client, a.retryTask, nil},
+
+		// These show hosts, and the traffic of all callers.
+		{"GET /metrics", auth.Operator, infallible(scrape), nil},
+		{"GET /v2/models/stats", auth.Operator, a.allStatistics, nil},
+		{"GET " + modelPath + "/stats", auth.Operator, a.modelStatistics, nil},
+		{"GET /api/queues", auth.Operator, a.queues, nil},
+		{"GET /api/replicas", auth.Operator, a.replicas, nil},
+		{"GET /api/gpus", auth.Operator, a.gpus, nil},
+		{"GET /api/history", auth.Operator, a.history, []string{"model", "since"}},
+	}
+}
+
+// router serves the routes. A request's key is checked first, and then its query.
 func (a *api) router(scrape http.Handler) *chi.Mux {
 	router := chi.NewRouter()
-	get := func(pattern string, h handler) {
-		router.Method(http.MethodGet, pattern, strictQuery(http.MethodGet, pattern, h))
+	for _, route := range a.routes(scrape) {
+		for _, name := range slices.Compact([]string{route.name, strings.Replace(route.name, modelPath, versionPath, 1)}) {
+			method, pattern, _ := strings.Cut(name, " ")
+			router.Method(method, pattern, a.requiring(route.role, name, strictQuery(pattern, route.query, route.serve)))
+		}
 	}
-	post := func(pattern string, h handler) {
-		router.Method(http.MethodPost, pattern, strictQuery(http.MethodPost, pattern, h))
-	}
-
-	get("/v2", a.serverMetadata)
-	get(livePath, serverLive)
-	get("/v2/health/ready", a.serverReady)
-	for _, model := range []string{modelPath, versionPath} {
-		get(model, a.modelMetadata)
-		get(model+"/ready", a.modelReady)
-		get(model+"/config", a.modelConfig)
-		get(model+"/stats", a.modelStatistics)
-		post(model+"/infer", a.inferV2)
-		post(model+"/generate", a.generate)
-		post(model+"/generate_stream", a.generateStream)
-	}
-	get("/v2/models/stats", a.allStatistics)
-	post("/v2/repository/index", a.repositoryIndex)
-	post("/v1/embeddings", a.embeddings)
-	get("/v1/models", a.openAIModels)
-	get("/v1/models/{name}", a.openAIModel)
-	post("/api/models/{name}/predict", a.predict)
-	post("/api/models/{name}/tasks", a.submitTask)
-	get("/api/tasks", a.listTasks)
-	post("/api/tasks/retry", a.retryFailedTasks)
-	get("/api/tasks/{id}", a.taskStatus)
-	get("/api/tasks/{id}/result", a.taskResult)
-	post("/api/tasks/{id}/cancel", a.cancelTask)
-	post("/api/tasks/{id}/retry", a.retryTask)
-	get("/openapi.json", openAPI())
-	get("/api/me", me)
-	get("/api/models", a.models)
-	get("/api/queues", a.queues)
-	get("/api/replicas", a.replicas)
-	get("/api/gpus", a.gpus)
-	get("/api/history", a.history)
-	router.Method(http.MethodGet, "/metrics", scrape)
-	router.Method(http.MethodGet, "/", dashboard.Handler())
-	router.Method(http.MethodGet, "/assets/*", dashboard.Handler())
-
 	router.NotFound(handler(noRoute).ServeHTTP)
 	router.MethodNotAllowed(handler(func(w http.ResponseWriter, r *http.Request) error {
 		if kserveV1Path.MatchString(r.URL.Path) {
@@ -166,6 +184,14 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		body = openAIError(failure)
 	}
 	_ = writeJSON(w, failure.Code.Status(), body) // Strings always encode.
+}
+
+// infallible adapts a handler that writes its own errors.
+func infallible(h http.Handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		h.ServeHTTP(w, r)
+		return nil
+	}
 }
 
 func writeJSON(w http.ResponseWriter, status int, value any) error {

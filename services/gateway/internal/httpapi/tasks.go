@@ -14,7 +14,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 func decodeTask(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
@@ -27,20 +27,16 @@ func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	in, err := a.decode(r, b, decodeTask)
-	if err == nil {
-		err = in.body.CheckTask()
-	}
+	in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name"), Task: true}, decodeTask)
 	if err != nil {
 		return err
 	}
-	submission := task.Submission{
-		Version: in.version, Pinned: in.asked != 0, Request: in.request, Key: r.Header.Get(wire.HeaderKey), Webhook: in.query.Get("webhook"),
-		Client: auth.FromContext(r.Context()).Holder(),
-	}
-	if submission.Delay, err = call.ParseDuration("delay", in.query.Get("delay")); err != nil {
+	delay, err := ingress.ParseDuration("delay", in.query.Get("delay"))
+	if err != nil {
 		return err
 	}
+	submission := in.Submission(r.Header.Get(wire.HeaderKey), delay)
+	submission.Webhook, submission.Client = in.query.Get("webhook"), auth.FromContext(r.Context()).Holder()
 	if submission.Webhook != "" {
 		if err := a.options.Webhooks.Check(submission.Webhook); err != nil {
 			return err
@@ -93,9 +89,9 @@ func (w *watchedWriter) Write(body []byte) (int, error) {
 func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Task, query url.Values) error {
-	hold := a.Hold(found.Model)
-	defer hold.Release()
-	if err := hold.Borrow(found.ResultSize()); err != nil {
+	reservation := a.Ingress.Reserve(found.Model)
+	defer reservation.Release()
+	if err := reservation.Borrow(found.ResultSize()); err != nil {
 		return err
 	}
 	if raw := query.Get("output"); raw != "" {
@@ -105,7 +101,7 @@ func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Tas
 		}
 		return writeRaw(w, found.OutputInfos(r.Context()), outputs, raw)
 	}
-	binary, err := call.ParseSwitch("binary", query.Get("binary"))
+	binary, err := ingress.ParseSwitch("binary", query.Get("binary"))
 	if err != nil {
 		return err
 	}
@@ -113,12 +109,12 @@ func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Tas
 	if err != nil {
 		return err
 	}
-	return a.writeAnswer(w, r, hold, answer)
+	return a.writeAnswer(w, r, reservation, answer)
 }
 
 func taskAnswer(ctx context.Context, found task.Task, binary bool) (codec.Answer, error) {
 	if !binary {
-		body, err := found.Answer(ctx)
+		body, err := ingress.TaskAnswer(ctx, found)
 		return codec.Answer{Body: body}, err
 	}
 	outputs, err := found.Outputs(ctx)
@@ -134,13 +130,13 @@ func (a *api) awaitTask(r *http.Request) (task.Task, url.Values, error) {
 	if err != nil {
 		return task.Task{}, nil, err
 	}
-	wait, err := call.ParseDuration("wait", query.Get("wait"))
+	wait, err := ingress.ParseDuration("wait", query.Get("wait"))
 	if err != nil {
 		return task.Task{}, nil, err
 	}
-	hold := a.Hold("")
-	defer hold.Release()
-	if err := hold.Take(call.RequestOverhead); err != nil {
+	reservation := a.Ingress.Reserve("")
+	defer reservation.Release()
+	if err := reservation.Take(ingress.RequestOverhead); err != nil {
 		return task.Task{}, nil, err
 	}
 	found, err := a.tasks(r).Get(r.Context(), chi.URLParam(r, "id"), wait, a.options.Stopping)
@@ -184,7 +180,8 @@ func (a *api) listTasks(w http.ResponseWriter, r *http.Request) error {
 		Model: values.Get("model"), State: task.State(values.Get("state")), Order: task.Order(values.Get("order")), Cursor: values.Get("cursor"),
 	}
 	if limit := values.Get("limit"); limit != "" {
-		if query.Limit, err = strconv.Atoi(limit); err != nil {
+		query.Limit, err = strconv.Atoi(limit)
+		if err != nil {
 			return infer.Errorf(infer.InvalidInput, "limit %.40q is not a whole number", limit)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 // Inventory answers questions about models.
@@ -28,7 +28,7 @@ func New(catalog *registry.Catalog, mesh *monitor.Monitor) Inventory {
 
 // Addressed returns a model, and the versions that a call with that name and version may reach, in rising order.
 func (i Inventory) Addressed(ctx context.Context, name, version string) (*spec.Model, []*spec.Version, error) {
-	number, err := call.ParseVersion(version)
+	number, err := ingress.ParseVersion(version)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -18,7 +18,8 @@ func gpuMetrics(mesh *monitor.Monitor) func(chan<- prometheus.Metric) {
 			send := func(desc *prometheus.Desc, value float64, more ...string) {
 				out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{gpu.UUID, gpu.Name, gpu.Host}, more...)...)
 			}
-			if send(total, float64(gpu.MemoryTotal)); gpu.MemoryUsed != nil {
+			send(total, float64(gpu.MemoryTotal))
+			if gpu.MemoryUsed != nil {
 				send(used, float64(*gpu.MemoryUsed))
 			}
 			for desc, reading := range map[*prometheus.Desc]*float64{utilization: gpu.Utilization, power: gpu.Power, temperature: gpu.Temperature} {

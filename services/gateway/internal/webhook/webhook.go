@@ -54,7 +54,8 @@ func NewSender(hosts []string, secret string, log *slog.Logger) (*Sender, error)
 	key := []byte(secret)
 	if encoded, ok := strings.CutPrefix(secret, secretPrefix); ok {
 		var err error
-		if key, err = base64.StdEncoding.DecodeString(encoded); err != nil {
+		key, err = base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
 			return nil, fmt.Errorf("--webhook-secret starts with %s, but the rest is not base64", secretPrefix)
 		}
 	}

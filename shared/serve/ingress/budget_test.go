@@ -1,4 +1,4 @@
-package call
+package ingress
 
 import (
 	"testing"
@@ -8,8 +8,8 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
-func fill(hold *Hold) (taken int64) {
-	for hold.Take(1) == nil {
+func fill(reservation *Reservation) (taken int64) {
+	for reservation.Take(1) == nil {
 		taken++
 	}
 	return taken
@@ -17,11 +17,11 @@ func fill(hold *Hold) (taken int64) {
 
 func TestEachBusyModelLeavesRoomForTheNext(t *testing.T) {
 	budget := NewBudget(100, 1600)
-	first := budget.Hold("a")
+	first := budget.Reserve("a")
 	require.EqualValues(t, 1200, fill(first))
-	require.True(t, infer.HasCode(budget.Hold("a").Take(1), infer.QueueFull))
-	require.EqualValues(t, 300, fill(budget.Hold("b")))
-	require.EqualValues(t, 75, fill(budget.Hold("c")))
+	require.True(t, infer.HasCode(budget.Reserve("a").Take(1), infer.QueueFull))
+	require.EqualValues(t, 300, fill(budget.Reserve("b")))
+	require.EqualValues(t, 75, fill(budget.Reserve("c")))
 
 	first.Release()
 	require.NoError(t, first.Take(500), "a reply that comes too late")
@@ -31,7 +31,7 @@ func TestEachBusyModelLeavesRoomForTheNext(t *testing.T) {
 func TestOneAnswerAtATimeExceedsTheLimit(t *testing.T) {
 	budget := NewBudget(100, 1)
 	require.EqualValues(t, 400, budget.Limit())
-	first, second := budget.Hold("a"), budget.Hold("a")
+	first, second := budget.Reserve("a"), budget.Reserve("a")
 	require.NoError(t, first.Borrow(5000))
 	require.NoError(t, first.Borrow(5000))
 	require.NoError(t, second.Borrow(100))

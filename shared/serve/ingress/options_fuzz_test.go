@@ -1,4 +1,4 @@
-package call_test
+package ingress_test
 
 import (
 	"testing"
@@ -8,7 +8,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer/infertest"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
-	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 // FuzzOptions gives the same text to everything that a query or a header can set.
@@ -18,14 +18,14 @@ func FuzzOptions(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if version, err := call.ParseVersion(text); !infertest.Refused(t, err) {
+		if version, err := ingress.ParseVersion(text); !infertest.Refused(t, err) {
 			require.Equal(t, text != "", version > 0)
 		}
-		timeout, err := call.ParseDuration("timeout", text)
+		timeout, err := ingress.ParseDuration("timeout", text)
 		infertest.Refused(t, err)
 		for _, traceParent := range []string{parent, text} {
 			began := time.Now()
-			request, err := call.Options{Timeout: timeout, TraceParent: traceParent, TraceState: text}.Request(codec.Call{})
+			request, err := ingress.Options{Timeout: timeout, TraceParent: traceParent, TraceState: text}.Request(codec.Call{})
 			require.NoError(t, err)
 			require.Equal(t, timeout != 0, request.Deadline.After(began))
 			for _, value := range request.Headers {

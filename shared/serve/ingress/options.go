@@ -1,4 +1,4 @@
-package call
+package ingress
 
 import (
 	"regexp"
@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
-	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
@@ -66,33 +65,6 @@ func (o Options) headers() map[string]string {
 		}
 	}
 	return headers
-}
-
-// AppendAnswer writes a response of v as JSON, in the form of the body that asked for it.
-func AppendAnswer(buf []byte, body codec.Call, v *spec.Version, reply infer.Reply) ([]byte, error) {
-	outputs, err := body.Classified(v, reply.Outputs)
-	if err != nil {
-		return buf, err
-	}
-	body.Report = reply.Report
-	return codec.AppendAnswer(buf, body, v.Model, answeredBy(v, reply), outputs)
-}
-
-// EncodeAnswer is AppendAnswer with the binary tensors that the body asked for. It overwrites spare.
-func EncodeAnswer(spare []byte, body codec.Call, v *spec.Version, reply infer.Reply) (codec.Answer, error) {
-	outputs, err := body.Classified(v, reply.Outputs)
-	if err != nil {
-		return codec.Answer{}, err
-	}
-	body.Report = reply.Report
-	return codec.EncodeAnswer(spare, body, v.Model, answeredBy(v, reply), outputs)
-}
-
-func answeredBy(v *spec.Version, reply infer.Reply) int {
-	if reply.Report != nil && reply.Report.Version != 0 {
-		return reply.Report.Version
-	}
-	return v.Number
 }
 
 // ParseVersion reads a version number. Empty text gives 0, which means the default.

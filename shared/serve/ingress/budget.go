@@ -1,10 +1,9 @@
-package call
+package ingress
 
 import (
 	"sync"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
-	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 const (
@@ -16,9 +15,9 @@ const (
 	bodiesPerBudget = 4
 	// RequestOverhead is what a request costs besides its body, so that a budget bounds their number too.
 	RequestOverhead = 16 << 10
-	// heldPerFree is how many bytes a model may hold for each that it leaves to the others. So
+	// takenPerFree is how many bytes a model may take for each that it leaves to the others. So
 	// the first busy model gets three quarters, the next as much of the rest, and so on.
-	heldPerFree = 3
+	takenPerFree = 3
 )
 
 // Budget bounds the memory that a process spends on the requests and answers of outside callers, across all models and APIs.
@@ -26,11 +25,11 @@ type Budget struct {
 	maxRequestSize int64
 	limit          int64
 
-	mu     sync.Mutex // guards the rest, and the holds
+	mu     sync.Mutex // guards the rest, and the reservations
 	used   int64
 	models map[string]int64
-	// borrower is the one hold that is beyond the limit, if any.
-	borrower *Hold
+	// borrower is the one reservation that is beyond the limit, if any.
+	borrower *Reservation
 }
 
 // NewBudget makes a budget of memory bytes, or four bodies of maxRequestSize if that is more. 0 stands for the defaults.
@@ -55,87 +54,83 @@ func (b *Budget) CheckSize(size int64) error {
 	return nil
 }
 
-// Hold is one request's part of a budget. Any goroutine may use it.
-type Hold struct {
-	budget         *Budget
-	model          string
-	held, borrowed int64
-	released       bool
+// Reservation is one request's part of a budget. Any goroutine may use it.
+type Reservation struct {
+	budget          *Budget
+	model           string
+	taken, borrowed int64
+	released        bool
 }
 
-// Hold opens an account that has nothing yet. model is empty for a request that is no known model's.
-func (b *Budget) Hold(model string) *Hold { return &Hold{budget: b, model: model} }
+// Reserve opens a reservation that is still empty. model is empty for a request that is no known model's.
+func (b *Budget) Reserve(model string) *Reservation { return &Reservation{budget: b, model: model} }
 
 // Take reserves bytes, or refuses at once.
-func (h *Hold) Take(bytes int64) error {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	return h.take(bytes)
+func (r *Reservation) Take(bytes int64) error {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	return r.take(bytes)
 }
 
 // Borrow is Take for what a request has turned into, such as its answer. One request
 // at a time may go beyond the limit for that, so that no size is refused for good.
-func (h *Hold) Borrow(bytes int64) error {
-	b := h.budget
+func (r *Reservation) Borrow(bytes int64) error {
+	b := r.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := h.take(bytes)
-	if err != nil && (b.borrower == nil || b.borrower == h) {
-		b.borrower, h.borrowed, err = h, h.borrowed+bytes, nil
+	err := r.take(bytes)
+	if err != nil && (b.borrower == nil || b.borrower == r) {
+		b.borrower = r
+		r.borrowed += bytes
+		return nil
 	}
 	return err
 }
 
-// Unpacked charges what inputs take beyond the body that they were read from, as short numbers in JSON do.
-func (h *Hold) Unpacked(bodySize int, inputs []tensor.Tensor) error {
-	if excess := tensor.DataSize(inputs) - bodySize; excess > 0 {
-		return h.Borrow(int64(excess))
-	}
-	return nil
-}
-
-func (h *Hold) take(bytes int64) error {
-	b := h.budget
-	if h.released || bytes <= 0 {
+func (r *Reservation) take(bytes int64) error {
+	b := r.budget
+	if r.released || bytes <= 0 {
 		return nil
 	}
-	if b.models[h.model]+bytes > heldPerFree*(b.limit-b.used-bytes) {
+	if b.models[r.model]+bytes > takenPerFree*(b.limit-b.used-bytes) {
 		return infer.Errorf(infer.QueueFull,
 			"this jetinfer process has no room for another %d bytes: requests and answers take %d of its %d (--request-memory), and this model's %d of them",
-			bytes, b.used, b.limit, b.models[h.model])
+			bytes, b.used, b.limit, b.models[r.model])
 	}
-	h.add(bytes)
+	r.add(bytes)
 	return nil
 }
 
-func (h *Hold) add(bytes int64) {
-	b := h.budget
-	h.held += bytes
+func (r *Reservation) add(bytes int64) {
+	b := r.budget
+	r.taken += bytes
 	b.used += bytes
-	if b.models[h.model] += bytes; b.models[h.model] == 0 {
-		delete(b.models, h.model)
+	b.models[r.model] += bytes
+	if b.models[r.model] == 0 {
+		delete(b.models, r.model)
 	}
 }
 
-// Return gives back a part of what the request holds.
-func (h *Hold) Return(bytes int64) {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	h.giveBack(bytes)
+// Return gives back a part of the reservation.
+func (r *Reservation) Return(bytes int64) {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	r.giveBack(bytes)
 }
 
 // Release gives back all. What is taken afterwards, as for a reply that comes too late, does not count.
-func (h *Hold) Release() {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	h.giveBack(h.held + h.borrowed)
-	h.released = true
+func (r *Reservation) Release() {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	r.giveBack(r.taken + r.borrowed)
+	r.released = true
 }
 
-func (h *Hold) giveBack(bytes int64) {
-	repaid := min(bytes, h.borrowed)
-	if h.borrowed -= repaid; h.borrowed == 0 && h.budget.borrower == h {
-		h.budget.borrower = nil
+func (r *Reservation) giveBack(bytes int64) {
+	repaid := min(bytes, r.borrowed)
+	r.borrowed -= repaid
+	if r.borrowed == 0 && r.budget.borrower == r {
+		r.budget.borrower = nil
 	}
-	h.add(-min(bytes-repaid, h.held))
+	r.add(-min(bytes-repaid, r.taken))
 }
