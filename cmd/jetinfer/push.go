@@ -15,6 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/runtime/hub"
+	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
 
 // brokerWait is how long a command that does one thing waits for the broker to come up.
@@ -116,7 +117,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var refusals []error
-			folders, err := modeldir.Load(cmd.Context(), args[0], nil, modeldir.Options{
+			folders, err := modeldir.Load(cmd.Context(), args[0], runtimes.Readers(), nil, modeldir.Options{
 				Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks,
 				Refuse: func(model string, reason error) {
 					refusals = append(refusals, fmt.Errorf("model %s would be left out: %w", model, reason))

@@ -26,6 +26,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 	"github.com/jetinfer/jetinfer/shared/serve/replica"
 )
 
@@ -76,7 +77,7 @@ func (a *app) upCommand() *cobra.Command {
 
 func (u *up) run(cmd *cobra.Command) error {
 	ctx := cmd.Context()
-	fingerprint, err := modeldir.Fingerprint(u.dir)
+	fingerprint, err := modeldir.Fingerprint(u.dir, runtimes.Readers())
 	// A wrong DIR is refused before a data folder is made for it. Mistakes within DIR are for the push to report.
 	if info, missing := os.Stat(u.dir); err != nil && (missing != nil || !info.IsDir()) {
 		return err
@@ -220,7 +221,7 @@ func (u *up) awaitModels(ctx context.Context, conn *broker.Conn, models []*spec.
 // pushChanges pushes once the folder has changed and then stayed the same, since editors save in several steps.
 func (u *up) pushChanges(ctx context.Context, pushed string) {
 	for seen := pushed; broker.Sleep(ctx, watchInterval) == nil; {
-		current, err := modeldir.Fingerprint(u.dir)
+		current, err := modeldir.Fingerprint(u.dir, runtimes.Readers())
 		if settled := current == seen; err != nil || !settled || current == pushed {
 			seen = current
 			continue
@@ -238,7 +239,7 @@ func (u *up) reload(ctx context.Context, fingerprint string) string {
 	defer cancel()
 	watching.Go(func() {
 		for broker.Sleep(ctx, watchInterval) == nil {
-			if current, err := modeldir.Fingerprint(u.dir); err == nil && current != fingerprint {
+			if current, err := modeldir.Fingerprint(u.dir, runtimes.Readers()); err == nil && current != fingerprint {
 				cancel()
 			}
 		}

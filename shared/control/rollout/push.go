@@ -20,6 +20,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/runtime/hub"
+	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
 
 const (
@@ -124,7 +125,7 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 			return nil, err
 		}
 	}
-	folders, err := modeldir.Load(ctx, dir, active(p.records), modeldir.Options{
+	folders, err := modeldir.Load(ctx, dir, runtimes.Readers(), active(p.records), modeldir.Options{
 		Hub: hub.NewClient(p.Log), Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks, Only: only,
 	})
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/runtime/hub"
+	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
 
 // Sync pushes the models of one folder whose files have changed since a Sync last pushed them. Whatever
@@ -37,8 +38,8 @@ func NewSync(conn *broker.Conn, dir string) *Sync { return &Sync{conn: conn, dir
 
 // Push is the package's Push for the models that are due, and has outcomes only for those.
 func (s *Sync) Push(ctx context.Context, options Options) ([]Outcome, error) {
-	fingerprint, _ := modeldir.Fingerprint(s.dir) // Contents fails in the same cases.
-	contents, unreadable := modeldir.Contents(ctx, s.dir)
+	fingerprint, _ := modeldir.Fingerprint(s.dir, runtimes.Readers()) // Contents fails in the same cases.
+	contents, unreadable := modeldir.Contents(ctx, s.dir, runtimes.Readers())
 	if unreadable == nil {
 		s.contents = contents
 	}
@@ -68,8 +69,8 @@ func (s *Sync) Resumed() bool { return s.resumed }
 // then, it is unknown which of its contents went out, so its note matches none and it stays due.
 func (s *Sync) notePushed(ctx context.Context, outcomes []Outcome, fingerprint string) error {
 	after := s.contents
-	if current, _ := modeldir.Fingerprint(s.dir); current != fingerprint {
-		after, _ = modeldir.Contents(ctx, s.dir) // Without them, every model stays due.
+	if current, _ := modeldir.Fingerprint(s.dir, runtimes.Readers()); current != fingerprint {
+		after, _ = modeldir.Contents(ctx, s.dir, runtimes.Readers()) // Without them, every model stays due.
 	}
 	var errs []error
 	for _, outcome := range outcomes {
@@ -140,7 +141,7 @@ func (s *Sync) adopt(ctx context.Context, records map[string]registry.Record) er
 		}
 		// This only finds out whether the mesh has the same, which must not wait for a network, nor fail a start.
 		n := note{Folder: digest}
-		folders, err := modeldir.Load(ctx, s.dir, active(records), modeldir.Options{
+		folders, err := modeldir.Load(ctx, s.dir, runtimes.Readers(), active(records), modeldir.Options{
 			Hub: hub.NewOfflineClient(slog.New(slog.DiscardHandler)), Only: map[string]bool{name: true}, FollowLinks: true,
 		})
 		if err == nil && len(folders) == 1 {

@@ -101,7 +101,8 @@ func (m *Model) Draw(random func(n int) int) *Version {
 	picked, total := m.Latest(), 0
 	for _, v := range m.Versions {
 		weight := m.Traffic[v.Number]
-		if total += weight; weight > 0 && random(total) < weight {
+		total += weight
+		if weight > 0 && random(total) < weight {
 			picked = v
 		}
 	}

@@ -167,10 +167,12 @@ func (o *HTTPOptions) checkHeaders() error {
 }
 
 func (o *HTTPOptions) completeLimits() error {
-	if o.Timeout = cmp.Or(o.Timeout, Duration(defaultHTTPTimeout)); o.Timeout < 0 {
+	o.Timeout = cmp.Or(o.Timeout, Duration(defaultHTTPTimeout))
+	if o.Timeout < 0 {
 		return optionError("timeout", "is %v; it must be above 0", time.Duration(o.Timeout))
 	}
-	if o.Retries = cmp.Or(o.Retries, new(defaultHTTPRetries)); *o.Retries < 0 || *o.Retries > maxHTTPRetries {
+	o.Retries = cmp.Or(o.Retries, new(defaultHTTPRetries))
+	if *o.Retries < 0 || *o.Retries > maxHTTPRetries {
 		return optionError("retries", "is %d; it must be from 0 to %d", *o.Retries, maxHTTPRetries)
 	}
 	return cmp.Or(

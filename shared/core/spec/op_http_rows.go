@@ -59,7 +59,8 @@ func appendJSONArray(data []byte, datatype tensor.Datatype, shape tensor.Shape, 
 	}
 	for _, item := range items {
 		var err error
-		if data, err = appendJSONArray(data, datatype, shape[1:], item); err != nil {
+		data, err = appendJSONArray(data, datatype, shape[1:], item)
+		if err != nil {
 			return nil, err
 		}
 	}

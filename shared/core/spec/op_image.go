@@ -211,7 +211,8 @@ func (o *ImageOptions) completeGeometry() error {
 }
 
 func (o *ImageOptions) completeValues() error {
-	switch o.Datatype = cmp.Or(o.Datatype, tensor.FP32); o.Datatype {
+	o.Datatype = cmp.Or(o.Datatype, tensor.FP32)
+	switch o.Datatype {
 	case tensor.FP32, tensor.FP16:
 	case tensor.Uint8:
 		if len(o.Mean)+len(o.Std) > 0 {

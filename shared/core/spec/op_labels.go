@@ -114,7 +114,8 @@ func labelsFromLines(text string) ([]string, error) {
 	}
 	for i, line := range labels {
 		// Skipping the line, or counting it, could shift every later class without a sign.
-		if labels[i] = strings.TrimSpace(line); labels[i] == "" {
+		labels[i] = strings.TrimSpace(line)
+		if labels[i] == "" {
 			return nil, fmt.Errorf("line %d is blank; remove it, or give its class a label", i+1)
 		}
 	}

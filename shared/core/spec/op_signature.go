@@ -29,7 +29,8 @@ func chooseOption[T ~string](key string, value *T, choices ...T) error {
 	}
 	names := make([]string, len(choices))
 	for i, choice := range choices {
-		if names[i] = string(choice); strings.EqualFold(names[i], string(*value)) {
+		names[i] = string(choice)
+		if strings.EqualFold(names[i], string(*value)) {
 			*value = choice
 			return nil
 		}

@@ -18,7 +18,7 @@ const (
 )
 
 // setBatch lays the declared `batch` over the runtime's default in b.Batch.
-func (b *builder) setBatch() error {
+func (b *Builder) setBatch() error {
 	declared := b.config.Batch
 	switch {
 	case declared == nil:
@@ -26,10 +26,6 @@ func (b *builder) setBatch() error {
 	case !declared.enabled:
 		b.Batch = nil
 		return nil
-	case b.Runtime == spec.RuntimeEnsemble:
-		return failf(at("batch"), "does not apply to an ensemble; its steps' models batch for themselves")
-	case b.Runtime == spec.RuntimePreprocess && b.Batch == nil:
-		return failf(at("batch"), "cannot be declared: op %s, with these options, must get each request whole", b.Op)
 	}
 	batch := spec.Batch{MaxRows: defaultMaxRows}
 	if b.Batch != nil {
@@ -54,7 +50,7 @@ func (b *builder) setBatch() error {
 
 func hasRows(info tensor.Info) bool { return len(info.Shape) > 0 && info.Shape[0] == -1 }
 
-func (b *builder) checkRows(kind string, infos []tensor.Info) error {
+func (b *Builder) checkRows(kind string, infos []tensor.Info) error {
 	if len(infos) == 0 {
 		return failf(at("batch"), "needs rows to count, but the model has no %s", kind)
 	}
@@ -74,7 +70,7 @@ func (b *builder) checkRows(kind string, infos []tensor.Info) error {
 	return nil
 }
 
-func (b *builder) checkPad() error {
+func (b *Builder) checkPad() error {
 	for _, name := range slices.Sorted(maps.Keys(b.Batch.Pad)) {
 		path, value := at("batch", "pad", name), b.Batch.Pad[name]
 		info, ok := tensor.FindInfo(b.Inputs, name)
@@ -92,7 +88,7 @@ func (b *builder) checkPad() error {
 	return nil
 }
 
-func (b *builder) checkTrim() error {
+func (b *Builder) checkTrim() error {
 	for _, name := range slices.Sorted(maps.Keys(b.Batch.Trim)) {
 		path := at("batch", "trim", name)
 		info, ok := tensor.FindInfo(b.Outputs, name)

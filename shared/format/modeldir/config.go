@@ -27,10 +27,8 @@ type config struct {
 	Source     texts          `json:"source"`
 	Include    texts          `json:"include"`
 	Op         string         `json:"op"`
-	// With is decoded once Op is known.
-	With  *node        `json:"with"`
-	Steps stepsConfig  `json:"steps"`
-	Admit *admitConfig `json:"admit"`
+	Steps      stepsConfig    `json:"steps"`
+	Admit      *admitConfig   `json:"admit"`
 
 	Ordered   bool           `json:"ordered"`
 	Streaming bool           `json:"streaming"`
@@ -39,6 +37,8 @@ type config struct {
 	GPU   *gpuConfig   `json:"gpu"`
 	Scale *scaleConfig `json:"scale"`
 }
+
+func (c *config) wantsBatch() bool { return c.Batch != nil && c.Batch.enabled }
 
 type tensorConfig struct {
 	Name        string          `json:"name"`
@@ -125,7 +125,8 @@ type stepConfig struct {
 func (c *stepConfig) step(name string, path []string) (spec.Step, error) {
 	step := spec.Step{Name: name, Model: c.Model, Inputs: c.Inputs, Combine: c.Combine, Of: c.Of, Weights: c.Weights, Retries: c.Retries}
 	if c.When != nil {
-		if step.When = strings.TrimSpace(*c.When); step.When == "" {
+		step.When = strings.TrimSpace(*c.When)
+		if step.When == "" {
 			return step, failf(below(path, "when"), "is empty; give a condition such as \"max(step.scores) < 0.9\", or remove it")
 		}
 	}

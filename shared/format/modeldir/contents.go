@@ -13,8 +13,8 @@ import (
 // Fingerprint, it survives a copy. A folder that cannot be read has an empty digest, and Load says why.
 //
 // These digests are stored, so what goes into them must not change.
-func Contents(ctx context.Context, dir string) (map[string]string, error) {
-	pushed, err := openRoot(dir, true) // Load decides whether a link may be followed.
+func Contents(ctx context.Context, dir string, readers Readers) (map[string]string, error) {
+	pushed, err := openRoot(dir, readers, true) // Load decides whether a link may be followed.
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ func TestContentsDependOnlyOnAModelsOwnFiles(t *testing.T) {
 	contents := func(changes tree) string {
 		files := tree{"m/model.py": "code", "m/model.yaml": "keys"}
 		maps.Copy(files, changes)
-		digests, err := modeldir.Contents(t.Context(), files.write(t))
+		digests, err := modeldir.Contents(t.Context(), files.write(t), readers)
 		require.NoError(t, err)
 		return digests["m"]
 	}

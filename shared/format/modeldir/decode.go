@@ -35,10 +35,6 @@ func decode(n *node, target any, path []string) error {
 }
 
 func decodeValue(n *node, v reflect.Value, path []string) error {
-	if v.Type() == reflect.TypeFor[*node]() {
-		v.Set(reflect.ValueOf(n))
-		return nil
-	}
 	if handled, err := decodeCustom(n, v.Addr().Interface(), path); handled {
 		return err
 	}
@@ -85,7 +81,8 @@ func decodeCustom(n *node, target any, path []string) (handled bool, err error) 
 	return true, err
 }
 
-func decodeStruct(n *node, v reflect.Value, path []string) error {
+// decodeStruct refuses keys that v has no field for, except the others, which somebody else reads.
+func decodeStruct(n *node, v reflect.Value, path []string, others ...string) error {
 	fields := map[string][]int{}
 	var keys []string
 	for _, field := range reflect.VisibleFields(v.Type()) {
@@ -96,12 +93,17 @@ func decodeStruct(n *node, v reflect.Value, path []string) error {
 		key := cmp.Or(tag, field.Name)
 		fields[key], keys = field.Index, append(keys, key)
 	}
+	for _, key := range others {
+		if !slices.Contains(keys, key) {
+			keys = append(keys, key)
+		}
+	}
 	if n.kind != kindMapping {
 		return failf(path, "must be a mapping with keys from {%s}, not %v", strings.Join(keys, ", "), n)
 	}
 	for _, p := range n.pairs {
 		index, ok := fields[p.key]
-		if !ok {
+		if !ok && !slices.Contains(keys, p.key) {
 			inside := ""
 			if len(path) > 0 {
 				inside = " in " + label(path)
@@ -110,7 +112,7 @@ func decodeStruct(n *node, v reflect.Value, path []string) error {
 				Message: fmt.Sprintf("unknown key %q%s; %s", p.key, inside, suggest.Hint(p.key, keys))}
 		}
 		// A key without a value is as good as absent, which is how a version takes back a key of the top file.
-		if p.value.kind == kindNull {
+		if !ok || p.value.kind == kindNull {
 			continue
 		}
 		if err := decodeValue(p.value, v.FieldByIndex(index), below(path, p.key)); err != nil {

@@ -28,7 +28,7 @@ func (s *sequenceConfig) decodeNode(n *node, path []string) (err error) {
 }
 
 // setDelivery reads ordered, streaming and sequence. An ensemble adds its steps' when it is compiled.
-func (b *builder) setDelivery() error {
+func (b *Builder) setDelivery() error {
 	c := b.config
 	b.Ordered, b.Streaming = c.Ordered, c.Streaming
 	if c.Sequence.enabled {
@@ -45,9 +45,12 @@ func (b *builder) setDelivery() error {
 		return nil
 	case b.Runtime == spec.RuntimeEnsemble:
 		return failf(at(deliveryKey(b.Version)), "is not declared for an ensemble, which takes it from its steps' models")
-	case b.Runtime != spec.RuntimePython:
-		return failf(at(deliveryKey(b.Version)), "belongs to runtime %s, but the runtime is %s", spec.RuntimePython, b.Runtime)
-	case c.Batch != nil && c.Batch.enabled:
+	}
+	if err := b.requireTrait(deliveryKey(b.Version), func(t Traits) bool { return t.Sessions }); err != nil {
+		return err
+	}
+	switch {
+	case c.wantsBatch():
 		return failf(at("batch"), "cannot be declared with %s, where each request runs alone", deliveryKey(b.Version))
 	case b.Sequence != nil && c.Warmup != "":
 		return failf(at("warmup"), "cannot be declared with sequence, since it would belong to none")

@@ -26,7 +26,7 @@ type document struct {
 
 // readDocument reads a layer's model.yaml, if it has one. Decoding it alone finds
 // mistakes even in keys that every version overrides.
-func readDocument(l layer) (document, config, error) {
+func readDocument(l layer, readers Readers) (document, config, error) {
 	if l.config == nil {
 		return document{root: &node{kind: kindMapping}, origin: l.dir}, config{}, nil
 	}
@@ -44,7 +44,7 @@ func readDocument(l layer) (document, config, error) {
 	}
 	doc := document{root: &node{position: start, kind: kindMapping, pairs: root.pairs}, origin: start.file}
 	var c config
-	err = decode(doc.root, &c, nil)
+	err = readers.decodeConfig(doc.root, &c)
 	return doc, c, doc.locate(err)
 }
 

@@ -2,6 +2,7 @@ package modeldir
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,9 +13,34 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/suggest"
 )
 
-// completeEnsemble checks the structure. The outputs wait until every model has been read.
-func (b *builder) completeEnsemble() error {
-	if len(b.Inputs) == 0 {
+// Ensemble is the Reader of graphs of other models.
+type Ensemble struct{}
+
+// Traits implements Reader.
+func (Ensemble) Traits() Traits {
+	return Traits{Name: spec.RuntimeEnsemble, Services: []spec.Service{spec.ServiceEnsemble}, Keys: []string{"steps", "admit"}, Reshapes: true}
+}
+
+// Recognize implements Reader.
+func (Ensemble) Recognize(b *Builder) Clue {
+	if b.config.Steps == nil {
+		return Clue{}
+	}
+	return Clue{"steps", Strong}
+}
+
+// Describe checks the structure. The outputs wait until every model has been read.
+func (Ensemble) Describe(_ context.Context, b *Builder) error {
+	switch c := &b.config; {
+	case c.Instances != nil && *c.Instances != 1:
+		return failf(at("instances"), "does not apply to an ensemble, which runs many requests at once; set it on its steps' models")
+	case c.Warmup != "":
+		return failf(at("warmup"), "does not apply to an ensemble, which has nothing to load; set it on its steps' models")
+	case c.wantsBatch():
+		return failf(at("batch"), "does not apply to an ensemble; its steps' models batch for themselves")
+	case c.Tasks.Timeout != nil:
+		return failf(at("tasks", "timeout"), "does not apply to an ensemble, whose steps may wait in their queues; set it on the steps' models")
+	case len(b.Inputs) == 0:
 		return failf(at("inputs"), "must be declared for an ensemble, such as [{name: x, datatype: FP32, shape: [-1, 4]}]")
 	}
 	if err := requireComplete("inputs", b.Inputs); err != nil {
@@ -32,7 +58,7 @@ func (b *builder) completeEnsemble() error {
 }
 
 // setAdmit leaves what is not given at zero, for the ensemble service to choose.
-func (b *builder) setAdmit() error {
+func (b *Builder) setAdmit() error {
 	given := b.config.Admit
 	if given == nil {
 		return nil

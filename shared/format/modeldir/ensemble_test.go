@@ -49,11 +49,11 @@ func TestStepsMayBeInTheMesh(t *testing.T) {
 	pushed := load(t, python(signature).write(t))[0].Model
 	existing := func(name string) (*spec.Model, bool) { return pushed, name == "m" }
 	dir := tree{"e/model.yaml": calling("m")}.write(t)
-	folders, err := modeldir.Load(t.Context(), dir, existing, modeldir.Options{})
+	folders, err := modeldir.Load(t.Context(), dir, readers, existing, modeldir.Options{})
 	require.NoError(t, err)
 	require.Equal(t, []tensor.Info{fp32("y", -1, 3)}, folders[0].Model.Latest().Outputs)
 
-	folders, err = modeldir.Load(t.Context(), tree{"m/model.onnx": dynamicONNX()}.writeTo(t, dir), existing, modeldir.Options{})
+	folders, err = modeldir.Load(t.Context(), tree{"m/model.onnx": dynamicONNX()}.writeTo(t, dir), readers, existing, modeldir.Options{})
 	require.NoError(t, err)
 	require.Equal(t, []tensor.Info{fp32("y", -1, 4)}, folders[1].Model.Latest().Outputs, "the folder's model replaces the mesh's")
 }

@@ -24,17 +24,17 @@ type file struct {
 	own bool
 }
 
-// fileSet is a version's folder as a replica will see it. As an fs.FS it opens
+// FileSet is a version's folder as a replica will see it. As an fs.FS it opens
 // files only, and downloads a Hub file when that is opened.
-type fileSet struct {
+type FileSet struct {
 	byName map[string]file
 	hub    Hub
 	// ctx is kept because fs.FS takes none.
 	ctx context.Context
 }
 
-func newFileSet(ctx context.Context, hub Hub, shared, own []entry) *fileSet {
-	s := &fileSet{byName: map[string]file{}, hub: hub, ctx: ctx}
+func newFileSet(ctx context.Context, hub Hub, shared, own []entry) *FileSet {
+	s := &FileSet{byName: map[string]file{}, hub: hub, ctx: ctx}
 	for _, e := range shared {
 		s.byName[e.name] = file{local: e.path}
 	}
@@ -44,16 +44,18 @@ func newFileSet(ctx context.Context, hub Hub, shared, own []entry) *fileSet {
 	return s
 }
 
-func (s *fileSet) names() []string { return slices.Sorted(maps.Keys(s.byName)) }
+// Names lists the files by their paths in the folder, sorted.
+func (s *FileSet) Names() []string { return slices.Sorted(maps.Keys(s.byName)) }
 
-func (s *fileSet) has(name string) bool {
+// Has reports whether there is such a file.
+func (s *FileSet) Has(name string) bool {
 	_, ok := s.byName[name]
 	return ok
 }
 
 // Open implements fs.FS.
-func (s *fileSet) Open(name string) (fs.File, error) {
-	local, err := s.localPath(name)
+func (s *FileSet) Open(name string) (fs.File, error) {
+	local, err := s.LocalPath(name)
 	if err != nil {
 		return nil, err
 	}
@@ -65,11 +67,11 @@ func (s *fileSet) Open(name string) (fs.File, error) {
 }
 
 // Stat implements fs.StatFS, so that asking whether a Hub file exists downloads nothing.
-func (s *fileSet) Stat(name string) (fs.FileInfo, error) {
+func (s *FileSet) Stat(name string) (fs.FileInfo, error) {
 	if f := s.byName[name]; f.hub != nil {
 		return hubFileInfo{f.hub}, nil
 	}
-	local, err := s.localPath(name)
+	local, err := s.LocalPath(name)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +87,8 @@ func (hubFileInfo) ModTime() time.Time { return time.Time{} }
 func (hubFileInfo) IsDir() bool        { return false }
 func (hubFileInfo) Sys() any           { return nil }
 
-func (s *fileSet) localPath(name string) (string, error) {
+// LocalPath says where a file is on this machine, and downloads it first if it is on the Hub.
+func (s *FileSet) LocalPath(name string) (string, error) {
 	f, ok := s.byName[name]
 	switch {
 	case !ok:
@@ -97,20 +100,20 @@ func (s *fileSet) localPath(name string) (string, error) {
 }
 
 // require returns the name of the file that a key gives, in its plain form.
-func (s *fileSet) require(key []string, name string) (string, error) {
+func (s *FileSet) require(key []string, name string) (string, error) {
 	clean := spec.FileName(name, s)
-	if s.has(clean) {
+	if s.Has(clean) {
 		return clean, nil
 	}
 	hint := ""
-	if nearest, ok := suggest.Nearest(clean, s.names()); ok {
+	if nearest, ok := suggest.Nearest(clean, s.Names()); ok {
 		hint = fmt.Sprintf("; did you mean %q?", nearest)
 	}
 	return "", failf(key, "names %q, which is not a file in the model's folder%s", name, hint)
 }
 
 // addSources pins the Hub files that `source` names. include applies to whole repositories.
-func (s *fileSet) addSources(sources, include []string, own bool) error {
+func (s *FileSet) addSources(sources, include []string, own bool) error {
 	if len(include) > 0 && !slices.ContainsFunc(sources, isRepository) {
 		return failf(at("include"), "picks files of a whole repository, so it needs a source such as hf://owner/repo")
 	}
@@ -142,10 +145,10 @@ func (s *fileSet) addSources(sources, include []string, own bool) error {
 }
 
 // checkFolders refuses a name that is a file in one layer or source and a folder in another.
-func (s *fileSet) checkFolders() error {
-	for _, name := range s.names() {
+func (s *FileSet) checkFolders() error {
+	for _, name := range s.Names() {
 		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-			if s.has(dir) {
+			if s.Has(dir) {
 				return fmt.Errorf("%q cannot be both a file (%v) and a folder (for %v); rename one", dir, s.byName[dir], s.byName[name])
 			}
 		}

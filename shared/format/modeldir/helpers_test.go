@@ -12,7 +12,10 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
+
+var readers = runtimes.Readers()
 
 // signature takes lines 1 and 2 of a Python model's file.
 const signature = `inputs: [{name: x, datatype: FP32, shape: [-1, 4]}]
@@ -39,7 +42,7 @@ func (files tree) write(t testing.TB) string { return files.writeTo(t, t.TempDir
 
 func load(t *testing.T, dir string) []modeldir.Folder {
 	t.Helper()
-	folders, err := modeldir.Load(t.Context(), dir, nil, modeldir.Options{})
+	folders, err := modeldir.Load(t.Context(), dir, readers, nil, modeldir.Options{})
 	require.NoError(t, err)
 	return folders
 }
@@ -55,7 +58,7 @@ func (files tree) version(t *testing.T) *spec.Version {
 // failure is Load's error, with paths relative to dir.
 func failure(t *testing.T, dir string, opts modeldir.Options) string {
 	t.Helper()
-	folders, err := modeldir.Load(t.Context(), dir, nil, opts)
+	folders, err := modeldir.Load(t.Context(), dir, readers, nil, opts)
 	require.Error(t, err)
 	require.Empty(t, folders)
 	return strings.ReplaceAll(err.Error(), dir+"/", "")

@@ -47,7 +47,7 @@ func TestIgnoreFileAsEditorsSaveIt(t *testing.T) {
 func TestFingerprintHonoursIgnoreFiles(t *testing.T) {
 	dir := python(signature).write(t)
 	after := func(edit tree) string {
-		fingerprint, err := modeldir.Fingerprint(edit.writeTo(t, dir))
+		fingerprint, err := modeldir.Fingerprint(edit.writeTo(t, dir), readers)
 		require.NoError(t, err)
 		return fingerprint
 	}
@@ -61,7 +61,7 @@ func FuzzIgnoreFile(f *testing.F) {
 	f.Add("*.pem\n!a/**/[b-c]?\\ \n")
 	f.Fuzz(func(t *testing.T, patterns string) {
 		dir := tree{"m/.jetinferignore": patterns, "m/model.onnx": dynamicONNX(), "m/a/b.pem": "", "m/.env": ""}.write(t)
-		folders, _ := modeldir.Load(t.Context(), dir, nil, modeldir.Options{})
+		folders, _ := modeldir.Load(t.Context(), dir, readers, nil, modeldir.Options{})
 		for _, folder := range folders {
 			require.Subset(t, []string{"a/b.pem", "model.onnx"}, filePaths(folder.Model.Latest()))
 		}

@@ -247,7 +247,7 @@ func FuzzConfig(f *testing.F) {
 	f.Add("runtime: ensemble\ninputs: [{name: x, datatype: FP32, shape: [-1]}]\nsteps: {a: {combine: mean, of: [x]}}\noutputs: [{name: y, from: a.output}]\n")
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, yaml string) {
-		if _, err := modeldir.Load(t.Context(), python(yaml).writeTo(t, dir), nil, modeldir.Options{}); err != nil {
+		if _, err := modeldir.Load(t.Context(), python(yaml).writeTo(t, dir), readers, nil, modeldir.Options{}); err != nil {
 			require.Regexp(t, `/m/model\.yaml:[1-9][0-9]*: `, err.Error())
 		}
 	})

@@ -16,7 +16,7 @@ import (
 const labelBytes byteSize = 400 << 10
 
 // setLabels reads the labels that outputs declare.
-func (b *builder) setLabels() error {
+func (b *Builder) setLabels() error {
 	for i, output := range b.config.Outputs {
 		if output.Labels == nil {
 			continue
@@ -36,9 +36,10 @@ func (b *builder) setLabels() error {
 	return nil
 }
 
-func (b *builder) readLabels(key []string, labels spec.Labels, verbatim bool) (list []string, err error) {
+func (b *Builder) readLabels(key []string, labels spec.Labels, verbatim bool) (list []string, err error) {
 	if labels.File != "" {
-		if labels.File, err = b.files.require(key, labels.File); err != nil {
+		labels.File, err = b.Dir.require(key, labels.File)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -46,7 +47,8 @@ func (b *builder) readLabels(key []string, labels spec.Labels, verbatim bool) (l
 	if verbatim {
 		read = labels.ReadLines
 	}
-	if list, err = read(b.files); err != nil {
+	list, err = read(b.Dir)
+	if err != nil {
 		return nil, &spec.FieldError{Path: key, Message: err.Error()}
 	}
 	return list, nil

@@ -113,7 +113,7 @@ func TestEveryBrokenModelIsReported(t *testing.T) {
 func TestCancelledLoad(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := modeldir.Load(ctx, python(signature).write(t), nil, modeldir.Options{})
+	_, err := modeldir.Load(ctx, python(signature).write(t), readers, nil, modeldir.Options{})
 	require.ErrorIs(t, err, context.Canceled)
 }
 
@@ -121,7 +121,7 @@ func TestFingerprint(t *testing.T) {
 	dir := python(signature).write(t)
 	last := ""
 	changed := func() bool {
-		next, err := modeldir.Fingerprint(dir)
+		next, err := modeldir.Fingerprint(dir, readers)
 		require.NoError(t, err)
 		before := last
 		last = next

@@ -27,13 +27,10 @@ const (
 )
 
 // setLimits fills in instances, timeouts and queue bounds. It needs the signature.
-func (b *builder) setLimits() error {
+func (b *Builder) setLimits() error {
 	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: defaultQueueTimeout}
 	b.Tasks = spec.Tasks{Attempts: 5, Lenient: b.config.Tasks.Attempts == nil, Timeout: 6 * time.Hour, Keep: day, MaxQueued: 1_000_000}
 	queue, tasks, maxBytes := b.config.Queue, b.config.Tasks, defaultQueueBytes(b.Inputs)
-	if b.Runtime == spec.RuntimeEnsemble && tasks.Timeout != nil {
-		return failf(at("tasks", "timeout"), "does not apply to an ensemble, whose steps may wait their turn; set it on the steps' models")
-	}
 	maxEnqueued := 128 * mebibyte
 	err := cmp.Or(
 		setWithin(&b.Instances, b.config.Instances, at("instances"), 1, maxInstances),

@@ -72,7 +72,7 @@ func TestLinksThatWouldLeakAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := c.links.writeTo(t, home(t)) + "/models"
 			require.Regexp(t, `^\S+ is a link to \S+ `+c.want+`.*--follow-links`, failure(t, dir, modeldir.Options{}))
-			folders, err := modeldir.Load(t.Context(), dir, nil, modeldir.Options{FollowLinks: true})
+			folders, err := modeldir.Load(t.Context(), dir, readers, nil, modeldir.Options{FollowLinks: true})
 			require.NoError(t, err)
 			var files []string
 			for _, folder := range folders {

@@ -52,8 +52,8 @@ type Folder struct {
 //
 // If any model is broken Load returns none. The error then joins the first
 // mistake of each broken model, as "file:line: message".
-func Load(ctx context.Context, dir string, existing func(name string) (*spec.Model, bool), opts Options) ([]Folder, error) {
-	pushed, err := openRoot(dir, opts.FollowLinks)
+func Load(ctx context.Context, dir string, readers Readers, existing func(name string) (*spec.Model, bool), opts Options) ([]Folder, error) {
+	pushed, err := openRoot(dir, readers, opts.FollowLinks)
 	if err != nil {
 		return nil, err
 	}
@@ -63,8 +63,8 @@ func Load(ctx context.Context, dir string, existing func(name string) (*spec.Mod
 	}
 	drafts := openDrafts(pushed, dirs)
 	if len(drafts) == 0 {
-		return nil, fmt.Errorf("%s holds no model: expected %s, %s, %s or %s in it, in version folders such as 1/, or in a folder for each model",
-			dir, configName, onnxEntry, pythonEntry, tritonName)
+		return nil, fmt.Errorf("%s holds no model: expected %s, %s or %s in it, in version folders such as 1/, or in a folder for each model",
+			dir, configName, strings.Join(readers.entries(), ", "), tritonName)
 	}
 	if opts.Only != nil {
 		drafts = slices.DeleteFunc(drafts, func(d *draft) bool { return !opts.Only[d.name] })
@@ -130,6 +130,7 @@ func warnOfIgnored(drafts []*draft, log *slog.Logger) {
 type draft struct {
 	Folder
 	modelDir
+	readers   Readers
 	layout    layout
 	top       document
 	topConfig config
@@ -147,8 +148,12 @@ func (d *draft) ignore(what string) { d.ignored[what] = true }
 func openDrafts(pushed *root, dirs []modelDir) []*draft {
 	drafts := make([]*draft, len(dirs))
 	for i, found := range dirs {
-		d := &draft{modelDir: found, Folder: Folder{Paths: map[string]string{}}, digests: map[string]spec.File{}, ignored: map[string]bool{}}
-		d.err, drafts[i] = d.open(pushed), d
+		d := &draft{
+			modelDir: found, readers: pushed.readers,
+			Folder: Folder{Paths: map[string]string{}}, digests: map[string]spec.File{}, ignored: map[string]bool{},
+		}
+		d.err = d.open(pushed)
+		drafts[i] = d
 	}
 	if !slices.ContainsFunc(drafts, func(d *draft) bool { return d.Triton }) {
 		return slices.DeleteFunc(drafts, func(d *draft) bool { return d.foreign })
@@ -160,11 +165,13 @@ func openDrafts(pushed *root, dirs []modelDir) []*draft {
 }
 
 func (d *draft) open(pushed *root) (err error) {
-	if d.layout, err = pushed.scanModel(d.modelDir); err != nil {
+	d.layout, err = pushed.scanModel(d.modelDir)
+	if err != nil {
 		d.Triton = exists(d.path, tritonName) && !exists(d.path, configName)
 		return err
 	}
-	if d.top, d.topConfig, err = readDocument(d.layout.top); err != nil {
+	d.top, d.topConfig, err = readDocument(d.layout.top, d.readers)
+	if err != nil {
 		return err
 	}
 	if extends := d.topConfig.Extends; extends != "" && extends != tritonName {
@@ -172,7 +179,8 @@ func (d *draft) open(pushed *root) (err error) {
 	}
 	// Folders with both files were served by model.yaml alone before config.pbtxt was read, and must stay the same.
 	_, configured := d.layout.tritonFile()
-	if d.Triton = d.topConfig.Extends != "" || configured && !d.layout.hasYAML(); configured && !d.Triton {
+	d.Triton = d.topConfig.Extends != "" || configured && !d.layout.hasYAML()
+	if configured && !d.Triton {
 		d.ignore(fmt.Sprintf("%s (to use it, add `extends: %[1]s` to the top %s)", tritonName, configName))
 	}
 	return nil
@@ -184,7 +192,8 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 	}
 	var base *tritonModel
 	if d.Triton {
-		if base, err = d.readTriton(); err != nil {
+		base, err = d.readTriton()
+		if err != nil {
 			return err
 		}
 	} else if len(d.layout.misnamed) > 0 {
@@ -193,7 +202,7 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 	layout, top, topConfig := d.layout, d.top, d.topConfig
 	d.Model, d.documents = &spec.Model{Name: d.name}, map[int]document{}
 	for _, folder := range layout.versions {
-		own, ownConfig, err := readDocument(folder)
+		own, ownConfig, err := readDocument(folder, d.readers)
 		if err != nil {
 			return err
 		}
@@ -210,9 +219,9 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 		if len(layout.versions) > 1 {
 			doc.version = folder.number
 		}
-		b := &builder{
+		b := &Builder{
 			Version: &spec.Version{Model: d.name, Number: folder.number}, draft: d,
-			doc: doc, files: newFileSet(ctx, hub, layout.top.files, folder.files), ownSource: ownConfig.Source != nil,
+			doc: doc, Dir: newFileSet(ctx, hub, layout.top.files, folder.files), ownSource: ownConfig.Source != nil,
 		}
 		if base != nil {
 			if err := base.extend(b, folder); err != nil {
@@ -226,8 +235,8 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 	return top.locate(cmp.Or(setTraffic(d.Model, topConfig.Traffic), setScale(d.Model, topConfig.Scale)))
 }
 
-func (d *draft) add(ctx context.Context, b *builder) error {
-	if err := b.build(); err != nil {
+func (d *draft) add(ctx context.Context, b *Builder) error {
+	if err := b.build(ctx); err != nil {
 		return err
 	}
 	if len(d.Model.Versions) > 0 && d.Model.Service() != b.Service {
@@ -235,8 +244,8 @@ func (d *draft) add(ctx context.Context, b *builder) error {
 			"version %d runs on the %s service and version %d on the %s service; all versions of a model must share one",
 			d.Model.Latest().Number, d.Model.Service(), b.Number, b.Service)}
 	}
-	for _, name := range b.files.names() {
-		file := b.files.byName[name]
+	for _, name := range b.Dir.Names() {
+		file := b.Dir.byName[name]
 		if file.hub != nil {
 			b.HubFiles = append(b.HubFiles, *file.hub)
 			continue

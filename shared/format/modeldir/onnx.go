@@ -1,6 +1,7 @@
 package modeldir
 
 import (
+	"context"
 	"fmt"
 	"path"
 	"slices"
@@ -13,36 +14,66 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/onnxfile"
 )
 
+const onnxEntry = "model.onnx"
+
+func isONNX(name string) bool { return strings.EqualFold(path.Ext(name), ".onnx") }
+
+// ONNX is the Reader of ONNX files. It is here, and not with its runtime, because config.pbtxt cannot be read without it.
+type ONNX struct{}
+
+// Traits implements Reader.
+func (ONNX) Traits() Traits {
+	return Traits{
+		Name: spec.RuntimeONNX, Services: []spec.Service{spec.ServiceModel, spec.ServicePreprocess},
+		Entry: onnxEntry, Extensions: []string{".onnx"}, Reshapes: true,
+	}
+}
+
+// Recognize takes ONNX files that are several, or in a subfolder, for data if another runtime has a clue.
+func (ONNX) Recognize(b *Builder) Clue {
+	switch found := b.onnxCandidates(); {
+	case len(found) == 0:
+		return Clue{}
+	case len(found) > 1 || strings.Contains(found[0], "/"):
+		return Clue{found[0], Weak}
+	default:
+		return Clue{found[0], Strong}
+	}
+}
+
 // onnxCandidates lists the files that could be the entry; exactly one settles it.
-func (b *builder) onnxCandidates() []string {
+func (b *Builder) onnxCandidates() []string {
 	if b.Entry != "" { // config.pbtxt has chosen
 		return []string{b.Entry}
 	}
-	found := slices.DeleteFunc(b.files.names(), func(name string) bool { return !isONNX(name) })
+	found := slices.DeleteFunc(b.Dir.Names(), func(name string) bool { return !isONNX(name) })
 	prefer := func(wanted func(name string) bool) {
 		if slices.ContainsFunc(found, wanted) {
 			found = slices.DeleteFunc(found, func(name string) bool { return !wanted(name) })
 		}
 	}
-	prefer(func(name string) bool { return b.files.byName[name].own })
+	prefer(func(name string) bool { return b.Dir.byName[name].own })
 	prefer(func(name string) bool { return !strings.Contains(name, "/") })
 	// A source that is an ONNX file was asked for by name, so a local model.onnx does not outrank it.
-	prefer(func(name string) bool { return b.files.byName[name].hub != nil || path.Base(name) == onnxEntry })
-	if !slices.ContainsFunc(found, func(name string) bool { return b.files.byName[name].hub == nil }) {
+	prefer(func(name string) bool { return b.Dir.byName[name].hub != nil || path.Base(name) == onnxEntry })
+	if !slices.ContainsFunc(found, func(name string) bool { return b.Dir.byName[name].hub == nil }) {
 		prefer(func(name string) bool { return path.Base(name) == onnxEntry })
 	}
 	return found
 }
 
-func (b *builder) completeONNX() error {
+// Describe reads the signature from the file, and narrows it to what model.yaml declares.
+func (ONNX) Describe(_ context.Context, b *Builder) error {
 	model, err := b.readONNX()
 	if err != nil {
 		return err
 	}
-	if b.Inputs, err = b.narrowInputs(model.Inputs); err != nil {
+	b.Inputs, err = b.narrowInputs(model.Inputs)
+	if err != nil {
 		return err
 	}
-	if b.Outputs, err = b.narrowOutputs(model.Outputs); err != nil {
+	b.Outputs, err = b.narrowOutputs(model.Outputs)
+	if err != nil {
 		return err
 	}
 	// The probe has to make up inputs, which it cannot do without their shapes.
@@ -53,7 +84,7 @@ func (b *builder) completeONNX() error {
 	return nil
 }
 
-func (b *builder) readONNX() (onnxfile.Model, error) {
+func (b *Builder) readONNX() (onnxfile.Model, error) {
 	found := b.onnxCandidates()
 	if len(found) == 0 {
 		return onnxfile.Model{}, failf(at("runtime"), "is onnx, but the folder has no %s and no source gives one", onnxEntry)
@@ -62,14 +93,14 @@ func (b *builder) readONNX() (onnxfile.Model, error) {
 		return onnxfile.Model{}, fmt.Errorf("any of %s could be the model; keep only one, or name it %s", strings.Join(found, ", "), onnxEntry)
 	}
 	b.Entry = found[0]
-	entry := b.files.byName[b.Entry]
+	entry := b.Dir.byName[b.Entry]
 	fail := func(err error) (onnxfile.Model, error) {
 		if entry.hub != nil {
 			err = &spec.FieldError{Path: at("source"), Message: fmt.Sprintf("source: %v", err)}
 		}
 		return onnxfile.Model{}, err
 	}
-	local, err := b.files.localPath(b.Entry)
+	local, err := b.Dir.LocalPath(b.Entry)
 	if err != nil {
 		return fail(err)
 	}
@@ -79,7 +110,7 @@ func (b *builder) readONNX() (onnxfile.Model, error) {
 	}
 	b.modelFiles = []string{b.Entry}
 	for _, weights := range model.ExternalFiles {
-		if name := path.Join(path.Dir(b.Entry), weights); b.files.has(name) {
+		if name := path.Join(path.Dir(b.Entry), weights); b.Dir.Has(name) {
 			b.modelFiles = append(b.modelFiles, name)
 			continue
 		}
@@ -93,7 +124,7 @@ func (b *builder) readONNX() (onnxfile.Model, error) {
 }
 
 // narrowInputs keeps all of the file's inputs, in its order, since the model needs them.
-func (b *builder) narrowInputs(actual []tensor.Info) ([]tensor.Info, error) {
+func (b *Builder) narrowInputs(actual []tensor.Info) ([]tensor.Info, error) {
 	inputs := b.rowByRow(actual)
 	for i, declared := range b.Inputs {
 		info, err := b.narrow(at("inputs", strconv.Itoa(i)), declared, b.Reshapes.Inputs[declared.Name], inputs)
@@ -106,7 +137,7 @@ func (b *builder) narrowInputs(actual []tensor.Info) ([]tensor.Info, error) {
 }
 
 // narrowOutputs keeps only the declared outputs, if there are any.
-func (b *builder) narrowOutputs(actual []tensor.Info) ([]tensor.Info, error) {
+func (b *Builder) narrowOutputs(actual []tensor.Info) ([]tensor.Info, error) {
 	actual = b.rowByRow(actual)
 	if len(b.Outputs) == 0 {
 		return actual, nil
@@ -123,7 +154,7 @@ func (b *builder) narrowOutputs(actual []tensor.Info) ([]tensor.Info, error) {
 }
 
 // rowByRow opens a dimension 0 that is fixed at 1, if max_rows: 1 ensures that the model never sees another.
-func (b *builder) rowByRow(infos []tensor.Info) []tensor.Info {
+func (b *Builder) rowByRow(infos []tensor.Info) []tensor.Info {
 	if batch := b.config.Batch; batch == nil || batch.MaxRows == nil || *batch.MaxRows != 1 {
 		return infos
 	}
@@ -137,7 +168,7 @@ func (b *builder) rowByRow(infos []tensor.Info) []tensor.Info {
 }
 
 // narrow lays a declared tensor over the file's tensor of that name. reshape may be nil.
-func (b *builder) narrow(key []string, declared tensor.Info, reshape tensor.Shape, actual []tensor.Info) (tensor.Info, error) {
+func (b *Builder) narrow(key []string, declared tensor.Info, reshape tensor.Shape, actual []tensor.Info) (tensor.Info, error) {
 	info, ok := tensor.FindInfo(actual, declared.Name)
 	switch {
 	case !ok:

@@ -22,7 +22,7 @@ type scaleConfig struct {
 }
 
 // setGPU needs the service and the number of instances.
-func (b *builder) setGPU() error {
+func (b *Builder) setGPU() error {
 	c := b.config.GPU
 	switch {
 	case c == nil && b.guessGPU && b.Service == spec.ServiceModel:
@@ -44,7 +44,7 @@ func (b *builder) setGPU() error {
 
 // guessGPUMemory is for a Triton model, which asks for a GPU without saying how much of it.
 // An instance gets 1 GiB for CUDA itself, twice its files, and room for a full batch's activations.
-func (b *builder) guessGPUMemory() error {
+func (b *Builder) guessGPUMemory() error {
 	const activationsPerInput, mostActivations = 32, 8 * gibibyte
 	rows := byteSize(1)
 	if b.Batch != nil {
@@ -53,7 +53,7 @@ func (b *builder) guessGPUMemory() error {
 	numbers := slices.DeleteFunc(slices.Clone(b.Inputs), func(info tensor.Info) bool { return info.Datatype == tensor.Bytes })
 	each := gibibyte + min(activationsPerInput*rows*rowBytes(numbers, gibibyte), mostActivations)
 	for _, name := range b.modelFiles {
-		info, err := b.files.Stat(name)
+		info, err := b.Dir.Stat(name)
 		if err != nil {
 			return err
 		}

@@ -24,9 +24,10 @@ type root struct {
 	dir, real   string
 	followLinks bool
 	ignores     *ignores
+	readers     Readers
 }
 
-func openRoot(dir string, followLinks bool) (*root, error) {
+func openRoot(dir string, readers Readers, followLinks bool) (*root, error) {
 	info, err := os.Stat(dir)
 	if err != nil {
 		return nil, fmt.Errorf("reading models: %w", err)
@@ -38,7 +39,7 @@ func openRoot(dir string, followLinks bool) (*root, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading models: %w", err)
 	}
-	return &root{dir: dir, real: resolved, followLinks: followLinks, ignores: newIgnores(dir)}, nil
+	return &root{dir: dir, real: resolved, followLinks: followLinks, ignores: newIgnores(dir), readers: readers}, nil
 }
 
 // entry is a file or folder, with symbolic links followed.

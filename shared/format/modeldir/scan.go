@@ -5,18 +5,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 const (
-	configName  = "model.yaml"
-	onnxEntry   = "model.onnx"
-	pythonEntry = "model.py"
+	configName = "model.yaml"
 	// maxEntries stops a data set or a link to a large tree from being pushed by accident.
 	maxEntries = 10_000
 )
@@ -28,12 +24,13 @@ var (
 	configPattern = regexp.MustCompile(`(?i)^model\.ya?ml(\.txt)?$`)
 )
 
-func isONNX(name string) bool { return strings.EqualFold(path.Ext(name), ".onnx") }
-
 // marksModel reports whether e alone makes its folder a model's.
-func marksModel(e entry) bool {
-	return !e.isDir() && (e.name == onnxEntry || e.name == pythonEntry || configPattern.MatchString(e.name))
+func (r *root) marksModel(e entry) bool {
+	return !e.isDir() && (slices.Contains(r.readers.entries(), e.name) || configPattern.MatchString(e.name))
 }
+
+// mayBeModel reports whether e is a file of a kind that some runtime loads.
+func (r *root) mayBeModel(e entry) bool { return !e.isDir() && r.readers.knowsExtension(e.name) }
 
 // holdsModel reports whether dir or one of its numbered folders has a model's file.
 func (r *root) holdsModel(dir string, versions bool) (bool, error) {
@@ -42,7 +39,7 @@ func (r *root) holdsModel(dir string, versions bool) (bool, error) {
 		return false, err
 	}
 	for _, e := range entries {
-		if marksModel(e) || (!e.isDir() && isONNX(e.name)) {
+		if r.marksModel(e) || r.mayBeModel(e) {
 			return true, nil
 		}
 		if versions && e.isDir() && digitsPattern.MatchString(e.name) {
@@ -85,7 +82,7 @@ func (r *root) findModels() ([]modelDir, error) {
 		return nil, fmt.Errorf("reading models: %w", err)
 	}
 	itself := []modelDir{{entry: entry{name: filepath.Base(absolute), path: dir}}}
-	if slices.ContainsFunc(entries, marksModel) {
+	if slices.ContainsFunc(entries, r.marksModel) {
 		return itself, nil
 	}
 
@@ -116,7 +113,7 @@ func (r *root) findModels() ([]modelDir, error) {
 			dir, numbered[0].name, named[0].name, configName, numbered[0].name)
 	case len(named) > 0:
 		return slices.SortedFunc(slices.Values(append(named, foreign...)), func(a, b modelDir) int { return cmp.Compare(a.name, b.name) }), nil
-	case len(numbered) > 0 || slices.ContainsFunc(entries, func(e entry) bool { return !e.isDir() && isONNX(e.name) }):
+	case len(numbered) > 0 || slices.ContainsFunc(entries, r.mayBeModel):
 		return itself, nil
 	}
 	return foreign, nil
@@ -182,7 +179,8 @@ func (s *scanner) walk(into *layer, dir, prefix string, parents []fs.FileInfo) e
 	if err != nil {
 		return err
 	}
-	if s.entries += len(entries); s.entries > maxEntries {
+	s.entries += len(entries)
+	if s.entries > maxEntries {
 		return fmt.Errorf("%s has more than %d files and folders (reached in %s); move what the model does not need out of it, or list that in %s",
 			s.top.dir, maxEntries, dir, ignoreName)
 	}

@@ -13,7 +13,7 @@ import (
 
 // declareSignature copies the declared tensors into the version. A datatype that
 // was left out stays 0, and a shape nil, for the runtime to fill in.
-func (b *builder) declareSignature() (err error) {
+func (b *Builder) declareSignature() (err error) {
 	outputs := make([]tensorConfig, len(b.config.Outputs))
 	for i, output := range b.config.Outputs {
 		if output.From != "" && b.Runtime != spec.RuntimeEnsemble {
@@ -21,13 +21,16 @@ func (b *builder) declareSignature() (err error) {
 		}
 		outputs[i] = output.tensorConfig
 	}
-	if b.Inputs, err = declare("inputs", b.config.Inputs); err != nil {
+	b.Inputs, err = declare("inputs", b.config.Inputs)
+	if err != nil {
 		return err
 	}
-	if b.Outputs, err = declare("outputs", outputs); err != nil {
+	b.Outputs, err = declare("outputs", outputs)
+	if err != nil {
 		return err
 	}
-	if b.Reshapes.Inputs, err = b.declareReshapes("inputs", b.config.Inputs); err != nil {
+	b.Reshapes.Inputs, err = b.declareReshapes("inputs", b.config.Inputs)
+	if err != nil {
 		return err
 	}
 	b.Reshapes.Outputs, err = b.declareReshapes("outputs", outputs)
@@ -35,13 +38,13 @@ func (b *builder) declareSignature() (err error) {
 }
 
 // declareReshapes returns nil if no tensor has a reshape.
-func (b *builder) declareReshapes(key string, configs []tensorConfig) (reshapes map[string]tensor.Shape, err error) {
+func (b *Builder) declareReshapes(key string, configs []tensorConfig) (reshapes map[string]tensor.Shape, err error) {
 	for i, c := range configs {
 		path, shape, reshape := at(key, strconv.Itoa(i), "reshape"), shapeOf(c.Shape), shapeOf(c.Reshape)
 		switch {
 		case reshape == nil, shape != nil && slices.Equal(shape, reshape):
 			continue
-		case b.Runtime != spec.RuntimeONNX && b.Runtime != spec.RuntimeEnsemble:
+		case !b.reader.Traits().Reshapes:
 			return nil, failf(path, "belongs to an ONNX model or an ensemble, but the runtime is %s", b.Runtime)
 		case shape == nil:
 			return nil, failf(path, "needs a shape beside it, which is what callers see")
@@ -94,7 +97,8 @@ func declare(key string, configs []tensorConfig) ([]tensor.Info, error) {
 	return infos, nil
 }
 
-func (b *builder) requireCompleteSignature() error {
+// RequireCompleteSignature is for a runtime that knows nothing of its tensors but what model.yaml declares.
+func (b *Builder) RequireCompleteSignature() error {
 	return cmp.Or(requireComplete("inputs", b.Inputs), requireComplete("outputs", b.Outputs))
 }
 

@@ -68,7 +68,7 @@ func TestSources(t *testing.T) {
 		"op: tokenize\nsource: hf://o/r\ninclude: '*.json'":                     {"", "tokenizer.json", ""},
 	} {
 		remote := newHub(t)
-		folders, err := modeldir.Load(t.Context(), tree{"m/model.yaml": yaml}.write(t), nil, modeldir.Options{Hub: remote})
+		folders, err := modeldir.Load(t.Context(), tree{"m/model.yaml": yaml}.write(t), readers, nil, modeldir.Options{Hub: remote})
 		require.NoError(t, err, yaml)
 		v := folders[0].Model.Latest()
 		var paths []string

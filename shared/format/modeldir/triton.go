@@ -45,7 +45,8 @@ func (d *draft) readTriton() (*tritonModel, error) {
 	var err error
 	if file, ok := d.layout.tritonFile(); ok {
 		t.file = file.path
-		if data, err = readConfigFile(file.path); err != nil {
+		data, err = readConfigFile(file.path)
+		if err != nil {
 			return nil, err
 		}
 	} else if d.topConfig.Extends != "" {
@@ -101,7 +102,7 @@ func (t *tritonModel) served(l layout) ([]layer, error) {
 }
 
 // extend lays b's keys from model.yaml over those from config.pbtxt.
-func (t *tritonModel) extend(b *builder, folder layer) error {
+func (t *tritonModel) extend(b *Builder, folder layer) error {
 	runtime := spec.RuntimeONNX
 	if t.Backend == triton.Ensemble {
 		runtime = spec.RuntimeEnsemble
@@ -114,8 +115,9 @@ func (t *tritonModel) extend(b *builder, folder layer) error {
 	case chosen.value != nil && chosen.value.text != string(spec.RuntimeONNX):
 		keys = t.modelKeys(t.Inputs, t.Outputs, t.MaxBatchSize > 0)
 	default:
-		if b.Entry, err = t.findEntry(b, folder); err == nil {
-			keys, err = t.onnxKeys(b.files.byName[b.Entry].local)
+		b.Entry, err = t.findEntry(b, folder)
+		if err == nil {
+			keys, err = t.onnxKeys(b.Dir.byName[b.Entry].local)
 		}
 		_, decided := b.doc.root.find("gpu")
 		b.guessGPU = t.GPU && !decided
@@ -144,7 +146,7 @@ func (t *tritonModel) forClients() *spec.Triton {
 }
 
 // findEntry returns the ONNX file of a version, or says what the model needs in its place.
-func (t *tritonModel) findEntry(b *builder, folder layer) (string, error) {
+func (t *tritonModel) findEntry(b *Builder, folder layer) (string, error) {
 	if t.Backend != "" && t.Backend != triton.ONNX {
 		return "", t.at(t.Line("backend", "platform")).errorf("%s", unsupported(t.Backend))
 	}
@@ -154,13 +156,13 @@ func (t *tritonModel) findEntry(b *builder, folder layer) (string, error) {
 	}
 	// A model with weights in other files may be a folder.
 	for _, name := range []string{wanted, wanted + "/" + onnxEntry} {
-		if b.files.has(name) {
+		if b.Dir.Has(name) {
 			return name, nil
 		}
 	}
-	for _, name := range b.files.names() {
+	for _, name := range b.Dir.Names() {
 		if backend := backendOf(name); backend != "" && t.Backend == "" {
-			return "", fmt.Errorf("%v: %s", b.files.byName[name], unsupported(backend))
+			return "", fmt.Errorf("%v: %s", b.Dir.byName[name], unsupported(backend))
 		}
 	}
 	if found := b.onnxCandidates(); len(found) == 1 && t.Filename == "" {
@@ -173,7 +175,7 @@ func (t *tritonModel) findEntry(b *builder, folder layer) (string, error) {
 func backendOf(file string) string {
 	first, _, _ := strings.Cut(file, "/")
 	return map[string]string{
-		"model.plan": "tensorrt", "model.pt": "pytorch", pythonEntry: "python", "model.savedmodel": "tensorflow",
+		"model.plan": "tensorrt", "model.pt": "pytorch", "model.py": "python", "model.savedmodel": "tensorflow",
 		"model.graphdef": "tensorflow", "model.xml": "openvino", "model.dali": "dali",
 	}[first]
 }

@@ -99,7 +99,8 @@ func (t *tritonModel) complete(kind string, tensors []triton.Tensor, actual []te
 		switch {
 		case len(dims) == 0 && given.Reshape == nil && !slices.ContainsFunc(given.Dims, func(dim int) bool { return dim != 1 }):
 			// Triton has no empty dims, so its callers send and get one element.
-			if given.Reshape = (tensor.Shape{}); given.Dims == nil {
+			given.Reshape = tensor.Shape{}
+			if given.Dims == nil {
 				given.Dims = tensor.Shape{1}
 			}
 		case given.Dims == nil:

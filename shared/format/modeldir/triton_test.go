@@ -33,7 +33,7 @@ func (files tree) loadRepository(t *testing.T) (folders []modeldir.Folder, refus
 	t.Helper()
 	var written bytes.Buffer
 	dir, refused := files.write(t), map[string]string{}
-	folders, err := modeldir.Load(t.Context(), dir, nil, modeldir.Options{
+	folders, err := modeldir.Load(t.Context(), dir, readers, nil, modeldir.Options{
 		Log:    slog.New(slog.NewTextHandler(&written, nil)),
 		Refuse: func(model string, reason error) { refused[model] = strings.ReplaceAll(reason.Error(), dir+"/", "") },
 	})

@@ -93,7 +93,8 @@ func readConstant(message field) Constant {
 	c.Datatype, _ = Datatype(int(message.get(tensorDataType).varint))
 	elements := int64(1)
 	for _, dim := range c.Dims {
-		if elements *= dim; dim < 0 || dim > MaxConstant || elements > MaxConstant {
+		elements *= dim
+		if dim < 0 || dim > MaxConstant || elements > MaxConstant {
 			return c
 		}
 	}

@@ -67,13 +67,16 @@ func readModel(root field) (Model, error) {
 	}
 	var model Model
 	var err error
-	if model.ExternalFiles, err = externalFiles(root); err != nil {
+	model.ExternalFiles, err = externalFiles(root)
+	if err != nil {
 		return Model{}, err
 	}
-	if model.Inputs, err = readInputs(graph); err != nil {
+	model.Inputs, err = readInputs(graph)
+	if err != nil {
 		return Model{}, err
 	}
-	if model.Outputs, model.ZipMaps, err = readOutputs(graph); err != nil {
+	model.Outputs, model.ZipMaps, err = readOutputs(graph)
+	if err != nil {
 		return Model{}, err
 	}
 	return model, nil

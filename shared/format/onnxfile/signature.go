@@ -76,7 +76,8 @@ func describe(name string, kind field) (tensor.Info, error) {
 		return info, notATensor(kind)
 	}
 	element := int(tensorType.get(elementType).varint)
-	if info.Datatype, ok = Datatype(element); !ok {
+	info.Datatype, ok = Datatype(element)
+	if !ok {
 		return info, fmt.Errorf("has ONNX element type %d, which the inference protocol lacks (as it does complex numbers, "+
 			"8-bit floats and types under a byte); export the model with FP32 or a whole-byte integer there", element)
 	}

@@ -67,7 +67,8 @@ func (s *source) peek(start, end int64) []byte {
 
 // keep accounts for one value that is held in memory, and reports whether there is room for it.
 func (s *source) keep(size int64) bool {
-	if s.kept += size + keptOverhead; s.kept > maxKept {
+	s.kept += size + keptOverhead
+	if s.kept > maxKept {
 		s.fail(fmt.Errorf("its names and class labels take more than the limit of %d MiB", maxKept>>20))
 	}
 	return s.err == nil

@@ -101,7 +101,8 @@ func (r *Registry) Get(ctx context.Context, name string) (Record, error) {
 	entry, err := r.records.Get(ctx, name)
 	if errors.Is(err, nats.ErrNoResponders) { // A bucket that has been given copies no longer takes this handle's direct reads.
 		var reopened jetstream.KeyValue
-		if reopened, err = r.conn.JS.KeyValue(ctx, r.records.Bucket()); err == nil {
+		reopened, err = r.conn.JS.KeyValue(ctx, r.records.Bucket())
+		if err == nil {
 			entry, err = reopened.Get(ctx, name)
 		}
 	}

@@ -62,7 +62,8 @@ func (r *Registry) watch(ctx context.Context, take func(jetstream.KeyValueEntry)
 		}
 		silence.Reset(watchSilence)
 		if caughtUp && seen >= needed && gap {
-			if needed, err = r.latestWrite(ctx); err != nil {
+			needed, err = r.latestWrite(ctx)
+			if err != nil {
 				return causeOr(ctx, err)
 			}
 			gap = false

@@ -63,7 +63,7 @@ func checkoutBeside(environment, name string) string {
 	return filepath.Join(filepath.Dir(filepath.Dir(environment)), Models, name)
 }
 
-// KeepOwners forgets the owners that keeps does not claim. It does nothing while the environment is held, since one may be coming back.
+// KeepOwners forgets the owners for which keeps is false. It does nothing while the environment is held, since one may be coming back.
 func KeepOwners(environment string, keeps func(Owner) bool) error {
 	if len(slices.DeleteFunc(Owners(environment), keeps)) == 0 {
 		return nil

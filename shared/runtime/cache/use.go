@@ -106,7 +106,7 @@ func isHeld(entry string) bool {
 	return !locked && err == nil
 }
 
-// EvictFrom is Evict for every entry of jetinfer's in an area that keeps does not claim.
+// EvictFrom is Evict for every entry of jetinfer's in an area for which keeps is false.
 func EvictFrom(area string, keeps func(entry string) bool) error {
 	entries, err := Entries(area)
 	for _, entry := range entries {

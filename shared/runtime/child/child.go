@@ -154,7 +154,8 @@ func (c *child) exchange(ctx context.Context, r request, number uint32) (frame, 
 	}
 	for err == nil {
 		var answer frame
-		if answer, err = readFrame(c.reader, number); err != nil {
+		answer, err = readFrame(c.reader, number)
+		if err != nil {
 			break
 		}
 		switch {

@@ -136,7 +136,8 @@ func readBody(r io.Reader, size uint64) ([]byte, error) {
 		if _, err := io.ReadFull(r, body[have:]); err != nil {
 			return nil, err
 		}
-		if have = len(body); have == int(size) {
+		have = len(body)
+		if have == int(size) {
 			return body, nil
 		}
 		grown := make([]byte, min(int(size), 4*have))

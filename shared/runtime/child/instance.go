@@ -45,8 +45,8 @@ func (i *Instance) TakesProgress() bool { return i.takesProgress }
 // A model with sequences that is given no State, as in a warm-up, gets one for that run alone.
 func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, error) {
 	if i.states != nil {
-		i.states.turn.Lock()
-		defer i.states.turn.Unlock()
+		i.states.talking.Lock()
+		defer i.states.talking.Unlock()
 		i.states.flush()
 	}
 	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress, awaitLoad: batch.AwaitLoad}

@@ -75,7 +75,8 @@ func (p *process) run(guard *exec.Cmd, started chan<- error, log *slog.Logger) {
 		defer endGroup(guard, log)
 	}
 	var err error
-	if p.host.Stdout, _, err = output.add("stdout"); err == nil {
+	p.host.Stdout, _, err = output.add("stdout")
+	if err == nil {
 		p.host.Stderr, p.stderr, err = output.add("stderr")
 	}
 	if err == nil {

@@ -52,7 +52,8 @@ func (s *server) watch(cancels io.Reader) error {
 			return fmt.Errorf("the parent has gone: %w", err)
 		}
 		s.mu.Lock()
-		if s.cancelled = number; s.running == number {
+		s.cancelled = number
+		if s.running == number {
 			s.stop()
 		}
 		s.mu.Unlock()
@@ -106,7 +107,8 @@ func (s *server) predict(call uint32, body []byte) ([]byte, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	s.mu.Lock()
-	if s.running, s.stop = call, stop; s.cancelled == call {
+	s.running, s.stop = call, stop
+	if s.cancelled == call {
 		stop()
 	}
 	s.mu.Unlock()

@@ -59,7 +59,8 @@ func (l *launcher) launch(ctx context.Context) (c *child, takesProgress bool, er
 	if err != nil {
 		return nil, false, l.failed(ctx, err)
 	}
-	if c, err = startChild(l.program, host, guard, l.log); err != nil {
+	c, err = startChild(l.program, host, guard, l.log)
+	if err != nil {
 		return nil, false, l.failed(ctx, err)
 	}
 	answer, err := c.call(ctx, request{kind: kindLoad, message: append(make([]byte, headerSize), l.config...)})

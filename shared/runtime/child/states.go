@@ -30,8 +30,8 @@ func appendState(message []byte, state infer.State) []byte {
 // states tells the child which states to free: before the next run, or at once if it is idle.
 type states struct {
 	supervisor *supervisor
-	// turn is held by whoever talks to the child.
-	turn sync.Mutex
+	// talking is held by whoever sends the child a frame, and until the answer has come.
+	talking sync.Mutex
 	// mu guards forgotten, the handles that the child has yet to hear of.
 	mu        sync.Mutex
 	forgotten []uint64
@@ -47,9 +47,9 @@ func watchStates(supervisor *supervisor) *states {
 		for {
 			select {
 			case <-s.wake:
-				s.turn.Lock()
+				s.talking.Lock()
 				s.flush()
-				s.turn.Unlock()
+				s.talking.Unlock()
 			case <-supervisor.stopped:
 				return
 			}
@@ -68,7 +68,7 @@ func (s *states) forget(handle uint64) {
 	}
 }
 
-// flush sends the forgotten handles. The caller holds turn.
+// flush sends the forgotten handles. The caller holds talking.
 func (s *states) flush() {
 	s.mu.Lock()
 	handles := s.forgotten

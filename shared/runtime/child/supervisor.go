@@ -78,7 +78,8 @@ func (s *supervisor) run(ctx context.Context, g *generation) {
 		case <-ctx.Done():
 			return
 		}
-		if g.child, _, g.err = s.launcher.launch(ctx); g.err == nil {
+		g.child, _, g.err = s.launcher.launch(ctx)
+		if g.err == nil {
 			close(g.settled)
 		} else if ctx.Err() != nil {
 			return

@@ -80,7 +80,8 @@ func (c *Client) download(ctx context.Context, file spec.HubFile, blob string) (
 	}
 	defer partial.Close()
 	d := transfer{client: c, file: file, partial: partial}
-	if d.written, err = partial.Seek(0, io.SeekEnd); err != nil {
+	d.written, err = partial.Seek(0, io.SeekEnd)
+	if err != nil {
 		return err
 	}
 	resumed := d.written > 0

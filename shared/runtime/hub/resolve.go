@@ -107,7 +107,8 @@ func (c *Client) resolveOnline(ctx context.Context, s selection) ([]spec.HubFile
 	store := c.store(s.repo)
 	files, ok := store.listing(commit)
 	if !ok {
-		if files, err = c.askListing(ctx, s.repo, commit); err != nil {
+		files, err = c.askListing(ctx, s.repo, commit)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -162,7 +163,8 @@ func (c *Client) askListing(ctx context.Context, repo, commit string) (listing, 
 				files[item.Path] = entry{Size: item.Size, BlobID: item.OID, SHA256: item.LFS.OID, LFSSize: item.LFS.Size, XetHash: item.XetHash}
 			}
 		}
-		if query, err = nextQuery(header); err != nil {
+		query, err = nextQuery(header)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -117,12 +117,14 @@ func (s store) scanSnapshot(commit string, wanted selection) (listing, error) {
 	if err != nil || len(names) == 0 {
 		return nil, infer.Errorf(infer.NotFound, "no file of commit %s has been downloaded", commit)
 	}
-	if names, err = wanted.filter(names); err != nil {
+	names, err = wanted.filter(names)
+	if err != nil {
 		return nil, err
 	}
 	files := listing{}
 	for _, name := range names {
-		if files[name], err = describeSnapshotFile(s.snapshotPath(commit, name)); err != nil {
+		files[name], err = describeSnapshotFile(s.snapshotPath(commit, name))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -1,4 +1,4 @@
-// Package load loads the instances of a user's own model, for the two services that host such models.
+// Package load says what a runtime is, and loads a version with the right one. Package runtimes lists them.
 package load
 
 import (
@@ -10,38 +10,71 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
-	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
-	"github.com/jetinfer/jetinfer/shared/runtime/python"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
 )
 
-// Load loads all instances of an ONNX or Python version whose files are in dir, for the CPU.
-func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error) {
-	return LoadOn(ctx, v, dir, Device{}, log)
+// Runtime is one way to compute a model. To add one, implement this in a package of its own, and add a line to
+// runtimes.All. Its models are then queued, batched, versioned, measured, scaled and chained like any other.
+//
+// At a push, on the machine that has the folder:
+//
+//  1. Traits says which files make a folder a model's, and which keys of model.yaml are the runtime's own.
+//  2. Unless model.yaml names a runtime, every runtime is asked to Recognize each version.
+//  3. The chosen one is asked to Describe it. The result is stored in the mesh with the folder's files.
+//
+// Later, in each replica, which has only that spec.Version and those files:
+//
+//  4. If the version has `gpu`, Prepare is called before a device is reserved.
+//  5. Load returns the instances, and each answers the warm-up request if there is one. After an error in either,
+//     the replica reports it and tries again later.
+//  6. Each instance is given one batch at a time, while other instances run theirs.
+//  7. Each instance is closed after its last run: when the revision is dropped, the replica stops, or the model's
+//     turn on a GPU ends. Its next turn begins at step 5.
+//
+// A Runtime is used for many versions at once, and keeps nothing between calls.
+type Runtime interface {
+	modeldir.Reader
+	// Prepare does the slow work of a load that needs no device, such as installing packages, so that no GPU
+	// stands idle meanwhile. Load cannot count on it. An error that the CPU would not have is a *GPUError.
+	Prepare(ctx context.Context, r Request) error
+	// Load returns r.Instances() instances that are ready to run, or an error with nothing left loaded. They may
+	// share weights, or a process. Once the last is closed, the device's memory must be free. ctx bounds only the load.
+	Load(ctx context.Context, r Request) ([]infer.Runner, error)
 }
 
-// LoadOn is Load for any device. Instances on a GPU are child processes, which have ended when their Close returns.
-func LoadOn(ctx context.Context, v *spec.Version, dir string, device Device, log *slog.Logger) ([]infer.Runner, error) {
-	share := device.Share(instances(v))
-	switch v.Runtime {
-	case spec.RuntimeONNX:
-		return reshaping(v, func(v *spec.Version) ([]infer.Runner, error) {
-			if device.UUID == "" {
-				return onnx.Load(ctx, v, dir, instances(v), log)
-			}
-			return Each(v, func() (infer.Runner, error) { return onnx.LoadOn(ctx, v, dir, share, log) })
-		})
-	case spec.RuntimePython:
-		return Each(v, func() (infer.Runner, error) { return python.LoadOn(ctx, v, dir, share, log) })
-	default:
-		return nil, fmt.Errorf("%v has runtime %q, which this jetinfer cannot host", v, v.Runtime)
+// GPUError is a failure of Prepare after which a model whose GPU is optional uses the CPU.
+type GPUError struct{ Err error }
+
+func (e *GPUError) Error() string { return e.Err.Error() }
+func (e *GPUError) Unwrap() error { return e.Err }
+
+// Device is where instances compute. The zero value is the CPU.
+type Device = child.Device
+
+// Request says what to load, and where.
+type Request struct {
+	Version *spec.Version
+	// Dir has the version's files, which must not be changed, until the last instance is closed.
+	Dir string
+	// Device has the Memory of all instances together.
+	Device Device
+	Log    *slog.Logger
+}
+
+// Instances is how many the version is to have.
+func (r Request) Instances() int {
+	if r.Version.Instances == 0 {
+		return runtime.GOMAXPROCS(0)
 	}
+	return r.Version.Instances
 }
 
-// Each calls load once for each of v's instances. After an error, none is left loaded.
-func Each(v *spec.Version, load func() (infer.Runner, error)) ([]infer.Runner, error) {
+// Each calls load once for each instance, with its share of the device. After an error, none is left loaded.
+func (r Request) Each(load func(share Device) (infer.Runner, error)) ([]infer.Runner, error) {
 	var runners []infer.Runner
-	for range instances(v) {
-		runner, err := load()
+	for range r.Instances() {
+		runner, err := load(r.Device.Share(r.Instances()))
 		if err != nil {
 			for _, loaded := range runners {
 				err = errors.Join(err, loaded.Close())
@@ -53,9 +86,59 @@ func Each(v *spec.Version, load func() (infer.Runner, error)) ([]infer.Runner, e
 	return runners, nil
 }
 
-func instances(v *spec.Version) int {
-	if v.Instances == 0 {
-		return runtime.GOMAXPROCS(0)
+// ByService is a runtime whose code is part of the one service that hosts it. Any process can read its folders.
+type ByService struct{ modeldir.Reader }
+
+// Prepare has nothing to do.
+func (ByService) Prepare(context.Context, Request) error { return nil }
+
+// Load refuses, since the service has not put its own in its place.
+func (ByService) Load(_ context.Context, r Request) ([]infer.Runner, error) {
+	return nil, cannotHost(r.Version)
+}
+
+func cannotHost(v *spec.Version) error {
+	return fmt.Errorf("%v has runtime %q, which this jetinfer cannot host", v, v.Runtime)
+}
+
+// List is a set of runtimes. Of two with the same name, the first loads.
+type List []Runtime
+
+// Readers is the list as package modeldir takes it, which may not import this layer.
+func (l List) Readers() modeldir.Readers {
+	readers := make(modeldir.Readers, len(l))
+	for i, each := range l {
+		readers[i] = each
 	}
-	return v.Instances
+	return readers
+}
+
+// Prepare is that of the version's runtime.
+func (l List) Prepare(ctx context.Context, r Request) error {
+	chosen, err := l.find(r.Version)
+	if err != nil {
+		return err
+	}
+	return chosen.Prepare(ctx, r)
+}
+
+// Load is that of the version's runtime. It takes care of `reshape`, which the runtime never sees.
+func (l List) Load(ctx context.Context, r Request) ([]infer.Runner, error) {
+	chosen, err := l.find(r.Version)
+	if err != nil {
+		return nil, err
+	}
+	return reshaping(r.Version, func(inner *spec.Version) ([]infer.Runner, error) {
+		r.Version = inner
+		return chosen.Load(ctx, r)
+	})
+}
+
+func (l List) find(v *spec.Version) (Runtime, error) {
+	for _, each := range l {
+		if each.Traits().Name == v.Runtime {
+			return each, nil
+		}
+	}
+	return nil, cannotHost(v)
 }

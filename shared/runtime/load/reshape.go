@@ -30,13 +30,16 @@ type reshaper struct {
 }
 
 func (r *reshaper) Run(ctx context.Context, batch infer.Batch) (outputs []tensor.Tensor, err error) {
-	if batch.Inputs, err = reshapeAll(batch.Inputs, r.outer.Inputs, r.inner.Inputs); err != nil {
+	batch.Inputs, err = reshapeAll(batch.Inputs, r.outer.Inputs, r.inner.Inputs)
+	if err != nil {
 		return nil, infer.Errorf(infer.InvalidInput, "model %q: input %v", r.outer.Model, err)
 	}
-	if outputs, err = r.Runner.Run(ctx, batch); err != nil {
+	outputs, err = r.Runner.Run(ctx, batch)
+	if err != nil {
 		return nil, err
 	}
-	if outputs, err = reshapeAll(outputs, r.inner.Outputs, r.outer.Outputs); err != nil {
+	outputs, err = reshapeAll(outputs, r.inner.Outputs, r.outer.Outputs)
+	if err != nil {
 		return nil, infer.Errorf(infer.ModelFailed, "model %q: output %v", r.outer.Model, err)
 	}
 	return outputs, nil
@@ -51,7 +54,8 @@ func reshapeAll(tensors []tensor.Tensor, from, to []tensor.Info) (reshaped []ten
 		if slices.Equal(source.Shape, target.Shape) {
 			continue
 		}
-		if reshaped[i], err = spec.Reshape(t, source.Shape, target.Shape); err != nil {
+		reshaped[i], err = spec.Reshape(t, source.Shape, target.Shape)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -45,7 +45,8 @@ func startRuntime(ctx context.Context, log *slog.Logger) (*capi, error) {
 	process.Lock()
 	defer process.Unlock()
 	if process.api == nil {
-		if process.api, err = loadLibrary(path); err != nil {
+		process.api, err = loadLibrary(path)
+		if err != nil {
 			return nil, fmt.Errorf("cannot load ONNX Runtime from %s: %w; set %s to the path of %s, or of a later version, for %s/%s",
 				path, err, libraryVariable, libraryName(), runtime.GOOS, runtime.GOARCH)
 		}

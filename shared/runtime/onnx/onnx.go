@@ -69,7 +69,8 @@ func openSession(ctx context.Context, v *spec.Version, dir string, instances int
 		}
 	}
 	s := &session{model: v.Model, file: file, outputs: v.Outputs}
-	if s.api, err = startRuntime(ctx, log); err != nil {
+	s.api, err = startRuntime(ctx, log)
+	if err != nil {
 		return nil, err
 	}
 	path, cleanUp, err := gather(path, file.ExternalFiles)
@@ -81,7 +82,8 @@ func openSession(ctx context.Context, v *spec.Version, dir string, instances int
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if s.binding, err = createSession(path, instances, device); err != nil {
+	s.binding, err = createSession(path, instances, device)
+	if err != nil {
 		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s%s: %s", ort.GetVersion(), v.Entry, describe(device), cudaCall.ReplaceAllString(err.Error(), ""))
 	}
 	s.beginArena()

@@ -77,7 +77,8 @@ func (m *manifest) addList(name string) error {
 	m.lists[name] = ""
 	var kept strings.Builder
 	for line := range strings.Lines(strings.NewReplacer("\\\r\n", "", "\\\n", "").Replace(text)) {
-		if line = strings.TrimSpace(commentPattern.ReplaceAllString(line, "")); line == "" {
+		line = strings.TrimSpace(commentPattern.ReplaceAllString(line, ""))
+		if line == "" {
 			continue
 		}
 		if err := m.follow(name, line); err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
 )
 
@@ -79,7 +80,7 @@ func (f *fixture) logger() *slog.Logger { return slog.New(slog.NewTextHandler(f.
 func (f *fixture) load(t testing.TB) *fixture {
 	t.Helper()
 	var err error
-	f.Instance, err = python.Load(t.Context(), f.version, f.dir, f.logger())
+	f.Instance, err = python.Load(t.Context(), f.version, f.dir, child.Device{}, f.logger())
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, f.Close()) })
 	return f

@@ -50,26 +50,22 @@ type outputConfig struct {
 // Load starts one supervised child for v.Entry in dir and returns once the model's load
 // has finished; an error carries the user's traceback. ctx bounds only the load.
 // Load adds the model and version to log.
-func Load(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) (*Instance, error) {
-	return LoadOn(ctx, v, dir, child.Device{}, log)
-}
-
-// LoadOn is Load for a child that sees one device, and is told how much of it is its own.
-func LoadOn(ctx context.Context, v *spec.Version, dir string, device child.Device, log *slog.Logger) (*Instance, error) {
+func Load(ctx context.Context, v *spec.Version, dir string, device child.Device, log *slog.Logger) (*Instance, error) {
 	config := loadConfig{Dir: dir, Entry: v.Entry, Parameters: v.Parameters}
-	return load(ctx, v, config, pyenv.Requirements{Dir: dir}, device, log)
+	return start(ctx, v, config, pyenv.Requirements{Dir: dir}, device, log)
 }
 
 // LoadBuiltin is Load for a class of jetinfer's own. It may read the files in dir,
 // but no Python file or requirements.txt there has any effect.
 func LoadBuiltin(ctx context.Context, v *spec.Version, builtin Builtin, dir string, log *slog.Logger) (*Instance, error) {
 	config := loadConfig{Dir: dir, Source: builtin.Source, Parameters: builtin.Parameters}
-	return load(ctx, v, config, pyenv.Requirements{Packages: builtin.Packages, For: dir}, child.Device{}, log)
+	return start(ctx, v, config, pyenv.Requirements{Packages: builtin.Packages, For: dir}, child.Device{}, log)
 }
 
-func load(ctx context.Context, v *spec.Version, config loadConfig, requirements pyenv.Requirements, device child.Device, log *slog.Logger) (*Instance, error) {
+func start(ctx context.Context, v *spec.Version, config loadConfig, requirements pyenv.Requirements, device child.Device, log *slog.Logger) (*Instance, error) {
 	var err error
-	if config.Dir, err = filepath.Abs(config.Dir); err != nil {
+	config.Dir, err = filepath.Abs(config.Dir)
+	if err != nil {
 		return nil, err
 	}
 	config.Device, config.MaxReply, config.Outputs = "cpu", child.MaxReply, []outputConfig{}

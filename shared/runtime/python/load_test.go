@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
 	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
 )
@@ -33,7 +34,7 @@ func TestLoadErrors(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, source)
-			_, err := python.Load(t.Context(), f.version, f.dir, f.logger())
+			_, err := python.Load(t.Context(), f.version, f.dir, child.Device{}, f.logger())
 			require.NotEmpty(t, strings.Split(err.Error(), "\n")[0])
 			require.ErrorContains(t, err, want)
 			if !strings.Contains(source, "SystemExit") {
@@ -50,7 +51,7 @@ func TestInterpreterWithoutNumpy(t *testing.T) {
 	bare := t.TempDir()
 	require.NoError(t, exec.Command(base, "-m", "venv", "--without-pip", bare).Run())
 	t.Setenv("JETINFER_PYTHON", filepath.Join(bare, "bin", "python"))
-	_, err = python.Load(t.Context(), f.version, f.dir, f.logger())
+	_, err = python.Load(t.Context(), f.version, f.dir, child.Device{}, f.logger())
 	require.ErrorContains(t, err, "Python models need numpy; install it for "+bare)
 }
 
@@ -58,7 +59,7 @@ func TestContextBoundsOnlyTheLoad(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, scripted)
 	ctx, cancel := context.WithCancel(t.Context())
-	instance, err := python.Load(ctx, f.version, f.dir, f.logger())
+	instance, err := python.Load(ctx, f.version, f.dir, child.Device{}, f.logger())
 	require.NoError(t, err)
 	cancel()
 	f.Instance = instance
@@ -69,7 +70,7 @@ func TestContextBoundsOnlyTheLoad(t *testing.T) {
 	ctx, stop := context.WithCancelCause(t.Context())
 	failed := make(chan error)
 	go func() {
-		_, err := python.Load(ctx, f.version, f.dir, f.logger())
+		_, err := python.Load(ctx, f.version, f.dir, child.Device{}, f.logger())
 		failed <- err
 	}()
 	f.log.await(t, "loading")

@@ -14,6 +14,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
 )
 
@@ -175,7 +176,7 @@ func TestStreamingNeedsAGenerator(t *testing.T) {
 	} {
 		f := newFixture(t, source)
 		f.version.Streaming = true
-		_, err := python.Load(t.Context(), f.version, f.dir, f.logger())
+		_, err := python.Load(t.Context(), f.version, f.dir, child.Device{}, f.logger())
 		require.ErrorContains(t, err, want)
 	}
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
 )
 
@@ -209,7 +210,7 @@ func TestNothingOutlivesAKilledParent(t *testing.T) {
 	const dirVariable = "TEST_PARENT_OF_MODEL"
 	if dir := os.Getenv(dirVariable); dir != "" {
 		v := &spec.Version{Model: "m", Entry: "model.py"}
-		instance, err := python.Load(t.Context(), v, dir, slog.New(slog.NewTextHandler(os.Stdout, nil)))
+		instance, err := python.Load(t.Context(), v, dir, child.Device{}, slog.New(slog.NewTextHandler(os.Stdout, nil)))
 		require.NoError(t, err)
 		_, err = instance.Run(t.Context(), code(`
 helper = subprocess.Popen(["sleep", "600"])

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -13,17 +12,15 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/runtime/batch"
+	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 	"github.com/jetinfer/jetinfer/shared/serve/worker"
 )
 
-// RunnerLoader loads all instances of a version.
-type RunnerLoader func(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) ([]infer.Runner, error)
-
-// Batching returns a Loader that gives each instance a batching handler, and warms it up.
-func Batching(load RunnerLoader) Loader {
+// Batching returns a Loader that loads a version's instances on a device, gives each a batching handler, and warms it up.
+func Batching(runtimes load.List, device load.Device) Loader {
 	return func(ctx context.Context, n *node.Node, v *spec.Version, dir string) (*worker.Target, func(), error) {
-		runners, err := load(ctx, v, dir, n.Log)
+		runners, err := runtimes.Load(ctx, load.Request{Version: v, Dir: dir, Device: device, Log: n.Log})
 		if err != nil {
 			return nil, nil, err
 		}

@@ -23,11 +23,8 @@ const reportInterval = time.Second
 
 // Placer is the replica.Placer that puts revisions with `gpu` on a device.
 type Placer struct {
-	GPUs *gpu.Host
-	// Prepare does the slow work that needs no device, such as installing packages, before one is reserved.
-	Prepare func(ctx context.Context, v *spec.Version, dir string, log *slog.Logger) error
-	// LoadOn returns the Loader for a device. Its unload must give the device's memory back.
-	LoadOn func(device load.Device) replica.Loader
+	GPUs     *gpu.Host
+	Runtimes load.List
 }
 
 // Start puts the devices into the replica's reports.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
-	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
@@ -52,9 +51,9 @@ func (t *tenant) takeTurns(ctx context.Context) error {
 	v := t.Version
 	err := t.WithFiles(ctx, func(dir string) error {
 		t.dir = dir
-		err := t.placer.Prepare(ctx, v, dir, t.Log)
-		if err != nil && v.GPU.Optional && v.Runtime == spec.RuntimeONNX && ctx.Err() == nil {
-			return fmt.Errorf("%w: %w", errNoGPU, err) // Only ONNX Runtime needs other libraries than on the CPU.
+		err := t.placer.Runtimes.Prepare(ctx, load.Request{Version: v, Dir: dir, Log: t.Log})
+		if _, onlyGPU := errors.AsType[*load.GPUError](err); onlyGPU && v.GPU.Optional && ctx.Err() == nil {
+			return fmt.Errorf("%w: %w", errNoGPU, err)
 		}
 		return err
 	})
@@ -127,7 +126,8 @@ func (t *tenant) hasWork(ctx context.Context) bool {
 // haveTurn loads the revision on a device that the reservation holds, and has unloaded it when it returns.
 func (t *tenant) haveTurn(ctx context.Context, device string) error {
 	began := time.Now()
-	target, unload, err := t.placer.LoadOn(load.Device{UUID: device, Memory: t.Version.GPU.Memory})(ctx, t.Node, t.Version, t.dir)
+	loader := replica.Batching(t.placer.Runtimes, load.Device{UUID: device, Memory: t.Version.GPU.Memory})
+	target, unload, err := loader(ctx, t.Node, t.Version, t.dir)
 	t.tried, t.sawWork = true, time.Time{}
 	if err != nil {
 		t.resting = replica.State{Err: err}

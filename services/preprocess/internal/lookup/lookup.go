@@ -37,7 +37,8 @@ func New(options *spec.HTTPOptions, outputs []tensor.Info, getenv func(string) s
 	defaults := make(record, len(outputs))
 	for i, output := range outputs {
 		var err error
-		if defaults[i], err = options.DefaultRow(output); err != nil {
+		defaults[i], err = options.DefaultRow(output)
+		if err != nil {
 			return nil, fmt.Errorf("the default of %q %w", output.Name, err)
 		}
 	}
@@ -137,7 +138,8 @@ func (r *runner) lookUp(ctx context.Context, key string) (record, error) {
 	for i, output := range r.outputs {
 		path := r.options.Paths[output.Name]
 		if !unknown {
-			if found[i], err = r.options.AnswerRow(output, answer); err != nil {
+			found[i], err = r.options.AnswerRow(output, answer)
+			if err != nil {
 				return nil, infer.Errorf(infer.ModelFailed, "the store's answer does not suit output %q: %q %v", output.Name, path, err)
 			}
 		}

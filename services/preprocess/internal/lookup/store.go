@@ -134,7 +134,8 @@ func (s *store) attempt(ctx context.Context, address string) ([]byte, error) {
 	if len(body) > limit {
 		return nil, infer.Errorf(infer.ModelFailed, "the store's answer is larger than the model's max_response_bytes of %d", limit)
 	}
-	if body = charset.Convert(body); !json.Valid(body) {
+	body = charset.Convert(body)
+	if !json.Valid(body) {
 		return nil, infer.Errorf(infer.ModelFailed, "the store's answer is not JSON (%d bytes that look like %s)", len(body), http.DetectContentType(body))
 	}
 	if !utf8.Valid(body) {

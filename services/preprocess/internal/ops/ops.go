@@ -14,7 +14,20 @@ import (
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/tokenize"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/runtime/load"
 )
+
+// Runtime is the load.Runtime of the operations, in the service that has their code.
+type Runtime struct{ modeldir.Operation }
+
+// Prepare has nothing to do, since operations use no GPU.
+func (Runtime) Prepare(context.Context, load.Request) error { return nil }
+
+// Load implements load.Runtime.
+func (Runtime) Load(ctx context.Context, r load.Request) ([]infer.Runner, error) {
+	return r.Each(func(load.Device) (infer.Runner, error) { return Load(ctx, r.Version, r.Dir, r.Log) })
+}
 
 // Load returns one instance of a version whose runtime is preprocess. dir holds the
 // version's files, and ctx bounds only the load. Batches must have passed v.CheckRequest.

@@ -73,7 +73,8 @@ func (s *side) shrinkTo(size float64) {
 
 // cropTo keeps the middle of the resized image, or pads one that is too small.
 func (s *side) cropTo(length int) {
-	if s.length = length; length > s.Size {
+	s.length = length
+	if length > s.Size {
 		s.offset = (length - s.Size) / 2
 	} else {
 		s.First, s.Count = half(s.Size-length), length

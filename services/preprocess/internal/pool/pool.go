@@ -26,7 +26,7 @@ func (r runner) Run(_ context.Context, batch infer.Batch) ([]tensor.Tensor, erro
 			mask.Shape, hidden.Shape, hidden.Shape[:2])
 	}
 	shape := tensor.Shape{rows, width}
-	// An empty tensor can claim any width, so nothing may be allocated for it.
+	// An empty tensor can state any width, so nothing may be allocated for it.
 	if rows == 0 {
 		return []tensor.Tensor{tensor.New[float32]("embedding", shape, nil)}, nil
 	}
@@ -59,7 +59,8 @@ func embed[T float32 | float64](o *spec.PoolOptions, hidden []T, mask []int64, s
 			for i, value := range hidden[token*width:][:width] {
 				sums[i] += float64(value)
 			}
-			if count++; o.Mode == spec.PoolCLS {
+			count++
+			if o.Mode == spec.PoolCLS {
 				break
 			}
 		}

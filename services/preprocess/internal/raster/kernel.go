@@ -114,7 +114,8 @@ func box(x float64) float64 {
 func triangle(x float64) float64 { return max(1-math.Abs(x), 0) }
 
 func catmullRom(x float64) float64 {
-	switch x = math.Abs(x); {
+	x = math.Abs(x)
+	switch {
 	case x < 1:
 		return (1.5*x-2.5)*x*x + 1
 	case x < 2:

@@ -177,7 +177,8 @@ func tile(c *call) []value {
 	v, repeats := c.data(0), dimensions(c.sizes(1))
 	shape := make([]size, len(v.shape))
 	for axis, dim := range v.shape {
-		if shape[axis] = dim.times(repeats[axis]); dim.hasRows() {
+		shape[axis] = dim.times(repeats[axis])
+		if dim.hasRows() {
 			shape[axis] = shape[axis].withOuter(repeats[axis].times(dim.before()))
 		}
 	}

@@ -169,7 +169,8 @@ func (c *call) apply() (outputs []value, err error) {
 		}
 	}
 	for i, output := range outputs {
-		if outputs[i] = output.completed(); output.mixed != nil {
+		outputs[i] = output.completed()
+		if output.mixed != nil {
 			continue
 		}
 		rows := 0

@@ -50,7 +50,8 @@ func (s size) before() size {
 }
 
 func (s size) withOuter(outer size) size {
-	if s.outer = &outer; outer.is(1) {
+	s.outer = &outer
+	if outer.is(1) {
 		s.outer = nil
 	}
 	return s

@@ -73,7 +73,8 @@ func countElements(shape []size) (count int, small bool) {
 		if !dim.known() || dim.factor < 0 || dim.factor > onnxfile.MaxConstant {
 			return 0, false
 		}
-		if count *= int(dim.factor); count > onnxfile.MaxConstant {
+		count *= int(dim.factor)
+		if count > onnxfile.MaxConstant {
 			return 0, false
 		}
 	}

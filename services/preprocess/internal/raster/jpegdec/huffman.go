@@ -88,7 +88,8 @@ func newHuffman(body []byte) (h *huffman, rest []byte, ok bool) {
 	next := 0
 	for length := 1; length <= longestCode; length++ {
 		count := int(body[length-1])
-		if next *= 2; count > len(rest) || next+count > 1<<length {
+		next *= 2
+		if count > len(rest) || next+count > 1<<length {
 			return nil, nil, false
 		}
 		h.limits[length], h.offsets[length] = (next+count)<<(longestCode-length), len(h.long)-next

@@ -33,7 +33,8 @@ func (s *scan) beginAC(r *bitReader, table *huffman, b block, nonzero *uint64) b
 			s.emptyBlocks = readEmptyBlocks(r, c) - 1
 			return c.length != 0
 		}
-		if k += uint(c.run); c.size != 0 {
+		k += uint(c.run)
+		if c.size != 0 {
 			*b.at(k) = c.number(next) << (s.shift % 16)
 			*nonzero |= 1 << (k % 64)
 		}

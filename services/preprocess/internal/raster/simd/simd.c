@@ -40,8 +40,8 @@ INLINE void inverse_dct8(lanes *restrict out, int step, lanes *restrict in, int 
 	for (int b = 0; b < GROUP_BLOCKS; b++) {
 		uint32_t half = 1u << (shift - 1);
 		uint32_t sum = ((in[0][b] + in[4][b]) << 13) + half, difference = ((in[0][b] - in[4][b]) << 13) + half;
-		uint32_t turn = 4433 * (in[2][b] + in[6][b]);
-		uint32_t outer = turn + 6270 * in[2][b], inner = turn - 15137 * in[6][b];
+		uint32_t rotated = 4433 * (in[2][b] + in[6][b]);
+		uint32_t outer = rotated + 6270 * in[2][b], inner = rotated - 15137 * in[6][b];
 		uint32_t even[4] = {sum + outer, difference + inner, difference - inner, sum - outer};
 
 		uint32_t f1 = in[1][b], f3 = in[3][b], f5 = in[5][b], f7 = in[7][b];

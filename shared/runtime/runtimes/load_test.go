@@ -1,4 +1,4 @@
-package load_test
+package runtimes_test
 
 import (
 	"log/slog"
@@ -12,11 +12,12 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
+	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
 
 func loadOn(t *testing.T, v *spec.Version, dir string, device load.Device) []infer.Runner {
 	t.Helper()
-	runners, err := load.LoadOn(t.Context(), v, dir, device, slog.New(slog.NewTextHandler(t.Output(), nil)))
+	runners, err := runtimes.All().Load(t.Context(), load.Request{Version: v, Dir: dir, Device: device, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		for _, runner := range runners {
@@ -30,7 +31,7 @@ func loadOn(t *testing.T, v *spec.Version, dir string, device load.Device) []inf
 func evaluate(t *testing.T, v spec.Version, device load.Device, expression string) string {
 	t.Helper()
 	dir := t.TempDir()
-	source := "import ctypes, os\nclass Model:\n  def loadOn(self, context): self.y = str((" + expression + "))\n" +
+	source := "import ctypes, os\nclass Model:\n  def load(self, context): self.y = str((" + expression + "))\n" +
 		"  def predict(self, inputs): return {'y': self.y}\n"
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "model.py"), []byte(source), 0o644))
 	v.Model, v.Runtime, v.Entry, v.Instances = "m", spec.RuntimePython, "model.py", max(v.Instances, 1)

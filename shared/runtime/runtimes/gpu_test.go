@@ -1,6 +1,6 @@
 //go:build gpu
 
-package load_test
+package runtimes_test
 
 import (
 	"fmt"

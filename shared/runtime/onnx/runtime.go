@@ -1,0 +1,28 @@
+package onnx
+
+import (
+	"context"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/runtime/load"
+)
+
+// Runtime is the load.Runtime of ONNX files.
+type Runtime struct{ modeldir.ONNX }
+
+// Prepare installs the libraries for CUDA, without which the model can still run on the CPU.
+func (Runtime) Prepare(ctx context.Context, r load.Request) error {
+	if _, err := findGPULibrary(ctx, r.Log); err != nil {
+		return &load.GPUError{Err: err}
+	}
+	return nil
+}
+
+// Load keeps instances for the CPU in this process. Those on a GPU are child processes, whose end frees all of their memory.
+func (Runtime) Load(ctx context.Context, r load.Request) ([]infer.Runner, error) {
+	if r.Device.UUID == "" {
+		return Load(ctx, r.Version, r.Dir, r.Instances(), r.Log)
+	}
+	return r.Each(func(share load.Device) (infer.Runner, error) { return LoadOn(ctx, r.Version, r.Dir, share, r.Log) })
+}
