@@ -108,7 +108,8 @@ func (l *lone) runInParts() ([]tensor.Tensor, error) {
 		if err != nil {
 			return nil, err
 		}
-		if size += tensor.DataSize(outputs); size > maxJoinedBytes {
+		size += tensor.DataSize(outputs)
+		if size > maxJoinedBytes {
 			return nil, infer.Errorf(infer.TooLarge, "model %q gave %d bytes for the first %d of %d rows; the limit for one answer is %d",
 				l.handler.version.Model, size, done+rows, l.rows, maxJoinedBytes)
 		}
@@ -116,7 +117,8 @@ func (l *lone) runInParts() ([]tensor.Tensor, error) {
 		if err := l.checkJoins(answers[0], outputs); err != nil {
 			return nil, err
 		}
-		if done += rows; progress != nil {
+		done += rows
+		if progress != nil {
 			progress(1)
 		}
 	}

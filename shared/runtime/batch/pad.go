@@ -7,25 +7,25 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
-// allowance is the padding that costs less than another run: some free positions, and one part in so many of those used.
-type allowance struct{ free, part int }
+// budget is the padding that costs less than another run: some free positions, and one part in so many of those used.
+type budget struct{ free, part int }
 
-// allowanceFor is small on CPUs, which pay for every position. A GPU has lanes to spare.
-func allowanceFor(v *spec.Version) allowance {
+// budgetFor is small on CPUs, which pay for every position. A GPU has lanes to spare.
+func budgetFor(v *spec.Version) budget {
 	if v.GPU != nil {
-		return allowance{free: 32, part: 2}
+		return budget{free: 32, part: 2}
 	}
-	return allowance{free: 8, part: 32}
+	return budget{free: 8, part: 32}
 }
 
 // permits reports whether a batch may grow from used positions to padded.
-func (a allowance) permits(used, padded int) bool { return padded <= used+used/a.part+a.free }
+func (b budget) permits(used, padded int) bool { return padded <= used+used/b.part+b.free }
 
 // padding lengthens inputs along dimension 1, and cuts outputs back.
 type padding struct {
 	// fills holds one element for each input that may be padded.
-	fills     map[string][]byte
-	allowance allowance
+	fills  map[string][]byte
+	budget budget
 	// trim has, by output, the dimensions that are as long as the padded inputs.
 	trim map[string][]int
 }
@@ -35,7 +35,7 @@ type axisSet uint32
 
 // newPadding pads nothing unless the true length of every output is known.
 func newPadding(v *spec.Version, merge *spec.Batch) padding {
-	p := padding{fills: map[string][]byte{}, allowance: allowanceFor(v), trim: merge.Trim}
+	p := padding{fills: map[string][]byte{}, budget: budgetFor(v), trim: merge.Trim}
 	if _, found := outputOfUnknownLength(v, merge.Trim); found {
 		return p
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/runtime/batch"
 )
 
 func padded(inputs ...string) *spec.Batch {
@@ -119,4 +120,35 @@ func TestRequestWithTwoLengthsIsNotPadded(t *testing.T) {
 	r.handle(t, calls...)
 	requireEchoed(t, calls...)
 	require.Equal(t, [][]float32{{1, 3}, {2, 2}, {4, 4, 4}}, r.seen())
+}
+
+func TestMayMergeForetellsWhatTheHandlerMerges(t *testing.T) {
+	v := version(-1, -1)
+	v.Parameters = `{"k":1}`
+	with := func(c *call, parameters infer.Parameters) *call {
+		c.Parameters = parameters
+		return c
+	}
+	plain, pad := &spec.Batch{MaxRows: 4}, map[string]float64{"x": 0}
+	for name, test := range map[string]struct {
+		merge  *spec.Batch
+		other  *call
+		merges bool
+	}{
+		"alike":                    {plain, row(2), true},
+		"no batching":              {nil, row(2), false},
+		"longer":                   {plain, row(2, 3), false},
+		"padded":                   {&spec.Batch{MaxRows: 4, Pad: pad, Trim: map[string][]int{"y": {1}}}, row(2, 3), true},
+		"padding cannot be undone": {&spec.Batch{MaxRows: 4, Pad: pad}, row(2, 3), false},
+		"other parameters":         {plain, with(row(2), `{"k":2}`), false},
+		"the model's parameters":   {plain, with(row(2), `{"k":1}`), true},
+	} {
+		first, rule, r := row(1), batch.NewRule(v, test.merge), newRig(v, test.merge, echo)
+		require.Equal(t, test.merges, rule.MayMerge(&first.Request, &test.other.Request), name)
+		r.handle(t, first, test.other)
+		require.Equal(t, test.merges, len(r.batches) == 1, name)
+	}
+	rule := batch.NewRule(v, plain)
+	require.True(t, rule.MayMerge(&row(1).Request, &infer.Request{}), "inputs that are not at hand")
+	require.False(t, rule.MayMerge(&row(1).Request, &infer.Request{Parameters: `{"k":2}`}))
 }

@@ -52,7 +52,8 @@ func joinEach(lists [][]tensor.Tensor) (joined []tensor.Tensor, err error) {
 		for part, list := range lists {
 			parts[part] = list[i]
 		}
-		if joined[i], err = tensor.JoinRows(parts); err != nil {
+		joined[i], err = tensor.JoinRows(parts)
+		if err != nil {
 			return nil, err
 		}
 	}

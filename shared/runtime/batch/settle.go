@@ -10,6 +10,9 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
+// errCannotCut only makes a batch be halved: a job that runs alone has no padding to cut.
+var errCannotCut = errors.New("an output does not have the padded length where it should")
+
 // settle ends or defers every member of one batch, halving it until each failure belongs
 // to one job. It returns an error only if the instance is unavailable.
 func (h *Handler) settle(members []member) error {
@@ -35,6 +38,69 @@ func (h *Handler) answer(members []member, allowed time.Duration) error {
 		return h.answerAlone(members[0])
 	}
 	return h.answerMerged(members)
+}
+
+// answerMerged runs members, which are sorted by length, as one batch. It answers
+// all of them, or none and returns why.
+func (h *Handler) answerMerged(members []member) error {
+	ctx, release := runContext(members)
+	defer release()
+	shortest, longest := members[0], members[len(members)-1]
+	outputs, err := h.computeMerged(ctx, members)
+	if err != nil {
+		return err
+	}
+	var cuts []axisSet
+	if shortest.length != longest.length {
+		var ok bool
+		cuts, ok = h.rule.padding.cuts(outputs, longest.length)
+		if !ok {
+			return errCannotCut
+		}
+	}
+
+	readers := newRowReaders(outputs)
+	free := make([]tensor.Tensor, len(members)*len(outputs))
+	for _, m := range members {
+		count := 0
+		for i := range readers {
+			own := readers[i].next(m.rows)
+			if !m.wants(own.Name) {
+				continue
+			}
+			if m.length != longest.length {
+				own = cut(own, cuts[i], m.length)
+			}
+			free[count] = own
+			count++
+		}
+		m.Succeed(free[:count:count])
+		free = free[count:]
+	}
+	return nil
+}
+
+func (h *Handler) computeMerged(ctx context.Context, members []member) ([]tensor.Tensor, error) {
+	shortest, longest := members[0], members[len(members)-1]
+	inputs := make([]tensor.Tensor, len(shortest.Inputs))
+	defer func() { clear(h.parts) }()
+	for i, input := range shortest.Inputs {
+		h.parts = h.parts[:0]
+		for _, m := range members {
+			h.parts = append(h.parts, m.Inputs[i])
+		}
+		var err error
+		if shortest.length != longest.length && h.rule.padding.pads(input) {
+			inputs[i] = h.rule.padding.join(h.parts)
+		} else {
+			inputs[i], err = tensor.JoinRows(h.parts)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	batch := infer.Batch{Inputs: inputs, Parameters: shortest.parameters, Timeout: shortest.RunTimeout}
+	return h.compute(ctx, batch, inputs[0].Rows())
 }
 
 // blame ends the members of a run that gave err, if that is not nil. Its own error is as for settle.
@@ -143,7 +209,8 @@ func (h *Handler) compute(ctx context.Context, batch infer.Batch, rows int) ([]t
 	} else if err != nil {
 		return nil, infer.Classify(err, infer.ModelFailed)
 	}
-	if outputs, err = h.version.CheckOutputs(outputs); err != nil || rows == uncounted {
+	outputs, err = h.version.CheckOutputs(outputs)
+	if err != nil || rows == uncounted {
 		return outputs, err
 	}
 	for _, output := range outputs {
@@ -163,11 +230,11 @@ func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []
 		}
 	}()
 	began, rows := time.Now(), 1
-	if counted := countRows(batch.Inputs); h.maxRows > 0 && counted != uncounted {
+	if counted := countRows(batch.Inputs); h.rule.maxRows > 0 && counted != uncounted {
 		rows = counted
 	}
 	outputs, err = h.runWithin(ctx, batch)
-	if err == nil && h.maxRows > 0 && rows > 0 {
+	if err == nil && h.rule.maxRows > 0 && rows > 0 {
 		h.History.record(rows, time.Since(h.watch.began))
 	}
 	if h.OnRun != nil {
