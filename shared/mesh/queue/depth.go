@@ -86,7 +86,7 @@ func SourceBacklog(ctx context.Context, js jetstream.JetStream, source Source) (
 	if err != nil {
 		return 0, fmt.Errorf("reading consumer %s of stream %s: %w", source.Consumer, source.Stream, err)
 	}
-	return held(consumer.CachedInfo()), nil
+	return unsettled(consumer.CachedInfo()), nil
 }
 
 // TotalBacklog is Backlog over all lanes.
@@ -112,7 +112,7 @@ func LastDelivered(ctx context.Context, js jetstream.JetStream, stream string) (
 	return last, err
 }
 
-func held(consumer *jetstream.ConsumerInfo) int64 {
+func unsettled(consumer *jetstream.ConsumerInfo) int64 {
 	return int64(consumer.NumPending) + int64(consumer.NumAckPending)
 }
 

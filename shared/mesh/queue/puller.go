@@ -61,7 +61,7 @@ type Puller struct {
 	mu       sync.Mutex // guards the rest
 	open     bool
 	pull     Pull
-	turn     int
+	inbox    int // the index in inboxes of the latest pull
 	epoch    uint64
 	got      []*Delivery
 	gotBytes int
@@ -80,10 +80,11 @@ func NewPuller(conn *broker.Conn, source Source, ended func([]*Delivery), repair
 	for i := range p.inboxes {
 		p.inboxes[i] = prefix + strconv.Itoa(i)
 	}
-	p.watchdog = time.AfterFunc(time.Hour, p.bark)
+	p.watchdog = time.AfterFunc(time.Hour, p.expire)
 	p.watchdog.Stop()
 	var err error
-	if p.sub, err = conn.NATS.Subscribe(prefix+"*", p.receive); err != nil {
+	p.sub, err = conn.NATS.Subscribe(prefix+"*", p.receive)
+	if err != nil {
 		return nil, fmt.Errorf("subscribing to stream %s: %w", source.Stream, err)
 	}
 	return p, nil
@@ -103,8 +104,8 @@ func (p *Puller) Close() {
 }
 
 func (p *Puller) send(pull Pull) {
-	p.open, p.pull, p.turn, p.epoch = true, pull, (p.turn+1)%inboxes, p.conn.Epoch()
-	p.sent = time.Now()
+	p.open, p.pull, p.epoch, p.sent = true, pull, p.conn.Epoch(), time.Now()
+	p.inbox = (p.inbox + 1) % inboxes
 	p.request = strconv.AppendInt(append(p.request[:0], `{"batch":`...), int64(pull.messages), 10)
 	if pull.noWait {
 		p.request = append(p.request, `,"no_wait":true`...)
@@ -116,7 +117,7 @@ func (p *Puller) send(pull Pull) {
 		p.request = strconv.AppendInt(append(p.request, `,"max_bytes":`...), maxPullBytes, 10)
 	}
 	p.request = append(p.request, '}')
-	if err := p.conn.NATS.PublishRequest(p.subject, p.inboxes[p.turn], p.request); err != nil {
+	if err := p.conn.NATS.PublishRequest(p.subject, p.inboxes[p.inbox], p.request); err != nil {
 		p.watch(troublePause)
 	} else {
 		p.watch(pull.expiry + watchdogMargin)
@@ -133,7 +134,7 @@ func (p *Puller) receive(msg *nats.Msg) {
 	var over bool
 	if msg.Reply != "" {
 		over = p.collect(msg)
-	} else if p.open && msg.Subject == p.inboxes[p.turn] {
+	} else if p.open && msg.Subject == p.inboxes[p.inbox] {
 		over = p.readStatus(msg)
 	}
 	if !over {
@@ -177,8 +178,8 @@ func (p *Puller) readStatus(msg *nats.Msg) bool {
 	}
 }
 
-// bark ends a pull that the broker refused, or never closed.
-func (p *Puller) bark() {
+// expire ends a pull that the broker refused, or never closed.
+func (p *Puller) expire() {
 	p.mu.Lock()
 	if !p.open || time.Now().Before(p.overdue) {
 		p.mu.Unlock()
@@ -196,4 +197,68 @@ func (p *Puller) finish() []*Delivery {
 	got := p.got
 	p.open, p.got, p.gotBytes = false, nil, 0
 	return got
+}
+
+// Delivery is a message that stays unacked with this process until that settles it. Its methods
+// but for Take do not wait and report no errors: whatever is lost on the way ends in a redelivery.
+type Delivery struct {
+	*nats.Msg
+	puller *Puller
+	epoch  uint64
+	// pulled is when it was asked for, which is before the broker began to count AckWait.
+	pulled time.Time
+	// metadata is nil if the reply subject could not be read.
+	metadata *nats.MsgMetadata
+}
+
+// Ack deletes the message from its queue.
+func (d *Delivery) Ack() { d.send(nil) }
+
+// Take is an Ack that waits. True means that no other replica has, or will get, the message.
+func (d *Delivery) Take() bool {
+	conn := d.puller.conn
+	// Acks are not fenced: that of a replica which had stalled succeeds even after a redelivery.
+	if conn.Epoch() != d.epoch || time.Since(d.pulled) > wire.AckWait/2 {
+		return false
+	}
+	_, err := conn.NATS.Request(d.Reply, nil, wire.AckWait/2)
+	return err == nil
+}
+
+// HandBack offers the message to other replicas, ahead of newer ones.
+func (d *Delivery) HandBack() { d.send([]byte("-NAK")) }
+
+// Postpone offers the message again after the delay. Those behind it do not wait.
+// It comes back after an hour at the latest, so whoever takes it must check that it is due.
+func (d *Delivery) Postpone(delay time.Duration) {
+	d.send(fmt.Appendf(nil, `-NAK {"delay": %d}`, min(delay, time.Hour).Nanoseconds()))
+}
+
+// Redelivered reports whether the message may have been given to a replica before.
+func (d *Delivery) Redelivered() bool {
+	return d.metadata == nil || d.metadata.NumDelivered > 1
+}
+
+// Followed reports whether other messages were left waiting when this one was delivered.
+func (d *Delivery) Followed() bool {
+	return d.metadata != nil && d.metadata.NumPending > 0
+}
+
+// Queued is when the message reached its queue, by the broker's clock.
+func (d *Delivery) Queued() time.Time {
+	if d.metadata == nil {
+		return d.pulled
+	}
+	return d.metadata.Timestamp
+}
+
+// KeepAlive restarts the time until the message is given to another replica.
+func (d *Delivery) KeepAlive() { _ = d.puller.conn.NATS.Publish(d.Reply, []byte("+WPI")) }
+
+// send drops a verdict from before a reconnection, when the sequence number may have passed to another
+// message: a stream in memory counts from 1 again, and one on disk may have lost writes to a power cut.
+func (d *Delivery) send(verdict []byte) {
+	if conn := d.puller.conn; conn.Epoch() == d.epoch {
+		_ = conn.NATS.Publish(d.Reply, verdict)
+	}
 }

@@ -17,6 +17,26 @@ import (
 // Lanes lists the lanes that every model has, the most urgent first.
 func Lanes() []infer.Lane { return []infer.Lane{infer.Live, infer.Tasks} }
 
+// Source is a durable consumer.
+type Source struct {
+	Stream, Consumer string
+}
+
+// LaneSource is a version's work in a lane.
+func LaneSource(lane infer.Lane, v *spec.Version) Source {
+	return Source{Stream: wire.StreamName(lane, v.Model), Consumer: wire.ConsumerName(v.Number)}
+}
+
+// IntakeSource is what was published on a model's enqueue subject.
+func IntakeSource(model string) Source {
+	return Source{Stream: wire.IntakeName(model), Consumer: wire.IntakeConsumer().Durable}
+}
+
+// FollowUpSource is the follow-ups of one kind.
+func FollowUpSource(kind wire.FollowUp) Source {
+	return Source{Stream: wire.FollowUpsStream, Consumer: kind.Consumer().Durable}
+}
+
 // Provision creates a model's streams and consumers, or brings them up to date.
 func Provision(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
 	return build(ctx, js, model, withCopies(js, js.CreateOrUpdateStream), js.CreateOrUpdateConsumer)
@@ -66,7 +86,8 @@ func consumerIfMissing(js jetstream.JetStream) consumerMaker {
 
 func withCopies(js jetstream.JetStream, makeStream streamMaker) streamMaker {
 	return func(ctx context.Context, config jetstream.StreamConfig) (_ jetstream.Stream, err error) {
-		if config.Replicas, err = broker.Copies(ctx, js); err != nil {
+		config.Replicas, err = broker.Copies(ctx, js)
+		if err != nil {
 			return nil, err
 		}
 		return makeStream(ctx, config)
@@ -117,7 +138,7 @@ func Prune(ctx context.Context, js jetstream.JetStream, states ...*spec.Model) e
 			return err
 		}
 		for _, consumer := range consumers {
-			if keep[consumer.Name] || held(consumer) > 0 {
+			if keep[consumer.Name] || unsettled(consumer) > 0 {
 				continue
 			}
 			if err := js.DeleteConsumer(ctx, name, consumer.Name); err != nil {
@@ -136,4 +157,75 @@ func Remove(ctx context.Context, js jetstream.JetStream, model *spec.Model) erro
 		}
 	}
 	return nil
+}
+
+const (
+	// A queue is closed by a limit on its messages' size that no task meets. Sealing it could not be undone,
+	// and taking its subjects away would still let in what the broker has received and not yet stored.
+	closedSize = 1
+	openSize   = -1
+
+	codeMessageTooLarge jetstream.ErrorCode = 10054
+)
+
+// taskStreams names the streams through which a model is given tasks.
+func taskStreams(model string) []string {
+	return []string{wire.StreamName(infer.Tasks, model), wire.IntakeName(model)}
+}
+
+// Close makes the broker refuse new tasks for a model, until Reopen or Provision.
+func Close(ctx context.Context, js jetstream.JetStream, model string) error {
+	return changeSizeLimit(ctx, js, model, func(int32) int32 { return closedSize })
+}
+
+// Reopen undoes Close, and leaves queues that are open as they are.
+func Reopen(ctx context.Context, js jetstream.JetStream, model string) error {
+	return changeSizeLimit(ctx, js, model, func(limit int32) int32 {
+		if limit == closedSize {
+			return openSize
+		}
+		return limit
+	})
+}
+
+// Closed reports whether a task was refused because of Close.
+func Closed(err error) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && api.ErrorCode == codeMessageTooLarge
+}
+
+func changeSizeLimit(ctx context.Context, js jetstream.JetStream, model string, change func(int32) int32) error {
+	for _, name := range taskStreams(model) {
+		stream, err := js.Stream(ctx, name)
+		if err == nil {
+			config := stream.CachedInfo().Config
+			if limit := change(config.MaxMsgSize); limit != config.MaxMsgSize {
+				config.MaxMsgSize = limit
+				_, err = js.UpdateStream(ctx, config)
+			}
+		}
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return fmt.Errorf("opening or closing stream %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Arrivals is a number that grows whenever a model is given a task. It counts those that a cluster was still storing.
+func Arrivals(ctx context.Context, conn *broker.Conn, model string) (uint64, error) {
+	var sum uint64
+	for _, name := range taskStreams(model) {
+		if err := conn.Confirm(ctx, name); err != nil {
+			return 0, err
+		}
+		stream, err := conn.JS.Stream(ctx, name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			continue
+		}
+		if err != nil {
+			return 0, fmt.Errorf("reading stream %s: %w", name, err)
+		}
+		sum += stream.CachedInfo().State.LastSeq
+	}
+	return sum, nil
 }
