@@ -46,7 +46,7 @@ func Run(ctx context.Context, config Config) error {
 		if err != nil {
 			return nil, nil, err
 		}
-		return &worker.Target{Version: v, Handlers: []infer.Handler{handler}, Admits: handler.Admits(), AnyRevision: true}, handler.Close, nil
+		return &worker.Target{Version: v, Handlers: []infer.Handler{handler}, Admits: handler.Admits(), AnyRevision: true, Delegates: true, Resumable: true}, handler.Close, nil
 	}
 	return replica.Run(ctx, config.Config, spec.ServiceEnsemble, load)
 }

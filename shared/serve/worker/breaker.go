@@ -1,13 +1,17 @@
 package worker
 
 import (
+	"encoding/json"
 	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 const (
@@ -21,6 +25,10 @@ const (
 	// is longer than a pull, so an idle replica, which asks between pulls, always has an answer at hand.
 	askInterval = 250 * time.Millisecond
 	offerLife   = 1500 * time.Millisecond
+	// A replica that has not asked for work within this long, nor within twice its usual run, cannot stand in for
+	// another: it may be busy for hours. Tasks have no deadline, so they wait longer rather than fail on a broken replica.
+	liveAbsence = 5 * time.Second
+	taskAbsence = 30 * time.Second
 )
 
 // breaker keeps a replica that fails everything from draining the queue into errors.
@@ -136,4 +144,53 @@ func (b *breaker) hasStandIn(lane infer.Lane) bool {
 		}
 	}
 	return false
+}
+
+// standsInOn returns the lanes from which the target can be expected to take more work soon.
+func (t *Target) standsInOn() (lanes []infer.Lane) {
+	absence := func(lane infer.Lane) time.Duration { return time.Since(time.Unix(0, t.stats(lane).lastDemand.Load())) }
+	liveRun, taskRun := t.live.usualRun(), t.tasks.usualRun()
+	if absence(infer.Live) < max(liveAbsence, 2*liveRun) {
+		lanes = append(lanes, infer.Live)
+	}
+	if absence(infer.Tasks) < max(taskAbsence, 2*liveRun, 2*taskRun) {
+		lanes = append(lanes, infer.Tasks)
+	}
+	return lanes
+}
+
+// consultBreaker is breaker.state, with the asking that this depends on. It never waits for an answer.
+func (w *Worker) consultBreaker(target *Target, lane infer.Lane) (probing bool, wait time.Duration) {
+	due := target.breaker.shouldAsk()
+	if due {
+		w.sendStandIn(wire.StandInSubject(w.Model), wire.StandIn{Version: target.Version.Number, Failing: true})
+	}
+	return target.breaker.state(lane, w.Log)
+}
+
+func (w *Worker) sendStandIn(subject string, word wire.StandIn) {
+	body, _ := json.Marshal(word)                          // It always encodes.
+	_ = w.Conn.NATS.PublishRequest(subject, w.inbox, body) // The question is repeated.
+}
+
+// receiveStandIn takes a call for a stand-in as word that its sender is none, so that two failing replicas do not rest for each other.
+func (w *Worker) receiveStandIn(msg *nats.Msg) {
+	var word wire.StandIn
+	if msg.Reply == w.inbox || json.Unmarshal(msg.Data, &word) != nil {
+		return
+	}
+	for _, target := range w.served() {
+		if target.Version.Number != word.Version {
+			continue
+		}
+		target.breaker.hear(msg.Reply, word.Lanes)
+		if !word.Failing {
+			continue
+		}
+		answer := wire.StandIn{Version: word.Version}
+		if !target.breaker.tripped() {
+			answer.Lanes = target.standsInOn()
+		}
+		w.sendStandIn(msg.Reply, answer)
+	}
 }

@@ -103,12 +103,12 @@ func TestAReplicaThatIsBusyForLongIsNoStandIn(t *testing.T) {
 		target := &Target{}
 		require.Empty(t, target.standsInOn())
 		for _, lane := range bothLanes {
-			target.appetite.of(lane).Store(time.Now().UnixNano())
+			target.stats(lane).lastDemand.Store(time.Now().UnixNano())
 		}
 		require.Equal(t, bothLanes, target.standsInOn())
 		time.Sleep(time.Minute)
 		require.Empty(t, target.standsInOn())
-		target.taskTime.record(time.Minute)
+		target.tasks.recordRun(time.Minute)
 		require.Equal(t, []infer.Lane{infer.Tasks}, target.standsInOn())
 	})
 }

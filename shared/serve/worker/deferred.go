@@ -15,7 +15,7 @@ const (
 )
 
 // deferredJob is one that its handler suspects of hanging. It may hold the slot until its
-// timeout, so the slot keeps it, with its message held, until the queues are empty or it is due.
+// timeout, so the slot keeps it, with its message unacked, until the queues are empty or it is due.
 type deferredJob struct {
 	*infer.Job
 	target *Target
@@ -37,9 +37,6 @@ func (s *slot) keepDeferred(target *Target) {
 	}
 	slices.SortStableFunc(s.deferred, func(a, b deferredJob) int { return a.due.Compare(b.due) })
 }
-
-// hasOwnWork reports whether the slot has something to do if the queues are empty, and so must not wait on them.
-func (s *slot) hasOwnWork() bool { return s.sequences.waiting() || s.mayRunDeferred() }
 
 // mayRunDeferred is false while tasks are not pulled, since their queue then only seems to be empty.
 func (s *slot) mayRunDeferred() bool {

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
-	"github.com/jetinfer/jetinfer/shared/core/spec"
-	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
 )
 
@@ -20,8 +18,9 @@ type origin interface {
 type job struct {
 	infer.Job
 	origin origin
-	// alone asks that no more jobs join this one's batch.
-	alone  bool
+	// alone is set for a task that may have killed a replica. No more jobs join its batch.
+	alone bool
+	// frames counts the replies that have been sent.
 	frames int
 	// stored counts the frames up to the last one that went through the bucket.
 	stored int
@@ -38,16 +37,6 @@ type job struct {
 	slot   *slot
 	target *Target
 	ended  atomic.Bool
-}
-
-// admit holds the deliveries and returns the jobs in them, which will join the batch that is
-// forming. It settles those that need no run, and shared messages once room is used up.
-func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery, forming []*job, room int) []*job {
-	w.hold(lane, deliveries)
-	if lane == infer.Tasks {
-		return w.admitTasks(target, deliveries, forming)
-	}
-	return w.admitLive(target, deliveries, room)
 }
 
 // handle gives jobs to the slot's handler.
@@ -71,9 +60,9 @@ func (s *slot) hand(target *Target, jobs []*infer.Job) {
 	if target.Admits == 0 {
 		s.worker.Gauges.Occupy(1)
 		defer s.worker.Gauges.Occupy(-1)
-	}
-	if target.Admits == 0 && len(jobs) > 0 && jobs[0].Lane == infer.Tasks {
-		defer s.worker.countLongTask()()
+		if jobs[0].Lane == infer.Tasks {
+			defer s.worker.countLongTask()()
+		}
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -94,27 +83,26 @@ func (j *job) emit(reply infer.Reply) {
 		}
 		return
 	}
-	if j.ended.Swap(true) {
+	alreadyEnded := j.ended.Swap(true)
+	if alreadyEnded {
 		return
 	}
 	if reply.Err != nil {
 		j.failure = reply.Err.Code
 	}
 	w := j.slot.worker
-	// An ensemble fails when its steps do, which says nothing about this replica.
-	if j.target.Version.Runtime != spec.RuntimeEnsemble && j.Context.Err() == nil {
+	if !j.target.Delegates && j.Context.Err() == nil {
 		j.target.breaker.record(reply.Err, w.Log)
 	}
-	if reply.Err == nil && j.Lane == infer.Live {
-		j.target.runTime.record(time.Since(j.began))
-	} else if reply.Err == nil {
-		j.target.taskTime.record(time.Since(j.began))
+	if reply.Err == nil {
+		j.target.stats(j.Lane).recordRun(time.Since(j.began))
 	}
 	w.Gauges.Running.Add(-1)
 	j.measureEnd(reply.Err)
 	j.origin.deliver(j, reply)
 	j.target.users.Done()
-	j.slot.wakeUp()
+	j.slot.jobEnded.notify()
+	j.slot.wake.notify()
 }
 
 func (j *job) measureStart(now time.Time, batch int) {
@@ -131,7 +119,8 @@ func (j *job) measureStart(now time.Time, batch int) {
 	w.Tracer.Start(telemetry.Queue, v, j.Headers, now.Add(-max(now.Sub(j.queued), 0))).End(nil)
 	j.span = w.Tracer.Start(telemetry.Run, v, j.Headers, now)
 	j.Headers = j.span.Within(j.Headers)
-	if j.span.SetBatch(batch); j.Lane == infer.Tasks {
+	j.span.SetBatch(batch)
+	if j.Lane == infer.Tasks {
 		j.span.SetTask(j.ID)
 	}
 }

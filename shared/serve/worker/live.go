@@ -23,18 +23,19 @@ const storePause = 50 * time.Millisecond
 // liveMessage is an envelope of live requests. It is settled when the last of them has ended.
 type liveMessage struct {
 	wire.Envelope
-	worker  *Worker
-	version *spec.Version
+	worker *Worker
+	// target is the one that its requests are checked against. Their pins may have them run on another.
+	target *Target
 	// delivery is nil for a message that came straight to the owner of its sequence.
 	delivery     *queue.Delivery
 	replySubject string
-	open         atomic.Int32
+	// open counts the requests that have not ended.
+	open atomic.Int32
 	// unanswered is set when a request must run again, here or elsewhere.
 	unanswered atomic.Bool
-	// backlog means that others were left waiting when it was pulled. runTime is then set.
+	// backlog means that others were left waiting when it was pulled.
 	backlog bool
-	runTime *runTime
-	// invites asks the caller to share messages, since this one did not come alone.
+	// invites asks the caller to send bundles, since this one did not come alone.
 	invites bool
 }
 
@@ -48,34 +49,39 @@ func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room in
 	v, batch := target.Version, target.Batch
 	backlog := len(deliveries) > 0 && deliveries[len(deliveries)-1].Followed()
 	jobs := make([]*job, 0, len(deliveries))
-	now, welcome := time.Now(), target.welcomesSharing()
+	now, welcome := time.Now(), target.welcomesBundles()
 	for _, delivery := range deliveries {
-		m := w.decodeLive(v, delivery.Data)
-		switch {
-		case m == nil:
-			w.release(infer.Live, delivery, (*queue.Delivery).Ack)
-		case m.shared() && len(jobs) >= room, batch != nil && (m.shared() || m.standsAlone(batch)) && countRows(jobs) >= batch.MaxRows:
-			w.release(infer.Live, delivery, (*queue.Delivery).HandBack) // Another slot may be free for it.
-		case v.RunsOnce() && !delivery.Take():
-			w.release(infer.Live, delivery, (*queue.Delivery).HandBack)
-		default:
-			m.delivery, m.backlog, m.runTime = delivery, backlog, &target.runTime
-			m.invites = welcome && (backlog || len(deliveries) > 1 || m.shared())
-			w.Gauges.Bundled.Add(int64(1 - len(m.Requests)))
-			jobs = m.appendJobs(jobs, now)
+		m := w.decodeLive(target, delivery.Data)
+		if m == nil {
+			w.settle(infer.Live, delivery, (*queue.Delivery).Ack)
+			continue
 		}
+		// What the slot could only start later goes back, since another may be free for it.
+		batchIsFull := batch != nil && (m.isBundle() || m.standsAlone(batch)) && countRows(jobs) >= batch.MaxRows
+		keep := !batchIsFull && (!m.isBundle() || len(jobs) < room)
+		if keep && v.RunsOnce() {
+			keep = delivery.Take()
+		}
+		if !keep {
+			w.settle(infer.Live, delivery, (*queue.Delivery).HandBack)
+			continue
+		}
+		m.delivery, m.backlog = delivery, backlog
+		m.invites = welcome && (backlog || len(deliveries) > 1 || m.isBundle())
+		w.Gauges.Bundled.Add(int64(1 - len(m.Requests)))
+		jobs = m.appendJobs(jobs, now)
 	}
 	return jobs
 }
 
 // decodeLive returns nil for a body that nobody can be answered about.
-func (w *Worker) decodeLive(v *spec.Version, body []byte) *liveMessage {
+func (w *Worker) decodeLive(target *Target, body []byte) *liveMessage {
 	envelope, err := wire.DecodeEnvelope(body)
 	if err != nil || len(envelope.Requests) == 0 {
 		w.Log.Warn("dropping a message that holds no request", "error", err)
 		return nil
 	}
-	m := &liveMessage{Envelope: envelope, worker: w, version: v, replySubject: wire.ReplySubject(envelope.Inbox)}
+	m := &liveMessage{Envelope: envelope, worker: w, target: target, replySubject: wire.ReplySubject(envelope.Inbox)}
 	m.open.Store(int32(len(m.Requests)))
 	return m
 }
@@ -92,19 +98,36 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 			continue
 		}
 		j := &job{origin: m, queued: queued, Job: infer.Job{
-			Request: request.Request, Context: m.worker.work, RunTimeout: m.version.Timeout, Lane: infer.Live,
+			Request: request.Request, Context: m.worker.work, RunTimeout: m.target.Version.Timeout, Lane: infer.Live,
 		}}
 		if j.Headers[infer.HeaderTimings] != "" {
 			j.admitted = now
 		}
-		m.worker.watch(j, m.version, m.Inbox)
+		m.worker.watch(j, m.target, m.Inbox)
 		if failure := m.hopeless(j, now); failure != nil {
 			j.refuse(failure)
-		} else if m.prepare(j, request.Stored) {
+			continue
+		}
+		ready := m.prepare(j, request.Stored)
+		if ready {
 			jobs = append(jobs, j)
 		}
 	}
 	return jobs
+}
+
+// hopeless gives an error for a request that has spent most of its time in the queue and would hardly finish in
+// the rest, while others wait. In a queue that is too long, every request reaches the front at just that point.
+func (m *liveMessage) hopeless(j *job, now time.Time) *infer.Error {
+	if !m.backlog || j.Deadline.IsZero() || m.target.Version.Sequence != nil {
+		return nil
+	}
+	left, waited, usual := j.Deadline.Sub(now), now.Sub(j.queued), m.target.live.usualRun()
+	if left >= min(waited, usual*3/2) {
+		return nil
+	}
+	return infer.Errorf(infer.DeadlineExceeded, "%v did not answer within its time: the request waited %v, and was not run with %v left, since a run takes about %v",
+		m.target.Version, waited.Round(time.Millisecond), left.Round(time.Millisecond), usual.Round(time.Millisecond))
 }
 
 // prepare completes and checks a job's inputs. If it cannot, it ends the job.
@@ -115,7 +138,7 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 		// If an earlier run has deleted them and its reply was lost, the caller sends another copy, which an error would overtake.
 		// It does so too for a request that a cluster has dropped, which suits a read from a server that is cut off.
 		spent := errors.Is(err, jetstream.ErrObjectNotFound) && m.delivery != nil && (m.delivery.Redelivered() || m.worker.Conn.Clustered())
-		if (spent || broker.Transient(err)) && !m.version.RunsOnce() {
+		if (spent || broker.Transient(err)) && !m.target.Version.RunsOnce() {
 			if !spent {
 				m.unanswered.Store(true)
 			}
@@ -125,7 +148,7 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 		}
 	}
 	if err == nil {
-		err = checkRequest(m.version, &j.Request) // Anyone who may publish to the queue can skip the APIs.
+		err = checkRequest(m.target.Version, &j.Request) // Anyone who may publish to the queue can skip the APIs.
 	}
 	if err != nil {
 		j.refuse(infer.Classify(err, infer.Unavailable))
@@ -136,7 +159,7 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 	w := m.worker
 	if !reply.Final {
-		if !m.version.Streaming || !j.awaitReader() {
+		if !m.target.Version.Streaming || !j.awaitReader() {
 			return
 		}
 		if err := m.send(j, m.frame(j, reply)); err != nil {
@@ -144,19 +167,24 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 		}
 		return
 	}
-	if m.version.RunsOnce() {
-		if reply.Err == nil && j.Context.Err() != nil && m.version.Streaming {
+	switch {
+	case m.target.Version.RunsOnce():
+		if reply.Err == nil && j.Context.Err() != nil && m.target.Version.Streaming {
 			reply.Err = infer.AsError(context.Cause(j.Context)) // A response may have been dropped.
 		}
 		_ = m.send(j, m.frame(j, reply)) // The silence that follows tells the caller.
-	} else if reply.Err != nil && w.work.Err() != nil {
-		m.unanswered.Store(true)
-	} else if frame := m.frame(j, reply); m.shared() && frame.Size() <= wire.MaxBundlePart {
-		w.unwatch(j)
-		w.answers.Add(m.replySubject, answer{frame, m})
-		return
-	} else if m.send(j, frame) != nil {
-		m.unanswered.Store(true)
+	case reply.Err != nil && w.work.Err() != nil:
+		m.unanswered.Store(true) // The shutdown has cut it short.
+	default:
+		frame := m.frame(j, reply)
+		if m.isBundle() && frame.Size() <= wire.MaxBundlePart {
+			w.unwatch(j)
+			w.answers.Add(m.replySubject, answer{frame, m})
+			return
+		}
+		if err := m.send(j, frame); err != nil {
+			m.unanswered.Store(true)
+		}
 	}
 	w.unwatch(j)
 	m.end()
@@ -164,12 +192,13 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 
 func (m *liveMessage) frame(j *job, reply infer.Reply) wire.Frame {
 	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames, Backlog: m.backlog || j.Backlog, InvitesBundles: m.invites}
-	if timed := !j.admitted.IsZero() && reply.Final; timed || m.version.KeepsState() {
+	if timed := !j.admitted.IsZero() && reply.Final; timed || m.target.Version.KeepsState() {
 		frame.Report = &infer.Report{}
 		if reply.Report != nil {
 			*frame.Report = *reply.Report
 		}
-		if frame.Report.Version = m.version.Number; timed {
+		frame.Report.Version = m.target.Version.Number
+		if timed {
 			frame.Report.ComputeMS = infer.Milliseconds(time.Since(j.admitted))
 		}
 	}
@@ -188,7 +217,8 @@ func (m *liveMessage) send(j *job, frame wire.Frame) error {
 			frame.Err = infer.Classify(err, infer.Unavailable)
 		}
 	}
-	if j.frames++; frame.Stored.Name != "" {
+	j.frames++
+	if frame.Stored.Name != "" {
 		j.stored = j.frames
 	}
 	return w.Conn.Send(m.replySubject, "", wire.Frames{frame}.EncodeIn)
@@ -213,17 +243,23 @@ func (m *liveMessage) storeOutputs(j *job, frame *wire.Frame) (err error) {
 			spare = payload.AThird // It may lie there for as long as its reader likes.
 		}
 		var release func()
-		if frame.Stored, release, err = m.worker.Replies.ReserveAndPut(ctx, m.version.Model, nuid.Next(), outputs, spare); err == nil {
+		frame.Stored, release, err = m.worker.Replies.ReserveAndPut(ctx, m.target.Version.Model, nuid.Next(), outputs, spare)
+		if err == nil {
 			release()
 		}
-		if !infer.HasCode(err, infer.QueueFull) && !broker.Transient(err) || broker.Sleep(ctx, storePause) != nil {
+		if !infer.HasCode(err, infer.QueueFull) && !broker.Transient(err) {
+			return err
+		}
+		if ended := broker.Sleep(ctx, storePause); ended != nil {
 			return err
 		}
 	}
 }
 
+// end counts one request as ended, and settles the message after the last.
 func (m *liveMessage) end() {
-	if m.open.Add(-1) > 0 {
+	left := m.open.Add(-1)
+	if left > 0 {
 		return
 	}
 	w := m.worker
@@ -231,7 +267,7 @@ func (m *liveMessage) end() {
 		w.Gauges.Bundled.Add(int64(len(m.Requests) - 1))
 	}
 	if m.unanswered.Load() {
-		w.release(infer.Live, m.delivery, (*queue.Delivery).HandBack)
+		w.settle(infer.Live, m.delivery, (*queue.Delivery).HandBack)
 		return
 	}
 	for _, request := range m.Requests {
@@ -246,6 +282,6 @@ func (m *liveMessage) end() {
 		}
 	}
 	if m.delivery != nil {
-		w.release(infer.Live, m.delivery, (*queue.Delivery).Ack)
+		w.settle(infer.Live, m.delivery, (*queue.Delivery).Ack)
 	}
 }

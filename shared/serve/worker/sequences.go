@@ -20,9 +20,9 @@ type sequence struct {
 	infer.Sequence
 	handle uint64
 	target *Target
-	// pins are those of its start. The ensemble that began it asks for them with each further request.
+	// pins are those of its start. The caller that began it asks for them with each further request.
 	pins infer.Pins
-	// token tells this owner's claim on the sequence's subject from a later one's.
+	// token tells this owner's announcement on the sequence's subject from a later owner's.
 	token    string
 	sub      *nats.Subscription
 	idle     *time.Timer
@@ -31,37 +31,41 @@ type sequence struct {
 	closed   bool // written under the sequences' mu
 }
 
-// turn is something that a sequence needs its slot for.
-type turn struct {
+// event is something that a sequence needs its slot for.
+type event struct {
 	sequence *sequence
 	// job is nil for a check whether the sequence is over.
 	job        *job
 	superseded bool
 }
 
-// sequences are those of one slot. A sequence begins with a request from the queue, and
-// the rest come straight here. All but the waiting turns belong to the slot's goroutine.
+// sequences are those that one slot owns. All but the waiting events belong to the slot's goroutine.
+//
+// A sequence begins with a request from the queue. The slot that gets it subscribes to the sequence's subject, and so
+// becomes its owner: no table of owners exists, and a caller learns from "no responders" that there is none. The subject carries:
+//
+//   - further requests, which skip the queue and wait here in order;
+//   - an empty request, which asks for the pins that the sequence began with;
+//   - a token without a reply subject, with which a new owner of the same id ends the sequence of the last;
+//   - an empty message without a reply subject, with which a caller ends the sequence.
 type sequences struct {
 	slot     *slot
 	open     map[uint64]*sequence
 	draining bool
 
-	mu           sync.Mutex // guards turns and waitingBytes
-	turns        []turn
+	mu           sync.Mutex // guards events and waitingBytes
+	events       []event
 	waitingBytes int64
 }
 
-// room says how many more sequences the slot may open on a target.
-func (q *sequences) room(target *Target) int { return target.Version.Sequence.MaxOpen - len(q.open) }
-
-func (q *sequences) beginAll(target *Target, jobs []*job) {
+// begin makes the slot the owner of the sequences that the jobs start, and runs the jobs.
+func (q *sequences) begin(target *Target, jobs []*job) {
 	for _, j := range jobs {
-		q.begin(target, j)
+		q.beginOne(target, j)
 	}
 }
 
-// begin makes the slot the owner of the sequence that a job starts, and runs the job.
-func (q *sequences) begin(target *Target, j *job) {
+func (q *sequences) beginOne(target *Target, j *job) {
 	w, v := q.slot.worker, target.Version
 	place, err := j.Sequence()
 	if err == nil && !place.Start {
@@ -82,91 +86,92 @@ func (q *sequences) begin(target *Target, j *job) {
 	w.Retention.Hold(s.pins)
 	q.open[s.handle] = s
 	w.Gauges.Lasting.Add(1)
-	s.idle = time.AfterFunc(v.Sequence.Idle, func() { _ = q.add(turn{sequence: s}) }) // Only a closed one refuses.
+	s.idle = time.AfterFunc(v.Sequence.Idle, func() { _ = q.add(event{sequence: s}) }) // Only a closed one refuses.
 	q.run(s, j, place)
 }
 
 func (q *sequences) receive(s *sequence, msg *nats.Msg) {
 	if msg.Reply == "" {
-		claim := string(msg.Data) // A caller that ends the sequence makes none.
-		if claim == s.token {
+		token := string(msg.Data)
+		if token == s.token {
 			return
 		}
-		if claim != "" {
+		if token != "" {
 			_ = msg.Sub.Unsubscribe() // What follows is the new owner's. A refusal from here could overtake its answer.
 		}
-		_ = q.add(turn{sequence: s, superseded: true})
+		_ = q.add(event{sequence: s, superseded: true})
 		return
 	}
 	if len(msg.Data) == 0 {
 		_ = msg.Respond([]byte(s.pins)) // Silence counts as none.
 		return
 	}
-	if m := q.slot.worker.decodeLive(s.target.Version, msg.Data); m != nil {
+	if m := q.slot.worker.decodeLive(s.target, msg.Data); m != nil {
 		for _, j := range m.appendJobs(nil, time.Now()) {
-			if err := q.add(turn{sequence: s, job: j}); err != nil {
+			if err := q.add(event{sequence: s, job: j}); err != nil {
 				j.refuse(err)
 			}
 		}
 	}
 }
 
-// add queues a turn, within the bounds of the model's queue.
-func (q *sequences) add(t turn) *infer.Error {
-	v := t.sequence.target.Version
+// add queues an event, within the bounds of the model's queue.
+func (q *sequences) add(e event) *infer.Error {
+	v := e.sequence.target.Version
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if t.sequence.closed {
-		return t.sequence.Lost(v.Model)
+	if e.sequence.closed {
+		return e.sequence.Lost(v.Model)
 	}
-	if t.job != nil {
-		if int64(len(q.turns)) >= v.Queue.MaxRequests || q.waitingBytes >= v.Queue.MaxBytes {
-			return infer.Errorf(infer.QueueFull, "the replica that holds sequence %q has %d requests and %d bytes waiting", t.sequence.ID, len(q.turns), q.waitingBytes)
+	if e.job != nil {
+		if int64(len(q.events)) >= v.Queue.MaxRequests || q.waitingBytes >= v.Queue.MaxBytes {
+			return infer.Errorf(infer.QueueFull, "the replica that holds sequence %q has %d requests and %d bytes waiting", e.sequence.ID, len(q.events), q.waitingBytes)
 		}
-		q.waitingBytes += int64(tensor.DataSize(t.job.Inputs))
+		q.waitingBytes += int64(tensor.DataSize(e.job.Inputs))
 		q.slot.worker.Gauges.BatchWaiting.Add(1)
 	}
-	q.turns = append(q.turns, t)
-	q.slot.wakeUp()
+	q.events = append(q.events, e)
+	q.slot.wake.notify()
 	return nil
 }
 
 func (q *sequences) waiting() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.turns) > 0
+	return len(q.events) > 0
 }
 
-// takeTurn does the oldest turn, if there is one.
-func (q *sequences) takeTurn() {
+// runNext deals with the oldest event, if there is one.
+func (q *sequences) runNext() {
 	q.mu.Lock()
-	if len(q.turns) == 0 {
+	if len(q.events) == 0 {
 		q.mu.Unlock()
 		return
 	}
-	t := q.turns[0]
-	q.turns[0], q.turns = turn{}, q.turns[1:]
-	if t.job != nil {
-		q.waitingBytes -= int64(tensor.DataSize(t.job.Inputs))
+	e := q.events[0]
+	q.events[0] = event{} // The array must not keep its tensors alive.
+	q.events = q.events[1:]
+	if e.job != nil {
+		q.waitingBytes -= int64(tensor.DataSize(e.job.Inputs))
 		q.slot.worker.Gauges.BatchWaiting.Add(-1)
 	}
 	q.mu.Unlock()
 
-	s := t.sequence
+	s := e.sequence
 	switch {
-	case t.job == nil:
-		if t.superseded || time.Since(s.lastUsed) >= q.idleTime(s) {
+	case e.job == nil:
+		if e.superseded || time.Since(s.lastUsed) >= q.idleTime(s) {
 			q.close(s)
 		}
 	case s.closed:
-		t.job.refuse(s.Lost(s.target.Version.Model))
-	case !s.target.takes(t.job.Pins()):
-		t.job.refuse(errSuperseded(s.target.Version))
+		e.job.refuse(s.Lost(s.target.Version.Model))
+	case !s.target.takes(e.job.Pins()):
+		e.job.refuse(errSuperseded(s.target.Version))
 	default:
-		if place, err := t.job.Sequence(); err != nil {
-			t.job.refuse(infer.AsError(err))
+		if place, err := e.job.Sequence(); err != nil {
+			e.job.refuse(infer.AsError(err))
 		} else {
-			q.run(s, t.job, place)
+			q.run(s, e.job, place)
 		}
 	}
 }
@@ -196,8 +201,8 @@ func (q *sequences) idleTime(s *sequence) time.Duration {
 	return s.target.Version.Sequence.Idle
 }
 
-// drain lets open sequences go on while they are in use, until the worker's work ends. It reports whether none is left.
-func (q *sequences) drain() bool {
+// drain lets open sequences go on while they are in use, until the worker's work ends.
+func (q *sequences) drain() {
 	for _, s := range q.open {
 		if q.slot.worker.work.Err() != nil {
 			q.close(s)
@@ -206,8 +211,9 @@ func (q *sequences) drain() bool {
 		}
 	}
 	q.draining = true
-	return len(q.open) == 0 && !q.waiting()
 }
+
+func (q *sequences) empty() bool { return len(q.open) == 0 && !q.waiting() }
 
 func (q *sequences) close(s *sequence) {
 	if s.closed {

@@ -1,121 +1,194 @@
 package worker
 
 import (
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
-	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 )
 
-// slot runs one batch at a time. While it is free it keeps a pull open on every
-// feed. The first to deliver wins, and whatever arrives while it is busy goes back.
+// source gets work for one slot, and runs none of it. It learns from slot.demand how much to get, and hands
+// that over with slot.offer, from any goroutine. Its own methods are called only by the slot's goroutine.
+type source interface {
+	// ask seeks work for the targets, and is called again whenever the slot wakes. Without mayWait, the slot
+	// has other things to do, and wants only what is ready now. retry, unless 0, is how soon to ask again.
+	ask(targets []*Target, mayWait bool) (retry time.Duration)
+	// closed reports that nothing more will be offered, which comes about once ask has been given no targets.
+	closed() bool
+}
+
+// arrival is work for one version, from one lane, that a source has offered. The slot calls either admit or decline.
+type arrival interface {
+	version() int
+	// admit returns the jobs that the target has room for, and gives the rest back.
+	admit(target *Target) []*job
+	decline()
+	// more waits for further jobs, of about so many rows, to join those that were admitted. It returns false if it is no use to try again.
+	more(target *Target, forming []*job, rows int, wait time.Duration) ([]*job, bool)
+}
+
+// slot is the dispatcher of one instance of the model: the goroutine that calls the handler with that index in
+// each target. It serves one arrival at a time, and refuses others meanwhile, so that work never waits here
+// while another replica is free. A handler that holds many jobs returns at once, which frees the slot for more.
+//
+// The slot also has work of its own, which no other could take: the requests of its open sequences, and the jobs that it has deferred.
 type slot struct {
 	worker    *Worker
 	index     int
-	feeds     []*feed
+	source    source
 	sequences sequences
 	// deferred is sorted by when each is due.
-	deferred  []deferredJob
-	turn      int
-	liveTurns int
-	wake      chan struct{}
+	deferred []deferredJob
 
-	mu      sync.Mutex // guards the rest
-	busy    bool
-	filling *feed
-	arrived arrival
+	// busy is set by whoever gives the slot something to do, and cleared by the slot when that is done.
+	// Only the source that has set it may send to arrivals, so that send never blocks.
+	busy     atomic.Bool
+	arrivals chan arrival
+	// wake tells an idle slot to look again at its targets, its room and its own work.
+	wake signal
+	// jobEnded tells a busy slot that a handler with many jobs may have room again.
+	jobEnded signal
+}
+
+// signal says that something has changed. Notices that nobody has received yet count as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) notify() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
 }
 
 func newSlot(w *Worker, index int) *slot {
-	s := &slot{worker: w, index: index, wake: make(chan struct{}, 1)}
+	s := &slot{worker: w, index: index, arrivals: make(chan arrival, 1), wake: newSignal(), jobEnded: newSignal()}
+	s.source = &queueSource{slot: s}
 	s.sequences = sequences{slot: s, open: map[uint64]*sequence{}}
 	return s
 }
 
+// offer reports whether the slot has accepted an arrival. It never blocks.
+func (s *slot) offer(next arrival) bool {
+	accepted := s.busy.CompareAndSwap(false, true)
+	if accepted {
+		s.arrivals <- next
+	}
+	return accepted
+}
+
+// run returns when the worker is stopping, and the slot has nothing left and can get nothing more.
 func (s *slot) run() {
 	for {
-		if next := s.take(); next.feed != nil {
-			s.work(next)
-			s.sequences.takeTurn() // Open sequences and the queue alternate, so that neither starves.
-			s.runOverdue()
-			s.setBusy(false)
+		if s.busy.Load() {
+			s.serve(<-s.arrivals)
 			continue
 		}
-		targets := s.worker.served()
-		s.matchFeeds(targets)
-		stopping := s.worker.pulling.Done()
+		ownWork := s.sequences.waiting() || s.mayRunDeferred()
+		retry := s.source.ask(s.worker.served(), !ownWork)
 		if s.worker.pulling.Err() != nil {
-			if s.sequences.drain() && len(s.feeds) == 0 && len(s.deferred) == 0 {
+			s.sequences.drain()
+			if s.source.closed() && s.sequences.empty() && len(s.deferred) == 0 {
 				return
 			}
-			stopping = nil // Open pulls must end by themselves.
 		}
-		var rested <-chan time.Time
-		if rest := s.pull(targets); rest > 0 {
-			rested = time.After(rest)
-		}
-		switch {
-		case s.hasArrival():
-		case !s.hasOwnWork():
-			select {
-			case <-s.wake:
-			case <-rested:
-			case <-stopping:
-			}
-		case s.becomeBusy():
-			s.sequences.takeTurn()
-			if s.mayRunDeferred() {
-				s.runDeferred(0)
-			}
-			s.setBusy(false)
+		if ownWork {
+			s.doOwnWork()
+		} else {
+			s.idle(retry)
 		}
 	}
 }
 
-// work turns deliveries into jobs and hands them over.
-func (s *slot) work(next arrival) {
-	f := next.feed
-	target := s.worker.acquire(f.version, s.index)
+func (s *slot) idle(limit time.Duration) {
+	var timeout <-chan time.Time
+	if limit > 0 {
+		timeout = time.After(limit)
+	}
+	select {
+	case next := <-s.arrivals:
+		s.serve(next)
+	case <-s.wake:
+	case <-timeout:
+	}
+}
+
+// serve follows each arrival with one request of a sequence, so that neither the queue nor open sequences starve.
+func (s *slot) serve(next arrival) {
+	s.dispatch(next)
+	s.sequences.runNext()
+	s.runOverdue()
+	s.busy.Store(false)
+}
+
+// doOwnWork is called when the source has just been asked, and does nothing if that has brought work.
+func (s *slot) doOwnWork() {
+	wasBusy := s.busy.Swap(true)
+	if wasBusy {
+		return
+	}
+	s.sequences.runNext()
+	if s.mayRunDeferred() {
+		s.runDeferred(0)
+	}
+	s.busy.Store(false)
+}
+
+// demand says how many rows a source should get for a target from a lane, and
+// notes that the target wants them. If it is resting, rest is how soon to ask again.
+func (s *slot) demand(target *Target, lane infer.Lane) (rows int, rest time.Duration) {
+	probing, rest := s.worker.consultBreaker(target, lane)
+	if rest > 0 {
+		return 0, rest
+	}
+	rows = s.room(target, lane)
+	if rows > 0 {
+		target.stats(lane).lastDemand.Store(time.Now().UnixNano())
+	}
+	if probing {
+		return min(rows, 1), 0
+	}
+	return rows, 0
+}
+
+// room says how many rows the slot could start on now.
+func (s *slot) room(target *Target, lane infer.Lane) int {
+	room := target.Handlers[s.index].Room(lane)
+	switch {
+	case lane == infer.Tasks && s.worker.finishing.Load() >= maxFinishing:
+		return 0
+	case target.Version.KeepsState():
+		return min(room, max(target.Version.Sequence.MaxOpen-len(s.sequences.open), 0))
+	default:
+		return room
+	}
+}
+
+// dispatch turns an arrival into jobs, and starts them in the way that suits the target.
+func (s *slot) dispatch(next arrival) {
+	number := next.version()
+	target := s.worker.acquire(s.index, func(t *Target, standby bool) bool { return !standby && t.Version.Number == number })
 	if target == nil {
-		handBack(next.deliveries)
+		next.decline()
 		return
 	}
 	defer target.users.Done()
-	room := s.room(target, f.lane)
-	taken := min(room, len(next.deliveries))
-	handBack(next.deliveries[taken:])
-	jobs := s.worker.admit(f.lane, target, next.deliveries[:taken], nil, room)
-
-	s.countTurn(f, target.Batch != nil && len(jobs) == 1 && jobs[0].alone)
-	if len(jobs) == 0 {
-		return
+	jobs := next.admit(target)
+	switch {
+	case len(jobs) == 0:
+	case target.Version.KeepsState():
+		s.route(target, jobs, s.sequences.begin)
+	case target.Admits > 0 && len(jobs) > countMessages(jobs):
+		s.route(target, jobs, s.handleAsRoomAllows)
+	default:
+		s.route(target, s.fill(next, target, jobs), s.handle)
 	}
-	if target.Version.KeepsState() {
-		s.route(target, jobs, s.sequences.beginAll)
-		return
-	}
-	if target.Admits > 0 {
-		messages := countMessages(jobs)
-		if f.rowsEach = len(jobs) / messages; len(jobs) > messages {
-			s.handleInTurn(target, jobs)
-			return
-		}
-	}
-	if target.Batch != nil {
-		f.rowsEach = max(countRows(jobs)/countMessages(jobs), 1)
-		if f.lane == infer.Tasks && len(jobs) < taken { // The others went back, so pull at most twice as many as ran.
-			f.rowsEach = max(countRows(jobs)/len(jobs), target.Batch.MaxRows/(2*len(jobs)), 1)
-		}
-		jobs = s.fill(f, target, jobs)
-	}
-	s.route(target, jobs, s.handle)
 }
 
-// handleInTurn gives live jobs to a handler that bounds them as it has room, since shared
-// messages may bring more. Tasks must never wait here: their room may take hours to come.
-func (s *slot) handleInTurn(target *Target, jobs []*job) {
-	defer s.wakeUp() // The loop may use up a signal that was meant for run.
+// handleAsRoomAllows is for jobs that came in bundles. A bundle cannot be given back in part, so it may bring more
+// than a handler has room for. Tasks never come in bundles, and must never wait here: their room may take hours to come.
+func (s *slot) handleAsRoomAllows(target *Target, jobs []*job) {
 	waiting := &s.worker.Gauges.BatchWaiting
 	for len(jobs) > 0 {
 		if room := min(target.Handlers[s.index].Room(infer.Live), len(jobs)); room > 0 {
@@ -124,84 +197,30 @@ func (s *slot) handleInTurn(target *Target, jobs []*job) {
 			continue
 		}
 		waiting.Add(int64(len(jobs)))
-		<-s.wake
+		<-s.jobEnded
 		waiting.Add(-int64(len(jobs)))
 	}
 }
 
-// fill waits for more requests, if the model asks for that, until the batch is full.
-func (s *slot) fill(f *feed, target *Target, jobs []*job) []*job {
-	probing, _ := s.worker.consultBreaker(target, f.lane)
-	if target.Batch.MaxWait == 0 || jobs[0].alone || probing {
+// fill adds jobs to a batch until it is full or the model's max_wait has passed.
+func (s *slot) fill(from arrival, target *Target, jobs []*job) []*job {
+	if target.Batch == nil || target.Batch.MaxWait == 0 || jobs[0].alone {
 		return jobs
 	}
-	s.setFilling(f)
-	defer s.setFilling(nil)
-	waiting := &s.worker.Gauges.BatchWaiting
-	for until := time.Now().Add(target.Batch.MaxWait); ; {
+	probing, _ := s.worker.consultBreaker(target, jobs[0].Lane)
+	until, waiting := time.Now().Add(target.Batch.MaxWait), &s.worker.Gauges.BatchWaiting
+	for again := !probing; again; {
 		rows := countRows(jobs)
 		wait, free := time.Until(until), target.Batch.MaxRows-rows
-		// Room is judged by requests: the next message may hold one, even if the last was shared.
+		// Room is judged by requests: the next message may hold one, even if the last was a bundle.
 		if wait <= 0 || free < max(rows/len(jobs), 1) || s.worker.work.Err() != nil {
 			break
 		}
+		var more []*job
 		waiting.Add(int64(len(jobs)))
-		s.exchange(f, queue.AwaitFor(max(free/f.rowsEach, 1), wait))
+		more, again = from.more(target, jobs, free, wait)
 		waiting.Add(-int64(len(jobs)))
-		deliveries := s.take().deliveries
-		more := s.worker.admit(f.lane, target, deliveries, jobs, free)
-		if len(more) == 0 && len(deliveries) > 0 {
-			break // They may have been handed back, and would only come again.
-		}
 		jobs = append(jobs, more...)
 	}
 	return jobs
-}
-
-func (s *slot) take() arrival {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	next := s.arrived
-	s.arrived = arrival{}
-	return next
-}
-
-func (s *slot) hasArrival() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.arrived.feed != nil
-}
-
-// becomeBusy fails if a pull has just brought work.
-func (s *slot) becomeBusy() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	was := s.busy
-	s.busy = true
-	return !was
-}
-
-func (s *slot) setBusy(busy bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.busy = busy
-}
-
-func (s *slot) setFilling(f *feed) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.filling = f
-}
-
-func (s *slot) wakeUp() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
-func handBack(deliveries []*queue.Delivery) {
-	for _, delivery := range deliveries {
-		delivery.HandBack()
-	}
 }

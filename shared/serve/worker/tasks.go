@@ -1,16 +1,16 @@
 package worker
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
-	"github.com/jetinfer/jetinfer/shared/core/spec"
-	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/runtime/batch"
 )
 
 const (
@@ -28,13 +28,14 @@ type taskMessage struct {
 	attempt  *task.Attempt
 }
 
+// admitTasks first inspects the tasks, and claims only those that will run now, since a claim counts as an attempt.
 func (w *Worker) admitTasks(target *Target, deliveries []*queue.Delivery, forming []*job) []*job {
-	v := target.Version
 	messages := make([]*taskMessage, len(deliveries))
 	inParallel(len(messages), func(i int) {
 		m := &taskMessage{worker: w, delivery: deliveries[i]}
 		var verdict task.Verdict
-		if m.offer, verdict = w.Claimer.Inspect(w.work, v, m.delivery.Data, m.delivery.Redelivered()); m.offer != nil {
+		m.offer, verdict = w.Claimer.Inspect(w.work, target.Version, m.delivery.Data, m.delivery.Redelivered())
+		if m.offer != nil {
 			messages[i] = m
 		} else {
 			m.settle(verdict)
@@ -43,69 +44,54 @@ func (w *Worker) admitTasks(target *Target, deliveries []*queue.Delivery, formin
 	messages = slices.DeleteFunc(messages, func(m *taskMessage) bool { return m == nil })
 
 	if target.Batch != nil {
-		messages = keepOneBatch(isolateSuspect(messages, len(forming)), forming, target.Batch)
+		messages = keepOneBatch(messages, forming, target)
 	}
 	jobs := make([]*job, len(messages))
-	inParallel(len(jobs), func(i int) { jobs[i] = messages[i].claim(v) })
+	inParallel(len(jobs), func(i int) { jobs[i] = messages[i].claim(target) })
 	return slices.DeleteFunc(jobs, func(j *job) bool { return j == nil })
 }
 
-// isolateSuspect has a task that may have killed a replica run alone, or it would use
-// up its batch-mates' attempts too. It hands back the messages that it leaves out.
-func isolateSuspect(messages []*taskMessage, forming int) []*taskMessage {
-	suspect := slices.IndexFunc(messages, func(m *taskMessage) bool { return m.offer.Suspect })
-	if suspect < 0 {
-		return messages
-	}
-	var kept []*taskMessage
-	for i, m := range messages {
-		if i == suspect && forming == 0 {
-			kept = append(kept, m)
-		} else {
-			m.settle(task.Verdict{})
-		}
-	}
-	return kept
-}
-
-// keepOneBatch hands back the tasks that cannot share a run with the first. Held
+// keepOneBatch hands back the tasks that cannot share a run with the first. Kept
 // here they would keep live requests waiting, and be out of other replicas' reach.
-func keepOneBatch(messages []*taskMessage, forming []*job, batch *spec.Batch) []*taskMessage {
+// A suspect, which is a task that may have killed a replica, runs alone, or it would use up its batch-mates' attempts too.
+func keepOneBatch(messages []*taskMessage, forming []*job, target *Target) []*taskMessage {
 	var first *infer.Request
 	if len(forming) > 0 {
 		first = &forming[0].Request
 	}
-	rows := countRows(forming)
+	var suspect *taskMessage
+	if i := slices.IndexFunc(messages, func(m *taskMessage) bool { return m.offer.Suspect }); i >= 0 {
+		suspect = messages[i]
+	}
+	rows, rule := countRows(forming), batch.NewRule(target.Version, target.Batch)
 	return slices.DeleteFunc(messages, func(m *taskMessage) bool {
 		request, own := m.offer.Peek(), 1
 		if len(request.Inputs) > 0 {
 			own = request.Inputs[0].Rows()
 		}
-		if first == nil {
-			first = &request
-		} else if rows+own > batch.MaxRows || !mayMerge(first, &request, batch) {
+		keep := first == nil || rows+own <= target.Batch.MaxRows && rule.MayMerge(first, &request)
+		if suspect != nil {
+			keep = m == suspect && len(forming) == 0
+		}
+		if !keep {
 			m.settle(task.Verdict{})
 			return true
 		}
+		first = cmp.Or(first, &request)
 		rows += own
 		return false
 	})
 }
 
-// mayMerge leaves padding, and inputs that are not at hand, to the handler's judgement.
-func mayMerge(a, b *infer.Request, batch *spec.Batch) bool {
-	shapesOpen := len(batch.Pad) > 0 || len(a.Inputs) == 0 || len(b.Inputs) == 0
-	return a.Parameters == b.Parameters && (shapesOpen || slices.EqualFunc(a.Inputs, b.Inputs, tensor.Tensor.Stacks))
-}
-
 // claim returns the task's job, or nil if the message is dealt with.
-func (m *taskMessage) claim(v *spec.Version) *job {
-	ctx := m.worker.work
-	if v.Runtime == spec.RuntimeEnsemble {
-		ctx = m.worker.pulling // Its steps go on without it, so there is nothing to drain.
+func (m *taskMessage) claim(target *Target) *job {
+	v, ctx := target.Version, m.worker.work
+	if target.Resumable {
+		ctx = m.worker.pulling
 	}
 	var verdict task.Verdict
-	if m.attempt, verdict = m.offer.Claim(ctx); m.attempt == nil {
+	m.attempt, verdict = m.offer.Claim(ctx)
+	if m.attempt == nil {
 		m.settle(verdict)
 		return nil
 	}
@@ -113,10 +99,10 @@ func (m *taskMessage) claim(v *spec.Version) *job {
 	if err == nil {
 		err = checkRequest(v, &request)
 	}
-	j := &job{origin: m, alone: m.offer.Suspect && v.Runtime != spec.RuntimeEnsemble, Job: infer.Job{
+	j := &job{origin: m, queued: m.delivery.Queued(), alone: m.offer.Suspect && !target.Delegates, Job: infer.Job{
 		Request: request, Context: m.attempt.Context, RunTimeout: v.Tasks.Timeout, Lane: infer.Tasks, Progress: m.attempt.SetProgress,
 	}}
-	if j.queued = m.delivery.Queued(); m.offer.Due().After(j.queued) {
+	if m.offer.Due().After(j.queued) {
 		j.queued = m.offer.Due()
 	}
 	if err != nil {
@@ -140,7 +126,7 @@ func (m *taskMessage) deliver(j *job, reply infer.Reply) {
 	if j.alone {
 		m.finish(reply, interrupted)
 	} else {
-		go m.finish(reply, interrupted) // The hold on the message keeps Stop waiting.
+		go m.finish(reply, interrupted) // The unacked message keeps Stop waiting.
 	}
 }
 
@@ -155,17 +141,18 @@ func (m *taskMessage) finish(reply infer.Reply, interrupted bool) {
 	default:
 		verdict = m.attempt.Fail(w.storing, reply.Err)
 	}
-	if w.finishing.Add(-1) == maxFinishing-1 {
+	finishing := w.finishing.Add(-1)
+	if finishing == maxFinishing-1 {
 		w.wakeSlots()
 	}
 	m.settle(verdict)
 }
 
 func (m *taskMessage) settle(verdict task.Verdict) {
-	m.worker.release(infer.Tasks, m.delivery, verdict.Apply)
+	m.worker.settle(infer.Tasks, m.delivery, verdict.Apply)
 }
 
-// countLongTask counts an instance that runs tasks as held by them once they have lasted, until the returned function is called.
+// countLongTask counts an instance that runs tasks as occupied by them once they have lasted, until the returned function is called.
 func (w *Worker) countLongTask() (ended func()) {
 	lasted := time.AfterFunc(wire.KeepAlive, func() { w.Gauges.LongTasks.Add(1) })
 	return func() {

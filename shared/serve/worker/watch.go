@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,10 +14,17 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
+// maxStall is how long a stream may go unread while other work waits for its instance.
+const maxStall = 5 * time.Second
+
 // watchKey names a request across the mesh.
 type watchKey struct{ inbox, requestID string }
 
-// watch links a live job to its caller, where a caller's leaving or the replica's death must be noticed at once.
+// watch links a live job to its caller, who signals when it leaves.
+//
+// A session, which is a stream or a request of a sequence, must not run twice. Its message is therefore acked
+// before it runs, and the broker no longer notices if either side dies. So both sides send heartbeats, and each gives
+// the session up when the other falls silent. The caller's also say how far it has read, which paces a stream.
 type watch struct {
 	key     watchKey
 	version *spec.Version
@@ -25,7 +33,7 @@ type watch struct {
 	target atomic.Pointer[Target]
 	// read counts the responses that the caller has passed on, and moved signals that it has grown.
 	read  atomic.Int64
-	moved chan struct{}
+	moved signal
 	// readerBusy is the caller's last word on wire.Signal.Busy.
 	readerBusy atomic.Bool
 	// heard is the caller's last sign of life, in Unix nanoseconds.
@@ -34,11 +42,12 @@ type watch struct {
 
 // watch gives a job a context of its own, if its model has a use for that. A plain batch
 // has none, since it is soon over and its other requests still want it.
-func (w *Worker) watch(j *job, v *spec.Version, inbox string) {
-	if !v.RunsOnce() && v.Runtime != spec.RuntimeEnsemble {
+func (w *Worker) watch(j *job, target *Target, inbox string) {
+	v := target.Version
+	if !v.RunsOnce() && target.Admits == 0 {
 		return
 	}
-	j.watch = &watch{key: watchKey{inbox, j.ID}, version: v, moved: make(chan struct{}, 1)}
+	j.watch = &watch{key: watchKey{inbox, j.ID}, version: v, moved: newSignal()}
 	j.watch.heard.Store(time.Now().UnixNano())
 	j.Context, j.watch.cancel = context.WithCancelCause(j.Context)
 	w.mu.Lock()
@@ -69,27 +78,24 @@ func (watch *watch) callerLeft() {
 }
 
 func (w *Worker) receiveSignal(msg *nats.Msg) {
-	var signal wire.Signal
-	if json.Unmarshal(msg.Data, &signal) != nil {
+	var word wire.Signal
+	if json.Unmarshal(msg.Data, &word) != nil {
 		return
 	}
 	w.mu.Lock()
-	watch := w.watches[watchKey{signal.Inbox, signal.RequestID}]
+	watch := w.watches[watchKey{word.Inbox, word.RequestID}]
 	w.mu.Unlock()
 	if watch == nil {
 		return
 	}
-	if signal.Stop {
+	if word.Stop {
 		watch.callerLeft()
 		return
 	}
 	watch.heard.Store(time.Now().UnixNano())
-	watch.read.Store(int64(signal.Read))
-	watch.readerBusy.Store(signal.Busy)
-	select {
-	case watch.moved <- struct{}{}:
-	default:
-	}
+	watch.read.Store(int64(word.Read))
+	watch.readerBusy.Store(word.Busy)
+	watch.moved.notify()
 }
 
 // checkWatches is called every wire.KeepAlive, with w.mu held.
@@ -107,4 +113,56 @@ func (w *Worker) checkWatches() {
 
 func (w *Worker) sendHeartbeat(key watchKey) {
 	_ = w.Conn.NATS.Publish(wire.ReplySubject(key.inbox), wire.EncodeFrames(wire.Frame{RequestID: key.requestID, Heartbeat: true}))
+}
+
+// Interrupt ends the streams that run on a target that is no longer served, and the sequences with the given keys.
+func (w *Worker) Interrupt(target *Target, sequences []string, cause error) {
+	for _, key := range sequences {
+		_ = w.Conn.NATS.Publish(wire.SequenceSubject(w.Model, key), nil) // As a caller ends one.
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, watch := range w.watches {
+		if watch.target.Load() == target && watch.version.Streaming {
+			watch.cancel(cause)
+		}
+	}
+}
+
+// awaitReader blocks until the caller has room for another response, and reports whether it still wants one.
+func (j *job) awaitReader() bool {
+	if j.readerHasRoom() {
+		return j.Context.Err() == nil
+	}
+	ticker := time.NewTicker(wire.KeepAlive)
+	defer ticker.Stop()
+	for stalled := time.Now(); j.Context.Err() == nil; {
+		if j.readerHasRoom() {
+			return true
+		}
+		select {
+		case <-j.watch.moved:
+		case <-j.Context.Done():
+		case <-ticker.C:
+			if j.watch.readerBusy.Load() {
+				stalled = time.Now()
+			} else if time.Since(stalled) >= maxStall && j.slot.isWanted(j.Context) {
+				j.watch.cancel(infer.Errorf(infer.DeadlineExceeded, "the stream of %v was not read for %v while other requests waited", j.target.Version, maxStall))
+			}
+		}
+	}
+	return false
+}
+
+// readerHasRoom lets nothing follow a large response until it has been read, since that waits in a bucket that all models share.
+func (j *job) readerHasRoom() bool {
+	read := int(j.watch.read.Load())
+	return j.frames < read+wire.StreamWindow && read >= j.stored
+}
+
+// isWanted reports whether work waits that the slot could take.
+func (s *slot) isWanted(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, wire.KeepAlive)
+	defer cancel()
+	return s.sequences.waiting() || slices.ContainsFunc(s.worker.served(), func(t *Target) bool { return s.worker.HasWork(ctx, t.Version) })
 }

@@ -1,5 +1,17 @@
-// Package worker is the one loop that every service uses: it pulls a model's
-// queued work, hands it to handlers, and alone settles the messages.
+// Package worker is the one loop that every service uses: it gets a model's work, hands it to handlers, and alone
+// settles the messages.
+//
+// Each instance of the model has a slot (slot.go), which is the dispatcher, and a source (pull.go), which gets its
+// work. The source makes jobs of live messages (live.go) and of tasks (tasks.go). The slot gives them to the handler of
+// the right Target, and each reply goes back through the job's origin (job.go), which settles the message after the last.
+//
+// # Lock order
+//
+// The package has three locks: Worker.mu, sequences.mu and breaker.mu. No two are ever held together, and none is held
+// while a handler is called, a reply is delivered, or the broker is waited for. So a handler may emit from any goroutine,
+// under locks of its own. Below the three come only locks that never call back: those of the gauges, the logger,
+// contexts, and the NATS connection while it buffers a publish. A queue.Puller calls its feed with no lock held.
+// All else belongs to one slot's goroutine or is atomic, as its comment says.
 package worker
 
 import (
@@ -44,30 +56,6 @@ type Config struct {
 	Log          *slog.Logger
 }
 
-// Target is a loaded version.
-type Target struct {
-	Version *spec.Version
-	// Handlers has one entry for each slot that may work on the version.
-	Handlers []infer.Handler
-	// Batch is the batching in effect, or nil if rows are not counted.
-	Batch *spec.Batch
-	// Admits is set for a handler that answers after Handle has returned, to how many jobs it has at once.
-	Admits int
-	// AnyRevision is set for a handler that follows a job's pins by itself.
-	AnyRevision bool
-
-	users   sync.WaitGroup
-	breaker breaker
-	// runTime is that of live jobs.
-	runTime, taskTime runTime
-	appetite          appetite
-}
-
-func (t *Target) places() int { return max(t.Admits, len(t.Handlers)) }
-
-// AwaitIdle blocks until a target that is no longer served has ended its last job.
-func (t *Target) AwaitIdle() { t.users.Wait() }
-
 // Worker serves the versions of one model.
 type Worker struct {
 	Config
@@ -78,15 +66,14 @@ type Worker struct {
 	// finishing counts the tasks whose outcome is being stored.
 	finishing atomic.Int64
 	slotsRun  sync.WaitGroup
-	// unsettled counts held messages, and the clean-up that follows them.
+	// unsettled counts the unacked messages, and the clean-up that follows them.
 	unsettled sync.WaitGroup
-	signals   *nats.Subscription
-	// peers has the subscriptions for stand-ins, of which inbox is this worker's own.
-	peers      []*nats.Subscription
+	subs      []*nats.Subscription
+	// inbox is where other replicas answer this one's calls for a stand-in.
 	inbox      string
 	lastHandle atomic.Uint64
 	renewing   sync.WaitGroup
-	// answers gathers those to shared messages, by their caller's subject.
+	// answers gathers the answers to bundled requests, by their caller's subject.
 	answers *coalesce.Buffer[string, answer]
 
 	mu      sync.Mutex // guards the rest
@@ -94,38 +81,47 @@ type Worker struct {
 	// standbys are loaded, but run only the jobs that are pinned to them.
 	standbys []*Target
 	slots    []*slot
-	// held says of each message whether it was already held at the last renewal.
-	held    map[*queue.Delivery]bool
+	// unacked has the messages that were pulled and are not settled yet, and whether each has been renewed before.
+	unacked map[*queue.Delivery]bool
 	lasting int64
 	watches map[watchKey]*watch
 }
 
 // Start returns a worker that serves nothing yet.
 func Start(config Config) *Worker {
-	w := &Worker{Config: config, held: map[*queue.Delivery]bool{}, watches: map[watchKey]*watch{}}
+	w := &Worker{Config: config, unacked: map[*queue.Delivery]bool{}, watches: map[watchKey]*watch{}}
 	w.answers = coalesce.New(w.sendTogether)
 	w.work, w.stopWork = context.WithCancelCause(context.Background())
 	w.pulling, w.stopPulling = context.WithCancelCause(context.Background())
 	w.storing, w.stopStoring = context.WithCancelCause(context.Background())
-	var err error
-	if w.signals, err = w.Conn.NATS.Subscribe(wire.SignalSubject(w.Model), w.receiveSignal); err != nil {
-		w.Log.Error("cannot hear from callers", "error", err) // Only a closed connection refuses a subscription.
-	}
-	w.hearPeers()
+	w.inbox = w.Conn.NATS.NewInbox()
+	w.subscribe(wire.SignalSubject(w.Model), w.receiveSignal)
+	w.subscribe(wire.StandInSubject(w.Model), w.receiveStandIn)
+	w.subscribe(w.inbox, w.receiveStandIn)
 	context.AfterFunc(w.work, w.wakeSlots)
-	w.renewing.Go(w.renewHolds)
+	w.renewing.Go(w.renewUnacked)
 	return w
+}
+
+func (w *Worker) subscribe(subject string, receive nats.MsgHandler) {
+	sub, err := w.Conn.NATS.Subscribe(subject, receive)
+	if err != nil {
+		w.Log.Error("cannot hear from callers and other replicas", "error", err) // Only a closed connection refuses a subscription.
+		return
+	}
+	w.subs = append(w.subs, sub)
 }
 
 // Serve replaces the versions that are served, and their other revisions that stand by
 // for pinned jobs. Jobs in progress end on the target they began on.
 func (w *Worker) Serve(targets, standbys []*Target) {
+	defer w.wakeSlots()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.targets, w.standbys = targets, standbys
 	places := 0
 	for _, target := range targets {
-		places = max(places, target.places())
+		places = max(places, target.Admits, len(target.Handlers))
 		for len(w.slots) < len(target.Handlers) {
 			s := newSlot(w, len(w.slots))
 			w.slots = append(w.slots, s)
@@ -133,9 +129,6 @@ func (w *Worker) Serve(targets, standbys []*Target) {
 		}
 	}
 	w.Gauges.SetPlaces(places)
-	for _, s := range w.slots {
-		s.wakeUp()
-	}
 }
 
 // Stop ends pulling, lets running work finish for DrainTimeout, and hands the rest
@@ -143,6 +136,7 @@ func (w *Worker) Serve(targets, standbys []*Target) {
 func (w *Worker) Stop() {
 	w.Serve(nil, nil)
 	w.stopPulling(errDrained)
+	w.wakeSlots()
 	defer time.AfterFunc(w.DrainTimeout, func() { w.stopWork(errDrained) }).Stop()
 	defer time.AfterFunc(w.DrainTimeout+finishGrace, func() { w.stopStoring(errDrained) }).Stop()
 	w.slotsRun.Wait()
@@ -151,17 +145,22 @@ func (w *Worker) Stop() {
 	w.stopWork(errDrained)
 	w.stopStoring(errDrained)
 	w.renewing.Wait()
-	_ = w.signals.Unsubscribe()
-	for _, sub := range w.peers {
+	for _, sub := range w.subs {
 		_ = sub.Unsubscribe()
 	}
+}
+
+// HasWork reports whether a version that is not being served has live requests, or tasks that are due.
+func (w *Worker) HasWork(ctx context.Context, v *spec.Version) bool {
+	live, _ := queue.Backlog(ctx, w.Conn.JS, infer.Live, v)
+	return live > 0 || w.Claimer.AnyDue(ctx, v)
 }
 
 func (w *Worker) wakeSlots() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, s := range w.slots {
-		s.wakeUp()
+		s.wake.notify()
 	}
 }
 
@@ -171,41 +170,34 @@ func (w *Worker) served() []*Target {
 	return w.targets
 }
 
-// acquire returns the target on which a slot runs a version now, or nil. The caller ends its use with users.Done.
-func (w *Worker) acquire(version, slot int) *Target {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, target := range w.targets {
-		if target.Version.Number == version && slot < len(target.Handlers) {
-			target.users.Add(1)
-			return target
-		}
-	}
-	return nil
-}
-
-// hold keeps deliveries from going to another replica until each is released.
-func (w *Worker) hold(lane infer.Lane, deliveries []*queue.Delivery) {
+// admit takes charge of the deliveries and returns the jobs in them, which will join the batch that is
+// forming. It settles those that need no run, and hands back bundles once room is used up.
+func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery, forming []*job, room int) []*job {
 	w.unsettled.Add(len(deliveries))
 	w.Gauges.Held(lane).Add(int64(len(deliveries)))
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	for _, delivery := range deliveries {
-		w.held[delivery] = false
+		w.unacked[delivery] = false
 	}
+	w.mu.Unlock()
+	if lane == infer.Tasks {
+		return w.admitTasks(target, deliveries, forming)
+	}
+	return w.admitLive(target, deliveries, room)
 }
 
-// release ends a hold with a verdict, such as Ack.
-func (w *Worker) release(lane infer.Lane, delivery *queue.Delivery, verdict func(*queue.Delivery)) {
+// settle gives an admitted message its verdict, such as Ack.
+func (w *Worker) settle(lane infer.Lane, delivery *queue.Delivery, verdict func(*queue.Delivery)) {
 	w.mu.Lock()
-	delete(w.held, delivery)
+	delete(w.unacked, delivery)
 	w.mu.Unlock()
 	verdict(delivery)
 	w.Gauges.Held(lane).Add(-1)
 	w.unsettled.Done()
 }
 
-func (w *Worker) renewHolds() {
+// renewUnacked keeps the broker from giving unacked messages to another replica, however long their jobs take.
+func (w *Worker) renewUnacked() {
 	ticker := time.NewTicker(wire.KeepAlive)
 	defer ticker.Stop()
 	for {
@@ -217,9 +209,10 @@ func (w *Worker) renewHolds() {
 		// Under the lock, so that no renewal follows a verdict and undoes a postponement.
 		w.mu.Lock()
 		var lasting int64
-		for delivery, renewed := range w.held {
+		for delivery, renewed := range w.unacked {
 			delivery.KeepAlive()
-			if w.held[delivery] = true; renewed {
+			w.unacked[delivery] = true
+			if renewed {
 				lasting++
 			}
 		}

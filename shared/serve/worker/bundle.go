@@ -7,27 +7,29 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
+// A bundle is one message with several small requests, and spares the broker most of its work under load. But it goes
+// to one replica whole, so callers send bundles only while replies invite them, which they do when requests arrive
+// together and the target would take a bundle in one go. The answers to a bundle are coalesced in the same way.
+
 // quickRun is the longest run at which messages are a cost worth saving. Slower work is better spread over replicas.
 const quickRun = 20 * time.Millisecond
 
-// welcomesSharing reports whether the target would take in one go the requests that share a message.
-func (t *Target) welcomesSharing() bool {
+func (t *Target) welcomesBundles() bool {
 	if t.Version.RunsOnce() || t.Version.Ordered {
 		return false
 	}
-	return t.Admits >= 2*wire.MaxBundleRequests || t.Batch != nil && time.Duration(t.runTime.mean.Load()) < quickRun
+	return t.Admits >= 2*wire.MaxBundleRequests || t.Batch != nil && t.live.usualRun() < quickRun
 }
 
-// shared reports whether the message holds several requests.
-func (m *liveMessage) shared() bool { return len(m.Requests) > 1 }
+func (m *liveMessage) isBundle() bool { return len(m.Requests) > 1 }
 
-// answer is the final frame of a request of a shared message, on its way out.
+// answer is the final frame of a bundled request, on its way out.
 type answer struct {
 	frame   wire.Frame
 	message *liveMessage
 }
 
-// sendTogether publishes answers that have piled up for one caller, and only then ends their requests.
+// sendTogether publishes the answers that were coalesced for one caller, and only then ends their requests.
 func (w *Worker) sendTogether(subject string, answers []answer) {
 	maxSize := min(payload.Room(w.Conn), wire.MaxBundleSize)
 	frames := make(wire.Frames, 0, len(answers))
@@ -35,7 +37,8 @@ func (w *Worker) sendTogether(subject string, answers []answer) {
 		frames = frames[:0]
 		for size := 0; len(frames) < len(answers); {
 			frame := answers[len(frames)].frame
-			if size += frame.Size(); size > maxSize && len(frames) > 0 {
+			size += frame.Size()
+			if size > maxSize && len(frames) > 0 {
 				break
 			}
 			frames = append(frames, frame)

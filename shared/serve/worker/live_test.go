@@ -10,11 +10,11 @@ import (
 )
 
 func TestOnlyRequestsWhoseTimeTheQueueTookArePassedOver(t *testing.T) {
-	var usual runTime
-	usual.record(time.Second)
+	target := &Target{Version: &spec.Version{}}
+	target.live.recordRun(time.Second)
 	passedOver := func(backlog bool, waited, left time.Duration) bool {
 		now := time.Now()
-		m, j := &liveMessage{version: &spec.Version{}, backlog: backlog, runTime: &usual}, &job{queued: now.Add(-waited)}
+		m, j := &liveMessage{target: target, backlog: backlog}, &job{queued: now.Add(-waited)}
 		j.Deadline = now.Add(left)
 		return m.hopeless(j, now) != nil
 	}

@@ -1,0 +1,229 @@
+package worker
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+)
+
+// liveStreak is how many arrivals in a row may be live before tasks are asked for first.
+const liveStreak = 8
+
+// queueSource gets a slot's work from JetStream, through one feed for each version and lane.
+//
+// While the slot is free, every feed keeps a waiting pull open, and the first to deliver wins. A pull cannot be
+// cancelled, so the others stay open for up to a second, and what they bring to the busy slot is handed back.
+//
+// That race would be a poor way to choose among backlogs. But a pull that is still open shows that its queue is
+// empty, so only the feeds without one can have a backlog. Those are polled one after another, the most urgent
+// first, until one delivers. The last needs no poll, since a waiting pull also returns at once with what is ready.
+type queueSource struct {
+	slot  *slot
+	feeds []*feed
+	// admitted counts the arrivals so far, and liveInARow the live ones since the last of tasks.
+	admitted, liveInARow int
+}
+
+// feed pulls from one version's consumer in one lane. It is itself the arrival that it offers.
+type feed struct {
+	source *queueSource
+	lane   infer.Lane
+	number int
+	puller *queue.Puller
+	// rowsEach is the mean size of the latest messages. It keeps a pull to about one batch.
+	rowsEach int
+	// lastAdmitted orders the feeds of a lane, so that versions alternate.
+	lastAdmitted int
+
+	// open is set while a waiting pull is out, and until what it brought has been admitted or declined.
+	// During that time, deliveries belongs to the puller's goroutine, and passes to the slot with the offer.
+	open       atomic.Bool
+	deliveries []*queue.Delivery
+	// fetched takes the result of a pull that the slot's goroutine waits for.
+	fetched chan []*queue.Delivery
+}
+
+func (q *queueSource) closed() bool { return len(q.feeds) == 0 }
+
+func (q *queueSource) ask(targets []*Target, mayWait bool) (retry time.Duration) {
+	q.matchFeeds(targets)
+	slices.SortFunc(q.feeds, q.byUrgency)
+	// Each feed is pulled from only when the next has been found, since the last is treated differently.
+	var last *feed
+	var size int
+	for _, f := range q.feeds {
+		target := f.target(targets)
+		if target == nil || f.open.Load() {
+			continue
+		}
+		rows, rest := q.slot.demand(target, f.lane)
+		if rest > 0 && (retry == 0 || rest < retry) {
+			retry = rest
+		}
+		if rows == 0 {
+			continue
+		}
+		if last != nil {
+			last.poll(size)
+			if q.slot.busy.Load() {
+				return 0
+			}
+		}
+		last, size = f, max(rows/f.rowsEach, 1)
+	}
+	switch {
+	case last == nil:
+	case mayWait:
+		last.await(size)
+	default:
+		last.poll(size)
+	}
+	return retry
+}
+
+// matchFeeds adds feeds for new versions, and drops those of old ones once their pulls have ended.
+func (q *queueSource) matchFeeds(targets []*Target) {
+	q.feeds = slices.DeleteFunc(q.feeds, func(f *feed) bool {
+		if f.target(targets) != nil || f.open.Load() {
+			return false
+		}
+		f.puller.Close()
+		return true
+	})
+	for _, target := range targets {
+		for _, lane := range queue.Lanes() {
+			// A version that was away for a moment, as from its GPU, may have lost one feed and kept the other.
+			exists := slices.ContainsFunc(q.feeds, func(f *feed) bool { return f.number == target.Version.Number && f.lane == lane })
+			if !exists && q.slot.index < len(target.Handlers) {
+				q.addFeed(target, lane)
+			}
+		}
+	}
+}
+
+func (q *queueSource) addFeed(target *Target, lane infer.Lane) {
+	w := q.slot.worker
+	f := &feed{source: q, lane: lane, number: target.Version.Number, rowsEach: 1, fetched: make(chan []*queue.Delivery, 1)}
+	puller, err := queue.NewPuller(w.Conn, queue.LaneSource(lane, target.Version), f.pullEnded, w.RestoreQueues)
+	if err != nil {
+		w.Log.Error("cannot take work", "error", err) // Only a closed connection refuses a subscription.
+		return
+	}
+	f.puller = puller
+	q.feeds = append(q.feeds, f)
+}
+
+// countAdmitted lets suspects, which run one by one, alternate with live work.
+// With a whole streak after each, a lost batch would take many times as long.
+func (q *queueSource) countAdmitted(f *feed, suspect bool) {
+	q.admitted++
+	f.lastAdmitted = q.admitted
+	switch {
+	case f.lane == infer.Live:
+		q.liveInARow++
+	case suspect:
+		q.liveInARow = liveStreak - 1
+	default:
+		q.liveInARow = 0
+	}
+}
+
+func (q *queueSource) byUrgency(a, b *feed) int {
+	if a.lane == b.lane {
+		return a.lastAdmitted - b.lastAdmitted
+	}
+	if tasksFirst := q.liveInARow >= liveStreak; (a.lane == infer.Tasks) == tasksFirst {
+		return -1
+	}
+	return 1
+}
+
+func (f *feed) target(targets []*Target) *Target {
+	for _, target := range targets {
+		if target.Version.Number == f.number && f.source.slot.index < len(target.Handlers) {
+			return target
+		}
+	}
+	return nil
+}
+
+// await opens a waiting pull, whose result is offered to the slot.
+func (f *feed) await(size int) {
+	f.open.Store(true)
+	f.puller.Open(queue.Await(size))
+}
+
+// poll offers what is ready now. If the slot is still without work after that, it leaves a waiting pull open.
+func (f *feed) poll(size int) {
+	if deliveries := f.fetch(queue.Poll(size)); len(deliveries) > 0 {
+		f.open.Store(true)
+		f.pullEnded(deliveries)
+	} else if !f.source.slot.busy.Load() {
+		f.await(size)
+	}
+}
+
+// fetch sends a pull and waits for its result.
+func (f *feed) fetch(pull queue.Pull) []*queue.Delivery {
+	f.puller.Open(pull)
+	return <-f.fetched
+}
+
+func (f *feed) pullEnded(deliveries []*queue.Delivery) {
+	if !f.open.Load() {
+		f.fetched <- deliveries
+		return
+	}
+	f.deliveries = deliveries
+	accepted := len(deliveries) > 0 && f.source.slot.offer(f)
+	if !accepted {
+		f.decline()
+	}
+}
+
+func (f *feed) version() int { return f.number }
+
+func (f *feed) decline() {
+	handBack(f.deliveries)
+	f.deliveries = nil
+	f.open.Store(false)
+	f.source.slot.wake.notify() // The feed needs a new pull.
+}
+
+func (f *feed) admit(target *Target) []*job {
+	s, deliveries := f.source.slot, f.deliveries
+	f.deliveries = nil
+	f.open.Store(false)
+	room := s.room(target, f.lane)
+	taken := min(room, len(deliveries))
+	handBack(deliveries[taken:])
+	jobs := s.worker.admit(f.lane, target, deliveries[:taken], nil, room)
+	f.source.countAdmitted(f, target.Batch != nil && len(jobs) == 1 && jobs[0].alone)
+	switch {
+	case len(jobs) == 0, target.Version.KeepsState():
+	case target.Batch != nil && f.lane == infer.Tasks && len(jobs) < taken:
+		// The others could not share the run and went back, so pull at most twice as many as ran.
+		f.rowsEach = max(countRows(jobs)/len(jobs), target.Batch.MaxRows/(2*len(jobs)), 1)
+	case target.Batch != nil:
+		f.rowsEach = max(countRows(jobs)/countMessages(jobs), 1)
+	case target.Admits > 0:
+		f.rowsEach = len(jobs) / countMessages(jobs)
+	}
+	return jobs
+}
+
+// more gives up when messages bring no job, since they may have been handed back and would only come again.
+func (f *feed) more(target *Target, forming []*job, rows int, wait time.Duration) ([]*job, bool) {
+	deliveries := f.fetch(queue.AwaitFor(max(rows/f.rowsEach, 1), wait))
+	jobs := f.source.slot.worker.admit(f.lane, target, deliveries, forming, rows)
+	return jobs, len(jobs) > 0 || len(deliveries) == 0
+}
+
+func handBack(deliveries []*queue.Delivery) {
+	for _, delivery := range deliveries {
+		delivery.HandBack()
+	}
+}

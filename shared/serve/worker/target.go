@@ -1,0 +1,122 @@
+package worker
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+)
+
+// Target is a loaded version. Its fields say all that the worker needs to know of the kind of model behind it.
+type Target struct {
+	Version *spec.Version
+	// Handlers has one entry for each slot that may work on the version.
+	Handlers []infer.Handler
+	// Batch is the batching in effect, or nil if rows are not counted.
+	Batch *spec.Batch
+	// Admits is how many jobs a handler holds at most, if it answers after Handle has returned, and otherwise 0. Its jobs
+	// may be live, streams or tasks, and each has a context of its own, which ends when its caller leaves. It must be 0
+	// for a version that keeps state, since the requests of a sequence must end in order.
+	Admits int
+	// AnyRevision is set for a handler that follows a job's pins by itself.
+	AnyRevision bool
+	// Delegates is set for a handler that has other models do the work. Its failures then say
+	// nothing about this replica, and a task whose last replica died is not suspected of killing it.
+	Delegates bool
+	// Resumable is set if another replica can take up a task with no work lost. Stop then hands tasks back at once.
+	Resumable bool
+
+	// users counts the jobs, open sequences and dispatches that need the target loaded.
+	users       sync.WaitGroup
+	breaker     breaker
+	live, tasks laneStats
+}
+
+// AwaitIdle blocks until a target that is no longer served has ended its last job.
+func (t *Target) AwaitIdle() { t.users.Wait() }
+
+// laneStats is what a target has lately done in one lane. An update that is lost to another does no harm.
+type laneStats struct {
+	// lastDemand is when it last asked for work, in Unix nanoseconds.
+	lastDemand atomic.Int64
+	// meanRun is a moving mean of how long its successful jobs took.
+	meanRun atomic.Int64
+}
+
+func (t *Target) stats(lane infer.Lane) *laneStats {
+	if lane == infer.Tasks {
+		return &t.tasks
+	}
+	return &t.live
+}
+
+func (s *laneStats) usualRun() time.Duration { return time.Duration(s.meanRun.Load()) }
+
+func (s *laneStats) recordRun(took time.Duration) {
+	const weight = 8
+	if mean := s.usualRun(); mean != 0 {
+		took = mean + (took-mean)/weight
+	}
+	s.meanRun.Store(int64(took))
+}
+
+// acquire returns the first target that suits and has a handler for the slot, or nil. The caller ends its use with users.Done.
+func (w *Worker) acquire(slot int, suits func(t *Target, standby bool) bool) *Target {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for i, targets := range [][]*Target{w.targets, w.standbys} {
+		for _, target := range targets {
+			if slot < len(target.Handlers) && suits(target, i > 0) {
+				target.users.Add(1)
+				return target
+			}
+		}
+	}
+	return nil
+}
+
+// route calls run with each job's target, which for a job that is pinned to another revision (see infer.Pins) is not
+// the serving one. Jobs keep their order. They have been checked against the serving revision, so the other must have
+// the same signature. Those whose revision this slot does not have are refused.
+func (s *slot) route(serving *Target, jobs []*job, run func(*Target, []*job)) {
+	for len(jobs) > 0 {
+		target := serving
+		if pins := jobs[0].Pins(); !serving.takes(pins) {
+			target = s.worker.acquire(s.index, func(t *Target, _ bool) bool {
+				v := t.Version
+				return v.Number == serving.Version.Number && pins.Allow(v.Revision) && v.SameSignature(serving.Version)
+			})
+		}
+		if target == nil {
+			jobs[0].refuse(errSuperseded(serving.Version))
+			jobs = jobs[1:]
+			continue
+		}
+		n := 1
+		for n < len(jobs) && target.takes(jobs[n].Pins()) && (target == serving || jobs[n].Pins() != "") {
+			n++
+		}
+		run(target, jobs[:n])
+		if target != serving {
+			target.users.Done()
+		}
+		jobs = jobs[n:]
+	}
+}
+
+func (t *Target) takes(pins infer.Pins) bool { return t.AnyRevision || pins.Allow(t.Version.Revision) }
+
+// checkRequest does not blame a request that was made for another revision, whose signature a forced push has changed.
+func checkRequest(v *spec.Version, request *infer.Request) error {
+	err := v.CheckRequest(request)
+	if err != nil && !request.Pins().Allow(v.Revision) {
+		return errSuperseded(v)
+	}
+	return err
+}
+
+func errSuperseded(v *spec.Version) *infer.Error {
+	return infer.Errorf(infer.Superseded, "this step was meant for another revision of %v; its ensemble runs it again", v)
+}
