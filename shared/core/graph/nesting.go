@@ -10,7 +10,7 @@ import (
 
 // checkNesting refuses an ensemble that reaches any version of itself, or nests too deep.
 func checkNesting(v *spec.Version, lookup func(name string) (*spec.Model, bool)) error {
-	n := nesting{lookup: lookup, cleared: map[versionID]int{}}
+	n := nesting{lookup: lookup, cleared: map[spec.VersionKey]int{}}
 	for _, step := range v.Ensemble.Steps {
 		if err := n.descend(step, []string{v.Model}); err != nil {
 			return atStep(step.Name, "model").errorf("%v", err)
@@ -19,16 +19,11 @@ func checkNesting(v *spec.Version, lookup func(name string) (*spec.Model, bool))
 	return nil
 }
 
-type versionID struct {
-	model  string
-	number int
-}
-
 type nesting struct {
 	lookup func(name string) (*spec.Model, bool)
 	// cleared gives the deepest level at which an ensemble has passed, so that
 	// one with many callers is not walked once for every path to it.
-	cleared map[versionID]int
+	cleared map[spec.VersionKey]int
 }
 
 // descend follows a step of the last ensemble of trail.
@@ -43,7 +38,7 @@ func (n nesting) descend(step spec.Step, trail []string) error {
 	versions, _ := Targets(step, n.lookup)
 	trail = append(slices.Clip(trail), step.Model)
 	for _, version := range versions {
-		id := versionID{step.Model, version.Number}
+		id := version.Key()
 		if version.Ensemble == nil || n.cleared[id] >= len(trail) {
 			continue
 		}

@@ -169,6 +169,19 @@ type HubFile struct {
 // RunsOnce reports whether a request must never run a second time, as it may otherwise after a fault.
 func (v *Version) RunsOnce() bool { return v.Streaming || v.Sequence != nil }
 
+// Stoppable reports whether a replica watches for a live request's caller to leave, and then stops the work.
+// A plain batch is not worth that, since it is soon over and its other requests still want it.
+func (v *Version) Stoppable() bool { return v.RunsOnce() || v.Runtime == RuntimeEnsemble }
+
+// VersionKey names a version across its revisions.
+type VersionKey struct {
+	Model  string
+	Number int
+}
+
+// Key is for maps.
+func (v *Version) Key() VersionKey { return VersionKey{v.Model, v.Number} }
+
 // BatchNeedsProof reports whether Batch holds only where a replica finds the model's rows independent. That is so
 // if nobody declared it, or only a max_batch_size did, which says what shapes a model takes and not that callers may share a run.
 func (v *Version) BatchNeedsProof() bool {

@@ -1,7 +1,6 @@
 package call
 
 import (
-	"sync"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -18,28 +17,17 @@ const (
 	leaversInARow = 8
 	// minPlace is the least place that tells a pace. With fewer calls out, refusing more would empty the backlog and lose its measurements.
 	minPlace = 16
-	// keepingUp is how long after a request was sent its answer may invite others to share messages. A queue's
-	// bound and its lag count messages, so sharing ends this soon after a backlog has begun to form.
-	keepingUp = 500 * time.Millisecond
-	// sharedPart is the part of a queue's bound that a process may have out and still share.
-	sharedPart = 8
 )
 
 // backlogs refuses requests that would only wait until their time is up. A queue that is longer than its
 // callers' patience serves nobody: whoever reaches its head is about to leave. Each process judges by its
 // own calls, of which it knows how many are out and how fast they return, so there is nothing to agree on.
-type backlogs struct {
-	mu sync.Mutex // guards the maps and their values
-	// open has the versions with calls out.
-	open map[versionKey]*backlog
-	// invited says until when each version's requests may share messages.
-	invited map[versionKey]time.Time
-}
-
-type versionKey struct {
-	model  string
-	number int
-}
+//
+// A new request is expected to take as long as the calls that are out, and itself, need at the pace of recent answers.
+// Only answers from a model with a backlog count, since an idle model's say how often it is asked, not what it can do.
+// The request is refused if that time is more than most of its timeout, or more than half of what callers have lately
+// waited before they left. The map has the versions with calls out, so nothing is remembered of a backlog that has ended.
+type backlogs map[spec.VersionKey]*backlog
 
 type backlog struct {
 	out int
@@ -53,18 +41,18 @@ type backlog struct {
 	pressed time.Time
 	// refused is when a call was last refused.
 	refused time.Time
-	// perPlace is the time that the latest answer took for each place in its ticket. Several processes get their
-	// answers in clumps, so by pace alone each would accept at its best moments, and the queue outgrow the timeout.
+	// perPlace is how long the latest answer took, divided by its ticket's place. It is a floor under the pace. Processes
+	// that share a queue get their answers in clumps, so the pace of each swings. Judging by that alone, each would accept
+	// at its best moments, and together they would grow the queue beyond the timeout. What a whole wait took does not swing.
 	perPlace time.Duration
 }
 
 // ticket is a call's entry in its backlog.
 type ticket struct {
 	began time.Time
-	// place is how many calls were out, with this one, if it was accepted amid refusals. Otherwise it is 0.
+	// place is how many of this process's calls were out when this one was accepted, counting itself. It is recorded
+	// only while calls are being refused, since only then does the length of the queue come from this rule. Otherwise it is 0.
 	place int
-	// share says that the call may share a message.
-	share bool
 }
 
 // pace measures the answers of a model that has requests waiting. It is zero for one that keeps up, or has not answered.
@@ -76,19 +64,13 @@ type pace struct {
 	seconds, answers float64
 }
 
-func newBacklogs() *backlogs {
-	return &backlogs{open: map[versionKey]*backlog{}, invited: map[versionKey]time.Time{}}
-}
-
 // enter counts a call in, unless it may be refused and would not be answered within timeout.
-func (all *backlogs) enter(v *spec.Version, refusable bool, timeout time.Duration, now time.Time) (ticket, error) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	key := versionKey{v.Model, v.Number}
-	b := all.open[key]
+func (all backlogs) enter(v *spec.Version, refusable bool, timeout time.Duration, now time.Time) (ticket, error) {
+	key := v.Key()
+	b := all[key]
 	if b == nil {
 		b = &backlog{}
-		all.open[key] = b
+		all[key] = b
 	}
 	if expected, allowed := b.judge(timeout, now); refusable && b.out > 0 && expected > max(allowed, 0) {
 		b.pressed, b.refused = now, now
@@ -96,7 +78,7 @@ func (all *backlogs) enter(v *spec.Version, refusable bool, timeout time.Duratio
 			v, b.out, expected.Round(time.Millisecond), allowed.Round(time.Millisecond))
 	}
 	b.out++
-	t := ticket{began: now, share: now.Before(all.invited[key]) && int64(b.out) <= v.Queue.MaxRequests/sharedPart}
+	t := ticket{began: now}
 	if now.Sub(b.refused) < timeout {
 		t.place = b.out
 	}
@@ -121,41 +103,29 @@ func (b *backlog) judge(timeout time.Duration, now time.Time) (expected, allowed
 	return time.Duration(b.out+1) * max(time.Duration(seconds/answers*float64(time.Second)), b.perPlace), allowed
 }
 
-// outcome is how a call ended.
-type outcome struct {
-	err              *infer.Error
-	backlog, invited bool
-}
-
-// leave counts a call out, and learns from how it ended.
-func (all *backlogs) leave(v *spec.Version, end outcome, t ticket, now time.Time) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	key := versionKey{v.Model, v.Number}
-	if until := t.began.Add(keepingUp); end.invited && until.After(all.invited[key]) {
-		all.invited[key] = until
-	} else if now.After(all.invited[key]) {
-		delete(all.invited, key)
-	}
-	b := all.open[key]
-	if b.out--; b.out == 0 {
-		delete(all.open, key)
+// leave counts a call out, and learns from how it ended. backlogged says whether its answer told of a backlog.
+func (all backlogs) leave(v *spec.Version, failure *infer.Error, backlogged bool, t ticket, now time.Time) {
+	b := all[v.Key()]
+	b.out--
+	if b.out == 0 {
+		delete(all, v.Key())
 		return
 	}
 	switch took := now.Sub(t.began); {
-	case end.err == nil || end.err.Code == infer.ModelFailed || end.err.Code == infer.InvalidInput:
-		if b.leavers, b.longest = 0, 0; took > b.patience {
+	case failure == nil || failure.Code == infer.ModelFailed || failure.Code == infer.InvalidInput:
+		b.leavers, b.longest, b.perPlace = 0, 0, 0
+		if took > b.patience {
 			b.patience = 0
 		}
-		if b.perPlace = 0; t.place >= minPlace {
+		if t.place >= minPlace {
 			b.perPlace = took / time.Duration(t.place)
 		}
-		if end.backlog {
+		if backlogged {
 			b.answered(now)
 		} else {
 			b.pace = pace{}
 		}
-	case end.err.Code == infer.Cancelled:
+	case failure.Code == infer.Cancelled:
 		b.leavers, b.longest, b.pressed = b.leavers+1, max(b.longest, took), now
 		if b.leavers >= leaversInARow {
 			b.patience = b.longest
@@ -164,11 +134,13 @@ func (all *backlogs) leave(v *spec.Version, end outcome, t ticket, now time.Time
 }
 
 func (p *pace) answered(now time.Time) {
-	if p.latest = now; p.began.IsZero() {
+	p.latest = now
+	if p.began.IsZero() {
 		p.began = now
 		return
 	}
-	if p.count++; now.Sub(p.began) >= paceWindow {
+	p.count++
+	if now.Sub(p.began) >= paceWindow {
 		p.seconds = paceMemory*p.seconds + now.Sub(p.began).Seconds()
 		p.answers = paceMemory*p.answers + float64(p.count)
 		p.began, p.count = now, 0

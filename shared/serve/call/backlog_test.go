@@ -18,12 +18,12 @@ type simulation struct {
 	patience time.Duration
 	// asleep is how long there is no replica.
 	asleep time.Duration
-	// doors is how many processes take the arrivals, at random. 0 stands for one.
-	doors int
+	// callers is how many processes take the arrivals, at random. 0 stands for one.
+	callers int
 }
 
 type arrival struct {
-	door *backlogs
+	caller backlogs
 	ticket
 }
 
@@ -40,9 +40,9 @@ var simulated = &spec.Version{Model: "m", Number: 1}
 func (s simulation) ended(p *played, a arrival, now time.Time) bool {
 	switch {
 	case s.patience > 0 && now.Sub(a.began) >= s.patience:
-		a.door.leave(simulated, outcome{err: infer.ErrCallerLeft}, a.ticket, now)
+		a.caller.leave(simulated, infer.ErrCallerLeft, false, a.ticket, now)
 	case now.Sub(a.began) >= s.timeout:
-		a.door.leave(simulated, outcome{err: &infer.Error{Code: infer.DeadlineExceeded}}, a.ticket, now)
+		a.caller.leave(simulated, &infer.Error{Code: infer.DeadlineExceeded}, false, a.ticket, now)
 		p.late++
 	default:
 		return false
@@ -52,9 +52,9 @@ func (s simulation) ended(p *played, a arrival, now time.Time) bool {
 
 func (s simulation) play(length time.Duration) (p played) {
 	start, dice := time.Unix(1, 0), rand.New(rand.NewPCG(1, 1))
-	doors := make([]*backlogs, max(s.doors, 1))
-	for i := range doors {
-		doors[i] = newBacklogs()
+	callers := make([]backlogs, max(s.callers, 1))
+	for i := range callers {
+		callers[i] = backlogs{}
 	}
 	var waiting []arrival
 	var running arrival
@@ -63,24 +63,24 @@ func (s simulation) play(length time.Duration) (p played) {
 	for elapsed := time.Duration(0); elapsed < length; elapsed += time.Millisecond {
 		now := start.Add(elapsed)
 		if elapsed%s.between == 0 {
-			door := doors[dice.IntN(len(doors))]
-			if t, err := door.enter(simulated, true, s.timeout, now); err != nil {
+			caller := callers[dice.IntN(len(callers))]
+			if t, err := caller.enter(simulated, true, s.timeout, now); err != nil {
 				p.refused++
 			} else {
-				waiting = append(waiting, arrival{door, t})
+				waiting = append(waiting, arrival{caller, t})
 			}
 		}
 		for len(waiting) > 0 && s.ended(&p, waiting[0], now) {
 			waiting = waiting[1:]
 		}
-		if running.door != nil && s.ended(&p, running, now) {
+		if running.caller != nil && s.ended(&p, running, now) {
 			running = arrival{}
 		}
 		if now.Before(done) || elapsed < s.asleep {
 			continue
 		}
-		if running.door != nil {
-			running.door.leave(simulated, outcome{backlog: followed}, running.ticket, now)
+		if running.caller != nil {
+			running.caller.leave(simulated, nil, followed, running.ticket, now)
 			if running = (arrival{}); elapsed >= length/2 {
 				p.useful += float64(s.run) / float64(length/2)
 			}
@@ -92,13 +92,13 @@ func (s simulation) play(length time.Duration) (p played) {
 	return p
 }
 
-func TestDoorsThatShareAQueueAcceptOnlyWhatIsAnswered(t *testing.T) {
+func TestProcessesThatShareAQueueAcceptOnlyWhatIsAnswered(t *testing.T) {
 	for _, timeout := range []time.Duration{10 * time.Second, time.Minute} {
-		for _, doors := range []int{2, 8} {
-			s := simulation{run: 20 * time.Millisecond, between: 2 * time.Millisecond, timeout: timeout, doors: doors}
+		for _, callers := range []int{2, 8} {
+			s := simulation{run: 20 * time.Millisecond, between: 2 * time.Millisecond, timeout: timeout, callers: callers}
 			p, firstHalf := s.play(5*timeout), s.play(5*timeout/2) // The first burst is queued before any pace is known.
-			require.Equal(t, firstHalf.late, p.late, "%d doors, %v", doors, timeout)
-			require.Greater(t, p.useful, 0.95, "%d doors, %v", doors, timeout)
+			require.Equal(t, firstHalf.late, p.late, "%d callers, %v", callers, timeout)
+			require.Greater(t, p.useful, 0.95, "%d callers, %v", callers, timeout)
 		}
 	}
 }
@@ -130,24 +130,4 @@ func TestNothingIsRefusedThatWouldBeAnswered(t *testing.T) {
 	} {
 		require.Zero(t, s.play(time.Minute).refused, name)
 	}
-}
-
-func TestRequestsShareOnlyWhileTheModelKeepsUp(t *testing.T) {
-	all, start := newBacklogs(), time.Unix(1, 0)
-	v := &spec.Version{Model: "m", Number: 1}
-	v.Queue.MaxRequests = 2 * sharedPart
-	shares := func(now time.Time) bool {
-		entry, err := all.enter(v, false, time.Minute, now)
-		require.NoError(t, err)
-		return entry.share
-	}
-	require.False(t, shares(start), "before any invitation")
-	all.leave(v, outcome{invited: true}, ticket{began: start}, start)
-	require.True(t, shares(start))
-	require.True(t, shares(start))
-	require.False(t, shares(start), "with too much of the queue's bound out")
-	for range 3 {
-		all.leave(v, outcome{invited: true}, ticket{began: start}, start.Add(keepingUp))
-	}
-	require.False(t, shares(start.Add(keepingUp)), "after answers that came late")
 }

@@ -1,35 +1,25 @@
-// Package call is the one request path behind every API and every ensemble
-// step: validate, enqueue, await.
+// Package call is the one path of a live request, whether an API or another model makes it. It checks the request,
+// refuses it under overload, hands it to a transport, and ends it exactly once.
+//
+// A Call is what all requests have in common. A plain request needs no more. A stream or a request of a sequence
+// must not run twice, and so has a session. A Stream reads a call's responses, and sequences keep calls in order.
 package call
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nuid"
-
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
-	"github.com/jetinfer/jetinfer/shared/mesh/payload"
-	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
-	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/coalesce"
+	"github.com/jetinfer/jetinfer/shared/serve/transport"
 )
-
-// maxUnreadReplies bounds the bytes of replies that have arrived and wait for the receiving goroutine.
-const maxUnreadReplies = 1 << 30
 
 // WhenFull says what a call does about a full queue.
 type WhenFull int
@@ -41,72 +31,41 @@ const (
 	Wait
 )
 
-// Caller sends live requests and receives their replies, all on one subscription.
-type Caller struct {
-	conn      *broker.Conn
-	catalog   *registry.Catalog
-	announcer *status.Announcer
-	tracer    *telemetry.Tracer
-	log       *slog.Logger
-	requests  *payload.Bucket
-	replies   *payload.Bucket
-	backlogs  *backlogs
-	outbox    *coalesce.Buffer[*spec.Version, *Call]
-	// view is nil until the caller listens to the mesh's reports, which eager asks for.
-	view  atomic.Pointer[meshView]
-	eager atomic.Bool
-
-	inbox        string
-	inboxPrefix  string
-	replySubject string
-	sub          *nats.Subscription
-	ctx          context.Context
-	stop         context.CancelFunc
-
-	mu         sync.Mutex // guards the maps and lastID, and orders background's Go before its Wait
-	calls      map[string]*Call
-	parcels    map[string]*parcel
-	lines      map[line][]*Call
-	lastID     uint64
-	background sync.WaitGroup
-}
-
 // Config is what a caller needs from its process.
 type Config struct {
+	Transport transport.Transport
 	Conn      *broker.Conn
-	Catalog   *registry.Catalog
 	Announcer *status.Announcer
+	Tracer    *telemetry.Tracer
 	// Observer is called once the caller has a use for the mesh's reports.
 	Observer func() (*status.Observer, error)
-	Tracer   *telemetry.Tracer
-	Log      *slog.Logger
+	// EndSequence closes a sequence, if it is open, wherever its state is held. It must not block.
+	EndSequence func(*spec.Version, infer.Sequence)
+	// ExplainWait says what holds up a version's requests, and is empty if the reports show nothing.
+	ExplainWait func([]status.Report, *spec.Version) string
 }
 
-// NewCaller subscribes to the caller's inbox.
-func NewCaller(config Config) (*Caller, error) {
-	conn := config.Conn
-	c := &Caller{
-		conn: conn, catalog: config.Catalog, announcer: config.Announcer, tracer: config.Tracer, log: config.Log, inbox: nuid.Next(),
-		calls: map[string]*Call{}, parcels: map[string]*parcel{}, lines: map[line][]*Call{}, backlogs: newBacklogs(),
-		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
-	}
-	c.outbox = coalesce.New(c.sendTogether)
-	c.inboxPrefix, c.replySubject = wire.InboxPrefix(c.inbox), wire.ReplySubject(c.inbox)
-	var err error
-	if c.sub, err = conn.NATS.Subscribe(c.inboxPrefix+"*", c.receive); err == nil {
-		err = c.sub.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, maxUnreadReplies)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("subscribing to replies: %w", err)
-	}
-	c.ctx, c.stop = context.WithCancel(context.Background())
-	reconnected := conn.Reconnected()
-	c.spawn(func() { c.resendAfterReconnects(reconnected) })
-	c.spawn(func() { c.watchObstacles(config.Observer) })
-	if conn.Clustered() {
-		c.spawn(c.auditQueues)
-	}
-	return c, nil
+// Caller makes the calls of one process.
+type Caller struct {
+	Config
+	// view is nil until the caller listens to the mesh's reports, which eager asks for.
+	view     atomic.Pointer[meshView]
+	eager    atomic.Bool
+	stop     context.CancelFunc
+	watching sync.WaitGroup
+
+	mu        sync.Mutex // guards the rest
+	calls     map[*Call]struct{}
+	backlogs  backlogs
+	sequences sequences
+}
+
+// NewCaller returns a caller that must be closed before its transport is.
+func NewCaller(config Config) *Caller {
+	ctx, stop := context.WithCancel(context.Background())
+	c := &Caller{Config: config, stop: stop, calls: map[*Call]struct{}{}, backlogs: backlogs{}, sequences: sequences{}}
+	c.watching.Go(func() { c.watchObstacles(ctx) })
+	return c
 }
 
 // Close fails the calls that are still open.
@@ -114,21 +73,17 @@ func (c *Caller) Close() {
 	for _, call := range c.open() {
 		call.Cancel(infer.Errorf(infer.Unavailable, "this jetinfer process is shutting down"))
 	}
-	c.mu.Lock()
 	c.stop()
-	c.mu.Unlock()
-	_ = c.sub.Unsubscribe()
-	c.background.Wait()
-	c.outbox.Wait()
+	c.watching.Wait()
 }
 
 func errStreams(v *spec.Version) error {
 	return infer.Errorf(infer.Unsupported, "%v streams its responses; call predict with `Accept: text/event-stream`, or generate_stream", v)
 }
 
-// Start checks a request against the signature of v, which does not stream, and queues it. Its
-// deadline is at most the queue's timeout away. Unless Start fails, done is called exactly
-// once, usually on the goroutine that receives all replies, which waits for it.
+// Start checks a request against the signature of v, which does not stream, and sends it. Its
+// deadline is at most the queue's timeout away. Unless Start fails, done is called exactly once,
+// never on Start's own stack, and usually on the goroutine that receives all replies, which waits for it.
 func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull, done func(infer.Reply)) (*Call, error) {
 	if v.Streaming {
 		return nil, errStreams(v)
@@ -139,152 +94,79 @@ func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull
 // Refuse counts a live request for v that is too faulty to be queued, and returns err. v is nil if none was found.
 func (c *Caller) Refuse(v *spec.Version, err error) error {
 	if v != nil {
-		c.announcer.Gauges(v.Model).Answered(v.Number, infer.AsError(err), time.Now())
+		c.Announcer.Gauges(v.Model).Answered(v.Number, infer.AsError(err), time.Now())
 	}
 	return err
 }
 
 func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull, reservation Reservation, done func(infer.Reply)) (*Call, error) {
-	if err := v.CheckRequest(&request); err != nil {
-		return nil, c.Refuse(v, err)
+	var sequence infer.Sequence
+	err := v.CheckRequest(&request)
+	if err == nil && v.Sequence != nil {
+		sequence, err = request.Sequence()
 	}
-	once, err := newOnce(v, &request)
+	if err == nil {
+		err = c.checkLoads(v)
+	}
 	if err != nil {
 		return nil, c.Refuse(v, err)
 	}
-	if err := c.checkLoads(v); err != nil {
-		return nil, c.Refuse(v, err)
-	}
-	now := time.Now()
+	now, gauges := time.Now(), c.Announcer.Gauges(v.Model)
 	if latest := now.Add(v.Queue.Timeout); request.Deadline.IsZero() || request.Deadline.After(latest) {
 		request.Deadline = latest
 	}
-	gauges := c.announcer.Gauges(v.Model)
 	gauges.Arrived(v.Number)
-	ticket, err := c.backlogs.enter(v, whenFull == Refuse && v.Sequence == nil, request.Deadline.Sub(now), now)
+	call := &Call{caller: c, done: done, reservation: reservation, request: transport.Request{
+		Request: request, Version: v, Began: now, Sequence: sequence, WaitForRoom: whenFull == Wait, Gauges: gauges,
+	}}
+
+	// Others can find the call once it has entered. The lock has them wait until it is complete.
+	call.mu.Lock()
+	defer call.mu.Unlock()
+	first, err := c.enter(call)
 	if err != nil {
 		return nil, c.Refuse(v, err)
 	}
-	span := c.tracer.Start(telemetry.Call, v, request.Headers, now)
-	request.Headers = span.Within(request.Headers)
-	call := &Call{
-		caller: c, version: v, request: request, whenFull: whenFull, done: done, once: once, reservation: reservation,
-		timeout: request.Deadline.Sub(now), gauges: gauges, ticket: ticket, span: span,
+	gauges.InFlight.Add(1)
+	call.span = c.Tracer.Start(telemetry.Call, v, request.Headers, now)
+	call.request.Headers = call.span.Within(request.Headers)
+	call.deadline = time.AfterFunc(request.Deadline.Sub(now), call.expire)
+	if v.RunsOnce() {
+		call.openSession()
 	}
-	call.gauges.InFlight.Add(1)
-	call.gauges.Pending.Add(1)
-
-	call.mu.Lock()
-	defer call.mu.Unlock()
-	c.mu.Lock()
-	c.lastID++
-	call.request.ID = strconv.FormatUint(c.lastID, 36)
-	c.calls[call.request.ID] = call
-	first := c.joinLine(call)
-	c.mu.Unlock()
-	call.deadline = time.AfterFunc(call.timeout, call.expire)
-	if ticket.share && once == nil && !v.Ordered && call.shareable() {
-		c.outbox.Add(v, call)
-	} else if first {
+	if first {
 		call.send()
+	} else {
+		gauges.Pending.Add(1)
 	}
 	return call, nil
 }
 
-func (c *Caller) receive(msg *nats.Msg) {
-	if msg.Subject != c.replySubject {
-		c.acknowledged(strings.TrimPrefix(msg.Subject, c.inboxPrefix), msg)
-		return
-	}
-	frames, err := wire.DecodeFrames(msg.Data)
+// enter counts a call as open unless its model is overloaded, and reports whether it may be sent now.
+func (c *Caller) enter(call *Call) (first bool, err error) {
+	r := &call.request
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	call.ticket, err = c.backlogs.enter(r.Version, !r.WaitForRoom && r.Version.Sequence == nil, r.Deadline.Sub(r.Began), r.Began)
 	if err != nil {
-		c.log.Warn("ignoring a reply", "error", err)
-		return
+		return false, err
 	}
-	for _, frame := range frames {
-		switch call := c.find(frame.RequestID); {
-		case call == nil || !call.charge(frame):
-			c.discard(frame.Stored)
-		case call.once != nil && !call.follow(frame):
-		case frame.Stored.Name != "":
-			c.spawn(func() { c.receiveStored(call, frame) })
-		case frame.Final:
-			call.answered(frame.Reply)
-		}
-	}
+	c.calls[call] = struct{}{}
+	return c.sequences.join(call), nil
 }
 
-// acknowledged takes a queue's answer to the publish of a request or a parcel.
-func (c *Caller) acknowledged(token string, msg *nats.Msg) {
-	if call := c.find(token); call != nil {
-		call.acknowledged(msg)
-	} else if p := c.takeParcel(token); p != nil {
-		p.acknowledged(msg)
-	}
-}
-
-func (c *Caller) receiveStored(call *Call, frame wire.Frame) {
-	defer c.replies.DeleteTensors(c.ctx, frame.Stored)
-	call.setFetching(true)
-	defer call.setFetching(false)
-	var err error
-	if frame.Outputs, err = c.replies.GetTensors(c.ctx, frame.Stored); err != nil {
-		call.resend() // The broker restarted with the reply in its memory.
-		return
-	}
-	call.answered(frame.Reply)
-}
-
-// discard deletes the tensors of a reply, if they were stored.
-func (c *Caller) discard(stored wire.Stored) {
-	if stored.Name != "" {
-		c.spawn(func() { c.replies.DeleteTensors(c.ctx, stored) })
-	}
-}
-
-// resendAfterReconnects covers both what a restarted broker forgot and replies sent while the link was cut.
-func (c *Caller) resendAfterReconnects(reconnected <-chan struct{}) {
-	for {
-		select {
-		case <-c.ctx.Done():
-			return
-		case <-reconnected:
-		}
-		reconnected = c.conn.Reconnected()
-		restored := map[string]bool{}
-		for _, call := range c.open() {
-			if model := call.version.Model; !restored[model] {
-				restored[model] = true
-				_ = c.catalog.RestoreQueues(model) // A call that still finds no queue tries this again.
-			}
-			call.resendIfStale()
-		}
-	}
-}
-
-// spawn runs work in the background, unless the caller has closed.
-func (c *Caller) spawn(work func()) {
+// leave undoes enter, and returns the call that was waiting for this one, if any.
+func (c *Caller) leave(call *Call, failure *infer.Error, breaksSequence bool) (next *Call) {
+	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx.Err() == nil {
-		c.background.Go(work)
-	}
-}
-
-func (c *Caller) find(id string) *Call {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.calls[id]
-}
-
-func (c *Caller) forget(id string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.calls, id)
+	c.backlogs.leave(call.request.Version, failure, call.backlog, call.ticket, now)
+	delete(c.calls, call)
+	return c.sequences.leave(call, breaksSequence)
 }
 
 func (c *Caller) open() []*Call {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.calls))
+	return slices.Collect(maps.Keys(c.calls))
 }

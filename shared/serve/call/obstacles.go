@@ -1,14 +1,13 @@
 package call
 
 import (
-	"fmt"
+	"context"
 	"slices"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
-	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
@@ -32,18 +31,18 @@ type meshView struct {
 func (c *Caller) WatchReplicas() { c.eager.Store(true) }
 
 // watchObstacles fails the calls that wait for a model which no replica can load.
-func (c *Caller) watchObstacles(observe func() (*status.Observer, error)) {
-	isSlow := func(call *Call) bool { return time.Since(call.began) > slowCall }
+func (c *Caller) watchObstacles(ctx context.Context) {
+	isSlow := func(call *Call) bool { return time.Since(call.request.Began) > slowCall }
 	for !c.eager.Load() && !slices.ContainsFunc(c.open(), isSlow) {
-		if broker.Sleep(c.ctx, obstaclePoll) != nil {
+		if broker.Sleep(ctx, obstaclePoll) != nil {
 			return
 		}
 	}
-	observer, err := observe()
+	observer, err := c.Observer()
 	if err != nil {
 		return // Only a closed connection refuses a subscription.
 	}
-	for pause := status.RollCallTime; broker.Sleep(c.ctx, pause) == nil; pause = obstaclePoll {
+	for pause := status.RollCallTime; broker.Sleep(ctx, pause) == nil; pause = obstaclePoll {
 		view := &meshView{observer: observer, failing: status.Failing(observer.Reports())}
 		c.view.Store(view)
 		if len(view.failing) == 0 {
@@ -51,10 +50,11 @@ func (c *Caller) watchObstacles(observe func() (*status.Observer, error)) {
 		}
 		verdicts := map[*spec.Version]error{}
 		for _, call := range c.open() {
-			if _, judged := verdicts[call.version]; !judged {
-				verdicts[call.version] = c.checkLoads(call.version)
+			v := call.request.Version
+			if _, judged := verdicts[v]; !judged {
+				verdicts[v] = c.checkLoads(v)
 			}
-			if err := verdicts[call.version]; err != nil {
+			if err := verdicts[v]; err != nil {
 				call.Cancel(err)
 			}
 		}
@@ -72,37 +72,25 @@ func (c *Caller) checkLoads(v *spec.Version) error {
 }
 
 func (c *Caller) hearsEveryone() bool {
-	return !c.conn.Cut() && (c.conn.Epoch() == 0 || c.conn.Age() > reconnectGrace)
+	return !c.Conn.Cut() && (c.Conn.Epoch() == 0 || c.Conn.Age() > reconnectGrace)
 }
 
-// explainWait says what holds up a version or one of its steps, and is empty if the reports show nothing.
-func (c *Caller) explainWait(v *spec.Version) string {
-	view := c.view.Load()
-	if view == nil || !c.hearsEveryone() {
-		return ""
+// whyLate says, as far as is known, why the call has no answer yet.
+func (c *Call) whyLate() string {
+	var arrived bool
+	var obstacle error
+	c.mu.Lock()
+	if c.delivery != nil {
+		arrived, obstacle = c.delivery.Status()
 	}
-	return explain(view.observer.Reports(), c.catalog.State(), v)
-}
-
-func explain(reports []status.Report, state *registry.State, v *spec.Version) string {
-	if obstacle := status.FindObstacle(reports, v); obstacle != "" {
-		return obstacle.Explain(v)
+	c.mu.Unlock()
+	if !arrived && obstacle != nil {
+		return "the request could not be queued" + infer.Details(obstacle)
 	}
-	if v.Ensemble == nil {
-		return ""
-	}
-	for _, step := range v.Ensemble.Steps {
-		model, found := state.Model(step.Model)
-		if !found {
-			continue
-		}
-		callee, err := model.Pick(step.Version)
-		if err != nil {
-			continue
-		}
-		if why := explain(reports, state, callee); why != "" {
-			return fmt.Sprintf("step %q of ensemble %q: %s", step.Name, v.Model, why)
+	if view := c.caller.view.Load(); arrived && view != nil && c.caller.hearsEveryone() {
+		if why := c.caller.ExplainWait(view.observer.Reports(), c.request.Version); why != "" {
+			return why
 		}
 	}
-	return ""
+	return "see /api/queues for its replicas and backlog"
 }

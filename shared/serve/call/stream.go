@@ -6,8 +6,8 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
-	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/transport"
 )
 
 // Reservation is an outside caller's part of the process's request memory.
@@ -20,11 +20,12 @@ type Reservation interface {
 type Stream struct {
 	call *Call
 	// frames is nil for a model that does not stream.
-	frames <-chan wire.Frame
+	frames <-chan transport.Frame
 	ended  chan struct{}
 	final  infer.Reply
 	// given is the size of the response that the reader has.
-	given int64
+	given   int64
+	backlog bool
 }
 
 // Open is Start for any model. The caller must Close the stream.
@@ -49,28 +50,6 @@ func (c *Caller) Do(ctx context.Context, reservation Reservation, v *spec.Versio
 	return stream.Next(ctx) // It leaves nothing to close.
 }
 
-// charge reports whether there is room for a frame. If not, the call has failed.
-func (c *Call) charge(frame wire.Frame) bool {
-	if !frame.Heartbeat {
-		c.backlog.Store(frame.Backlog)
-		c.invited.Store(frame.InvitesBundles)
-	}
-	if c.reservation == nil {
-		return true
-	}
-	err := c.reservation.Borrow(weight(frame))
-	if err != nil && c.version.Sequence != nil {
-		c.lose(err.Error()) // Its state has moved on, so the request must not be sent again.
-	} else if err != nil {
-		c.Cancel(err)
-	}
-	return err == nil
-}
-
-func weight(frame wire.Frame) int64 {
-	return max(frame.Stored.Size, 0) + int64(tensor.DataSize(frame.Outputs))
-}
-
 func (c *Caller) openStream(v *spec.Version, request infer.Request, whenFull WhenFull, reservation Reservation) (s *Stream, err error) {
 	s = &Stream{ended: make(chan struct{})}
 	s.call, err = c.start(v, request, whenFull, reservation, func(reply infer.Reply) {
@@ -81,7 +60,7 @@ func (c *Caller) openStream(v *spec.Version, request infer.Request, whenFull Whe
 		return nil, err
 	}
 	if v.Streaming {
-		s.frames = s.call.once.frames
+		s.frames = s.call.session.frames
 	}
 	return s, nil
 }
@@ -116,45 +95,47 @@ func (s *Stream) Next(ctx context.Context) (infer.Reply, error) {
 	}
 }
 
-func (s *Stream) read(ctx context.Context, frame wire.Frame) (reply infer.Reply, err error) {
+// read completes a response, and tells the producer in time that there is room for more.
+func (s *Stream) read(ctx context.Context, frame transport.Frame) (reply infer.Reply, err error) {
 	c := s.call
-	s.given = weight(frame)
-	if frame.Stored.Name != "" {
-		defer c.caller.discard(frame.Stored)
-		if frame.Outputs, err = c.caller.replies.GetTensors(ctx, frame.Stored); err != nil {
-			if ctx.Err() != nil {
-				err = context.Cause(ctx)
-			} else {
-				why := "a response could not be fetched" + infer.Details(err)
-				c.lose(why)
-				err = c.lost(why)
-			}
-			c.Cancel(err)
-			return infer.Reply{}, err
+	s.given, s.backlog = weight(frame), frame.Backlog
+	if frame.Payload != nil {
+		defer frame.Discard()
+		frame.Outputs, err = frame.Payload.Fetch(ctx)
+	}
+	if err != nil {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		} else {
+			err = c.session.lose("a response could not be fetched" + infer.Details(err))
 		}
+		c.Cancel(err)
+		return infer.Reply{}, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.once.read++; (c.once.read%(wire.StreamWindow/2) == 0 || frame.Stored.Name != "") && c.state != finished {
-		c.signal(c.once.progress())
+	progress := &c.session.progress
+	progress.Read++
+	if (progress.Read%(wire.StreamWindow/2) == 0 || frame.Payload != nil) && !c.finished {
+		c.delivery.Signal(*progress)
 	}
 	return frame.Reply, nil
 }
 
-// Backlog is that of the stream's call.
-func (s *Stream) Backlog() bool { return s.call.Backlog() }
+// Backlog is Call.Backlog for a streaming model, as of the last response that was read.
+func (s *Stream) Backlog() bool { return s.backlog }
 
 // SetBusy says whether the reader of a streaming model is at work on a response. One that is not, and does not read, has stalled.
 func (s *Stream) SetBusy(busy bool) {
 	s.call.mu.Lock()
 	defer s.call.mu.Unlock()
-	s.call.once.busy = busy
+	s.call.session.progress.Busy = busy
 }
 
 // Close stops the producer, if it is still at work.
 func (s *Stream) Close() {
 	s.call.Cancel(infer.ErrCallerLeft)
 	for len(s.frames) > 0 {
-		s.call.caller.discard((<-s.frames).Stored)
+		(<-s.frames).Discard()
 	}
 }

@@ -18,64 +18,64 @@ type Buffer[K comparable, T any] struct {
 	drained chan struct{}
 }
 
-// New returns a pile that calls flush with the items of one key, in their order, from one goroutine at a time.
+// New returns a buffer that calls flush with the items of one key, in their order, from one goroutine at a time.
 // flush must not keep the slice.
 func New[K comparable, T any](flush func(K, []T)) *Buffer[K, T] {
 	return &Buffer[K, T]{flush: flush, items: map[K][]T{}}
 }
 
 // Add does not block. Whoever adds must bound the items that are out.
-func (p *Buffer[K, T]) Add(key K, item T) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	items := p.items[key]
+func (b *Buffer[K, T]) Add(key K, item T) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	items := b.items[key]
 	if items == nil {
-		if spare, ok := p.spares.Get().(*[]T); ok {
+		if spare, ok := b.spares.Get().(*[]T); ok {
 			items = (*spare)[:0]
 		}
 	}
-	p.items[key] = append(items, item)
-	if p.drained == nil {
-		p.drained = make(chan struct{})
-		go p.drain()
+	b.items[key] = append(items, item)
+	if b.drained == nil {
+		b.drained = make(chan struct{})
+		go b.drain()
 	}
 }
 
 // Wait returns when all that was added before has been flushed.
-func (p *Buffer[K, T]) Wait() {
-	p.mu.Lock()
-	drained := p.drained
-	p.mu.Unlock()
+func (b *Buffer[K, T]) Wait() {
+	b.mu.Lock()
+	drained := b.drained
+	b.mu.Unlock()
 	if drained != nil {
 		<-drained
 	}
 }
 
-func (p *Buffer[K, T]) drain() {
+func (b *Buffer[K, T]) drain() {
 	for {
 		runtime.Gosched()
-		items := p.take()
+		items := b.take()
 		if items == nil {
 			return
 		}
 		for key, some := range items {
-			p.flush(key, some)
+			b.flush(key, some)
 			clear(some)
-			p.spares.Put(&some)
+			b.spares.Put(&some)
 		}
 	}
 }
 
-// take ends the flusher's turn if there is nothing.
-func (p *Buffer[K, T]) take() map[K][]T {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	items := p.items
+// take ends the flusher if there is nothing.
+func (b *Buffer[K, T]) take() map[K][]T {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	items := b.items
 	if len(items) == 0 {
-		close(p.drained)
-		p.drained = nil
+		close(b.drained)
+		b.drained = nil
 		return nil
 	}
-	p.items = map[K][]T{}
+	b.items = map[K][]T{}
 	return items
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
 	"github.com/jetinfer/jetinfer/shared/serve/ingress"
+	"github.com/jetinfer/jetinfer/shared/serve/transport"
 )
 
 // DefaultDrainTimeout is Config.DrainTimeout unless the operator says otherwise.
@@ -73,11 +74,13 @@ func Join(ctx context.Context, config Config, service spec.Service, names []stri
 }
 
 func (n *Node) open(ctx context.Context, service spec.Service, names []string) (err error) {
-	if n.Tracer, err = telemetry.Open(ctx, service, n.Log); err != nil {
+	n.Tracer, err = telemetry.Open(ctx, service, n.Log)
+	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.Tracer.Close)
-	if n.Conn, err = broker.Connect(ctx, n.Broker, "jetinfer "+string(service), n.Log); err != nil {
+	n.Conn, err = broker.Connect(ctx, n.Broker, "jetinfer "+string(service), n.Log)
+	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.Conn.Close)
@@ -85,7 +88,8 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	if err = registry.Found(ctx, n.Conn, n.Copies); err != nil {
 		return err
 	}
-	if n.Catalog, err = registry.Watch(ctx, n.Conn, n.Log); err != nil {
+	n.Catalog, err = registry.Watch(ctx, n.Conn, n.Log)
+	if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.Catalog.Close)
@@ -101,14 +105,22 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	} else if err != nil {
 		n.Log.Warn("NATS callers cannot exceed the broker's message limit", "error", err)
 	}
-	if n.Announcer, err = status.Announce(n.Conn, service, names); err != nil {
-		return err
-	}
-	n.closers = append(n.closers, n.Announcer.Close)
-	n.Caller, err = call.NewCaller(call.Config{Conn: n.Conn, Catalog: n.Catalog, Announcer: n.Announcer, Observer: n.Observer, Tracer: n.Tracer, Log: n.Log})
+	n.Announcer, err = status.Announce(n.Conn, service, names)
 	if err != nil {
 		return err
 	}
+	n.closers = append(n.closers, n.Announcer.Close)
+	queue, err := transport.NewQueue(n.Conn, n.Catalog, n.Log)
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, queue.Close)
+	n.Caller = call.NewCaller(call.Config{
+		Transport: queue, Conn: n.Conn, Announcer: n.Announcer, Tracer: n.Tracer, Observer: n.Observer, EndSequence: n.endSequence,
+		ExplainWait: func(reports []status.Report, v *spec.Version) string {
+			return explainWait(reports, n.Catalog.State(), v)
+		},
+	})
 	n.closers = append(n.closers, n.Caller.Close)
 	n.Ingress = &ingress.Ingress{Catalog: n.Catalog, Budget: ingress.NewBudget(n.MaxRequestSize, n.RequestMemory), Caller: n.Caller}
 	n.Tasks = task.NewStore(n.Conn, n.Catalog, n.Log)

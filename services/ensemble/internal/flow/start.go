@@ -62,7 +62,7 @@ func (q *request) runInSequence() {
 		q.runLatest()
 		return
 	}
-	p, err := q.planner.pinned(q.node.Caller.SequencePins(q.job.Context, q.planner.loaded, sequence))
+	p, err := q.planner.pinned(q.node.SequencePins(q.job.Context, q.planner.loaded, sequence))
 	if err != nil {
 		q.runLatest()
 		return

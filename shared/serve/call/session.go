@@ -1,0 +1,138 @@
+package call
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/transport"
+)
+
+// session is the Receiver of a request that must not run twice: a stream, whose caller has seen some of it, or a
+// request of a sequence, which changes state. Such a request leaves its queue when a replica takes it and is never sent
+// again, so a loss cannot be mended, only noticed. From then on, the replica sends a heartbeat and the session a signal
+// every wire.KeepAlive, and each gives up after wire.MaxSilence without the other. Frames are numbered, so that
+// a gap shows too. Call.mu guards the fields.
+type session struct {
+	*Call
+	// heard is the replica's last sign of life, and zero until one has taken the request.
+	heard time.Time
+	// pulse runs checkReplica. It may be reset without the lock.
+	pulse *time.Timer
+	// complete means that there is nothing more to hear from the replica.
+	complete bool
+	// received counts the responses of a stream that have arrived, and frames holds those that are unread.
+	received int
+	frames   chan transport.Frame
+	// progress is what the next signal says.
+	progress wire.Signal
+}
+
+// openSession is called with c.mu held.
+func (c *Call) openSession() {
+	s, request := &session{Call: c}, &c.request
+	s.pulse = time.AfterFunc(math.MaxInt64, s.checkReplica) // The wait in a queue is bounded only by the deadline.
+	if request.Version.Streaming {
+		s.frames = make(chan transport.Frame, wire.StreamWindow)
+	}
+	if request.Sequence.Start {
+		// The old sequence must not outlive a start that fails, nor hold the place that it waits for.
+		request.BeforeSend = func() { c.caller.EndSequence(request.Version, request.Sequence) }
+	} else if request.ToOwner() {
+		// An owner says at once that it has the request, and no queue keeps it for another.
+		request.BeforeSend = func() { s.pulse.Reset(wire.MaxSilence) }
+	}
+	c.session = s
+}
+
+func (s *session) Receive(frame transport.Frame) bool {
+	if err := s.charge(frame); err != nil {
+		if s.request.Sequence.ID != "" {
+			err = s.lose(err.Error()) // Its state has moved on, so the caller must not send the request again.
+		}
+		s.Cancel(err)
+		return false
+	}
+	accepted, inOrder := s.record(frame)
+	if !inOrder {
+		s.Cancel(s.lose("a response was lost on the way"))
+	}
+	return accepted
+}
+
+// record notes a sign of life, and keeps the frame for its reader if it is a stream's next response.
+func (s *session) record(frame transport.Frame) (accepted, inOrder bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.finished {
+		return false, true
+	}
+	if s.heard.IsZero() {
+		s.pulse.Reset(wire.KeepAlive)
+	}
+	s.heard = time.Now()
+	switch {
+	case frame.Heartbeat:
+		return false, true
+	case frame.Number != s.received:
+		return false, false
+	case frame.Final:
+		s.complete = true // Fetching its outputs may take longer than wire.MaxSilence.
+		return true, true
+	}
+	s.received++
+	select {
+	case s.frames <- frame:
+		return true, true
+	default:
+		return false, false // A replica that keeps to the window never fills the channel.
+	}
+}
+
+func (s *session) Answer(frame wire.Frame) { s.finish(frame, true) }
+
+func (s *session) Fail(err error) {
+	if errors.Is(err, transport.ErrLost) {
+		err = s.lose(err.Error())
+	}
+	s.Cancel(err)
+}
+
+// checkReplica tells the replica that the caller is there, for as long as the replica is.
+func (s *session) checkReplica() {
+	s.mu.Lock()
+	listening, silent := !s.complete, time.Since(s.heard) > wire.MaxSilence
+	if listening && !silent {
+		s.delivery.Signal(s.progress)
+		s.pulse.Reset(wire.KeepAlive)
+	}
+	s.mu.Unlock()
+	if listening && silent {
+		s.Cancel(s.lose("its replica died or was cut off"))
+	}
+}
+
+// lose gives the error for a request that may or may not have run, and ends its sequence, should the owner be alive.
+// It does that under the lock, since the sequence's next request may begin it anew as soon as this one has finished.
+func (s *session) lose(why string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := &s.request
+	if r.Sequence.ID == "" {
+		return infer.Errorf(infer.Unavailable, "the stream of %v broke off: %s", r.Version, why)
+	}
+	if !s.finished {
+		s.caller.EndSequence(r.Version, r.Sequence)
+	}
+	return s.errSequenceLost(why)
+}
+
+// end is called as the call finishes, with s.mu held. It reports whether the
+// sequence's later requests would run on another state than they were meant for.
+func (s *session) end(failure *infer.Error) (breaksSequence bool) {
+	s.complete = true
+	s.pulse.Stop()
+	return failure != nil && (failure.Code == infer.SequenceLost || s.request.Sequence.Start && s.heard.IsZero())
+}

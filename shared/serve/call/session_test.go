@@ -1,0 +1,131 @@
+package call_test
+
+import (
+	"fmt"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
+)
+
+func openStream(t *testing.T) (*fixture, *call.Stream, wire.Envelope) {
+	f := newFixture(t, func(v *spec.Version) { v.Streaming = true })
+	stream, err := f.Open(f.version, infer.Request{Inputs: values(1)}, call.Refuse)
+	require.NoError(t, err)
+	t.Cleanup(stream.Close)
+	return f, stream, f.next(f.published)
+}
+
+func response(number int) wire.Frame {
+	return wire.Frame{Number: number, Reply: infer.Reply{Outputs: values(int32(number))}}
+}
+
+func requireResponse(t *testing.T, stream *call.Stream, number int) {
+	t.Helper()
+	reply, err := stream.Next(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, response(number).Outputs, reply.Outputs)
+}
+
+func TestAStreamIsReadInOrderAndTellsItsProgress(t *testing.T) {
+	f, stream, envelope := openStream(t)
+	for number := range wire.StreamWindow {
+		f.reply(envelope, response(number))
+	}
+	for number := range wire.StreamWindow {
+		requireResponse(t, stream, number)
+	}
+	f.awaitSignal(func(s wire.Signal) bool { return s.Read == wire.StreamWindow })
+	f.reply(envelope, wire.Frame{Number: wire.StreamWindow, Reply: infer.Reply{Final: true}})
+	_, err := stream.Next(t.Context())
+	require.ErrorIs(t, err, io.EOF)
+}
+
+func TestAStreamThatBreaksOffSaysWhyAndStopsItsProducer(t *testing.T) {
+	for why, fault := range map[string]func(*fixture, wire.Envelope){
+		"a response was lost": func(f *fixture, envelope wire.Envelope) { f.reply(envelope, response(2)) },
+		"its replica died":    func(*fixture, wire.Envelope) {},
+	} {
+		t.Run(why, func(t *testing.T) {
+			f, stream, envelope := openStream(t)
+			f.reply(envelope, response(0))
+			fault(f, envelope)
+			requireResponse(t, stream, 0)
+			_, err := stream.Next(t.Context())
+			require.ErrorContains(t, err, why)
+			f.awaitSignal(func(s wire.Signal) bool { return s.Stop })
+		})
+	}
+}
+
+func TestAStreamIsNeverSentAgain(t *testing.T) {
+	f, stream, _ := openStream(t)
+	f.reconnect()
+	_, err := stream.Next(t.Context())
+	require.ErrorContains(t, err, "the link to the broker was cut")
+	f.awaitQueued(1)
+}
+
+func TestAStreamThatAReplicaHasTakenOutlivesAReconnection(t *testing.T) {
+	f, stream, envelope := openStream(t)
+	f.reply(envelope, response(0))
+	requireResponse(t, stream, 0)
+	f.reconnect()
+	f.awaitSignal(func(s wire.Signal) bool { return s.Read == 1 && !s.Stop })
+	f.reply(envelope, response(1))
+	requireResponse(t, stream, 1)
+}
+
+func withSequences(v *spec.Version) { v.Sequence = &spec.Sequence{} }
+
+func (f *fixture) step(x int32, start bool) started {
+	parameters := infer.Parameters(fmt.Sprintf(`{"sequence_id":"s","sequence_start":%t}`, start))
+	return f.start(infer.Request{Inputs: values(x), Parameters: parameters}, call.Refuse)
+}
+
+func TestASequenceHasOneRequestOutAtATime(t *testing.T) {
+	f := newFixture(t, withSequences)
+	owner := f.subscribe(wire.SequenceSubject("m", infer.Sequence{ID: "s"}.Key()))
+	first, withdrawn, third := f.step(1, true), f.step(2, false), f.step(3, false)
+	require.Equal(t, "s", receive(t, f.ended), "a start closes the sequence before it")
+	start := f.next(f.published)
+	withdrawn.Cancel(infer.ErrCallerLeft)
+	require.NoError(t, f.Broker.Conn.NATS.Flush())
+	early, _, err := owner.Pending()
+	require.NoError(t, err)
+	require.Zero(t, early)
+
+	f.reply(start, answer(10))
+	first.gives(10)
+	next := f.next(owner)
+	require.Equal(t, values(3), next.Requests[0].Inputs)
+	f.reply(next, answer(30))
+	third.gives(30)
+}
+
+func TestAStartThatFailsTakesItsFollowersAlongUpToTheNextStart(t *testing.T) {
+	f := newFixture(t, withSequences)
+	f.subscribe(wire.SequenceSubject("m", infer.Sequence{ID: "s"}.Key())) // An owner that would take them.
+	first, second, third, anew := f.step(1, true), f.step(2, false), f.step(3, false), f.step(4, true)
+	f.next(f.published)
+	first.Cancel(infer.ErrCallerLeft)
+	require.Len(t, third.reply, 1)
+	second.fails(infer.SequenceLost)
+	third.fails(infer.SequenceLost)
+	f.reply(f.next(f.published), answer(40))
+	anew.gives(40)
+}
+
+func TestASequenceIsLostWithoutAnOwnerOrWithASilentOne(t *testing.T) {
+	f := newFixture(t, withSequences)
+	f.step(1, false).fails(infer.SequenceLost)
+	require.Empty(t, f.ended)
+	f.subscribe(wire.SequenceSubject("m", infer.Sequence{ID: "s"}.Key()))
+	f.step(2, false).fails(infer.SequenceLost)
+	require.Equal(t, "s", receive(t, f.ended))
+}

@@ -1,0 +1,167 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
+
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/payload"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/coalesce"
+)
+
+// maxUnreadReplies bounds the bytes of replies that have arrived and wait for the receiving goroutine.
+const maxUnreadReplies = 1 << 30
+
+// Queue is the Transport that publishes each request to its model's JetStream queue, from which replicas pull.
+// One subscription receives both the queues' acknowledgements and the replicas' replies. Nothing waits for an
+// acknowledgement: a refusal simply arrives in place of the reply.
+type Queue struct {
+	conn              *broker.Conn
+	catalog           *registry.Catalog
+	log               *slog.Logger
+	requests, replies *payload.Bucket
+	outbox            *coalesce.Buffer[*spec.Version, *entry]
+
+	inbox, inboxPrefix, replySubject string
+	sub                              *nats.Subscription
+	lastID                           atomic.Uint64
+	ctx                              context.Context
+	stop                             context.CancelFunc
+
+	mu          sync.Mutex // guards the maps, and orders background's Go before its Wait
+	entries     map[string]*entry
+	bundles     map[string]*bundle
+	invitations invitations
+	background  sync.WaitGroup
+}
+
+// NewQueue subscribes to an inbox of its own.
+func NewQueue(conn *broker.Conn, catalog *registry.Catalog, log *slog.Logger) (*Queue, error) {
+	q := &Queue{
+		conn: conn, catalog: catalog, log: log, inbox: nuid.Next(),
+		entries: map[string]*entry{}, bundles: map[string]*bundle{}, invitations: invitations{},
+		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
+	}
+	q.outbox = coalesce.New(q.sendBundles)
+	q.inboxPrefix, q.replySubject = wire.InboxPrefix(q.inbox), wire.ReplySubject(q.inbox)
+	var err error
+	q.sub, err = conn.NATS.Subscribe(q.inboxPrefix+"*", q.receive)
+	if err == nil {
+		err = q.sub.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, maxUnreadReplies)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("subscribing to replies: %w", err)
+	}
+	q.ctx, q.stop = context.WithCancel(context.Background())
+	reconnected := conn.Reconnected()
+	q.spawn(func() { q.resendAfterReconnects(reconnected) })
+	if conn.Clustered() {
+		q.spawn(q.auditQueues)
+	}
+	return q, nil
+}
+
+// Close ends the background work. The deliveries must have been closed before.
+func (q *Queue) Close() {
+	q.mu.Lock()
+	q.stop()
+	q.mu.Unlock()
+	_ = q.sub.Unsubscribe()
+	q.background.Wait()
+	q.outbox.Wait()
+}
+
+// Send publishes the request at once, unless it may go in a bundle.
+func (q *Queue) Send(request *Request, to Receiver) Delivery {
+	e := &entry{Request: request, queue: q, to: to}
+	e.ackSubject, e.id = q.newToken()
+	e.Gauges.Pending.Add(1)
+	q.mu.Lock()
+	q.entries[e.id] = e
+	invited := q.invitations.enter(e.Version, e.Began)
+	q.mu.Unlock()
+	if invited && e.fitsBundle() {
+		q.outbox.Add(e.Version, e)
+	} else {
+		e.sendIfUnsent()
+	}
+	return e
+}
+
+// newToken names a message, and gives the subject on which its queue will acknowledge it. The two share one allocation.
+func (q *Queue) newToken() (ackSubject, token string) {
+	var digits [16]byte
+	ackSubject = q.inboxPrefix + string(strconv.AppendUint(digits[:0], q.lastID.Add(1), 36))
+	return ackSubject, ackSubject[len(q.inboxPrefix):]
+}
+
+func (q *Queue) receive(msg *nats.Msg) {
+	if msg.Subject != q.replySubject {
+		q.acknowledged(strings.TrimPrefix(msg.Subject, q.inboxPrefix), msg)
+		return
+	}
+	frames, err := wire.DecodeFrames(msg.Data)
+	if err != nil {
+		q.log.Warn("ignoring a reply", "error", err)
+		return
+	}
+	for _, frame := range frames {
+		if e := q.find(frame.RequestID); e != nil {
+			e.receive(q.withPayload(frame))
+		} else {
+			q.withPayload(frame).Discard()
+		}
+	}
+}
+
+// acknowledged takes a queue's answer to the publish of a request or a bundle.
+func (q *Queue) acknowledged(token string, msg *nats.Msg) {
+	if e := q.find(token); e != nil {
+		e.acknowledged(msg)
+		return
+	}
+	b := q.takeBundle(token)
+	if b != nil {
+		b.acknowledged(msg)
+	}
+}
+
+// spawn runs work in the background, unless the queue has closed.
+func (q *Queue) spawn(work func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.ctx.Err() == nil {
+		q.background.Go(work)
+	}
+}
+
+func (q *Queue) find(id string) *entry {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.entries[id]
+}
+
+func (q *Queue) forget(id string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.entries, id)
+}
+
+func (q *Queue) open() []*entry {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.Collect(maps.Values(q.entries))
+}

@@ -1,0 +1,98 @@
+// Package transport carries live requests to replicas and their replies back.
+//
+// Package call decides whether a request is accepted and when it is over. A Transport decides how it travels.
+// Queue is the one that goes through JetStream. A transport can also wrap another, to answer
+// some requests by itself or to see the replies, by passing on a Receiver of its own.
+//
+// # Lock order
+//
+// These are all the locks on the caller's side of a live request. One that is held allows only those below it.
+//
+//	call.Call.mu   one call and its session
+//	entry.mu       that call's place in the queue; only sendBundles, which never runs twice at once, holds several
+//	call.Caller.mu, Queue.mu, and the locks of other packages; nothing more is locked while one is held
+//
+// Requests go down this list, and replies come up against it. So a call may hold its lock
+// while it uses Transport and Delivery, and a transport must hold none while it uses Receiver.
+package transport
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// ErrLost is given to Receiver.Fail for a request that may or may not have run, and must not be sent again.
+var ErrLost = errors.New("the link to the broker was cut, or the broker lost it")
+
+// Transport is a way to the replicas of any model.
+type Transport interface {
+	// Send begins to deliver a request, and keeps trying until the Delivery is closed. It must not block or
+	// change the request. Neither it nor a method of the Delivery may call the receiver on its own stack.
+	Send(request *Request, to Receiver) Delivery
+}
+
+// Request is a live request that has been checked and accepted. Its ID is the transport's to choose.
+type Request struct {
+	infer.Request
+	Version *spec.Version
+	Began   time.Time
+	// Sequence has no ID for a model without sequences.
+	Sequence infer.Sequence
+	// WaitForRoom has the transport try again where it would fail with QueueFull.
+	WaitForRoom bool
+	// BeforeSend, if set, must be called before each try. It may be called with any lock held.
+	BeforeSend func()
+	// Gauges are the model's. The transport counts the request as Pending until a queue or a replica has it.
+	Gauges *status.Gauges
+}
+
+// ToOwner reports whether the request continues a sequence, and so can go only to the replica that holds its state.
+func (r *Request) ToOwner() bool { return r.Version.KeepsState() && !r.Sequence.Start }
+
+// Receiver takes what comes back for one request. It ignores whatever follows the first Answer or Fail.
+type Receiver interface {
+	// Receive is given every frame in the order of arrival, before its payload is fetched. If it
+	// accepts a final frame, Answer follows. If it accepts another, it must discard the payload.
+	Receive(frame Frame) (accepted bool)
+	// Answer is given the final frame with its outputs.
+	Answer(frame wire.Frame)
+	// Fail says that no answer will come.
+	Fail(err error)
+}
+
+// Delivery is a request on its way.
+type Delivery interface {
+	// Signal tells the replica how a session's caller is doing. It may be lost: another follows, or silence says the same.
+	Signal(signal wire.Signal)
+	// Status reports whether a queue or a replica has the request, and what last kept it from getting there.
+	Status() (arrived bool, obstacle error)
+	// Close must be called exactly once. Unless the request was answered, it is withdrawn so that it is not computed.
+	Close(answered bool)
+}
+
+// Frame is a reply as it arrives.
+type Frame struct {
+	wire.Frame
+	// Payload stands for outputs that were too large to come with the frame. Otherwise it is nil.
+	Payload Payload
+}
+
+// Payload is outputs that take no memory in this process until they are fetched.
+type Payload interface {
+	Fetch(ctx context.Context) ([]tensor.Tensor, error)
+	Discard()
+}
+
+// Discard frees the frame's payload, if it has one.
+func (f Frame) Discard() {
+	if f.Payload != nil {
+		f.Payload.Discard()
+	}
+}
