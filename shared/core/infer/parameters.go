@@ -59,7 +59,8 @@ func (p Parameters) Check() error {
 	depth, digits, quoted := 0, 0, false
 	for i := 1; i < len(p); i++ {
 		c := p[i]
-		if digits++; quoted || c < '0' || c > '9' {
+		digits++
+		if quoted || c < '0' || c > '9' {
 			digits = 0
 		}
 		switch {

@@ -41,7 +41,8 @@ func (r *Request) Sequence() (s Sequence, err error) {
 	}
 	for name, flag := range map[string]*bool{"sequence_start": &s.Start, "sequence_end": &s.End} {
 		var ok bool
-		if *flag, ok = values[name].(bool); !ok && values[name] != nil {
+		*flag, ok = values[name].(bool)
+		if !ok && values[name] != nil {
 			return s, Errorf(InvalidInput, "the parameter %s must be true or false", name)
 		}
 	}

@@ -32,11 +32,11 @@ const (
 
 // Bucket is an object store that is created on first use, and again after it has vanished.
 type Bucket struct {
-	conn      *broker.Conn
-	js        jetstream.JetStream
-	config    jetstream.ObjectStoreConfig
-	transfers chan struct{}
-	claims    claims
+	conn         *broker.Conn
+	js           jetstream.JetStream
+	config       jetstream.ObjectStoreConfig
+	transfers    chan struct{}
+	reservations reservations
 
 	mu     sync.Mutex // guards opened
 	opened *store
@@ -69,7 +69,7 @@ func (b *Bucket) reopen() {
 	b.opened = nil
 }
 
-// transfer is attempt for what moves content, and waits for its turn.
+// transfer is attempt for what moves content, and waits while too many others do.
 func (b *Bucket) transfer(ctx context.Context, do func(context.Context, *store) error) error {
 	select {
 	case b.transfers <- struct{}{}:
@@ -202,7 +202,7 @@ func (b *Bucket) Purge(ctx context.Context, name string, size int64) error {
 }
 
 // Sweep deletes what is older than minAge and either was left half stored by a
-// killed process, or is content that wanted does not claim.
+// killed process, or is content that wanted does not accept.
 func (b *Bucket) Sweep(ctx context.Context, minAge time.Duration, wanted func(name string) bool) error {
 	s, err := b.open(ctx)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Erase deletes all content that wanted does not claim, whatever its age, and leaves none of it in the broker's files.
+// Erase deletes all content that wanted does not accept, whatever its age, and leaves none of it in the broker's files.
 //
 // The broker keeps messages in blocks of about a part's size. A purge deletes the blocks that it empties, and
 // leaves the bytes in those that hold other messages too. Those are at the two ends of the content, so the

@@ -13,19 +13,21 @@ const (
 	perBucket = 3
 	// growFrom is the size above which a bucket of 1 GiB no longer does that.
 	growFrom = 1 << 30 / perBucket
-	// AThird is the most that a claim can leave to others.
+	// AThird is the most that a reservation can leave to others.
 	AThird = math.MaxInt64
 )
 
-// claims is what one process has in a bucket, or is about to put there.
-type claims struct {
+// reservations is what one process has in a bucket, or is about to put there.
+type reservations struct {
 	mu     sync.Mutex // guards the rest
 	total  int64
 	owners map[string]int64
 }
 
-// claim keeps one owner's backlog from taking all of the bucket.
-func (b *Bucket) claim(ctx context.Context, owner string, size, spare int64) (release func(), err error) {
+// reserve keeps one owner's backlog from taking all of the bucket. Content is accepted only if as much stays free
+// after it as its owner already has there, so a busy model gets about half, the next half of the rest, and so on.
+// An empty bucket accepts anything, and content beyond the bucket's whole size is left for the put to refuse.
+func (b *Bucket) reserve(ctx context.Context, owner string, size, spare int64) (release func(), err error) {
 	if err := b.Fit(ctx, size); err != nil {
 		return nil, err
 	}
@@ -40,29 +42,30 @@ func (b *Bucket) claim(ctx context.Context, owner string, size, spare int64) (re
 	if err != nil {
 		return nil, err
 	}
-	c := &b.claims
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	used = max(used, c.total)
-	if held := c.owners[owner]; used > 0 && size <= limit && limit-used-size < max(held, min(spare, limit/perBucket)) {
+	r := &b.reservations
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	used = max(used, r.total)
+	if held := r.owners[owner]; used > 0 && size <= limit && limit-used-size < max(held, min(spare, limit/perBucket)) {
 		return nil, infer.Errorf(infer.QueueFull, "bucket %s has no room for another %d bytes of model %q, which has %d there; %d of %d are taken",
 			b.config.Bucket, size, owner, held, used, limit)
 	}
-	c.add(owner, size)
+	r.add(owner, size)
 	return sync.OnceFunc(func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.add(owner, -size)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.add(owner, -size)
 	}), nil
 }
 
-func (c *claims) add(owner string, size int64) {
-	if c.owners == nil {
-		c.owners = map[string]int64{}
+func (r *reservations) add(owner string, size int64) {
+	if r.owners == nil {
+		r.owners = map[string]int64{}
 	}
-	c.total += size
-	if c.owners[owner] += size; c.owners[owner] == 0 {
-		delete(c.owners, owner)
+	r.total += size
+	r.owners[owner] += size
+	if r.owners[owner] == 0 {
+		delete(r.owners, owner)
 	}
 }
 

@@ -35,7 +35,8 @@ func openStore(ctx context.Context, js jetstream.JetStream, config jetstream.Obj
 		return nil, err
 	}
 	s := &store{ObjectStore: objects, js: js, streamName: "OBJ_" + config.Bucket}
-	if s.stream, err = js.Stream(ctx, s.streamName); err != nil {
+	s.stream, err = js.Stream(ctx, s.streamName)
+	if err != nil {
 		return nil, err
 	}
 	s.maxBytes = s.stream.CachedInfo().Config.MaxBytes

@@ -40,7 +40,8 @@ func (p pieces) ReadAt(into []byte, offset int64) (n int, err error) {
 	for _, piece := range p {
 		skipped := min(offset, int64(len(piece)))
 		offset -= skipped
-		if n += copy(into[n:], piece[skipped:]); n == len(into) {
+		n += copy(into[n:], piece[skipped:])
+		if n == len(into) {
 			return n, nil
 		}
 	}
@@ -50,10 +51,12 @@ func (p pieces) ReadAt(into []byte, offset int64) (n int, err error) {
 // ReserveAndPut is PutTensors for a bucket that all models share. It gives QueueFull unless as much stays free as the
 // model holds through this process, and spare bytes at least. The tensors count as the model's until release is called.
 func (b *Bucket) ReserveAndPut(ctx context.Context, model, name string, tensors []tensor.Tensor, spare int64) (stored wire.Stored, release func(), err error) {
-	if release, err = b.claim(ctx, model, int64(tensor.BinarySize(tensors)), spare); err != nil {
+	release, err = b.reserve(ctx, model, int64(tensor.BinarySize(tensors)), spare)
+	if err != nil {
 		return stored, nil, err
 	}
-	if stored, err = b.PutTensors(ctx, name, tensors); err != nil {
+	stored, err = b.PutTensors(ctx, name, tensors)
+	if err != nil {
 		release()
 		return stored, nil, err
 	}

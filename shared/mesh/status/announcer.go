@@ -58,7 +58,8 @@ func Announce(conn *broker.Conn, service spec.Service, names []string) (*Announc
 		return nil, fmt.Errorf("registering the %s service: %w", service, err)
 	}
 	a.report.ID = a.service.Info().ID
-	if a.rollCall, err = conn.NATS.Subscribe(wire.RollCallSubject, a.answerRollCall); err != nil {
+	a.rollCall, err = conn.NATS.Subscribe(wire.RollCallSubject, a.answerRollCall)
+	if err != nil {
 		_ = a.service.Stop()
 		return nil, fmt.Errorf("subscribing to roll calls: %w", err)
 	}
@@ -90,7 +91,8 @@ func (a *Announcer) SetRevisions(model string, revisions []Revision) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.revisions[model] = revisions; len(revisions) == 0 {
+	a.revisions[model] = revisions
+	if len(revisions) == 0 {
 		delete(a.revisions, model)
 	}
 	a.reportSoon()
@@ -183,7 +185,8 @@ func (a *Announcer) current() message {
 	for key, value := range a.gauges.Range {
 		name, gauges := key.(string), value.(*Gauges)
 		model := ModelReport{Revisions: a.revisions[name], Counts: gauges.read()}
-		if m.Tallies, model.Places = gauges.appendTallies(m.Tallies, name); model.Counts != (Counts{}) || model.Places > 0 {
+		m.Tallies, model.Places = gauges.appendTallies(m.Tallies, name)
+		if model.Counts != (Counts{}) || model.Places > 0 {
 			m.Models[name] = model
 		}
 	}

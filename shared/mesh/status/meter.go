@@ -25,7 +25,8 @@ func (m *Meter) Answered(version int, failure *infer.Error, arrived time.Time) {
 	took := now.Sub(arrived).Seconds()
 	m.count(version, func(t *Tally) {
 		t.Live, t.Last = increase(t.Live, outcome(failure), 1), now
-		if t.Request.observe(Seconds, took); failure != nil {
+		t.Request.observe(Seconds, took)
+		if failure != nil {
 			t.FailedTime += took
 		}
 	})

@@ -45,7 +45,8 @@ type heard struct {
 func Observe(conn *broker.Conn) (*Observer, error) {
 	o := &Observer{conn: conn, ledger: newLedger(), reports: map[string]heard{}, changed: make(chan struct{})}
 	var err error
-	if o.sub, err = conn.NATS.Subscribe(wire.ReportSubject, func(msg *nats.Msg) { o.receive(msg) }); err != nil {
+	o.sub, err = conn.NATS.Subscribe(wire.ReportSubject, func(msg *nats.Msg) { o.receive(msg) })
+	if err != nil {
 		return nil, fmt.Errorf("subscribing to reports: %w", err)
 	}
 	_ = conn.NATS.Publish(wire.RollCallSubject, nil) // Without it, reports still come within a second.
@@ -131,7 +132,8 @@ func (o *Observer) rollCall() time.Time {
 	err = o.conn.NATS.PublishRequest(wire.RollCallSubject, inbox, nil)
 	for err == nil && len(awaited) > 0 {
 		var msg *nats.Msg
-		if msg, err = sub.NextMsg(RollCallTime - time.Since(began)); err == nil {
+		msg, err = sub.NextMsg(RollCallTime - time.Since(began))
+		if err == nil {
 			delete(awaited, o.receive(msg))
 		}
 	}
@@ -149,7 +151,8 @@ func (o *Observer) receive(msg *nats.Msg) string {
 	if !o.ledger.enter(m) {
 		return m.ID
 	}
-	if o.reports[m.ID] = (heard{m.Report, time.Now()}); m.Gone {
+	o.reports[m.ID] = (heard{m.Report, time.Now()})
+	if m.Gone {
 		delete(o.reports, m.ID)
 	}
 	close(o.changed)

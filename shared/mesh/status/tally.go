@@ -84,7 +84,8 @@ func (t Tally) Outcomes(lane infer.Lane) map[infer.Code]int64 {
 func (t Tally) Ended() (all, failed int64) {
 	for _, outcomes := range []map[infer.Code]int64{t.Live, t.Tasks} {
 		for code, count := range outcomes {
-			if all += count; code != OK && code != infer.Cancelled {
+			all += count
+			if code != OK && code != infer.Cancelled {
 				failed += count
 			}
 		}

@@ -40,7 +40,8 @@ func Apply(step spec.Step, members []Member) (tensor.Partial, error) {
 				candidates, rows[i] = append(candidates, rows[i][0]), rows[i][1:]
 			}
 		}
-		if has[r] = len(candidates) > 0; has[r] {
+		has[r] = len(candidates) > 0
+		if has[r] {
 			data, err := combineRow(step.Combine, first.Datatype, candidates)
 			if err != nil {
 				return tensor.Partial{}, err

@@ -190,7 +190,8 @@ func rejoin(groups []group, answers [][]tensor.Tensor) ([]tensor.Tensor, error) 
 				parts[p], rest = rest[0][o], rest[1:]
 			}
 			var err error
-			if joined[g], err = tensor.JoinRows(parts); err != nil {
+			joined[g], err = tensor.JoinRows(parts)
+			if err != nil {
 				return nil, err
 			}
 			if got := joined[g].Rows(); group.rows != nil && got != group.rows.count() {

@@ -172,7 +172,8 @@ func belowQuorum(node *graph.Node, members []value) error {
 		switch {
 		case member.phase == failed:
 			failure := infer.AsError(member.err).Shortened()
-			if reason, code = "failed: "+failure.Message, cmp.Or(code, failure.Code); code != failure.Code {
+			reason, code = "failed: "+failure.Message, cmp.Or(code, failure.Code)
+			if code != failure.Code {
 				code = infer.ModelFailed
 			}
 		case member.phase == skipped:

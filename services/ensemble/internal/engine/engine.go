@@ -168,7 +168,8 @@ func (e *Evaluation) change(apply func(after *effects)) {
 		if e.over {
 			return
 		}
-		if apply(&after); !e.over {
+		apply(&after)
+		if !e.over {
 			e.checkOutputs(&after)
 		}
 	}()
@@ -227,7 +228,8 @@ func (e *Evaluation) stop(s *step, cause error, after *effects) {
 // release ends one demand for a step. After the last, its work is withdrawn or its outputs are dropped.
 func (e *Evaluation) release(i int, after *effects) {
 	s := &e.steps[i]
-	if s.demand--; s.demand > 0 {
+	s.demand--
+	if s.demand > 0 {
 		return
 	}
 	if s.phase < answered {

@@ -56,7 +56,8 @@ func (f *fan) sendNext() {
 func (f *fan) receive(part int, outputs []tensor.Tensor, err error) {
 	f.mu.Lock()
 	f.answers[part], f.cancels[part] = outputs, nil
-	if f.bytes += tensor.DataSize(outputs); err == nil && f.bytes > maxFanBytes {
+	f.bytes += tensor.DataSize(outputs)
+	if err == nil && f.bytes > maxFanBytes {
 		err = infer.Errorf(infer.TooLarge, "its outputs take more than %d bytes", maxFanBytes)
 	}
 	if err == nil {

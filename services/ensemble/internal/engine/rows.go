@@ -68,7 +68,8 @@ func (e *Evaluation) match(i int, sources []value) (rows selection, err error) {
 			return nil, infer.Errorf(infer.InvalidInput, "`when` reads tensors of %d and of %d rows", all, v.AllRows())
 		}
 		all = v.AllRows()
-		if rows, err = rows.and(v.Has); err != nil {
+		rows, err = rows.and(v.Has)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -89,7 +89,8 @@ func (t *ticket) hold(change int) {
 }
 
 func (a *admission) add(bytes int64) {
-	if a.bytes += bytes; a.shared != nil {
+	a.bytes += bytes
+	if a.shared != nil {
 		a.shared.bytes.Add(bytes)
 	}
 }

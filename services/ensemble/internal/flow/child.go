@@ -26,7 +26,8 @@ func (r *run) startChild(s *step, request infer.Request, done func(infer.Reply))
 		defer stop(nil)
 		reply := infer.Reply{Final: true}
 		var err error
-		if reply.Outputs, err = r.awaitChild(ctx, s, submission); err != nil {
+		reply.Outputs, err = r.awaitChild(ctx, s, submission)
+		if err != nil {
 			reply.Err = infer.AsError(err)
 		}
 		done(reply)
@@ -50,7 +51,8 @@ func (r *run) awaitChild(ctx context.Context, s *step, submission task.Submissio
 	for err == nil && ctx.Err() == nil {
 		var found task.Task
 		err = whilePassing(ctx, func() (err error) {
-			if found, err = tasks.Get(whole, childID, task.MaxWait, ctx.Done()); err == nil && found.State == task.Succeeded {
+			found, err = tasks.Get(whole, childID, task.MaxWait, ctx.Done())
+			if err == nil && found.State == task.Succeeded {
 				outputs, err = found.Outputs(whole)
 			}
 			return err
@@ -87,7 +89,8 @@ func (r *run) queueChild(ctx context.Context, submission task.Submission) (id st
 	err = whilePassing(ctx, func() error {
 		child, err := tasks.Submit(whole, submission)
 		// A child that has already ended badly means that its parent is being retried.
-		if id = child.ID; err == nil && child.State.Final() && child.State != task.Succeeded {
+		id = child.ID
+		if err == nil && child.State.Final() && child.State != task.Succeeded {
 			_, err = tasks.Retry(whole, id)
 		}
 		return err

@@ -34,7 +34,8 @@ func NewHandler(n *node.Node, v *spec.Version, pool *callback.Pool, memory *Memo
 		return nil, err
 	}
 	h := &Handler{node: n, planner: newPlanner(n.Catalog, v), pool: pool, gauges: n.Announcer.Gauges(v.Model)}
-	if h.observer, err = n.Observer(); err != nil {
+	h.observer, err = n.Observer()
+	if err != nil {
 		return nil, err
 	}
 	n.Caller.WatchReplicas()

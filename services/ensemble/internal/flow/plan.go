@@ -174,15 +174,19 @@ func (p *planner) build(pins infer.Pins) (*plan, error) {
 	made := &plan{pins: pins, version: versions[own], graph: linked, steps: make([]step, len(linked.Nodes))}
 	for i := range linked.Nodes {
 		s := &made.steps[i]
-		if s.node = &linked.Nodes[i]; s.node.Model == "" {
+		s.node = &linked.Nodes[i]
+		if s.node.Model == "" {
 			continue
 		}
-		if s.version, err = resolve(s.node.Model, s.node.Version); err != nil {
+		s.version, err = resolve(s.node.Model, s.node.Version)
+		if err != nil {
 			return nil, err
 		}
-		if s.version.Sequence != nil {
-			s.pins = pins // The owner of a sequence keeps them all, for its later requests.
-		} else if s.pins, err = pinsOf(s.version, resolve); err != nil {
+		s.pins = pins // The owner of a sequence keeps them all, for its later requests.
+		if s.version.Sequence == nil {
+			s.pins, err = pinsOf(s.version, resolve)
+		}
+		if err != nil {
 			return nil, err
 		}
 		s.bare = map[string]string{infer.HeaderPins: string(s.pins)}

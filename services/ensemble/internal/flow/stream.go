@@ -91,7 +91,8 @@ func (s *source) read(ctx context.Context, request infer.Request) (reply infer.R
 			if err := s.run.beforeCall(s.step); err != nil {
 				return reply, err
 			}
-			if s.stream, err = s.run.node.Caller.Open(s.step.version, request, call.Wait); err != nil {
+			s.stream, err = s.run.node.Caller.Open(s.step.version, request, call.Wait)
+			if err != nil {
 				return reply, err
 			}
 			s.stream.SetBusy(true)
