@@ -1,9 +1,8 @@
 package onnx
 
-// The binding sets up the environment, sessions and options, but tensors cross
-// through ONNX Runtime's C API here. The binding's own Run (v1.38.0) returns half
-// the bytes of FP16 and BF16 outputs, fails on scalar outputs, cannot make FP16 or
-// string scalars, cuts strings at a NUL byte, and drops the code of an error.
+// This package calls ONNX Runtime's C API itself. The Go binding, github.com/yalue/onnxruntime_go v1.38.0, returns
+// half the bytes of FP16 and BF16 outputs, fails on scalar outputs, cannot make FP16 or string scalars, cuts
+// strings at a NUL byte, drops the code of an error, and hides the handles with which one could do better.
 
 // #cgo linux LDFLAGS: -ldl
 // #include "capi.h"
@@ -12,37 +11,60 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"reflect"
+	"os"
 	"runtime"
 	"slices"
 	"unsafe"
 
-	ort "github.com/yalue/onnxruntime_go"
-
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/onnxfile"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
 )
 
 // capi is the C API of the loaded library.
-type capi struct{ c *C.api }
+type capi struct {
+	c       *C.api
+	version string
+}
 
-// openAPI finds the C API of the library that the binding has loaded from path.
+// openAPI loads the library at path for good, and makes the one environment that a process may have.
 func openAPI(path string) (*capi, error) {
-	memory, err := ort.GetMemoryInfo()
-	if err != nil {
-		return nil, err
-	}
 	cPath := C.CString(path)
 	defer C.free(unsafe.Pointer(cPath))
-	a := &capi{c: &C.api{cpu_memory: unsafe.Pointer(memory)}}
-	if err := a.check(C.open_api(a.c, cPath)); err != nil {
-		return nil, err
+	a := &capi{c: &C.api{}}
+	if reason := C.open_library(a.c, cPath); reason != nil {
+		defer C.free(unsafe.Pointer(reason))
+		return nil, errors.New(C.GoString(reason))
 	}
+	a.version = C.GoString(a.c.version)
 	if a.c.table == nil {
-		return nil, fmt.Errorf("it lacks version %d of the C API", C.api_version)
+		return nil, fmt.Errorf("it is version %s, which lacks version %d of the C API", a.version, C.api_version)
+	}
+	if err := a.check(C.start_environment(a.c)); err != nil {
+		return nil, err
 	}
 	return a, nil
 }
+
+// newSession loads a model. threads includes the one that calls a run.
+func (a *capi) newSession(path string, threads int, device child.Device) (unsafe.Pointer, error) {
+	options := C.new_options(a.c, C.int(threads))
+	defer C.release_options(a.c, options.handle)
+	if err := a.check(options.status); err != nil {
+		return nil, err
+	}
+	if device.UUID != "" {
+		if err := a.check(C.use_cuda(a.c, options.handle, C.longlong(device.Memory))); err != nil {
+			return nil, fmt.Errorf("the CUDA provider of %s cannot be used: %w", os.Getenv(libraryVariable), err)
+		}
+	}
+	cPath := C.CString(path)
+	defer C.free(unsafe.Pointer(cPath))
+	made := C.new_session(a.c, cPath, options.handle)
+	return made.handle, a.check(made.status)
+}
+
+func (a *capi) releaseSession(session unsafe.Pointer) { C.release_session(a.c, session) }
 
 // driverVersion is the newest CUDA that the driver supports, as 1000 * major + 10 * minor. It is 0 without a driver.
 func driverVersion() int { return int(C.driver_version()) }
@@ -63,15 +85,6 @@ func (a *capi) release(values ...*C.value) {
 	C.release_values(a.c, unsafe.SliceData(values), C.size_t(len(values)))
 }
 
-// handle reads the C pointer that one of the binding's objects keeps in unexported fields.
-func handle(object any, fields ...string) unsafe.Pointer {
-	value := reflect.ValueOf(object)
-	for _, name := range fields {
-		value = value.Elem().FieldByName(name)
-	}
-	return value.UnsafePointer()
-}
-
 // caller runs a session, one batch at a time, and reuses the arguments of the call.
 type caller struct {
 	api              *capi
@@ -86,11 +99,15 @@ type caller struct {
 	pinner runtime.Pinner
 }
 
-func newCaller(s *session, options *ort.RunOptions) *caller {
+func newCaller(s *session) (*caller, error) {
+	options := C.new_run_options(s.api.c)
+	if err := s.api.check(options.status); err != nil {
+		return nil, err
+	}
 	c := &caller{
 		api:          s.api,
-		session:      handle(s.binding, "s", "ortSession"),
-		options:      handle(options, "o"),
+		session:      s.handle,
+		options:      options.handle,
 		outputs:      s.outputs,
 		zipMaps:      s.file.ZipMaps,
 		names:        map[string]*C.char{},
@@ -102,10 +119,17 @@ func newCaller(s *session, options *ort.RunOptions) *caller {
 	for _, output := range s.outputs {
 		c.outputNames = append(c.outputNames, C.CString(output.Name))
 	}
-	return c
+	return c, nil
 }
 
+// terminate makes the run in progress, and every later one until resume, stop before its next operator.
+// Any goroutine may call it. Both only set a flag, and never fail.
+func (c *caller) terminate() { _ = c.api.check(C.set_terminate(c.api.c, c.options)) }
+
+func (c *caller) resume() { _ = c.api.check(C.unset_terminate(c.api.c, c.options)) }
+
 func (c *caller) close() {
+	C.release_run_options(c.api.c, c.options)
 	for _, name := range c.names {
 		C.free(unsafe.Pointer(name))
 	}

@@ -1,4 +1,4 @@
-// The part of ONNX Runtime's C API that a run needs. The library hands out a
+// The part of ONNX Runtime's C API that jetinfer uses. The library hands out a
 // table of functions that only ever grows at its end, so a function's position
 // is as stable as a symbol. Positions and signatures are those of OrtApi in
 // onnxruntime_c_api.h. Functions that can fail return a status, NULL on success.
@@ -6,9 +6,11 @@
 #include <dlfcn.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { api_version = 31, code_invalid_argument = 2 };
+enum { api_version = 31, code_invalid_argument = 2, log_error = 3, log_fatal = 4, arena_allocator = 1, default_memory = 0 };
 
 // Positions in OrtAllocator, which also grows only at its end.
 enum { allocator_Alloc = 1, allocator_Free = 2 };
@@ -16,19 +18,44 @@ enum { allocator_Alloc = 1, allocator_Free = 2 };
 enum {
   at_GetErrorCode = 1,
   at_GetErrorMessage = 2,
+  at_CreateEnv = 3,
+  at_DisableTelemetryEvents = 6,
+  at_CreateSession = 7,
   at_Run = 9,
+  at_CreateSessionOptions = 10,
+  at_DisableMemPattern = 17,
+  at_SetSessionLogSeverityLevel = 22,
+  at_SetIntraOpNumThreads = 24,
+  at_CreateRunOptions = 39,
+  at_RunOptionsSetTerminate = 46,
+  at_RunOptionsUnsetTerminate = 47,
   at_CreateTensorAsOrtValue = 48,
   at_CreateTensorWithDataAsOrtValue = 49,
   at_GetTensorMutableData = 51,
   at_GetStringTensorDataLength = 53,
   at_GetStringTensorContent = 54,
+  at_CreateCpuMemoryInfo = 69,
   at_GetAllocatorWithDefaultOptions = 78,
   at_GetValue = 80,
   at_GetValueCount = 81,
   at_ReleaseStatus = 93,
+  at_ReleaseSession = 95,
   at_ReleaseValue = 96,
+  at_ReleaseRunOptions = 97,
+  at_ReleaseSessionOptions = 100,
+  at_AddSessionConfigEntry = 130,
+  at_CreateAllocator = 131,
+  at_ReleaseAllocator = 132,
+  at_AddRunConfigEntry = 165,
   at_HasValue = 192,
+  at_SessionOptionsAppendExecutionProvider_CUDA_V2 = 204,
+  at_CreateCUDAProviderOptions = 205,
+  at_UpdateCUDAProviderOptions = 206,
+  at_ReleaseCUDAProviderOptions = 208,
   at_GetResizedStringTensorElementBuffer = 252,
+  at_GetKeyValue = 297,
+  at_ReleaseKeyValuePairs = 300,
+  at_AllocatorGetStats = 319,
   at_GetTensorElementTypeAndShapeDataReference = 414,
 };
 
@@ -37,25 +64,99 @@ typedef struct value value;
 
 typedef struct {
   void *const *table;
-  void *allocator;
-  void *cpu_memory;
+  const char *version;
+  void *env, *allocator, *cpu_memory;
 } api;
 
 // Results come back in structs, since a Go variable whose address goes to C is moved to the heap.
+typedef struct { status *status; void *handle; } handle_result;
 typedef struct { status *status; value *value; } value_result;
 typedef struct { status *status; size_t size; } size_result;
 typedef struct { status *status; char *data; } buffer_result;
 typedef struct { status *status; int element; const int64_t *shape; size_t rank; void *data; } tensor_result;
 
+// A test defines this in another way, to have the compiler check the calls against the official header.
+#ifndef FUNCTION
 #define FUNCTION(name, result, ...) ((result (*)(__VA_ARGS__))a->table[at_##name])
+#endif
 
-// open_api leaves a->table NULL unless the library at path is loaded and new enough.
-static inline status *open_api(api *a, const char *path) {
-  typedef struct { void *const *(*get_api)(uint32_t); } api_base;
-  void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+// open_library returns why path cannot be loaded, for the caller to free, or NULL. It leaves a->table NULL if the library is too old.
+static inline char *open_library(api *a, const char *path) {
+  typedef struct { void *const *(*get_api)(uint32_t); const char *(*get_version)(void); } api_base;
+  void *library = dlopen(path, RTLD_LAZY);
   void *get_base = library ? dlsym(library, "OrtGetApiBase") : NULL;
-  a->table = get_base ? ((const api_base *(*)(void))get_base)()->get_api(api_version) : NULL;
-  return a->table ? FUNCTION(GetAllocatorWithDefaultOptions, status *, void **)(&a->allocator) : NULL;
+  if (!get_base) return strdup(dlerror());
+  const api_base *base = ((const api_base *(*)(void))get_base)();
+  a->table = base->get_api(api_version);
+  a->version = base->get_version();
+  return NULL;
+}
+
+static inline status *start_environment(api *a) {
+  status *s = FUNCTION(CreateEnv, status *, int, const char *, void **)(log_error, "jetinfer", &a->env);
+  if (!s) s = FUNCTION(DisableTelemetryEvents, status *, void *)(a->env);
+  if (!s) s = FUNCTION(CreateCpuMemoryInfo, status *, int, int, void **)(arena_allocator, default_memory, &a->cpu_memory);
+  if (!s) s = FUNCTION(GetAllocatorWithDefaultOptions, status *, void **)(&a->allocator);
+  return s;
+}
+
+// new_options returns options that must be released even if there is a status.
+static inline handle_result new_options(const api *a, int threads) {
+  handle_result r = {0};
+  r.status = FUNCTION(CreateSessionOptions, status *, void **)(&r.handle);
+  if (!r.status) r.status = FUNCTION(SetIntraOpNumThreads, status *, void *, int)(r.handle, threads);
+  // Helper threads that spin between runs take the CPU from the broker and from other models.
+  if (!r.status) r.status = FUNCTION(AddSessionConfigEntry, status *, void *, const char *, const char *)(
+      r.handle, "session.intra_op.allow_spinning", "0");
+  // Errors are returned. ONNX Runtime would also print each one.
+  if (!r.status) r.status = FUNCTION(SetSessionLogSeverityLevel, status *, void *, int)(r.handle, log_fatal);
+  return r;
+}
+
+static inline void release_options(const api *a, void *options) { FUNCTION(ReleaseSessionOptions, void, void *)(options); }
+
+// use_cuda makes a session compute on the one device that this process sees, in at most memory bytes unless that is 0.
+static inline status *use_cuda(const api *a, void *options, long long memory) {
+  char limit[24];
+  snprintf(limit, sizeof limit, "%lld", memory);
+  // By default the arena doubles, which soon takes all that the limit allows, and
+  // cuDNN tries every algorithm anew for each size of batch.
+  const char *keys[] = {"arena_extend_strategy", "cudnn_conv_algo_search", "gpu_mem_limit"};
+  const char *values[] = {"kSameAsRequested", "HEURISTIC", limit};
+  void *cuda = NULL;
+  status *s = FUNCTION(CreateCUDAProviderOptions, status *, void **)(&cuda);
+  if (s) return s;
+  s = FUNCTION(UpdateCUDAProviderOptions, status *, void *, const char **, const char **, size_t)(cuda, keys, values, memory > 0 ? 3 : 2);
+  // A pattern is one more block for each shape of input, on top of those that the first such run took.
+  if (!s) s = FUNCTION(DisableMemPattern, status *, void *)(options);
+  if (!s) s = FUNCTION(SessionOptionsAppendExecutionProvider_CUDA_V2, status *, void *, void *)(options, cuda);
+  FUNCTION(ReleaseCUDAProviderOptions, void, void *)(cuda);
+  return s;
+}
+
+static inline handle_result new_session(const api *a, const char *path, void *options) {
+  handle_result r = {0};
+  r.status = FUNCTION(CreateSession, status *, void *, const char *, void *, void **)(a->env, path, options, &r.handle);
+  return r;
+}
+
+static inline void release_session(const api *a, void *session) { FUNCTION(ReleaseSession, void, void *)(session); }
+
+static inline handle_result new_run_options(const api *a) {
+  handle_result r = {0};
+  r.status = FUNCTION(CreateRunOptions, status *, void **)(&r.handle);
+  return r;
+}
+
+static inline void release_run_options(const api *a, void *options) { FUNCTION(ReleaseRunOptions, void, void *)(options); }
+
+static inline status *set_terminate(const api *a, void *options) { return FUNCTION(RunOptionsSetTerminate, status *, void *)(options); }
+
+static inline status *unset_terminate(const api *a, void *options) { return FUNCTION(RunOptionsUnsetTerminate, status *, void *)(options); }
+
+// shrink_after_run has runs with these options end by giving back the free blocks of the named arena.
+static inline status *shrink_after_run(const api *a, void *options, const char *arena) {
+  return FUNCTION(AddRunConfigEntry, status *, void *, const char *, const char *)(options, "memory.enable_memory_arena_shrinkage", arena);
 }
 
 static inline int status_code(const api *a, status *s) { return FUNCTION(GetErrorCode, int, status *)(s); }
@@ -66,9 +167,20 @@ static inline const char *status_message(const api *a, status *s) {
 
 static inline void release_status(const api *a, status *s) { FUNCTION(ReleaseStatus, void, status *)(s); }
 
-static inline void allocate_and_free(void *allocator, size_t size) {
-  void *block = ((void *(**)(void *, size_t))allocator)[allocator_Alloc](allocator, size);
-  ((void (**)(void *, void *))allocator)[allocator_Free](allocator, block);
+// touch_arena allocates and frees a byte in the session's arena for the CPU, and returns how many bytes that arena has taken.
+static inline size_result touch_arena(const api *a, void *session) {
+  size_result r = {0};
+  void *arena = NULL, *stats = NULL;
+  r.status = FUNCTION(CreateAllocator, status *, void *, void *, void **)(session, a->cpu_memory, &arena);
+  if (r.status) return r;
+  void *block = ((void *(**)(void *, size_t))arena)[allocator_Alloc](arena, 1);
+  ((void (**)(void *, void *))arena)[allocator_Free](arena, block);
+  r.status = FUNCTION(AllocatorGetStats, status *, void *, void **)(arena, &stats);
+  const char *total = r.status ? NULL : FUNCTION(GetKeyValue, const char *, void *, const char *)(stats, "TotalAllocated");
+  if (total) r.size = strtoull(total, NULL, 10);
+  FUNCTION(ReleaseKeyValuePairs, void, void *)(stats);
+  FUNCTION(ReleaseAllocator, void, void *)(arena);
+  return r;
 }
 
 static inline void release_values(const api *a, value **values, size_t count) {

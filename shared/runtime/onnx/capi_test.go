@@ -10,9 +10,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	_ "github.com/yalue/onnxruntime_go" // Its module has the official header.
 )
 
-// The C compiler compares the numbers in capi.h with the official header that the binding carries.
+// The C compiler compares the numbers and the calls in capi.h with the official header.
 func TestNumbersMatchTheOfficialHeader(t *testing.T) {
 	binding, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Dir}}", "github.com/yalue/onnxruntime_go").Output()
 	require.NoError(t, err)
@@ -21,22 +22,31 @@ func TestNumbersMatchTheOfficialHeader(t *testing.T) {
 	header, err := os.ReadFile("capi.h")
 	require.NoError(t, err)
 
-	claims := []string{"api_version == ORT_API_VERSION", "code_invalid_argument == (int)ORT_INVALID_ARGUMENT"}
+	checks := []string{
+		"api_version == ORT_API_VERSION", "code_invalid_argument == (int)ORT_INVALID_ARGUMENT",
+		"log_error == (int)ORT_LOGGING_LEVEL_ERROR", "log_fatal == (int)ORT_LOGGING_LEVEL_FATAL",
+		"arena_allocator == (int)OrtArenaAllocator", "default_memory == (int)OrtMemTypeDefault",
+	}
 	for _, name := range []string{"Alloc", "Free"} {
-		claims = append(claims, fmt.Sprintf("allocator_%s * sizeof(void *) == offsetof(OrtAllocator, %[1]s)", name))
+		checks = append(checks, fmt.Sprintf("allocator_%s * sizeof(void *) == offsetof(OrtAllocator, %[1]s)", name))
 	}
 	positions := regexp.MustCompile(`at_(\w+) =`).FindAllStringSubmatch(string(header), -1)
 	require.NotEmpty(t, positions)
 	for _, position := range positions {
-		claims = append(claims, fmt.Sprintf("at_%s * sizeof(void *) == offsetof(OrtApi, %[1]s)", position[1]))
+		checks = append(checks, fmt.Sprintf("at_%s * sizeof(void *) == offsetof(OrtApi, %[1]s)", position[1]))
 	}
-	program := []byte("#include \"capi.h\"\n#include \"onnxruntime_c_api.h\"\n")
-	for _, claim := range claims {
-		program = fmt.Appendf(program, "_Static_assert(%s, %[1]q);\n", claim)
+	program := []byte(`#include "onnxruntime_c_api.h"
+#define FUNCTION(name, ...) ((const OrtApi *)a->table)->name
+#include "capi.h"
+`)
+	for _, check := range checks {
+		program = fmt.Appendf(program, "_Static_assert(%s, %[1]q);\n", check)
 	}
-	source := filepath.Join(t.TempDir(), "claims.c")
+	source := filepath.Join(t.TempDir(), "checks.c")
 	require.NoError(t, os.WriteFile(source, program, 0o644))
-	command := append(strings.Fields(string(compiler)), "-fsyntax-only", "-I.", "-I"+strings.TrimSpace(string(binding)), source)
+	// capi.h has its own names for handles, so only the number of arguments, and which are pointers, can be compared.
+	command := append(strings.Fields(string(compiler)), "-fsyntax-only", "-Wno-incompatible-pointer-types", "-Werror=int-conversion",
+		"-I.", "-I"+strings.TrimSpace(string(binding)), source)
 	output, err := exec.CommandContext(t.Context(), command[0], command[1:]...).CombinedOutput()
 	require.NoError(t, err, string(output))
 }

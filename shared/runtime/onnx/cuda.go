@@ -8,10 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-
-	ort "github.com/yalue/onnxruntime_go"
 
 	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 )
@@ -90,27 +87,4 @@ func unpackCUDA(ctx context.Context, requirement, dir string, log *slog.Logger) 
 		}
 	}
 	return os.RemoveAll(wheel)
-}
-
-// useCUDA makes a session compute on the one device that this process sees, in at most memory bytes unless that is 0.
-func useCUDA(options *ort.SessionOptions, memory int64) error {
-	settings := map[string]string{
-		// The default doubles the arena, which soon claims all that the limit allows.
-		"arena_extend_strategy": "kSameAsRequested",
-		// The default tries every algorithm anew for each size of batch.
-		"cudnn_conv_algo_search": "HEURISTIC",
-	}
-	if memory > 0 {
-		settings["gpu_mem_limit"] = strconv.FormatInt(memory, 10)
-	}
-	cuda, err := ort.NewCUDAProviderOptions()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = cuda.Destroy() }()
-	if err := cuda.Update(settings); err != nil {
-		return err
-	}
-	// A pattern is one more block for each shape of input, on top of those that the first such run took.
-	return errors.Join(options.SetMemPattern(false), options.AppendExecutionProviderCUDA(cuda))
 }

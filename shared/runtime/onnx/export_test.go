@@ -4,8 +4,6 @@ import (
 	"context"
 	"log/slog"
 
-	ort "github.com/yalue/onnxruntime_go"
-
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/runtime/child"
@@ -23,11 +21,8 @@ func LoadInChild(ctx context.Context, v *spec.Version, dir string, device child.
 // Explain is the error of a run for which ONNX Runtime gave message.
 func Explain(message string) error { return explain("m", &statusError{message: message}) }
 
-// ArenaStats returns ONNX Runtime's figures for the memory of an instance's runs.
-func ArenaStats(instance infer.Runner) (stats map[string]string, err error) {
-	instance.(*runner).session.withArena(func(arena *ort.Allocator) { stats, err = arena.GetStats() })
-	return stats, err
-}
+// ArenaSize is the memory that ONNX Runtime keeps for an instance's runs.
+func ArenaSize(instance infer.Runner) (int, error) { return instance.(*runner).session.touchArena() }
 
 const LargeRun = largeRun
 

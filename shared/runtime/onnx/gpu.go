@@ -75,9 +75,9 @@ func Serve() error {
 		defer s.release()
 		r, err := newRunner(s)
 		if config.Device.UUID == "" {
-			return hosted{r, "cpu:0"}, err
+			return hosted{r, cpuArena}, err
 		}
-		return hosted{r, "gpu:0"}, err
+		return hosted{r, gpuArena}, err
 	})
 }
 
@@ -95,20 +95,8 @@ func (h hosted) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, er
 	if err == nil || !child.OutOfMemory(err.Error()) {
 		return outputs, err
 	}
-	if err := h.shrink(batch.Inputs); err != nil {
+	if err := h.session.shrinkArena(h.arena, batch.Inputs); err != nil {
 		return nil, fmt.Errorf("emptying the arena: %w", err)
 	}
 	return h.runner.Run(ctx, batch)
-}
-
-// shrink gives back the arena's free blocks. Only the end of a run does that, so it makes one that stops at once.
-func (h hosted) shrink(inputs []tensor.Tensor) error {
-	const key = "memory.enable_memory_arena_shrinkage"
-	if err := h.options.AddRunConfigEntry(key, h.arena); err != nil {
-		return err
-	}
-	_ = h.options.Terminate()
-	_, _ = h.caller.run(inputs)
-	_ = h.options.UnsetTerminate()
-	return h.options.AddRunConfigEntry(key, "")
 }

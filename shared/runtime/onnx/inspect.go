@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"runtime"
 
-	ort "github.com/yalue/onnxruntime_go"
-
 	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 )
 
@@ -29,9 +27,10 @@ func WouldInstall() bool {
 
 // Start loads ONNX Runtime as a first model would, and says which one that is.
 func Start(ctx context.Context, log *slog.Logger) (version, path string, err error) {
-	if _, err := startRuntime(ctx, log); err != nil {
+	api, err := startRuntime(ctx, log)
+	if err != nil {
 		return "", "", err
 	}
 	path, err = findLibrary(ctx, log)
-	return ort.GetVersion(), path, err
+	return api.version, path, err
 }

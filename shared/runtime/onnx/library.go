@@ -2,7 +2,6 @@ package onnx
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,14 +9,12 @@ import (
 	"runtime"
 	"sync"
 
-	ort "github.com/yalue/onnxruntime_go"
-
 	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 )
 
 const (
-	// libraryVersion must provide the C API version of the binding and of capi.h.
+	// libraryVersion must provide the C API version of capi.h.
 	libraryVersion  = "1.31.1"
 	libraryVariable = "JETINFER_ONNXRUNTIME"
 	cpuPackage      = "onnxruntime"
@@ -50,30 +47,19 @@ func startRuntime(ctx context.Context, log *slog.Logger) (*capi, error) {
 			return nil, fmt.Errorf("cannot load ONNX Runtime from %s: %w; set %s to the path of %s, or of a later version, for %s/%s",
 				path, err, libraryVariable, libraryName(), runtime.GOOS, runtime.GOARCH)
 		}
-		log.Debug("loaded ONNX Runtime", "version", ort.GetVersion(), "path", path)
+		log.Debug("loaded ONNX Runtime", "version", process.api.version, "path", path)
 	}
 	return process.api, nil
 }
 
 func loadLibrary(path string) (*capi, error) {
 	// Official builds report to Microsoft from the moment they start, which is
-	// before DisableTelemetry can be called. This stops that too.
+	// before the C API can turn that off. This stops that too.
 	if err := os.Setenv("ORT_DISABLE_TELEMETRY", "1"); err != nil {
 		return nil, err
 	}
 	boundMalloc()
-	ort.SetSharedLibraryPath(path)
-	if err := ort.InitializeEnvironment(); err != nil {
-		return nil, err
-	}
-	api, err := openAPI(path)
-	if err == nil {
-		err = ort.DisableTelemetry()
-	}
-	if err != nil {
-		return nil, errors.Join(err, ort.DestroyEnvironment())
-	}
-	return api, nil
+	return openAPI(path)
 }
 
 func libraryName() string {

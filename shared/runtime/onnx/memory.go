@@ -13,9 +13,7 @@ package onnx
 import "C"
 
 import (
-	"errors"
-
-	ort "github.com/yalue/onnxruntime_go"
+	"unsafe"
 
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
@@ -35,41 +33,33 @@ func boundMalloc() { C.bound_malloc(largeBlock, keptFree) }
 // trimMalloc gives back the free memory that a load or an unload has left between the blocks in use.
 func trimMalloc() { C.trim_malloc() }
 
+// The arenas in which a session computes.
+const cpuArena, gpuArena = "cpu:0", "gpu:0"
+
 // shrinkArena gives back what the session's runs have used and are not using now. ONNX Runtime
 // would keep it for good, so each model would hold as much as the largest request that it has seen.
 //
 // It shrinks an arena only at the end of a run, when that run's outputs are still in it. So this
-// is one more run on the same inputs, which is stopped before its first operator. If it fails, the memory only stays.
-func (s *session) shrinkArena(inputs []tensor.Tensor) {
-	options, err := ort.NewRunOptions()
+// is one more run on the same inputs, which is stopped before its first operator.
+func (s *session) shrinkArena(arena string, inputs []tensor.Tensor) error {
+	caller, err := newCaller(s)
 	if err != nil {
-		return
+		return err
 	}
-	defer func() { _ = options.Destroy() }()
-	if errors.Join(options.Terminate(), options.AddRunConfigEntry("memory.enable_memory_arena_shrinkage", "cpu:0")) != nil {
-		return
-	}
-	caller := newCaller(s, options)
 	defer caller.close()
-	_, _ = caller.run(inputs)
+	name := C.CString(arena)
+	defer C.free(unsafe.Pointer(name))
+	if err := s.api.check(C.shrink_after_run(s.api.c, caller.options, name)); err != nil {
+		return err
+	}
+	caller.terminate()
+	_, _ = caller.run(inputs) // It fails, since it is stopped.
+	return nil
 }
 
-// beginArena makes the arena's first region a small one, since that one is never given back.
-func (s *session) beginArena() {
-	s.withArena(func(arena *ort.Allocator) { C.allocate_and_free(handle(arena, "o"), 1) })
-}
-
-// withArena calls use with the session's allocator for the CPU, if it has one.
-func (s *session) withArena(use func(arena *ort.Allocator)) {
-	cpu, err := ort.NewMemoryInfo("Cpu", ort.AllocatorTypeArena, 0, ort.MemTypeDefault)
-	if err != nil {
-		return
-	}
-	defer func() { _ = cpu.Destroy() }()
-	arena, err := s.binding.CreateAllocator(cpu)
-	if err != nil {
-		return
-	}
-	defer func() { _ = arena.Destroy() }()
-	use(arena)
+// touchArena allocates one byte in the session's arena for the CPU, and returns that arena's size.
+// Before the first run, this makes the first region a small one, which matters since that one is never given back.
+func (s *session) touchArena() (bytes int, err error) {
+	total := C.touch_arena(s.api.c, s.handle)
+	return int(total.size), s.api.check(total.status)
 }

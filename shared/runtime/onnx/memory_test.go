@@ -2,7 +2,6 @@ package onnx_test
 
 import (
 	"log/slog"
-	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -27,10 +26,9 @@ func TestALargeRunGivesItsMemoryBack(t *testing.T) {
 		outputs, err := runners[0].Run(t.Context(), infer.Batch{Inputs: []tensor.Tensor{tensor.New("x", tensor.Shape{len(x)}, x)}})
 		require.NoError(t, err)
 		require.EqualValues(t, -3, tensor.Values[float32](outputs[0])[0])
-		stats, err := onnx.ArenaStats(runners[0])
+		kept, err := onnx.ArenaSize(runners[0])
 		require.NoError(t, err)
-		kept, err := strconv.Atoi(stats["TotalAllocated"])
-		require.NoError(t, err)
+		require.Positive(t, kept)
 		require.LessOrEqual(t, kept, 1<<20)
 	}
 }

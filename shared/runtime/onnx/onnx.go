@@ -6,12 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync/atomic"
-
-	ort "github.com/yalue/onnxruntime_go"
+	"unsafe"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
@@ -23,7 +22,7 @@ import (
 // session is one loaded copy of a model's weights, which its instances share.
 type session struct {
 	api     *capi
-	binding *ort.DynamicAdvancedSession
+	handle  unsafe.Pointer
 	model   string
 	file    onnxfile.Model
 	outputs []tensor.Info
@@ -82,11 +81,14 @@ func openSession(ctx context.Context, v *spec.Version, dir string, instances int
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	s.binding, err = createSession(path, instances, device)
+	// Each instance computes on its own thread, and the count includes one of
+	// those. The rest are helpers, one for each CPU that is left.
+	s.handle, err = s.api.newSession(path, 1+max(0, runtime.GOMAXPROCS(0)-instances), device)
 	if err != nil {
-		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s%s: %s", ort.GetVersion(), v.Entry, describe(device), cudaCall.ReplaceAllString(err.Error(), ""))
+		reason := strings.TrimSpace(cudaCall.ReplaceAllString(err.Error(), ""))
+		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s%s: %s", s.api.version, v.Entry, describe(device), reason)
 	}
-	s.beginArena()
+	_, _ = s.touchArena() // If that fails, more memory stays after a large run.
 	s.users.Store(1)
 	return s, nil
 }
@@ -102,35 +104,9 @@ func describe(device child.Device) string {
 	}
 }
 
-func createSession(path string, instances int, device child.Device) (*ort.DynamicAdvancedSession, error) {
-	options, err := ort.NewSessionOptions()
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = options.Destroy() }()
-	err = errors.Join(
-		// Each instance computes on its own thread, and the count includes one of
-		// those. The rest are helpers, one for each CPU that is left.
-		options.SetIntraOpNumThreads(1+max(0, runtime.GOMAXPROCS(0)-instances)),
-		// Helpers that spin between runs take the CPU from the broker and from other models.
-		options.AddSessionConfigEntry("session.intra_op.allow_spinning", "0"),
-		// Errors are returned. ONNX Runtime would also print each one.
-		options.SetLogSeverityLevel(ort.LoggingLevelFatal),
-	)
-	if err != nil {
-		return nil, err
-	}
-	if device.UUID != "" {
-		if err := useCUDA(options, device.Memory); err != nil {
-			return nil, fmt.Errorf("the CUDA provider of %s cannot be used: %w", os.Getenv(libraryVariable), err)
-		}
-	}
-	return ort.NewDynamicAdvancedSession(path, nil, nil, options)
-}
-
 func (s *session) release() {
 	if s.users.Add(-1) == 0 {
-		_ = s.binding.Destroy() // never fails
+		s.api.releaseSession(s.handle)
 		trimMalloc()
 	}
 }

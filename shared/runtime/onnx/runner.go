@@ -5,8 +5,6 @@ import (
 	"math"
 	"time"
 
-	ort "github.com/yalue/onnxruntime_go"
-
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
@@ -16,7 +14,6 @@ import (
 type runner struct {
 	session *session // nil once closed
 	caller  *caller
-	options *ort.RunOptions
 	// interrupt stops the run in progress and then sends on interrupted.
 	interrupt   func()
 	interrupted chan struct{}
@@ -24,15 +21,15 @@ type runner struct {
 }
 
 func newRunner(s *session) (*runner, error) {
-	options, err := ort.NewRunOptions()
+	caller, err := newCaller(s)
 	if err != nil {
 		return nil, err
 	}
 	s.users.Add(1)
 	// There is room for both the context and the watchdog.
-	r := &runner{session: s, caller: newCaller(s, options), options: options, interrupted: make(chan struct{}, 2)}
+	r := &runner{session: s, caller: caller, interrupted: make(chan struct{}, 2)}
 	r.interrupt = func() {
-		_ = options.Terminate() // sets a flag, and never fails
+		caller.terminate()
 		r.interrupted <- struct{}{}
 	}
 	r.watchdog = time.AfterFunc(math.MaxInt64, r.interrupt)
@@ -60,7 +57,7 @@ func (r *runner) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, e
 		r.clearInterrupt()
 	}
 	if err == nil && tensor.DataSize(batch.Inputs)+tensor.DataSize(outputs) >= largeRun {
-		r.session.shrinkArena(batch.Inputs)
+		_ = r.session.shrinkArena(cpuArena, batch.Inputs) // If that fails, the memory only stays.
 	}
 	switch {
 	case err == nil:
@@ -77,7 +74,7 @@ func (r *runner) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, e
 // clearInterrupt waits for an interrupt that has been started, so that it cannot hit the next run.
 func (r *runner) clearInterrupt() {
 	<-r.interrupted
-	_ = r.options.UnsetTerminate() // clears a flag, and never fails
+	r.caller.resume()
 }
 
 func (r *runner) Close() error {
@@ -87,5 +84,5 @@ func (r *runner) Close() error {
 	r.caller.close()
 	r.session.release()
 	r.session = nil
-	return r.options.Destroy()
+	return nil
 }
