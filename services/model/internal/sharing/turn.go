@@ -79,7 +79,7 @@ func (t *turn) openSequences() []string {
 	return slices.Collect(maps.Values(t.sequences))
 }
 
-// watchedHandler relies on a batching handler answering before it returns.
+// watchedHandler relies on a batching handler answering before it returns. It must pass on each optional interface of a handler.
 type watchedHandler struct {
 	infer.Handler
 	turn *turn
@@ -89,6 +89,13 @@ func (h watchedHandler) Handle(jobs []*infer.Job) {
 	h.turn.count(1, jobs)
 	defer h.turn.count(-1, nil)
 	h.Handler.Handle(jobs)
+}
+
+func (h watchedHandler) TakeDeferred() []*infer.Job {
+	if deferrer, ok := h.Handler.(infer.Deferrer); ok {
+		return deferrer.TakeDeferred()
+	}
+	return nil
 }
 
 func (h watchedHandler) Forget(handle uint64) {

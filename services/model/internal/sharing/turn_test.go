@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 	"github.com/jetinfer/jetinfer/shared/serve/worker"
 )
@@ -24,4 +25,20 @@ func TestATurnGrowsWithTheLoadTime(t *testing.T) {
 		turn.count(1, nil)
 		require.Equal(t, gpu.Busy, turn.phase(began.Add(time.Hour)), "a batch is running")
 	}
+}
+
+// deferring puts off every job.
+type deferring struct{ jobs []*infer.Job }
+
+func (d *deferring) Room(infer.Lane) int        { return 1 }
+func (d *deferring) Handle(jobs []*infer.Job)   { d.jobs = jobs }
+func (d *deferring) TakeDeferred() []*infer.Job { return d.jobs }
+
+func TestDeferredJobsReachTheWorkerDuringATurn(t *testing.T) {
+	target, jobs := &worker.Target{Handlers: []infer.Handler{&deferring{}}}, []*infer.Job{{}}
+	beginTurn(target, time.Second)
+	target.Handlers[0].Handle(jobs)
+	deferrer, ok := target.Handlers[0].(infer.Deferrer)
+	require.True(t, ok)
+	require.Equal(t, jobs, deferrer.TakeDeferred())
 }
