@@ -24,6 +24,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -115,11 +116,7 @@ func (c *Client) send(ctx context.Context, call call) (body []byte, contentType 
 	if err != nil {
 		return nil, "", err
 	}
-	sender := c.HTTPClient
-	if sender == nil {
-		sender = http.DefaultClient
-	}
-	response, err := sender.Do(request)
+	response, err := cmp.Or(c.HTTPClient, http.DefaultClient).Do(request)
 	if err != nil {
 		return nil, "", &transportError{err}
 	}
@@ -127,7 +124,8 @@ func (c *Client) send(ctx context.Context, call call) (body []byte, contentType 
 	if response.StatusCode/100 != 2 {
 		return nil, "", readError(response)
 	}
-	if body, err = io.ReadAll(response.Body); err != nil {
+	body, err = io.ReadAll(response.Body)
+	if err != nil {
 		return nil, "", &transportError{fmt.Errorf("the answer broke off after %d bytes: %w", len(body), err)}
 	}
 	return body, response.Header.Get("Content-Type"), nil

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -173,10 +174,7 @@ func structMembers(v reflect.Value) (members []member) {
 		if empty && slices.Contains(tag[1:], "omitempty") || value.IsZero() && slices.Contains(tag[1:], "omitzero") {
 			continue
 		}
-		if tag[0] == "" {
-			tag[0] = field.Name
-		}
-		members = append(members, member{tag[0], value})
+		members = append(members, member{cmp.Or(tag[0], field.Name), value})
 	}
 	return members
 }

@@ -26,7 +26,7 @@ const (
 // Wait outlasts a gateway or broker that is away, however long, so give ctx a deadline
 // if it must end. The error then wraps ctx's, and says what last went wrong.
 func (c *Client) Wait(ctx context.Context, id string) (Task, error) {
-	var trouble error
+	var lastErr error
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		began := time.Now()
 		task, err := c.poll(ctx, id)
@@ -34,18 +34,18 @@ func (c *Client) Wait(ctx context.Context, id string) (Task, error) {
 		case err == nil && task.State.Final():
 			return task, nil
 		case ctx.Err() != nil:
-		case err != nil && !mayPass(err):
+		case err != nil && !transient(err):
 			return Task{}, err
 		default:
-			trouble = err
+			lastErr = err
 		}
 		// The pause counts from the start of a poll, so one that ran its course is followed at once.
 		select {
 		case <-time.After(pause/2 + rand.N(pause/2) - time.Since(began)):
 		case <-ctx.Done():
 		}
-		if ctx.Err() != nil && trouble != nil {
-			return Task{}, fmt.Errorf("jetinfer: waiting for task %q: %w (last error: %s)", id, ctx.Err(), trouble.Error())
+		if ctx.Err() != nil && lastErr != nil {
+			return Task{}, fmt.Errorf("jetinfer: waiting for task %q: %w (last error: %s)", id, ctx.Err(), lastErr.Error())
 		}
 		if ctx.Err() != nil {
 			return Task{}, fmt.Errorf("jetinfer: waiting for task %q: %w", id, ctx.Err())
@@ -59,8 +59,8 @@ func (c *Client) poll(ctx context.Context, id string) (Task, error) {
 	return fetch[Task](ctx, c, call{method: http.MethodGet, path: []string{"tasks", id}, query: url.Values{"wait": {pollTime.String()}}})
 }
 
-// mayPass tells a mesh that is restarting or busy from a mistake that time will not mend.
-func mayPass(err error) bool {
+// transient tells a mesh that is restarting or busy from a mistake that time will not mend.
+func transient(err error) bool {
 	if answer, ok := errors.AsType[*Error](err); ok {
 		switch answer.StatusCode {
 		case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:

@@ -24,7 +24,8 @@ func (a *app) agentCommand() *cobra.Command {
 		Example: "  jetinfer agent --nats nats://broker:4222",
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
 			config.Names, config.Log = names, a.log
-			if config.Replica, err = replicaStarter(cmd, config.Broker.URL); err != nil {
+			config.Replica, err = replicaStarter(cmd, config.Broker.URL)
+			if err != nil {
 				return err
 			}
 			return unlessStopped(cmd.Context(), agent.Run(cmd.Context(), config))

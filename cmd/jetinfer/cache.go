@@ -27,12 +27,7 @@ func cacheCommand() *cobra.Command {
 		Long: "Show what is in this host's cache (JETINFER_CACHE). Replicas free what their mesh no longer needs by themselves.\n" +
 			"The caches of the Hugging Face Hub, pip and uv belong to those tools, and are neither shown nor pruned.",
 		Example: "  jetinfer cache\n  jetinfer cache prune",
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return unknownCommand(cmd, args[0])
-			}
-			return nil
-		},
+		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			root, err := cache.Dir()
 			if err != nil {

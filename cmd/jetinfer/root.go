@@ -64,16 +64,19 @@ func visit(cmd *cobra.Command, do func(*cobra.Command)) {
 func addUsageErrors(cmd *cobra.Command) {
 	if cmd.HasSubCommands() && !cmd.Runnable() {
 		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-		cmd.Args = func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return unknownCommand(cmd, args[0])
-			}
-			return nil
-		}
+		cmd.Args = noArguments
 	}
 	if check := cmd.Args; check != nil {
 		cmd.Args = func(cmd *cobra.Command, args []string) error { return withExit(exitUsage, check(cmd, args)) }
 	}
+}
+
+// noArguments is for a command with subcommands, where an argument can only be a misspelled one.
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return unknownCommand(cmd, args[0])
+	}
+	return nil
 }
 
 func unknownCommand(parent *cobra.Command, word string) error {

@@ -21,7 +21,7 @@ import (
 
 const (
 	taskRetryPause = 250 * time.Millisecond
-	// tasksAtOnce bounds how many of a command's ids are in hand at a time.
+	// tasksAtOnce bounds how many of a command's ids are worked on at a time.
 	tasksAtOnce = 256
 
 	exampleID = "digits-k3vq7m2xw5hd4zr6tn2bj7ye"

@@ -97,7 +97,8 @@ func (a *app) taskListCommand() *cobra.Command {
 
 func (s *taskSession) list(ctx context.Context, query task.Query, limit int, asJSON bool) error {
 	for listed := 0; ; {
-		if query.Limit = taskPageSize; limit > 0 {
+		query.Limit = taskPageSize
+		if limit > 0 {
 			query.Limit = min(taskPageSize, limit-listed)
 		}
 		page, err := s.store.List(ctx, query)
@@ -111,7 +112,8 @@ func (s *taskSession) list(ctx context.Context, query task.Query, limit int, asJ
 			return err
 		}
 		listed += len(page.Tasks)
-		if query.Cursor = page.Next; page.Next == "" {
+		query.Cursor = page.Next
+		if page.Next == "" {
 			if listed == 0 {
 				fmt.Fprintln(s.log, "no tasks")
 			}

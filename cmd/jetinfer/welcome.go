@@ -121,7 +121,8 @@ func madeUpBody(inputs []tensor.Info) (string, bool) {
 		}
 		count := 1
 		for _, dim := range slices.Backward(input.Shape) {
-			if count *= max(dim, 1); elements+count > maxMadeUpElements {
+			count *= max(dim, 1)
+			if elements+count > maxMadeUpElements {
 				return "", false
 			}
 			value = slices.Repeat([]any{value}, max(dim, 1))

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"regexp"
 	"time"
@@ -106,4 +107,12 @@ func NewContext(ctx context.Context, key *Key) context.Context {
 func FromContext(ctx context.Context) *Key {
 	key, _ := ctx.Value(contextKey{}).(*Key)
 	return key
+}
+
+// Screen returns err as the key's holder may see it. An operator sees all of it, as does a caller where there are no keys.
+func (k *Key) Screen(err error, log *slog.Logger) error {
+	if err == nil || k.Confinement() == "" {
+		return err
+	}
+	return infer.Screen(err, log)
 }

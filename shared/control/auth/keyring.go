@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
 const watchInterval = time.Second
@@ -82,19 +83,13 @@ func known(key *Key) (*Key, error) {
 // Watch follows the file until ctx ends. revoked, if set, gets the names that have lost a key or changed their role.
 // A file that cannot be read changes nothing.
 func (r *Keyring) Watch(ctx context.Context, log *slog.Logger, revoked func(names []string)) {
-	ticker := time.NewTicker(watchInterval)
-	defer ticker.Stop()
 	seen, complaint := r.text, ""
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for broker.Sleep(ctx, watchInterval) == nil {
 		text, err := readFile(r.path)
-		// A file that is half written may be valid, and lack a key's rate. So it has to stay the same for a turn.
+		// A file that is half written may be valid, and lack a key's rate. So it has to stay the same for one interval.
 		settled := bytes.Equal(text, seen)
-		if seen = text; !settled || err == nil && bytes.Equal(text, r.text) {
+		seen = text
+		if !settled || err == nil && bytes.Equal(text, r.text) {
 			complaint = ""
 			continue
 		}

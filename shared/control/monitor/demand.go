@@ -71,10 +71,10 @@ func (d *demand) saturated() bool {
 		return true
 	}
 	// Without batching, one request that always waits does so until the next of the places comes free.
-	turn := 0.75 * d.recent.Compute.Mean()
-	expected := transport.Seconds() + turn/float64(d.places)
+	wait := 0.75 * d.recent.Compute.Mean()
+	expected := transport.Seconds() + wait/float64(d.places)
 	if batch := d.model.Latest().Batch; batch != nil {
-		expected = transport.Seconds() + turn + batch.MaxWait.Seconds()
+		expected = transport.Seconds() + wait + batch.MaxWait.Seconds()
 	}
 	waits := d.recent.QueueWait.Mean() > expected || d.backlog > d.recent.Handled/10
 	if d.recent.Handled <= int64(d.places) { // So few waits say little: a long task may have waited for a replica to start.

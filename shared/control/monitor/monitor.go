@@ -57,16 +57,13 @@ func (m *Monitor) Run(ctx context.Context) error {
 
 // Warm takes the two samples that rates need, for a monitor that has not been running.
 func (m *Monitor) Warm(ctx context.Context) error {
-	if err := broker.Sleep(ctx, status.RollCallTime); err != nil {
-		return err
+	for _, pause := range []time.Duration{status.RollCallTime, Interval} {
+		if err := broker.Sleep(ctx, pause); err != nil {
+			return err
+		}
+		m.observer.Refresh(ctx)
+		m.Sample(ctx)
 	}
-	m.observer.Refresh(ctx)
-	m.Sample(ctx)
-	if err := broker.Sleep(ctx, Interval); err != nil {
-		return err
-	}
-	m.observer.Refresh(ctx)
-	m.Sample(ctx)
 	return nil
 }
 

@@ -39,12 +39,14 @@ func compile(v *spec.Version, lookup func(name string) (*spec.Model, bool), skip
 		if g.Nodes[i].Combine != "" {
 			step = c.combine
 		}
-		if c.producers[i], err = step(&g.Nodes[i], own); err != nil {
+		c.producers[i], err = step(&g.Nodes[i], own)
+		if err != nil {
 			return nil, err
 		}
 	}
 	for i, output := range g.Outputs {
-		if g.Outputs[i].Info, err = c.output(output, atOutput(i, output.Info.Name, "from")); err != nil {
+		g.Outputs[i].Info, err = c.output(output, atOutput(i, output.Info.Name, "from"))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -36,7 +36,8 @@ func (c *Condition) Match(tensors []tensor.Tensor, rows int, parameters infer.Pa
 	readers, judged := make([]rowReader, len(tensors)), min(rows, 1)
 	for i, t := range tensors {
 		if len(t.Shape) > 0 {
-			if judged = rows; t.Rows() != rows {
+			judged = rows
+			if t.Rows() != rows {
 				return nil, infer.Errorf(c.blame(), "when `%s` judges %s, but %q has %d", c.text, count(rows, "row"), t.Name, t.Rows())
 			}
 		}
@@ -59,10 +60,11 @@ func (c *Condition) Match(tensors []tensor.Tensor, rows int, parameters infer.Pa
 		if err != nil {
 			return nil, c.failure(err, row, env)
 		}
-		var ok bool
-		if matches[row], ok = result.(bool); !ok {
+		match, ok := result.(bool)
+		if !ok {
 			return nil, c.failure(fmt.Errorf("the result must be true or false, not %T", result), row, env)
 		}
+		matches[row] = match
 	}
 	for row := judged; row < rows; row++ {
 		matches[row] = matches[0]

@@ -57,12 +57,13 @@ func parseExpression(text string, inputs []tensor.Info) (*expression, error) {
 	if len(text) > maxConditionSize {
 		return nil, fmt.Errorf("it is %d bytes long; the limit is %d", len(text), maxConditionSize)
 	}
-	e := &expression{config: conf.CreateNew(), inputs: inputs, placed: map[ast.Node]int{}}
-	e.config.Functions = ownFunctions()
-	var err error
-	if e.tree, err = parser.ParseWithConfig(text, e.config); err != nil {
+	config := conf.CreateNew()
+	config.Functions = ownFunctions()
+	tree, err := parser.ParseWithConfig(text, config)
+	if err != nil {
 		return nil, err
 	}
+	e := &expression{tree: tree, config: config, inputs: inputs, placed: map[ast.Node]int{}}
 	return e, e.visit(&e.tree.Node, &e.cost)
 }
 
@@ -72,7 +73,8 @@ func faultAt(node ast.Node, format string, args ...any) error {
 
 // visit replaces names with variables, refuses what is not allowed, and adds the node's work to total.
 func (e *expression) visit(node *ast.Node, total *cost) error {
-	if e.nodes++; e.nodes > maxConditionNodes {
+	e.nodes++
+	if e.nodes > maxConditionNodes {
 		return faultAt(*node, "it has more than %d names, values and operators; move this logic into a model", maxConditionNodes)
 	}
 	total.fixed++
@@ -201,7 +203,8 @@ func (e *expression) variableAt(node *ast.Node) (int, bool) {
 	v.key, v.at = v.scope+strconv.Quote(v.step)+strconv.Quote(v.name), root.Location()
 	index := slices.IndexFunc(e.variables, func(other variable) bool { return other.key == v.key })
 	if index < 0 {
-		index, e.variables = len(e.variables), append(e.variables, v)
+		index = len(e.variables)
+		e.variables = append(e.variables, v)
 	}
 	*node = &ast.IdentifierNode{Value: v.key}
 	(*node).SetLocation(v.at)
@@ -251,7 +254,8 @@ func isScope(word string) bool {
 func (e *expression) check(known types.Map) error {
 	env := types.Map{}
 	for _, v := range e.variables {
-		if env[v.key] = known[v.key]; env[v.key] == nil {
+		env[v.key] = known[v.key]
+		if env[v.key] == nil {
 			env[v.key] = types.Any
 		}
 	}

@@ -73,7 +73,8 @@ func (l *linker) place(step spec.Step) (int, error) {
 	}
 	if step.When != "" {
 		var err error
-		if node.Condition, err = l.condition(step); err != nil {
+		node.Condition, err = l.condition(step)
+		if err != nil {
 			return 0, err
 		}
 		for _, source := range node.Condition.Sources {

@@ -40,7 +40,8 @@ func (s *shaping) Fit(t tensor.Tensor, want tensor.Info) tensor.Tensor {
 // ToCaller returns t as the given output of the ensemble.
 func (s *shaping) ToCaller(t tensor.Tensor, output tensor.Info) (tensor.Tensor, error) {
 	inner := s.inside(output)
-	if t = s.Fit(t, inner); s.reshapes.Outputs[output.Name] == nil {
+	t = s.Fit(t, inner)
+	if s.reshapes.Outputs[output.Name] == nil {
 		return t, nil
 	}
 	t, err := spec.Reshape(t, inner.Shape, output.Shape)

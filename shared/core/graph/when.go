@@ -59,7 +59,8 @@ func (l *linker) condition(step spec.Step) (*Condition, error) {
 	if err := e.check(nil); err != nil {
 		return nil, whenError(step, err, "")
 	}
-	if c.program, err = exprcompiler.Compile(e.tree, e.config); err != nil {
+	c.program, err = exprcompiler.Compile(e.tree, e.config)
+	if err != nil {
 		return nil, whenError(step, err, "")
 	}
 	return c, nil
@@ -108,11 +109,11 @@ func (c *compiler) checkCondition(node *Node) ([]form, error) {
 	condition := node.Condition
 	sources, rounds := make([][]form, len(condition.Sources)), 0
 	for i, source := range condition.Sources {
-		var err error
-		if sources[i], err = c.forms(source, inWhen(node.Step, condition.variables[condition.tensors[i]].at)); err != nil {
+		forms, err := c.forms(source, inWhen(node.Step, condition.variables[condition.tensors[i]].at))
+		if err != nil {
 			return nil, err
 		}
-		rounds = max(rounds, len(sources[i]))
+		sources[i], rounds = forms, max(rounds, len(forms))
 	}
 	// Each form is tried once. Their combinations may be too many.
 	for round := range rounds {

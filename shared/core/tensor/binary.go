@@ -76,7 +76,8 @@ func CutBinary(buf []byte) (tensors []Tensor, rest []byte, err error) {
 	}
 	tensors = make([]Tensor, count)
 	for i := range tensors {
-		if tensors[i], rest, err = cutTensor(rest); err != nil {
+		tensors[i], rest, err = cutTensor(rest)
+		if err != nil {
 			return nil, nil, err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -60,15 +61,7 @@ func (s Shape) Validate() error {
 
 // Fits reports whether one tensor could have both shapes, where -1 matches any size.
 func (s Shape) Fits(other Shape) bool {
-	if len(s) != len(other) {
-		return false
-	}
-	for i, dim := range s {
-		if dim != other[i] && dim != -1 && other[i] != -1 {
-			return false
-		}
-	}
-	return true
+	return slices.EqualFunc(s, other, func(a, b int) bool { return a == b || a == -1 || b == -1 })
 }
 
 // WithRows returns a copy of s whose dimension 0 is rows.

@@ -26,6 +26,10 @@ const (
 // Inside braces the lexer ends a key at any colon, against the YAML standard, and
 // so breaks tensor names such as input:0 and onnx::Gemm_0. Colons that cannot end
 // a key are hidden from it as hiddenColon, a Unicode noncharacter.
+//
+// The parsers that descend from libyaml (go.yaml.in/yaml v3 and v4) read such names, but refuse other files that
+// load here: {shape:[-1, 4]}, a %YAML 1.2 directive, and the escaped surrogate pairs that Python's json.dump writes.
+// v4 also puts an unclosed quote, or a key without its colon, on a later line than the one with the mistake.
 const hiddenColon = "\ufdd0"
 
 var innerColons = regexp.MustCompile(`[^\s"':]:+[^\s,\[\]{}:]`)
@@ -132,7 +136,8 @@ func (c *converter) parse(text string) (*ast.File, error) {
 	for _, t := range tokens {
 		switch t.Type {
 		case token.SequenceStartType, token.MappingStartType:
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				return nil, c.at(t).errorf("brackets nest more than %d deep", maxDepth)
 			}
 		case token.SequenceEndType, token.MappingEndType:

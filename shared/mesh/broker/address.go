@@ -48,7 +48,8 @@ func (a Address) dialing() (string, []nats.Option, error) {
 		return strings.Replace(a.URL, "tls://", "nats://", 1), append(options, nats.InProcessServer(a.InProcess)), nil
 	}
 	for text := range strings.SplitSeq(a.URL, ",") {
-		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = strings.TrimSpace(text)
+		if !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}
 		// The errors of a later step would quote what they take for a host, which may be half a password.

@@ -76,13 +76,15 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 	if err != nil {
 		return nil, err
 	}
-	if c.NATS = c.JS.Conn(); c.NATS.IsConnected() {
+	c.NATS = c.JS.Conn()
+	if c.NATS.IsConnected() {
 		c.cut.Store(false)
 	}
 	c.mu.Lock()
 	c.since = time.Now()
 	c.mu.Unlock()
-	if c.clustered = c.NATS.ConnectedClusterName() != ""; c.clustered {
+	c.clustered = c.NATS.ConnectedClusterName() != ""
+	if c.clustered {
 		err = cmp.Or(c.followElections(), checkCluster(ctx, c.NATS))
 	}
 	if err == nil {
@@ -252,4 +254,18 @@ func (c *Conn) Close() {
 	closing.Go(c.NATS.Close)
 	closing.Go(c.Bulk.Conn().Close)
 	closing.Wait()
+}
+
+// Send publishes what encode returns, and keeps its memory to offer as a later call's spare. reply may be empty.
+func (c *Conn) Send(subject, reply string, encode func(spare []byte) []byte) error {
+	spare, ok := c.spares.Get().(*[]byte)
+	if !ok {
+		spare = new([]byte)
+	}
+	defer c.spares.Put(spare) // The client library has copied it by then.
+	*spare = encode(*spare)
+	if reply == "" {
+		return c.NATS.Publish(subject, *spare)
+	}
+	return c.NATS.PublishRequest(subject, reply, *spare)
 }

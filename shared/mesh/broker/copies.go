@@ -87,7 +87,8 @@ func CreateObjectStore(ctx context.Context, js jetstream.JetStream, config jetst
 
 func createBucket(ctx context.Context, js jetstream.JetStream, stream string, copies *int, create func() error) (err error) {
 	if *copies == 0 {
-		if *copies, err = Copies(ctx, js); err != nil {
+		*copies, err = Copies(ctx, js)
+		if err != nil {
 			return err
 		}
 	}
@@ -105,7 +106,8 @@ func createBucket(ctx context.Context, js jetstream.JetStream, stream string, co
 // With 0 it keeps the mesh's number, and only finishes a change that was interrupted.
 func SetCopies(ctx context.Context, js jetstream.JetStream, n int) (err error) {
 	if n == 0 {
-		if n, err = Copies(ctx, js); err != nil || n == 1 {
+		n, err = Copies(ctx, js)
+		if err != nil || n == 1 {
 			return err
 		}
 	}

@@ -100,7 +100,8 @@ func (c *Conn) StorageLimit(ctx context.Context) (limit int64, known bool, err e
 		return 0, false, err
 	}
 	limit, writing, full := c.storage.summary()
-	if known = writing+full > 0; !known && !c.clustered {
+	known = writing+full > 0
+	if !known && !c.clustered {
 		limit, known = c.probeLimit(ctx, int64(account.ReservedStore))
 	}
 	if account.Limits.MaxStore <= 0 {

@@ -74,11 +74,13 @@ func (o *Offer) Claim(ctx context.Context) (*Attempt, Verdict) {
 		ctx = context.WithValue(ctx, stepsKey{}, a.steps)
 	}
 	a.Context, a.interrupt = context.WithCancelCause(ctx)
-	if _, twice := c.running.LoadOrStore(current.ID, a); twice {
+	_, twice := c.running.LoadOrStore(current.ID, a)
+	if twice {
 		a.interrupt(nil)
 		return nil, Verdict{Delay: retryPause}
 	}
-	if (budget{o.version}).quarantined(current) && !c.quarantine.CompareAndSwap(nil, a) {
+	admitted := !budget{o.version}.quarantined(current) || c.quarantine.CompareAndSwap(nil, a)
+	if !admitted {
 		a.close()
 		return nil, Verdict{Delay: quarantinePause}
 	}
@@ -109,7 +111,8 @@ func (a *Attempt) Request() (infer.Request, error) {
 	if err != nil {
 		return request, err
 	}
-	if request.ID = a.entry.ID; request.Headers == nil {
+	request.ID = a.entry.ID
+	if request.Headers == nil {
 		request.Headers = map[string]string{}
 	}
 	request.Headers[HeaderSubmitted] = a.entry.SubmittedAt.Format(time.RFC3339Nano)
@@ -128,7 +131,8 @@ func (a *Attempt) SetProgress(share float64) {
 		return
 	}
 	a.progress.Store(math.Float64bits(min(max(share, 0), 1)))
-	if !a.progressDue.Swap(true) {
+	scheduled := a.progressDue.Swap(true)
+	if !scheduled {
 		time.AfterFunc(progressInterval, a.writeProgress)
 	}
 }
@@ -159,7 +163,8 @@ func (a *Attempt) Succeed(ctx context.Context, reply infer.Reply) Verdict {
 	if !payload.Fits(s.conn, frame.Size()+descriptionRoom) {
 		large := upload{task: a.entry.id, tensors: reply.Outputs, suffix: resultSuffix}
 		err := persist(ctx, awayOrFull, func() (err error) {
-			if result, err = large.store(ctx, s); infer.HasCode(err, infer.QueueFull) {
+			result, err = large.store(ctx, s)
+			if infer.HasCode(err, infer.QueueFull) {
 				s.reserve.spend(ctx)
 			}
 			return err
@@ -275,7 +280,8 @@ func (a *Attempt) write(ctx context.Context, record *document) error {
 		case stored == nil || stored.Claim != record.Claim:
 			return errTakenOver
 		}
-		if a.sequence = stored.sequence; stored.State != Running {
+		a.sequence = stored.sequence
+		if stored.State != Running {
 			return nil
 		}
 	}

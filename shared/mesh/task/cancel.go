@@ -65,7 +65,8 @@ func (s *Store) cancel(ctx context.Context, task id, reason *infer.Error) (*docu
 	record := found.current()
 	if record != nil && !record.State.Final() && (entry == nil || entry.Generation < record.Generation) {
 		// It was submitted or retried between the two reads, and its entry is needed for the next retry.
-		if entry, err = s.readEntry(ctx, task); err != nil {
+		entry, err = s.readEntry(ctx, task)
+		if err != nil {
 			return nil, err
 		}
 		found.entry = entry
@@ -75,7 +76,8 @@ func (s *Store) cancel(ctx context.Context, task id, reason *infer.Error) (*docu
 	case record == nil:
 		return nil, notFound(task.String())
 	case !record.State.Final():
-		if record, err = s.writeCancelled(ctx, found, reason); err != nil {
+		record, err = s.writeCancelled(ctx, found, reason)
+		if err != nil {
 			return nil, err
 		}
 	case record.State != Cancelled:

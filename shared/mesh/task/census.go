@@ -15,8 +15,8 @@ import (
 // resultSuffix ends the name of a payload that is a result. Those of earlier releases count as inputs.
 const resultSuffix = "-result"
 
-// holding is what one model's tasks take of the broker's storage, or a change in that.
-type holding struct {
+// usage is what one model's tasks take of the broker's storage, or a change in that.
+type usage struct {
 	// queued counts unfinished tasks, and inputs has their bytes.
 	queued, inputs int64
 	// records counts the tasks that have begun, and kept has the bytes of their records and results.
@@ -25,16 +25,16 @@ type holding struct {
 	declared int64
 }
 
-func (h holding) plus(other holding) holding {
-	return holding{h.queued + other.queued, h.inputs + other.inputs, h.records + other.records, h.kept + other.kept, max(h.declared, other.declared)}
+func (u usage) plus(other usage) usage {
+	return usage{u.queued + other.queued, u.inputs + other.inputs, u.records + other.records, u.kept + other.kept, max(u.declared, other.declared)}
 }
 
-func (h holding) bytes() int64 { return h.inputs + h.kept }
+func (u usage) bytes() int64 { return u.inputs + u.kept }
 
 // owed is how many more bytes the model is expected to hold once its tasks have finished.
-func (h holding) owed() int64 {
-	result := max(h.declared, h.kept/max(h.records, 1))
-	return max(h.queued*(result+taskOverhead)-h.inputs, 0)
+func (u usage) owed() int64 {
+	result := max(u.declared, u.kept/max(u.records, 1))
+	return max(u.queued*(result+taskOverhead)-u.inputs, 0)
 }
 
 // census is the state of the broker's storage. Its zero value stands for one whose limit is not known.
@@ -42,12 +42,12 @@ type census struct {
 	known bool
 	// used includes what belongs to no model's tasks.
 	limit, used int64
-	models      map[string]holding
+	models      map[string]usage
 }
 
 // takeCensus lists the broker's streams, and the large payloads if there are any.
 func (s *Store) takeCensus(ctx context.Context) (census, error) {
-	states, c := map[string]jetstream.StreamState{}, census{models: map[string]holding{}}
+	states, c := map[string]jetstream.StreamState{}, census{models: map[string]usage{}}
 	streams := s.conn.JS.ListStreams(ctx)
 	for info := range streams.Info() {
 		if info.Config.Storage == jetstream.FileStorage {
@@ -68,7 +68,7 @@ func (s *Store) takeCensus(ctx context.Context) (census, error) {
 			continue
 		}
 		entries, results := states[wire.StreamName(infer.Tasks, name)], states[wire.RecordsName(name)]
-		c.models[name] = holding{
+		c.models[name] = usage{
 			queued: int64(entries.Msgs), inputs: int64(entries.Bytes), records: int64(results.Msgs), kept: int64(results.Bytes),
 			declared: declaredResult(record.Active.Latest()),
 		}
@@ -79,7 +79,7 @@ func (s *Store) takeCensus(ctx context.Context) (census, error) {
 	return c, s.countPayloads(ctx, c.models)
 }
 
-func (s *Store) countPayloads(ctx context.Context, models map[string]holding) error {
+func (s *Store) countPayloads(ctx context.Context, models map[string]usage) error {
 	bucket, err := s.payloads.Objects(ctx)
 	if err != nil {
 		return err
@@ -94,9 +94,9 @@ func (s *Store) countPayloads(ctx context.Context, models map[string]holding) er
 		if err != nil {
 			continue
 		}
-		change := holding{inputs: int64(part.Size)}
+		change := usage{inputs: int64(part.Size)}
 		if strings.Contains(part.Name[dot:], resultSuffix) {
-			change = holding{kept: int64(part.Size)}
+			change = usage{kept: int64(part.Size)}
 		}
 		models[task.model] = models[task.model].plus(change)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,7 +32,7 @@ const (
 type Verdict struct {
 	// Finished means that it is acknowledged.
 	Finished bool
-	// Elsewhere means that another attempt holds it, and will settle it.
+	// Elsewhere means that another attempt has it in flight, and will settle it.
 	Elsewhere bool
 	// Delay is how long it is postponed otherwise. Zero offers it again at once.
 	Delay time.Duration
@@ -176,13 +177,10 @@ func (c *Claimer) Inspect(ctx context.Context, v *spec.Version, body []byte, red
 	return offer, Verdict{}
 }
 
-// recordOfDelivered returns the record of an entry, or nil if the task has none yet. It gives NotFound if the task has
-// expired, and errTakenOver if the entry has left the queue as well, as it may while a frozen process holds it.
+// recordOfDelivered is recordOf for an entry that a replica has pulled. It gives errTakenOver if the entry
+// has left the queue meanwhile, as it may while a frozen process has it unacked.
 func (s *Store) recordOfDelivered(ctx context.Context, v *spec.Version, entry *document) (*document, error) {
-	record, err := s.readRecord(ctx, entry.id)
-	if record == nil && err == nil {
-		record, err = s.checkUnrecorded(ctx, entry)
-	}
+	record, err := s.recordOf(ctx, entry)
 	if record != nil || err != nil || !entry.mayHaveExpired(v.Tasks.Keep) {
 		return record, err
 	}
@@ -235,4 +233,75 @@ func (o *Offer) giveUp(ctx context.Context) Verdict {
 	}
 	o.claimer.dismiss(lost)
 	return Verdict{Finished: true}
+}
+
+const (
+	// ownerTimeout is how long a replica may take to say that it still runs a task, and
+	// silentTimeout how long once it has failed to. That is remembered for silenceMemory.
+	ownerTimeout, silentTimeout = time.Second, 20 * time.Millisecond
+	silenceMemory               = 30 * time.Second
+)
+
+// silentOwners are replicas that have frozen, or whose host has vanished. Their tasks are
+// taken over one by one, and waiting in full for each would hold up the other replicas for minutes.
+type silentOwners struct{ owners sync.Map }
+
+// await returns what ask does, or false if that takes long and the owner has been
+// silent. ask goes on meanwhile, so that an owner which is only slow is cleared by it.
+func (s *silentOwners) await(owner string, ask func() bool) bool {
+	if _, silent := s.owners.Load(owner); !silent {
+		return ask()
+	}
+	answer := make(chan bool, 1)
+	go func() { answer <- ask() }()
+	select {
+	case runs := <-answer:
+		return runs
+	case <-time.After(silentTimeout):
+		return false
+	}
+}
+
+func (s *silentOwners) note(owner string, silent bool) {
+	if !silent {
+		s.owners.Delete(owner)
+		return
+	}
+	_, known := s.owners.LoadOrStore(owner, nil)
+	if !known {
+		time.AfterFunc(silenceMemory, func() { s.owners.Delete(owner) })
+	}
+}
+
+// dueBatch is how many entries AnyDue looks at in one pull.
+const dueBatch = 32
+
+// AnyDue reports whether a replica of v would find a task to run now. The broker's counts cannot tell, since they
+// include postponed tasks too. So it pulls as a replica would, hands back what could run, and settles the rest.
+func (c *Claimer) AnyDue(ctx context.Context, v *spec.Version) bool {
+	pulled := make(chan []*queue.Delivery, 1)
+	repair := func() { _ = c.store.catalog.RestoreQueues(v.Model) } // The next look asks again.
+	puller, err := queue.NewPuller(c.store.conn, queue.LaneSource(infer.Tasks, v), func(got []*queue.Delivery) { pulled <- got }, repair)
+	if err != nil {
+		return false
+	}
+	defer puller.Close()
+	for ctx.Err() == nil {
+		puller.Open(queue.Poll(dueBatch))
+		deliveries := <-pulled
+		offers, verdicts := make([]*Offer, len(deliveries)), make([]Verdict, len(deliveries))
+		var inspecting sync.WaitGroup
+		for i, delivery := range deliveries {
+			// As a redelivery, so that a task that was cancelled meanwhile does not count.
+			inspecting.Go(func() { offers[i], verdicts[i] = c.Inspect(ctx, v, delivery.Data, true) })
+		}
+		inspecting.Wait()
+		for i, delivery := range deliveries { // In order, since that is how they come again.
+			verdicts[i].Apply(delivery)
+		}
+		if due := slices.ContainsFunc(offers, func(offer *Offer) bool { return offer != nil }); due || len(deliveries) == 0 {
+			return due
+		}
+	}
+	return false
 }

@@ -24,12 +24,15 @@ const (
 	maxGroupedSize = 16 << 10
 )
 
-// committer lets messages for one stream that pile up behind each other share a sync. A batch whose
-// answer is lost may still be stored, even by a restart, which is no different from a single message.
+// committer is a group commit: messages for one stream that wait at the same time share one sync of the broker's.
+// While one group is on its way, the next one gathers. A group that is large enough goes as an atomic batch. One
+// that is too small, or that the broker refuses, is handed back to its writers, who publish their own messages
+// side by side and so get their own errors. A batch whose answer is lost may still be stored, even by a restart,
+// which is no different from a single message.
 type committer struct {
 	conn   *broker.Conn
 	stream string
-	// linger is how long a steady flow of messages waits for company.
+	// linger is how long a steady flow of messages waits for more to join its group.
 	linger time.Duration
 
 	mu      sync.Mutex // guards waiting and busy
@@ -39,9 +42,9 @@ type committer struct {
 
 type write struct {
 	msg *nats.Msg
-	// turn gets nil if a batch has dealt with the message. Otherwise the message
+	// outcome gets nil if a batch has dealt with the message. Otherwise the message
 	// is to be published by itself, and the function called after that.
-	turn     chan func()
+	outcome  chan func()
 	sequence uint64
 	err      error
 }
@@ -62,7 +65,7 @@ func (c *committer) publish(ctx context.Context, msg *nats.Msg) (uint64, error) 
 	if !c.conn.MaySync() || len(msg.Data) > maxGroupedSize {
 		return c.publishAlone(ctx, msg)
 	}
-	w := &write{msg: msg, turn: make(chan func(), 1)}
+	w := &write{msg: msg, outcome: make(chan func(), 1)}
 	c.mu.Lock()
 	c.waiting = append(c.waiting, w)
 	if !c.busy {
@@ -75,7 +78,8 @@ func (c *committer) publish(ctx context.Context, msg *nats.Msg) (uint64, error) 
 }
 
 func (c *committer) await(ctx context.Context, w *write) {
-	if done := <-w.turn; done != nil {
+	done := <-w.outcome
+	if done != nil {
 		defer done()
 		w.sequence, w.err = c.publishAlone(ctx, w.msg)
 	}
@@ -100,7 +104,9 @@ func (c *committer) take() []*write {
 	defer c.mu.Unlock()
 	n := min(len(c.waiting), maxGroup)
 	group := c.waiting[:n:n]
-	if c.waiting, c.busy = c.waiting[n:], n > 0; len(c.waiting) == 0 {
+	c.waiting = c.waiting[n:]
+	c.busy = n > 0
+	if len(c.waiting) == 0 {
 		c.waiting = nil
 	}
 	return group
@@ -110,7 +116,7 @@ func (c *committer) publishEach(group []*write) {
 	var all sync.WaitGroup
 	all.Add(len(group))
 	for _, w := range group {
-		w.turn <- all.Done
+		w.outcome <- all.Done
 	}
 	all.Wait()
 }
@@ -130,10 +136,11 @@ func (c *committer) publishBatch(group []*write) bool {
 		return false
 	}
 	for i, w := range group {
-		if w.err = err; err == nil {
+		w.err = err
+		if err == nil {
 			w.sequence = last - uint64(len(group)-1-i)
 		}
-		w.turn <- nil
+		w.outcome <- nil
 	}
 	return true
 }

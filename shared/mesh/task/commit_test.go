@@ -12,11 +12,11 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/broker/brokertest"
 )
 
-// commitAtOnce stores messages that have piled up, each on a subject that must be new.
+// commitAtOnce stores messages that wait together, each on a subject that must be new.
 func commitAtOnce(t *testing.T, c *committer, subjects []string) []*write {
 	writes, ended := make([]*write, len(subjects)), make(chan struct{})
 	for i, subject := range subjects {
-		writes[i] = &write{msg: message(subject, nil, jetstream.ExpectedLastSubjSeqHeader, "0"), turn: make(chan func(), 1)}
+		writes[i] = &write{msg: message(subject, nil, jetstream.ExpectedLastSubjSeqHeader, "0"), outcome: make(chan func(), 1)}
 		go func() {
 			c.await(t.Context(), writes[i])
 			ended <- struct{}{}
@@ -30,7 +30,7 @@ func commitAtOnce(t *testing.T, c *committer, subjects []string) []*write {
 	return writes
 }
 
-func TestWritesThatPileUpShareABatchAndFailAlone(t *testing.T) {
+func TestWaitingWritesShareABatchAndFailAlone(t *testing.T) {
 	conn := brokertest.Start(t).Conn
 	stream, err := conn.JS.CreateStream(t.Context(), jetstream.StreamConfig{Name: "s", Subjects: []string{"s.*"}, AllowAtomicPublish: true})
 	require.NoError(t, err)

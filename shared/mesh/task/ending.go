@@ -17,10 +17,10 @@ import (
 // streams, so no one write can store the record and remove the entry. If a process is killed in between, and none
 // sees the entry for tasks.keep, the entry alone would bring the task back.
 //
-// So each final record is preceded by an ending: a copy of it without the result, which does not expire, and is
-// deleted only once the entry is gone. An ending by itself proves nothing, since its writer may be killed or lose
-// to another. But it is only written over a record that is not final, which never expires and can only be
-// replaced. An ending and no record therefore mean that there was a final record, and that it has expired.
+// So each final record is preceded by an ending, which is its tombstone: a copy without the result, which does not
+// expire, and is deleted only once the entry is gone. An ending by itself proves nothing, since its writer may be
+// killed or lose to another. But it is only written over a record that is not final, which never expires and can
+// only be replaced. An ending and no record therefore mean that there was a final record, and that it has expired.
 
 // shortestKeep is the least that tasks.keep can be.
 const shortestKeep = time.Second
@@ -66,6 +66,15 @@ func (s *Store) retractEnding(ctx context.Context, final *document) {
 	}
 	_ = s.deleteMessage(ctx, wire.EndingsStream, final.ending) // Or it goes with the entry.
 	final.ending = 0
+}
+
+// recordOf returns an entry's record, or nil if the task has none yet. It gives NotFound if the task has expired.
+func (s *Store) recordOf(ctx context.Context, entry *document) (*document, error) {
+	record, err := s.readRecord(ctx, entry.id)
+	if record != nil || err != nil {
+		return record, err
+	}
+	return s.checkUnrecorded(ctx, entry)
 }
 
 // checkUnrecorded is for an entry whose record was not found. If the task has finished and expired, it removes the

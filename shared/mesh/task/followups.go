@@ -17,6 +17,8 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
+// A follow-up is work that must happen after a task, whichever process is alive to do it: posting a webhook, or deleting
+// a large input or result. It is a message in a shared work queue, stored before the task's entry is acknowledged.
 const (
 	// orphanAge is far longer than it takes to store a payload and then the task or record that refers to it.
 	orphanAge = time.Hour

@@ -35,18 +35,18 @@ type ledger struct {
 	expires time.Time
 	// open has the writes that are under way, and since those that have ended since the last census began.
 	open  map[*booking]bool
-	since map[string]holding
+	since map[string]usage
 	// renewed is not nil while a census is taken. It closes when that ends, or is no longer worth waiting for.
 	renewed <-chan struct{}
 }
 
 type booking struct {
 	model  string
-	change holding
+	change usage
 }
 
 func newLedger(take func(context.Context) (census, error)) *ledger {
-	return &ledger{take: take, open: map[*booking]bool{}, since: map[string]holding{}}
+	return &ledger{take: take, open: map[*booking]bool{}, since: map[string]usage{}}
 }
 
 // consult calls look, which must not keep the census.
@@ -58,7 +58,7 @@ func (l *ledger) consult(look func(census)) {
 }
 
 // book counts a write, unless check refuses it. done must be called when the write has ended, in whichever way.
-func (l *ledger) book(model string, change holding, check func(census) error) (done func(), err error) {
+func (l *ledger) book(model string, change usage, check func(census) error) (done func(), err error) {
 	l.refresh()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -76,7 +76,7 @@ func (l *ledger) book(model string, change holding, check func(census) error) (d
 	}, nil
 }
 
-func (c *census) add(model string, change holding) {
+func (c *census) add(model string, change usage) {
 	if c.known {
 		c.used += change.bytes()
 		c.models[model] = c.models[model].plus(change)
@@ -137,7 +137,7 @@ func (s *Store) admit(ctx context.Context, entry *document, size int64) (done fu
 	if s.conn.DiskFull() {
 		return nil, errDiskFull
 	}
-	change := holding{queued: 1, inputs: size}
+	change := usage{queued: 1, inputs: size}
 	if entry.Parent != "" {
 		return s.ledger.book(entry.Model, change, func(census) error { return nil })
 	}
@@ -170,7 +170,7 @@ func (a *Attempt) awaitRoom(ctx context.Context, size int64) (done func(), err e
 	s, model := a.claimer.store, a.entry.Model
 	growth := size - a.entry.Input.Size - int64(len(a.entry.content))
 	if a.steps != nil {
-		a.steps.flight.noteGrowth(growth)
+		a.steps.admission.noteGrowth(growth)
 	}
 	if growth <= taskOverhead {
 		return func() {}, nil
@@ -182,7 +182,7 @@ func (a *Attempt) awaitRoom(ctx context.Context, size int64) (done func(), err e
 		return c.checkGrowth(model, growth)
 	}
 	for warned := false; ; warned = true {
-		done, err := s.ledger.book(model, holding{records: 1, kept: size}, check)
+		done, err := s.ledger.book(model, usage{records: 1, kept: size}, check)
 		if err == nil {
 			return done, nil
 		}

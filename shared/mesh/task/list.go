@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -115,9 +116,7 @@ func (l *listing) prepare(ctx context.Context) ([]*spec.Model, error) {
 	if l.Limit < 0 || l.Limit > maxPageSize {
 		return nil, infer.Errorf(infer.InvalidInput, "limit is %d; it must be from 1 to %d", l.Limit, maxPageSize)
 	}
-	if l.Limit == 0 {
-		l.Limit = defaultPageSize
-	}
+	l.Limit = cmp.Or(l.Limit, defaultPageSize)
 	if l.Model == "" {
 		return l.catalog.Models(), nil
 	}
@@ -157,17 +156,17 @@ func (l *listing) byModel(ctx context.Context, models []*spec.Model) error {
 	return nil
 }
 
-// shelf is the part of a stream that has a model's finished or unfinished tasks.
-type shelf struct {
+// partition is the part of a stream that has a model's finished or unfinished tasks.
+type partition struct {
 	model          string
 	finished       bool
 	stream, filter string
 	last           uint64
 }
 
-func (l *listing) shelf(ctx context.Context, model string, finished bool) (s shelf, err error) {
+func (l *listing) partition(ctx context.Context, model string, finished bool) (s partition, err error) {
 	// With any narrower filter, the broker looks at every subject to find a stream's first message.
-	s = shelf{model: model, finished: finished, stream: wire.StreamName(infer.Tasks, model), filter: ">", last: math.MaxUint64}
+	s = partition{model: model, finished: finished, stream: wire.StreamName(infer.Tasks, model), filter: ">", last: math.MaxUint64}
 	switch {
 	case l.State.retryable():
 		// The kept inputs are an index of these tasks, which are few among the records.
@@ -180,14 +179,14 @@ func (l *listing) shelf(ctx context.Context, model string, finished bool) (s she
 	return s, err
 }
 
-// next gives a shelf's first message from a sequence on, or nil.
-func (l *listing) next(ctx context.Context, from shelf, sequence uint64) (*jetstream.RawStreamMsg, error) {
+// next gives a partition's first message from a sequence on, or nil.
+func (l *listing) next(ctx context.Context, from partition, sequence uint64) (*jetstream.RawStreamMsg, error) {
 	return l.readAt(ctx, from.stream, max(sequence, 1), jetstream.WithGetMsgSubject(from.filter))
 }
 
-// walk adds tasks from one shelf, from a cursor on. It sets the page's Next if it stops before the end.
+// walk adds tasks from one partition, from a cursor on. It sets the page's Next if it stops before the end.
 func (l *listing) walk(ctx context.Context, at cursor) error {
-	from, err := l.shelf(ctx, at.model, at.finished)
+	from, err := l.partition(ctx, at.model, at.finished)
 	if err != nil {
 		return err
 	}
@@ -196,7 +195,8 @@ func (l *listing) walk(ctx context.Context, at cursor) error {
 		if msg == nil || msg.Sequence > from.last {
 			return err
 		}
-		if at.sequence = msg.Sequence; l.full() {
+		at.sequence = msg.Sequence
+		if l.full() {
 			l.page.Next = at.String()
 			return nil
 		}
@@ -207,7 +207,7 @@ func (l *listing) walk(ctx context.Context, at cursor) error {
 	}
 }
 
-func (l *listing) consider(ctx context.Context, from shelf, msg *jetstream.RawStreamMsg) error {
+func (l *listing) consider(ctx context.Context, from partition, msg *jetstream.RawStreamMsg) error {
 	if !l.State.retryable() && strings.HasPrefix(msg.Subject, wire.KeptSubject(from.model, "")) {
 		return nil
 	}
@@ -220,20 +220,17 @@ func (l *listing) consider(ctx context.Context, from shelf, msg *jetstream.RawSt
 		return nil
 	}
 	if !from.finished {
-		found := view{entry: task}
-		found.record, err = l.readRecord(ctx, task.id)
-		if found.record == nil && err == nil {
-			found.record, err = l.checkUnrecorded(ctx, task)
-		}
+		record, err := l.recordOf(ctx, task)
 		if infer.HasCode(err, infer.NotFound) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		task = found.current()
+		task = view{record, task}.current()
 	} else if task.State != Succeeded {
-		if task, err = l.existing(ctx, task.id); task == nil {
+		task, err = l.existing(ctx, task.id)
+		if task == nil {
 			return err
 		}
 	}
@@ -265,7 +262,8 @@ func (s *Store) retryAll(ctx context.Context, query Query) (retried int, err err
 				return retried, fmt.Errorf("after retrying %d tasks: %w", retried, err)
 			}
 		}
-		if query.Cursor = page.Next; page.Next == "" {
+		query.Cursor = page.Next
+		if page.Next == "" {
 			return retried, nil
 		}
 	}

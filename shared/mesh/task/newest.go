@@ -26,9 +26,9 @@ func (m moment) compare(other moment) int {
 	return cmp.Or(cmp.Compare(m.unixNano, other.unixNano), cmp.Compare(m.stream, other.stream), cmp.Compare(m.sequence, other.sequence))
 }
 
-// rewind reads a shelf backwards.
+// rewind reads a partition backwards.
 type rewind struct {
-	shelf
+	partition
 	// head is the newest message that has not been listed. No message has a sequence of floor or less.
 	head  *jetstream.RawStreamMsg
 	floor uint64
@@ -38,7 +38,7 @@ func (r *rewind) moment(msg *jetstream.RawStreamMsg) moment {
 	return moment{msg.Time.UnixNano(), msg.Sequence, r.stream}
 }
 
-// newestFirst merges the shelves of all models by the time of their messages.
+// newestFirst merges the partitions of all models by the time of their messages.
 func (l *listing) newestFirst(ctx context.Context, models []*spec.Model) error {
 	start := moment{unixNano: math.MaxInt64}
 	if l.Cursor != "" {
@@ -57,7 +57,8 @@ func (l *listing) newestFirst(ctx context.Context, models []*spec.Model) error {
 		}
 	}
 	for ; ; l.examined++ {
-		if open = slices.DeleteFunc(open, func(r *rewind) bool { return r.head == nil }); len(open) == 0 {
+		open = slices.DeleteFunc(open, func(r *rewind) bool { return r.head == nil })
+		if len(open) == 0 {
 			return nil
 		}
 		r := slices.MaxFunc(open, func(a, b *rewind) int { return a.moment(a.head).compare(b.moment(b.head)) })
@@ -65,7 +66,7 @@ func (l *listing) newestFirst(ctx context.Context, models []*spec.Model) error {
 			l.page.Next = r.moment(r.head).String()
 			return nil
 		}
-		if err := l.consider(ctx, r.shelf, r.head); err != nil {
+		if err := l.consider(ctx, r.partition, r.head); err != nil {
 			return err
 		}
 		if err := l.seek(ctx, r, r.head.Sequence, start); err != nil {
@@ -75,11 +76,11 @@ func (l *listing) newestFirst(ctx context.Context, models []*spec.Model) error {
 }
 
 func (l *listing) rewindTo(ctx context.Context, model string, finished bool, start moment) (*rewind, error) {
-	from, err := l.shelf(ctx, model, finished)
+	from, err := l.partition(ctx, model, finished)
 	if err != nil {
 		return nil, err
 	}
-	r := &rewind{shelf: from}
+	r := &rewind{partition: from}
 	// A new handle, since a shared one may not be asked for its state concurrently.
 	handle, err := l.conn.JS.Stream(ctx, r.stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -102,7 +103,7 @@ func (l *listing) seek(ctx context.Context, r *rewind, end uint64, start moment)
 	r.head = nil
 	for low, step := r.floor, uint64(1); low+1 < end; step = min(2*step, end) {
 		probe := end - min(step, (end-low)/2)
-		msg, err := l.next(ctx, r.shelf, probe)
+		msg, err := l.next(ctx, r.partition, probe)
 		if err != nil {
 			return err
 		}

@@ -11,13 +11,13 @@ import (
 const mib = 1 << 20
 
 func emptyCensus() census {
-	return census{known: true, limit: 1000 * mib, models: map[string]holding{}}
+	return census{known: true, limit: 1000 * mib, models: map[string]usage{}}
 }
 
 // fillWithTasks returns how many the model is allowed.
 func fillWithTasks(c *census, model string, size int64) (accepted int) {
 	for ; c.checkTask(model, size) == nil; accepted++ {
-		c.add(model, holding{queued: 1, inputs: size})
+		c.add(model, usage{queued: 1, inputs: size})
 	}
 	return accepted
 }
@@ -32,7 +32,7 @@ func TestEachModelGetsTwoThirdsOfWhatIsLeft(t *testing.T) {
 }
 
 func TestExpectedResultsCountWhenATaskIsAccepted(t *testing.T) {
-	for name, known := range map[string]holding{"declared": {declared: 10 * mib}, "seen": {records: 1, kept: 10 * mib}} {
+	for name, known := range map[string]usage{"declared": {declared: 10 * mib}, "seen": {records: 1, kept: 10 * mib}} {
 		c := emptyCensus()
 		c.add("a", known)
 		accepted := fillWithTasks(&c, "a", 100)
@@ -40,16 +40,16 @@ func TestExpectedResultsCountWhenATaskIsAccepted(t *testing.T) {
 		require.True(t, c.crowded(), name)
 		for range accepted {
 			require.NoError(t, c.checkGrowth("a", 10*mib), name)
-			c.add("a", holding{queued: -1, records: 1, kept: 10 * mib})
+			c.add("a", usage{queued: -1, records: 1, kept: 10 * mib})
 		}
 	}
 }
 
 func TestUnexpectedResultsLeaveRoomAllTheWay(t *testing.T) {
 	c := emptyCensus()
-	c.add("a", holding{queued: 100_000, inputs: mib})
+	c.add("a", usage{queued: 100_000, inputs: mib})
 	for c.checkGrowth("a", mib) == nil {
-		c.add("a", holding{queued: -1, records: 1, kept: mib})
+		c.add("a", usage{queued: -1, records: 1, kept: mib})
 		require.NoError(t, c.checkTask("b", 50*mib))
 	}
 	require.EqualValues(t, 800*mib, c.used)
@@ -64,7 +64,7 @@ func TestANewCensusKeepsTheWritesThatAreUnderWay(t *testing.T) {
 		l.consult(func(c census) { used = c.used })
 		return used
 	}
-	done, err := l.book("a", holding{queued: 1, inputs: 500 * mib}, func(census) error { return nil })
+	done, err := l.book("a", usage{queued: 1, inputs: 500 * mib}, func(census) error { return nil })
 	require.NoError(t, err)
 	require.EqualValues(t, 500*mib, usedAfterCensus())
 	done()

@@ -13,8 +13,8 @@ import (
 // there is room for all that it is expected to store, and after that nothing of it waits. One task of each ensemble may
 // always be under way. On a crowded broker a task that has finished gives the room of its steps back at once.
 const (
-	// flightShare is the part of the free storage that one ensemble's tasks in one replica may expect to take.
-	flightShare = 4
+	// admissionShare is the part of the free storage that one ensemble's tasks in one replica may expect to take.
+	admissionShare = 4
 	// firstGuess is what a task is taken to store until one has been seen to finish.
 	firstGuess = 4 << 20
 )
@@ -23,9 +23,9 @@ type stepsKey struct{}
 
 // Steps accounts for the steps of one attempt at an ensemble task.
 type Steps struct {
-	store  *Store
-	entry  *document
-	flight *flight
+	store     *Store
+	entry     *document
+	admission *admission
 
 	mu           sync.Mutex // guards the rest
 	begun, ended bool
@@ -39,8 +39,8 @@ type Steps struct {
 func StepsOf(ctx context.Context) *Steps { return ctx.Value(stepsKey{}).(*Steps) }
 
 func (s *Store) newSteps(entry *document) *Steps {
-	shared, _ := s.flights.LoadOrStore(entry.Model, &flight{line: make(chan struct{}, 1), left: make(chan struct{}, 1)})
-	return &Steps{store: s, entry: entry, flight: shared.(*flight)}
+	shared, _ := s.admissions.LoadOrStore(entry.Model, &admission{line: make(chan struct{}, 1), left: make(chan struct{}, 1)})
+	return &Steps{store: s, entry: entry, admission: shared.(*admission)}
 }
 
 // Begin comes before a step is submitted with inputs of size bytes. For a task's first step it waits for room, until ctx ends.
@@ -48,7 +48,7 @@ func (p *Steps) Begin(ctx context.Context, size int) error {
 	if p.add(int64(size)) {
 		return nil
 	}
-	f := p.flight
+	f := p.admission
 	// A step of another ensemble must not stand in line behind a task that waits for results to expire.
 	if p.entry.Parent == "" {
 		select {
@@ -74,7 +74,7 @@ func (p *Steps) tryBegin() (begun bool) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if !p.begun && !p.ended {
-			p.begun = p.flight.join(c, p.entry)
+			p.begun = p.admission.join(c, p.entry)
 		}
 		begun = p.begun || p.ended
 	})
@@ -86,7 +86,7 @@ func (p *Steps) add(size int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.bytes += size
-	p.flight.expect(p.bytes)
+	p.admission.expect(p.bytes)
 	return p.begun
 }
 
@@ -133,13 +133,13 @@ func (p *Steps) end() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.begun && !p.ended {
-		p.flight.leave(p.bytes)
+		p.admission.leave(p.bytes)
 	}
 	p.ended = true
 }
 
-// flight is one ensemble's tasks that are under way in this process. Its lock is taken last, after the ledger's and a Steps'.
-type flight struct {
+// admission decides when one ensemble's tasks may begin in this process. Its lock is taken last, after the ledger's and a Steps'.
+type admission struct {
 	// line is held by the task that is next, so that they begin in order. left wakes that one.
 	line, left chan struct{}
 
@@ -151,14 +151,14 @@ type flight struct {
 	seen bool
 }
 
-func (f *flight) join(c census, entry *document) bool {
+func (f *admission) join(c census, entry *document) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	each := f.each
 	if !f.seen {
 		each = max(each, firstGuess)
 	}
-	if c.known && f.running > 0 && (f.running+1)*each > c.free()/flightShare {
+	if c.known && f.running > 0 && (f.running+1)*each > c.free()/admissionShare {
 		return false
 	}
 	if entry.Parent == "" && f.growth > taskOverhead && c.checkGrowth(entry.Model, (f.running+1)*f.growth) != nil {
@@ -168,19 +168,19 @@ func (f *flight) join(c census, entry *document) bool {
 	return true
 }
 
-func (f *flight) expect(bytes int64) {
+func (f *admission) expect(bytes int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.each = max(f.each, bytes)
 }
 
-func (f *flight) noteGrowth(growth int64) {
+func (f *admission) noteGrowth(growth int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.growth, f.seen = growth, true
 }
 
-func (f *flight) leave(bytes int64) {
+func (f *admission) leave(bytes int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.running--

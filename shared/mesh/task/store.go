@@ -51,8 +51,8 @@ type Store struct {
 	streams sync.Map
 	// committers holds one for each stream name.
 	committers sync.Map
-	// flights holds one for each ensemble.
-	flights sync.Map
+	// admissions holds one for each ensemble.
+	admissions sync.Map
 	// receipts has an element for each receipt that is being stored.
 	receipts chan struct{}
 }
@@ -79,19 +79,33 @@ func (v view) current() *document {
 	return v.record
 }
 
-// load finds a task, or gives NotFound. It reads the entry only if that may outrank the record.
-func (s *Store) load(ctx context.Context, task id) (v view, err error) {
-	if v.record, err = s.readRecord(ctx, task); err != nil || v.record != nil && !v.record.State.retryable() {
-		return v, err
+// existing returns what speaks for a task, or nil if there is none or it has expired.
+func (s *Store) existing(ctx context.Context, task id) (*document, error) {
+	found, err := s.load(ctx, task)
+	if infer.HasCode(err, infer.NotFound) {
+		return nil, nil
 	}
-	if v.entry, err = s.readEntry(ctx, task); err != nil || v.entry != nil {
-		return v, err
+	return found, err
+}
+
+// load reads the entry only if that may outrank the record, as it does once a failed or cancelled task is retried.
+func (s *Store) load(ctx context.Context, task id) (*document, error) {
+	record, err := s.readRecord(ctx, task)
+	if err != nil || record != nil && !record.State.retryable() {
+		return record, err
 	}
-	// Between the two reads, the task may have finished and left the queue.
-	if v.record, err = s.readRecord(ctx, task); err == nil && v.record == nil {
-		err = notFound(task.String())
+	entry, err := s.readEntry(ctx, task)
+	switch {
+	case err != nil:
+	case entry == nil: // Between the two reads, the task may have finished and left the queue.
+		record, err = s.readRecord(ctx, task)
+	case record == nil:
+		record, err = s.checkUnrecorded(ctx, entry)
 	}
-	return v, err
+	if err != nil {
+		return nil, err
+	}
+	return view{record, entry}.current(), nil
 }
 
 func (s *Store) readRecord(ctx context.Context, task id) (*document, error) {

@@ -135,7 +135,8 @@ func (s *Store) submit(ctx context.Context, sub Submission) (Status, error) {
 	var stored *document
 	err = persist(ctx, transientFor(submitPatience), func() (err error) {
 		if repeatable {
-			if stored, err = s.repeated(ctx, entry); stored != nil || err != nil {
+			stored, err = s.repeated(ctx, entry)
+			if stored != nil || err != nil {
 				return err
 			}
 		}
@@ -150,9 +151,10 @@ func (s *Store) submit(ctx context.Context, sub Submission) (Status, error) {
 		}
 		return err
 	})
-	if stored = cmp.Or(stored, entry); err != nil {
+	if err != nil {
 		return Status{}, s.explainWrite(err)
 	}
+	stored = cmp.Or(stored, entry)
 	if entry.sequence != 0 && stored.State.Final() {
 		s.retire(ctx, entry, stored)
 	}
@@ -180,21 +182,6 @@ func (s *Store) repeated(ctx context.Context, entry *document) (*document, error
 		return nil, err
 	}
 	return ending, nil
-}
-
-// existing returns what speaks for a task, or nil if there is none or it has expired.
-func (s *Store) existing(ctx context.Context, task id) (*document, error) {
-	v, err := s.load(ctx, task)
-	if err == nil && v.record == nil {
-		v.record, err = s.checkUnrecorded(ctx, v.entry)
-	}
-	if infer.HasCode(err, infer.NotFound) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return v.current(), nil
 }
 
 func (s *Store) enqueue(ctx context.Context, entry *document, sub Submission) error {

@@ -21,7 +21,7 @@ const (
 	sweepWidth = 128
 )
 
-// sweepEndings deletes the endings that are no longer needed, until ctx ends. Processes take turns by chance.
+// sweepEndings deletes the endings that are no longer needed, until ctx ends. Every process sweeps, at random intervals.
 func (s *Store) sweepEndings(ctx context.Context) {
 	for broker.Sleep(ctx, endingAge/2+rand.N(endingAge)) == nil {
 		if err := s.sweepEndingsBefore(ctx, time.Now().Add(-endingAge)); err != nil {
@@ -116,12 +116,7 @@ func (s *Store) needsEnding(ctx context.Context, msg *jetstream.RawStreamMsg) bo
 	if entry == nil {
 		return err != nil
 	}
-	record, err := s.readRecord(ctx, entry.id)
-	switch {
-	case err != nil:
-	case record == nil:
-		_, _ = s.checkUnrecorded(ctx, entry)
-	case record.Generation == entry.Generation && record.State.Final():
+	if record, _ := s.recordOf(ctx, entry); record != nil && record.Generation == entry.Generation && record.State.Final() {
 		_ = s.removeEntry(ctx, record)
 	}
 	entry, err = s.storedEntry(ctx, ending)

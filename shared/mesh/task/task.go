@@ -1,10 +1,17 @@
 // Package task keeps durable tasks.
 //
-// A task is accepted by one publish of its entry to the model's queue, so no crash
-// can leave half a task. The entry alone stands for it until a replica or a cancel
-// writes its record. Every write of a record is a compare-and-set, and the entry is
-// acknowledged only after the final record and its announcement are stored. An ending
-// keeps an entry that outlasts its record from standing for the task again.
+// A task is stored in two parts. Its entry is a message in the model's queue, and has the request. A task is
+// accepted by that one publish, so no crash can leave half a task. Its record is the last message of a subject
+// in another stream, and has the state and the result. The entry alone stands for the task until a replica or a
+// cancel writes a record. Every such write is a compare-and-set, so of two rivals only one goes on.
+//
+// A replica pulls an entry, inspects it (claimer.go), and claims the task by writing a running record, which
+// begins an attempt (attempt.go). The attempt ends with another record. A final one is followed by the task's
+// announcement and follow-ups (followups.go), and only then is the entry acknowledged. So whoever is killed on
+// the way, the entry is delivered again, and the next replica finishes what is left.
+//
+// ending.go explains why an entry that outlasts its record cannot bring the task back, budget.go how often
+// a task runs, and shares.go how models share the broker's storage.
 package task
 
 import (

@@ -76,27 +76,32 @@ type job struct {
 // Its error is an InvalidInput if the input cannot be read or does not suit the model.
 func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, err error) {
 	j := &job{Config: config, progress: newProgress(config.Log)}
-	if j.target, err = findTarget(ctx, n, config.Model, config.Version); err != nil {
+	j.target, err = findTarget(ctx, n, config.Model, config.Version)
+	if err != nil {
 		return 0, 0, err
 	}
 	if err := j.plan(ctx); err != nil {
 		return 0, 0, infer.Classify(err, infer.InvalidInput)
 	}
-	if j.format, err = results.NewFormat(j.Out, j.mapping.keptNames(j.Keep), j.target.Outputs, j.Whole); err != nil {
+	j.format, err = results.NewFormat(j.Out, j.mapping.keptNames(j.Keep), j.target.Outputs, j.Whole)
+	if err != nil {
 		return 0, 0, err
 	}
-	if j.out, err = results.Open(j.Out, j.facts(), j.format.Header()); err != nil {
+	j.out, err = results.Open(j.Out, j.facts(), j.format.Header())
+	if err != nil {
 		return 0, 0, err
 	}
 	defer j.out.Close()
-	if rows, failed = j.out.Rows(); j.out.Finished() {
+	rows, failed = j.out.Rows()
+	if j.out.Finished() {
 		j.progress.say("the job has already finished: %s has all %s; delete it to run them again", j.Out, countRows(rows))
 		return rows, failed, nil
 	}
 	j.introduce(rows)
 	err = j.run(ctx)
 	j.progress.clear()
-	if rows, failed = j.out.Rows(); ctx.Err() != nil && err != nil {
+	rows, failed = j.out.Rows()
+	if ctx.Err() != nil && err != nil {
 		err = fmt.Errorf("interrupted with %d of %s in %s; the same command resumes", rows, countRows(j.total), j.Out)
 	} else if infer.HasCode(err, infer.Unavailable) {
 		err = fmt.Errorf("%w\nstopped with %d of %s in %s; the same command resumes", err, rows, countRows(j.total), j.Out)
@@ -119,7 +124,8 @@ func (j *job) plan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if j.mapping, err = newMapping(ctx, input, j.target.Version, lists, j.Keep); err != nil {
+	j.mapping, err = newMapping(ctx, input, j.target.Version, lists, j.Keep)
+	if err != nil {
 		return fmt.Errorf("%s: %w", j.Input, err)
 	}
 	j.mapping.encoding = j.Reading.Encoding

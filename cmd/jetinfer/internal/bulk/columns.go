@@ -103,7 +103,8 @@ func selectRange(t *table.Table, word string, notColumn error) (columns []int, e
 
 func cutRange(word string) (from, to string, ok bool) {
 	for _, separator := range []string{"..", ":", "-"} {
-		if from, to, ok = strings.Cut(word, separator); ok {
+		from, to, ok = strings.Cut(word, separator)
+		if ok {
 			break
 		}
 	}

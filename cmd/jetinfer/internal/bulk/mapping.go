@@ -67,11 +67,13 @@ func newMapping(ctx context.Context, t *table.Table, v *spec.Version, lists, kee
 	}
 	for i, info := range v.Inputs {
 		if lists[i] != "" {
-			if m.columns[i], err = selectColumns(t, lists[i]); err != nil {
+			m.columns[i], err = selectColumns(t, lists[i])
+			if err != nil {
 				return nil, fmt.Errorf("--input %s: %w", info.Name, err)
 			}
 		} else if !t.Headless && !t.Folder {
-			if m.columns[i], err = m.byName(ctx, info); err != nil {
+			m.columns[i], err = m.byName(ctx, info)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -118,7 +120,8 @@ func (m *mapping) lacksArrays(ctx context.Context, info tensor.Info, column int)
 		if err != nil || strings.HasPrefix(row.Cells[column].Text, "[") {
 			return false
 		}
-		if seen++; seen == sampleRows {
+		seen++
+		if seen == sampleRows {
 			break
 		}
 	}
@@ -156,7 +159,8 @@ func (m *mapping) fillRest() error {
 	var required, unfilled []int
 	for i, info := range inputs {
 		if !info.Optional || len(inputs) == 1 {
-			if required = append(required, i); m.columns[i] == nil {
+			required = append(required, i)
+			if m.columns[i] == nil {
 				unfilled = append(unfilled, i)
 			}
 		}

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// maxHeld bounds the bytes of the rows that are read and not written, and rowOverhead makes it bound their number.
-	maxHeld     = 64 << 20
+	// maxBuffered bounds the bytes of the rows that are read and not written, and rowOverhead makes it bound their number.
+	maxBuffered = 64 << 20
 	rowOverhead = 1 << 10
 	// maxChunkSize keeps a request of several rows within one message.
 	maxChunkSize = 512 << 10
@@ -50,9 +50,9 @@ func (c *chunk) takes(r *row) bool {
 // pipeline has one goroutine that reads chunks, one for each that is with the model, and one that writes them in order.
 type pipeline struct {
 	*job
-	sender  *sender
-	inOrder chan *chunk
-	held    *semaphore.Weighted
+	sender   *sender
+	inOrder  chan *chunk
+	buffered *semaphore.Weighted
 	// answerSize is the bytes that the answer to one row has lately taken.
 	answerSize atomic.Int64
 	running    sync.WaitGroup
@@ -62,7 +62,7 @@ type pipeline struct {
 func (j *job) run(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	p := &pipeline{
-		job: j, stop: stop, inOrder: make(chan *chunk, 2*MaxConcurrency), held: semaphore.NewWeighted(maxHeld),
+		job: j, stop: stop, inOrder: make(chan *chunk, 2*MaxConcurrency), buffered: semaphore.NewWeighted(maxBuffered),
 		sender: &sender{target: j.target, parameters: j.Parameters, window: newWindow(j.Concurrency, j.target.Queue)},
 	}
 	defer p.running.Wait()
@@ -95,8 +95,9 @@ func (p *pipeline) read(ctx context.Context, skip int64) error {
 		if err != nil {
 			return err
 		}
-		if skip--; skip >= 0 {
-			p.offerWitness(source)
+		if skip > 0 {
+			skip--
+			p.offerCanary(source)
 			continue
 		}
 		r := p.mapping.read(source)
@@ -110,27 +111,29 @@ func (p *pipeline) read(ctx context.Context, skip int64) error {
 			}
 			c, limit = &chunk{}, min(most, p.sender.window.requestRows())
 		}
-		if c.rows, c.size = append(c.rows, r), c.size+size; r.err == nil {
+		c.rows = append(c.rows, r)
+		c.size += size
+		if r.err == nil {
 			c.sendable = append(c.sendable, r)
 		}
 	}
 	return p.launch(ctx, c)
 }
 
-// offerWitness takes one from the rows of an earlier run, in case those that are left have no good one.
-func (p *pipeline) offerWitness(source table.Row) {
-	if p.sender.witness.Load() != nil {
+// offerCanary takes one from the rows of an earlier run, in case those that are left have no good one.
+func (p *pipeline) offerCanary(source table.Row) {
+	if p.sender.canary.Load() != nil {
 		return
 	}
 	if r := p.mapping.read(source); r.err == nil {
-		p.sender.witness.Store(&r.inputs)
+		p.sender.canary.Store(&r.inputs)
 	}
 }
 
 func (p *pipeline) launch(ctx context.Context, c *chunk) error {
-	// A row beyond the bound is held alone.
-	c.size, c.done = min(c.size, maxHeld), make(chan struct{})
-	if err := p.held.Acquire(ctx, c.size); err != nil {
+	// A row beyond the bound is buffered alone.
+	c.size, c.done = min(c.size, maxBuffered), make(chan struct{})
+	if err := p.buffered.Acquire(ctx, c.size); err != nil {
 		return context.Cause(ctx)
 	}
 	if err := p.sender.window.enter(ctx); err != nil {
@@ -139,7 +142,7 @@ func (p *pipeline) launch(ctx context.Context, c *chunk) error {
 	p.running.Go(func() {
 		defer p.sender.window.leave()
 		if len(c.sendable) > 0 {
-			if err := p.sender.settle(ctx, c.sendable); err != nil {
+			if err := p.sender.bisect(ctx, c.sendable); err != nil {
 				p.stop(err)
 				return
 			}
@@ -163,12 +166,14 @@ func (p *pipeline) render(c *chunk) {
 		} else if r.line > 0 {
 			r.err = fmt.Errorf("line %d: %w", r.line, r.err)
 		}
-		var failed bool
-		if c.text, failed = p.format.AppendRow(c.text, r.kept, r.outputs, r.err); failed {
+		text, failed := p.format.AppendRow(c.text, r.kept, r.outputs, r.err)
+		c.text = text
+		if failed {
 			c.bad++
 		}
 		if c.firstError == nil && r.err != nil {
-			if c.firstError = r.err; r.line == 0 {
+			c.firstError = r.err
+			if r.line == 0 {
 				c.firstError = fmt.Errorf("%s: %w", r.kept[0].Text, r.err)
 			}
 		}
@@ -229,7 +234,7 @@ func (p *pipeline) checkInput() error {
 }
 
 func (p *pipeline) add(c *chunk) error {
-	p.held.Release(c.size)
+	p.buffered.Release(c.size)
 	if _, failed := p.out.Rows(); failed == 0 && c.firstError != nil {
 		p.progress.say("the first row to fail: %v", c.firstError)
 	}

@@ -15,22 +15,27 @@ import (
 
 const (
 	retryPause = 250 * time.Millisecond
-	// strikes is how often a row must go unanswered on a working mesh before that counts as its own fault.
-	strikes = 2
+	// maxUnanswered is how often a row must go unanswered on a working mesh before that counts as its own fault.
+	maxUnanswered = 2
 )
 
 // sender gets each row its answer, or an error that is the row's own. It waits out everything else.
+//
+// A request that fails is halved until the failure belongs to one row. If the model has refused that row, or failed on
+// it, the row has its error. But a timeout or a lost replica may be the row's doing as well as the mesh's. Such a row
+// is sent again with nothing else of the job in flight, between two requests for a canary, which is a row that the
+// model has answered. It is blamed only if it keeps failing while the canary passes.
 type sender struct {
 	target     *target
 	parameters infer.Parameters
 	window     *window
-	// witness is the inputs of a row that the model answers. It shows whether the mesh works.
-	witness atomic.Pointer[[]tensor.Tensor]
+	// canary is the inputs of a row that the model answers. It shows whether the mesh works.
+	canary atomic.Pointer[[]tensor.Tensor]
 	// trial is held for writing while one row is tried with nothing else of the job in its way.
 	trial sync.RWMutex
-	// answers counts the replies that came from the model, and setback is what went wrong since the last.
-	answers atomic.Int64
-	setback atomic.Pointer[infer.Error]
+	// answers counts the replies that came from the model, and lastError is what went wrong since the last.
+	answers   atomic.Int64
+	lastError atomic.Pointer[infer.Error]
 }
 
 // isRowsFault reports whether the model itself has refused the rows, or failed on them.
@@ -38,13 +43,13 @@ func isRowsFault(err *infer.Error) bool {
 	return err.Code.BadRequest() || err.Code == infer.ModelFailed || err.Code == infer.ModelCrashed || err.Code == infer.ModelHung
 }
 
-// isPassing reports whether err may come from the mesh as well as from the rows.
-func isPassing(err *infer.Error) bool {
+// isTransient reports whether err may come from the mesh as well as from the rows.
+func isTransient(err *infer.Error) bool {
 	return slices.Contains([]infer.Code{infer.DeadlineExceeded, infer.Unavailable, infer.QueueFull, infer.Cancelled, infer.Internal}, err.Code)
 }
 
-// settle halves the rows, whose inputs stack, until each failure belongs to one. Its error ends the job.
-func (s *sender) settle(ctx context.Context, rows []*row) error {
+// bisect halves the rows, whose inputs stack, until each failure belongs to one. Its error ends the job.
+func (s *sender) bisect(ctx context.Context, rows []*row) error {
 	s.trial.RLock()
 	failure := s.attempt(ctx, rows)
 	s.trial.RUnlock()
@@ -53,23 +58,23 @@ func (s *sender) settle(ctx context.Context, rows []*row) error {
 		return context.Cause(ctx)
 	case failure == nil:
 		return nil
-	case !isRowsFault(failure) && !isPassing(failure):
+	case !isRowsFault(failure) && !isTransient(failure):
 		return failure
 	case len(rows) > 1:
-		if err := s.settle(ctx, rows[:len(rows)/2]); err != nil {
+		if err := s.bisect(ctx, rows[:len(rows)/2]); err != nil {
 			return err
 		}
-		return s.settle(ctx, rows[len(rows)/2:])
+		return s.bisect(ctx, rows[len(rows)/2:])
 	case isRowsFault(failure):
 		rows[0].err = failure.Shortened()
 		return nil
 	default:
-		return s.insist(ctx, rows[0])
+		return s.retry(ctx, rows[0])
 	}
 }
 
-// insist sends a row until it is answered, or until it is the only one that is not.
-func (s *sender) insist(ctx context.Context, r *row) error {
+// retry sends a row until it is answered, or until it is the only one that is not.
+func (s *sender) retry(ctx context.Context, r *row) error {
 	for {
 		if err := broker.Sleep(ctx, retryPause); err != nil {
 			return err
@@ -83,28 +88,29 @@ func (s *sender) insist(ctx context.Context, r *row) error {
 		case guilty || isRowsFault(failure):
 			r.err = failure.Shortened()
 			return nil
-		case !isPassing(failure):
+		case !isTransient(failure):
 			return failure
 		}
 	}
 }
 
-// try finds a row guilty if it fails each time between two answers to the witness, with every replica in place.
+// try finds a row guilty if it fails each time between two answers to the canary, with every replica in place.
 func (s *sender) try(ctx context.Context, r *row) (failure *infer.Error, guilty bool) {
 	s.trial.Lock()
 	defer s.trial.Unlock()
 	epoch := s.target.node.Conn.Epoch()
 	meshWorks := func() bool {
-		witness := s.witness.Load()
-		if witness == nil || s.target.obstacle() != "" {
+		canary := s.canary.Load()
+		if canary == nil || s.target.obstacle() != "" {
 			return false
 		}
-		reply := s.send(ctx, *witness)
+		reply := s.send(ctx, *canary)
 		return reply.Err == nil && s.target.node.Conn.Epoch() == epoch
 	}
 	worked := meshWorks()
-	for range strikes {
-		if failure = s.attempt(ctx, []*row{r}); failure == nil || !isPassing(failure) || !worked || !meshWorks() {
+	for range maxUnanswered {
+		failure = s.attempt(ctx, []*row{r})
+		if failure == nil || !isTransient(failure) || !worked || !meshWorks() {
 			return failure, false
 		}
 	}
@@ -120,7 +126,8 @@ func (s *sender) attempt(ctx context.Context, rows []*row) *infer.Error {
 			parts[j] = r.inputs[i]
 		}
 		var err error
-		if inputs[i], err = tensor.JoinRows(parts); err != nil {
+		inputs[i], err = tensor.JoinRows(parts)
+		if err != nil {
 			return infer.Classify(err, infer.InvalidInput)
 		}
 	}
@@ -132,8 +139,9 @@ func (s *sender) attempt(ctx context.Context, rows []*row) *infer.Error {
 	if reply.Err != nil {
 		return reply.Err
 	}
-	witness := rows[0].inputs
-	if s.witness.Store(&witness); len(rows) == 1 {
+	canary := rows[0].inputs
+	s.canary.Store(&canary)
+	if len(rows) == 1 {
 		rows[0].outputs = reply.Outputs
 		return nil
 	}
@@ -165,12 +173,12 @@ func (s *sender) send(ctx context.Context, inputs []tensor.Tensor) (reply infer.
 		return infer.Reply{Err: infer.ErrCallerLeft}
 	}
 	if reply.Err != nil && !isRowsFault(reply.Err) {
-		s.setback.Store(reply.Err)
+		s.lastError.Store(reply.Err)
 		s.window.halve()
 		return reply
 	}
 	s.answers.Add(1)
-	s.setback.Store(nil)
+	s.lastError.Store(nil)
 	if reply.Err == nil {
 		s.window.learn(reply.Report)
 	}
@@ -182,8 +190,8 @@ func (s *sender) obstacle() string {
 	if obstacle := s.target.obstacle(); obstacle != "" {
 		return obstacle
 	}
-	if setback := s.setback.Load(); setback != nil {
-		return setback.Shortened().Message
+	if lastError := s.lastError.Load(); lastError != nil {
+		return lastError.Shortened().Message
 	}
 	return ""
 }

@@ -29,17 +29,16 @@ type target struct {
 }
 
 // findTarget never draws a version by traffic, since all rows of a job go to one.
-func findTarget(ctx context.Context, n *node.Node, name string, number int) (t *target, err error) {
-	t = &target{node: n}
-	if t.parts, err = reachable(ctx, n, name, number); err != nil {
+func findTarget(ctx context.Context, n *node.Node, name string, number int) (*target, error) {
+	parts, err := reachable(ctx, n, name, number)
+	if err != nil {
 		return nil, err
 	}
-	if t.Version = t.parts[0]; t.RunsOnce() {
-		return nil, infer.Errorf(infer.Unsupported, "%v streams or keeps sequences, so a row cannot be run again after a fault", t.Version)
+	if parts[0].RunsOnce() {
+		return nil, infer.Errorf(infer.Unsupported, "%v streams or keeps sequences, so a row cannot be run again after a fault", parts[0])
 	}
-	t.digest = digestOf(t.parts)
-	t.observer, err = n.Observer()
-	return t, err
+	observer, err := n.Observer()
+	return &target{Version: parts[0], node: n, observer: observer, parts: parts, digest: digestOf(parts)}, err
 }
 
 func reachable(ctx context.Context, n *node.Node, name string, number int) ([]*spec.Version, error) {
@@ -56,7 +55,8 @@ func reachable(ctx context.Context, n *node.Node, name string, number int) ([]*s
 			if step.Model == "" {
 				continue
 			}
-			if versions, err = called(ctx, n, step.Model, step.Version); err != nil {
+			versions, err = called(ctx, n, step.Model, step.Version)
+			if err != nil {
 				return nil, fmt.Errorf("step %q of %v: %w", step.Name, parts[i], err)
 			}
 			for _, v := range versions {

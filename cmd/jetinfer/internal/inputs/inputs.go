@@ -196,7 +196,8 @@ func (r *Reader) copyBlocking(to io.Writer, value string) error {
 	if err != nil {
 		return invalid("reading the input: %v", err)
 	}
-	if r.size += size; r.size > r.MaxSize {
+	r.size += size
+	if r.size > r.MaxSize {
 		return infer.Errorf(infer.TooLarge, "the body is larger than %v; raise --max-request-size", spec.Size(r.MaxSize))
 	}
 	return nil

@@ -4,6 +4,7 @@ package results
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -39,10 +40,9 @@ func Open(path string, job []Fact, header []byte) (_ *File, err error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	if locked, err := f.lock.TryLock(); err != nil {
-		return nil, err
-	} else if !locked {
-		return nil, fmt.Errorf("another run is writing %s now", path)
+	locked, err := f.lock.TryLock()
+	if !locked {
+		return nil, cmp.Or(err, fmt.Errorf("another run is writing %s now", path))
 	}
 	defer func() {
 		if err != nil {
@@ -53,7 +53,8 @@ func Open(path string, job []Fact, header []byte) (_ *File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.file, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
+	f.file, err = os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
 		return nil, err
 	}
 	info, err := f.file.Stat()
@@ -96,7 +97,8 @@ func (f *File) resume(earlier journal, job []Fact, size int64) error {
 	if !ours || earlier.Finished && size != earlier.Saved.Size {
 		return errors.New("it has been changed since the job wrote it")
 	}
-	if f.journal.Saved = f.now; size == f.now.Size {
+	f.journal.Saved = f.now
+	if size == f.now.Size {
 		return nil
 	}
 	return f.file.Truncate(f.now.Size)
@@ -126,11 +128,13 @@ func (f *File) flush() error {
 	if f.now.Size == 0 {
 		// The journal comes first, so that no crash leaves a file that nothing vouches for.
 		f.journal.Opening = bytes.Clone(f.buffer[:min(len(f.buffer), openingSize)])
-		if f.broken = f.journal.write(f.path); f.broken != nil {
+		f.broken = f.journal.write(f.path)
+		if f.broken != nil {
 			return f.broken
 		}
 	}
-	if _, f.broken = f.file.WriteAt(f.buffer, f.now.Size); f.broken != nil {
+	_, f.broken = f.file.WriteAt(f.buffer, f.now.Size)
+	if f.broken != nil {
 		return f.broken
 	}
 	f.now.Size += int64(len(f.buffer))
@@ -144,7 +148,8 @@ func (f *File) Save() error {
 	if err := f.flush(); err != nil || f.now == f.journal.Saved && !f.journal.Finished {
 		return err
 	}
-	if f.broken = f.file.Sync(); f.broken != nil {
+	f.broken = f.file.Sync()
+	if f.broken != nil {
 		return f.broken
 	}
 	f.journal.Before, f.journal.Saved = f.journal.Saved, f.now

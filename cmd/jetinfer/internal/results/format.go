@@ -134,7 +134,8 @@ func (f *Format) appendJSON(buf []byte, kept []table.Cell, values []value, failu
 		return append(AppendString(buf, name), ':')
 	}
 	for i, cell := range kept {
-		switch buf = member(f.kept[i]); {
+		buf = member(f.kept[i])
+		switch {
 		case cell.Kind == table.Absent:
 			buf = append(buf, "null"...)
 		case cell.Kind == table.JSON && json.Valid([]byte(cell.Text)):

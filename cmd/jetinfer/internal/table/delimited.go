@@ -40,7 +40,8 @@ func (t *Table) openDelimited(text textFile, first string, options Options) erro
 	if above := best.records[0]; above.line < l.header.line && options.HeaderLine == 0 {
 		t.note("the header is on line %d, and what is above it is left out; --header-line says otherwise", l.header.line)
 	}
-	if t.Headless = l.header.cells == nil; t.Headless {
+	t.Headless = l.header.cells == nil
+	if t.Headless {
 		for i := range l.columns {
 			t.Columns = append(t.Columns, strconv.Itoa(i+1))
 		}
@@ -100,7 +101,8 @@ func (d *delimitedRows) findLast(ctx context.Context) (last int, _ error) {
 // Semicolons come before commas, since the numbers between them may hold commas.
 func candidates(first, flag string) (delimiters []string, declared bool, err error) {
 	delimiters = []string{"\t", ";", ",", "|", ""}
-	if first = strings.Trim(strings.ToLower(first), `"`); first == "sep=" {
+	first = strings.Trim(strings.ToLower(first), `"`)
+	if first == "sep=" {
 		delimiters, declared = []string{"\t"}, true
 	} else if named, ok := strings.CutPrefix(first, "sep="); ok && strings.Trim(named, named[:1]) == "" {
 		delimiters, declared = []string{named[:1]}, true
@@ -167,14 +169,16 @@ func (s *sample) layout(options Options) (layout, error) {
 		l.untitled = true
 		return l, nil
 	case options.HeaderLine > 0:
-		if header = 0; l.start != options.HeaderLine {
+		header = 0
+		if l.start != options.HeaderLine {
 			return l, fmt.Errorf("--header-line is %d, but that line is blank or within a row", options.HeaderLine)
 		}
 	case header < 0:
 		if last := s.records[len(s.records)-1]; options.Delimiter == "" && isSpacedNumbers(last) {
 			return l, fmt.Errorf("line %d has numbers with spaces between them; add --delimiter ' ', or --delimiter none if each line is one value", last.line)
 		}
-		if header, err = s.guessHeader(); err != nil {
+		header, err = s.guessHeader()
+		if err != nil {
 			return l, err
 		}
 	}
@@ -183,7 +187,8 @@ func (s *sample) layout(options Options) (layout, error) {
 		l.start, l.untitled = s.records[first].line, first == 0
 		return l, nil
 	}
-	if l.header = s.records[header]; l.header.err != nil {
+	l.header = s.records[header]
+	if l.header.err != nil {
 		return l, fmt.Errorf("line %d: %w", l.header.line, l.header.err)
 	}
 	l.start, l.columns, l.padded = l.header.line+1, l.header.width(), len(l.header.cells)

@@ -37,7 +37,8 @@ func (t *Table) openFolder(ctx context.Context, exclude []string) error {
 	}
 	digest, files := sha256.New(), 0
 	err := walk(func(name string, info os.FileInfo, err error) bool {
-		if fmt.Fprintf(digest, "%q", name); err == nil {
+		fmt.Fprintf(digest, "%q", name)
+		if err == nil {
 			fmt.Fprintln(digest, info.Size(), info.ModTime().UnixNano())
 		}
 		files++
@@ -66,11 +67,13 @@ type walker struct {
 }
 
 func (w walker) walk(dir, prefix string) (more bool, err error) {
-	names, err := sortedNames(dir)
-	if err != nil || prefix != "" && (slices.Contains(names, "pyvenv.cfg") || slices.Contains(names, "conda-meta")) {
+	entries, err := os.ReadDir(dir)
+	marksEnvironment := func(entry os.DirEntry) bool { return entry.Name() == "pyvenv.cfg" || entry.Name() == "conda-meta" }
+	if err != nil || prefix != "" && slices.ContainsFunc(entries, marksEnvironment) {
 		return true, err
 	}
-	for _, name := range names {
+	for _, entry := range entries {
+		name := entry.Name()
 		if junk.MatchString(name) || w.excludes(dir, name) {
 			continue
 		}
@@ -90,7 +93,8 @@ func (w walker) enter(location, name string) (more bool) {
 		return true
 	}
 	w.above = append(w.above, info)
-	if more, err = w.walk(location, name); err != nil {
+	more, err = w.walk(location, name)
+	if err != nil {
 		return w.visit(name, nil, err)
 	}
 	return more
@@ -107,17 +111,6 @@ func SameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
-func sortedNames(dir string) ([]string, error) {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer folder.Close()
-	names, err := folder.Readdirnames(0)
-	slices.Sort(names)
-	return names, err
 }
 
 // ReadFile returns the content of a cell of kind Path.

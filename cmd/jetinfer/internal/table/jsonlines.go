@@ -65,7 +65,8 @@ func (t *Table) openJSON(ctx context.Context, text textFile, first string, names
 	if err == nil && records+others == 0 {
 		err = errors.Join(errors.New("no line of it is JSON"), damage)
 	}
-	if t.Columns, t.Headless = columns.names, others > records; t.Headless {
+	t.Columns, t.Headless = columns.names, others > records
+	if t.Headless {
 		t.Columns = []string{"1"}
 	}
 	t.each = func(_ context.Context, yield func(Row) bool) error {

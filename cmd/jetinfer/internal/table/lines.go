@@ -111,7 +111,8 @@ func (r *lineReader) next() (line, bool) {
 func (r *lineReader) fill() (size int, ended bool) {
 	r.buffer = r.buffer[:0]
 	for !ended && r.err == nil {
-		if _, r.err = r.reader.Peek(1); r.err != nil {
+		_, r.err = r.reader.Peek(1)
+		if r.err != nil {
 			break
 		}
 		block, _ := r.reader.Peek(r.reader.Buffered())
@@ -123,7 +124,8 @@ func (r *lineReader) fill() (size int, ended bool) {
 		} else {
 			r.afterCR = false
 		}
-		if size += len(block); size <= maxRowSize {
+		size += len(block)
+		if size <= maxRowSize {
 			r.buffer = append(r.buffer, block...)
 		}
 		_, _ = r.reader.Discard(taken) // These bytes are in the buffer.

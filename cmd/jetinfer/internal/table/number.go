@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
@@ -61,9 +62,7 @@ func (d Decimal) Number(text string) (string, bool) {
 	if !isDigits(whole + fraction) {
 		return "", false
 	}
-	if whole = strings.TrimLeft(whole, "0"); whole == "" {
-		whole = "0"
-	}
+	whole = cmp.Or(strings.TrimLeft(whole, "0"), "0")
 	if fraction != "" {
 		return sign + whole + "." + fraction + exponent, true
 	}

@@ -43,7 +43,10 @@ func isBlank(l line, delimiter string) bool {
 }
 
 // records calls yield for each record. An empty delimiter makes each record one cell.
-// Unlike encoding/csv, it bounds a record, and a stray quote costs one line rather than all up to the next quote.
+//
+// encoding/csv cannot do this. In its strict mode it refuses what people do save: 5" nail, a space after a closing
+// quote, and tab-separated text that is not quoted at all. With LazyQuotes it takes those, but a quote that is never
+// closed then swallows the following rows into one cell, and gives no error. Here that costs only its own line.
 func (f textFile) records(delimiter string, yield func(record) bool) error {
 	return f.read(func(lines *lineReader) {
 		expected := 0
@@ -85,7 +88,8 @@ func (s *splitter) split(cells []string) ([]string, error) {
 			return cells, err
 		}
 		plain := s.rest
-		if more = false; s.delimiter != "" {
+		more = false
+		if s.delimiter != "" {
 			plain, s.rest, more = strings.Cut(s.rest, s.delimiter)
 		}
 		if !quoted {
@@ -103,7 +107,8 @@ func (s *splitter) quoted() (cell string, ok bool, err error) {
 	}
 	before := len(s.taken)
 	cell, rest, closed := s.toClosingQuote(s.rest[1:])
-	if rest = s.skipSpaces(rest); closed && (rest == "" || s.delimiter != "" && strings.HasPrefix(rest, s.delimiter)) {
+	rest = s.skipSpaces(rest)
+	if closed && (rest == "" || s.delimiter != "" && strings.HasPrefix(rest, s.delimiter)) {
 		s.rest = rest
 		return cell, true, nil
 	}

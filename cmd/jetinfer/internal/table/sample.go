@@ -79,7 +79,8 @@ func takeSample(text textFile, delimiter string, skipFirst bool, fromLine int) (
 	counts := map[int]int{}
 	for _, r := range s.records {
 		if n := len(r.cells); !isComment(r) {
-			if counts[n]++; counts[n] > counts[s.padded] || counts[n] == counts[s.padded] && n > s.padded {
+			counts[n]++
+			if counts[n] > counts[s.padded] || counts[n] == counts[s.padded] && n > s.padded {
 				s.padded = n
 			}
 		}

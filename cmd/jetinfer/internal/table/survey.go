@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,7 +18,9 @@ func (t *Table) Survey(ctx context.Context, numeric []int, mark Decimal) (rows i
 			return 0, 0, err
 		}
 		empty += boolToInt(row.empty)
-		if rows, last = rows+1, row; mark != 0 || row.Err != nil {
+		rows++
+		last = row
+		if mark != 0 || row.Err != nil {
 			continue
 		}
 		for _, column := range numeric {
@@ -71,9 +74,8 @@ func weigh(points, commas *evidence, seen sighting) {
 		if hasComma {
 			e = commas
 		}
-		if e.doubtful++; e.doubtful == 1 {
-			e.firstDoubt = seen
-		}
+		e.doubtful++
+		e.firstDoubt = cmp.Or(e.firstDoubt, seen)
 	case withPoint:
 		points.certain++
 		points.grouped = points.grouped || hasComma

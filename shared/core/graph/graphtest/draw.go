@@ -54,7 +54,8 @@ func Cases(models []Model) *rapid.Generator[Case] {
 		c, sources := Case{From: map[string]string{}}, []string{"x"}
 		for i := range rapid.IntRange(2, 9).Draw(t, "steps") {
 			step, output := drawStep(t, models, sources), ".y"
-			if step.Name = fmt.Sprint("s", i); step.Model == "" {
+			step.Name = fmt.Sprint("s", i)
+			if step.Model == "" {
 				output = "." + spec.CombineOutput
 			}
 			c.Steps, sources = append(c.Steps, step), append(sources, step.Name+output)
@@ -88,7 +89,8 @@ func drawStep(t *rapid.T, models []Model, sources []string) (step Step) {
 			step.Weights = append(step.Weights, float64(rapid.IntRange(1, 3).Draw(t, "weight")))
 		}
 	}
-	if step.Quorum = rapid.IntRange(0, len(step.Of)).Draw(t, "quorum"); step.Quorum > 0 {
+	step.Quorum = rapid.IntRange(0, len(step.Of)).Draw(t, "quorum")
+	if step.Quorum > 0 {
 		step.Wait = time.Hour
 	}
 	return step

@@ -138,7 +138,8 @@ func (e evaluator) call(step Step) value {
 	case picked.state == failed:
 		return picked
 	}
-	if x = narrow(x, picked); x.state != answered {
+	x = narrow(x, picked)
+	if x.state != answered {
 		return x
 	}
 	if extra.state == answered && len(extra.rows) != len(x.rows) {
@@ -161,7 +162,8 @@ func run(model Model, x, extra value) value {
 		var xs, extras []Row
 		for row := range x.rows {
 			if x.holds(row) && with == (extra.state == answered && extra.holds(row)) {
-				if places, xs = append(places, row), append(xs, x.rows[row]); with {
+				places, xs = append(places, row), append(xs, x.rows[row])
+				if with {
 					extras = append(extras, extra.rows[row])
 				}
 			}
@@ -184,7 +186,8 @@ func (e evaluator) combine(step Step) value {
 	var members []value
 	var names []string
 	for _, source := range step.Of {
-		if members = append(members, e.value(source)); e.value(source).state == answered {
+		members = append(members, e.value(source))
+		if e.value(source).state == answered {
 			names = append(names, source)
 		}
 	}
@@ -203,7 +206,8 @@ func (e evaluator) combine(step Step) value {
 		all.rows[row], held = combineRow(step, members, row)
 		return held
 	})
-	if result = narrow(result, picked); result.state == answered {
+	result = narrow(result, picked)
+	if result.state == answered {
 		e.members[step.Name] = names
 	}
 	return result

@@ -44,8 +44,10 @@ type token struct {
 	line int
 }
 
-// parseText leaves the grammar, and later the meaning of literals, to prototext. That
-// reports neither lines nor the fields it has no schema for, so the outline is read here.
+// parseText leaves the grammar, and later the meaning of literals, to prototext, and reads only the outline itself.
+// Unmarshalling into Triton's own message would lose two things. prototext keeps no positions, so a wrong shape or a
+// step that names no model could not be given its line. And it either refuses a field that its schema lacks, such as
+// one of a later Triton, or drops it without a word, while a push must accept such a field and say that it is ignored.
 func parseText(text string) (*field, error) {
 	tokens, err := tokenize(text)
 	if err != nil {
@@ -69,7 +71,8 @@ func tokenize(text string) ([]token, error) {
 		case '#':
 			continue // Triton takes any bytes in a comment.
 		case '{', '<':
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				return nil, &Error{line, fmt.Sprintf("braces nest more than %d deep", maxDepth)}
 			}
 		case '}', '>':
