@@ -201,7 +201,7 @@ func (m guardedMesh) failsDiscreetly(t *testing.T) {
 	mesh.RequireError(t, predict("teller", `{"text": "fail canary"}`), 500, "model_failed", "teller")
 	m.Broker.Await(`(?s)model\.py\\", line \d+, in predict.*\\nKeyError`)
 	require.Equal(t, http.StatusBadRequest, predict("double", `{"x": "canary"}`).Status)
-	for !strings.Contains(m.Broker.Output(), "several requests in a row") {
+	for limit := mesh.Limit(t, "the replica notices the failures"); !strings.Contains(m.Broker.Output(), "several requests in a row"); limit() {
 		failed := predict("features", `{"key": ["canary"]}`)
 		require.Equal(t, 5, failed.Status/100, failed.Body)
 	}

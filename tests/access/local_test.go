@@ -69,7 +69,7 @@ func sharedHost(t *testing.T, dir string) (m *mesh.Mesh, guestURL string) {
 		defer inherited.Close()
 		child := exec.CommandContext(t.Context(), "/proc/self/exe") // The binary's own folder is closed to that user.
 		child.Env, child.Dir, child.ExtraFiles = []string{forwardVariable + "=" + strings.TrimPrefix(m.NATS, "nats://")}, "/", []*os.File{inherited}
-		child.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		mesh.Tie(t, child).SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
 		require.NoError(t, child.Start())
 		t.Cleanup(func() { _ = child.Wait() }) // The end of the test has killed it.
 		return m, guestURL

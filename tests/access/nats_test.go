@@ -90,7 +90,7 @@ func requirePacedStream(t *testing.T, conn *nats.Conn) {
 	require.NoError(t, conn.PublishMsg(&nats.Msg{
 		Subject: "jetinfer.infer.ticks", Reply: inbox.Subject, Data: []byte(`{"count": [6]}`), Header: nats.Header{"Jetinfer-Window": {"2"}},
 	}))
-	for frames := 0; ; {
+	for frames, limit := 0, mesh.Limit(t, "the stream ends"); ; limit() {
 		msg, err := inbox.NextMsg(mesh.Patience)
 		require.NoError(t, err)
 		if msg.Header.Get("Jetinfer-Final") != "" {

@@ -46,7 +46,7 @@ func (b badInput) listen(t *testing.T) func() wire.Frame {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = sub.Unsubscribe() })
 	return func() wire.Frame {
-		for {
+		for limit := mesh.Limit(t, "a frame is no heartbeat"); ; limit() {
 			msg, err := sub.NextMsg(mesh.Patience)
 			require.NoError(t, err)
 			frames, err := wire.DecodeFrames(msg.Data)
@@ -172,10 +172,10 @@ func (b badInput) keepsSequence(t *testing.T) {
 	require.ErrorContains(t, next().Err, "has datatype FP32, expected INT64")
 	require.Equal(t, 200, add("").Status)
 
-	// Without a reply subject, any message reads as another owner's claim.
+	// Without a reply subject, any message reads as word that another replica owns the sequence.
 	require.NoError(t, b.js.Conn().Publish(subject, []byte("\x00\xff garbage")))
 	require.NoError(t, b.js.Conn().Flush())
-	mesh.Until(t, "the sequence is closed", func() bool { return add("").Status == infer.SequenceLost.Status() })
+	mesh.Becomes(t, "the sequence is closed", func() int { return add("").Status }, infer.SequenceLost.Status(), 200)
 	require.Equal(t, first.Body, add("&param.sequence_start=true&param.sequence_end=true").Body)
 }
 

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
@@ -61,10 +62,13 @@ func TestOrder(t *testing.T) {
 	f.AwaitRecords(t, "task", 1)
 
 	first.Kill()
+	var reply *nats.Msg
 	mesh.Until(t, "the broker has seen the gateway die", func() bool {
-		_, err := conn.Request("jetinfer.infer.ordered", []byte(fixture.SumBody(1)), wire.KeepAlive)
+		var err error
+		reply, err = conn.Request("jetinfer.infer.ordered", []byte(fixture.SumBody(1)), wire.KeepAlive)
 		return err == nil
 	})
+	require.Equal(t, "1", fixture.FlowDecode(t, string(reply.Data)).String())
 	orderRequireKept(t, m, f, "second")
 }
 
@@ -94,12 +98,13 @@ func TestOrderedIngressHandsOverWithoutLossOrRepeat(t *testing.T) {
 	const ahead = 100
 	answered := map[int]bool{}
 	// It sends until the replica has taken over, and then a little more.
-	for count := math.MaxInt; len(answered) < count; {
+	for count, limit := math.MaxInt, mesh.Limit(t, "the replica has taken over"); len(answered) < count; limit() {
 		if count == math.MaxInt && moved.Load() {
 			count = in.Sent + 2*ahead
 		}
 		for in.Sent < min(len(answered)+ahead, count) {
-			if in.Send("ordered", fixture.SumBody(in.Sent), fixture.FlowParameters("name", "all")); in.Sent == 2*ahead {
+			in.Send("ordered", fixture.SumBody(in.Sent), fixture.FlowParameters("name", "all"))
+			if in.Sent == 2*ahead {
 				gateway.Signal(syscall.SIGTERM)
 			}
 		}

@@ -70,7 +70,7 @@ func TestPerfAnalyzer(t *testing.T) {
 			// Windows are counted in requests, and any three pass as stable, so that a busy machine does as well.
 			args := slices.Concat(command[1:], strings.Fields(flags), []string{"--concurrency-range", "2", "--measurement-mode", "count_windows",
 				"--measurement-request-count", "20", "--stability-percentage", "99999", "-f", report})
-			run := exec.CommandContext(t.Context(), command[0], args...)
+			run := mesh.Tie(t, exec.CommandContext(t.Context(), command[0], args...))
 			run.Env = append(os.Environ(), "no_proxy=127.0.0.1", "no_grpc_proxy=127.0.0.1")
 			output, err := run.CombinedOutput()
 			require.NoError(t, err, "%s", output)

@@ -31,7 +31,7 @@ func TestSequences(t *testing.T) {
 	t.Run("a start replaces a sequence whose owner is busy", func(t *testing.T) {
 		replaced, blocker := fixture.NewSequenceCaller(t, m, "sum", "replaced"), fixture.NewSequenceCaller(t, m, "sum", "blocker")
 		owner := replaced.Start(100)
-		for blocker.Start(1) != owner {
+		for limit := mesh.Limit(t, "both sequences have one owner"); blocker.Start(1) != owner; limit() {
 			require.Equal(t, "1", blocker.Add(0, "sequence_end", true))
 		}
 		held := blocker.Send(1, "name", "blocker", "hold", true)
@@ -167,7 +167,7 @@ func TestSequencesThroughFaults(t *testing.T) {
 		replicas := fixture.FlowReplicas(m, 2, "killed")
 		busy, idle := fixture.NewSequenceCaller(t, m, "killed", "busy"), fixture.NewSequenceCaller(t, m, "killed", "idle")
 		owner := busy.Start(1)
-		for idle.Start(1) != owner {
+		for limit := mesh.Limit(t, "both sequences have one owner"); idle.Start(1) != owner; limit() {
 			require.Equal(t, "1", idle.Add(0, "sequence_end", true))
 		}
 		held := busy.Send(1, "name", "killed", "hold", true)
@@ -183,7 +183,7 @@ func TestSequencesThroughFaults(t *testing.T) {
 		replica, s := m.Replica("model", "frozen"), fixture.NewSequenceCaller(t, m, "frozen", "7")
 		s.Start(1)
 		replica.Signal(syscall.SIGSTOP)
-		mesh.Until(t, "the owner has stopped answering", func() bool { return s.Add(0) == fixture.SequenceLost })
+		mesh.Becomes(t, "the owner has stopped answering", func() string { return s.Add(0) }, fixture.SequenceLost, "1")
 		replica.Signal(syscall.SIGCONT)
 		require.Equal(t, fixture.SequenceLost, s.Add(1))
 	})
@@ -213,6 +213,7 @@ func TestSequencesThroughABrokerRestart(t *testing.T) {
 	s.Start(1)
 	m.Restart()
 	// A start is sent once, so one that is caught in the restart is reported as lost.
-	mesh.Until(t, "both have reconnected", func() bool { return fixture.NewSequenceCaller(t, m, "sum", "8").Add(1, "sequence_start", true) == "1" })
+	other := fixture.NewSequenceCaller(t, m, "sum", "8")
+	mesh.Becomes(t, "both have reconnected", func() string { return other.Add(1, "sequence_start", true) }, "1", fixture.SequenceLost, "unavailable")
 	require.Equal(t, "3", s.Add(2))
 }

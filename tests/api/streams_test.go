@@ -111,7 +111,7 @@ func TestStreams(t *testing.T) {
 		for range 30 {
 			next()
 		}
-		for frames := 0; ; {
+		for frames, limit := 0, mesh.Limit(t, "the window is full"); ; limit() {
 			if in.Message().Header.Get("Jetinfer-Waiting") == "" {
 				frames++
 				require.LessOrEqual(t, frames, window)

@@ -54,7 +54,7 @@ func startRedis(t *testing.T) string {
 	dir := mesh.Folder(t, map[string]string{"log": ""})
 	cmd := exec.Command(server, "--bind", address.IP.String(), "--port", strconv.Itoa(address.Port), "--dir", dir, "--logfile", "log")
 	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
-	require.NoError(t, cmd.Start())
+	require.NoError(t, mesh.Tie(t, cmd).Start())
 	exited := make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // The log has the reason.

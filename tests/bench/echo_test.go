@@ -44,7 +44,8 @@ func startRole(t *testing.T, role string, args ...string) (url string, pid int) 
 func serveRole(role string, args []string) (err error) {
 	handler := http.HandlerFunc(echo)
 	if role != echoRole {
-		if handler, err = startHops(role, args[0]); err != nil {
+		handler, err = startHops(role, args[0])
+		if err != nil {
 			return err
 		}
 	}

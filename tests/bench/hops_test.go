@@ -35,7 +35,8 @@ func startHops(role, where string) (http.HandlerFunc, error) {
 		if err != nil {
 			return nil, err
 		}
-		if broker.Start(); !broker.ReadyForConnections(time.Minute) {
+		broker.Start()
+		if !broker.ReadyForConnections(time.Minute) {
 			return nil, errors.New("the broker did not start")
 		}
 		connect = func() (*nats.Conn, error) { return nats.Connect("", nats.InProcessServer(broker)) }

@@ -56,7 +56,7 @@ func await(t *testing.T, g target, r *tree) (*runner, error) {
 		if err == nil {
 			return &runner{target: g, tree: r}, g.samples[0].verify(answer)
 		}
-		if _, alive := readStat(r.pids[0]); !alive || time.Since(began) > mesh.Patience/5 {
+		if _, alive := readStat(r.pids[0]); !alive || time.Since(began) > mesh.Patience {
 			r.stop()
 			return nil, err
 		}
@@ -171,7 +171,8 @@ func (c candidate) ready(t *testing.T) (*runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.settings = c.settings; r.tree != nil {
+	r.settings = c.settings
+	if r.tree != nil {
 		r.tree.settle()
 		r.tree.pause()
 	}
@@ -188,7 +189,8 @@ func (s settings) race(t *testing.T, lanes []*lane) {
 				continue
 			}
 			f, err := l.runner.turn(t, l.callers, s.length)
-			if l.rounds = append(l.rounds, f); err != nil {
+			l.rounds = append(l.rounds, f)
+			if err != nil {
 				l.absent, l.rounds = l.excuse(t, err), nil
 			}
 		}

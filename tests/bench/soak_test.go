@@ -137,7 +137,8 @@ func atRest(t *testing.T, m *mesh.Mesh, monitor string, processes []named) (read
 	var consumers, stored float64
 	streams := js.ListStreams(t.Context())
 	for stream := range streams.Info() {
-		if consumers += float64(stream.State.Consumers); stream.Config.Storage == jetstream.MemoryStorage && wire.IsOwn(stream.Config.Name) {
+		consumers += float64(stream.State.Consumers)
+		if stream.Config.Storage == jetstream.MemoryStorage && wire.IsOwn(stream.Config.Name) {
 			stored += float64(stream.State.Msgs)
 		}
 	}

@@ -109,7 +109,8 @@ func startTasks(t *testing.T, syncMode string, batch bool) func(tasks int) float
 func (c *caller) submitAndCollect(ctx context.Context, m *mesh.Mesh, samples []*sample) (err error) {
 	ids := make([]string, len(samples))
 	for i, s := range samples {
-		if ids[i], err = c.submit(ctx, m, "noop", s.body); err != nil {
+		ids[i], err = c.submit(ctx, m, "noop", s.body)
+		if err != nil {
 			return err
 		}
 	}

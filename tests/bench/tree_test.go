@@ -95,7 +95,8 @@ func (r *tree) stop() {
 	}
 	asked := time.Now()
 	mesh.Until(r.t, "the server's processes have ended", func() bool {
-		if r.refresh(); time.Since(asked) > grace {
+		r.refresh()
+		if time.Since(asked) > grace {
 			r.signal(syscall.SIGKILL)
 		}
 		return len(r.pids) == 0

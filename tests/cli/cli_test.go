@@ -143,9 +143,10 @@ func cliStatus(t *testing.T, c commandLine) {
 func cliCompletion(t *testing.T, c commandLine) {
 	offers := func(want string, words ...string) {
 		// A completion gives up quickly, which it may do on a busy machine.
-		mesh.Until(t, "completion offers "+want, func() bool {
-			return strings.HasPrefix(c.ok(append([]string{"__completeNoDesc"}, words...)...), strings.ReplaceAll(want, " ", "\n")+"\n:")
-		})
+		mesh.Becomes(t, "completion offers "+want, func() string {
+			offered, _, _ := strings.Cut("\n"+c.ok(append([]string{"__completeNoDesc"}, words...)...), "\n:")
+			return strings.Join(strings.Fields(offered), " ")
+		}, want, "")
 	}
 	offers("idle idle.too", "infer", "id")
 	offers("data= whole= real=", "task", "submit", "mirror", "")

@@ -263,7 +263,8 @@ func clientList(t *testing.T, c *client.Client) {
 		var got []string
 		for task, err := range tasks {
 			require.NoError(t, err)
-			if got = append(got, task.ID); len(got) == n && n < len(want) {
+			got = append(got, task.ID)
+			if len(got) == n && n < len(want) {
 				break
 			}
 		}

@@ -52,7 +52,8 @@ func TestAnswersDoNotDependOnOtherCallers(t *testing.T) {
 		var bodies, want []string
 		for row := range 64 {
 			values, best := []any{-1.0, -1.0, -1.0, -1.0}, random.IntN(4)
-			if values[best] = -0.5; row%4 == 0 {
+			values[best] = -0.5
+			if row%4 == 0 {
 				values[(best+1)%4] = -9000.0
 				values[(best+2)%4], values[(best+3)%4] = -900.0, -900.0
 			}

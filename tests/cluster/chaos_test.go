@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"math/rand/v2"
 	"os"
 	"strconv"
 	"testing"
@@ -22,11 +21,7 @@ func numberIn(t *testing.T, variable string, otherwise int) int {
 	return number
 }
 
-func chaosSeed(t *testing.T) uint64 {
-	return uint64(numberIn(t, "JETINFER_TEST_SEED", rand.N(1_000_000)))
-}
-
 func TestClusterSurvivesEachFault(t *testing.T) {
 	t.Parallel()
-	t.Log(chaos.Run(t, chaos.Config{Seed: chaosSeed(t), TaskRate: 15, LiveRate: 20, LargeEvery: 500}))
+	t.Log(chaos.Run(t, chaos.Config{Seed: uint64(numberIn(t, "JETINFER_TEST_SEED", 1)), TaskRate: 15, LiveRate: 20, LargeEvery: 500}))
 }

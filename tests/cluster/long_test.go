@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/jetinfer/jetinfer/tests/internal/chaos"
@@ -11,7 +12,7 @@ import (
 
 func TestChaos(t *testing.T) {
 	report := chaos.Run(t, chaos.Config{
-		Seed:       chaosSeed(t),
+		Seed:       uint64(numberIn(t, "JETINFER_TEST_SEED", rand.N(1_000_000))),
 		Faults:     numberIn(t, "JETINFER_CHAOS_FAULTS", 200),
 		Tasks:      numberIn(t, "JETINFER_CHAOS_TASKS", 100_000),
 		TaskRate:   numberIn(t, "JETINFER_CHAOS_RATE", 300),

@@ -31,7 +31,7 @@ func deployed(path string) string {
 // tool keeps a program away from the cluster and the container engine of whoever runs the tests.
 func tool(t *testing.T, name string, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), name, args...)
+	cmd := mesh.Tie(t, exec.CommandContext(t.Context(), name, args...))
 	require.NoError(t, cmd.Err, "docs/deploy.md says how to install it")
 	cmd.Dir = t.TempDir()
 	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+filepath.Join(cmd.Dir, "none"), "DOCKER_HOST=unix://"+filepath.Join(cmd.Dir, "none"))
@@ -57,7 +57,8 @@ func serve(t *testing.T, name string, args ...string) {
 	cmd.Stdout, cmd.Stderr = &output, &output
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() {
-		if _ = cmd.Wait(); t.Failed() {
+		_ = cmd.Wait()
+		if t.Failed() {
 			t.Logf("the last output of %s:\n%s", name, output.Bytes()[max(0, output.Len()-4000):])
 		}
 	})

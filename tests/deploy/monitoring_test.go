@@ -124,7 +124,8 @@ func checkMonitoring(t *testing.T, p *project, preprocess *mesh.Process) {
 		for _, target := range panel.Get("targets").Array() {
 			expression := variables.Replace(target.Get("expr").String())
 			queries[panel.Get("title").String()] = expression
-			if server.awaitData(expression); !strings.Contains(expression, "(up{") {
+			server.awaitData(expression)
+			if !strings.Contains(expression, "(up{") {
 				server.awaitCountedOnce(expression, first)
 			}
 			for _, label := range regexp.MustCompile(`{{(\w+)}}`).FindAllStringSubmatch(target.Get("legendFormat").String(), -1) {

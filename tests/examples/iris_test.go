@@ -93,7 +93,7 @@ func TestIrisExample(t *testing.T) {
 // irisStartStore runs the example's feature store on a free port.
 func irisStartStore(t *testing.T) (address string, stop func()) {
 	t.Helper()
-	store := exec.Command("python3", mesh.Path("examples/iris/store.py"), "--port", "0")
+	store := mesh.Tie(t, exec.Command("python3", mesh.Path("examples/iris/store.py"), "--port", "0"))
 	var log strings.Builder
 	store.Stderr = &log
 	stdout, err := store.StdoutPipe()

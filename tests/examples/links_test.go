@@ -58,7 +58,8 @@ func anchors(text string) (names []string) {
 	punctuation, seen := regexp.MustCompile(`[^\pL\pN _-]`), map[string]int{}
 	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(text, -1) {
 		name := strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-")
-		if seen[name]++; seen[name] > 1 {
+		seen[name]++
+		if seen[name] > 1 {
 			name += "-" + strconv.Itoa(seen[name]-1)
 		}
 		names = append(names, name)

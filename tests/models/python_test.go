@@ -205,7 +205,7 @@ func TestPythonSickReplicaBacksOff(t *testing.T) {
 	healthy := m.Replica("model", "m")
 	cure := p.Raise("sick")
 	failed, answered := 0, 0
-	for !strings.Contains(sick.Output(), "pause=1.6s") || answered < 100 {
+	for limit := mesh.Limit(t, "the sick replica takes long pauses"); !strings.Contains(sick.Output(), "pause=1.6s") || answered < 100; limit() {
 		if answer := m.Predict("m", fixture.PuppetCommand("answer")); answer.Status == http.StatusOK {
 			answered++
 		} else {

@@ -22,7 +22,7 @@ func TestVersionsRollOver(t *testing.T) {
 	m.Gateway()
 	replicas := []*mesh.Process{m.Replica("model", "m"), m.Replica("model", "m")}
 	require.Contains(t, m.Push(p.Dir), "m (version 1): unchanged")
-	load := fixture.StartPuppetLoad(t, m, "m")
+	load := fixture.StartPuppetLoad(t, m, "m", "1:old", "1:new")
 	load.Await("1:old")
 
 	p.Retag("m", "new")
@@ -67,7 +67,7 @@ func TestVersionsThatFailToLoadChangeNothing(t *testing.T) {
 	p.Write("m/1", "good")
 	p.Write("other", "old")
 	m := mesh.Up(t, p.Dir)
-	load := fixture.StartPuppetLoad(t, m, "m")
+	load := fixture.StartPuppetLoad(t, m, "m", "1:good", "2:good")
 	p.Retag("other", "new")
 
 	for _, version := range []string{"1", "2"} {
@@ -163,7 +163,7 @@ func TestVersionsSideBySide(t *testing.T) {
 
 	mesh.Write(t, p.Path("m"), map[string]string{"model.yaml": "traffic: {1: 90, 2: 10}"})
 	m.Push(p.Dir)
-	mesh.Until(t, "the gateway splits calls", func() bool { return fixture.PuppetAsk(t, m, "m").Version != 3 })
+	mesh.Becomes(t, "the gateway splits calls", func() string { return fixture.PuppetAsk(t, m, "m").String() }, "1:a", "2:b", "3:c")
 	counts := map[string]int{}
 	for range 500 {
 		counts[fixture.PuppetAsk(t, m, "m").String()]++
@@ -173,7 +173,7 @@ func TestVersionsSideBySide(t *testing.T) {
 	require.Equal(t, "3:c", fixture.PuppetAsk(t, m, "m?version=3").String())
 	require.Equal(t, 3, strings.Count(m.Broker.Output(), `msg="loading`), "a change of traffic loads nothing")
 
-	load := fixture.StartPuppetLoad(t, m, "m")
+	load := fixture.StartPuppetLoad(t, m, "m", "1:a", "2:b", "3:c")
 	load.Await("1:a")
 	require.NoError(t, os.RemoveAll(p.Path("m/1")))
 	require.NoError(t, os.Remove(p.Path("m/model.yaml")))
@@ -194,7 +194,7 @@ func TestVersionsMoveToAnotherService(t *testing.T) {
 	held := make(chan mesh.Answer, 1)
 	go func() { held <- m.Predict("m", fixture.PuppetCommand("hold")) }()
 	m.Broker.Await(`msg="hold old`)
-	load := fixture.StartPuppetLoad(t, m, "m")
+	load := fixture.StartPuppetLoad(t, m, "m", "1:old", "1:new")
 
 	p.Write("m", "new", "service: preprocess")
 	m.Push(p.Dir)
@@ -239,7 +239,7 @@ outputs: [{name: tag, from: only.tag}]
 		output, exitCode := m.Run("push", "--force", p.Path("m"))
 		require.Zero(t, exitCode, output)
 		require.Regexp(t, `WARN.*breaks ensemble`, output)
-		mesh.Until(t, "the new signature holds", func() bool { return m.Predict("m", `{"command": ["answer"], "extra": [1]}`).Status == 200 })
+		mesh.Becomes(t, "the new signature holds", func() int { return m.Predict("m", `{"command": ["answer"], "extra": [1]}`).Status }, 200, 400)
 	})
 
 	t.Run("a step is removed after its ensemble", func(t *testing.T) {
@@ -301,7 +301,7 @@ outputs: [{name: tag, from: only.tag}]
 	p.Write("m/1", "a")
 	pin("1")
 	m := mesh.Up(t, p.Dir)
-	load := fixture.StartPuppetLoad(t, m, "flow")
+	load := fixture.StartPuppetLoad(t, m, "flow", "1:a", "1:b", "1:c")
 
 	p.Write("m/2", "b")
 	pin("2")

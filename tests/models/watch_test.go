@@ -55,7 +55,7 @@ func TestWatchReloadsOnSave(t *testing.T) {
 	p := fixture.NewPuppets(t)
 	p.Write("m", "first")
 	m := mesh.Up(t, p.Dir, "--watch")
-	load := fixture.StartPuppetLoad(t, m, "m")
+	load := fixture.StartPuppetLoad(t, m, "m", "1:first", "1:second", "1:mended")
 
 	p.Retag("m", "second")
 	m.Broker.Await(`m \(version 1\): pushed; serving on 1 replica`)

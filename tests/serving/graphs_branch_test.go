@@ -69,7 +69,7 @@ outputs: [{name: y, from: all.output}]`})
 		require.Contains(t, graphInfer(t, m, "jury", graphtest.Request{X: []graphtest.Row{{1}}}).Body, "b.y")
 
 		id := mesh.Decode[struct{ ID string }](t, m.Post("/api/models/jury/tasks", graphBody(1))).ID
-		mesh.Until(t, "the task has succeeded", func() bool { return strings.Contains(m.Get("/api/tasks/"+id+"?wait=30s").Body, `"succeeded"`) })
+		require.EqualValues(t, "succeeded", fixture.TaskFinal(t, m, id).State)
 		requireMembers(m.Get("/api/tasks/"+id+"/result"), 2, "a.y", "b.y")
 		mesh.Until(t, "the member's task is withdrawn", func() bool { return m.Queues("dead").Lanes[infer.Tasks].Waiting == 0 })
 

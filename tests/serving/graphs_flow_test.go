@@ -32,7 +32,9 @@ func graphLimits(t *testing.T, dir string) graphPart {
 		// On a busy machine the gateway's own deadline may pass before the step's error reaches it.
 		var left []string
 		mesh.Until(t, "the last step runs out of time", func() bool {
-			left = regexp.MustCompile(`step \\"b\\".* within (\w+);`).FindStringSubmatch(m.Predict("late?timeout=1s", graphBody(1)).Body)
+			answer := m.Predict("late?timeout=1s", graphBody(1))
+			mesh.RequireError(t, answer, 504, "deadline_exceeded", "")
+			left = regexp.MustCompile(`step \\"b\\".* within (\w+);`).FindStringSubmatch(answer.Body)
 			return left != nil
 		})
 		remaining, err := time.ParseDuration(left[1])
@@ -82,7 +84,7 @@ func graphVersions(t *testing.T, dir string) graphPart {
 		graphAdd(t, next, "moving/1", "{name: y, from: a.y}", step)
 		graphAdd(t, next, "moving/2", "{name: y, from: b.y}", step, `b: {model: double, inputs: {x: a.y}}`)
 		m.Push(next)
-		mesh.Until(t, "version 2 answers", func() bool { return graphColumn(t, m.Predict("moving", graphBody(1)))[0] == 4 })
+		mesh.Becomes(t, "version 2 answers", func() int { return graphColumn(t, m.Predict("moving", graphBody(1)))[0] }, 4, 2)
 		m.Start("model", "gate")
 		require.Equal(t, []int{4}, graphColumn(t, <-answer))
 		require.Equal(t, []int{8}, graphColumn(t, m.Predict("steady", graphBody(1))))

@@ -74,7 +74,8 @@ func graphAddCase(t *testing.T, dir, name string, c graphtest.Case) {
 	for _, step := range c.Steps {
 		var keys map[string]any
 		require.NoError(t, json.Unmarshal([]byte(fixture.GraphJSON(t, step.Step)), &keys))
-		if delete(keys, "name"); step.Wait > 0 {
+		delete(keys, "name")
+		if step.Wait > 0 {
 			keys["wait"] = step.Wait.String()
 		}
 		steps = append(steps, step.Name+": "+strings.ReplaceAll(fixture.GraphJSON(t, keys), `\u003e`, ">"))

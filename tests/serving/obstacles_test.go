@@ -67,7 +67,7 @@ func TestAStalledStreamMakesWayOnlyWhenOthersWait(t *testing.T) {
 	}
 	// read acknowledges each response, and gives the last message.
 	read := func(in *fixture.FlowInbox) string {
-		for {
+		for limit := mesh.Limit(t, "the stream ends"); ; limit() {
 			msg := in.Message()
 			if msg.Header.Get("Jetinfer-Final") != "" {
 				return string(msg.Data)
@@ -139,7 +139,9 @@ func TestCallsWaitForALoadButNotForOneThatHasFailed(t *testing.T) {
 	m.Start("model", "gated")
 	awaitObstacle(t, m, "gated", status.StillLoading)
 	mesh.Until(t, "a timeout says that it loads", func() bool {
-		return strings.Contains(m.Predict("gated?timeout=50ms", fixture.SumBody(1)).Body, "is still loading")
+		answer := m.Predict("gated?timeout=50ms", fixture.SumBody(1))
+		mesh.RequireError(t, answer, http.StatusGatewayTimeout, "deadline_exceeded", "")
+		return strings.Contains(answer.Body, "is still loading")
 	})
 
 	waiting := []<-chan mesh.Answer{m.Send("gated", fixture.SumBody(1)), m.Send("wrapped", fixture.SumBody(1))}

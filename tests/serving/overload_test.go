@@ -46,12 +46,19 @@ func stalledPost(t *testing.T, m *mesh.Mesh, model string, x []byte, missing int
 	return conn
 }
 
+// refused reports whether a call was refused for want of request memory. Any other error fails the test.
+func refused(t *testing.T, api mesh.API, model string, size int) bool {
+	t.Helper()
+	_, err := api.Call(t.Context(), model, make([]byte, size))
+	if err != nil {
+		require.ErrorContains(t, err, "--request-memory")
+	}
+	return err != nil
+}
+
 func awaitCall(t *testing.T, api mesh.API, model string, size int) {
 	t.Helper()
-	mesh.Until(t, model+" has room again", func() bool {
-		_, err := api.Call(t.Context(), model, make([]byte, size))
-		return err == nil
-	})
+	mesh.Until(t, model+" has room again", func() bool { return !refused(t, api, model, size) })
 }
 
 // awaitRefusals tries again, since the replicas take NATS callers too, and have budgets of their own.
@@ -59,10 +66,7 @@ func awaitRefusals(t *testing.T, m *mesh.Mesh, model string, size int) {
 	t.Helper()
 	for _, name := range mesh.APINames() {
 		api := m.API(name)
-		mesh.Until(t, name+" refuses", func() bool {
-			_, err := api.Call(t.Context(), model, make([]byte, size))
-			return err != nil && strings.Contains(err.Error(), "--request-memory")
-		})
+		mesh.Until(t, name+" refuses", func() bool { return refused(t, api, model, size) })
 	}
 }
 
@@ -91,7 +95,9 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 	t.Run("HTTP uploads", func(t *testing.T) {
 		mesh.Until(t, "the model has had its share", func() bool {
 			stalledPost(t, m, "inflate", make([]byte, 128<<10), 1)
-			return strings.Contains(m.Predict("inflate", strings.Repeat(" ", 192<<10)).Body, "--request-memory")
+			answer := m.Predict("inflate", strings.Repeat(" ", 192<<10))
+			require.Contains(t, []int{400, 503}, answer.Status, answer.Body) // A body that has room is read, and found empty.
+			return strings.Contains(answer.Body, "--request-memory")
 		})
 		awaitRefusals(t, m.For(t), "inflate", 512<<10)
 		requireOthersUnharmed(t)
@@ -100,11 +106,12 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 		const mebibytes = 12 // More than the budget, and than a socket takes.
 		awaitCall(t, m.For(t).API("HTTP"), "inflate", 4)
 		var stalled net.Conn
-		mesh.Until(t, "an answer has begun", func() bool {
+		mesh.Becomes(t, "an answer has begun", func() string {
 			stalled = stalledPost(t, m, "inflate", make([]byte, 4*mebibytes), 0)
+			require.NoError(t, stalled.SetReadDeadline(time.Now().Add(mesh.Patience)))
 			status, _ := bufio.NewReader(stalled).ReadString('\n')
-			return strings.Contains(status, "200")
-		})
+			return strings.TrimSpace(status)
+		}, "HTTP/1.1 200 OK", "HTTP/1.1 503 Service Unavailable")
 		awaitRefusals(t, m.For(t), "inflate", 4*7)
 		requireOthersUnharmed(t)
 		require.NoError(t, stalled.Close())
@@ -157,10 +164,10 @@ func TestOverloadedModels(t *testing.T) {
 		for _, model := range []string{"sleeper", "sleepers"} {
 			traffic := mesh.StartTraffic(t, 12, func() mesh.Answer { return m.Predict(model, fixture.RowOf(1)) })
 			var answer mesh.Answer
-			mesh.Until(t, model+" refuses", func() bool {
+			mesh.Becomes(t, model+" refuses", func() int {
 				answer = m.Predict(model+"?timeout=300ms", fixture.RowOf(1))
-				return answer.Status == 503
-			})
+				return answer.Status
+			}, 503, 200, 504)
 			mesh.RequireError(t, answer, 503, "queue_full", "is overloaded")
 			require.NotEmpty(t, answer.Header.Get("Retry-After"))
 			require.Empty(t, traffic.Stop(), "callers who have the time are all answered")

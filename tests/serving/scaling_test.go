@@ -181,10 +181,8 @@ func TestAnAgentAdmitsNATSCallersOfAModelAtZero(t *testing.T) {
 	m := mesh.New(t)
 	m.Push(dir)
 	agent, conn := m.Start("agent"), m.Connect()
-	mesh.Until(t, "the call is answered", func() bool {
-		reply, err := conn.Request("jetinfer.infer.rare", []byte(fixture.RowOf(7)), mesh.Patience)
-		return err == nil && strings.Contains(string(reply.Data), `"y":[[7]]`)
-	})
+	fixture.AwaitNATSAPI(t, conn, "rare")
+	fixture.RequireRow(t, fixture.AskNATS(conn, "rare", fixture.RowOf(7)), 7)
 	agent.Stop()
 }
 

@@ -24,7 +24,7 @@ type crowd struct {
 	sent atomic.Int64
 }
 
-// startCrowd returns once requests for the model have shared messages.
+// startCrowd returns once requests for the model travel in bundles.
 func startCrowd(t *testing.T, m *mesh.Mesh, js jetstream.JetStream, model string, factor int) *crowd {
 	c := &crowd{}
 	c.Traffic = mesh.StartTraffic(t, sharingCallers, func() mesh.Answer {
@@ -39,7 +39,7 @@ func startCrowd(t *testing.T, m *mesh.Mesh, js jetstream.JetStream, model string
 		}
 		return mesh.Answer{Body: fmt.Sprintf("got %s for %d", answer.Body, x)}
 	})
-	mesh.Until(t, "requests have shared messages", func() bool {
+	mesh.Until(t, "requests travel in bundles", func() bool {
 		sent := c.sent.Load()
 		stream, err := js.Stream(t.Context(), wire.StreamName(infer.Live, model))
 		return err == nil && int64(stream.CachedInfo().State.LastSeq) < sent-4*sharingCallers

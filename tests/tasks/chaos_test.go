@@ -53,11 +53,7 @@ func TestTasksSurviveBrokerKillsInAFlood(t *testing.T) {
 	m.Replica("ensemble", "chain")
 	storm := fixture.StartTaskStorm(t, m, 128)
 	for kill := range 4 {
-		mesh.Until(t, "more tasks were accepted", func() bool {
-			storm.Mu.Lock()
-			defer storm.Mu.Unlock()
-			return len(storm.Ids) > 150*(kill+1)
-		})
+		mesh.Until(t, "more tasks were accepted", func() bool { return storm.Accepted() > 150*(kill+1) })
 		m.Restart()
 	}
 	storm.Verify(m)

@@ -23,14 +23,14 @@ func TestALongTaskRunsOnce(t *testing.T) {
 	id := fixture.TaskSubmit(t, m, "errand", "hold long")
 	e.Await(t, "hold long", 1)
 
-	// A frozen broker hears no renewals, and starts again with the hold lapsed.
+	// A frozen broker hears no renewals, and starts again with the message's ack wait expired.
 	m.Broker.Signal(syscall.SIGSTOP)
-	mesh.Until(t, "the broker has stopped", func() bool { return m.Get("/api/tasks/"+id).Status == 503 })
+	mesh.Becomes(t, "the broker has stopped", func() int { return m.Get("/api/tasks/" + id).Status }, 503, 200)
 	m.Restart()
 	for _, process := range processes {
 		process.Await("reconnected")
 	}
-	// The idle replica runs this once the hold would have lapsed again.
+	// The idle replica runs this once the ack wait would have expired again.
 	taskAllSucceed(t, m, fixture.TaskSubmit(t, m, "errand?delay="+(wire.AckWait+wire.KeepAlive).String(), "later"))
 	e.Release(t, "hold long")
 	taskAllSucceed(t, m, id)

@@ -1,8 +1,9 @@
 package tasks
 
 import (
-	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"path/filepath"
 	"strings"
@@ -23,7 +24,7 @@ func taskMeshWith(t *testing.T, brokerConfig string) *mesh.Mesh {
 // taskNoise is a raw body that starts with a word.
 func taskNoise(word string, size int) string {
 	noise := make([]byte, size)
-	_, _ = rand.Read(noise)
+	_, _ = rand.NewChaCha8(sha256.Sum256([]byte(word))).Read(noise)
 	return fmt.Sprintf("%-40s%s", word, noise)
 }
 
@@ -83,7 +84,7 @@ func TestFullStorageHarmsNoAcceptedTask(t *testing.T) {
 	// This result exceeds what is left, so it has to wait until others have expired.
 	waiting := map[string]bool{fixture.TaskSubmit(t, m, "errand", fmt.Sprint("grow ", 12<<20)): true}
 	for _, size := range []int{3 << 20, 200 << 10} {
-		for {
+		for limit := mesh.Limit(t, "the storage is full"); ; limit() {
 			answer := fixture.TaskPost(m, "errand", strings.Repeat("x", size))
 			if answer.Status != http.StatusAccepted {
 				mesh.RequireError(t, answer, 503, "queue_full", "")

@@ -194,7 +194,7 @@ func (l *load) runTask(op *operation, r request, keyed bool) {
 	if keyed {
 		headers = []string{wire.HeaderKey, strconv.FormatInt(r.serial, 10)}
 	}
-	for {
+	for began := time.Now(); time.Since(began) < mesh.Patience; {
 		answer, harmed := l.send(op, r.gateway, func(m *mesh.Mesh) mesh.Answer { return m.Post("/api/models/"+r.model+"/tasks", r.body(), headers...) })
 		var status task.Status
 		if answer.Status == http.StatusAccepted && json.Unmarshal([]byte(answer.Body), &status) == nil {
@@ -205,6 +205,7 @@ func (l *load) runTask(op *operation, r request, keyed bool) {
 			return
 		}
 	}
+	l.t.Errorf("request %d was never accepted as a task", r.serial)
 }
 
 func (l *load) awaitResult(op *operation, r request, id string) {

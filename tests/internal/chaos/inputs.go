@@ -67,7 +67,7 @@ func stopDependency(s *stage, _ role) func() {
 		<-due
 		restart()
 		for _, id := range ids {
-			answer := s.client().Get("/api/tasks/" + id + "/result?wait=2m")
+			answer := s.client().Get("/api/tasks/" + id + "/result?wait=80s")
 			require.Equal(s.t, http.StatusOK, answer.Status, answer.Body)
 		}
 	}

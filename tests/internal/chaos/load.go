@@ -23,6 +23,8 @@ type load struct {
 	strict atomic.Bool
 	// serial makes every request differ from all others.
 	serial atomic.Int64
+	// sent counts the HTTP requests, to spread them over the gateways.
+	sent atomic.Int64
 
 	answered, answeredOverNATS, timedOut, broken, refused, repeated atomic.Int64
 
@@ -122,8 +124,8 @@ func (l *load) awaitOperations(moment time.Time) {
 
 // send takes the gateways in turn, unless one is given. harmed says that it was killed or frozen meanwhile.
 func (l *load) send(op *operation, gateway *service, do func(*mesh.Mesh) mesh.Answer) (answer mesh.Answer, harmed bool) {
-	for all, turn := l.services[gateways], rand.N(len(l.services[gateways])); ; turn++ {
-		via := all[turn%len(all)]
+	for all, next := l.services[gateways], int(l.sent.Add(1)); ; next++ {
+		via := all[next%len(all)]
 		if harms := via.harms.Load(); (gateway == nil || via == gateway) && via.use() {
 			op.via.Store(via)
 			answer = do(via.client.Load())

@@ -28,7 +28,8 @@ func (r *report) add(round []fault, recovery time.Duration) {
 			r.rows[f.name] = &row{}
 		}
 		row := r.rows[f.name]
-		if row.count++; len(round) == 1 || f.role == brokers {
+		row.count++
+		if len(round) == 1 || f.role == brokers {
 			row.recoveries = append(row.recoveries, recovery)
 		}
 		r.faults++

@@ -151,7 +151,8 @@ func (s *service) awaitReady() {
 	if s.ready {
 		return
 	}
-	switch s.ready = true; s.role {
+	s.ready = true
+	switch s.role {
 	case gateways:
 		client := mesh.At(s.t, "")
 		client.HTTP, client.GRPC = s.Await(`HTTP +(\S+)\n`), s.Await(`gRPC +(\S+)\n`)

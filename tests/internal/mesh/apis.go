@@ -180,7 +180,8 @@ func Exchange(ctx context.Context, conn *nats.Conn, request *nats.Msg) (*nats.Ms
 	if err != nil {
 		return nil, err
 	}
-	if reply.Data, err = objects.GetBytes(ctx, reply.Header.Get(wire.HeaderObject)); err != nil {
+	reply.Data, err = objects.GetBytes(ctx, reply.Header.Get(wire.HeaderObject))
+	if err != nil {
 		return nil, err
 	}
 	return reply, objects.Delete(ctx, reply.Header.Get(wire.HeaderObject))

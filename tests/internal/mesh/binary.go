@@ -2,8 +2,11 @@
 package mesh
 
 import (
+	"bufio"
+	"context"
 	"flag"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -11,8 +14,11 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gofrs/flock"
 )
@@ -20,8 +26,8 @@ import (
 // binaryVariable carries the built binary's path from Main to the tests.
 const binaryVariable = "JETINFER_TEST_BINARY"
 
-// parallelTests exceeds the number of cores because these tests mostly wait.
-const parallelTests = "8"
+// parallelTests exceeds the number of cores because these tests mostly wait. `go test` also runs a package on each core.
+const parallelTests = "6"
 
 // Main builds the binary, with the race detector if the tests have it, and runs the tests.
 func Main(m *testing.M) int {
@@ -41,6 +47,9 @@ func Main(m *testing.M) int {
 // build brings bin/test/jetinfer up to date, and copies it. All test packages share that file, so the first links
 // it and the others find nothing to do. The copy keeps a later build from changing the binary under running tests.
 func build(binary string) error {
+	if err := os.Setenv(binaryVariable, binary); err != nil {
+		return err
+	}
 	shared, args := Path("bin", "test", "jetinfer"), []string{"build"}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		shared, args = shared+"-race", append(args, "-race")
@@ -53,19 +62,61 @@ func build(binary string) error {
 		return err
 	}
 	defer lock.Close()
+	before := modified(shared)
 	cmd := exec.Command("go", append(args, "-o", shared, "./cmd/jetinfer")...)
 	cmd.Dir = Path()
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building jetinfer: %w\n%s", err, output)
 	}
+	if !modified(shared).Equal(before) {
+		// If this fails, so do the tests that need a runtime, and they say why. The others can still run.
+		if err := installRuntimes(shared, filepath.Dir(binary)); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
+	}
 	content, err := os.ReadFile(shared)
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(binary, content, 0o755); err != nil {
+	return os.WriteFile(binary, content, 0o755)
+}
+
+func modified(path string) time.Time {
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
+// installRuntimes serves an ONNX and a Python model once, which makes a cold machine install both runtimes.
+// Otherwise many tests would wait in silence for the one that does, for longer than Patience.
+func installRuntimes(binary, scratch string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), installPatience)
+	defer cancel()
+	up := exec.CommandContext(ctx, binary, "up", Path("tests/testdata/runtimes"),
+		"--listen", anyPort, "--http", anyPort, "--grpc", anyPort, "--data", filepath.Join(scratch, "data"))
+	if err := tie(up); err != nil {
 		return err
 	}
-	return os.Setenv(binaryVariable, binary)
+	pipe, err := up.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	up.Stderr = up.Stdout
+	if err := up.Start(); err != nil {
+		return err
+	}
+	var output strings.Builder
+	for lines := bufio.NewScanner(io.TeeReader(pipe, &output)); lines.Scan(); {
+		if strings.Contains(lines.Text(), "jetinfer is ready") {
+			_ = up.Process.Signal(syscall.SIGTERM) // Wait reports how it ended.
+		}
+	}
+	if err := up.Wait(); err != nil {
+		return fmt.Errorf("installing the runtimes: %w\n%s", err, &output)
+	}
+	return nil
 }
 
 // Binary returns the path of the binary that Main built.

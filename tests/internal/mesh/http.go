@@ -29,7 +29,8 @@ func (m *Mesh) Do(method, path, body string, headers ...string) Answer {
 		return Answer{Body: err.Error()}
 	}
 	for pair := range slices.Chunk(headers, 2) {
-		if request.Header.Set(pair[0], pair[1]); pair[0] == "Host" {
+		request.Header.Set(pair[0], pair[1])
+		if pair[0] == "Host" {
 			request.Host = pair[1]
 		}
 	}

@@ -147,11 +147,3 @@ func Read(t testing.TB, path string) string {
 	require.NoError(t, err)
 	return string(content)
 }
-
-// Until asks again and again until a state holds that announces itself in no other way.
-func Until(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "waited in vain until %s", what)
-	}
-}

@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
@@ -15,8 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Patience bounds every wait for an event. It allows for installing a library on a slow, busy machine.
-const Patience = 5 * time.Minute
+// reportTime is how long before the timeout of `go test` all processes are killed. Tests that hang then fail and
+// print their processes' output, which the timeout itself would not.
+const reportTime = 15 * time.Second
 
 // Process is a running jetinfer command. It is killed when the test ends.
 type Process struct {
@@ -44,7 +46,7 @@ func startUnder(t testing.TB, wrapper []string, args ...string) *Process {
 		env = append(env, args[0])
 	}
 	line := slices.Concat(wrapper, []string{Binary()}, args)
-	p := &Process{t: t, cmd: exec.Command(line[0], line[1:]...), exited: make(chan struct{}), written: make(chan struct{})}
+	p := &Process{t: t, cmd: Tie(t, exec.Command(line[0], line[1:]...)), exited: make(chan struct{}), written: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.WaitDelay = Path(), env, time.Second
 	p.cmd.Stdout, p.cmd.Stderr = sink{p, &p.stdout}, sink{p, nil}
 	require.NoError(t, p.cmd.Start())
@@ -52,6 +54,9 @@ func startUnder(t testing.TB, wrapper []string, args ...string) *Process {
 		_ = p.cmd.Wait() // Wait reports the exit code.
 		close(p.exited)
 	}()
+	if test, ok := t.(*testing.T); ok {
+		p.killBeforeTimeout(test)
+	}
 	t.Cleanup(func() {
 		p.Kill()
 		if output := p.Output(); t.Failed() || strings.Contains(output, "DATA RACE") || strings.Contains(output, "\ngoroutine ") {
@@ -59,6 +64,24 @@ func startUnder(t testing.TB, wrapper []string, args ...string) *Process {
 		}
 	})
 	return p
+}
+
+func (p *Process) killBeforeTimeout(t *testing.T) {
+	deadline, ok := t.Deadline()
+	if !ok {
+		return
+	}
+	killed := make(chan struct{})
+	timer := time.AfterFunc(time.Until(deadline)-reportTime, func() {
+		defer close(killed)
+		t.Errorf("go test is about to time out, so process %d is killed", p.PID())
+		p.Kill()
+	})
+	t.Cleanup(func() {
+		if !timer.Stop() {
+			<-killed
+		}
+	})
 }
 
 // Run is Start for a command that ends by itself.
@@ -109,7 +132,7 @@ func (p *Process) Await(pattern string) string {
 // AwaitNth is Await for the nth match, counted from 1.
 func (p *Process) AwaitNth(n int, pattern string) string {
 	p.t.Helper()
-	expression, timeout := regexp.MustCompile(pattern), time.After(Patience)
+	expression, timeout := regexp.MustCompile(pattern), p.newTimeout("print "+pattern)
 	for exited := false; ; {
 		p.mu.Lock()
 		matches, written := expression.FindAllStringSubmatch(p.output.String(), n), p.written
@@ -122,10 +145,35 @@ func (p *Process) AwaitNth(n int, pattern string) string {
 		case <-written:
 		case <-p.exited:
 			exited = true
-		case <-timeout:
-			require.FailNow(p.t, "the process did not print "+pattern)
+		case <-timeout.C:
+			timeout.extendOrFail()
 		}
 	}
+}
+
+// timeout ends one wait for a process.
+type timeout struct {
+	*time.Timer
+	process *Process
+	what    string
+	began   time.Time
+	// seen is the length of the output when the timer was last set.
+	seen int
+}
+
+func (p *Process) newTimeout(what string) *timeout {
+	return &timeout{Timer: time.NewTimer(Patience), process: p, what: what, began: time.Now(), seen: len(p.Output())}
+}
+
+// extendOrFail fails the test, unless the process has reported a download or an installation since the timer was set.
+func (t *timeout) extendOrFail() {
+	t.process.t.Helper()
+	output, waited := t.process.Output(), time.Since(t.began)
+	if waited > installPatience || !installing.MatchString(output[t.seen:]) {
+		require.FailNow(t.process.t, fmt.Sprintf("in %s, the process did not %s", waited.Round(time.Second), t.what))
+	}
+	t.seen = len(output)
+	t.Reset(Patience)
 }
 
 // PID is the process's id.
@@ -137,12 +185,13 @@ func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signa
 // Wait waits for the process to end and returns its exit code.
 func (p *Process) Wait() int {
 	p.t.Helper()
-	select {
-	case <-p.exited:
-	case <-time.After(Patience):
-		require.FailNow(p.t, "the process did not end")
+	for timeout := p.newTimeout("end"); ; timeout.extendOrFail() {
+		select {
+		case <-p.exited:
+			return p.cmd.ProcessState.ExitCode()
+		case <-timeout.C:
+		}
 	}
-	return p.cmd.ProcessState.ExitCode()
 }
 
 // Stop sends SIGTERM and requires a clean exit.

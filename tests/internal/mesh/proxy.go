@@ -87,7 +87,8 @@ func (p *Proxy) Mend() {
 func (p *Proxy) pass(from, to net.Conn) {
 	defer to.Close()
 	p.mu.Lock()
-	if p.links[from] = true; p.cut {
+	p.links[from] = true
+	if p.cut {
 		from.Close()
 	}
 	p.mu.Unlock()

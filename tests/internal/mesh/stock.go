@@ -22,7 +22,7 @@ func StockServer(t testing.TB, release, address, config string) (stop func()) {
 	Write(t, dir, map[string]string{
 		"nats.conf": fmt.Sprintf("listen: %q\njetstream {store_dir: %q, sync_interval: always}\n%s\n", address, dir, config),
 	})
-	server := exec.Command(stockBinary(t, release), "-c", filepath.Join(dir, "nats.conf"))
+	server := Tie(t, exec.Command(stockBinary(t, release), "-c", filepath.Join(dir, "nats.conf")))
 	require.NoError(t, server.Start())
 	stop = sync.OnceFunc(func() {
 		_ = server.Process.Kill()

@@ -36,7 +36,7 @@ func run(t testing.TB, packages []string, script string, args []string) string {
 	cmd := exec.CommandContext(ctx, python, append([]string{"-B", script}, args...)...)
 	// The clients call loopback, whatever proxy the machine has.
 	cmd.Env = append(pyenv.Environ(), "no_proxy=*", "NO_PROXY=*", "no_grpc_proxy=127.0.0.1,localhost")
-	output, err := cmd.CombinedOutput()
+	output, err := mesh.Tie(t, cmd).CombinedOutput()
 	require.NoError(t, err, "%s printed:\n%s", script, output)
 	return string(output)
 }

@@ -73,7 +73,9 @@ def fails(code, text):
 
 
 def until(holds):
+    deadline = time.monotonic() + 60
     while not holds():
+        assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
 
 
