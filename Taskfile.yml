@@ -27,6 +27,10 @@ tasks:
     desc: Test the dashboard; needs Chromium
     cmd: go test -tags browser -run '^TestDashboard' ./tests/dashboard ./tests/access
 
+  test:disk:
+    desc: Test a full disk; needs Linux that allows `unshare --map-root-user --mount`
+    cmd: go test -tags userns -run '^TestAFullDisk' ./tests/tasks
+
   test:gpu:
     desc: Test on real GPUs, which must be free
     cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/load ./tests/models
@@ -88,7 +92,7 @@ tasks:
     cmd: go test -tags bench -timeout 60m -run '^TestOverload$'
 
   bench:soak:
-    desc: Send a million requests through all doors, and compare what stays behind (BENCH_REQUESTS)
+    desc: Send a million requests through all APIs, and compare what stays behind (BENCH_REQUESTS)
     dir: tests/bench
     cmd: go test -tags bench -timeout 60m -run '^TestSoak$'
 

@@ -35,7 +35,7 @@ def allocate(gibibytes):
 
 // realGPU returns the first device, and the variables that make it a process's only one.
 // Its tests do not run in parallel, and use the host's own reservations.
-func realGPU(t *testing.T) (status.GPU, []string) {
+func realGPU(t *testing.T) (gpu.Device, []string) {
 	host := gpu.Open()
 	require.NotZero(t, host.Count(), "these tests need a GPU: %v", host.Problem())
 	device := host.Devices()[0]

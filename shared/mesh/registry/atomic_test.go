@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -53,7 +54,12 @@ func TestACatalogNeverShowsAPartOfAPush(t *testing.T) {
 			if push == strconv.Itoa(pushes) {
 				return
 			}
-			<-outdated
+			select {
+			case <-outdated:
+			case <-time.After(time.Minute):
+				t.Errorf("the catalog has stopped at push %s", push)
+				return
+			}
 		}
 	}
 	for push := 1; push <= pushes; push++ {

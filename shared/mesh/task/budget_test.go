@@ -32,7 +32,7 @@ func TestHowOftenAFailingTaskRuns(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			running := &document{Status: Status{State: Running, Attempts: test.losses}, Losses: test.losses}
 			var paused time.Duration
-			for {
+			for range 1000 {
 				running.Attempts++
 				pause, again := budget{&spec.Version{Tasks: test.tasks}}.retry(running, infer.Errorf(test.code, "failed"), test.inOutage)
 				if !again {

@@ -43,6 +43,7 @@ func TestATaskThatKillsReplicasFailsAloneByDefault(t *testing.T) {
 	bystanderID, bystander := b.submit("bystander")
 	// Each replica takes both if it may, as on two instances, and dies if it runs the killer.
 	for deaths := 0; ; deaths++ {
+		require.Less(t, deaths, 100, "the killer is offered for ever")
 		replica := b.claimer(fmt.Sprint("replica", deaths))
 		offer, _ := b.offer(replica, killer)
 		if offer == nil {

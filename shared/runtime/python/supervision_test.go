@@ -129,9 +129,10 @@ func TestAReplacementThatCannotLoad(t *testing.T) {
 	f.log.await(t, "OSError: the weights are gone")
 	require.NoError(t, os.Remove(filepath.Join(f.dir, "on-load")))
 	require.Eventually(t, func() bool {
-		_, err := f.Run(t.Context(), code(""))
-		return err == nil
+		_, err = f.Run(t.Context(), code(""))
+		return !infer.HasCode(err, infer.Unavailable)
 	}, patience, poll)
+	require.NoError(t, err)
 
 	// Neither a run nor Close has to wait for a load that never ends.
 	f.write(t, "on-load", "print('loading'); time.sleep(600)")

@@ -36,10 +36,11 @@ func TestTensorsSurviveTheRoundTrip(t *testing.T) {
 	f := newFixture(t, echo, infos...).load(t)
 	require.False(t, f.TakesProgress())
 	var sent, received [][]tensor.Tensor
+	random := rand.New(rand.NewPCG(1, 2))
 	for _, shape := range []tensor.Shape{{}, {0}, {3}, {2, 0, 4}, {2, 3, 5}, {400, 1000}, {1}} {
 		values, texts := make([]float64, shape.Elements()), make([]string, shape.Elements())
 		for i := range values {
-			values[i], texts[i] = float64(rand.IntN(2)), []string{"", "a\x00", "\xff\xfe"}[rand.IntN(3)]
+			values[i], texts[i] = float64(random.IntN(2)), []string{"", "a\x00", "\xff\xfe"}[random.IntN(3)]
 		}
 		var inputs []tensor.Tensor
 		for _, info := range infos {
