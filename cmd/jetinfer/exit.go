@@ -8,7 +8,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
-// The exit codes are public; docs/cli.md lists them.
+// The exit codes are public; docs/reference/cli.md lists them.
 const (
 	exitFailed = 1
 	// exitUsage means that the command line is wrong, and nothing was done.

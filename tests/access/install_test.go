@@ -33,7 +33,7 @@ func TestInstalling(t *testing.T) {
 	t.Run("archive", func(t *testing.T) {
 		shell(t, `clone/scripts/dist first; (umask 077; JETINFER_VERSION=7 "another clone/scripts/dist" second); diff -r first second`)
 		shell(t, `cd first; sha256sum -c jetinfer-*.sha256; mkdir ../unpacked; tar -xzf jetinfer-*.tar.gz -C ../unpacked --strip-components 1`)
-		for _, name := range []string{"README.md", "docs/quickstart.md", "completions/jetinfer.bash", "examples/cascade/mlp/model.onnx"} {
+		for _, name := range []string{"README.md", "docs/start/quickstart.md", "completions/jetinfer.bash", "examples/cascade/mlp/model.onnx"} {
 			require.FileExists(t, filepath.Join(dir, "unpacked", name))
 		}
 		serveDigitsAsNewcomer(t, filepath.Join(dir, "unpacked", "jetinfer"), commit)

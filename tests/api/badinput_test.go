@@ -72,10 +72,10 @@ func badInputEnsemble(steps, output string) string {
 	return fmt.Sprintf("runtime: ensemble\ninputs: [{name: x, datatype: FP32, shape: [-1, -1]}]\nsteps: {%s}\noutputs: [{name: y, from: %s}]", steps, output)
 }
 
-// documentedLimit reads a row of docs/limits.md, so that the tests hold the product to the docs' own numbers.
+// documentedLimit reads a row of docs/reference/limits.md, so that the tests hold the product to the docs' own numbers.
 func documentedLimit(t *testing.T, what string) int {
-	row := regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(what) + ` \| (.*?) \|`).FindStringSubmatch(mesh.Read(t, "docs/limits.md"))
-	require.NotNil(t, row, "docs/limits.md has no row %q", what)
+	row := regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(what) + ` \| (.*?) \|`).FindStringSubmatch(mesh.Read(t, "docs/reference/limits.md"))
+	require.NotNil(t, row, "docs/reference/limits.md has no row %q", what)
 	limit, ok := spec.ParseSize(strings.ReplaceAll(row[1], ",", ""))
 	require.True(t, ok, row[0])
 	return int(limit)

@@ -24,7 +24,7 @@ type contest struct {
 	verdicts
 }
 
-// TestPeers has a subtest for each work. docs/performance.md gives the method.
+// TestPeers has a subtest for each work. docs/reference/performance.md gives the method.
 func TestPeers(t *testing.T) {
 	c := &contest{settings: readSettings(t)}
 	// Like the peers, jetinfer gets the interpreter itself, and not a version manager's script.

@@ -139,10 +139,10 @@ func TestBackupOfOneBrokerIsRestored(t *testing.T) {
 	requireRestore(t, m, e, []string{m.DataDir}, func() { m.Broker.Stop() }, m.Restart)
 }
 
-// requireRestore runs the commands of docs/promises.md on the brokers' data folders.
+// requireRestore runs the commands of docs/operate/backup.md on the brokers' data folders.
 func requireRestore(t *testing.T, m *mesh.Mesh, e fixture.Errand, folders []string, stop, start func()) {
 	run := func(command, folder, backups string) {
-		require.Contains(t, mesh.Read(t, "docs/promises.md"), command)
+		require.Contains(t, mesh.Read(t, "docs/operate/backup.md"), command)
 		shell := exec.CommandContext(t.Context(), "sh", "-c", command)
 		shell.Dir, shell.Env = backups, append(os.Environ(), "DATA="+folder)
 		output, err := shell.CombinedOutput()

@@ -7,7 +7,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# A Secret of your own, with the keys that docs/deploy.md lists. Otherwise the chart makes a random one and keeps
+# A Secret of your own, with the keys that docs/operate/deploy.md lists. Otherwise the chart makes a random one and keeps
 # it. Tools that only render the chart, such as Argo CD, cannot keep it, and need this.
 existingSecret: ""
 

@@ -1,4 +1,4 @@
-// Package chaos breaks a mesh on a cluster in a seeded order, under load, and checks what docs/promises.md says of that.
+// Package chaos breaks a mesh on a cluster in a seeded order, under load, and checks what docs/operate/promises.md says of that.
 package chaos
 
 import (
