@@ -13,7 +13,7 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-// reader follows the quick start in an empty folder, on free ports.
+// reader follows a page of the manual in a folder that has only the examples, on free ports.
 type reader struct {
 	t          *testing.T
 	dir        string
@@ -22,30 +22,81 @@ type reader struct {
 	edited bool
 }
 
-// TestQuickStart runs every command on the page. A comment below one is what it must print.
-func TestQuickStart(t *testing.T) {
+var (
+	codeBlock = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```")
+	// fileName matches the first line of a block that is a whole file.
+	fileName = regexp.MustCompile(`^# (\S+/\S+)\n`)
+	// needsNoServer matches what may run before the page has started its own server. Anything else would reach the default ports.
+	needsNoServer = regexp.MustCompile(`^(jetinfer init|mkdir|cp) `)
+	// step matches a command without the remark beside it, and the comment below it, which is what it must print.
+	step = regexp.MustCompile(`(?m)^([^#\n].*?)(?: +# .*)?\n(?:# (.*)\n)?`)
+)
+
+// TestStartPages runs every command in docs/start.
+func TestStartPages(t *testing.T) {
 	t.Parallel()
-	r := &reader{t: t, dir: t.TempDir()}
-	page := strings.ReplaceAll(mesh.Read(t, "docs/quickstart.md"), "\\\n", "")
-	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(page, -1)
-	require.Len(t, blocks, strings.Count(page, "```")/2, "every block is run")
-	for _, block := range blocks {
-		var earlier string
-		for _, step := range regexp.MustCompile(`(?m)^([^#\n].*)\n(?:# (.*)\n)?`).FindAllStringSubmatch(block[1], -1) {
-			t.Log("$", step[1])
-			if strings.HasPrefix(step[1], "id=") { // A variable lives only as long as its shell.
-				earlier = step[1] + "\n"
-			} else {
-				r.follow(earlier+step[1], step[2])
-			}
+	pages, err := filepath.Glob(mesh.Path("docs/start/*.md"))
+	require.NoError(t, err)
+	r := newReader(t)
+	for _, page := range pages {
+		page = "docs/start/" + filepath.Base(page)
+		for _, language := range r.read(page) {
+			require.Equal(t, "mermaid", language, "%s has a block that is neither run nor a picture", page)
 		}
 	}
-	require.NotEmpty(t, r.http, "the page starts a server")
-	require.Contains(t, page, "<http://127.0.0.1:8000/>")
+	require.NotEmpty(t, r.http, "the pages start a server")
+	require.Contains(t, mesh.Read(t, "docs/start/quickstart.md"), "<http://127.0.0.1:8000/>")
 	dashboard := r.shell("curl -fsS http://127.0.0.1:8000/")
 	script := regexp.MustCompile(`<script type="module" src="(.+?)"`).FindStringSubmatch(dashboard)
 	require.NotNil(t, script, dashboard)
 	require.Contains(t, r.shell("curl -fsS http://127.0.0.1:8000/"+script[1]), "import ")
+}
+
+// TestGuides follows the guides that build a model of their own.
+func TestGuides(t *testing.T) {
+	t.Parallel()
+	for _, guide := range []string{"python", "onnx", "ensembles", "streams"} {
+		t.Run(guide, func(t *testing.T) {
+			r := newReader(t)
+			r.read("docs/guides/" + guide + ".md")
+			require.NotEmpty(t, r.http, "the guide starts a server")
+		})
+	}
+}
+
+func newReader(t *testing.T) *reader {
+	r := &reader{t: t, dir: t.TempDir()}
+	require.NoError(t, os.Symlink(mesh.Path("examples"), filepath.Join(r.dir, "examples")))
+	return r
+}
+
+// read runs a page's commands and writes its files. It returns the languages of the blocks that are neither.
+func (r *reader) read(page string) (others []string) {
+	for _, block := range codeBlock.FindAllStringSubmatch(strings.ReplaceAll(mesh.Read(r.t, page), "\\\n", ""), -1) {
+		language, text := block[1], block[2]
+		switch name := fileName.FindStringSubmatch(text); {
+		case language == "sh":
+			r.run(text)
+		case name != nil:
+			mesh.Write(r.t, r.dir, map[string]string{name[1]: text})
+		default:
+			others = append(others, language)
+		}
+	}
+	return others
+}
+
+func (r *reader) run(commands string) {
+	var variable string
+	for _, found := range step.FindAllStringSubmatch(commands, -1) {
+		command, want := found[1], found[2]
+		r.t.Log("$", command)
+		if strings.Contains(strings.Fields(command)[0], "=") { // A variable lives only as long as its shell.
+			variable = command + "\n"
+		} else {
+			r.follow(variable+command, want)
+		}
+	}
 }
 
 func (r *reader) follow(command, want string) {
@@ -75,7 +126,7 @@ func (r *reader) follow(command, want string) {
 }
 
 func (r *reader) shell(command string) string {
-	require.True(r.t, r.http != "" || strings.HasPrefix(command, "jetinfer init "), "no server runs yet")
+	require.True(r.t, r.http != "" || needsNoServer.MatchString(command), "no server runs yet")
 	cmd := exec.CommandContext(r.t.Context(), "bash", "-euo", "pipefail", "-c", strings.ReplaceAll(command, "http://127.0.0.1:8000", r.http))
 	cmd.Dir = r.dir
 	cmd.Env = append(os.Environ(), "JETINFER_NATS="+r.nats, "PATH="+filepath.Dir(mesh.Binary())+":"+os.Getenv("PATH"))
