@@ -36,7 +36,7 @@ tasks:
     cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/load ./tests/models
 
   test:deploy:
-    desc: Check deploy/; docs/deploy.md lists the tools that it needs
+    desc: Check deploy/; docs/operate/deploy.md lists the tools that it needs
     cmd: go test -tags deploy -timeout 30m ./tests/deploy
 
   chaos:

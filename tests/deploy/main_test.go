@@ -1,6 +1,6 @@
 //go:build deploy
 
-// Package deploy checks the files in deploy/ without a container engine or a cluster. docs/deploy.md lists the tools that it needs.
+// Package deploy checks the files in deploy/ without a container engine or a cluster. docs/operate/deploy.md lists the tools that it needs.
 package deploy
 
 import (
@@ -32,7 +32,7 @@ func deployed(path string) string {
 func tool(t *testing.T, name string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := mesh.Tie(t, exec.CommandContext(t.Context(), name, args...))
-	require.NoError(t, cmd.Err, "docs/deploy.md says how to install it")
+	require.NoError(t, cmd.Err, "docs/operate/deploy.md says how to install it")
 	cmd.Dir = t.TempDir()
 	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+filepath.Join(cmd.Dir, "none"), "DOCKER_HOST=unix://"+filepath.Join(cmd.Dir, "none"))
 	return cmd

@@ -20,6 +20,8 @@ type reader struct {
 	http, nats string
 	// edited means that the watcher may not have caught up with the files.
 	edited bool
+	// answer is the last one that was checked before an edit.
+	answer string
 }
 
 var (
@@ -118,10 +120,13 @@ func (r *reader) follow(command, want string) {
 		r.shell(command)
 		r.edited = r.edited || strings.Contains(command, " > ")
 	case r.edited:
-		mesh.Until(r.t, "the answer is "+want, func() bool { return r.shell(command) == want })
+		// The watcher may push the new version's folder before the file in it has been written.
+		halfway := strings.Replace(r.answer, `"version":1`, `"version":2`, 1)
+		mesh.Becomes(r.t, "the edit is served", func() string { return r.shell(command) }, want, r.answer, halfway)
 		r.edited = false
 	default:
 		require.Equal(r.t, want, r.shell(command))
+		r.answer = want
 	}
 }
 
