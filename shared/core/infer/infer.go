@@ -53,6 +53,8 @@ type Job struct {
 	Lane Lane
 	// Progress takes a share from 0 to 1. It is nil when nobody listens.
 	Progress func(float64)
+	// Deferred is set by a Deferrer when it puts the job off.
+	Deferred bool
 	// State is set for a request of a sequence.
 	State State
 	// Backlog is set, before the final Emit, by a handler that called other models for the job and found
@@ -83,8 +85,8 @@ type Handler interface {
 
 // Deferrer is a Handler that may put off a job which would hold up the others.
 type Deferrer interface {
-	// TakeDeferred returns the jobs that Handle has left open for that reason. The caller
-	// gives each to Handle again, by itself, and then it is not put off.
+	// TakeDeferred returns the jobs that Handle has left open for that reason. The caller gives
+	// them to Handle again, live ones together and each task by itself, and then they are not put off.
 	TakeDeferred() []*Job
 }
 

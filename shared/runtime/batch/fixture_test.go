@@ -71,8 +71,13 @@ func (r *rig) handle(t require.TestingT, calls ...*call) {
 		jobs = append(jobs, &c.Job)
 	}
 	r.Handle(jobs)
-	for _, job := range r.TakeDeferred() {
-		r.Handle([]*infer.Job{job})
+	for deferred := r.TakeDeferred(); len(deferred) > 0; {
+		n := 1
+		if deferred[0].Lane == infer.Live {
+			n = len(deferred)
+		}
+		r.Handle(deferred[:n])
+		deferred = deferred[n:]
 	}
 	for _, c := range calls {
 		require.Len(t, c.replies, 1)

@@ -12,15 +12,16 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
-// A request that hangs would hold all others in the handler's hands until its timeout, which is as long
-// as they can wait. So while the handler has several jobs, a run may take only a few times as long as
-// any in its History. One that overruns is interrupted, and its members run again in parts, under the
-// same rule. A part that overruns goes to the back, and a single job that does is deferred: it runs
-// later, by itself, and only its timeout limits it then. A wrong guess therefore costs time, and never
-// fails a request.
+// A request that hangs would hold all others in the handler's hands until its timeout, which is as long as they
+// can wait. So while the handler has several jobs, a run may take only a few times as long as the longest in its
+// History. One that overruns is interrupted, and its members run again in parts, each allowed a few times the mean.
+// A part that overruns is divided in the next pass, and a single job that does is deferred: it runs after other
+// work, and only its timeout limits it then. Bad inputs tend to arrive together, so after an overrun the next
+// part comes from elsewhere in the batch.
 //
-// The cause may also be that the whole model has become slower. So each overrun in a row allows the
-// next part more, and once a part succeeds thanks to that, the rest are merged again.
+// The requests may also be honestly slow, which several overruns in a row suggest. Live requests have no time for
+// more tries, so all that are left are deferred, and run merged. Tasks are allowed more each time, until a part
+// succeeds thanks to that. A wrong guess costs a live request up to a third of its timeout, and a task only time.
 
 const (
 	// overrunFactor is how many times the longest known run is still normal, and how much more is allowed after an overrun.
@@ -31,6 +32,8 @@ const (
 	leastAllowance = 2 * time.Second
 	// taskPatience multiplies that for tasks, whose run times vary more and which have no deadline.
 	taskPatience = 3
+	// maxOverruns in a row mean that the parts are honestly slow. The search for one hang never has that many.
+	maxOverruns = 3
 )
 
 // errOverran ends a run that took more than its allowance. No caller gets it.
@@ -45,26 +48,33 @@ func (h *Handler) floor(m member) time.Duration {
 	return floor
 }
 
-// usual is the longest that a run of the members can be expected to take. known is false before any run has succeeded.
-func (h *Handler) usual(members []member) (usual time.Duration, known bool) {
-	longest, mostRows := h.History.extremes()
-	if mostRows == 0 {
-		return h.floor(members[0]), false
-	}
-	// At worst, more rows than the model has ever had take longer in proportion. Half as much again is the margin.
-	scaled := time.Duration(1.5 * float64(longest) * float64(totalRows(members)) / float64(mostRows))
-	return max(h.floor(members[0]), overrunFactor*longest, scaled), true
+// usual is the longest that a run of the members can be expected to take, going by one that took basis.
+// At worst, more rows than the model has ever had take longer in proportion. Half as much again is the margin.
+func (h *Handler) usual(members []member, basis time.Duration, mostRows int) time.Duration {
+	scaled := time.Duration(1.5 * float64(basis) * float64(totalRows(members)) / float64(max(mostRows, 1)))
+	return max(h.floor(members[0]), overrunFactor*basis, scaled)
 }
 
 // allowance is how long a batch may run before it is broken up, or 0 for no limit.
 func (h *Handler) allowance(members []member) time.Duration {
-	if len(h.waiting) == 1 || !h.rule.merges(members[0]) {
+	if len(h.waiting) == 1 || members[0].Deferred || !h.rule.merges(members[0]) {
 		return 0
 	}
-	if usual, known := h.usual(members); known {
-		return usual
+	past := h.History.of(members[0].Lane)
+	if past.runs == 0 {
+		return h.version.Timeout // Nothing else says what is long for this model.
 	}
-	return h.version.Timeout // Nothing else says what is long for this model.
+	return h.usual(members, past.longest, past.mostRows)
+}
+
+// outgrows reports whether a live batch has so many more rows than any before that a hang in it would be noticed too late.
+// Its halves show how the time grows with the rows.
+func (h *Handler) outgrows(members []member) bool {
+	if members[0].Lane != infer.Live || members[0].Deferred {
+		return false
+	}
+	past, latest := h.History.of(infer.Live), overrunFactor*h.floor(members[0])
+	return totalRows(members) > 2*past.mostRows && overrunFactor*past.longest <= latest && h.usual(members, past.longest, past.mostRows) > latest
 }
 
 // runWithin runs the model, and gives errOverran if that was interrupted for taking more than h.watch.allowed.
@@ -90,29 +100,42 @@ func (h *Handler) breakUp(members []member) error {
 	if len(members) > 1 {
 		h.log.Warn("a merged run took far longer than any before; running its requests in parts", "requests", len(members), "after", h.watch.allowed)
 	}
-	parts := h.divide(members)
-	for leeway := time.Duration(1); len(parts) > 0; {
-		part := dropUnwanted(parts[0])
-		parts = parts[1:]
+	var pass [][]member
+	later, leeway := h.divide(members), time.Duration(1)
+	for overruns, place := 0, 0; len(pass)+len(later) > 0; {
+		if len(pass) == 0 {
+			pass, later = later, nil
+		}
+		i := [...]int{0, len(pass) - 1, len(pass) / 2}[place%3]
+		part := dropUnwanted(pass[i])
+		pass = slices.Delete(pass, i, i+1)
 		if len(part) == 0 {
 			continue
 		}
-		usual, _ := h.usual(part)
+		past := h.History.of(part[0].Lane)
+		usual := h.usual(part, past.mean(), past.mostRows)
 		err := h.answer(part, leeway*usual)
-		if errors.Is(err, errOverran) {
-			parts, leeway = append(parts, h.divide(part)...), leeway*overrunFactor
-			continue
-		}
-		if err == nil && time.Since(h.watch.began) > usual {
-			others := slices.Concat(parts...)
+		switch {
+		case errors.Is(err, errOverran) && part[0].Lane == infer.Live && overruns+1 == maxOverruns:
+			h.deferAll(slices.Concat(part, slices.Concat(pass...), slices.Concat(later...)))
+			return nil
+		case errors.Is(err, errOverran):
+			later = append(later, h.divide(part)...)
+			overruns, place = overruns+1, place+1
+			if overruns%maxOverruns == 0 {
+				leeway *= overrunFactor
+			}
+		case err == nil && time.Since(h.watch.began) > usual:
+			others := slices.Concat(slices.Concat(pass, later)...)
 			slices.SortStableFunc(others, func(a, b member) int { return cmp.Compare(a.length, b.length) })
 			return h.settle(others)
+		default:
+			if err := h.blame(part, err); err != nil {
+				failAll(dropUnwanted(slices.Concat(slices.Concat(pass, later)...)), err)
+				return err
+			}
+			overruns, leeway = 0, 1
 		}
-		if err := h.blame(part, err); err != nil {
-			failAll(dropUnwanted(slices.Concat(parts...)), err)
-			return err
-		}
-		leeway = 1
 	}
 	return nil
 }
@@ -121,13 +144,20 @@ func (h *Handler) breakUp(members []member) error {
 // parts as can run in the time that one more overrun would cost, so a quick model finds the cause in one pass.
 func (h *Handler) divide(members []member) [][]member {
 	if len(members) == 1 {
-		h.log.Warn("a request took far longer than any before; it will run last, and alone", "request", members[0].ID, "after", h.watch.allowed)
-		h.deferred = append(h.deferred, members[0].Job)
+		h.deferAll(members)
 		return nil
 	}
-	longest, _ := h.History.extremes()
-	count := int(min(max(h.floor(members[0])/max(longest, 1), 2), time.Duration(len(members))))
+	mean := max(h.History.of(members[0].Lane).mean(), 1)
+	count := int(min(max(h.floor(members[0])/mean, overrunFactor), time.Duration(len(members))))
 	return slices.Collect(slices.Chunk(members, (len(members)+count-1)/count))
+}
+
+func (h *Handler) deferAll(members []member) {
+	h.log.Warn("requests took far longer than any before; they will run last", "first", members[0].ID, "requests", len(members), "after", h.watch.allowed)
+	for _, m := range members {
+		m.Deferred = true
+		h.deferred = append(h.deferred, m.Job)
+	}
 }
 
 // TakeDeferred returns the jobs that Handle has put off since the last call.
@@ -143,34 +173,50 @@ const generationRuns = 1000
 
 // History is how long a version's recent successful runs took. Its instances may share one.
 type History struct {
-	mu                sync.Mutex // guards the rest
-	current, previous generation
+	mu sync.Mutex // guards the rest
+	// Each lane has its current generation and the one before. One long task must not hide a live request's hang.
+	live, tasks [2]generation
 }
 
 type generation struct {
 	runs, mostRows int
-	longest        time.Duration
+	longest, total time.Duration
 }
 
-func (h *History) record(rows int, took time.Duration) {
+func (g generation) plus(other generation) generation {
+	return generation{g.runs + other.runs, max(g.mostRows, other.mostRows), max(g.longest, other.longest), g.total + other.total}
+}
+
+func (g generation) mean() time.Duration { return g.total / time.Duration(max(g.runs, 1)) }
+
+func (h *History) record(lane infer.Lane, rows int, took time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.current.runs == generationRuns {
-		h.previous, h.current = h.current, generation{}
+	recent := &h.live
+	if lane == infer.Tasks {
+		recent = &h.tasks
 	}
-	h.current = generation{runs: h.current.runs + 1, mostRows: max(h.current.mostRows, rows), longest: max(h.current.longest, took)}
+	if recent[0].runs == generationRuns {
+		recent[0], recent[1] = generation{}, recent[0]
+	}
+	recent[0] = recent[0].plus(generation{1, rows, took, took})
 }
 
-// extremes returns the longest run, and the most rows that any had. Before the first run, both are 0.
-func (h *History) extremes() (longest time.Duration, mostRows int) {
+// of sums up the runs that a lane goes by: all of them, except that live requests go by their own once they have any.
+func (h *History) of(lane infer.Lane) generation {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return max(h.current.longest, h.previous.longest), max(h.current.mostRows, h.previous.mostRows)
+	live := h.live[0].plus(h.live[1])
+	if lane == infer.Live && live.runs > 0 {
+		return live
+	}
+	return live.plus(h.tasks[0]).plus(h.tasks[1])
 }
 
 // stopwatch times one run, without the wait for an instance that is being replaced.
 type stopwatch struct {
 	began time.Time
+	lane  infer.Lane
 	// alarm is nil for a run that may take any time. Otherwise it goes off after allowed.
 	alarm   *time.Timer
 	allowed time.Duration

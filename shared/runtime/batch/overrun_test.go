@@ -97,6 +97,7 @@ func TestAHungRequestRunsLastAndAlone(t *testing.T) {
 	}{
 		"live":                  {lane: infer.Live, fixed: 10 * time.Millisecond, n: 25, within: 11 * time.Second},
 		"live, slower":          {lane: infer.Live, fixed: 500 * time.Millisecond, n: 25, within: 40 * time.Second},
+		"live, seconds a run":   {lane: infer.Live, fixed: 2 * time.Second, n: 25, within: 55 * time.Second},
 		"live, slow to restart": {lane: infer.Live, fixed: 10 * time.Millisecond, reload: 20 * time.Second, n: 25, within: 51 * time.Second},
 		"tasks":                 {lane: infer.Tasks, fixed: 10 * time.Millisecond, n: 100, within: 32 * time.Second},
 		"tasks, in a first run": {lane: infer.Tasks, fixed: 10 * time.Millisecond, cold: true, n: 100, within: 77 * time.Second},
@@ -120,7 +121,7 @@ func TestAHungRequestRunsLastAndAlone(t *testing.T) {
 }
 
 func TestAHangAmongOtherFaults(t *testing.T) {
-	for _, odd := range []map[int]float32{{0: hangs, 1: fails}, {0: hangs, 1: hangs}, {3: hangs, 9: hangs, 20: hangs, 21: fails}} {
+	for _, odd := range []map[int]float32{{0: hangs, 1: fails}, {0: hangs, 1: hangs}, {0: hangs, 1: hangs, 2: hangs, 3: hangs, 4: hangs}, {0: hangs, 24: hangs}, {3: hangs, 9: hangs, 20: hangs, 21: fails}} {
 		synctest.Test(t, func(t *testing.T) {
 			m := newTimed(infer.Live, 10*time.Millisecond)
 			m.send(t, 1, nil)
@@ -146,7 +147,7 @@ func TestHonestLongRunsAreNotCut(t *testing.T) {
 				m.perRow = test.perRow
 				m.send(t, test.before, nil)
 				m.send(t, 25, nil)
-				require.Len(t, m.batches, 1)
+				require.Len(t, slices.Concat(m.seen()...), 25, "no row ran twice")
 			})
 		})
 	}
@@ -168,10 +169,44 @@ func TestAModelThatSlowsDownIsMergedAgain(t *testing.T) {
 		m.send(t, 1, nil)
 		m.fixed = 8 * time.Second
 		m.send(t, 25, nil)
-		require.Len(t, m.batches, 5, "all, one that is cut, one that is not, the rest, and the deferred one")
+		require.Len(t, m.batches, 5, "all, three that are cut, and all again")
 		m.send(t, 25, nil)
 		require.Len(t, m.batches, 1)
 	})
+}
+
+func TestRequestsFarLongerThanEverAreStillAnswered(t *testing.T) {
+	for _, n := range []int{2, 3, 25} {
+		for _, lane := range []infer.Lane{infer.Live, infer.Tasks} {
+			synctest.Test(t, func(t *testing.T) {
+				m := newTimed(lane, 50*time.Millisecond)
+				m.send(t, 1, nil)
+				m.fixed = 35 * time.Second
+				m.send(t, n, nil)
+			})
+		}
+	}
+}
+
+func TestAdjacentHungTasksCostTheirMatesOneTry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newTimed(infer.Tasks, 50*time.Millisecond)
+		m.send(t, 1, nil)
+		_, took := m.send(t, 100, map[int]float32{0: hangs, 1: hangs, 2: hangs, 3: hangs, 4: hangs, 5: hangs})
+		require.Less(t, took, 40*time.Second)
+	})
+}
+
+func TestOneSlowCallOrALongTaskDoesNotHideAHang(t *testing.T) {
+	for lane, slow := range map[infer.Lane]time.Duration{infer.Live: time.Second, infer.Tasks: time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			m := newTimed(lane, slow)
+			m.send(t, 1, nil)
+			m.lane, m.fixed = infer.Live, 50*time.Millisecond
+			m.send(t, 1, nil)
+			m.send(t, 25, map[int]float32{0: hangs})
+		})
+	}
 }
 
 func TestOneSlowRunIsForgotten(t *testing.T) {

@@ -20,8 +20,8 @@ func (h *Handler) settle(members []member) error {
 	if len(members) == 0 {
 		return nil
 	}
-	if len(members) > 1 && totalRows(members) > h.limit.rows {
-		// The limit has fallen since this batch was formed.
+	if len(members) > 1 && (totalRows(members) > h.limit.rows || h.outgrows(members)) {
+		// The limit may have fallen since this batch was formed.
 		return h.settleHalves(members)
 	}
 	err := h.answer(members, h.allowance(members))
@@ -33,7 +33,7 @@ func (h *Handler) settle(members []member) error {
 
 // answer answers all of the members, or none and returns why. Unless allowed is 0, no run may take longer.
 func (h *Handler) answer(members []member, allowed time.Duration) error {
-	h.watch.allowed = allowed
+	h.watch.allowed, h.watch.lane = allowed, members[0].Lane
 	if len(members) == 1 {
 		return h.answerAlone(members[0])
 	}
@@ -235,7 +235,7 @@ func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []
 	}
 	outputs, err = h.runWithin(ctx, batch)
 	if err == nil && h.rule.maxRows > 0 && rows > 0 {
-		h.History.record(rows, time.Since(h.watch.began))
+		h.History.record(h.watch.lane, rows, time.Since(h.watch.began))
 	}
 	if h.OnRun != nil {
 		h.OnRun(rows, time.Since(began))

@@ -53,8 +53,17 @@ func (s *slot) runOverdue() {
 	}
 }
 
+// runDeferred runs a live job together with the target's others, whose deadlines leave time for one long run at most.
 func (s *slot) runDeferred(i int) {
-	d := s.deferred[i]
-	s.deferred = slices.Delete(s.deferred, i, i+1)
-	s.hand(d.target, []*infer.Job{d.Job})
+	first := s.deferred[i]
+	merges := first.Lane == infer.Live && first.Context.Err() == nil
+	var jobs []*infer.Job
+	s.deferred = slices.DeleteFunc(s.deferred, func(d deferredJob) bool {
+		taken := d.Job == first.Job || merges && d.Lane == infer.Live && d.target == first.target
+		if taken {
+			jobs = append(jobs, d.Job)
+		}
+		return taken
+	})
+	s.hand(first.target, jobs)
 }
