@@ -33,6 +33,8 @@ type fleet struct {
 type replica struct {
 	*children.Child
 	serving, failed, overdue bool
+	// loads means that its latest process to report had loaded the model, whatever has become of it since.
+	loads bool
 	// lasting means that it has work which a drain might cut short.
 	lasting bool
 }
@@ -47,6 +49,7 @@ func (f *fleet) observe(self status.Report, reports []status.Report) {
 			report = reports[i]
 		}
 		child.serving = report.Serves(f.model.Name, 0)
+		child.loads = child.serving || child.loads && !hasFailed(report, f.model)
 		child.failed = !child.serving && (child.Crashing() || hasFailed(report, f.model))
 		child.overdue = !child.failed && f.loads.overdue(child, child.serving)
 		child.lasting = report.Models[f.model.Name].Lasting > 0
@@ -69,6 +72,7 @@ func (f *fleet) offer() status.Offer {
 	for _, child := range f.replicas {
 		if child.failed {
 			offer.Failed++
+			offer.Restarting = offer.Restarting || child.loads
 		} else if child.overdue {
 			offer.Overdue++
 		} else if child.starting() {

@@ -16,6 +16,8 @@ type Offer struct {
 	Starting int `json:"starting,omitempty"`
 	Overdue  int `json:"overdue,omitempty"`
 	Failed   int `json:"failed,omitempty"`
+	// Restarting means that one of those that have Failed used to serve, and that its next process is about to start.
+	Restarting bool `json:"restarting,omitempty"`
 	// Room is how many more fit on its host now.
 	Room int `json:"room"`
 	// Capable means that one would fit if it had the host's GPUs to itself.

@@ -34,12 +34,15 @@ func FindObstacle(reports []Report, v *spec.Version) Obstacle {
 		}
 		states := map[State]bool{}
 		for _, revision := range model.Revisions {
-			states[revision.State] = states[revision.State] || revision.Version == v.Number
+			if revision.Version == v.Number {
+				states[revision.State] = true
+				coming = coming || revision.AwaitsGPU // It is still in line for one, also if it has found no room.
+			}
 		}
 		switch offer := report.Scaling.Offers[v.Model]; {
 		case report.Draining:
 			draining = draining || states[Serving]
-		case states[Loading] || states[Loaded]:
+		case states[Loading] || states[Loaded] || offer.Restarting:
 			coming = true
 		case states[Failed] || offer.Failed > 0:
 			failed = true

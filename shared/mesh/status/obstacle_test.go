@@ -43,6 +43,7 @@ func TestFindObstacle(t *testing.T) {
 		"a mended revision is staged":  {reports{replica(status.Failed, status.Loaded)}, status.StillLoading},
 		"another host will be tried":   {reports{failed, agent(status.Offer{Capable: true})}, status.StillLoading},
 		"an agent's replica crashes":   {reports{agent(status.Offer{Capable: true, Failed: 1})}, status.LoadFailed},
+		"or is only being restarted":   {reports{agent(status.Offer{Capable: true, Failed: 1, Restarting: true})}, status.StillLoading},
 		"one finishes what it has":     {reports{failed, draining}, status.NoReplica},
 		"tasks hold every instance":    {reports{withTasks(2), failed}, status.HeldByTasks},
 		"tasks leave an instance free": {reports{withTasks(2), withTasks(1)}, ""},

@@ -67,7 +67,7 @@ func Loaded(target *worker.Target, device string) State {
 }
 
 // works reports whether the revision can be given its version's queue.
-func (s State) works() bool { return s.Target != nil || s.AwaitsGPU }
+func (s State) works() bool { return s.Target != nil || s.AwaitsGPU && s.Err == nil }
 
 // event is a change of state. applied is closed once the worker knows of it.
 type event struct {
@@ -89,7 +89,9 @@ func (h *host) startRevision(v *spec.Version) *Revision {
 			if time.Since(began) > 2*maxReload { // A Placer may load it again and again, and it had long been well.
 				pause = firstReload
 			}
-			r.Fail(ctx, err)
+			r.Log.Error("cannot load", "error", err)
+			r.Node.Caller.WatchReplicas() // Its NATS callers should not wait if no other replica has done better.
+			r.SetState(ctx, State{Err: err})
 			if broker.Sleep(ctx, pause) != nil {
 				return
 			}
@@ -122,13 +124,6 @@ func (r *Revision) SetState(ctx context.Context, state State) {
 		<-e.applied
 	case <-ctx.Done():
 	}
-}
-
-// Fail logs why the revision cannot be loaded, and announces that until the next SetState.
-func (r *Revision) Fail(ctx context.Context, err error) {
-	r.Log.Error("cannot load", "error", err)
-	r.Node.Caller.WatchReplicas() // Its NATS callers should not wait if no other replica has done better.
-	r.SetState(ctx, State{Err: err})
 }
 
 // KeepLoaded loads the revision with the service's Loader, and has it served until ctx ends. It returns

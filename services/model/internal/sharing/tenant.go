@@ -105,7 +105,8 @@ func (t *tenant) awaitDevice(ctx context.Context) (string, error) {
 			t.tried, t.resting = true, replica.State{AwaitsGPU: true}
 			t.SetState(ctx, t.resting)
 		case trouble != nil && !troubled:
-			t.Fail(ctx, trouble)
+			t.Log.Error("cannot load", "error", trouble)
+			t.SetState(ctx, replica.State{Err: trouble, AwaitsGPU: true})
 		case trouble == nil && troubled:
 			t.SetState(ctx, t.resting)
 		}
