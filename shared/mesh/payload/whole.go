@@ -37,7 +37,8 @@ func (b *Bucket) PutWhole(ctx context.Context, name string, content []byte) erro
 	digest := sha256.New()
 	var err error
 	for chunk := range slices.Chunk(content, int(object.Opts.ChunkSize)) {
-		if err = publish(&nats.Msg{Subject: chunkSubject(object), Data: chunk}); err != nil {
+		err = publish(&nats.Msg{Subject: chunkSubject(object), Data: chunk})
+		if err != nil {
 			break
 		}
 		digest.Write(chunk)

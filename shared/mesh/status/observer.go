@@ -151,7 +151,7 @@ func (o *Observer) receive(msg *nats.Msg) string {
 	if !o.ledger.enter(m) {
 		return m.ID
 	}
-	o.reports[m.ID] = (heard{m.Report, time.Now()})
+	o.reports[m.ID] = heard{m.Report, time.Now()}
 	if m.Gone {
 		delete(o.reports, m.ID)
 	}

@@ -90,7 +90,7 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 			depth = depth.Plus(depths[wire.IntakeName(model.Name)])
 		}
 		// JetStream counts messages that were handed back or postponed together with running ones.
-		lane := Lane{Waiting: depth.Undelivered + max(depth.Unsettled-counts.held(name), 0), Bytes: depth.Bytes}
+		lane := Lane{Waiting: depth.Undelivered + max(depth.Unsettled-counts.unacked(name), 0), Bytes: depth.Bytes}
 		if lane.Waiting > 0 && name == infer.Live {
 			lane.Waiting += max(counts.Bundled, 0)
 		}

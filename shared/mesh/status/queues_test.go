@@ -17,7 +17,7 @@ func TestSummarizeAddsUpTheMesh(t *testing.T) {
 	model := &spec.Model{Name: "m", Versions: []*spec.Version{{Model: "m", Number: 1, Service: spec.ServiceEnsemble}}}
 	models := map[string]status.ModelReport{"m": {
 		Revisions: []status.Revision{{Version: 1, State: status.Serving}},
-		Counts:    status.Counts{Pending: 1, BatchWaiting: 2, Running: 3, CallbacksWaiting: 4, InFlight: 5, HeldLive: 3},
+		Counts:    status.Counts{Pending: 1, BatchWaiting: 2, Running: 3, CallbacksWaiting: 4, InFlight: 5, UnackedLive: 3},
 	}}
 	reports := []status.Report{{Models: models}, {Models: models, Draining: true}, {}}
 	require.Equal(t, status.Queues{

@@ -117,15 +117,15 @@ type Gauges struct {
 	Lasting, LongTasks, Bundled                                atomic.Int64
 	Pending, InFlight, BatchWaiting, Running, CallbacksWaiting atomic.Int64
 	CallbacksPooled, CallbacksInline, CallbacksOrdered         atomic.Int64
-	heldLive, heldTasks                                        atomic.Int64
+	unackedLive, unackedTasks                                  atomic.Int64
 }
 
-// Held counts the messages of a lane that the process has taken and not settled.
-func (g *Gauges) Held(lane infer.Lane) *atomic.Int64 {
+// Unacked counts the messages of a lane that the process has taken and not settled.
+func (g *Gauges) Unacked(lane infer.Lane) *atomic.Int64 {
 	if lane == infer.Tasks {
-		return &g.heldTasks
+		return &g.unackedTasks
 	}
-	return &g.heldLive
+	return &g.unackedLive
 }
 
 // Counts is a reading of Gauges, or a sum of readings.
@@ -143,9 +143,9 @@ type Counts struct {
 	// Lasting is the work that stopping the replica might cut short: open sequences, and jobs that have taken over a second.
 	Lasting int64 `json:"lasting,omitempty"`
 	// LongTasks counts the instances that have been running the same tasks for over a second.
-	LongTasks int64 `json:"long_tasks,omitempty"`
-	HeldLive  int64 `json:"held_live"`
-	HeldTasks int64 `json:"held_tasks"`
+	LongTasks    int64 `json:"long_tasks,omitempty"`
+	UnackedLive  int64 `json:"held_live"`
+	UnackedTasks int64 `json:"held_tasks"`
 	// Bundled are the requests beyond the first in bundles. Their sender adds them and the replica
 	// that holds them takes them away, so the sum over the mesh is those that wait unseen by JetStream.
 	Bundled int64 `json:"riders,omitempty"`
@@ -160,7 +160,7 @@ func (g *Gauges) read() Counts {
 		Pending: g.Pending.Load(), InFlight: g.InFlight.Load(), BatchWaiting: g.BatchWaiting.Load(),
 		Running: g.Running.Load(), CallbacksWaiting: g.CallbacksWaiting.Load(),
 		Lasting: g.Lasting.Load(), LongTasks: g.LongTasks.Load(),
-		HeldLive: g.heldLive.Load(), HeldTasks: g.heldTasks.Load(), Bundled: g.Bundled.Load(),
+		UnackedLive: g.unackedLive.Load(), UnackedTasks: g.unackedTasks.Load(), Bundled: g.Bundled.Load(),
 		CallbacksPooled: g.CallbacksPooled.Load(), CallbacksInline: g.CallbacksInline.Load(), CallbacksOrdered: g.CallbacksOrdered.Load(),
 	}
 }
@@ -171,14 +171,14 @@ func (c *Counts) add(other Counts) {
 	c.BatchWaiting += other.BatchWaiting
 	c.Running += other.Running
 	c.CallbacksWaiting += other.CallbacksWaiting
-	c.HeldLive += other.HeldLive
-	c.HeldTasks += other.HeldTasks
+	c.UnackedLive += other.UnackedLive
+	c.UnackedTasks += other.UnackedTasks
 	c.Bundled += other.Bundled
 }
 
-func (c Counts) held(lane infer.Lane) int64 {
+func (c Counts) unacked(lane infer.Lane) int64 {
 	if lane == infer.Tasks {
-		return c.HeldTasks
+		return c.UnackedTasks
 	}
-	return c.HeldLive
+	return c.UnackedLive
 }

@@ -14,8 +14,8 @@ import (
 const (
 	// AckWait is how long after a replica's death its messages go to another.
 	AckWait = 4 * time.Second
-	// KeepAlive is how often a replica renews its hold on the messages that it is
-	// working on. Two renewals in a row may be late without a second delivery.
+	// KeepAlive is how often a replica tells the broker that it is still working on its
+	// unacked messages. Two of those in a row may be late without a second delivery.
 	KeepAlive = time.Second
 	// MaxMessageSize bounds a queued message, whatever the broker allows. Larger
 	// tensors travel through a payload bucket.

@@ -85,7 +85,7 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	}
 	n.closers = append(n.closers, n.Conn.Close)
 	n.Observer = sync.OnceValues(func() (*status.Observer, error) { return status.Observe(n.Conn) })
-	if err = registry.Found(ctx, n.Conn, n.Copies); err != nil {
+	if err := registry.Found(ctx, n.Conn, n.Copies); err != nil {
 		return err
 	}
 	n.Catalog, err = registry.Watch(ctx, n.Conn, n.Log)
@@ -97,7 +97,8 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	n.Go(n.Retention.Run)
 	// A NATS caller needs this bucket before any NATS API does. Other callers can do without it.
 	bodies := payload.NewBucket(n.Conn, wire.CallerPayloadsBucket())
-	if _, err = bodies.Objects(ctx); err == nil {
+	_, err = bodies.Objects(ctx)
+	if err == nil {
 		err = bodies.Fit(ctx, n.MaxRequestSize)
 	}
 	if broker.Transient(err) || errors.Is(err, context.Canceled) {

@@ -174,7 +174,7 @@ func (w *Worker) served() []*Target {
 // forming. It settles those that need no run, and hands back bundles once room is used up.
 func (w *Worker) admit(lane infer.Lane, target *Target, deliveries []*queue.Delivery, forming []*job, room int) []*job {
 	w.unsettled.Add(len(deliveries))
-	w.Gauges.Held(lane).Add(int64(len(deliveries)))
+	w.Gauges.Unacked(lane).Add(int64(len(deliveries)))
 	w.mu.Lock()
 	for _, delivery := range deliveries {
 		w.unacked[delivery] = false
@@ -192,7 +192,7 @@ func (w *Worker) settle(lane infer.Lane, delivery *queue.Delivery, verdict func(
 	delete(w.unacked, delivery)
 	w.mu.Unlock()
 	verdict(delivery)
-	w.Gauges.Held(lane).Add(-1)
+	w.Gauges.Unacked(lane).Add(-1)
 	w.unsettled.Done()
 }
 

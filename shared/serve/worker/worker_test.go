@@ -238,7 +238,7 @@ func TestABundleIsHandledAsRoomAllowsAndAckedAfterItsLastRequest(t *testing.T) {
 	first[1].echo()
 	h.run("c")
 	m.requireEchoes("b", "c")
-	require.EqualValues(t, 1, r.Gauges.Held(infer.Live).Load())
+	require.EqualValues(t, 1, r.Gauges.Unacked(infer.Live).Load())
 	first[0].echo()
 	m.requireEchoes("a")
 	m.awaitBacklog(0)

@@ -39,9 +39,9 @@ type Request struct {
 	Models  Models
 	// Keep marks steps whose outputs stay after their last use, for Again. It may be nil.
 	Keep []bool
-	// Held is told of each change in the bytes of steps' outputs that are held, and Settled
+	// Charge is told of each change in the bytes of steps' outputs that are held, and Settled
 	// of the share of steps that have ended. They are called under a lock, and must be quick.
-	Held    func(bytes int)
+	Charge  func(bytes int)
 	Settled func(share float64)
 }
 
@@ -202,7 +202,7 @@ func (e *Evaluation) settle(i int, o outcome, after *effects) {
 	s := &e.steps[i]
 	e.stop(s, errWithdrawn, after)
 	s.outcome = o
-	e.Held(tensor.DataSize(o.outputs))
+	e.Charge(tensor.DataSize(o.outputs))
 	e.left--
 	e.Settled(1 - float64(e.left)/float64(e.needed))
 	node := &e.Graph.Nodes[i]
@@ -241,7 +241,7 @@ func (e *Evaluation) release(i int, after *effects) {
 
 func (e *Evaluation) drop(i int) {
 	if s := &e.steps[i]; e.Keep == nil || !e.Keep[i] {
-		e.Held(-tensor.DataSize(s.outputs))
+		e.Charge(-tensor.DataSize(s.outputs))
 		s.outputs = nil
 	}
 }

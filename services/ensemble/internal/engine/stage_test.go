@@ -181,7 +181,7 @@ func (s *stage) run(t require.TestingT, request graphtest.Request) (result engin
 	results, began := make(chan engine.Result, 2), time.Now()
 	evaluation := engine.New(engine.Request{
 		Name: "e", Graph: s.graph, Inputs: []tensor.Tensor{tensorOf("x", request.X)}, Parameters: parameters, Outputs: request.Outputs,
-		Models: s, Held: func(bytes int) { s.held.Add(int64(bytes)) }, Settled: func(float64) {},
+		Models: s, Charge: func(bytes int) { s.held.Add(int64(bytes)) }, Settled: func(float64) {},
 	}, func(result engine.Result) { results <- result })
 	if s.leave > 0 {
 		time.AfterFunc(s.leave, func() { evaluation.Abort(infer.Errorf(infer.Cancelled, "the caller left")) })

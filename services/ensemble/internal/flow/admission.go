@@ -35,8 +35,8 @@ type Memory struct{ bytes atomic.Int64 }
 
 // ticket is one admitted request's account.
 type ticket struct {
-	admission  *admission
-	held, peak int64
+	admission   *admission
+	bytes, peak int64
 }
 
 func newAdmission(limits spec.Admit, guess func() int64, shared *Memory) *admission {
@@ -70,20 +70,20 @@ func (a *admission) admit(bytes int) *ticket {
 	a.requests++
 	a.mu.Unlock()
 	t := &ticket{admission: a}
-	t.hold(bytes)
+	t.charge(bytes)
 	return t
 }
 
-// hold records a change in the request's bytes.
-func (t *ticket) hold(change int) {
+// charge records a change in the request's bytes.
+func (t *ticket) charge(change int) {
 	if change == 0 {
 		return
 	}
 	a := t.admission
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	t.held += int64(change)
-	t.peak = max(t.peak, t.held)
+	t.bytes += int64(change)
+	t.peak = max(t.peak, t.bytes)
 	a.add(int64(change))
 	a.expected = max(a.expected, t.peak)
 }
@@ -100,7 +100,7 @@ func (t *ticket) leave() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.requests--
-	a.add(-t.held)
+	a.add(-t.bytes)
 	// One large request is soon forgotten.
 	a.expected -= (a.expected - min(t.peak, a.expected)) / 16
 }

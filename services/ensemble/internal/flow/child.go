@@ -66,7 +66,8 @@ func (r *run) awaitChild(ctx context.Context, s *step, submission task.Submissio
 		case err != nil || found.State == task.Succeeded:
 			return outputs, err
 		case found.State.Final() && found.Code == infer.Superseded:
-			if err = refused.await(ctx); err == nil {
+			err = refused.await(ctx)
+			if err == nil {
 				_, err = r.queueChild(ctx, submission)
 			}
 		case found.State.Final():
@@ -88,8 +89,8 @@ func (r *run) queueChild(ctx context.Context, submission task.Submission) (id st
 	tasks, whole := r.node.Tasks, context.WithoutCancel(ctx)
 	err = whilePassing(ctx, func() error {
 		child, err := tasks.Submit(whole, submission)
-		// A child that has already ended badly means that its parent is being retried.
 		id = child.ID
+		// A child that has already ended badly means that its parent is being retried.
 		if err == nil && child.State.Final() && child.State != task.Succeeded {
 			_, err = tasks.Retry(whole, id)
 		}

@@ -104,7 +104,8 @@ func (p *planner) latest(seed string) (*plan, error) {
 		case number != 0:
 			return model.Version(number)
 		case drawn[name] == nil:
-			drawn[name], split = model.Draw(dice(seed, name)), split || len(model.Traffic) > 1
+			drawn[name] = model.Draw(dice(seed, name))
+			split = split || len(model.Traffic) > 1
 		}
 		return drawn[name], nil
 	})

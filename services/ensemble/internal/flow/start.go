@@ -94,7 +94,7 @@ func (q *request) run(p *plan, choice choice, err error) {
 	}
 	work := engine.Request{
 		Name: p.version.Model, Graph: p.graph, Inputs: q.job.Inputs, Parameters: r.parameters, Outputs: q.job.Outputs,
-		Models: r, Held: q.ticket.hold, Settled: q.job.Progress,
+		Models: r, Charge: q.ticket.charge, Settled: q.job.Progress,
 	}
 	if q.job.Progress == nil {
 		work.Settled = func(float64) {}
