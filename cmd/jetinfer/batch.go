@@ -71,16 +71,20 @@ func (b *batchJob) addFlags(flags *pflag.FlagSet) {
 func (b *batchJob) complete(cmd *cobra.Command, args []string) (err error) {
 	c := &b.config
 	c.Model, c.Input, c.Log = args[0], args[1], cmd.ErrOrStderr()
-	if c.Parameters, err = parseParameters(b.parameters); err != nil {
+	c.Parameters, err = parseParameters(b.parameters)
+	if err != nil {
 		return err
 	}
-	if c.Version, err = ingress.ParseVersion(b.version); err != nil {
+	c.Version, err = ingress.ParseVersion(b.version)
+	if err != nil {
 		return fmt.Errorf("--version: %w", err)
 	}
-	if c.Decimal, err = table.ParseDecimal(b.decimal); err != nil {
+	c.Decimal, err = table.ParseDecimal(b.decimal)
+	if err != nil {
 		return err
 	}
-	if c.Reading.Encoding, err = charset.Lookup(b.encoding); err != nil {
+	c.Reading.Encoding, err = charset.Lookup(b.encoding)
+	if err != nil {
 		return fmt.Errorf("--encoding: %w", err)
 	}
 	return c.Check()

@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	// brokerWait is how long a command that changes the mesh waits for the broker to come up.
+	brokerWait = time.Minute
 	// shortBrokerWait is short, since a person or a script is waiting for the answer.
 	shortBrokerWait = 3 * time.Second
 	catalogWait     = 15 * time.Second
@@ -37,11 +39,26 @@ func (a *app) withMesh(cmd *cobra.Command, action meshAction) *cobra.Command {
 	return cmd
 }
 
+// withBroker gives a command its --nats flag, and has it run action once it is connected.
+func (a *app) withBroker(cmd *cobra.Command, action func(cmd *cobra.Command, conn *broker.Conn, args []string) error) *cobra.Command {
+	var address broker.Address
+	addNATSFlag(cmd.Flags(), &address)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		conn, err := a.connect(cmd.Context(), address, cmd.Name(), brokerWait)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return action(cmd, conn, args)
+	}
+	return cmd
+}
+
 // join gives up soon if there is no broker, and is patient with one that is slow.
 func (a *app) join(ctx context.Context, address broker.Address) (*node.Node, error) {
-	probe, err := a.connectSoon(ctx, address, string(status.Command))
+	probe, err := a.connect(ctx, address, string(status.Command), shortBrokerWait)
 	if err != nil {
-		return nil, err
+		return nil, withBrokerExit(err)
 	}
 	probe.Close()
 	ctx, cancel := context.WithTimeout(ctx, catalogWait)
@@ -53,11 +70,10 @@ func (a *app) join(ctx context.Context, address broker.Address) (*node.Node, err
 	return n, nil
 }
 
-func (a *app) connectSoon(ctx context.Context, address broker.Address, command string) (*broker.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, shortBrokerWait)
+func (a *app) connect(ctx context.Context, address broker.Address, command string, wait time.Duration) (*broker.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	conn, err := a.connect(ctx, address, command)
-	return conn, withBrokerExit(err)
+	return broker.Connect(ctx, address, "jetinfer "+command, a.log)
 }
 
 // withBrokerExit tells a broker that is away from one that refuses.

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,17 +16,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
 
-// brokerWait is how long a command that does one thing waits for the broker to come up.
-const brokerWait = time.Minute
-
-func (a *app) connect(ctx context.Context, address broker.Address, command string) (*broker.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, brokerWait)
-	defer cancel()
-	return broker.Connect(ctx, address, "jetinfer "+command, a.log)
-}
-
 func (a *app) pushCommand() *cobra.Command {
-	var address broker.Address
 	var options rollout.Options
 	cmd := &cobra.Command{
 		Use:   "push DIR",
@@ -38,25 +26,18 @@ func (a *app) pushCommand() *cobra.Command {
 			"In a Triton repository, models that cannot be served or loaded are named and left out instead.",
 		Example: "  jetinfer push examples/digits",
 		Args:    exactly(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			conn, err := a.connect(cmd.Context(), address, "push")
-			if err != nil {
-				return err
-			}
-			defer conn.Close()
-			options.Log = a.log
-			outcomes, err := rollout.Push(cmd.Context(), conn, args[0], options)
-			for _, outcome := range outcomes {
-				printOutcome(cmd.OutOrStdout(), outcome)
-			}
-			return err
-		},
 	}
-	addNATSFlag(cmd.Flags(), &address)
 	addCopiesFlag(cmd.Flags(), &options.Copies)
 	addFollowLinksFlag(cmd.Flags(), &options.FollowLinks)
 	cmd.Flags().BoolVar(&options.Force, "force", false, "let a version's inputs and outputs change, and ensembles outside DIR break")
-	return cmd
+	return a.withBroker(cmd, func(cmd *cobra.Command, conn *broker.Conn, args []string) error {
+		options.Log = a.log
+		outcomes, err := rollout.Push(cmd.Context(), conn, args[0], options)
+		for _, outcome := range outcomes {
+			printOutcome(cmd.OutOrStdout(), outcome)
+		}
+		return err
+	})
 }
 
 func printOutcome(out io.Writer, outcome rollout.Outcome) {
@@ -78,7 +59,6 @@ func printOutcome(out io.Writer, outcome rollout.Outcome) {
 }
 
 func (a *app) removeCommand() *cobra.Command {
-	var address broker.Address
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "remove NAME",
@@ -87,22 +67,15 @@ func (a *app) removeCommand() *cobra.Command {
 			"and while it has results that nobody has collected.",
 		Example: "  jetinfer remove digits",
 		Args:    exactly(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			conn, err := a.connect(cmd.Context(), address, "remove")
-			if err != nil {
-				return err
-			}
-			defer conn.Close()
-			if err := rollout.Remove(cmd.Context(), conn, args[0], force); err != nil {
-				return err
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", args[0])
-			return nil
-		},
 	}
-	addNATSFlag(cmd.Flags(), &address)
 	cmd.Flags().BoolVar(&force, "force", false, "also delete results that nobody has collected")
-	return cmd
+	return a.withBroker(cmd, func(cmd *cobra.Command, conn *broker.Conn, args []string) error {
+		err := rollout.Remove(cmd.Context(), conn, args[0], force)
+		if err == nil {
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", args[0])
+		}
+		return err
+	})
 }
 
 func (a *app) checkCommand() *cobra.Command {

@@ -53,9 +53,9 @@ func (a *app) withTasks(cmd *cobra.Command, action taskAction) *cobra.Command {
 	var address broker.Address
 	addNATSFlag(cmd.Flags(), &address)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		conn, err := a.connectSoon(cmd.Context(), address, "task")
+		conn, err := a.connect(cmd.Context(), address, "task", shortBrokerWait)
 		if err != nil {
-			return err
+			return withBrokerExit(err)
 		}
 		defer conn.Close()
 		reading, cancel := context.WithTimeout(cmd.Context(), catalogWait)

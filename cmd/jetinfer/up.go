@@ -95,7 +95,8 @@ func (u *up) run(cmd *cobra.Command) error {
 			return err
 		}
 	}
-	if u.agent.Replica, err = replicaStarter(cmd, u.gateway.Broker.URL); err != nil {
+	u.agent.Replica, err = replicaStarter(cmd, u.gateway.Broker.URL)
+	if err != nil {
 		return err
 	}
 	conn, err := broker.Connect(ctx, u.gateway.Broker, "jetinfer up", u.log)
@@ -160,36 +161,34 @@ func (u *up) startBroker(ctx context.Context) (*natsserver.Server, error) {
 // startServices returns a function that stops them in the order that work flows,
 // so that each drains while those it calls still run. One that ends early calls fail.
 func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
-	start := func(run func(context.Context) error) (context.CancelFunc, <-chan struct{}) {
+	// start runs services until the function that it returns is called, which waits for them.
+	start := func(services ...func(context.Context) error) (stop func()) {
 		ctx, cancel := context.WithCancel(context.Background())
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			fail(cmp.Or(run(ctx), context.Canceled))
-		}()
-		return cancel, done
+		var running sync.WaitGroup
+		for _, run := range services {
+			running.Go(func() { fail(cmp.Or(run(ctx), context.Canceled)) })
+		}
+		return func() {
+			cancel()
+			running.Wait()
+		}
 	}
 	config := replica.Config{Config: u.gateway.Config, BesideAgent: true}
-	stopGateway, gatewayDone := start(func(ctx context.Context) error { return gateway.Run(ctx, u.gateway) })
-	stopEnsembles, ensemblesDone := start(func(ctx context.Context) error {
-		return ensemble.Run(ctx, ensemble.Config{Config: config, Callbacks: u.callbacks})
-	})
 	u.agent.Config, u.agent.Embedded = config.Config, true
-	stopAgent, agentDone := start(func(ctx context.Context) error { return agent.Run(ctx, u.agent) })
-	stopModels, modelsDone := start(func(ctx context.Context) error { return model.Run(ctx, config) })
-	stopPreprocess, preprocessDone := start(func(ctx context.Context) error { return preprocess.Run(ctx, config) })
+	stops := []func(){
+		start(func(ctx context.Context) error { return gateway.Run(ctx, u.gateway) }),
+		start(func(ctx context.Context) error {
+			return ensemble.Run(ctx, ensemble.Config{Config: config, Callbacks: u.callbacks})
+		}),
+		start(func(ctx context.Context) error { return agent.Run(ctx, u.agent) }),
+		start(func(ctx context.Context) error { return model.Run(ctx, config) },
+			func(ctx context.Context) error { return preprocess.Run(ctx, config) }),
+	}
 	return func() {
 		u.log.Info("stopping; a second signal stops at once")
-		stopGateway()
-		<-gatewayDone
-		stopEnsembles()
-		<-ensemblesDone
-		stopAgent()
-		<-agentDone
-		stopModels()
-		stopPreprocess()
-		<-modelsDone
-		<-preprocessDone
+		for _, stop := range stops {
+			stop()
+		}
 	}
 }
 

@@ -1,7 +1,10 @@
-// Package rollout changes what the mesh serves without failing a request. A push
-// first stages its models, waits until the running replicas have loaded them, and
-// only then makes them active, all in one write; if one fails to load, nothing changes. Only a model
-// of a Triton repository is left out instead.
+// Package rollout changes what the mesh serves without failing a request.
+//
+// A model's record in the registry has an active state, which takes requests, and may have a staged one, which
+// replicas load beside it. A push checks that its changes strand no work, stages them, waits until the running
+// replicas have loaded them, and only then makes them all active in one write. If one fails to load, the staged states
+// are withdrawn and nothing has changed; only a model of a Triton repository is left out instead. Each write
+// of a record is a compare-and-set, so a push fails if another has staged the same model meanwhile.
 package rollout
 
 import (
@@ -10,15 +13,18 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/runtime/hub"
 	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
@@ -113,15 +119,18 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	if err != nil {
 		return nil, err
 	}
-	if p.registry, err = registry.Open(ctx, conn); err != nil {
+	p.registry, err = registry.Open(ctx, conn)
+	if err != nil {
 		return nil, err
 	}
-	if p.records, err = p.registry.All(ctx); err != nil {
+	p.records, err = p.registry.All(ctx)
+	if err != nil {
 		return nil, err
 	}
 	var only map[string]bool
 	if p.choose != nil {
-		if only, err = p.choose(ctx, p.records); err != nil {
+		only, err = p.choose(ctx, p.records)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -134,7 +143,8 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	outcomes := make([]Outcome, len(folders))
 	for i, folder := range folders {
 		c := &change{Folder: folder, record: p.records[folder.Model.Name]}
-		if outcomes[i] = (Outcome{Model: c.Model, Changed: c.differs()}); c.differs() {
+		outcomes[i] = Outcome{Model: c.Model, Changed: c.differs()}
+		if outcomes[i].Changed {
 			p.changes = append(p.changes, c)
 		} else if err := queue.Provision(ctx, conn.JS, c.Model); err != nil {
 			return nil, err
@@ -185,116 +195,6 @@ func (p *push) sweep(ctx context.Context, spared []*spec.Model) {
 	}
 }
 
-func (p *push) apply(ctx context.Context) ([]status.Report, error) {
-	observer, err := status.Observe(p.conn)
-	if err != nil {
-		return nil, err
-	}
-	defer observer.Close()
-	rollCall := time.Now()
-	defer p.unstage(ctx)
-	for _, c := range p.changes {
-		if err := p.stage(ctx, c); err != nil {
-			return nil, err
-		}
-	}
-	if err := p.awaitRollCall(ctx, observer, rollCall); err != nil {
-		return nil, err
-	}
-	versions, err := p.awaitLoadable(ctx, observer)
-	if err != nil {
-		return nil, fmt.Errorf("%w\nnothing was changed, and what was serving still serves", err)
-	}
-	for _, c := range p.changes {
-		if err := queue.Provision(ctx, p.conn.JS, c.Model); err != nil {
-			return nil, err
-		}
-	}
-	// An interruption would leave it unknown whether the push was made. The client bounds each request.
-	if err := p.activate(context.WithoutCancel(ctx)); err != nil {
-		return nil, err
-	}
-	switching, cancel := context.WithTimeout(ctx, switchTimeout)
-	defer cancel()
-	if err := p.awaitSwitch(switching, observer, versions); err != nil && ctx.Err() == nil {
-		p.Log.Warn("the push is done, but not every replica has switched", "error", err)
-	}
-	return observer.Reports(), nil
-}
-
-// awaitRollCall listens for longer while a model that may have callers shows no replica.
-// If a busy one were overlooked, a version that cannot load would get those callers.
-func (p *push) awaitRollCall(ctx context.Context, observer *status.Observer, began time.Time) error {
-	if p.NewBroker {
-		return nil
-	}
-	if err := broker.Sleep(ctx, status.RollCallTime-time.Since(began)); err != nil {
-		return err
-	}
-	allHeard := func(reports []status.Report) bool {
-		return !slices.ContainsFunc(p.changes, func(c *change) bool {
-			return c.record.Active != nil && len(hosts(reports, c.record.Active)) == 0
-		})
-	}
-	if !allHeard(observer.Reports()) {
-		p.Log.Info("listening for replicas")
-		listening, cancel := context.WithDeadline(ctx, began.Add(lateReportTime))
-		defer cancel()
-		_ = observer.Await(listening, allHeard) // There may be none.
-	}
-	return context.Cause(ctx)
-}
-
-// awaitLoaded also ends when another push replaces a staged record, since replicas then drop these versions.
-func (p *push) awaitLoaded(ctx context.Context, observer *status.Observer, versions []*spec.Version) error {
-	var confirming sync.WaitGroup
-	defer confirming.Wait()
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	confirming.Go(func() {
-		for broker.Sleep(ctx, confirmInterval) == nil {
-			for _, c := range p.changes {
-				if err := p.registry.Confirm(ctx, c.Model.Name, c.record); errors.Is(err, registry.ErrChanged) {
-					stop(err)
-				}
-			}
-		}
-	})
-	return awaitState(ctx, observer, versions, status.Loaded, p.Log)
-}
-
-func (p *push) stage(ctx context.Context, c *change) error {
-	var files []spec.File
-	for _, v := range c.fresh() {
-		files = append(files, v.Files...)
-	}
-	return p.registry.Upload(ctx, files, c.Paths, func() error { return p.store(ctx, c, c.record.Active, c.Model) })
-}
-
-// unstage withdraws what did not become active, so that replicas unload it.
-func (p *push) unstage(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-	defer cancel()
-	for _, c := range p.changes {
-		if c.record.Staged != c.Model {
-			continue
-		}
-		if err := p.store(ctx, c, c.record.Active, nil); err != nil && !errors.Is(err, registry.ErrChanged) {
-			p.Log.Warn("replicas keep an unused revision until the next push", "error", err)
-		}
-	}
-}
-
-func (p *push) store(ctx context.Context, c *change, active, staged *spec.Model) error {
-	record := c.record
-	record.Active, record.Staged = active, staged
-	record, err := p.registry.Put(ctx, c.Model.Name, record)
-	if err == nil {
-		c.record = record
-	}
-	return err
-}
-
 func active(records map[string]registry.Record) func(string) (*spec.Model, bool) {
 	return func(name string) (*spec.Model, bool) {
 		model := records[name].Active
@@ -304,4 +204,18 @@ func active(records map[string]registry.Record) func(string) (*spec.Model, bool)
 
 func hosts(reports []status.Report, model *spec.Model) []status.Report {
 	return slices.DeleteFunc(slices.Clone(reports), func(report status.Report) bool { return !report.Hosts(model.Latest()) })
+}
+
+// makeBuckets creates, for a mesh with copies, what is otherwise made on first use. That takes
+// every server, so the first large tensor would fail while one is down.
+func makeBuckets(ctx context.Context, conn *broker.Conn) error {
+	if copies, err := broker.Copies(ctx, conn.JS); err != nil || copies == 1 {
+		return err
+	}
+	_, err := broker.OpenKeyValue(ctx, conn.JS, wire.LeasesBucket())
+	for _, config := range []jetstream.ObjectStoreConfig{wire.TaskPayloadsBucket(), wire.RequestsBucket(), wire.RepliesBucket()} {
+		_, failure := payload.NewBucket(conn, config).Objects(ctx)
+		err = errors.Join(err, failure)
+	}
+	return err
 }

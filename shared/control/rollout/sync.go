@@ -117,7 +117,8 @@ func (s *Sync) choose(ctx context.Context, records map[string]registry.Record) (
 }
 
 func (s *Sync) readNotes(ctx context.Context) (err error) {
-	if s.notebook, err = openNotebook(ctx, s.conn); err != nil {
+	s.notebook, err = openNotebook(ctx, s.conn)
+	if err != nil {
 		return err
 	}
 	s.notes = map[string]note{}

@@ -58,7 +58,8 @@ func (s *Store) Get(ctx context.Context, taskID string, wait time.Duration, stop
 	undisturbed, done := ctx, func() {}
 	defer func() { done() }()
 	for until := time.Now().Add(min(wait, MaxWait)); ; {
-		if done(); wait > 0 {
+		done()
+		if wait > 0 {
 			undisturbed, done = s.conn.UntilDisturbed(ctx, wire.RecordsName(task.model))
 		}
 		waiting := time.Now().Before(until)

@@ -80,12 +80,14 @@ func (m *mapping) input(info tensor.Info, columns []int, cells []table.Cell) (no
 		body = append(body, '[')
 	}
 	for _, column := range columns {
-		if body, err = m.appendValue(body, info, cells[column]); err != nil {
+		body, err = m.appendValue(body, info, cells[column])
+		if err != nil {
 			return none, fmt.Errorf("column %q: %w", m.table.Columns[column], err)
 		}
 		body = append(body, ',')
 	}
-	if body = body[:len(body)-1]; len(columns) > 1 {
+	body = body[:len(body)-1]
+	if len(columns) > 1 {
 		body = append(body, ']')
 	}
 	decoded, err := codec.DecodePredict(m.version, "application/json", append(body, '}'))
