@@ -155,6 +155,23 @@ func (s Span) End(failure *infer.Error) {
 	s.span.End()
 }
 
+// maxTraceState is the length that W3C Trace Context asks every system to pass on.
+const maxTraceState = 512
+
+// Continue puts a caller's trace context into a request's headers. It drops what the propagator, which
+// is their only reader, would not understand: both values for a malformed parent, or else the state alone.
+func Continue(headers map[string]string, parent, state string) {
+	if parent == "" {
+		return
+	}
+	if len(state) > maxTraceState {
+		state = ""
+	}
+	given := propagation.MapCarrier{wire.HeaderTraceParent: parent, wire.HeaderTraceState: state}
+	var w3c propagation.TraceContext
+	w3c.Inject(w3c.Extract(context.Background(), given), propagation.MapCarrier(headers))
+}
+
 // Context returns the part of the headers that places a request in a trace, or nil.
 func Context(headers map[string]string) (kept map[string]string) {
 	for _, name := range (propagation.TraceContext{}).Fields() {

@@ -1,13 +1,12 @@
 package ingress
 
 import (
-	"regexp"
 	"strconv"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
-	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
 )
 
 // Options are what a caller says beside the body, in a query or in headers.
@@ -35,20 +34,9 @@ func (o Options) Request(body codec.Call) (infer.Request, error) {
 	return request, err
 }
 
-// maxTraceState is the length that W3C Trace Context asks every system to pass on.
-const maxTraceState = 512
-
-var (
-	traceParent = regexp.MustCompile(`^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
-	// voidTraceParent matches the version and the ids that the standard rules out.
-	voidTraceParent = regexp.MustCompile(`^ff|-0{32}-|-0{16}-`)
-	traceState      = regexp.MustCompile(`^[ -~]+=[ -~]+$`)
-)
-
 // headers is nil for most requests, which then allocate nothing for it.
 func (o Options) headers() map[string]string {
-	traced := o.TraceParent != "" && traceParent.MatchString(o.TraceParent) && !voidTraceParent.MatchString(o.TraceParent)
-	if !traced && !o.Timings && o.Owner == "" {
+	if o.TraceParent == "" && !o.Timings && o.Owner == "" {
 		return nil
 	}
 	headers := map[string]string{}
@@ -58,12 +46,7 @@ func (o Options) headers() map[string]string {
 	if o.Timings {
 		headers[infer.HeaderTimings] = "true"
 	}
-	if traced {
-		headers[wire.HeaderTraceParent] = o.TraceParent
-		if len(o.TraceState) <= maxTraceState && traceState.MatchString(o.TraceState) {
-			headers[wire.HeaderTraceState] = o.TraceState
-		}
-	}
+	telemetry.Continue(headers, o.TraceParent, o.TraceState)
 	return headers
 }
 
