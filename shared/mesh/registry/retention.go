@@ -23,31 +23,31 @@ type Retention struct {
 	catalog *Catalog
 
 	mu sync.Mutex // guards the rest
-	// held counts this process's users of each set of pins.
-	held map[infer.Pins]int
+	// retained counts this process's users of each set of pins.
+	retained map[infer.Pins]int
 	// heard is when any process last asked for a revision.
 	heard map[string]time.Time
 }
 
 // NewRetention does nothing until Run is called.
 func NewRetention(catalog *Catalog) *Retention {
-	return &Retention{catalog: catalog, held: map[infer.Pins]int{}, heard: map[string]time.Time{}}
+	return &Retention{catalog: catalog, retained: map[infer.Pins]int{}, heard: map[string]time.Time{}}
 }
 
-// Hold asks replicas to keep the pinned revisions loaded until a matching Release.
-func (r *Retention) Hold(pins infer.Pins) {
+// Retain asks replicas to keep the pinned revisions loaded until a matching Release.
+func (r *Retention) Retain(pins infer.Pins) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.held[pins]++
+	r.retained[pins]++
 }
 
-// Release ends one Hold.
+// Release ends one Retain.
 func (r *Retention) Release(pins infer.Pins) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.held[pins]--
-	if r.held[pins] == 0 {
-		delete(r.held, pins)
+	r.retained[pins]--
+	if r.retained[pins] == 0 {
+		delete(r.retained, pins)
 	}
 }
 
@@ -96,13 +96,13 @@ func (r *Retention) forgetSilent() {
 	maps.DeleteFunc(r.heard, func(_ string, last time.Time) bool { return time.Since(last) > wire.MaxSilence })
 }
 
-// replaced lists the held revisions that are no longer active.
+// replaced lists the retained revisions that are no longer active.
 func (r *Retention) replaced() infer.Pins {
 	state := r.catalog.State()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var revisions []string
-	for pins := range r.held {
+	for pins := range r.retained {
 		for revision := range pins.Revisions() {
 			if !state.Has(revision) && !slices.Contains(revisions, revision) {
 				revisions = append(revisions, revision)

@@ -89,7 +89,7 @@ func TestAReplacedRevisionIsRetainedWhileItIsPinned(t *testing.T) {
 	m := newMesh(t)
 	m.startReplica()
 	first := m.serve("1", "first")
-	m.Retention.Hold(pinned(first))
+	m.Retention.Retain(pinned(first))
 	m.serve("1", "second")
 	// The second is replaced later and is not pinned, so once it has gone, only the pin can be keeping the first.
 	third := m.serve("1", "third")

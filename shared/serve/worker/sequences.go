@@ -83,7 +83,7 @@ func (q *sequences) beginOne(target *Target, j *job) {
 	// An earlier sequence of this id ends. Its owner hears this before any request that follows the start.
 	_ = w.Conn.NATS.Publish(subject, []byte(s.token))
 	target.users.Add(1)
-	w.Retention.Hold(s.pins)
+	w.Retention.Retain(s.pins)
 	q.open[s.handle] = s
 	w.Gauges.Lasting.Add(1)
 	s.idle = time.AfterFunc(v.Sequence.Idle, func() { _ = q.add(event{sequence: s}) }) // Only a closed one refuses.
