@@ -127,6 +127,21 @@ func TestVersionsInterruptedPush(t *testing.T) {
 		require.Equal(t, "1:old", fixture.PuppetAsk(t, m, "m").String())
 	})
 
+	t.Run("by SIGKILL, and then a restart", func(t *testing.T) {
+		own, other := fixture.NewPuppets(t), fixture.NewPuppets(t)
+		own.Write("m", "old")
+		other.Write("m", "stuck")
+		other.Raise("hold-load-stuck")
+		m := mesh.Up(t, own.Dir)
+		push := m.Start("push", other.Dir)
+		m.Broker.Await(`msg="loading stuck`)
+		push.Kill()
+		m.Broker.Kill()
+		m.Restart()
+		fixture.PuppetAwaitStates(t, m, "m", status.Serving)
+		require.NotContains(t, m.Broker.Output(), "loading stuck")
+	})
+
 	t.Run("by SIGKILL", func(t *testing.T) {
 		push, loaded := startPush("killed")
 		push.Kill()

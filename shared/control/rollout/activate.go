@@ -102,6 +102,24 @@ func (p *push) stage(ctx context.Context, c *change) error {
 	return p.registry.Upload(ctx, files, c.Paths, func() error { return p.store(ctx, c, c.record.Active, c.Model) })
 }
 
+// dropStaged withdraws, on a broker that has just started, what killed pushes have left. Replicas would load it at every start.
+func (p *push) dropStaged(ctx context.Context) (err error) {
+	for name, record := range p.records {
+		if !p.NewBroker || record.Staged == nil {
+			continue
+		}
+		record.Staged = nil
+		p.records[name], err = p.registry.Put(ctx, name, record)
+		if err != nil {
+			return err
+		}
+		if record.Active == nil {
+			delete(p.records, name)
+		}
+	}
+	return nil
+}
+
 // unstage withdraws what did not become active, so that replicas unload it.
 func (p *push) unstage(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)

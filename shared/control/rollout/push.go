@@ -127,6 +127,9 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	if err != nil {
 		return nil, err
 	}
+	if err := p.dropStaged(ctx); err != nil {
+		return nil, err
+	}
 	var only map[string]bool
 	if p.choose != nil {
 		only, err = p.choose(ctx, p.records)
