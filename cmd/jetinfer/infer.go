@@ -102,11 +102,12 @@ func (c *inferCall) print(out io.Writer, request ingress.Request, reply infer.Re
 	if c.output != "" {
 		return writeRawOutput(out, request.Version.Outputs, reply.Outputs, c.output)
 	}
-	answer, err := request.AppendAnswer(nil, reply)
+	request.Body.BinaryOutputs, request.Body.Binary = false, nil // A command prints JSON, whatever a V2 body asks for.
+	answer, err := request.EncodeAnswer(nil, reply)
 	if err != nil {
 		return err
 	}
-	return writeJSONText(out, answer)
+	return writeJSONText(out, answer.Body)
 }
 
 func printTimings(out io.Writer, timings []infer.Timing) error {

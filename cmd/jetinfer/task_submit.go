@@ -94,11 +94,11 @@ func (s *taskSession) writeResult(ctx context.Context, found task.Task, name str
 		return err
 	}
 	if name == "" {
-		answer, err := ingress.TaskAnswer(ctx, found)
+		answer, err := ingress.TaskAnswer(ctx, found, false)
 		if err != nil {
 			return err
 		}
-		return writeJSONText(s.out, answer)
+		return writeJSONText(s.out, answer.Body)
 	}
 	outputs, err := found.Outputs(ctx)
 	if err != nil {

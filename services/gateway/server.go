@@ -71,15 +71,17 @@ func newServer(handler http.Handler, log *slog.Logger) *server {
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}}
 	s.ConnState = func(conn net.Conn, state http.ConnState) {
-		if state == http.StateNew && s.open.Add(1) > maxConnections {
-			_ = conn.Close()
-		} else if state == http.StateClosed {
-			s.open.Add(-1)
-		}
 		if state == http.StateNew {
 			s.unused.Store(conn, nil)
+			open := s.open.Add(1)
+			if open > maxConnections {
+				_ = conn.Close()
+			}
 		} else if _, first := s.unused.Load(conn); first {
 			s.unused.Delete(conn)
+		}
+		if state == http.StateClosed {
+			s.open.Add(-1)
 		}
 	}
 	return s
@@ -94,7 +96,7 @@ func (s *server) shutDown(timeout time.Duration) error {
 	}).Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	if s.Shutdown(ctx) != nil {
+	if err := s.Shutdown(ctx); err != nil {
 		return s.Close()
 	}
 	return nil

@@ -18,13 +18,6 @@ import (
 // maxEmptyArrays bounds the brackets written for a tensor with no elements, whose shape may be vast.
 const maxEmptyArrays = 1 << 20
 
-// AppendAnswer adds the JSON answer to buf, in the call's form. If the call
-// names outputs, only those are written, in its order. The answer is one line.
-func AppendAnswer(buf []byte, call Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
-	call.BinaryOutputs, call.Binary = false, nil
-	return appendJSON(buf, &call, model, version, requested(outputs, call.Outputs))
-}
-
 // Answer is a body for a caller.
 type Answer struct {
 	Body []byte
@@ -40,9 +33,10 @@ func (a Answer) ContentType() string {
 	return "application/json"
 }
 
-// EncodeAnswer is AppendAnswer for an API that can carry the binary tensors that a V2 call may ask for. It overwrites spare.
+// EncodeAnswer writes an answer in the call's form: one line of JSON, and then any binary tensors that a V2 call asked for.
+// If the call names outputs, only those are written, in its order. It overwrites spare.
 func EncodeAnswer(spare []byte, call Call, model string, version int, outputs []tensor.Tensor) (Answer, error) {
-	outputs = requested(outputs, call.Outputs)
+	outputs = Requested(outputs, call.Outputs)
 	body, err := appendJSON(spare[:0], &call, model, version, outputs)
 	if err != nil {
 		return Answer{}, err
@@ -91,7 +85,8 @@ func appendJSON(buf []byte, call *Call, model string, version int, outputs []ten
 	return append(buf, '}'), nil
 }
 
-func requested(outputs []tensor.Tensor, names []string) []tensor.Tensor {
+// Requested puts outputs in the order of names, or returns all if there are none. An ensemble may have left some out.
+func Requested(outputs []tensor.Tensor, names []string) []tensor.Tensor {
 	if len(names) == 0 || slices.EqualFunc(outputs, names, func(t tensor.Tensor, name string) bool { return t.Name == name }) {
 		return outputs
 	}

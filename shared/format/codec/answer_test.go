@@ -1,6 +1,7 @@
 package codec_test
 
 import (
+	"cmp"
 	"math"
 	"testing"
 
@@ -11,10 +12,11 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 )
 
+// answer is the JSON, without any binary tensors after it.
 func answer(t require.TestingT, call codec.Call, outputs ...tensor.Tensor) string {
-	body, err := codec.AppendAnswer(nil, call, "m", 2, outputs)
+	body, err := codec.EncodeAnswer(nil, call, "m", 2, outputs)
 	require.NoError(t, err)
-	return string(body)
+	return string(body.Body[:cmp.Or(body.JSONSize, len(body.Body))])
 }
 
 func TestPredictAnswer(t *testing.T) {
@@ -59,16 +61,16 @@ func TestV2Answer(t *testing.T) {
 	require.Contains(t, answer(t, codec.Call{Form: codec.V2}, floats("y", tensor.Shape{}, 1)), `"shape":[],"data":[1]`)
 }
 
-func TestAnswerAppends(t *testing.T) {
-	body, err := codec.AppendAnswer([]byte("data: "), codec.Call{}, "m", 1, nil)
+func TestAnAnswerOverwritesTheSpareMemory(t *testing.T) {
+	body, err := codec.EncodeAnswer([]byte("a request"), codec.Call{}, "m", 1, nil)
 	require.NoError(t, err)
-	require.Equal(t, `data: {"model":"m","version":1,"outputs":{}}`, string(body))
+	require.Equal(t, `{"model":"m","version":1,"outputs":{}}`, string(body.Body))
 }
 
 func TestAnswersThatCannotBeWritten(t *testing.T) {
-	_, err := codec.AppendAnswer(nil, codec.Call{}, "m", 1, []tensor.Tensor{floats("y", tensor.Shape{2}, 1)})
+	_, err := codec.EncodeAnswer(nil, codec.Call{}, "m", 1, []tensor.Tensor{floats("y", tensor.Shape{2}, 1)})
 	requireError(t, err, infer.ModelFailed, "takes 8 bytes, but 4 were given")
-	_, err = codec.AppendAnswer(nil, codec.Call{}, "m", 1, []tensor.Tensor{floats("y", tensor.Shape{1 << 40, 0})})
+	_, err = codec.EncodeAnswer(nil, codec.Call{}, "m", 1, []tensor.Tensor{floats("y", tensor.Shape{1 << 40, 0})})
 	requireError(t, err, infer.TooLarge, "empty arrays")
 }
 

@@ -48,16 +48,16 @@ func BenchmarkDecode(b *testing.B) {
 	}
 }
 
-func BenchmarkAppendAnswer(b *testing.B) {
+func BenchmarkEncodeAnswer(b *testing.B) {
 	for _, n := range []int{10, 1000} {
 		outputs := []tensor.Tensor{tensor.FromFloat64s("y", tensor.FP32, tensor.Shape{1, n}, randomValues(n))}
 		for form, name := range []string{codec.Predict: "predict", codec.V2: "v2"} {
 			b.Run(fmt.Sprintf("%s/%d", name, n), func(b *testing.B) {
 				b.ReportAllocs()
-				var buf []byte
+				var buf codec.Answer
 				for b.Loop() {
 					var err error
-					if buf, err = codec.AppendAnswer(buf[:0], codec.Call{Form: codec.Form(form)}, "m", 1, outputs); err != nil {
+					if buf, err = codec.EncodeAnswer(buf.Body, codec.Call{Form: codec.Form(form)}, "m", 1, outputs); err != nil {
 						b.Fatal(err)
 					}
 				}

@@ -17,7 +17,6 @@ import (
 // Form is the form of a request body, and so of its answer.
 type Form uint8
 
-// The numbers are stored with tasks and must never change.
 const (
 	// Predict is the body of the predict route: JSON keyed by input name, records, multipart or a raw file.
 	Predict Form = iota

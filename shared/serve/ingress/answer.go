@@ -8,17 +8,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 )
 
-// AppendAnswer writes a response as JSON, in the form of the body that asked for it.
-func (r Request) AppendAnswer(buf []byte, reply infer.Reply) ([]byte, error) {
-	outputs, err := r.Body.Classified(r.Version, reply.Outputs)
-	if err != nil {
-		return buf, err
-	}
-	r.Body.Report = reply.Report
-	return codec.AppendAnswer(buf, r.Body, r.Version.Model, r.AnsweredBy(reply), outputs)
-}
-
-// EncodeAnswer is AppendAnswer with the binary tensors that the body asked for. It overwrites spare.
+// EncodeAnswer writes a response in the form of the body that asked for it. It overwrites spare.
 func (r Request) EncodeAnswer(spare []byte, reply infer.Reply) (codec.Answer, error) {
 	outputs, err := r.Body.Classified(r.Version, reply.Outputs)
 	if err != nil {
@@ -36,11 +26,15 @@ func (r Request) AnsweredBy(reply infer.Reply) int {
 	return r.Version.Number
 }
 
-// TaskAnswer is a task's result as the JSON that predict would have given.
-func TaskAnswer(ctx context.Context, t task.Task) ([]byte, error) {
+// TaskAnswer is a task's result as the JSON that predict would have given, or as a V2 answer with binary tensors.
+func TaskAnswer(ctx context.Context, t task.Task, binary bool) (codec.Answer, error) {
 	reply, err := t.Reply(ctx)
 	if err != nil {
-		return nil, err
+		return codec.Answer{}, err
 	}
-	return codec.AppendAnswer(nil, codec.Call{OutputInfos: t.OutputInfos(ctx), Report: reply.Report}, t.Model, t.Version, reply.Outputs)
+	form := codec.Call{Form: codec.V2, ID: t.ID, BinaryOutputs: true}
+	if !binary {
+		form = codec.Call{OutputInfos: t.OutputInfos(ctx), Report: reply.Report}
+	}
+	return codec.EncodeAnswer(nil, form, t.Model, t.Version, reply.Outputs)
 }

@@ -22,7 +22,7 @@ import (
 type Ingress struct {
 	Catalog *registry.Catalog
 	Budget  *Budget
-	Caller *call.Caller
+	Caller  *call.Caller
 }
 
 // Incoming is what an API knows of a request before its body is decoded.

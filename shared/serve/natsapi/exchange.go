@@ -26,18 +26,16 @@ const (
 
 // exchange is one request and its reply.
 type exchange struct {
-	server *Server
-	msg    *nats.Msg
-	// cost is the memory of the request as it came.
-	cost        int64
+	server      *Server
+	msg         *nats.Msg
 	reservation *ingress.Reservation
 }
 
-// newExchange reserves nothing yet. The caller releases it.
+// newExchange reserves nothing yet. The caller releases the reservation.
 func (s *Server) newExchange(msg *nats.Msg, model string) *exchange {
 	// The library's message links to those that waited behind it, and would keep them all in memory.
 	alone := &nats.Msg{Subject: msg.Subject, Reply: msg.Reply, Header: msg.Header, Data: msg.Data}
-	return &exchange{server: s, msg: alone, cost: cost(msg), reservation: s.node.Ingress.Reserve(model)}
+	return &exchange{server: s, msg: alone, reservation: s.node.Ingress.Reserve(model)}
 }
 
 // cost counts headers twice, since the library parses a copy of them.
@@ -48,10 +46,6 @@ func cost(msg *nats.Msg) int64 {
 	}
 	return int64(size)
 }
-
-func (x *exchange) reserveMessage() error { return x.reservation.Take(x.cost) }
-
-func (x *exchange) release() { x.reservation.Release() }
 
 func (x *exchange) header(name string) string { return wire.Header(x.msg.Header, name) }
 
@@ -129,8 +123,6 @@ func setHeader(msg *nats.Msg, name, value string) {
 	}
 	msg.Header.Set(name, value)
 }
-
-func (x *exchange) fail(err error) { x.server.fail(x.msg.Reply, err) }
 
 func (s *Server) fail(reply string, err error) {
 	if wire.ClientOf(reply) != "" {

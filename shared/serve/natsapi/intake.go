@@ -28,7 +28,7 @@ func (s *Server) runIntake(ctx context.Context, model string) error {
 			reservation := s.enqueued.Reserve(model)
 			defer reservation.Release()
 			// Headers are at most 64 KiB in a stream, so any one message fits an empty budget.
-			if reservation.Take(cost(message.Msg)) != nil {
+			if err := reservation.Take(cost(message.Msg)); err != nil {
 				message.Data, message.Header = nil, nil // The stream keeps them.
 				_ = broker.Sleep(ctx, intakePause)
 				return intakePause
@@ -56,7 +56,7 @@ func (s *Server) takeIn(model string, message *queue.Delivery) error {
 	}
 	origin := fmt.Sprintf("enqueued %d %d", metadata.Sequence.Stream, metadata.Timestamp.UnixNano())
 	x := s.newExchange(message.Msg, model)
-	defer x.release()
+	defer x.reservation.Release()
 	submission, err := x.submission(model)
 	if err == nil {
 		submission.Origin = origin

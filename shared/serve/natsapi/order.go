@@ -115,7 +115,8 @@ func (o *orderedServer) open() (err error) {
 	o.verdicts = verdicts
 	o.questions, err = o.listen(wire.OrderSubject(o.model), "", func(msg *nats.Msg) {
 		answer := func(expected bool) {
-			if verdicts.decide(string(msg.Data), byQuestion, expected) {
+			admitted := verdicts.decide(string(msg.Data), byQuestion, expected)
+			if admitted {
 				_ = msg.Respond(nil)
 			} else {
 				_ = msg.Respond([]byte(declined))
@@ -132,7 +133,8 @@ func (o *orderedServer) open() (err error) {
 		return err
 	}
 	o.requests, err = o.listen(wire.InferPrefix+o.model, "", func(msg *nats.Msg) {
-		if answerable(msg) && verdicts.decide(fingerprint(msg), byRequest, true) {
+		admitted := answerable(msg) && verdicts.decide(fingerprint(msg), byRequest, true)
+		if admitted {
 			o.admitInOrder(msg)
 		}
 	})
@@ -150,7 +152,7 @@ func (o *orderedServer) shut() {
 	}
 	for _, sub := range []*nats.Subscription{o.requests, o.questions} {
 		if sub != nil {
-			o.drain([]*nats.Subscription{sub})
+			o.node.Conn.Drain(sub)
 		}
 	}
 	o.requests, o.questions, o.verdicts = nil, nil, nil
@@ -159,7 +161,7 @@ func (o *orderedServer) shut() {
 // admitInOrder queues the request after the one before it, so that replicas work on it while earlier ones are still out.
 func (o *orderedServer) admitInOrder(msg *nats.Msg) {
 	x := o.newExchange(msg, o.model)
-	if err := x.reserveMessage(); err != nil {
+	if err := x.reservation.Take(cost(msg)); err != nil {
 		o.refuse(msg.Reply, nil, err) // Out of order: to wait would take the memory that is lacking.
 		return
 	}
@@ -169,7 +171,7 @@ func (o *orderedServer) admitInOrder(msg *nats.Msg) {
 	o.queued = queued
 	o.mu.Unlock()
 	o.busy.Go(func() {
-		defer x.release()
+		defer x.reservation.Release()
 		if before != nil {
 			<-before
 		}
@@ -194,7 +196,7 @@ func (o *orderedServer) serve(x *exchange, queued chan<- struct{}) {
 		err = c.answer()
 	}
 	if err != nil {
-		x.fail(err)
+		o.fail(x.msg.Reply, err)
 	}
 }
 

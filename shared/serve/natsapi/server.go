@@ -112,12 +112,6 @@ func (s *Server) listen(subject, group string, handle nats.MsgHandler) (*nats.Su
 	return sub, nil
 }
 
-func (s *Server) drain(subs []*nats.Subscription) {
-	for _, sub := range subs {
-		s.node.Conn.Drain(sub)
-	}
-}
-
 // Shut stops admitting callers of a model. Those already on their way are still answered.
 func (s *Server) Shut(model string) {
 	s.mu.Lock()
@@ -126,7 +120,9 @@ func (s *Server) Shut(model string) {
 }
 
 func (s *Server) shut(model string) {
-	s.drain(s.subs[model])
+	for _, sub := range s.subs[model] {
+		s.node.Conn.Drain(sub)
+	}
 	delete(s.subs, model)
 	s.signalChange()
 }
@@ -152,14 +148,14 @@ func (s *Server) admit(msg *nats.Msg, rest string, handle handler) {
 		return
 	}
 	x := s.newExchange(msg, rest)
-	if err := x.reserveMessage(); err != nil {
+	if err := x.reservation.Take(cost(msg)); err != nil {
 		s.refuse(msg.Reply, s.orderQuestion(msg), err)
 		return
 	}
 	s.busy.Go(func() {
-		defer x.release()
+		defer x.reservation.Release()
 		if err := handle(x, rest); err != nil {
-			x.fail(err)
+			s.fail(x.msg.Reply, err)
 		}
 	})
 }

@@ -60,11 +60,11 @@ func (s *Server) result(x *exchange, id string) error {
 		if err := x.reservation.Borrow(found.ResultSize()); err != nil {
 			return err
 		}
-		answer, err := ingress.TaskAnswer(s.ctx, found)
+		answer, err := ingress.TaskAnswer(s.ctx, found, false)
 		if err != nil {
 			return err
 		}
-		if err := json.Unmarshal(answer, &reply); err != nil { // Its model and version are the status's own.
+		if err := json.Unmarshal(answer.Body, &reply); err != nil { // Its model and version are the status's own.
 			return err
 		}
 	}

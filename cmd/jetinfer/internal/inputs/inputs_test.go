@@ -37,9 +37,9 @@ func read(t *testing.T, r inputs.Reader, words ...string) (string, string) {
 	if err != nil {
 		return err.Error(), warnings.String()
 	}
-	answer, err := codec.AppendAnswer(nil, codec.Call{}, "m", 1, call.Inputs)
+	answer, err := codec.EncodeAnswer(nil, codec.Call{}, "m", 1, call.Inputs)
 	require.NoError(t, err)
-	return strings.TrimSuffix(strings.TrimPrefix(string(answer), `{"model":"m","version":1,"outputs":{`), "}}"), warnings.String()
+	return strings.TrimSuffix(strings.TrimPrefix(string(answer.Body), `{"model":"m","version":1,"outputs":{`), "}}"), warnings.String()
 }
 
 func TestValues(t *testing.T) {

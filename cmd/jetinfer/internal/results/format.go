@@ -112,11 +112,11 @@ func (f *Format) values(outputs []tensor.Tensor) ([]value, error) {
 		if f.outputs[i].perRow && len(t.Shape) > 0 && t.Shape[0] == 1 {
 			t.Shape = t.Shape[1:]
 		}
-		answer, err := codec.AppendAnswer(nil, codec.Call{OutputInfos: f.infos}, "", 0, []tensor.Tensor{t})
+		answer, err := codec.EncodeAnswer(nil, codec.Call{OutputInfos: f.infos}, "", 0, []tensor.Tensor{t})
 		if err != nil {
 			return nil, err
 		}
-		gjson.GetBytes(answer, "outputs").ForEach(func(_, only gjson.Result) bool {
+		gjson.GetBytes(answer.Body, "outputs").ForEach(func(_, only gjson.Result) bool {
 			values[i] = value{t, only.Raw}
 			return false
 		})

@@ -79,9 +79,6 @@ func (s *Server) screen(ctx context.Context, err error) error {
 
 // spend counts a unary call against its key's rate.
 func (s *Server) spend(ctx context.Context) error {
-	if s.keys == nil {
-		return nil
-	}
 	key := auth.FromContext(ctx)
 	if key == nil {
 		return nil

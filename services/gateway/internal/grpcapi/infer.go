@@ -106,7 +106,7 @@ func (in *decoded) response(reply infer.Reply) (response *inference.ModelInferRe
 		members, _ := json.Marshal(report.Members) // Lists of strings always encode.
 		response.Parameters["members"] = textParameter(string(members))
 	}
-	outputs, err := in.Body.Classified(in.Version, in.requested(reply.Outputs))
+	outputs, err := in.Body.Classified(in.Version, codec.Requested(reply.Outputs, in.Outputs))
 	if err != nil {
 		return nil, err
 	}
@@ -116,19 +116,6 @@ func (in *decoded) response(reply infer.Reply) (response *inference.ModelInferRe
 		response.RawOutputContents = append(response.RawOutputContents, t.Data)
 	}
 	return response, nil
-}
-
-// requested puts outputs in the order that they were asked for. An ensemble may have left some out.
-func (in *decoded) requested(outputs []tensor.Tensor) (chosen []tensor.Tensor) {
-	if len(in.Outputs) == 0 {
-		return outputs
-	}
-	for _, name := range in.Outputs {
-		if t, ok := tensor.Find(outputs, name); ok {
-			chosen = append(chosen, t)
-		}
-	}
-	return chosen
 }
 
 // emptyResponse names the model only if it was found.

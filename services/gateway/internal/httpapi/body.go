@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/go-chi/chi/v5"
@@ -33,26 +32,34 @@ type buffer struct {
 	reservation *ingress.Reservation
 }
 
-type bufferPool struct{ sync.Pool }
-
-// readBody reads and decompresses the whole body, reserving memory as it really arrives. The caller
-// passes the buffer to release once the request is answered, even after an error.
-func (a *api) readBody(w http.ResponseWriter, r *http.Request) (*buffer, error) {
-	b, pooled := a.buffers.Get().(*buffer)
-	if !pooled {
-		b = &buffer{bytes: make([]byte, 0, firstBuffer)}
+// withBody gives a handler the request's body. The buffer and its reservation are released when the handler returns.
+func (a *api) withBody(next func(http.ResponseWriter, *http.Request, *buffer) error) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		b, pooled := a.buffers.Get().(*buffer)
+		if !pooled {
+			b = &buffer{bytes: make([]byte, 0, firstBuffer)}
+		}
+		b.reservation = a.Ingress.Reserve(chi.URLParam(r, "name"))
+		defer a.release(b)
+		if err := a.readBody(w, r, b); err != nil {
+			return err
+		}
+		return next(w, r, b)
 	}
-	b.reservation = a.Ingress.Reserve(chi.URLParam(r, "name"))
+}
+
+// readBody reads and decompresses the whole body, reserving memory as it really arrives.
+func (a *api) readBody(w http.ResponseWriter, r *http.Request, b *buffer) error {
 	if err := a.Ingress.Budget.CheckSize(r.ContentLength); err != nil {
-		return b, err
+		return err
 	}
 	if err := b.reservation.Take(ingress.RequestOverhead); err != nil {
-		return b, err
+		return err
 	}
 	paced := &pacedBody{body: r.Body, controller: http.NewResponseController(w), giveUp: time.Now().Add(uploadTime), ended: r.ContentLength == 0}
 	body, err := a.decompressed(r, paced, b)
 	if err != nil {
-		return b, err
+		return err
 	}
 	for {
 		if size := len(b.bytes); size == cap(b.bytes) {
@@ -61,17 +68,17 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request) (*buffer, error) 
 				more = rest // A body just above a power of two is not copied once more.
 			}
 			if err := b.reservation.Take(int64(more)); err != nil {
-				return b, err
+				return err
 			}
 			b.bytes = append(make([]byte, 0, size+more), b.bytes...)
 		}
 		n, err := body.Read(b.bytes[len(b.bytes):cap(b.bytes)])
 		b.bytes = b.bytes[:len(b.bytes)+n]
 		if tooLarge := a.Ingress.Budget.CheckSize(int64(len(b.bytes))); tooLarge != nil || errors.Is(err, io.EOF) {
-			return b, tooLarge
+			return tooLarge
 		}
 		if err != nil {
-			return b, infer.Classify(fmt.Errorf("the body broke off after %d bytes: %w", len(b.bytes), err), infer.InvalidInput)
+			return infer.Classify(fmt.Errorf("the body broke off after %d bytes: %w", len(b.bytes), err), infer.InvalidInput)
 		}
 	}
 }

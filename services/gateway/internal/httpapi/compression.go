@@ -85,7 +85,8 @@ func (a *api) writeAnswer(w http.ResponseWriter, r *http.Request, reservation *i
 		w.Header().Set("Vary", "Accept-Encoding")
 		encoding, memory := chooseEncoding(r.Header.Get("Accept-Encoding"), answer.JSONSize > 0), int64(len(body))+writerMemory
 		// The work is done, so a gateway that is short of memory sends the answer as it is.
-		if encoding != "" && reservation.Take(memory) == nil {
+		compress := encoding != "" && reservation.Take(memory) == nil
+		if compress {
 			w.Header().Set("Content-Encoding", encoding)
 			body = a.compressors.compress(encoding, body)
 		}

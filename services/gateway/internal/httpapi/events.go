@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/control/auth"
@@ -15,8 +14,6 @@ import (
 )
 
 const eventStream = "text/event-stream"
-
-func wantsEvents(r *http.Request) bool { return strings.Contains(r.Header.Get("Accept"), eventStream) }
 
 // answerEvents sends each response as a server-sent event. The status waits for
 // the first, so that a request that is refused gets an ordinary error.
@@ -40,21 +37,23 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	// A reader that has stalled is not waited for much beyond the request's own deadline.
 	_ = controller.SetWriteDeadline(time.Now().Add(in.Version.Queue.Timeout + 5*time.Second))
 	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only when the client has left.
-	var event []byte
+	var event codec.Answer
 	charged := int64(ingress.RequestOverhead)
 	for err == nil {
-		event, err = in.AppendAnswer(append(event[:0], "data: "...), reply)
+		event, err = in.EncodeAnswer(event.Body, reply)
 		if err != nil {
 			break
 		}
-		if grown := int64(cap(event)) - charged; grown > 0 {
+		if grown := int64(cap(event.Body)) - charged; grown > 0 {
 			err = in.Reservation.Borrow(grown)
 			if err != nil {
 				break
 			}
 			charged += grown
 		}
-		if _, left := w.Write(append(event, "\n\n"...)); left != nil || controller.Flush() != nil {
+		_, _ = io.WriteString(w, "data: ") // A failed write shows in Flush.
+		_, _ = w.Write(append(event.Body, "\n\n"...))
+		if err := controller.Flush(); err != nil {
 			return nil
 		}
 		reply, err = stream.Next(r.Context())

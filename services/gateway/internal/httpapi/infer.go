@@ -31,23 +31,19 @@ type decoded struct {
 // answerer calls the model and writes what comes back.
 type answerer func(w http.ResponseWriter, r *http.Request, in decoded) error
 
-func (a *api) inferV2(w http.ResponseWriter, r *http.Request) error {
-	return inventory.MarkUnknown(a.infer(w, r, decodeV2, a.answerOnce))
+// infer is the handler of a live call, whose routes differ in how they read the body and write the answer.
+func (a *api) infer(decode decoder, answer answerer) handler {
+	return a.withBody(func(w http.ResponseWriter, r *http.Request, b *buffer) error {
+		in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name")}, decode)
+		if err != nil {
+			return err
+		}
+		return answer(w, r, in)
+	})
 }
 
-func (a *api) generate(w http.ResponseWriter, r *http.Request) error {
-	return a.infer(w, r, decodeGenerate, a.answerOnce)
-}
-
-func (a *api) generateStream(w http.ResponseWriter, r *http.Request) error {
-	return a.infer(w, r, decodeGenerate, a.answerEvents)
-}
-
-func (a *api) predict(w http.ResponseWriter, r *http.Request) error {
-	if wantsEvents(r) {
-		return a.infer(w, r, decodePredict, a.answerEvents)
-	}
-	return a.infer(w, r, decodePredict, a.answerOnce)
+func markingUnknown(next handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error { return inventory.MarkUnknown(next(w, r)) }
 }
 
 func decodeV2(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
@@ -58,38 +54,28 @@ func decodeV2(v *spec.Version, header http.Header, body []byte) (codec.Call, err
 }
 
 func decodeGenerate(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
-	if err := refuseBinary(v, header); err != nil {
-		return codec.Call{}, err
+	if header.Get(wire.HeaderJSONSize) != "" {
+		return codec.Call{}, errBinary(v)
 	}
 	return codec.DecodeGenerate(v, body)
 }
 
 func decodePredict(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
-	if err := refuseBinary(v, header); err != nil {
-		return codec.Call{}, err
+	if header.Get(wire.HeaderJSONSize) != "" {
+		return codec.Call{}, errBinary(v) // It would be taken for a raw file.
 	}
 	return codec.DecodePredict(v, header.Get("Content-Type"), body)
 }
 
-// refuseBinary keeps a binary V2 body from being taken for a raw file.
-func refuseBinary(v *spec.Version, header http.Header) error {
-	if header.Get(wire.HeaderJSONSize) != "" {
-		return infer.Errorf(infer.Unsupported, "this route takes no binary tensors; send them to /v2/models/%s/infer", v.Model)
-	}
-	return nil
+func errBinary(v *spec.Version) error {
+	return infer.Errorf(infer.Unsupported, "this route takes no binary tensors; send them to /v2/models/%s/infer", v.Model)
 }
 
-func (a *api) infer(w http.ResponseWriter, r *http.Request, decode decoder, answer answerer) error {
-	b, err := a.readBody(w, r)
-	defer a.release(b)
-	if err != nil {
-		return err
+func (a *api) answerAsAccepted(w http.ResponseWriter, r *http.Request, in decoded) error {
+	if strings.Contains(r.Header.Get("Accept"), eventStream) {
+		return a.answerEvents(w, r, in)
 	}
-	in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name")}, decode)
-	if err != nil {
-		return err
-	}
-	return answer(w, r, in)
+	return a.answerOnce(w, r, in)
 }
 
 func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) error {

@@ -71,10 +71,7 @@ func (a *api) gpus(w http.ResponseWriter, _ *http.Request) error {
 }
 
 func (a *api) history(w http.ResponseWriter, r *http.Request) error {
-	query, err := parseQuery(r)
-	if err != nil {
-		return err
-	}
+	query := r.URL.Query()
 	since, err := strconv.ParseFloat(cmp.Or(query.Get("since"), "0"), 64)
 	if err != nil {
 		return infer.Errorf(infer.InvalidInput, "since is %.40q; give a time in Unix seconds", query.Get("since"))

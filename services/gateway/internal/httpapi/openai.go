@@ -47,12 +47,7 @@ func (a *api) openAIModel(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, http.StatusOK, newOpenAIModel(model.Name))
 }
 
-func (a *api) embeddings(w http.ResponseWriter, r *http.Request) error {
-	b, err := a.readBody(w, r)
-	defer a.release(b)
-	if err != nil {
-		return err
-	}
+func (a *api) embeddings(w http.ResponseWriter, r *http.Request, b *buffer) error {
 	// The body names the model, so it is read first. Its fault still goes through ingress, to be counted for that model.
 	body, unreadable := codec.DecodeEmbeddings(b.bytes)
 	var embedder codec.Embedder

@@ -24,6 +24,7 @@ var misspeltPrefix = regexp.MustCompile(`(?i)^(pa\w*\.|param(eter)?s?[-_:])`)
 
 // strictQuery makes a route under /api refuse what it would ignore, since the caller would take the answer for that of
 // another request. Other routes belong to protocols whose clients add keys of their own, such as Azure's api-version.
+// The handlers behind it can therefore use URL.Query.
 func strictQuery(pattern string, known []string, next handler) handler {
 	if !strings.HasPrefix(pattern, "/api/") {
 		return next

@@ -28,12 +28,7 @@ func (a *api) modelStatistics(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, http.StatusOK, messageJSON(statistics.ProtoReflect()))
 }
 
-func (a *api) repositoryIndex(w http.ResponseWriter, r *http.Request) error {
-	b, err := a.readBody(w, r)
-	defer a.release(b)
-	if err != nil {
-		return err
-	}
+func (a *api) repositoryIndex(w http.ResponseWriter, r *http.Request, b *buffer) error {
 	onlyReady, err := codec.DecodeIndex(b.bytes)
 	if err != nil {
 		return err

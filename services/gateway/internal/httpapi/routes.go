@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
 
@@ -44,7 +46,7 @@ type api struct {
 	*node.Node
 	mesh        *monitor.Monitor
 	options     Options
-	buffers     bufferPool
+	buffers     sync.Pool
 	compressors compressorPools
 }
 
@@ -114,23 +116,23 @@ func (a *api) routes(scrape http.Handler) []route {
 		{"GET " + modelPath, auth.Client, a.modelMetadata, nil},
 		{"GET " + modelPath + "/ready", auth.Client, a.modelReady, nil},
 		{"GET " + modelPath + "/config", auth.Client, a.modelConfig, nil},
-		{"POST " + modelPath + "/infer", auth.Client, a.inferV2, nil},
-		{"POST " + modelPath + "/generate", auth.Client, a.generate, nil},
-		{"POST " + modelPath + "/generate_stream", auth.Client, a.generateStream, nil},
-		{"POST /v2/repository/index", auth.Client, a.repositoryIndex, nil},
-		{"POST /v1/embeddings", auth.Client, a.embeddings, nil},
+		{"POST " + modelPath + "/infer", auth.Client, markingUnknown(a.infer(decodeV2, a.answerOnce)), nil},
+		{"POST " + modelPath + "/generate", auth.Client, a.infer(decodeGenerate, a.answerOnce), nil},
+		{"POST " + modelPath + "/generate_stream", auth.Client, a.infer(decodeGenerate, a.answerEvents), nil},
+		{"POST /v2/repository/index", auth.Client, a.withBody(a.repositoryIndex), nil},
+		{"POST /v1/embeddings", auth.Client, a.withBody(a.embeddings), nil},
 		{"GET /v1/models", auth.Client, a.openAIModels, nil},
 		{"GET /v1/models/{name}", auth.Client, a.openAIModel, nil},
 		{"GET /api/me", auth.Client, me, nil},
 		{"GET /api/models", auth.Client, a.models, nil},
-		{"POST /api/models/{name}/predict", auth.Client, a.predict, []string{"version", "timeout", "output", "timings", anyParameter}},
-		{"POST /api/models/{name}/tasks", auth.Client, a.submitTask, []string{"version", "delay", "webhook", anyParameter}},
+		{"POST /api/models/{name}/predict", auth.Client, a.infer(decodePredict, a.answerAsAccepted), []string{"version", "timeout", "output", "timings", anyParameter}},
+		{"POST /api/models/{name}/tasks", auth.Client, a.withBody(a.submitTask), []string{"version", "delay", "webhook", anyParameter}},
 		{"GET /api/tasks", auth.Client, a.listTasks, []string{"model", "state", "order", "limit", "cursor"}},
 		{"POST /api/tasks/retry", auth.Client, a.retryFailedTasks, []string{"model"}},
 		{"GET /api/tasks/{id}", auth.Client, a.taskStatus, []string{"wait"}},
 		{"GET /api/tasks/{id}/result", auth.Client, a.taskResult, []string{"wait", "output", "binary"}},
-		{"POST /api/tasks/{id}/cancel", auth.Client, a.cancelTask, nil},
-		{"POST /api/tasks/{id}/retry", auth.Client, a.retryTask, nil},
+		{"POST /api/tasks/{id}/cancel", auth.Client, a.changeTask(task.Scope.Cancel, http.StatusOK), nil},
+		{"POST /api/tasks/{id}/retry", auth.Client, a.changeTask(task.Scope.Retry, http.StatusAccepted), nil},
 
 		// These show hosts, and the traffic of all callers.
 		{"GET /metrics", auth.Operator, infallible(scrape), nil},

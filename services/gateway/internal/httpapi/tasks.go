@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"net/http"
-	"net/url"
 	"strconv"
 
 	"github.com/go-chi/chi/v5"
@@ -21,12 +20,7 @@ func decodeTask(v *spec.Version, header http.Header, body []byte) (codec.Call, e
 	return codec.DecodeMessage(v, header.Get("Content-Type"), header.Get(wire.HeaderJSONSize), body)
 }
 
-func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
-	b, err := a.readBody(w, r)
-	defer a.release(b)
-	if err != nil {
-		return err
-	}
+func (a *api) submitTask(w http.ResponseWriter, r *http.Request, b *buffer) error {
 	in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name"), Task: true}, decodeTask)
 	if err != nil {
 		return err
@@ -51,7 +45,7 @@ func (a *api) submitTask(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *api) taskStatus(w http.ResponseWriter, r *http.Request) error {
-	found, _, err := a.awaitTask(r)
+	found, err := a.awaitTask(r)
 	if err != nil {
 		return err
 	}
@@ -59,12 +53,12 @@ func (a *api) taskStatus(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *api) taskResult(w http.ResponseWriter, r *http.Request) error {
-	found, query, err := a.awaitTask(r)
+	found, err := a.awaitTask(r)
 	if err != nil {
 		return err
 	}
 	delivery := &watchedWriter{ResponseWriter: w, failed: r.Context().Err() != nil}
-	if err := a.writeResult(delivery, r, found, query); err != nil {
+	if err := a.writeResult(delivery, r, found); err != nil {
 		return err
 	}
 	if !delivery.failed {
@@ -88,7 +82,8 @@ func (w *watchedWriter) Write(body []byte) (int, error) {
 // Unwrap lets an http.ResponseController reach the connection.
 func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Task, query url.Values) error {
+func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Task) error {
+	query := r.URL.Query()
 	reservation := a.Ingress.Reserve(found.Model)
 	defer reservation.Release()
 	if err := reservation.Borrow(found.ResultSize()); err != nil {
@@ -105,66 +100,40 @@ func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Tas
 	if err != nil {
 		return err
 	}
-	answer, err := taskAnswer(r.Context(), found, binary)
+	answer, err := ingress.TaskAnswer(r.Context(), found, binary)
 	if err != nil {
 		return err
 	}
 	return a.writeAnswer(w, r, reservation, answer)
 }
 
-func taskAnswer(ctx context.Context, found task.Task, binary bool) (codec.Answer, error) {
-	if !binary {
-		body, err := ingress.TaskAnswer(ctx, found)
-		return codec.Answer{Body: body}, err
-	}
-	outputs, err := found.Outputs(ctx)
-	if err != nil {
-		return codec.Answer{}, err
-	}
-	return codec.EncodeAnswer(nil, codec.Call{Form: codec.V2, ID: found.ID, BinaryOutputs: true}, found.Model, found.Version, outputs)
-}
-
 // awaitTask finds the task in the path, after a long poll if the query asks for one.
-func (a *api) awaitTask(r *http.Request) (task.Task, url.Values, error) {
-	query, err := parseQuery(r)
+func (a *api) awaitTask(r *http.Request) (task.Task, error) {
+	wait, err := ingress.ParseDuration("wait", r.URL.Query().Get("wait"))
 	if err != nil {
-		return task.Task{}, nil, err
-	}
-	wait, err := ingress.ParseDuration("wait", query.Get("wait"))
-	if err != nil {
-		return task.Task{}, nil, err
+		return task.Task{}, err
 	}
 	reservation := a.Ingress.Reserve("")
 	defer reservation.Release()
 	if err := reservation.Take(ingress.RequestOverhead); err != nil {
-		return task.Task{}, nil, err
+		return task.Task{}, err
 	}
-	found, err := a.tasks(r).Get(r.Context(), chi.URLParam(r, "id"), wait, a.options.Stopping)
-	return found, query, err
+	return a.tasks(r).Get(r.Context(), chi.URLParam(r, "id"), wait, a.options.Stopping)
 }
 
-func (a *api) cancelTask(w http.ResponseWriter, r *http.Request) error {
-	status, err := a.tasks(r).Cancel(r.Context(), chi.URLParam(r, "id"))
-	if err != nil {
-		return err
+// changeTask is the handler of an action on the task in the path, which answers with the task's new status.
+func (a *api) changeTask(change func(task.Scope, context.Context, string) (task.Status, error), success int) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		status, err := change(a.tasks(r), r.Context(), chi.URLParam(r, "id"))
+		if err != nil {
+			return err
+		}
+		return writeJSON(w, success, status)
 	}
-	return writeJSON(w, http.StatusOK, status)
-}
-
-func (a *api) retryTask(w http.ResponseWriter, r *http.Request) error {
-	status, err := a.tasks(r).Retry(r.Context(), chi.URLParam(r, "id"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusAccepted, status)
 }
 
 func (a *api) retryFailedTasks(w http.ResponseWriter, r *http.Request) error {
-	query, err := parseQuery(r)
-	if err != nil {
-		return err
-	}
-	retried, err := a.tasks(r).RetryFailed(r.Context(), query.Get("model"))
+	retried, err := a.tasks(r).RetryFailed(r.Context(), r.URL.Query().Get("model"))
 	if err != nil {
 		return err
 	}
@@ -172,14 +141,12 @@ func (a *api) retryFailedTasks(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *api) listTasks(w http.ResponseWriter, r *http.Request) error {
-	values, err := parseQuery(r)
-	if err != nil {
-		return err
-	}
+	values := r.URL.Query()
 	query := task.Query{
 		Model: values.Get("model"), State: task.State(values.Get("state")), Order: task.Order(values.Get("order")), Cursor: values.Get("cursor"),
 	}
 	if limit := values.Get("limit"); limit != "" {
+		var err error
 		query.Limit, err = strconv.Atoi(limit)
 		if err != nil {
 			return infer.Errorf(infer.InvalidInput, "limit %.40q is not a whole number", limit)

@@ -85,16 +85,12 @@ func (i Inventory) Index(ctx context.Context, onlyReady bool) []*inference.Repos
 
 // Statistics covers all models if name is empty, and all versions if version is.
 func (i Inventory) Statistics(ctx context.Context, name, version string) (*inference.ModelStatisticsResponse, error) {
-	number := 0
 	if name != "" || version != "" {
-		_, versions, err := i.Addressed(ctx, name, version)
-		if err != nil {
+		if _, _, err := i.Addressed(ctx, name, version); err != nil {
 			return nil, err
 		}
-		if version != "" {
-			number = versions[0].Number
-		}
 	}
+	number, _ := ingress.ParseVersion(version) // Addressed has checked it.
 	response := &inference.ModelStatisticsResponse{}
 	for _, s := range i.mesh.Statistics(ctx) {
 		if (name == "" || s.Model == name) && (number == 0 || s.Version == number) {
