@@ -170,7 +170,7 @@ type HubFile struct {
 func (v *Version) RunsOnce() bool { return v.Streaming || v.Sequence != nil }
 
 // Stoppable reports whether a replica watches for a live request's caller to leave, and then stops the work.
-// A plain batch is not worth that, since it is soon over and its other requests still want it.
+// Both sides go by this. A plain batch is not worth that, since it is soon over and its other requests still want it.
 func (v *Version) Stoppable() bool { return v.RunsOnce() || v.Runtime == RuntimeEnsemble }
 
 // VersionKey names a version across its revisions.

@@ -103,7 +103,7 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 		if j.Headers[infer.HeaderTimings] != "" {
 			j.admitted = now
 		}
-		m.worker.watch(j, m.target, m.Inbox)
+		m.worker.watch(j, m.target.Version, m.Inbox)
 		if failure := m.hopeless(j, now); failure != nil {
 			j.refuse(failure)
 			continue

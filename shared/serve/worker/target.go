@@ -17,7 +17,7 @@ type Target struct {
 	// Batch is the batching in effect, or nil if rows are not counted.
 	Batch *spec.Batch
 	// Admits is how many jobs a handler holds at most, if it answers after Handle has returned, and otherwise 0. Its jobs
-	// may be live, streams or tasks, and each has a context of its own, which ends when its caller leaves. It must be 0
+	// may be live, streams or tasks, and spec.Version.Stoppable says whether a live one ends when its caller leaves. It must be 0
 	// for a version that keeps state, since the requests of a sequence must end in order.
 	Admits int
 	// AnyRevision is set for a handler that follows a job's pins by itself.

@@ -40,11 +40,9 @@ type watch struct {
 	heard atomic.Int64
 }
 
-// watch gives a job a context of its own, if its model has a use for that. A plain batch
-// has none, since it is soon over and its other requests still want it.
-func (w *Worker) watch(j *job, target *Target, inbox string) {
-	v := target.Version
-	if !v.RunsOnce() && target.Admits == 0 {
+// watch gives a job a context of its own, if its caller can stop it.
+func (w *Worker) watch(j *job, v *spec.Version, inbox string) {
+	if !v.Stoppable() {
 		return
 	}
 	j.watch = &watch{key: watchKey{inbox, j.ID}, version: v, moved: newSignal()}

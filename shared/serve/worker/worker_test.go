@@ -245,7 +245,7 @@ func TestABundleIsHandledAsRoomAllowsAndAckedAfterItsLastRequest(t *testing.T) {
 }
 
 func TestACallerThatLeavesCancelsOnlyItsOwnOfManyJobs(t *testing.T) {
-	m := newMesh(t)
+	m := newMesh(t, func(v *spec.Version) { v.Runtime = spec.RuntimeEnsemble })
 	m.call("a", "b")
 	target, h := m.admitting(2)
 	m.start(0, target)
