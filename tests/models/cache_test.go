@@ -62,7 +62,7 @@ func TestPushesLeaveOnlyTheLastTwoRevisions(t *testing.T) {
 	m.Start(variable, "preprocess", "pet").Await(`msg=serving`)
 }
 
-func TestFailedPushesDoNotPileUp(t *testing.T) {
+func TestFailedPushesDoNotAccumulate(t *testing.T) {
 	t.Parallel()
 	m := mesh.New(t)
 	broken := func(mark string) string {

@@ -43,7 +43,7 @@ func TestTasksSurviveKillsOfUp(t *testing.T) {
 	storm.Verify(m)
 }
 
-// With this many callers, writes pile up and go as atomic batches, which a kill can cut in the middle.
+// With this many callers, writes are coalesced and go as atomic batches, which a kill can cut in the middle.
 func TestTasksSurviveBrokerKillsInAFlood(t *testing.T) {
 	t.Parallel()
 	m := mesh.New(t)

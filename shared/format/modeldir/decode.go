@@ -64,7 +64,8 @@ func decodeCustom(n *node, target any, path []string) (handled bool, err error) 
 		*target = n.untyped()
 	case json.Unmarshaler:
 		var text []byte
-		if text, err = json.Marshal(n.untyped()); err == nil {
+		text, err = json.Marshal(n.untyped())
+		if err == nil {
 			err = target.UnmarshalJSON(text)
 		}
 	case encoding.TextUnmarshaler:

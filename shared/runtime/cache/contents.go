@@ -66,7 +66,7 @@ func List(root string) ([]Item, error) {
 		}
 	}
 	add(Models, func(entry string) Item {
-		return Item{Kind: Revision, Models: []string{ModelOf(filepath.Base(entry))}, InUse: isHeld(entry), LastUsed: LastUsed(entry)}
+		return Item{Kind: Revision, Models: []string{ModelOf(filepath.Base(entry))}, InUse: inUse(entry), LastUsed: LastUsed(entry)}
 	})
 	add(Python, describeEnvironment)
 	for _, area := range libraryAreas {
@@ -76,10 +76,10 @@ func List(root string) ([]Item, error) {
 }
 
 func describeEnvironment(entry string) Item {
-	item := Item{Kind: Environment, InUse: isHeld(entry), LastUsed: LastUsed(entry)}
+	item := Item{Kind: Environment, InUse: inUse(entry), LastUsed: LastUsed(entry)}
 	for _, owner := range Owners(entry) {
 		checkout := checkoutBeside(entry, owner.Name)
-		item.InUse = item.InUse || isHeld(checkout)
+		item.InUse = item.InUse || inUse(checkout)
 		if used := LastUsed(checkout); used.After(item.LastUsed) {
 			item.LastUsed = used
 		}

@@ -24,15 +24,15 @@ const (
 	ownersSuffix  = ".owners"
 )
 
-// companions has the file of Hold last, since its lock guards the removal of the others.
+// companions has the file of Use last, since its lock guards the removal of the others.
 var companions = []string{markSuffix, PartialSuffix, LockSuffix, ownersSuffix, useSuffix}
 
-// Hold keeps an entry, which need not exist yet, from being evicted until release is called or the process ends.
+// Use keeps an entry, which need not exist yet, from being evicted until release is called or the process ends.
 //
 // Processes of any number of meshes share a cache, and know nothing of each other. So whoever fills or reads
 // an entry has a shared lock on a file beside it, and Evict removes only what it can lock exclusively. Evict
 // removes that file too, so a lock counts only if its file is still in place once it has been taken.
-func Hold(ctx context.Context, entry string) (release func(), err error) {
+func Use(ctx context.Context, entry string) (release func(), err error) {
 	for {
 		lock := useLock(entry)
 		if _, err := lock.TryRLockContext(ctx, lockPoll); err != nil {
@@ -49,8 +49,8 @@ func Hold(ctx context.Context, entry string) (release func(), err error) {
 	}
 }
 
-// Evict removes an entry unless some process holds it, or needed says to keep it. needed
-// may be nil; while it runs, nobody can begin to hold the entry.
+// Evict removes an entry unless some process uses it, or needed says to keep it. needed
+// may be nil; while it runs, nobody can begin to use the entry.
 func Evict(entry string, needed func() bool) error {
 	lock := useLock(entry)
 	defer lock.Close()
@@ -76,16 +76,16 @@ func Evict(entry string, needed func() bool) error {
 	return err
 }
 
-// WasHeld tells an entry whose users call Hold from one that may be in use by an earlier release, which does not.
-func WasHeld(entry string) bool { return exists(entry + useSuffix) }
+// TracksUse tells an entry whose users call Use from one that may be in use by an earlier release, which does not.
+func TracksUse(entry string) bool { return exists(entry + useSuffix) }
 
-// Touch notes that an entry which has been held is still wanted.
+// Touch notes that an entry which has been used is still wanted.
 func Touch(entry string) {
 	now := time.Now()
 	_ = os.Chtimes(entry+useSuffix, now, now) // At worst it is evicted early, and fetched again.
 }
 
-// LastUsed is when an entry was last held or touched, or else when it was made. It is the zero time if nothing says.
+// LastUsed is when an entry was last used or touched, or else when it was made. It is the zero time if nothing says.
 func LastUsed(entry string) time.Time {
 	for _, path := range []string{entry + useSuffix, entry} {
 		if info, err := os.Stat(path); err == nil {
@@ -98,8 +98,8 @@ func LastUsed(entry string) time.Time {
 // IsBuilt reports whether Build has filled an entry.
 func IsBuilt(entry string) bool { return exists(entry+markSuffix) && exists(entry) }
 
-// isHeld reports whether some process holds an entry at this moment.
-func isHeld(entry string) bool {
+// inUse reports whether some process uses an entry at this moment.
+func inUse(entry string) bool {
 	lock := flock.New(entry+useSuffix, flock.SetFlag(os.O_RDWR))
 	defer lock.Close()
 	locked, err := lock.TryLock()

@@ -14,9 +14,9 @@ import (
 func TestEvictWaitsForEveryHolderAndLeavesNothing(t *testing.T) {
 	area := t.TempDir()
 	entry := filepath.Join(area, "3.12-entry")
-	first, err := cache.Hold(t.Context(), entry)
+	first, err := cache.Use(t.Context(), entry)
 	require.NoError(t, err)
-	second, err := cache.Hold(t.Context(), entry)
+	second, err := cache.Use(t.Context(), entry)
 	require.NoError(t, err)
 	require.NoError(t, cache.Build(t.Context(), entry, func() error { return cache.AddOwner(entry, "m-1") }))
 	entries, err := cache.Entries(area)
@@ -38,7 +38,7 @@ func TestEvictWaitsForEveryHolderAndLeavesNothing(t *testing.T) {
 func TestAHeldEntrySurvivesConcurrentEvictions(t *testing.T) {
 	entry := filepath.Join(t.TempDir(), "entry")
 	use := func() error {
-		release, err := cache.Hold(t.Context(), entry)
+		release, err := cache.Use(t.Context(), entry)
 		if err != nil {
 			return err
 		}

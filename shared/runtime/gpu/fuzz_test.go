@@ -46,7 +46,7 @@ func FuzzReservationFile(f *testing.F) {
 		entries, err := l.read()
 		require.NoError(t, err)
 
-		b, me := board{uuid: "a", total: gib}, claimOf("me", spec.GPU{Memory: gib + 1}, 1, "")
+		b, me := board{uuid: "a", total: gib}, entryOf("me", spec.GPU{Memory: gib + 1}, 1, "")
 		b.enter(entries)
 		b.outside = b.estimateOutside(nil)
 		_, found := vacancy([]board{b}, me)

@@ -15,7 +15,7 @@ const gib = int64(spec.GiB)
 
 func needing(gibibytes int64) spec.GPU { return spec.GPU{Memory: gibibytes * gib} }
 
-func claimOf(name string, need spec.GPU, ticket int64, phase Phase) entry {
+func entryOf(name string, need spec.GPU, ticket int64, phase Phase) entry {
 	return entry{Request: Request{Model: name, Queue: name, Need: need}, id: name, PID: int(ticket), Ticket: ticket, Phase: phase}
 }
 
@@ -32,7 +32,7 @@ func TestMemoryCountsOnce(t *testing.T) {
 		"by PID, another program has ended": {used: 4, before: 3, owned: map[int]int64{1: 4 * gib}, want: 0},
 		"by PID, more than was reserved":    {used: 6, before: 0, owned: map[int]int64{1: 6 * gib}, want: 2},
 	} {
-		holder := claimOf("a", needing(4), 1, Busy)
+		holder := entryOf("a", needing(4), 1, Busy)
 		holder.Outside = c.before * gib
 		b := board{total: 10 * gib, used: c.used * gib, holders: []entry{holder}}
 		require.Equal(t, c.want*gib, b.estimateOutside(c.owned), name)
@@ -48,29 +48,29 @@ func TestRoom(t *testing.T) {
 	require.Equal(t, 1, board{total: 20 * gib, outside: 3 * gib}.room(spec.GPU{Exclusive: true, Memory: 2 * gib}))
 
 	shared := empty
-	shared.holders, shared.line = []entry{claimOf("a", needing(4), 1, Idle)}, []entry{claimOf("b", needing(8), 2, "")}
+	shared.holders, shared.line = []entry{entryOf("a", needing(4), 1, Idle)}, []entry{entryOf("b", needing(8), 2, "")}
 	require.Equal(t, 1, shared.room(needing(4)))
 	require.Equal(t, 0, shared.room(whole))
-	require.Equal(t, 0, board{total: 20 * gib, holders: []entry{claimOf("a", whole, 1, Idle)}}.room(needing(1)))
+	require.Equal(t, 0, board{total: 20 * gib, holders: []entry{entryOf("a", whole, 1, Idle)}}.room(needing(1)))
 }
 
 func TestWhoIsAskedToLeave(t *testing.T) {
 	full := board{uuid: "full", total: 12 * gib, holders: []entry{
-		claimOf("old", needing(4), 1, Busy), claimOf("new", needing(4), 2, Busy), claimOf("idle", needing(4), 3, Idle),
+		entryOf("old", needing(4), 1, Busy), entryOf("new", needing(4), 2, Busy), entryOf("idle", needing(4), 3, Idle),
 	}}
 	asks := func(me entry, boards ...board) string { return fmt.Sprint(chooseLine(boards, me)) }
-	require.Equal(t, "full[idle]", asks(claimOf("me", needing(4), 9, ""), full))
-	require.Equal(t, "full[old idle]", asks(claimOf("me", needing(8), 9, ""), full))
-	require.Equal(t, "full[new old idle]", asks(claimOf("me", spec.GPU{Exclusive: true}, 9, ""), full))
-	require.Equal(t, "[]", asks(claimOf("idle", needing(4), 9, ""), full), "not a replica of the same queue")
-	require.Equal(t, "full[idle]", asks(claimOf("old", needing(4), 9, ""), full))
-	require.Equal(t, "[]", asks(claimOf("old", needing(8), 9, ""), full), "a further replica displaces no model that works")
+	require.Equal(t, "full[idle]", asks(entryOf("me", needing(4), 9, ""), full))
+	require.Equal(t, "full[old idle]", asks(entryOf("me", needing(8), 9, ""), full))
+	require.Equal(t, "full[new old idle]", asks(entryOf("me", spec.GPU{Exclusive: true}, 9, ""), full))
+	require.Equal(t, "[]", asks(entryOf("idle", needing(4), 9, ""), full), "not a replica of the same queue")
+	require.Equal(t, "full[idle]", asks(entryOf("old", needing(4), 9, ""), full))
+	require.Equal(t, "[]", asks(entryOf("old", needing(8), 9, ""), full), "a further replica displaces no model that works")
 
-	resting := board{uuid: "resting", total: 8 * gib, holders: []entry{claimOf("asleep", needing(8), 4, Idle)}}
-	require.Equal(t, "resting[asleep]", asks(claimOf("me", needing(8), 9, ""), full, resting))
-	resting.line = []entry{claimOf("earlier", needing(8), 5, "")}
-	require.Equal(t, "full[old idle]", asks(claimOf("me", needing(8), 9, ""), full, resting))
-	require.Equal(t, "resting[]", asks(claimOf("me", needing(8), 9, ""), resting), "only the first in line asks")
+	resting := board{uuid: "resting", total: 8 * gib, holders: []entry{entryOf("asleep", needing(8), 4, Idle)}}
+	require.Equal(t, "resting[asleep]", asks(entryOf("me", needing(8), 9, ""), full, resting))
+	resting.line = []entry{entryOf("earlier", needing(8), 5, "")}
+	require.Equal(t, "full[old idle]", asks(entryOf("me", needing(8), 9, ""), full, resting))
+	require.Equal(t, "resting[]", asks(entryOf("me", needing(8), 9, ""), resting), "only the first in line asks")
 }
 
 // simulation has models that always have work, and leave whenever they are asked.
@@ -108,7 +108,7 @@ func TestModelsThatFitSideBySideStopSwapping(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := &simulation{totals: []int64{8 * gib, 8 * gib}, tickets: 4}
 		for i, queue := range rapid.Permutation([]string{"a", "a", "b", "b"}).Draw(t, "queues") {
-			s.entries = append(s.entries, claimOf(fmt.Sprint(i), needing(6), int64(i+1), ""))
+			s.entries = append(s.entries, entryOf(fmt.Sprint(i), needing(6), int64(i+1), ""))
 			s.entries[i].Queue = queue
 		}
 		run := func() (holders []string) {
@@ -137,7 +137,7 @@ func TestNoDeviceIsOverbookedAndNobodyStarves(t *testing.T) {
 		for i := range rapid.IntRange(1, 6).Draw(t, "models") {
 			need := spec.GPU{Memory: rapid.Int64Range(1, slices.Max(s.totals)).Draw(t, "memory"), Exclusive: rapid.IntRange(0, 3).Draw(t, "kind") == 0}
 			s.tickets++
-			s.entries = append(s.entries, claimOf(fmt.Sprint("m", i), need, s.tickets, ""))
+			s.entries = append(s.entries, entryOf(fmt.Sprint("m", i), need, s.tickets, ""))
 		}
 		waited := map[string]int{}
 		for range 40 {

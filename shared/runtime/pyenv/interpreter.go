@@ -62,7 +62,7 @@ func Interpreter(ctx context.Context, requirements Requirements, log *slog.Logge
 		return "", err
 	}
 	dir := filepath.Join(area, fmt.Sprintf("%d.%d-%s", base.Major, base.Minor, digest))
-	release, err := cache.Hold(ctx, dir)
+	release, err := cache.Use(ctx, dir)
 	if err != nil {
 		return "", err
 	}

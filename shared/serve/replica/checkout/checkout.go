@@ -78,7 +78,7 @@ func (c *Cache) checkOutFile(ctx context.Context, blobs, dir string, file spec.F
 	if err != nil {
 		return err
 	}
-	release, err := cache.Hold(ctx, blob)
+	release, err := cache.Use(ctx, blob)
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func (c *Cache) Lock(ctx context.Context, v *spec.Version) (release func(), err 
 	if err != nil {
 		return nil, err
 	}
-	unlock, err := cache.Hold(ctx, dir)
+	unlock, err := cache.Use(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func (p *pruner) keepsCheckout(entry string) bool {
 	switch model := cache.ModelOf(name); {
 	case p.isRemoved(model):
 		return false
-	case p.current[name] || !cache.WasHeld(entry):
+	case p.current[name] || !cache.TracksUse(entry):
 		return true
 	default:
 		return !p.isRegistered(model) && !isAbandoned(cache.LastUsed(entry))
@@ -132,7 +132,7 @@ func (p *pruner) pruneEnvironments(area string) error {
 		keeps := func() bool {
 			owners := cache.Owners(entry)
 			if len(owners) == 0 {
-				return !cache.WasHeld(entry) || !isAbandoned(cache.LastUsed(entry))
+				return !cache.TracksUse(entry) || !isAbandoned(cache.LastUsed(entry))
 			}
 			return slices.ContainsFunc(owners, needs)
 		}

@@ -47,7 +47,7 @@ func (c *testCache) entry(area, file, name string, stays bool) string {
 }
 
 func (c *testCache) hold(entry string) (release func()) {
-	release, err := cache.Hold(c.t.Context(), entry)
+	release, err := cache.Use(c.t.Context(), entry)
 	require.NoError(c.t, err)
 	return release
 }
@@ -93,7 +93,7 @@ func (c *testCache) pruneForMesh() {
 func TestPruningTakesOnlyWhatTheMeshHasDroppedOrNobodyUses(t *testing.T) {
 	c := newTestCache(t)
 	now := c.checkout("a", "now", longAgo, true)
-	require.NoError(t, os.Remove(c.checkout("a", "never held", longAgo, true)+".use"))
+	require.NoError(t, os.Remove(c.checkout("a", "untracked", longAgo, true)+".use"))
 	defer c.hold(c.checkout("a", "replaced, but loaded", 0, true))()
 	defer c.hold(c.checkout("b", "loaded", 0, true))()
 	for blob, checkout := range map[string]string{
@@ -126,9 +126,9 @@ func TestEnvironmentsGoWhenNoModelNeedsThem(t *testing.T) {
 	c.environment("of a removed model that is loaded", true, owners{revisionOf("b", "loaded"): 0})
 	c.environment("plain", true, owners{revisionOf("b", "2"): 0, cache.Anyone: 0})
 	c.environment("abandoned", false, owners{revisionOf("c", "2"): longAgo, cache.Anyone: longAgo})
-	neverHeld := c.environment("never held", true, nil)
-	require.NoError(t, os.Remove(neverHeld+".use"))
-	c.age(neverHeld, longAgo)
+	untracked := c.environment("untracked", true, nil)
+	require.NoError(t, os.Remove(untracked+".use"))
+	c.age(untracked, longAgo)
 	c.pruneForMesh()
 	require.Len(t, cache.Owners(latest), 1, "the owners must not grow with every push")
 }
