@@ -104,13 +104,9 @@ func (s *Store) retire(ctx context.Context, entry, final *document) {
 
 func (s *Store) writeCancelled(ctx context.Context, found view, reason *infer.Error) (*document, error) {
 	current := found.current()
-	model, err := s.catalog.Model(ctx, current.Model)
+	v, err := s.versionOf(ctx, current.Status)
 	if err != nil {
 		return nil, err
-	}
-	v, err := model.Version(current.Version)
-	if err != nil {
-		v = model.Latest()
 	}
 	record := current.finished(Cancelled, reason, v.Tasks.Keep)
 	record.Claim = ""

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
@@ -129,14 +131,9 @@ func (s *Store) readPayload(ctx context.Context, stored wire.Stored) (tensors []
 func (t Task) ResultSize() int64 { return t.document.Result.Size + int64(len(t.document.content)) }
 
 // OutputInfos describes the task's outputs, with the content types that they had when it ran.
-// For the rest, the model's latest version stands in if the task's own is gone.
 func (t Task) OutputInfos(ctx context.Context) []tensor.Info {
 	var infos []tensor.Info
-	if model, err := t.store.catalog.Model(ctx, t.Model); err == nil {
-		v, err := model.Version(t.Version)
-		if err != nil {
-			v = model.Latest()
-		}
+	if v, err := t.store.versionOf(ctx, t.Status); err == nil {
 		infos = slices.Clone(v.Outputs)
 	}
 	for name, contentType := range t.document.ContentTypes {
@@ -148,6 +145,16 @@ func (t Task) OutputInfos(ctx context.Context) []tensor.Info {
 		infos[i].Datatype, infos[i].ContentType = tensor.Bytes, contentType
 	}
 	return infos
+}
+
+// versionOf returns a task's version, or its model's latest if that one is gone.
+func (s *Store) versionOf(ctx context.Context, task Status) (*spec.Version, error) {
+	model, err := s.catalog.Model(ctx, task.Model)
+	if err != nil {
+		return nil, err
+	}
+	v, _ := model.Version(task.Version)
+	return cmp.Or(v, model.Latest()), nil
 }
 
 func contentTypes(outputs []tensor.Info) map[string]string {
