@@ -99,7 +99,8 @@ func (p *push) stage(ctx context.Context, c *change) error {
 	for _, v := range c.fresh() {
 		files = append(files, v.Files...)
 	}
-	return p.registry.Upload(ctx, files, c.Paths, func() error { return p.store(ctx, c, c.record.Active, c.Model) })
+	// A write that an interruption cut short might still be stored, and unstage would not know of it.
+	return p.registry.Upload(ctx, files, c.Paths, func() error { return p.store(context.WithoutCancel(ctx), c, c.record.Active, c.Model) })
 }
 
 // dropStaged withdraws, on a broker that has just started, what killed pushes have left. Replicas would load it at every start.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -86,7 +87,23 @@ func SourceBacklog(ctx context.Context, js jetstream.JetStream, source Source) (
 	if err != nil {
 		return 0, fmt.Errorf("reading consumer %s of stream %s: %w", source.Consumer, source.Stream, err)
 	}
-	return unsettled(consumer.CachedInfo()), nil
+	info := consumer.CachedInfo()
+	if count := unsettled(info); count > 0 || strings.HasPrefix(source.Stream, wire.StreamName(infer.Live, "")) {
+		return count, nil
+	}
+	// The broker acknowledges a publish before it tells the consumer, whose count can thus miss a task that is accepted.
+	// So the stream is asked too, except in the live lane, which workers count often.
+	stream, err := js.Stream(ctx, source.Stream)
+	if err == nil {
+		_, err = stream.GetMsg(ctx, info.Delivered.Stream+1, jetstream.WithGetMsgSubject(info.Config.FilterSubject))
+	}
+	if errors.Is(err, jetstream.ErrMsgNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, fmt.Errorf("reading stream %s: %w", source.Stream, err)
+	}
+	return 1, nil
 }
 
 // TotalBacklog is Backlog over all lanes.
