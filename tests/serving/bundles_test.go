@@ -16,7 +16,11 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-const sharingCallers = 48
+const (
+	crowdCallers = 48
+	// enoughBundled is the number of bundled requests that a test waits for. Some of them are then refused ones.
+	enoughBundled = 30
+)
 
 // crowd is traffic in which each call has a number of its own, and every seventh is one that the probe refuses.
 type crowd struct {
@@ -26,8 +30,11 @@ type crowd struct {
 
 // startCrowd returns once requests for the model travel in bundles.
 func startCrowd(t *testing.T, m *mesh.Mesh, js jetstream.JetStream, model string, factor int) *crowd {
+	queued, err := js.Conn().SubscribeSync(wire.LiveSubject(model, 1))
+	require.NoError(t, err)
+	defer queued.Unsubscribe() //nolint:errcheck // The connection ends with the test.
 	c := &crowd{}
-	c.Traffic = mesh.StartTraffic(t, sharingCallers, func() mesh.Answer {
+	c.Traffic = mesh.StartTraffic(t, crowdCallers, func() mesh.Answer {
 		x := int(c.sent.Add(1))
 		want := fmt.Sprintf(`"y":[[%d]]`, factor*x)
 		if x%7 == 0 {
@@ -39,15 +46,20 @@ func startCrowd(t *testing.T, m *mesh.Mesh, js jetstream.JetStream, model string
 		}
 		return mesh.Answer{Body: fmt.Sprintf("got %s for %d", answer.Body, x)}
 	})
-	mesh.Until(t, "requests travel in bundles", func() bool {
-		sent := c.sent.Load()
-		stream, err := js.Stream(t.Context(), wire.StreamName(infer.Live, model))
-		return err == nil && int64(stream.CachedInfo().State.LastSeq) < sent-4*sharingCallers
-	})
+	// Requests are bundled only if they happen to reach the gateway together, which is rare when the callers get little CPU.
+	for bundled, limit := 0, mesh.Limit(t, "requests travel in bundles"); bundled < enoughBundled; limit() {
+		msg, err := queued.NextMsg(mesh.Patience)
+		require.NoError(t, err)
+		envelope, err := wire.DecodeEnvelope(msg.Data)
+		require.NoError(t, err)
+		if len(envelope.Requests) > 1 {
+			bundled += len(envelope.Requests)
+		}
+	}
 	return c
 }
 
-func TestRequestsThatShareAMessage(t *testing.T) {
+func TestBundledRequests(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	fixture.AddProbe(t, dir, "step", "batch: true")
@@ -76,7 +88,7 @@ func TestRequestsThatShareAMessage(t *testing.T) {
 		held := m.Send("stalling?param.hold=true", fixture.RowOf(0))
 		mesh.Until(t, "all callers are counted", func() bool {
 			q := m.Queues("stalling")
-			return q.InFlight == sharingCallers+1 && q.Lanes[infer.Live].Waiting+q.BatchWaiting+q.Running == sharingCallers+1
+			return q.InFlight == crowdCallers+1 && q.Lanes[infer.Live].Waiting+q.BatchWaiting+q.Running == crowdCallers+1
 		})
 		stalling.Release(t)
 		fixture.RequireRow(t, <-held, 0)
