@@ -16,9 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// reportTime is how long before the timeout of `go test` all processes are killed. Tests that hang then fail and
-// print their processes' output, which the timeout itself would not.
-const reportTime = 15 * time.Second
+// reportTime is how long before the timeout of `go test` the running processes' output is printed.
+const reportTime = time.Second
 
 // Process is a running jetinfer command. It is killed when the test ends.
 type Process struct {
@@ -55,7 +54,7 @@ func startUnder(t testing.TB, wrapper []string, args ...string) *Process {
 		close(p.exited)
 	}()
 	if test, ok := t.(*testing.T); ok {
-		p.killBeforeTimeout(test)
+		p.reportBeforeTimeout(test)
 	}
 	t.Cleanup(func() {
 		p.Kill()
@@ -66,22 +65,16 @@ func startUnder(t testing.TB, wrapper []string, args ...string) *Process {
 	return p
 }
 
-func (p *Process) killBeforeTimeout(t *testing.T) {
+// reportBeforeTimeout writes past the test's log, since a test binary that times out runs no cleanups and drops its logs.
+func (p *Process) reportBeforeTimeout(t *testing.T) {
 	deadline, ok := t.Deadline()
 	if !ok {
 		return
 	}
-	killed := make(chan struct{})
 	timer := time.AfterFunc(time.Until(deadline)-reportTime, func() {
-		defer close(killed)
-		t.Errorf("go test is about to time out, so process %d is killed", p.PID())
-		p.Kill()
+		fmt.Fprintf(os.Stderr, "%s is about to time out; output of %s:\n%s\n", t.Name(), p.cmd, p.Output())
 	})
-	t.Cleanup(func() {
-		if !timer.Stop() {
-			<-killed
-		}
-	})
+	t.Cleanup(func() { timer.Stop() })
 }
 
 // Run is Start for a command that ends by itself.
