@@ -22,8 +22,6 @@ func gapsOf(forms []form) (g gaps) {
 	return g
 }
 
-func hasAnyRows(info tensor.Info) bool { return len(info.Shape) > 0 && info.Shape[0] == -1 }
-
 // branch checks a step's condition, if it has one, and returns the gaps that it makes.
 func (c *compiler) branch(node *Node) (gaps, error) {
 	if node.Condition == nil {
@@ -51,7 +49,7 @@ func checkPartial(node *Node, version *spec.Version) error {
 	var err error
 	for i, input := range node.Sources {
 		want, _ := tensor.FindInfo(version.Inputs, input.Name)
-		if hasAnyRows(want) {
+		if want.HasRows() {
 			return nil
 		}
 		if err == nil && len(want.Shape) > 0 && want.Shape[0] > 1 {

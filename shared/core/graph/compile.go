@@ -96,9 +96,9 @@ func (c *compiler) forms(source Source, at place) ([]form, error) {
 		info, ok := tensor.FindInfo(p.outputs, source.Tensor)
 		if !ok {
 			return nil, at.errorf("step %q (%s) has no output %q; %s",
-				c.Nodes[source.Step].Name, p.title, source.Tensor, suggest.Hint(source.Tensor, names(p.outputs)))
+				c.Nodes[source.Step].Name, p.title, source.Tensor, suggest.Hint(source.Tensor, tensor.NameList(p.outputs)))
 		}
-		g := gaps{absent: p.gaps.absent || slices.Contains(p.skipped, info.Name), partial: p.gaps.partial && hasAnyRows(info)}
+		g := gaps{absent: p.gaps.absent || slices.Contains(p.skipped, info.Name), partial: p.gaps.partial && info.HasRows()}
 		info.Optional = info.Optional || g.absent
 		forms = append(forms, form{info, fmt.Sprintf("%q (%s)", c.spell(source), p.title), g})
 	}
@@ -159,7 +159,7 @@ func (c *compiler) call(node *Node, own gaps) ([]producer, error) {
 func (c *compiler) checkInput(version *spec.Version, input Input, at place) (gaps, error) {
 	want, ok := tensor.FindInfo(version.Inputs, input.Name)
 	if !ok {
-		return gaps{}, at.errorf("%v has no input %q; %s", version, input.Name, suggest.Hint(input.Name, names(version.Inputs)))
+		return gaps{}, at.errorf("%v has no input %q; %s", version, input.Name, suggest.Hint(input.Name, tensor.NameList(version.Inputs)))
 	}
 	forms, err := c.forms(input.Source, at)
 	if err != nil {

@@ -228,7 +228,7 @@ func dotted(node ast.Node) (words []string, root ast.Node) {
 
 // interpret reports false for too few words, and for more than one variable's.
 func (e *expression) interpret(words []string) (variable, bool) {
-	isInput := func(name string) bool { return slices.Contains(names(e.inputs), name) }
+	isInput := func(name string) bool { return slices.Contains(tensor.NameList(e.inputs), name) }
 	first := words[0]
 	switch {
 	case len(words) == 1:

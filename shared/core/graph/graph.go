@@ -100,11 +100,3 @@ func (g *Graph) spell(source Source) string {
 	}
 	return g.Nodes[source.Step].Name + "." + source.Tensor
 }
-
-func names(infos []tensor.Info) []string {
-	list := make([]string, len(infos))
-	for i, info := range infos {
-		list[i] = info.Name
-	}
-	return list
-}

@@ -141,7 +141,7 @@ func (l *linker) unknownSource(text string, at place) error {
 	if text == "" {
 		return at.errorf("the source is missing; give an input of the ensemble or step.output")
 	}
-	inputs := names(l.version.Inputs)
+	inputs := tensor.NameList(l.version.Inputs)
 	name, _, dotted := strings.Cut(text, ".")
 	if !dotted {
 		return at.errorf("the ensemble has no input %q (a step's output is written step.output); %s", text, suggest.Hint(text, inputs))

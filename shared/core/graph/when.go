@@ -67,7 +67,7 @@ func (l *linker) condition(step spec.Step) (*Condition, error) {
 }
 
 func (l *linker) resolveVariable(step spec.Step, v variable) (Source, error) {
-	at, inputs, steps := inWhen(step, v.at), names(l.version.Inputs), l.stepNames()
+	at, inputs, steps := inWhen(step, v.at), tensor.NameList(l.version.Inputs), l.stepNames()
 	if v.scope == scopeInputs && slices.Contains(inputs, v.name) {
 		return Source{Step: EnsembleInput, Tensor: v.name}, nil
 	}
@@ -96,7 +96,7 @@ func (l *linker) spellingAdvice(text string) string {
 			return fmt.Sprintf("; write that step as steps[%q]", name)
 		}
 	}
-	for _, name := range names(l.version.Inputs) {
+	for _, name := range tensor.NameList(l.version.Inputs) {
 		if bare(name) {
 			return fmt.Sprintf("; write that input as inputs[%q]", name)
 		}

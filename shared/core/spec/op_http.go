@@ -191,7 +191,7 @@ func checkLookupOutputs(outputs []tensor.Info) error {
 		if !output.Datatype.Valid() {
 			return declarationError("outputs", i, "datatype", "%q needs a datatype, such as FP32", output.Name)
 		}
-		if output.AnyRank || len(output.Shape) == 0 || output.Shape[0] != -1 || output.Shape[1:].Validate() != nil {
+		if output.AnyRank || !output.HasRows() || output.Shape[1:].Validate() != nil {
 			return declarationError("outputs", i, "shape",
 				"%q has shape %v, but the http operation needs -1 for the keys and then fixed sizes, as in [-1, 4]", output.Name, output.Shape)
 		}

@@ -117,7 +117,7 @@ func checkDeclarations(op, list string, declarations, actual []tensor.Info) erro
 		case declared.Datatype.Valid() && declared.Datatype != info.Datatype:
 			return declarationError(list, i, "datatype", "%q is declared as %v, but this %s operation has %v; leave %s out to use its own",
 				info.Name, declared.Datatype, op, info.Datatype, list)
-		case declared.Shape != nil && !declared.AnyRank && !shapeImplies(info.Shape, declared.Shape):
+		case declared.Shape != nil && !declared.AnyRank && !info.Shape.Within(declared.Shape):
 			return declarationError(list, i, "shape", "%q is declared with shape %v, but this %s operation has %v; leave %s out to use its own",
 				info.Name, declared.Shape, op, info.Shape, list)
 		case declared.Optional && !info.Optional:
@@ -125,9 +125,4 @@ func checkDeclarations(op, list string, declarations, actual []tensor.Info) erro
 		}
 	}
 	return nil
-}
-
-// shapeImplies reports whether every tensor of the actual shape also has the declared one.
-func shapeImplies(actual, declared tensor.Shape) bool {
-	return slices.EqualFunc(actual, declared, func(a, d int) bool { return d == a || d == -1 })
 }

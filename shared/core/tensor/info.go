@@ -30,6 +30,9 @@ func (i Info) Check(t Tensor) error {
 	return nil
 }
 
+// HasRows reports whether dimension 0 takes any size.
+func (i Info) HasRows() bool { return len(i.Shape) > 0 && i.Shape[0] == -1 }
+
 // FindInfo returns the description with the given name.
 func FindInfo(infos []Info, name string) (Info, bool) {
 	for _, info := range infos {
@@ -38,6 +41,15 @@ func FindInfo(infos []Info, name string) (Info, bool) {
 		}
 	}
 	return Info{}, false
+}
+
+// NameList returns the names of infos, in their order.
+func NameList(infos []Info) []string {
+	names := make([]string, len(infos))
+	for i, info := range infos {
+		names[i] = info.Name
+	}
+	return names
 }
 
 // Names lists the quoted names of infos, for messages.

@@ -64,6 +64,11 @@ func (s Shape) Fits(other Shape) bool {
 	return slices.EqualFunc(s, other, func(a, b int) bool { return a == b || a == -1 || b == -1 })
 }
 
+// Within reports whether every tensor of this shape also has the outer one.
+func (s Shape) Within(outer Shape) bool {
+	return slices.EqualFunc(s, outer, func(a, b int) bool { return a == b || b == -1 })
+}
+
 // WithRows returns a copy of s whose dimension 0 is rows.
 func (s Shape) WithRows(rows int) Shape {
 	return append(append(make(Shape, 0, len(s)), rows), s[1:]...)

@@ -48,14 +48,12 @@ func (b *Builder) setBatch() error {
 	)
 }
 
-func hasRows(info tensor.Info) bool { return len(info.Shape) > 0 && info.Shape[0] == -1 }
-
 func (b *Builder) checkRows(kind string, infos []tensor.Info) error {
 	if len(infos) == 0 {
 		return failf(at("batch"), "needs rows to count, but the model has no %s", kind)
 	}
 	for _, info := range infos {
-		if hasRows(info) {
+		if info.HasRows() {
 			continue
 		}
 		fix := "set batch: false"
@@ -76,7 +74,7 @@ func (b *Builder) checkPad() error {
 		info, ok := tensor.FindInfo(b.Inputs, name)
 		switch {
 		case !ok:
-			return failf(path, "is not an input; %s", suggest.Hint(name, tensorNames(b.Inputs)))
+			return failf(path, "is not an input; %s", suggest.Hint(name, tensor.NameList(b.Inputs)))
 		case info.Datatype == tensor.Bytes:
 			return failf(path, "is BYTES; only numeric inputs can be padded")
 		case len(info.Shape) < 2 || info.Shape[1] != -1:
@@ -96,7 +94,7 @@ func (b *Builder) checkTrim() error {
 		case len(b.Batch.Pad) == 0:
 			return failf(at("batch", "trim"), "says how to remove padding, but batch.pad names no input")
 		case !ok:
-			return failf(path, "is not an output; %s", suggest.Hint(name, tensorNames(b.Outputs)))
+			return failf(path, "is not an output; %s", suggest.Hint(name, tensor.NameList(b.Outputs)))
 		}
 		for _, axis := range b.Batch.Trim[name] {
 			if axis < 1 || axis >= tensor.MaxRank || !info.AnyRank && (axis >= len(info.Shape) || info.Shape[axis] != -1) {

@@ -78,7 +78,7 @@ func (ONNX) Describe(_ context.Context, b *Builder) error {
 	}
 	// The probe has to make up inputs, which it cannot do without their shapes.
 	if len(b.Inputs) > 0 && !slices.ContainsFunc(b.Inputs, func(info tensor.Info) bool { return info.AnyRank }) &&
-		!slices.ContainsFunc(slices.Concat(b.Inputs, b.Outputs), func(info tensor.Info) bool { return !hasRows(info) }) {
+		!slices.ContainsFunc(slices.Concat(b.Inputs, b.Outputs), func(info tensor.Info) bool { return !info.HasRows() }) {
 		b.Batch = &spec.Batch{MaxRows: defaultMaxRows, Probe: true}
 	}
 	return nil
@@ -131,7 +131,7 @@ func (b *Builder) narrowInputs(actual []tensor.Info) ([]tensor.Info, error) {
 		if err != nil {
 			return nil, err
 		}
-		inputs[slices.Index(tensorNames(inputs), info.Name)] = info
+		inputs[slices.Index(tensor.NameList(inputs), info.Name)] = info
 	}
 	return b.rowByRow(inputs), nil
 }
@@ -173,19 +173,19 @@ func (b *Builder) narrow(key []string, declared tensor.Info, reshape tensor.Shap
 	switch {
 	case !ok:
 		return info, failf(below(key, "name"), "is %q, which is not among the %s of %s; %s",
-			declared.Name, key[0], b.Entry, suggest.Hint(declared.Name, tensorNames(actual)))
+			declared.Name, key[0], b.Entry, suggest.Hint(declared.Name, tensor.NameList(actual)))
 	case declared.Datatype != 0 && declared.Datatype != info.Datatype:
 		return info, failf(below(key, "datatype"), "is %v, but in %s %q is %v", declared.Datatype, b.Entry, info.Name, info.Datatype)
 	case declared.Optional && !info.Optional:
 		return info, failf(below(key, "optional"), "is true, but in %s %q is not optional", b.Entry, info.Name)
 	}
-	if reshape != nil && !info.AnyRank && !within(reshape, info.Shape) {
+	if reshape != nil && !info.AnyRank && !reshape.Within(info.Shape) {
 		return info, failf(below(key, "reshape"), "is %v, but in %s %q has shape %v", reshape, b.Entry, info.Name, info.Shape)
 	}
 	if declared.Shape != nil {
-		if reshape == nil && !info.AnyRank && !within(declared.Shape, info.Shape) {
+		if reshape == nil && !info.AnyRank && !declared.Shape.Within(info.Shape) {
 			fix := "a declared shape may only give sizes to the file's -1"
-			if hasRows(declared) && len(info.Shape) > 0 && within(declared.Shape.WithRows(1), info.Shape) {
+			if declared.HasRows() && len(info.Shape) > 0 && declared.Shape.WithRows(1).Within(info.Shape) {
 				fix = "set batch: {max_rows: 1} to have the model fed row by row"
 			}
 			return info, failf(below(key, "shape"), "is %v, but in %s %q has shape %v; %s", declared.Shape, b.Entry, info.Name, info.Shape, fix)
@@ -197,9 +197,4 @@ func (b *Builder) narrow(key []string, declared tensor.Info, reshape tensor.Shap
 	}
 	info.ContentType = declared.ContentType
 	return info, checkContentType(key, info)
-}
-
-// within reports whether every tensor of shape inner also has shape outer.
-func within(inner, outer tensor.Shape) bool {
-	return slices.EqualFunc(inner, outer, func(a, b int) bool { return a == b || b == -1 })
 }

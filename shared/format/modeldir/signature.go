@@ -125,11 +125,3 @@ func checkContentType(path []string, info tensor.Info) error {
 	}
 	return nil
 }
-
-func tensorNames(infos []tensor.Info) []string {
-	names := make([]string, len(infos))
-	for i, info := range infos {
-		names[i] = info.Name
-	}
-	return names
-}

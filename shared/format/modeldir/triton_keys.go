@@ -63,7 +63,7 @@ func (t *tritonModel) onnxKeys(file string) ([]pair, error) {
 // leavesRows reports whether every tensor of the file has a dynamic dimension 0 that the config does not count among its dims.
 func leavesRows(given []triton.Tensor, actual []tensor.Info) bool {
 	return !slices.ContainsFunc(actual, func(info tensor.Info) bool {
-		return info.AnyRank || !hasRows(info) || slices.ContainsFunc(given, func(t triton.Tensor) bool {
+		return info.AnyRank || !info.HasRows() || slices.ContainsFunc(given, func(t triton.Tensor) bool {
 			return t.Name == info.Name && t.Dims != nil && len(modelDims(t)) == len(info.Shape)
 		})
 	})

@@ -25,7 +25,7 @@ func Probe(ctx context.Context, v *spec.Version, runner infer.Runner) error {
 		return fmt.Errorf("%v has no inputs, and so no rows", v)
 	}
 	for _, info := range slices.Concat(v.Inputs, v.Outputs) {
-		if len(info.Shape) == 0 || info.Shape[0] != -1 {
+		if !info.HasRows() {
 			return fmt.Errorf("%q has shape %v, whose dimension 0 is not dynamic", info.Name, info.Shape)
 		}
 	}

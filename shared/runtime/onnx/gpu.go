@@ -39,10 +39,7 @@ func LoadOn(ctx context.Context, v *spec.Version, dir string, device child.Devic
 }
 
 func startChild(ctx context.Context, v *spec.Version, dir string, device child.Device, variables []string, log *slog.Logger) (*child.Instance, error) {
-	config := hostConfig{Model: v.Model, Dir: dir, Entry: v.Entry, Device: device}
-	for _, output := range v.Outputs {
-		config.Outputs = append(config.Outputs, output.Name)
-	}
+	config := hostConfig{Model: v.Model, Dir: dir, Entry: v.Entry, Device: device, Outputs: tensor.NameList(v.Outputs)}
 	variables = append(variables, device.Variable(), "JETINFER_CACHE="+os.Getenv("JETINFER_CACHE"))
 	commands := func(context.Context) (host, guard *exec.Cmd, err error) {
 		// This is the running binary even after an upgrade has replaced its file.

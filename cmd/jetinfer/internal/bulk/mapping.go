@@ -26,10 +26,7 @@ type mapping struct {
 
 // parseInputs gives the COLUMNS of each --input NAME=COLUMNS, in the order of the signature.
 func parseInputs(v *spec.Version, flags []string) ([]string, error) {
-	var names []string
-	for _, info := range v.Inputs {
-		names = append(names, info.Name)
-	}
+	names := tensor.NameList(v.Inputs)
 	lists := make([]string, len(names))
 	for _, flag := range flags {
 		name, list, _ := strings.Cut(flag, "=")

@@ -95,11 +95,7 @@ func (r *Reader) readNamed(ctx context.Context, v *spec.Version, words []string)
 			return codec.Call{}, invalid("%.40q is not NAME=VALUE; put quotes around a value that has spaces, as in 'x=[1, 2]'", word)
 		}
 		if _, known := tensor.FindInfo(v.Inputs, name); !known {
-			names := make([]string, len(v.Inputs))
-			for i, info := range v.Inputs {
-				names[i] = info.Name
-			}
-			return codec.Call{}, invalid("model %q has no input %.40q; %s", v.Model, name, suggest.Hint(name, names))
+			return codec.Call{}, invalid("model %q has no input %.40q; %s", v.Model, name, suggest.Hint(name, tensor.NameList(v.Inputs)))
 		}
 		values[name] = append(values[name], value)
 	}

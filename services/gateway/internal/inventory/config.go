@@ -119,7 +119,7 @@ func (i Inventory) member(ctx context.Context, step spec.Step) (*spec.Version, b
 
 // hasBatchDimension reports whether dims can leave out dimension 0. An input must keep another, or perf_analyzer finds no shape for it.
 func hasBatchDimension(v *spec.Version) bool {
-	lacksRows := func(info tensor.Info) bool { return info.AnyRank || len(info.Shape) == 0 || info.Shape[0] != -1 }
+	lacksRows := func(info tensor.Info) bool { return info.AnyRank || !info.HasRows() }
 	return !slices.ContainsFunc(v.Outputs, lacksRows) &&
 		!slices.ContainsFunc(v.Inputs, func(info tensor.Info) bool { return lacksRows(info) || len(info.Shape) == 1 })
 }

@@ -47,7 +47,7 @@ func check(file onnxfile.File, inputs, outputs []tensor.Info) error {
 	graph := file.Graph()
 	s.addWeights(graph)
 	for _, info := range inputs {
-		if info.AnyRank || len(info.Shape) == 0 || info.Shape[0] != -1 {
+		if info.AnyRank || !info.HasRows() {
 			return fmt.Errorf("input %q has no dynamic dimension 0 in a known shape", info.Name)
 		}
 		shape := []size{rowCount()}
