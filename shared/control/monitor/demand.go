@@ -158,10 +158,7 @@ func (d *demand) pressure() float64 {
 // eachStep visits every model that the ensemble calls once, those of nested ensembles too.
 func (d *demand) eachStep(all map[string]*demand, prefix string, visited map[string]bool, visit func(name string, step *demand)) {
 	for _, v := range d.model.Defaults() {
-		if v.Ensemble == nil {
-			continue
-		}
-		for _, step := range v.Ensemble.Steps {
+		for _, step := range v.ModelSteps() {
 			if called := all[step.Model]; called != nil && !visited[step.Model] {
 				visited[step.Model] = true
 				visit(prefix+step.Name, called)

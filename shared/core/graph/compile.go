@@ -111,14 +111,11 @@ func Targets(step spec.Step, lookup func(name string) (*spec.Model, bool)) ([]*s
 	if !ok {
 		return nil, atStep(step.Name, "model").errorf("unknown model %q", step.Model)
 	}
-	if step.Version == 0 {
-		return model.Defaults(), nil
-	}
-	version, err := model.Version(step.Version)
+	versions, err := model.Addressed(step.Version)
 	if err != nil {
 		return nil, atStep(step.Name, "version").errorf("%v", err)
 	}
-	return []*spec.Version{version}, nil
+	return versions, nil
 }
 
 func (c *compiler) call(node *Node, own gaps) ([]producer, error) {

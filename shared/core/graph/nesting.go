@@ -11,7 +11,7 @@ import (
 // checkNesting refuses an ensemble that reaches any version of itself, or nests too deep.
 func checkNesting(v *spec.Version, lookup func(name string) (*spec.Model, bool)) error {
 	n := nesting{lookup: lookup, cleared: map[spec.VersionKey]int{}}
-	for _, step := range v.Ensemble.Steps {
+	for _, step := range v.ModelSteps() {
 		if err := n.descend(step, []string{v.Model}); err != nil {
 			return atStep(step.Name, "model").errorf("%v", err)
 		}
@@ -28,9 +28,6 @@ type nesting struct {
 
 // descend follows a step of the last ensemble of trail.
 func (n nesting) descend(step spec.Step, trail []string) error {
-	if step.Model == "" {
-		return nil
-	}
 	if slices.Contains(trail, step.Model) {
 		return fmt.Errorf("ensemble %q contains itself: %s -> %s", step.Model, strings.Join(trail, " -> "), step.Model)
 	}
@@ -45,7 +42,7 @@ func (n nesting) descend(step spec.Step, trail []string) error {
 		if len(trail) > maxNesting {
 			return fmt.Errorf("ensembles nest more than %d deep: %s", maxNesting, strings.Join(trail, " -> "))
 		}
-		for _, inner := range version.Ensemble.Steps {
+		for _, inner := range version.ModelSteps() {
 			if err := n.descend(inner, trail); err != nil {
 				return err
 			}

@@ -88,6 +88,15 @@ func (m *Model) Defaults() []*Version {
 	return versions
 }
 
+// Addressed returns the versions that a call with the given number may go to, which for 0 are the Defaults.
+func (m *Model) Addressed(number int) ([]*Version, error) {
+	if number == 0 {
+		return m.Defaults(), nil
+	}
+	v, err := m.Version(number)
+	return []*Version{v}, err
+}
+
 // Pick returns the version with the given number, and for 0 draws one by Traffic.
 func (m *Model) Pick(number int) (*Version, error) {
 	if number != 0 {
@@ -116,6 +125,14 @@ func (m *Model) Equal(other *Model) bool {
 	}
 	return m.Scale == other.Scale && maps.Equal(m.Traffic, other.Traffic) &&
 		slices.EqualFunc(m.Versions, other.Versions, func(a, b *Version) bool { return a.Revision == b.Revision })
+}
+
+// ModelSteps returns the steps that call a model, which leaves out the combines. Only an ensemble has any.
+func (v *Version) ModelSteps() []Step {
+	if v.Ensemble == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(v.Ensemble.Steps), func(step Step) bool { return step.Model == "" })
 }
 
 // Calls reports whether any version is an ensemble with the named model as a step.

@@ -135,7 +135,7 @@ func (f *finisher) finishVersion(d *draft, v *spec.Version) {
 }
 
 func (f *finisher) compile(d *draft, v *spec.Version) error {
-	for _, step := range v.Ensemble.Steps {
+	for _, step := range v.ModelSteps() {
 		if err := f.finishStep(step); err != nil {
 			return err
 		}
@@ -156,9 +156,6 @@ func (f *finisher) compile(d *draft, v *spec.Version) error {
 }
 
 func (f *finisher) finishStep(step spec.Step) error {
-	if step.Model == "" {
-		return nil
-	}
 	d, local := f.drafts[step.Model]
 	if !local {
 		if _, ok := f.lookup(step.Model); ok {
@@ -194,10 +191,8 @@ func (f *finisher) list(d *draft) {
 	}
 	f.listed[d] = true
 	for i := 0; d.err == nil && i < len(d.Model.Versions); i++ {
-		if ensemble := d.Model.Versions[i].Ensemble; ensemble != nil {
-			for _, step := range ensemble.Steps {
-				f.list(f.drafts[step.Model])
-			}
+		for _, step := range d.Model.Versions[i].ModelSteps() {
+			f.list(f.drafts[step.Model])
 		}
 	}
 	f.order = append(f.order, d)

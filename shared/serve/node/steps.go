@@ -36,10 +36,7 @@ func explainWait(reports []status.Report, state *registry.State, v *spec.Version
 	if obstacle := status.FindObstacle(reports, v); obstacle != "" {
 		return obstacle.Explain(v)
 	}
-	if v.Ensemble == nil {
-		return ""
-	}
-	for _, step := range v.Ensemble.Steps {
+	for _, step := range v.ModelSteps() {
 		model, found := state.Model(step.Model)
 		if !found {
 			continue

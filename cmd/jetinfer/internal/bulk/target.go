@@ -48,13 +48,7 @@ func reachable(ctx context.Context, n *node.Node, name string, number int) ([]*s
 	}
 	parts := []*spec.Version{versions[len(versions)-1]}
 	for i := 0; i < len(parts); i++ {
-		if parts[i].Ensemble == nil {
-			continue
-		}
-		for _, step := range parts[i].Ensemble.Steps {
-			if step.Model == "" {
-				continue
-			}
+		for _, step := range parts[i].ModelSteps() {
 			versions, err = called(ctx, n, step.Model, step.Version)
 			if err != nil {
 				return nil, fmt.Errorf("step %q of %v: %w", step.Name, parts[i], err)
@@ -75,11 +69,7 @@ func called(ctx context.Context, n *node.Node, name string, number int) ([]*spec
 	if err != nil {
 		return nil, err
 	}
-	if number == 0 {
-		return model.Defaults(), nil
-	}
-	v, err := model.Version(number)
-	return []*spec.Version{v}, err
+	return model.Addressed(number)
 }
 
 // digestOf leaves out how the versions are served, which an operator may tune between two runs.

@@ -83,10 +83,7 @@ func (i Inventory) maxRows(ctx context.Context, reports []status.Report, v *spec
 		return v.Triton.MaxBatchSize
 	}
 	var rows []int
-	for _, step := range v.Ensemble.Steps {
-		if step.Model == "" {
-			continue
-		}
+	for _, step := range v.ModelSteps() {
 		member, ok := i.member(ctx, step)
 		if !ok {
 			return 0
@@ -134,10 +131,7 @@ func (i Inventory) ensembling(ctx context.Context, v *spec.Version) *inference.M
 		}
 	}
 	ensembling := &inference.ModelEnsembling{}
-	for _, step := range v.Ensemble.Steps {
-		if step.Model == "" {
-			continue
-		}
+	for _, step := range v.ModelSteps() {
 		described := &inference.ModelEnsembling_Step{
 			ModelName: step.Model, ModelVersion: int64(cmp.Or(step.Version, -1)), InputMap: map[string]string{}, OutputMap: map[string]string{},
 		}

@@ -36,11 +36,8 @@ func (i Inventory) Addressed(ctx context.Context, name, version string) (*spec.M
 	if err != nil {
 		return nil, nil, MarkUnknown(err)
 	}
-	if number == 0 {
-		return model, model.Defaults(), nil
-	}
-	v, err := model.Version(number)
-	return model, []*spec.Version{v}, MarkUnknown(err)
+	versions, err := model.Addressed(number)
+	return model, versions, MarkUnknown(err)
 }
 
 // MarkUnknown starts the error for a missing model or version as Triton does, since its clients match on those words.
