@@ -135,13 +135,10 @@ func (m *Monitor) CheckReady(ctx context.Context, v *spec.Version) error {
 }
 
 func (m *Monitor) checkReady(ctx context.Context, reports []status.Report, v *spec.Version) error {
-	if err := m.checkServed(ctx, reports, v); err != nil || v.Ensemble == nil {
+	if err := m.checkServed(ctx, reports, v); err != nil {
 		return err
 	}
-	for _, step := range v.Ensemble.Steps {
-		if step.Model == "" {
-			continue
-		}
+	for _, step := range v.ModelSteps() {
 		member, err := m.node.Catalog.Resolve(ctx, step.Model, step.Version)
 		if err == nil {
 			err = m.checkReady(ctx, reports, member)
