@@ -70,12 +70,13 @@ func (f *fleet) offer() status.Offer {
 	offer := status.Offer{Replicas: len(f.replicas), Untried: f.agent.config.Embedded && len(f.tried) < len(f.model.Versions)}
 	offer.Room, offer.Capable = f.room()
 	for _, child := range f.replicas {
-		if child.failed {
+		switch {
+		case child.failed:
 			offer.Failed++
 			offer.Restarting = offer.Restarting || child.loads
-		} else if child.overdue {
+		case child.overdue:
 			offer.Overdue++
-		} else if child.starting() {
+		case child.starting():
 			offer.Starting++
 		}
 	}

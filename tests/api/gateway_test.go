@@ -58,7 +58,7 @@ func TestGatewayRoutes(t *testing.T) {
 		mesh.RequireError(t, m.Post("/v2/models/noop/infer", `{"inputs": [{"name": "x", "datatype": "INT32", "shape": [1, 4], "data": [1, 2, 3, 4]}]}`),
 			400, "invalid_input", "FP32")
 		mesh.RequireError(t, m.Predict("noop?output=z", fixture.WideRow(4)), 400, "invalid_input", `no output "z"`)
-		mesh.RequireError(t, m.Predict("double?verison=9", fixture.WideRow(4)), 400, "invalid_input", `did you mean "version"?`)
+		mesh.RequireError(t, m.Predict("double?vresion=9", fixture.WideRow(4)), 400, "invalid_input", `did you mean "version"?`)
 		mesh.RequireError(t, m.Predict("double?timings=on", fixture.WideRow(4)), 400, "invalid_input", "true or false")
 		mesh.RequireError(t, m.Post("/api/models/double/predict?output=y", fixture.WideRow(1), "Accept", "text/event-stream"), 400, "invalid_input", "stream of events")
 		require.Equal(t, 200, m.Post("/v2/models/double/infer?api-version=1", v2Body).Status)

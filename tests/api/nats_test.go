@@ -57,7 +57,7 @@ func TestNATSCallersWithoutGateway(t *testing.T) {
 	})
 
 	t.Run("a header that would be ignored is refused", func(t *testing.T) {
-		mesh.RequireError(t, fixture.AskNATS(conn, "probe", fixture.RowOf(1), "jetinfer-verison", "2"), 400, "invalid_input", "did you mean Jetinfer-Version?")
+		mesh.RequireError(t, fixture.AskNATS(conn, "probe", fixture.RowOf(1), "jetinfer-vresion", "2"), 400, "invalid_input", "did you mean Jetinfer-Version?")
 		mesh.RequireError(t, fixture.AskNATS(conn, "probe", fixture.RowOf(1), "Jetinfer-Language", "de"), 400, "invalid_input", "choose from Jetinfer-Version")
 		mesh.RequireError(t, fixture.AskNATS(conn, "probe", fixture.RowOf(1), "Jetinfer-Version", "1", "jetinfer-version", "2"), 400, "invalid_input", "two values")
 		mesh.RequireError(t, fixture.AskNATS(conn, "probe", fixture.RowOf(1), "Jetinfer-Timings", "on"), 400, "invalid_input", "true or false")

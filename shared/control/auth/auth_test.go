@@ -58,11 +58,11 @@ func TestBadFilesAreRefusedWithoutQuotingAKey(t *testing.T) {
 }
 
 func TestKeysFilesSavedOnWindows(t *testing.T) {
-	wide := "\xff\xfe"
+	wide := []byte("\xff\xfe")
 	for _, c := range auth.Entry("shop", auth.Client, secret) {
-		wide += string(c) + "\x00"
+		wide = append(wide, byte(c), 0)
 	}
-	keys, err := open(t, wide)
+	keys, err := open(t, string(wide))
 	require.NoError(t, err)
 	_, err = keys.Authenticate("Bearer " + secret)
 	require.NoError(t, err)

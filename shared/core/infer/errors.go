@@ -95,13 +95,14 @@ func AsError(err error) *Error { return Classify(err, Internal) }
 // Classify is AsError with another code for errors that carry none.
 func Classify(err error, fallback Code) *Error {
 	code := fallback
-	if coded, ok := errors.AsType[*Error](err); ok {
+	switch coded, ok := errors.AsType[*Error](err); {
+	case ok:
 		code = coded.Code
-	} else if errors.Is(err, context.DeadlineExceeded) {
+	case errors.Is(err, context.DeadlineExceeded):
 		code = DeadlineExceeded
-	} else if errors.Is(err, context.Canceled) {
+	case errors.Is(err, context.Canceled):
 		code = Cancelled
-	} else if fallback == Unavailable {
+	case fallback == Unavailable:
 		// The broker's errors, and the network's, name addresses and files.
 		return Errorf(code, "an exchange with the broker failed%s", Details(err))
 	}

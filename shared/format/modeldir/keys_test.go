@@ -132,6 +132,7 @@ func TestKeyErrors(t *testing.T) {
 		"streaming: on\ntasks: {keep: 1h}":         "4: tasks does not apply to a streaming model",
 		"admit: {max_requests: 1}":                 "3: admit belongs to runtime ensemble, but the runtime is python",
 		"---\ninstances: 2":                        "4: a second YAML document starts here",
+		"---\n# none\n---\ninstances: 2":           "6: a second YAML document starts here",
 		"queue: {timeout: 1s":                      "3: invalid YAML",
 		"# caf\xe9":                                "3: this line is not UTF-8 text",
 		"a: " + strings.Repeat("[", 10_000):        "3: brackets nest more than 64 deep",
@@ -229,6 +230,10 @@ func TestEmptyFiles(t *testing.T) {
 	for _, yaml := range []string{"", "\n", "# Nothing yet.\n", "---\n", "{}", "\ufeff", "%YAML 1.2\n---\n"} {
 		require.Equal(t, spec.RuntimeONNX, tree{"m/model.onnx": dynamicONNX(), "m/model.yaml": yaml}.version(t).Runtime, yaml)
 	}
+}
+
+func TestAnEmptyDocumentDoesNotHideTheNext(t *testing.T) {
+	require.Equal(t, 2, tree{"m/model.onnx": dynamicONNX(), "m/model.yaml": "---\n---\ninstances: 2\n"}.version(t).Instances)
 }
 
 func TestAliasesCannotMultiplyWithoutBound(t *testing.T) {

@@ -144,6 +144,9 @@ func (c *converter) parse(text string) (*ast.File, error) {
 			depth--
 		}
 	}
+	// The parser loses whatever follows an empty document, so each run of markers becomes one.
+	tokens = slices.DeleteFunc(tokens, func(t *token.Token) bool { return t.Type == token.CommentType })
+	tokens = slices.CompactFunc(tokens, func(a, b *token.Token) bool { return a.Type == token.DocumentHeaderType && b.Type == a.Type })
 	parsed, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if syntax, ok := errors.AsType[yaml.Error](err); ok {
 		where := c.at(syntax.GetToken())

@@ -109,7 +109,7 @@ func askKernel(question []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(link) //nolint:errcheck // Nothing is left to write.
+	defer unix.Close(link)
 	if err := unix.Sendto(link, question, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return nil, err
 	}

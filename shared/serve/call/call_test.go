@@ -71,7 +71,7 @@ func TestAPlainRequestIsSentAgainAfterAReconnection(t *testing.T) {
 
 func TestLargeTensorsTravelThroughTheBuckets(t *testing.T) {
 	f := newFixture(t, nil)
-	conn, large := f.Broker.Conn, make([]int32, wire.MaxMessageSize/4)
+	conn, large := f.Conn, make([]int32, wire.MaxMessageSize/4)
 	large[7] = 7
 	c := f.send(large...)
 	envelope := f.next(f.published)

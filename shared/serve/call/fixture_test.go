@@ -47,7 +47,7 @@ func newFixture(t *testing.T, configure func(*spec.Version)) *fixture {
 	if configure != nil {
 		configure(f.version)
 	}
-	conn, log := f.Broker.Conn, slog.New(slog.DiscardHandler)
+	conn, log := f.Conn, slog.New(slog.DiscardHandler)
 	require.NoError(t, registry.Found(t.Context(), conn, 1))
 	require.NoError(t, queue.Provision(t.Context(), conn.JS, &spec.Model{Name: "m", Versions: []*spec.Version{f.version}}))
 	catalog, err := registry.Watch(t.Context(), conn, log)
@@ -78,7 +78,7 @@ func newFixture(t *testing.T, configure func(*spec.Version)) *fixture {
 }
 
 func (f *fixture) subscribe(subject string) *nats.Subscription {
-	sub, err := f.Broker.Conn.NATS.SubscribeSync(subject)
+	sub, err := f.Conn.NATS.SubscribeSync(subject)
 	require.NoError(f.t, err)
 	return sub
 }
@@ -143,7 +143,7 @@ func (f *fixture) next(sub *nats.Subscription) wire.Envelope {
 func (f *fixture) reply(to wire.Envelope, frame wire.Frame) {
 	for _, request := range to.Requests {
 		frame.RequestID = request.ID
-		require.NoError(f.t, f.Broker.Conn.NATS.Publish(wire.ReplySubject(to.Inbox), wire.EncodeFrames(frame)))
+		require.NoError(f.t, f.Conn.NATS.Publish(wire.ReplySubject(to.Inbox), wire.EncodeFrames(frame)))
 	}
 }
 
@@ -168,7 +168,7 @@ func (f *fixture) awaitSignal(wanted func(wire.Signal) bool) {
 func (f *fixture) awaitMessages(stream string, count uint64) {
 	f.t.Helper()
 	require.Eventually(f.t, func() bool {
-		s, err := f.Broker.Conn.JS.Stream(f.t.Context(), stream)
+		s, err := f.Conn.JS.Stream(f.t.Context(), stream)
 		return err == nil && s.CachedInfo().State.Msgs == count
 	}, patience, 2*time.Millisecond)
 }
@@ -179,7 +179,7 @@ func (f *fixture) awaitQueued(count uint64) {
 }
 
 func (f *fixture) reconnect() {
-	reconnected := f.Broker.Conn.Reconnected()
-	require.NoError(f.t, f.Broker.Conn.NATS.ForceReconnect())
+	reconnected := f.Conn.Reconnected()
+	require.NoError(f.t, f.Conn.NATS.ForceReconnect())
 	receive(f.t, reconnected)
 }

@@ -95,7 +95,7 @@ func TestASequenceHasOneRequestOutAtATime(t *testing.T) {
 	require.Equal(t, "s", receive(t, f.ended), "a start closes the sequence before it")
 	start := f.next(f.published)
 	withdrawn.Cancel(infer.ErrCallerLeft)
-	require.NoError(t, f.Broker.Conn.NATS.Flush())
+	require.NoError(t, f.Conn.NATS.Flush())
 	early, _, err := owner.Pending()
 	require.NoError(t, err)
 	require.Zero(t, early)

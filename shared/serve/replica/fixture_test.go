@@ -127,7 +127,7 @@ func newMesh(t *testing.T) *mesh {
 	var err error
 	m.Node, err = node.Join(t.Context(), m.config, status.Command, nil)
 	require.NoError(t, err)
-	t.Cleanup(m.Node.Close)
+	t.Cleanup(m.Close)
 	require.NoError(t, queue.EnsureShared(t.Context(), m.Conn.JS))
 	m.observer, err = m.Observer()
 	require.NoError(t, err)

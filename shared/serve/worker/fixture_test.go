@@ -304,15 +304,15 @@ func (h *handler) run(batches ...string) {
 	}
 }
 
-// gather waits for so many jobs, in however many calls of Handle.
-func (h *handler) gather(count int) map[string]*pending {
+// gatherTwo waits for two jobs, in however many calls of Handle.
+func (h *handler) gatherTwo() map[string]*pending {
 	h.t.Helper()
 	jobs := map[string]*pending{}
-	for len(jobs) < count {
+	for len(jobs) < 2 {
 		for _, p := range receive(h.t, h.handed) {
 			jobs[p.name()] = p
 		}
 	}
-	require.Len(h.t, jobs, count)
+	require.Len(h.t, jobs, 2)
 	return jobs
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
-func sequences(maxOpen int, idle time.Duration) func(*spec.Version) {
-	return func(v *spec.Version) { v.Sequence = &spec.Sequence{MaxOpen: maxOpen, Idle: idle} }
+func oneSequence(idle time.Duration) func(*spec.Version) {
+	return func(v *spec.Version) { v.Sequence = &spec.Sequence{MaxOpen: 1, Idle: idle} }
 }
 
 // step makes a request of a sequence. flags are those that are true, such as sequence_start.
@@ -35,7 +35,7 @@ func (m *mesh) sendToOwner(r infer.Request) {
 }
 
 func TestASequenceKeepsItsStateAndItsPlaceUntilItEnds(t *testing.T) {
-	m := newMesh(t, sequences(1, time.Hour))
+	m := newMesh(t, oneSequence(time.Hour))
 	m.enqueue(m.step("a", "one", "sequence_start"))
 	m.enqueue(m.step("z", "two", "sequence_start"))
 	target, h := m.target(1)
@@ -59,7 +59,7 @@ func TestASequenceKeepsItsStateAndItsPlaceUntilItEnds(t *testing.T) {
 }
 
 func TestAnIdleSequenceIsForgotten(t *testing.T) {
-	m := newMesh(t, sequences(1, 20*time.Millisecond))
+	m := newMesh(t, oneSequence(20*time.Millisecond))
 	target, h := m.target(1)
 	m.start(0, target)
 	m.enqueue(m.step("a", "one", "sequence_start"))
@@ -71,7 +71,7 @@ func TestAnIdleSequenceIsForgotten(t *testing.T) {
 }
 
 func TestASequenceThatStartsAgainEndsOnItsOldOwner(t *testing.T) {
-	m := newMesh(t, sequences(1, time.Hour))
+	m := newMesh(t, oneSequence(time.Hour))
 	target, old := m.target(1)
 	m.start(0, target)
 	m.enqueue(m.step("a", "one", "sequence_start"))
@@ -88,7 +88,7 @@ func TestASequenceThatStartsAgainEndsOnItsOldOwner(t *testing.T) {
 }
 
 func TestASequenceGoesOnAfterItsTargetIsWithdrawn(t *testing.T) {
-	m := newMesh(t, sequences(1, time.Hour))
+	m := newMesh(t, oneSequence(time.Hour))
 	target, h := m.target(1)
 	r := m.start(0, target)
 	m.enqueue(m.step("a", "one", "sequence_start"))

@@ -101,11 +101,12 @@ func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, 
 	err = j.run(ctx)
 	j.progress.clear()
 	rows, failed = j.out.Rows()
-	if ctx.Err() != nil && err != nil {
+	switch {
+	case ctx.Err() != nil && err != nil:
 		err = fmt.Errorf("interrupted with %d of %s in %s; the same command resumes", rows, countRows(j.total), j.Out)
-	} else if infer.HasCode(err, infer.Unavailable) {
+	case infer.HasCode(err, infer.Unavailable):
 		err = fmt.Errorf("%w\nstopped with %d of %s in %s; the same command resumes", err, rows, countRows(j.total), j.Out)
-	} else if err == nil {
+	case err == nil:
 		j.progress.say("wrote %s to %s in %v", countRows(rows), j.Out, time.Since(j.progress.started).Round(time.Millisecond))
 	}
 	return rows, failed, err

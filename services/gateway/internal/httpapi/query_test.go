@@ -37,7 +37,7 @@ func TestEveryAPIRouteRefusesAnUnknownKey(t *testing.T) {
 func TestARefusedQueryNamesWhatWasMeant(t *testing.T) {
 	const predict = "POST /api/models/m/predict?"
 	for request, want := range map[string]string{
-		predict + "verison=9":                 `did you mean "version"?`,
+		predict + "vresion=9":                 `did you mean "version"?`,
 		predict + "Version=9":                 `did you mean "version"?`,
 		predict + "version=1&language=de":     `did you mean "param.language"?`,
 		predict + "params.language=de":        `did you mean "param.language"?`,

@@ -96,10 +96,15 @@ func (g *Graph) Ops(count int, operator string, arguments ...any) (outputs []str
 // Function defines the operator "local:" + name by the nodes of body, which go from "in" to "out".
 func (g *Graph) Function(name string, body *Graph) {
 	function := nested(1, name) + nested(10, "local") + nested(4, "in") + nested(5, "out") + opsets(9, body.Opset)
-	for _, node := range body.nodes {
-		function += nested(7, node)
+	g.functions += nested(25, function+repeated(7, body.nodes))
+}
+
+func repeated(field protowire.Number, values []string) string {
+	var all strings.Builder
+	for _, value := range values {
+		all.WriteString(nested(field, value))
 	}
-	g.functions += nested(25, function)
+	return all.String()
 }
 
 // File returns the content of a model with the graph.
@@ -115,11 +120,7 @@ func (g *Graph) Save(t testing.TB, dir string) string {
 }
 
 func (g *Graph) encode() string {
-	graph := nested(2, g.prefix) + g.weights + g.inputs + g.outputs
-	for _, node := range g.nodes {
-		graph += nested(1, node)
-	}
-	return graph
+	return nested(2, g.prefix) + g.weights + g.inputs + g.outputs + repeated(1, g.nodes)
 }
 
 // Weights returns an FP32 tensor whose values all differ from their neighbours.
@@ -175,11 +176,7 @@ func attribute(value any) string {
 	case []int:
 		return integer(8, value...) + integer(kind, 7)
 	case []string:
-		var texts string
-		for _, text := range value {
-			texts += nested(9, text)
-		}
-		return texts + integer(kind, 8)
+		return repeated(9, value) + integer(kind, 8)
 	case Reference:
 		return nested(21, string(value)) + integer(kind, 2)
 	}
