@@ -57,7 +57,7 @@ func TestStartPages(t *testing.T) {
 // TestGuides follows the guides that build a model of their own.
 func TestGuides(t *testing.T) {
 	t.Parallel()
-	for _, guide := range []string{"python", "onnx", "ensembles", "streams"} {
+	for _, guide := range []string{"python", "onnx", "ensembles", "streams", "batching", "gpus"} {
 		t.Run(guide, func(t *testing.T) {
 			r := newReader(t)
 			r.read("docs/guides/" + guide + ".md")
