@@ -44,7 +44,9 @@ func TestLargeTasksLeaveNothingBehind(t *testing.T) {
 	keyed := taskNoise("keyed", 2<<20)
 	ids := []string{submit("brief", keyed, wire.HeaderKey, "a"), submit("brief", taskNoise("refuse", 2<<20)), submit("brief", "small")}
 	require.Equal(t, ids[0], submit("brief", keyed, wire.HeaderKey, "a"))
-	fixture.TaskAct(t, m, submit("brief", taskNoise("cancelled", 2<<20)), "cancel")
+	// This one expires before the broker is killed, which then brings back the record that its final one had replaced.
+	cancelled := fixture.TaskAct(t, m, submit("brief", taskNoise("cancelled", 2<<20)), "cancel").ID
+	mesh.Until(t, "the cancelled task has expired", func() bool { return m.Get("/api/tasks/"+cancelled).Status == http.StatusNotFound })
 	replica := m.Start("model", "brief", "kept")
 	fixture.TaskAwaitEmptyQueue(t, js, "brief")
 

@@ -66,6 +66,9 @@ func (s *Store) cancel(ctx context.Context, task id, reason *infer.Error) (*docu
 	if record != nil && !record.State.Final() && (entry == nil || entry.Generation < record.Generation) {
 		// It was submitted or retried between the two reads, and its entry is needed for the next retry.
 		entry, err = s.readEntry(ctx, task)
+		if err == nil && entry == nil {
+			found.record, err = s.checkUnfinished(ctx, record)
+		}
 		if err != nil {
 			return nil, err
 		}

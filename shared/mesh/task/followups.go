@@ -149,6 +149,7 @@ func (s *Store) CleanUp(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	sweeping.Go(func() { s.sweepEndings(ctx) })
+	sweeping.Go(func() { s.sweepRevived(ctx) })
 	r := &releaser{Store: s}
 	return doFollowUps(ctx, s, wire.FollowUpRelease, 4, r.handle)
 }

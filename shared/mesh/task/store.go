@@ -88,15 +88,19 @@ func (s *Store) existing(ctx context.Context, task id) (*document, error) {
 	return found, err
 }
 
-// load reads the entry only if that may outrank the record, as it does once a failed or cancelled task is retried.
+// load reads the entry only if that may outrank the record, as it does once a failed or cancelled
+// task is retried, or if the record may have been revived.
 func (s *Store) load(ctx context.Context, task id) (*document, error) {
 	record, err := s.readRecord(ctx, task)
-	if err != nil || record != nil && !record.State.retryable() {
+	doubtful := record != nil && !record.State.Final() && record.mayHaveExpired(shortestKeep)
+	if err != nil || record != nil && !record.State.retryable() && !doubtful {
 		return record, err
 	}
 	entry, err := s.readEntry(ctx, task)
 	switch {
 	case err != nil:
+	case entry == nil && doubtful:
+		return s.checkUnfinished(ctx, record)
 	case entry == nil: // Between the two reads, the task may have finished and left the queue.
 		record, err = s.readRecord(ctx, task)
 	case record == nil:
