@@ -15,7 +15,9 @@ func (s *Store) SetOrphanAge(age time.Duration) { s.orphanAge = age }
 func (s *Store) SweepEndings(ctx context.Context) error { return s.sweepEndingsBefore(ctx, time.Now()) }
 
 // SweepRevived sweeps one model's records once.
-func (s *Store) SweepRevived(ctx context.Context, model string) error { return s.sweepRevivedOf(ctx, model) }
+func (s *Store) SweepRevived(ctx context.Context, model string) error {
+	return s.sweepRevivedOf(ctx, model)
+}
 
 // MaxExamined is how many tasks one page may look at.
 const MaxExamined = maxExamined
