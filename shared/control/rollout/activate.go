@@ -29,10 +29,11 @@ func (p *push) apply(ctx context.Context) ([]status.Report, error) {
 			return nil, err
 		}
 	}
-	if err := p.awaitRollCall(ctx, observer, rollCall); err != nil {
-		return nil, err
+	var versions []*spec.Version
+	err = p.awaitRollCall(ctx, observer, rollCall)
+	if err == nil {
+		versions, err = p.awaitLoadable(ctx, observer)
 	}
-	versions, err := p.awaitLoadable(ctx, observer)
 	if err != nil {
 		return nil, fmt.Errorf("%w\nnothing was changed, and what was serving still serves", err)
 	}
