@@ -136,7 +136,6 @@ func TestVersionsInterruptedPush(t *testing.T) {
 		push := m.Start("push", other.Dir)
 		m.Broker.Await(`msg="loading stuck`)
 		push.Kill()
-		m.Broker.Kill()
 		m.Restart()
 		fixture.PuppetAwaitStates(t, m, "m", status.Serving)
 		require.NotContains(t, m.Broker.Output(), "loading stuck")

@@ -74,7 +74,7 @@ func (h *Handler) outgrows(members []member) bool {
 		return false
 	}
 	past, latest := h.History.of(infer.Live), overrunFactor*h.floor(members[0])
-	return totalRows(members) > 2*past.mostRows && overrunFactor*past.longest <= latest && h.usual(members, past.longest, past.mostRows) > latest
+	return overrunFactor*past.longest <= latest && h.usual(members, past.longest, past.mostRows) > latest
 }
 
 // runWithin runs the model, and gives errOverran if that was interrupted for taking more than h.watch.allowed.
@@ -102,6 +102,7 @@ func (h *Handler) breakUp(members []member) error {
 	}
 	var pass [][]member
 	later, leeway := h.divide(members), time.Duration(1)
+	rest := func() []member { return slices.Concat(slices.Concat(pass, later)...) }
 	for overruns, place := 0, 0; len(pass)+len(later) > 0; {
 		if len(pass) == 0 {
 			pass, later = later, nil
@@ -117,7 +118,7 @@ func (h *Handler) breakUp(members []member) error {
 		err := h.answer(part, leeway*usual)
 		switch {
 		case errors.Is(err, errOverran) && part[0].Lane == infer.Live && overruns+1 == maxOverruns:
-			h.deferAll(slices.Concat(part, slices.Concat(pass...), slices.Concat(later...)))
+			h.deferAll(slices.Concat(part, rest()))
 			return nil
 		case errors.Is(err, errOverran):
 			later = append(later, h.divide(part)...)
@@ -126,12 +127,12 @@ func (h *Handler) breakUp(members []member) error {
 				leeway *= overrunFactor
 			}
 		case err == nil && time.Since(h.watch.began) > usual:
-			others := slices.Concat(slices.Concat(pass, later)...)
+			others := rest()
 			slices.SortStableFunc(others, func(a, b member) int { return cmp.Compare(a.length, b.length) })
 			return h.settle(others)
 		default:
 			if err := h.blame(part, err); err != nil {
-				failAll(dropUnwanted(slices.Concat(slices.Concat(pass, later)...)), err)
+				failAll(dropUnwanted(rest()), err)
 				return err
 			}
 			overruns, leeway = 0, 1
