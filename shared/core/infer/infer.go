@@ -24,6 +24,8 @@ type Request struct {
 	Inputs []tensor.Tensor
 	// Outputs names the outputs that are wanted. Empty means all.
 	Outputs []string
+	// Stream asks for the model's responses one by one, in place of one answer.
+	Stream bool
 }
 
 // Expired reports whether the deadline had passed at now.

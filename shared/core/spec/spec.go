@@ -46,6 +46,9 @@ type Version struct {
 	Entry   string        `json:"entry,omitempty"`
 	Inputs  []tensor.Info `json:"inputs"`
 	Outputs []tensor.Info `json:"outputs"`
+	// Yields is the signature of one streamed response of a generator that may also be called for one answer. Each
+	// request chooses. Outputs is then the gathered answer, with the same names, and Streaming is false.
+	Yields []tensor.Info `json:"yields,omitempty"`
 	// Reshapes has the tensors whose shapes the model itself sees otherwise.
 	Reshapes Reshapes `json:"reshapes,omitzero"`
 	// Batch is nil when a request must arrive whole.
