@@ -50,7 +50,7 @@ func (v *Version) checkLimits(inputs []tensor.Tensor) error {
 			return infer.Errorf(infer.InvalidInput, "input %q: BOOL element %d is the byte %d; it must be 0 or 1", t.Name, i, t.Data[i])
 		}
 	}
-	if v.Runtime == RuntimePreprocess || v.Batch != nil && !v.Batch.Probe {
+	if v.Runtime == RuntimePreprocess || v.Typed != nil || v.Batch != nil && !v.Batch.Probe {
 		return CheckRows(inputs...)
 	}
 	return checkEmptyRows(inputs)

@@ -24,7 +24,7 @@ func (v *Version) CheckRequest(request *infer.Request) error {
 	if err := cmp.Or(v.checkLimits(inputs), request.Parameters.Check()); err != nil {
 		return err
 	}
-	if v.Batch == nil || v.Batch.Probe {
+	if v.Typed == nil && (v.Batch == nil || v.Batch.Probe) {
 		return nil
 	}
 	for _, input := range inputs {
@@ -70,7 +70,7 @@ func (v *Version) conform(kind string, infos []tensor.Info, given []tensor.Tenso
 			return nil, infer.Errorf(infer.InvalidInput, "model %q: %s %q is given twice", v.Model, kind, t.Name)
 		}
 	}
-	if slices.EqualFunc(given, infos, func(t tensor.Tensor, info tensor.Info) bool { return t.Name == info.Name && info.Check(t) == nil }) {
+	if slices.EqualFunc(given, infos, func(t tensor.Tensor, info tensor.Info) bool { return t.Name == info.Name && v.check(info, t) == nil }) {
 		return given, nil
 	}
 	ordered := make([]tensor.Tensor, 0, len(given))
@@ -82,7 +82,7 @@ func (v *Version) conform(kind string, infos []tensor.Info, given []tensor.Tenso
 			}
 			return nil, infer.Errorf(infer.InvalidInput, "model %q: %s %q (%v %v) is missing", v.Model, kind, info.Name, info.Datatype, info.Shape)
 		}
-		if err := info.Check(t); err != nil {
+		if err := v.check(info, t); err != nil {
 			return nil, infer.Errorf(infer.InvalidInput, "model %q: %s %v", v.Model, kind, err)
 		}
 		ordered = append(ordered, t)

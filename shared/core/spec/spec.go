@@ -49,6 +49,8 @@ type Version struct {
 	// Yields is the signature of one streamed response of a generator that may also be called for one answer. Each
 	// request chooses. Outputs is then the gathered answer, with the same names, and Streaming is false.
 	Yields []tensor.Info `json:"yields,omitempty"`
+	// Typed is set if callers send and get plain values.
+	Typed *Typed `json:"typed,omitempty"`
 	// Reshapes has the tensors whose shapes the model itself sees otherwise.
 	Reshapes Reshapes `json:"reshapes,omitzero"`
 	// Batch is nil when a request must arrive whole.
