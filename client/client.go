@@ -5,7 +5,7 @@
 //
 // # Inputs
 //
-// [Client.Predict] and [Client.Submit] take one of these as inputs:
+// [Client.Predict], [Client.Stream] and [Client.Submit] take one of these as inputs:
 //
 //   - a map with string keys, or a struct, that has one entry for each of the model's inputs
 //   - a slice of those, each of which is one row
@@ -50,7 +50,7 @@ type Client struct {
 
 // Error is an answer that is not a success.
 type Error struct {
-	// StatusCode is the HTTP status.
+	// StatusCode is the HTTP status. It is 0 for a stream that fails after its first response.
 	StatusCode int
 	// Code is a stable name, such as "invalid_input", "not_found", "queue_full" or
 	// "model_failed". It is empty if something other than a gateway has answered.
@@ -60,6 +60,9 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
+	if e.StatusCode == 0 {
+		return fmt.Sprintf("jetinfer: %s: %s", e.Code, e.Message)
+	}
 	return fmt.Sprintf("jetinfer: %s: %s", strings.TrimSpace(fmt.Sprint(e.StatusCode, " ", e.Code)), e.Message)
 }
 
@@ -72,6 +75,7 @@ type call struct {
 	body        io.Reader
 	contentType string
 	key         string
+	accept      string
 }
 
 func (c *Client) newRequest(ctx context.Context, call call) (*http.Request, error) {
@@ -99,6 +103,9 @@ func (c *Client) newRequest(ctx context.Context, call call) (*http.Request, erro
 	if call.contentType != "" {
 		request.Header.Set("Content-Type", call.contentType)
 	}
+	if call.accept != "" {
+		request.Header.Set("Accept", call.accept)
+	}
 	if call.key != "" {
 		request.Header.Set("Idempotency-Key", call.key)
 	}
@@ -111,19 +118,29 @@ type transportError struct{ cause error }
 func (e *transportError) Error() string { return "jetinfer: " + e.cause.Error() }
 func (e *transportError) Unwrap() error { return e.cause }
 
-func (c *Client) send(ctx context.Context, call call) (body []byte, contentType string, err error) {
+// open returns only a response that is a success. The caller closes its body.
+func (c *Client) open(ctx context.Context, call call) (*http.Response, error) {
 	request, err := c.newRequest(ctx, call)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
 	response, err := cmp.Or(c.HTTPClient, http.DefaultClient).Do(request)
 	if err != nil {
-		return nil, "", &transportError{err}
+		return nil, &transportError{err}
+	}
+	if response.StatusCode/100 != 2 {
+		defer response.Body.Close()
+		return nil, readError(response)
+	}
+	return response, nil
+}
+
+func (c *Client) send(ctx context.Context, call call) (body []byte, contentType string, err error) {
+	response, err := c.open(ctx, call)
+	if err != nil {
+		return nil, "", err
 	}
 	defer response.Body.Close()
-	if response.StatusCode/100 != 2 {
-		return nil, "", readError(response)
-	}
 	body, err = io.ReadAll(response.Body)
 	if err != nil {
 		return nil, "", &transportError{fmt.Errorf("the answer broke off after %d bytes: %w", len(body), err)}

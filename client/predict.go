@@ -17,23 +17,28 @@ type PredictOptions struct {
 	// Parameters overlay the model's own. Each value is sent as its JSON.
 	Parameters map[string]any
 	// Timeout is how long the mesh may take before it answers "deadline_exceeded".
-	// 0 leaves that to the model's queue.timeout.
+	// 0 leaves that to the model's queue.timeout, which for a stream bounds only the wait for each response.
 	Timeout time.Duration
 }
 
 // Predict calls a model and waits for its answer. The package's overview says what inputs may be.
 func (c *Client) Predict(ctx context.Context, model string, inputs any, options *PredictOptions) (*Result, error) {
+	call, err := liveCall(model, inputs, options)
+	if err != nil {
+		return nil, err
+	}
+	return c.fetchResult(ctx, call)
+}
+
+func liveCall(model string, inputs any, options *PredictOptions) (call, error) {
 	if options == nil {
 		options = &PredictOptions{}
 	}
 	call, err := modelCall(model, "predict", inputs, options.Version, options.Parameters)
-	if err != nil {
-		return nil, err
-	}
-	if options.Timeout != 0 {
+	if err == nil && options.Timeout != 0 {
 		call.query.Set("timeout", options.Timeout.String())
 	}
-	return c.fetchResult(ctx, call)
+	return call, err
 }
 
 func modelCall(model, route string, inputs any, version int, parameters map[string]any) (call, error) {
@@ -55,14 +60,21 @@ func modelCall(model, route string, inputs any, version int, parameters map[stri
 	return call{method: http.MethodPost, path: []string{"models", model, route}, query: query, body: body, contentType: contentType}, nil
 }
 
+// answer is the JSON of a Result.
+type answer struct {
+	Model   string
+	Version int
+	Outputs map[string]json.RawMessage
+}
+
+func (a answer) result() *Result {
+	return &Result{Model: a.Model, Version: a.Version, outputs: a.Outputs}
+}
+
 func (c *Client) fetchResult(ctx context.Context, call call) (*Result, error) {
-	answer, err := fetch[struct {
-		Model   string
-		Version int
-		Outputs map[string]json.RawMessage
-	}](ctx, c, call)
+	answer, err := fetch[answer](ctx, c, call)
 	if err != nil {
 		return nil, err
 	}
-	return &Result{Model: answer.Model, Version: answer.Version, outputs: answer.Outputs}, nil
+	return answer.result(), nil
 }

@@ -31,6 +31,7 @@ const quietWait = time.Second
 type inferCall struct {
 	requestFlags
 	output string
+	gather bool
 }
 
 func (a *app) inferCommand() *cobra.Command {
@@ -38,7 +39,7 @@ func (a *app) inferCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "infer " + inputsUse,
 		Short: "Call a model, and print its answer",
-		Long: "Call a model, and print its answer as JSON; a streaming model prints a line for each response.\n" +
+		Long: "Call a model, and print its answer as JSON; a generator prints a line for each response.\n" +
 			"This needs the broker, but no gateway.\n\n" + inputsHelp,
 		Example: "  jetinfer infer my-model 'x=[1,2,3,4]'\n" +
 			"  jetinfer infer digits image=@digits/samples/7.png --output digit\n" +
@@ -53,7 +54,8 @@ func (a *app) inferCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	c.add(flags)
-	flags.DurationVar(&c.options.Timeout, "timeout", 0, "give up sooner than the model's queue.timeout")
+	flags.DurationVar(&c.options.Timeout, "timeout", 0, "give up sooner than the model's queue.timeout, or end a stream after this time")
+	flags.BoolVar(&c.gather, "no-stream", false, "wait for a generator's whole answer, in place of a line for each response")
 	flags.BoolVar(&c.options.Timings, "timings", false, "show how long the call and each of its steps waited and ran")
 	flags.StringVar(&c.output, "output", "", "write only the output with this `name`, raw; it must have one element")
 	return a.withMesh(cmd, c.run)
@@ -61,9 +63,13 @@ func (a *app) inferCommand() *cobra.Command {
 
 func (c *inferCall) run(cmd *cobra.Command, n *node.Node, args []string) error {
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
+	c.stream = !c.gather
 	request, err := c.read(ctx, n.Catalog, args, false, cmd.ErrOrStderr())
 	if err != nil {
 		return err
+	}
+	if c.gather && request.Stream {
+		return usagef("%v declares streaming: true, and so has no whole answer; leave out --no-stream", request.Version)
 	}
 	if c.output != "" {
 		request.Outputs = []string{c.output}
@@ -100,7 +106,11 @@ func (c *inferCall) run(cmd *cobra.Command, n *node.Node, args []string) error {
 
 func (c *inferCall) print(out io.Writer, request ingress.Request, reply infer.Reply) error {
 	if c.output != "" {
-		return writeRawOutput(out, request.Version.Outputs, reply.Outputs, c.output)
+		infos := request.Version.Outputs
+		if request.Stream {
+			infos = request.Version.Responses()
+		}
+		return writeRawOutput(out, infos, reply.Outputs, c.output)
 	}
 	request.Body.BinaryOutputs, request.Body.Binary = false, nil // A command prints JSON, whatever a V2 body asks for.
 	answer, err := request.EncodeAnswer(nil, reply)

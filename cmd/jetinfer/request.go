@@ -31,6 +31,8 @@ type requestFlags struct {
 	parameters        []string
 	reader            inputs.Reader
 	options           ingress.Options
+	// stream is never set for a task.
+	stream bool
 }
 
 func (f *requestFlags) add(flags *pflag.FlagSet) {
@@ -60,7 +62,7 @@ func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args
 	}
 	f.reader.Stdin, f.reader.Warnings = os.Stdin, warnings
 	in := ingress.Ingress{Catalog: catalog}
-	return in.Build(ctx, ingress.Incoming{Model: args[0], Version: f.version, Task: isTask}, func(v *spec.Version) (ingress.Decoded, error) {
+	return in.Build(ctx, ingress.Incoming{Model: args[0], Version: f.version, Task: isTask, Stream: f.stream}, func(v *spec.Version) (ingress.Decoded, error) {
 		body, err := f.reader.Read(ctx, v, args[1:])
 		return ingress.Decoded{Body: body, Options: f.options}, err
 	})

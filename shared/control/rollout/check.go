@@ -48,7 +48,7 @@ func (p *push) checkVersion(ctx context.Context, old *spec.Version, model *spec.
 	}
 	advice := fmt.Sprintf("keep the old files in folder %s/%d and put the new ones in %[1]s/%[3]d", model.Name, old.Number, model.Latest().Number+1)
 	changed := "inputs or outputs"
-	if v.Streaming != old.Streaming || (v.Sequence == nil) != (old.Sequence == nil) {
+	if v.Streaming != old.Streaming || v.CanStream() != old.CanStream() || (v.Sequence == nil) != (old.Sequence == nil) {
 		changed = "streaming or sequence settings"
 	}
 	if !p.Force {

@@ -147,7 +147,11 @@ func (c *compiler) call(node *Node, own gaps) ([]producer, error) {
 					version, info.Name, describe(info))
 			}
 		}
-		producers = append(producers, producer{title: version.String(), outputs: version.Outputs, gaps: g, skipped: c.skippedOutputs(version)})
+		outputs := version.Outputs
+		if node.Streams(version) {
+			outputs = version.Responses()
+		}
+		producers = append(producers, producer{title: version.String(), outputs: outputs, gaps: g, skipped: c.skippedOutputs(version)})
 	}
 	return producers, nil
 }

@@ -216,6 +216,8 @@ func checkCombine(step spec.Step) error {
 		return atStep(step.Name, "timeout").errorf("timeout belongs to a model's step; a combine takes quorum and wait")
 	case step.Retries != 0:
 		return atStep(step.Name, "retries").errorf("retries belong to a model's step")
+	case step.Stream:
+		return atStep(step.Name, "stream").errorf("stream belongs to a model's step")
 	case step.Quorum < 0 || step.Quorum > len(step.Of):
 		return atStep(step.Name, "quorum").errorf("quorum is %d; it must be from 1 to %d, the number of members", step.Quorum, len(step.Of))
 	case step.Wait != 0 && step.Quorum == 0:

@@ -6,19 +6,24 @@ import "github.com/jetinfer/jetinfer/shared/core/spec"
 func (c *compiler) inherit(node *Node, versions []*spec.Version) error {
 	first := versions[0]
 	for _, v := range versions {
-		if v.Streaming != first.Streaming || (v.Sequence == nil) != (first.Sequence == nil) {
+		if node.Stream && !v.CanStream() {
+			return atStep(node.Name, "stream").errorf("%v gives one answer, since it is no generator; remove stream", v)
+		}
+		if node.Streams(v) != node.Streams(first) || (v.Sequence == nil) != (first.Sequence == nil) {
 			return atStep(node.Name, "model").errorf("%v %s, but version %d %s; give the step a version", first, traits(first), v.Number, traits(v))
 		}
 		c.Ordered = c.Ordered || v.Ordered
 	}
-	switch {
+	switch streams := node.Streams(first); {
+	case node.Retries > 0 && node.Stream:
+		return atStep(node.Name, "retries").errorf("the step streams, so a call cannot be repeated; remove retries")
 	case node.Retries > 0 && first.RunsOnce():
 		return atStep(node.Name, "retries").errorf("%v %s, so a call cannot be repeated; remove retries", first, traits(first))
-	case node.Timeout > 0 && first.Streaming:
+	case node.Timeout > 0 && streams:
 		return atStep(node.Name, "timeout").errorf("%v streams, so the step takes no timeout; the model's own bounds each response", first)
-	case first.Streaming && c.Streaming:
+	case streams && c.Streaming:
 		return atStep(node.Name, "model").errorf("%v streams, and so does step %q; only one step of an ensemble may", first, c.streamer)
-	case first.Streaming:
+	case streams:
 		c.Streaming, c.streamer = true, node.Name
 	}
 	c.Sequence = c.Sequence || first.Sequence != nil

@@ -24,8 +24,22 @@ type Request struct {
 	Inputs []tensor.Tensor
 	// Outputs names the outputs that are wanted. Empty means all.
 	Outputs []string
-	// Stream asks for the model's responses one by one, in place of one answer.
+	// Stream asks for the model's responses one by one, in place of one answer. See spec.Version.Streams.
 	Stream bool
+	// StartBy is when the caller of a stream stops waiting for the first response. A stream that keeps producing
+	// may go on until Deadline, which it has only if its caller gave one. StartBy is zero for other requests.
+	StartBy time.Time
+}
+
+// Due is when the answer, or the first response of a stream, must have arrived. Zero means never.
+func (r *Request) Due() time.Time { return Earlier(r.Deadline, r.StartBy) }
+
+// Earlier picks the earlier of two limits, of which a zero one means never.
+func Earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }
 
 // Expired reports whether the deadline had passed at now.

@@ -62,4 +62,6 @@ type Step struct {
 	// Timeout bounds each try at a live call of Model, and Retries is how many more may follow a failure.
 	Timeout time.Duration `json:"timeout,omitempty"`
 	Retries int           `json:"retries,omitempty"`
+	// Stream takes a generator's responses one by one, in place of its gathered answer.
+	Stream bool `json:"stream,omitempty"`
 }

@@ -39,12 +39,21 @@ func (v *Version) CheckRequest(request *infer.Request) error {
 // CheckOutputs compares what a model returned with the signature, and gives it
 // back in the signature's order. Errors are ModelFailed.
 func (v *Version) CheckOutputs(outputs []tensor.Tensor) ([]tensor.Tensor, error) {
+	return v.checkReturned(v.Outputs, outputs)
+}
+
+// CheckResponse is CheckOutputs for one response of a stream.
+func (v *Version) CheckResponse(outputs []tensor.Tensor) ([]tensor.Tensor, error) {
+	return v.checkReturned(v.Responses(), outputs)
+}
+
+func (v *Version) checkReturned(infos []tensor.Info, outputs []tensor.Tensor) ([]tensor.Tensor, error) {
 	for _, output := range outputs {
 		if err := output.Validate(); err != nil {
 			return nil, infer.Errorf(infer.ModelFailed, "model %q: %v", v.Model, err)
 		}
 	}
-	outputs, err := v.conform("output", v.Outputs, outputs)
+	outputs, err := v.conform("output", infos, outputs)
 	if err != nil {
 		return nil, infer.Errorf(infer.ModelFailed, "%v", err)
 	}
@@ -58,7 +67,7 @@ func (v *Version) SameSignature(other *Version) bool {
 			a.AnyRank == b.AnyRank && a.Optional == b.Optional
 	}
 	return v.Streaming == other.Streaming && (v.Sequence == nil) == (other.Sequence == nil) &&
-		slices.EqualFunc(v.Inputs, other.Inputs, same) && slices.EqualFunc(v.Outputs, other.Outputs, same)
+		slices.EqualFunc(v.Inputs, other.Inputs, same) && slices.EqualFunc(v.Outputs, other.Outputs, same) && slices.EqualFunc(v.Yields, other.Yields, same)
 }
 
 func (v *Version) conform(kind string, infos []tensor.Info, given []tensor.Tensor) ([]tensor.Tensor, error) {

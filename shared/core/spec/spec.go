@@ -131,7 +131,7 @@ type Sequence struct {
 type Queue struct {
 	MaxRequests int64 `json:"max_requests"`
 	MaxBytes    int64 `json:"max_bytes"`
-	// Timeout is the default, and the longest, time from acceptance to answer.
+	// Timeout is the default, and the longest, time from acceptance to answer. For a stream, it bounds the wait for each response.
 	Timeout time.Duration `json:"timeout"`
 }
 
@@ -170,13 +170,6 @@ type HubFile struct {
 	ETag string `json:"etag"`
 	Size int64  `json:"size"`
 }
-
-// RunsOnce reports whether a request must never run a second time, as it may otherwise after a fault.
-func (v *Version) RunsOnce() bool { return v.Streaming || v.Sequence != nil }
-
-// Stoppable reports whether a replica watches for a live request's caller to leave, and then stops the work.
-// Both sides go by this. A plain batch is not worth that, since it is soon over and its other requests still want it.
-func (v *Version) Stoppable() bool { return v.RunsOnce() || v.Runtime == RuntimeEnsemble }
 
 // VersionKey names a version across its revisions.
 type VersionKey struct {

@@ -119,11 +119,12 @@ type stepConfig struct {
 	Wait    *time.Duration    `json:"wait"`
 	Timeout *time.Duration    `json:"timeout"`
 	Retries int               `json:"retries"`
+	Stream  bool              `json:"stream"`
 }
 
 // step checks what the spec's zero values would hide. The rest is for graph.Link.
 func (c *stepConfig) step(name string, path []string) (spec.Step, error) {
-	step := spec.Step{Name: name, Model: c.Model, Inputs: c.Inputs, Combine: c.Combine, Of: c.Of, Weights: c.Weights, Retries: c.Retries}
+	step := spec.Step{Name: name, Model: c.Model, Inputs: c.Inputs, Combine: c.Combine, Of: c.Of, Weights: c.Weights, Retries: c.Retries, Stream: c.Stream}
 	if c.When != nil {
 		step.When = strings.TrimSpace(*c.When)
 		if step.When == "" {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -101,6 +102,9 @@ func (r Request) Size() int {
 	for key, value := range r.Headers {
 		size += 8 + len(key) + len(value)
 	}
+	if r.Stream {
+		size += streamEntrySize
+	}
 	for _, name := range r.Outputs {
 		size += 4 + len(name)
 	}
@@ -120,10 +124,7 @@ func (e Envelope) EncodeIn(spare []byte) []byte {
 			deadline = r.Deadline.UnixMicro()
 		}
 		buf = binary.LittleEndian.AppendUint64(appendText(buf, r.ID), uint64(deadline))
-		buf = appendCount(appendText(buf, string(r.Parameters)), len(r.Headers))
-		for key, value := range r.Headers {
-			buf = appendText(appendText(buf, key), value)
-		}
+		buf = r.appendHeaders(appendText(buf, string(r.Parameters)))
 		buf = appendCount(buf, len(r.Outputs))
 		for _, name := range r.Outputs {
 			buf = appendText(buf, name)
@@ -131,6 +132,43 @@ func (e Envelope) EncodeIn(spare []byte) []byte {
 		buf = appendTensors(buf, r.Stored, r.Inputs)
 	}
 	return buf
+}
+
+// A stream is marked by an entry among the request's headers, where it leaves the format of all other requests, which
+// tasks store, as it is. Its value is StartBy in Unix microseconds, or empty.
+const (
+	streamEntry     = ":stream"
+	streamEntrySize = 8 + len(streamEntry) + 20
+)
+
+func (r *Request) appendHeaders(buf []byte) []byte {
+	if r.Stream {
+		startBy := ""
+		if !r.StartBy.IsZero() {
+			startBy = strconv.FormatInt(r.StartBy.UnixMicro(), 10)
+		}
+		buf = appendText(appendText(appendCount(buf, len(r.Headers)+1), streamEntry), startBy)
+	} else {
+		buf = appendCount(buf, len(r.Headers))
+	}
+	for key, value := range r.Headers {
+		buf = appendText(appendText(buf, key), value)
+	}
+	return buf
+}
+
+func (r *Request) setHeader(key, value string) {
+	if key == streamEntry {
+		r.Stream = true
+		if startBy, err := strconv.ParseInt(value, 10, 64); err == nil {
+			r.StartBy = time.UnixMicro(startBy)
+		}
+		return
+	}
+	if r.Headers == nil {
+		r.Headers = map[string]string{}
+	}
+	r.Headers[key] = value
 }
 
 // DecodeEnvelope reads a message body. The tensors are valid and share its memory.
@@ -153,11 +191,8 @@ func DecodeEnvelope(body []byte) (Envelope, error) {
 		}
 		r.Parameters = infer.Parameters(in.text())
 		for n := in.count(); n > 0 && in.err == nil; n-- {
-			if r.Headers == nil {
-				r.Headers = map[string]string{}
-			}
 			key := in.text()
-			r.Headers[key] = in.text()
+			r.setHeader(key, in.text())
 		}
 		for n := in.count(); n > 0 && in.err == nil; n-- {
 			r.Outputs = append(r.Outputs, in.text())

@@ -33,6 +33,7 @@ const (
 	HeaderObject      = "Jetinfer-Object"
 	HeaderFrame       = "Jetinfer-Frame"
 	HeaderFinal       = "Jetinfer-Final"
+	HeaderStream      = "Jetinfer-Stream"
 	HeaderWindow      = "Jetinfer-Window"
 	HeaderDelay       = "Jetinfer-Delay"
 	HeaderWait        = "Jetinfer-Wait"

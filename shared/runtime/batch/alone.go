@@ -19,7 +19,7 @@ func (h *Handler) answerAlone(m member) error {
 	var err error
 	job := lone{handler: h, member: m, mayRetry: m.Lane != infer.Tasks && !h.version.RunsOnce()}
 	switch {
-	case h.version.Streaming:
+	case h.version.Streams(&m.Request):
 		err = h.stream(m)
 	case m.rows == 0:
 		outputs = m.keepWanted(tensor.Empty(h.version.Outputs))
@@ -46,7 +46,7 @@ func (h *Handler) answerAlone(m member) error {
 func (h *Handler) stream(m member) error {
 	batch := infer.Batch{Inputs: m.Inputs, Parameters: m.parameters, Timeout: m.RunTimeout, Progress: m.Progress, State: m.State}
 	batch.Yield = func(outputs []tensor.Tensor) error {
-		outputs, err := h.version.CheckOutputs(outputs)
+		outputs, err := h.version.CheckResponse(outputs)
 		if err != nil {
 			return err
 		}

@@ -185,7 +185,7 @@ func (r *Rule) measure(job *infer.Job) (member, error) {
 		}
 		m.parameters = r.overlaid
 	}
-	if r.maxRows == 0 {
+	if r.maxRows == 0 || r.version.Streams(&job.Request) {
 		return m, nil
 	}
 	m.rows = countRows(job.Inputs)

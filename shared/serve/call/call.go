@@ -21,12 +21,19 @@ type Call struct {
 	reservation Reservation
 	// orphaned means that an earlier call of its sequence broke that. Caller.mu guards it.
 	orphaned bool
+	// frames holds the unread responses of a stream, and is nil for any other request.
+	frames chan transport.Frame
 
 	mu       sync.Mutex // guards the rest; package transport has the lock order
 	span     telemetry.Span
 	deadline *time.Timer
 	// session is nil for a plain request.
 	session *session
+	// moved is when a response of a stream last arrived or was read, and zero before the first.
+	moved time.Time
+	// reruns counts the times that a stream was sent again, and crashed says whether a crash caused one.
+	reruns  int
+	crashed bool
 	// delivery is nil while the call waits for an earlier one of its sequence.
 	delivery          transport.Delivery
 	finished, backlog bool
@@ -75,14 +82,6 @@ func (c *Call) Cancel(cause error) {
 
 // Backlog reports whether others were left waiting when a replica took the request. It is for use once the call is done.
 func (c *Call) Backlog() bool { return c.backlog }
-
-func (c *Call) expire() {
-	timeout := max(c.request.Deadline.Sub(c.request.Began), 0)
-	if timeout >= time.Millisecond {
-		timeout = timeout.Round(time.Millisecond)
-	}
-	c.Cancel(infer.Errorf(infer.DeadlineExceeded, "%v did not answer within %v; %s", c.request.Version, timeout.Round(time.Microsecond), c.whyLate()))
-}
 
 // finish ends the call, unless it has ended. answered says whether the frame is a replica's.
 func (c *Call) finish(frame wire.Frame, answered bool) {

@@ -2,7 +2,7 @@
 // refuses it under overload, hands it to a transport, and ends it exactly once.
 //
 // A Call is what all requests have in common. A plain request needs no more. A stream or a request of a sequence
-// must not run twice, and so has a session. A Stream reads a call's responses, and sequences keep calls in order.
+// must not be repeated by the broker, and so has a session. A Stream reads a call's responses, and sequences keep calls in order.
 package call
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/transport"
 )
 
@@ -81,13 +82,14 @@ func errStreams(v *spec.Version) error {
 	return infer.Errorf(infer.Unsupported, "%v streams its responses; call predict with `Accept: text/event-stream`, or generate_stream", v)
 }
 
-// Start checks a request against the signature of v, which does not stream, and sends it. Its
+// Start checks a request for one answer against the signature of v, and sends it. Its
 // deadline is at most the queue's timeout away. Unless Start fails, done is called exactly once,
 // never on Start's own stack, and usually on the goroutine that receives all replies, which waits for it.
 func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull, done func(infer.Reply)) (*Call, error) {
 	if v.Streaming {
 		return nil, errStreams(v)
 	}
+	request.Stream = false
 	return c.start(v, request, whenFull, nil, done)
 }
 
@@ -112,9 +114,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 		return nil, c.Refuse(v, err)
 	}
 	now, gauges := time.Now(), c.Announcer.Gauges(v.Model)
-	if latest := now.Add(v.Queue.Timeout); request.Deadline.IsZero() || request.Deadline.After(latest) {
-		request.Deadline = latest
-	}
+	setLimits(v, &request, now)
 	gauges.Arrived(v.Number)
 	call := &Call{caller: c, done: done, reservation: reservation, request: transport.Request{
 		Request: request, Version: v, Began: now, Sequence: sequence, WaitForRoom: whenFull == Wait, Gauges: gauges,
@@ -130,8 +130,11 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	gauges.InFlight.Add(1)
 	call.span = c.Tracer.Start(telemetry.Call, v, request.Headers, now)
 	call.request.Headers = call.span.Within(request.Headers)
-	call.deadline = time.AfterFunc(request.Deadline.Sub(now), call.expire)
-	if v.RunsOnce() {
+	call.deadline = time.AfterFunc(request.Due().Sub(now), call.expire)
+	if request.Stream {
+		call.frames = make(chan transport.Frame, wire.StreamWindow)
+	}
+	if call.request.InSession() {
 		call.openSession()
 	}
 	if first {
@@ -147,7 +150,7 @@ func (c *Caller) enter(call *Call) (first bool, err error) {
 	r := &call.request
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	call.ticket, err = c.backlogs.enter(r.Version, !r.WaitForRoom && r.Version.Sequence == nil, r.Deadline.Sub(r.Began), r.Began)
+	call.ticket, err = c.backlogs.enter(r.Version, !r.WaitForRoom && r.Version.Sequence == nil, r.Due().Sub(r.Began), r.Began)
 	if err != nil {
 		return false, err
 	}

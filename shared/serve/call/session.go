@@ -10,11 +10,17 @@ import (
 	"github.com/jetinfer/jetinfer/shared/serve/transport"
 )
 
+// maxReruns bounds how often a stream is sent again, so that a request which kills replicas cannot reach them all.
+const maxReruns = 2
+
 // session is the Receiver of a request that must not run twice: a stream, whose caller has seen some of it, or a
 // request of a sequence, which changes state. Such a request leaves its queue when a replica takes it and is never sent
 // again, so a loss cannot be mended, only noticed. From then on, the replica sends a heartbeat and the session a signal
 // every wire.KeepAlive, and each gives up after wire.MaxSilence without the other. Frames are numbered, so that
 // a gap shows too. Call.mu guards the fields.
+//
+// The exception is a generator's stream of which nothing has arrived. The call then ends this session and opens
+// another, with a delivery of its own, so that a replica which was only slow cannot mix its responses in.
 type session struct {
 	*Call
 	// heard is the replica's last sign of life, and zero until one has taken the request.
@@ -23,9 +29,8 @@ type session struct {
 	pulse *time.Timer
 	// complete means that there is nothing more to hear from the replica.
 	complete bool
-	// received counts the responses of a stream that have arrived, and frames holds those that are unread.
+	// received counts the responses of a stream that have arrived.
 	received int
-	frames   chan transport.Frame
 	// progress is what the next signal says.
 	progress wire.Signal
 }
@@ -34,9 +39,6 @@ type session struct {
 func (c *Call) openSession() {
 	s, request := &session{Call: c}, &c.request
 	s.pulse = time.AfterFunc(math.MaxInt64, s.checkReplica) // The wait in a queue is bounded only by the deadline.
-	if request.Version.Streaming {
-		s.frames = make(chan transport.Frame, wire.StreamWindow)
-	}
 	if request.Sequence.Start {
 		// The old sequence must not outlive a start that fails, nor hold the place that it waits for.
 		request.BeforeSend = func() { c.caller.EndSequence(request.Version, request.Sequence) }
@@ -57,7 +59,7 @@ func (s *session) Receive(frame transport.Frame) bool {
 	}
 	accepted, inOrder := s.record(frame)
 	if !inOrder {
-		s.Cancel(s.lose("a response was lost on the way"))
+		s.breakOff(s.lose("a response was lost on the way"))
 	}
 	return accepted
 }
@@ -66,7 +68,7 @@ func (s *session) Receive(frame transport.Frame) bool {
 func (s *session) record(frame transport.Frame) (accepted, inOrder bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.finished {
+	if s.finished || s.session != s {
 		return false, true
 	}
 	if s.heard.IsZero() {
@@ -83,6 +85,7 @@ func (s *session) record(frame transport.Frame) (accepted, inOrder bool) {
 		return true, true
 	}
 	s.received++
+	s.moved = s.heard
 	select {
 	case s.frames <- frame:
 		return true, true
@@ -91,13 +94,52 @@ func (s *session) record(frame transport.Frame) (accepted, inOrder bool) {
 	}
 }
 
-func (s *session) Answer(frame wire.Frame) { s.finish(frame, true) }
+func (s *session) Answer(frame wire.Frame) {
+	replaced := s.rerun(frame.Err, true)
+	if !replaced {
+		s.finish(frame, true)
+	}
+}
 
 func (s *session) Fail(err error) {
 	if errors.Is(err, transport.ErrLost) {
 		err = s.lose(err.Error())
 	}
-	s.Cancel(err)
+	s.breakOff(err)
+}
+
+// breakOff ends the session without an answer, and the call too unless it can run again.
+func (s *session) breakOff(err error) {
+	replaced := s.rerun(infer.AsError(err), false)
+	if !replaced {
+		s.Cancel(err)
+	}
+}
+
+// rerun sends the request again if the failure is not its own and nobody can tell. As for any request, one crash
+// is forgiven. It reports whether another session has taken this one's place, now or before.
+func (s *session) rerun(failure *infer.Error, answered bool) (replaced bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.session != s {
+		return true
+	}
+	if failure == nil || s.finished || s.received > 0 || s.request.Version.RunsOnce() || s.reruns == maxReruns {
+		return false
+	}
+	switch {
+	case failure.Code == infer.ModelCrashed && !s.crashed:
+		s.crashed = true
+	case failure.Code != infer.Unavailable:
+		return false
+	}
+	s.reruns++
+	s.end(failure)
+	s.delivery.Close(answered)
+	s.openSession()
+	s.session.progress.Busy = s.progress.Busy
+	s.send()
+	return true
 }
 
 // checkReplica tells the replica that the caller is there, for as long as the replica is.
@@ -110,7 +152,7 @@ func (s *session) checkReplica() {
 	}
 	s.mu.Unlock()
 	if listening && silent {
-		s.Cancel(s.lose("its replica died or was cut off"))
+		s.breakOff(s.lose("its replica died or was cut off"))
 	}
 }
 

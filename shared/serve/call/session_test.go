@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -128,4 +129,112 @@ func TestASequenceIsLostWithoutAnOwnerOrWithASilentOne(t *testing.T) {
 	f.subscribe(wire.SequenceSubject("m", infer.Sequence{ID: "s"}.Key()))
 	f.step(2, false).fails(infer.SequenceLost)
 	require.Equal(t, "s", receive(t, f.ended))
+}
+
+func withYields(v *spec.Version) { v.Yields = v.Inputs }
+
+func (f *fixture) openGenerator(request infer.Request) *call.Stream {
+	request.Inputs, request.Stream = values(1), true
+	stream, err := f.Open(f.version, request, call.Refuse)
+	require.NoError(f.t, err)
+	f.t.Cleanup(stream.Close)
+	return stream
+}
+
+func failure(number int, code infer.Code) wire.Frame {
+	return wire.Frame{Number: number, Reply: infer.Reply{Err: infer.Errorf(code, "it went wrong"), Final: true}}
+}
+
+func TestAGeneratorRunsAgainUntilAResponseHasArrived(t *testing.T) {
+	for name, fault := range map[string]func(*fixture, wire.Envelope){
+		"crash":    func(f *fixture, first wire.Envelope) { f.reply(first, failure(0, infer.ModelCrashed)) },
+		"shutdown": func(f *fixture, first wire.Envelope) { f.reply(first, failure(0, infer.Unavailable)) },
+		"death":    func(f *fixture, first wire.Envelope) { f.reply(first, wire.Frame{Heartbeat: true}) },
+		"gap":      func(f *fixture, first wire.Envelope) { f.reply(first, response(1)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, withYields)
+			stream := f.openGenerator(infer.Request{})
+			first := f.next(f.published)
+			fault(f, first)
+			second := f.next(f.published)
+			require.True(t, second.Requests[0].Stream)
+			f.reply(first, wire.Frame{Reply: infer.Reply{Outputs: values(-1)}}) // The first replica was only slow.
+			f.reply(second, response(0))
+			requireResponse(t, stream, 0)
+
+			f.reply(second, failure(1, infer.Unavailable))
+			_, err := stream.Next(t.Context())
+			require.ErrorContains(t, err, "it went wrong")
+		})
+	}
+}
+
+func TestAGeneratorThatKeepsFailingIsGivenUp(t *testing.T) {
+	for code, runs := range map[infer.Code]int{infer.ModelFailed: 1, infer.ModelCrashed: 2, infer.Unavailable: 3} {
+		t.Run(string(code), func(t *testing.T) {
+			f := newFixture(t, withYields)
+			stream := f.openGenerator(infer.Request{})
+			for range runs {
+				f.reply(f.next(f.published), failure(0, code))
+			}
+			_, err := stream.Next(t.Context())
+			require.True(t, infer.HasCode(err, code), err)
+		})
+	}
+}
+
+func TestAGatheredCallIsPlainButStopsWithItsCaller(t *testing.T) {
+	f := newFixture(t, withYields)
+	gathered := f.send(1)
+	request := f.next(f.published).Requests[0]
+	require.False(t, request.Stream)
+	require.NotZero(t, request.Deadline)
+	gathered.Cancel(infer.ErrCallerLeft)
+	f.awaitSignal(func(s wire.Signal) bool { return s.Stop })
+}
+
+func TestTheQueuesTimeoutBoundsOnlyThePausesOfAStream(t *testing.T) {
+	const timeout = time.Second
+	open := func(t *testing.T, deadline time.Duration) (*fixture, *call.Stream, wire.Envelope) {
+		f := newFixture(t, func(v *spec.Version) { v.Yields, v.Queue.Timeout = v.Inputs, timeout })
+		var request infer.Request
+		if deadline > 0 {
+			request.Deadline = time.Now().Add(deadline)
+		}
+		stream := f.openGenerator(request)
+		return f, stream, f.next(f.published)
+	}
+	// flow passes responses on until the time is over or the stream has failed.
+	flow := func(f *fixture, stream *call.Stream, envelope wire.Envelope, lasts time.Duration) (err error) {
+		for number, began := 0, time.Now(); err == nil && time.Since(began) < lasts; number++ {
+			f.reply(envelope, response(number))
+			_, err = stream.Next(f.t.Context())
+			time.Sleep(timeout / 50)
+		}
+		return err
+	}
+	t.Run("a producer that falls silent", func(t *testing.T) {
+		f, stream, envelope := open(t, 0)
+		require.NoError(t, flow(f, stream, envelope, 2*timeout))
+		_, err := stream.Next(t.Context())
+		require.ErrorContains(t, err, "gave no response for 1s")
+	})
+	t.Run("a producer that never begins", func(t *testing.T) {
+		_, stream, _ := open(t, time.Hour)
+		_, err := stream.Next(t.Context())
+		require.ErrorContains(t, err, "did not answer within 1s")
+	})
+	t.Run("the caller's own timeout", func(t *testing.T) {
+		f, stream, envelope := open(t, 2*timeout)
+		require.ErrorContains(t, flow(f, stream, envelope, patience), "did not end within the request's timeout")
+	})
+	t.Run("a reader that stalls", func(t *testing.T) {
+		f, stream, envelope := open(t, 0)
+		f.reply(envelope, response(0))
+		f.awaitSignal(func(s wire.Signal) bool { return s.Stop })
+		requireResponse(t, stream, 0)
+		_, err := stream.Next(t.Context())
+		require.ErrorContains(t, err, "was not read for 1s")
+	})
 }

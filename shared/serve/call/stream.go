@@ -3,6 +3,7 @@ package call
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
@@ -16,10 +17,10 @@ type Reservation interface {
 	Return(bytes int64)
 }
 
-// Stream reads the responses to one request, from one goroutine at a time. A model that does not stream gives exactly one.
+// Stream reads the responses to one request, from one goroutine at a time. A request that does not stream has exactly one.
 type Stream struct {
 	call *Call
-	// frames is nil for a model that does not stream.
+	// frames is nil for a request that does not stream.
 	frames <-chan transport.Frame
 	ended  chan struct{}
 	final  infer.Reply
@@ -28,7 +29,7 @@ type Stream struct {
 	backlog bool
 }
 
-// Open is Start for any model. The caller must Close the stream.
+// Open is Start for any request, which streams if spec.Version.Streams says so. The caller must Close the stream.
 func (c *Caller) Open(v *spec.Version, request infer.Request, whenFull WhenFull) (*Stream, error) {
 	return c.openStream(v, request, whenFull, nil)
 }
@@ -38,11 +39,12 @@ func (c *Caller) Serve(reservation Reservation, v *spec.Version, request infer.R
 	return c.openStream(v, request, Refuse, reservation)
 }
 
-// Do is Serve for a model with one response, and waits for it. If ctx ends first, the request is withdrawn.
+// Do is Serve for one answer, and waits for it. If ctx ends first, the request is withdrawn.
 func (c *Caller) Do(ctx context.Context, reservation Reservation, v *spec.Version, request infer.Request) (infer.Reply, error) {
 	if v.Streaming {
 		return infer.Reply{}, errStreams(v)
 	}
+	request.Stream = false
 	stream, err := c.Serve(reservation, v, request)
 	if err != nil {
 		return infer.Reply{}, err
@@ -59,9 +61,7 @@ func (c *Caller) openStream(v *spec.Version, request infer.Request, whenFull Whe
 	if err != nil {
 		return nil, err
 	}
-	if v.Streaming {
-		s.frames = s.call.session.frames
-	}
+	s.frames = s.call.frames
 	return s, nil
 }
 
@@ -87,7 +87,7 @@ func (s *Stream) Next(ctx context.Context) (infer.Reply, error) {
 	switch {
 	case reply.Err != nil:
 		return infer.Reply{}, reply.Err
-	case s.frames != nil || !reply.Final:
+	case !reply.Final || s.frames != nil && len(reply.Outputs) == 0:
 		return infer.Reply{}, io.EOF
 	default:
 		s.final = infer.Reply{}
@@ -114,6 +114,7 @@ func (s *Stream) read(ctx context.Context, frame transport.Frame) (reply infer.R
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.moved = time.Now()
 	progress := &c.session.progress
 	progress.Read++
 	if (progress.Read%(wire.StreamWindow/2) == 0 || frame.Payload != nil) && !c.finished {

@@ -31,6 +31,8 @@ type Incoming struct {
 	Model, Version string
 	// Task is set for a request that is to become a task.
 	Task bool
+	// Stream is set if the API will pass on any number of responses. Build says in the request whether it then streams.
+	Stream bool
 	// Reservation already covers the body as it was sent. It is nil for a command.
 	Reservation *Reservation
 }
@@ -69,14 +71,14 @@ func (in *Ingress) Build(ctx context.Context, incoming Incoming, decode Decoder)
 		return Request{}, err
 	}
 	request := Request{Version: v, Pinned: number != 0, Reservation: incoming.Reservation}
-	err = request.fill(decode, incoming.Task)
+	err = request.fill(decode, incoming)
 	if err != nil && !incoming.Task && in.Caller != nil {
 		err = in.Caller.Refuse(v, err)
 	}
 	return request, err
 }
 
-func (r *Request) fill(decode Decoder, isTask bool) error {
+func (r *Request) fill(decode Decoder, incoming Incoming) error {
 	decoded, err := decode(r.Version)
 	if err != nil {
 		return err
@@ -87,11 +89,15 @@ func (r *Request) fill(decode Decoder, isTask bool) error {
 			return err
 		}
 	}
-	if isTask && len(decoded.Body.Classes) > 0 { // A task's result is stored as the model gave it.
+	if incoming.Task && len(decoded.Body.Classes) > 0 { // A task's result is stored as the model gave it.
 		return infer.Errorf(infer.Unsupported, `a task takes no "classification"; call the model live, or use the classify operation in an ensemble`)
 	}
 	r.Body = decoded.Body
 	r.Request, err = decoded.Options.Request(decoded.Body)
+	r.Stream = !incoming.Task && r.Version.Streams(&infer.Request{Stream: incoming.Stream})
+	if r.Stream {
+		r.Body.OutputInfos = r.Version.Responses()
+	}
 	return err
 }
 
@@ -100,7 +106,7 @@ func (in *Ingress) Serve(r Request) (*call.Stream, error) {
 	return in.Caller.Serve(r.Reservation, r.Version, r.Request)
 }
 
-// Do is Serve for a model with one response, and waits for it. If ctx ends first, the request is withdrawn.
+// Do is Serve for one answer, and waits for it. If ctx ends first, the request is withdrawn.
 func (in *Ingress) Do(ctx context.Context, r Request) (infer.Reply, error) {
 	return in.Caller.Do(ctx, r.Reservation, r.Version, r.Request)
 }

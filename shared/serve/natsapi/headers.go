@@ -14,7 +14,7 @@ const ownPrefix = "jetinfer-"
 // requestHeaders are those with jetinfer's prefix that a caller may send.
 var requestHeaders = []string{
 	wire.HeaderVersion, wire.HeaderTimeout, wire.HeaderParameters, infer.HeaderTimings,
-	wire.HeaderObject, wire.HeaderWindow, wire.HeaderDelay, wire.HeaderWait,
+	wire.HeaderObject, wire.HeaderStream, wire.HeaderWindow, wire.HeaderDelay, wire.HeaderWait,
 }
 
 // knownHeaders also has the one that the broker's relay adds, which is never suggested.

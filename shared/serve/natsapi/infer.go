@@ -30,6 +30,8 @@ type liveCall struct {
 	stream *call.Stream
 	// window is how many responses may go unacknowledged, and 0 for any number.
 	window int
+	// framed means that the caller expects numbered responses and a final message, even if the model gives just one.
+	framed bool
 }
 
 func (s *Server) infer(x *exchange, model string) error {
@@ -50,6 +52,8 @@ func (x *exchange) begin(model string, inOrder bool) (c liveCall, err error) {
 	if err != nil {
 		return c, err
 	}
+	asked, _ := x.asksForStream() // Build has checked it.
+	c.framed = asked || c.Stream
 	if text := x.header(wire.HeaderWindow); text != "" {
 		c.window, err = strconv.Atoi(text)
 		if err != nil || c.window < 1 || c.window > maxWindow {
@@ -68,7 +72,7 @@ func (x *exchange) begin(model string, inOrder bool) (c liveCall, err error) {
 
 func (c liveCall) answer() error {
 	defer c.stream.Close()
-	if c.Version.Streaming {
+	if c.framed {
 		return c.answerStream()
 	}
 	msg, err := c.next(c.x.server.ctx)
@@ -115,9 +119,6 @@ func (c liveCall) answerStream() error {
 		return err
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
-	waiting, stopWaiting := context.WithTimeoutCause(ctx, c.Version.Queue.Timeout,
-		infer.Errorf(infer.DeadlineExceeded, "%d responses of the stream were still not acknowledged after %v", c.window, c.Version.Queue.Timeout))
-	defer stopWaiting()
 	for number := 0; ; number++ {
 		msg, err := c.next(ctx)
 		if errors.Is(err, io.EOF) {
@@ -127,7 +128,7 @@ func (c liveCall) answerStream() error {
 			return err
 		}
 		if c.window > 0 && number >= c.window {
-			if err := c.awaitAcknowledgement(waiting, acknowledged, probeSubject); err != nil {
+			if err := c.awaitAcknowledgement(ctx, acknowledged, probeSubject); err != nil {
 				return err
 			}
 		}
@@ -141,8 +142,12 @@ func (c liveCall) answerStream() error {
 
 // awaitAcknowledgement probes the caller meanwhile, since only a message can reveal that it has left.
 func (c liveCall) awaitAcknowledgement(ctx context.Context, acknowledged <-chan struct{}, probeSubject string) error {
+	began := time.Now()
+	limit := time.After(infer.Earlier(began.Add(c.Version.Queue.Timeout), c.Deadline).Sub(began))
 	for {
 		select {
+		case <-limit:
+			return infer.Errorf(infer.DeadlineExceeded, "%d responses of the stream were still not acknowledged after %v", c.window, time.Since(began).Round(time.Millisecond))
 		case <-acknowledged:
 			return nil
 		case <-ctx.Done():
@@ -158,11 +163,23 @@ func (x *exchange) build(model string, isTask bool) (ingress.Request, error) {
 	if err := checkHeaders(x.msg.Header); err != nil {
 		return ingress.Request{}, err
 	}
-	incoming := ingress.Incoming{Model: model, Version: x.header(wire.HeaderVersion), Task: isTask, Reservation: x.reservation}
+	stream, _ := x.asksForStream() // decode reports a bad value, which then counts for the model.
+	incoming := ingress.Incoming{Model: model, Version: x.header(wire.HeaderVersion), Task: isTask, Stream: stream, Reservation: x.reservation}
 	return x.server.node.Ingress.Build(x.server.ctx, incoming, x.decode)
 }
 
+func (x *exchange) asksForStream() (bool, error) {
+	return ingress.ParseSwitch(wire.HeaderStream, x.header(wire.HeaderStream))
+}
+
 func (x *exchange) decode(v *spec.Version) (ingress.Decoded, error) {
+	stream, err := x.asksForStream()
+	if err != nil {
+		return ingress.Decoded{}, err
+	}
+	if v.Streaming && !stream && x.header(wire.HeaderStream) != "" {
+		return ingress.Decoded{}, infer.Errorf(infer.Unsupported, "%v always streams its responses; send %s: true", v, wire.HeaderStream)
+	}
 	options, err := x.options()
 	if err != nil {
 		return ingress.Decoded{}, err

@@ -63,7 +63,7 @@ type bundle struct {
 }
 
 func (e *entry) fitsBundle() bool {
-	return !e.Version.RunsOnce() && !e.Version.Ordered && tensor.DataSize(e.Inputs) <= wire.MaxBundlePart
+	return !e.InSession() && !e.Version.Ordered && tensor.DataSize(e.Inputs) <= wire.MaxBundlePart
 }
 
 // sendBundles publishes the requests that the outbox has coalesced, in bundles of one batch at most.

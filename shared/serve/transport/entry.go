@@ -199,7 +199,7 @@ func (e *entry) refused(err error) {
 
 // receive passes a replica's frame on.
 func (e *entry) receive(frame Frame) {
-	if e.Version.RunsOnce() {
+	if e.InSession() {
 		e.mu.Lock()
 		if e.state < taken {
 			e.setState(taken)

@@ -25,7 +25,7 @@ const (
 
 // resend queues the request anew. If the first copy survived, it and its stored inputs are a replica's to settle.
 func (e *entry) resend() {
-	if e.Version.RunsOnce() {
+	if e.InSession() {
 		e.to.Fail(ErrLost)
 		return
 	}
@@ -101,7 +101,7 @@ func (q *Queue) audit(model string, entries []*entry) {
 	}
 	for _, e := range entries {
 		misses := e.countMisses(queue.State)
-		if misses >= missesToLose || misses >= missesToResend && !e.Version.RunsOnce() {
+		if misses >= missesToLose || misses >= missesToResend && !e.InSession() {
 			e.resend()
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 // storeInputs puts inputs that are too large for a message in the bucket, and then sends the request with their name.
 func (e *entry) storeInputs() {
-	ctx, cancel := context.WithDeadline(e.queue.ctx, e.Deadline)
+	ctx, cancel := context.WithDeadline(e.queue.ctx, e.Due())
 	defer cancel()
 	var spare int64
 	if !e.WaitForRoom {

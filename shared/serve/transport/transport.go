@@ -28,7 +28,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
-// ErrLost is given to Receiver.Fail for a request that may or may not have run, and must not be sent again.
+// ErrLost is given to Receiver.Fail for a request that may or may not have run, and that the transport must not send again.
 var ErrLost = errors.New("the link to the broker was cut, or the broker lost it")
 
 // Transport is a way to the replicas of any model.
@@ -52,6 +52,9 @@ type Request struct {
 	// Gauges are the model's. The transport counts the request as Pending until a queue or a replica has it.
 	Gauges *status.Gauges
 }
+
+// InSession reports whether a transport must leave it to the Receiver whether the request is ever sent again.
+func (r *Request) InSession() bool { return r.Version.InSession(&r.Request) }
 
 // ToOwner reports whether the request continues a sequence, and so can go only to the replica that holds its state.
 func (r *Request) ToOwner() bool { return r.Version.KeepsState() && !r.Sequence.Start }

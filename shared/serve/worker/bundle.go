@@ -15,7 +15,7 @@ import (
 const quickRun = 20 * time.Millisecond
 
 func (t *Target) welcomesBundles() bool {
-	if t.Version.RunsOnce() || t.Version.Ordered {
+	if t.Version.RunsOnce() || t.Version.CanStream() || t.Version.Ordered {
 		return false
 	}
 	return t.Admits >= 2*wire.MaxBundleRequests || t.Batch != nil && t.live.usualRun() < quickRun

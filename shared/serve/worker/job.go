@@ -94,7 +94,7 @@ func (j *job) emit(reply infer.Reply) {
 	if !j.target.Delegates && j.Context.Err() == nil {
 		j.target.breaker.record(reply.Err, w.Log)
 	}
-	if reply.Err == nil {
+	if reply.Err == nil && !j.Stream { // A stream lasts as long as its reader likes.
 		j.target.stats(j.Lane).recordRun(time.Since(j.began))
 	}
 	w.Gauges.Running.Add(-1)

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -59,7 +60,7 @@ func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room in
 		// What the slot could only start later goes back, since another may be free for it.
 		batchIsFull := batch != nil && (m.isBundle() || m.standsAlone(batch)) && countRows(jobs) >= batch.MaxRows
 		keep := !batchIsFull && (!m.isBundle() || len(jobs) < room)
-		if keep && v.RunsOnce() {
+		if keep && slices.ContainsFunc(m.Requests, func(r wire.Request) bool { return v.InSession(&r.Request) }) {
 			keep = delivery.Take()
 		}
 		if !keep {
@@ -93,7 +94,8 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 		queued = m.delivery.Queued()
 	}
 	for _, request := range m.Requests {
-		if request.Expired(now) {
+		request.Stream = m.target.Version.Streams(&request.Request)
+		if request.Expired(now) || request.Stream && !request.StartBy.IsZero() && now.After(request.StartBy) {
 			m.end() // Its caller has already been told.
 			continue
 		}
@@ -118,8 +120,9 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 
 // hopeless gives an error for a request that has spent most of its time in the queue and would hardly finish in
 // the rest, while others wait. In a queue that is too long, every request reaches the front at just that point.
+// A stream needs only to begin in time, which the length of a whole run says nothing about.
 func (m *liveMessage) hopeless(j *job, now time.Time) *infer.Error {
-	if !m.backlog || j.Deadline.IsZero() || m.target.Version.Sequence != nil {
+	if !m.backlog || j.Deadline.IsZero() || j.Stream || m.target.Version.Sequence != nil {
 		return nil
 	}
 	left, waited, usual := j.Deadline.Sub(now), now.Sub(j.queued), m.target.live.usualRun()
@@ -138,7 +141,7 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 		// If an earlier run has deleted them and its reply was lost, the caller sends another copy, which an error would overtake.
 		// It does so too for a request that a cluster has dropped, which suits a read from a server that is cut off.
 		spent := errors.Is(err, jetstream.ErrObjectNotFound) && m.delivery != nil && (m.delivery.Redelivered() || m.worker.Conn.Clustered())
-		if (spent || broker.Transient(err)) && !m.target.Version.RunsOnce() {
+		if (spent || broker.Transient(err)) && !m.target.Version.InSession(&j.Request) {
 			if !spent {
 				m.unanswered.Store(true)
 			}
@@ -159,7 +162,7 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 	w := m.worker
 	if !reply.Final {
-		if !m.target.Version.Streaming || !j.awaitReader() {
+		if !j.Stream || !j.awaitReader() {
 			return
 		}
 		if err := m.send(j, m.frame(j, reply)); err != nil {
@@ -168,8 +171,8 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 		return
 	}
 	switch {
-	case m.target.Version.RunsOnce():
-		if reply.Err == nil && j.Context.Err() != nil && m.target.Version.Streaming {
+	case m.target.Version.InSession(&j.Request):
+		if reply.Err == nil && j.Context.Err() != nil && j.Stream {
 			reply.Err = infer.AsError(context.Cause(j.Context)) // A response may have been dropped.
 		}
 		_ = m.send(j, m.frame(j, reply)) // The silence that follows tells the caller.

@@ -28,7 +28,9 @@ type watchKey struct{ inbox, requestID string }
 type watch struct {
 	key     watchKey
 	version *spec.Version
-	cancel  context.CancelCauseFunc
+	// streams and inSession describe the request, since a generator's differ in that.
+	streams, inSession bool
+	cancel             context.CancelCauseFunc
 	// target is set once the job runs.
 	target atomic.Pointer[Target]
 	// read counts the responses that the caller has passed on, and moved signals that it has grown.
@@ -45,13 +47,13 @@ func (w *Worker) watch(j *job, v *spec.Version, inbox string) {
 	if !v.Stoppable() {
 		return
 	}
-	j.watch = &watch{key: watchKey{inbox, j.ID}, version: v, moved: newSignal()}
+	j.watch = &watch{key: watchKey{inbox, j.ID}, version: v, streams: j.Stream, inSession: v.InSession(&j.Request), moved: newSignal()}
 	j.watch.heard.Store(time.Now().UnixNano())
 	j.Context, j.watch.cancel = context.WithCancelCause(j.Context)
 	w.mu.Lock()
 	w.watches[j.watch.key] = j.watch
 	w.mu.Unlock()
-	if v.RunsOnce() {
+	if j.watch.inSession {
 		w.sendHeartbeat(j.watch.key)
 	}
 }
@@ -70,7 +72,7 @@ func (w *Worker) unwatch(j *job) {
 
 // callerLeft lets a step of a sequence run to its end, so that it does not leave the state half changed.
 func (watch *watch) callerLeft() {
-	if watch.version.Streaming || watch.version.Sequence == nil {
+	if watch.streams || watch.version.Sequence == nil {
 		watch.cancel(infer.ErrCallerLeft)
 	}
 }
@@ -99,7 +101,7 @@ func (w *Worker) receiveSignal(msg *nats.Msg) {
 // checkWatches is called every wire.KeepAlive, with w.mu held.
 func (w *Worker) checkWatches() {
 	for key, watch := range w.watches {
-		if !watch.version.RunsOnce() {
+		if !watch.inSession {
 			continue
 		}
 		w.sendHeartbeat(key)
@@ -121,7 +123,7 @@ func (w *Worker) Interrupt(target *Target, sequences []string, cause error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, watch := range w.watches {
-		if watch.target.Load() == target && watch.version.Streaming {
+		if watch.target.Load() == target && watch.streams {
 			watch.cancel(cause)
 		}
 	}

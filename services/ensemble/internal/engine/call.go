@@ -76,7 +76,7 @@ func (e *Evaluation) groupRows(i int, rows selection, sources []value) ([]group,
 	if err != nil {
 		return nil, err
 	}
-	if v := e.Models.Version(i); len(parts) > 1 && v.RunsOnce() {
+	if v := e.Models.Version(i); len(parts) > 1 && (v.RunsOnce() || e.Graph.Nodes[i].Stream) {
 		return nil, infer.Errorf(infer.ModelFailed, "%v takes one call for a request, but an optional input has only some rows; fill them in with a combine", v)
 	}
 	groups := make([]group, len(parts))
@@ -150,7 +150,7 @@ func (e *Evaluation) wants(i int, cancel func(error)) bool {
 // split cuts a batching model's rows into batches, so that all its replicas share them. No rows need no call.
 func (e *Evaluation) split(i int, inputs []tensor.Tensor) [][]tensor.Tensor {
 	whole, batch := [][]tensor.Tensor{inputs}, e.Models.Version(i).Batch
-	if batch == nil || len(inputs) == 0 {
+	if batch == nil || len(inputs) == 0 || e.Graph.Nodes[i].Stream {
 		return whole
 	}
 	rows := inputs[0].Rows()

@@ -36,6 +36,12 @@ type step struct {
 	bare map[string]string
 }
 
+// streams reports whether the step calls a model and takes its responses one by one.
+func (s *step) streams() bool { return s.version != nil && s.node.Streams(s.version) }
+
+// runsOnce reports whether a call of the step cannot be taken back.
+func (s *step) runsOnce() bool { return s.version.RunsOnce() || s.streams() }
+
 // headers adds the step's pins to those of the ensemble's request.
 func (s *step) headers(inherited map[string]string) map[string]string {
 	if len(inherited) == 0 {

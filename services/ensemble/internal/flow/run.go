@@ -117,7 +117,7 @@ func (r *run) Batches(step int) bool {
 func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, error)) (cancel func(error), err error) {
 	s := &r.steps[step]
 	node, v := s.node, s.version
-	request := infer.Request{Deadline: r.deadline, Parameters: r.parameters, Headers: s.headers(r.job.Headers), Inputs: inputs, Outputs: node.Outputs}
+	request := infer.Request{Deadline: r.stepDeadline(), Parameters: r.parameters, Headers: s.headers(r.job.Headers), Inputs: inputs, Outputs: node.Outputs}
 	began := time.Since(r.started)
 	callback := func(reply infer.Reply) {
 		r.pool.Run(v, r.gauges, func() {
@@ -131,9 +131,10 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 		})
 	}
 	switch {
-	case v.Streaming && (r.source == nil || r.source.step != s):
+	case s.streams() && (r.source == nil || r.source.step != s):
 		return nil, fmt.Errorf("%v has come to stream; push the ensemble again", v)
-	case v.Streaming:
+	case s.streams():
+		request.Stream, request.Deadline, request.StartBy = true, r.deadline, r.startBy
 		return r.source.call(request, callback)
 	case r.job.Lane == infer.Tasks:
 		return r.startChild(s, request, callback), nil

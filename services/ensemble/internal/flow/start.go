@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
@@ -29,14 +30,33 @@ type request struct {
 	job     *infer.Job
 	ticket  *ticket
 	started time.Time
-	// deadline is that of its steps.
-	deadline time.Time
+	// deadline and startBy are those of its steps.
+	deadline, startBy time.Time
+	// flowing is set once a stream has sent a response, after which startBy no longer applies.
+	flowing atomic.Bool
+}
+
+// forSteps gives a limit of the request its margin.
+func (q *request) forSteps(limit time.Time) time.Time {
+	if limit.IsZero() {
+		return limit
+	}
+	return limit.Add(-min(limit.Sub(q.started)/50, maxMargin))
+}
+
+// stepDeadline is for a step that gives one answer. If it is zero, the step has its own model's queue timeout.
+func (q *request) stepDeadline() time.Time {
+	if q.flowing.Load() {
+		return q.deadline
+	}
+	return infer.Earlier(q.deadline, q.startBy)
 }
 
 func (h *Handler) start(job *infer.Job) {
 	q := &request{Handler: h, job: job, started: time.Now(), ticket: h.admissions[job.Lane].admit(tensor.DataSize(job.Inputs))}
-	if !job.Deadline.IsZero() {
-		q.deadline = job.Deadline.Add(-min(job.Deadline.Sub(q.started)/50, maxMargin))
+	q.deadline = q.forSteps(job.Deadline)
+	if job.Stream {
+		q.startBy = q.forSteps(job.StartBy)
 	}
 	switch {
 	case job.Pins() != "":

@@ -30,7 +30,7 @@ type source struct {
 // not depend on it run only the first time. One response is taken through the later steps
 // and sent before the next is read, which keeps their order and passes back-pressure on.
 func (r *run) stream(request engine.Request) error {
-	step := slices.IndexFunc(r.steps, func(s step) bool { return s.version != nil && s.version.Streaming })
+	step := slices.IndexFunc(r.steps, func(s step) bool { return s.streams() })
 	if step < 0 {
 		return infer.Errorf(infer.Unavailable, "no step of %v streams any more; push it again", r.version)
 	}
@@ -52,6 +52,7 @@ func (r *run) stream(request engine.Request) error {
 		}
 		if len(reply.Outputs) > 0 {
 			r.source.setBusy(false) // Slow steps are no stall, but a caller who does not read is.
+			r.flowing.Store(true)
 			r.job.Emit(reply)
 			r.source.setBusy(true)
 		}

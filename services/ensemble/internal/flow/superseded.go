@@ -29,7 +29,7 @@ func (f *refusals) next() (time.Duration, error) {
 	if f.first.IsZero() {
 		f.first = time.Now()
 	}
-	if s.version.RunsOnce() {
+	if s.runsOnce() {
 		r.mu.Lock()
 		r.irrevocable--
 		r.mu.Unlock()
@@ -96,7 +96,7 @@ func (r *run) hasNewerPlan() bool {
 
 // beforeCall notes a call that cannot be taken back, and refuses it if the run is about to start over.
 func (r *run) beforeCall(s *step) error {
-	if !s.version.RunsOnce() {
+	if !s.runsOnce() {
 		return nil
 	}
 	r.mu.Lock()

@@ -26,7 +26,7 @@ type decoded struct {
 	id string
 }
 
-// ModelInfer calls a model that has one response.
+// ModelInfer calls a model for one answer.
 func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRequest) (*inference.ModelInferResponse, error) {
 	mesh, err := s.joined()
 	if err != nil {
@@ -34,7 +34,7 @@ func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRe
 	}
 	reservation := mesh.Ingress.Reserve(message.ModelName)
 	defer reservation.Release()
-	in, err := mesh.build(ctx, message, cost(message), reservation)
+	in, err := mesh.build(ctx, message, cost(message), ingress.Incoming{Reservation: reservation})
 	if err != nil {
 		return nil, err
 	}
@@ -57,12 +57,12 @@ func cost(message *inference.ModelInferRequest) int64 {
 	return int64(size)
 }
 
-// build reserves size, which is the message's cost, and passes the message to ingress.
-func (j *joined) build(ctx context.Context, message *inference.ModelInferRequest, size int64, reservation *ingress.Reservation) (decoded, error) {
-	if err := reservation.Take(size); err != nil {
+// build reserves size, which is the message's cost, and passes the message to ingress. It adds the model to incoming.
+func (j *joined) build(ctx context.Context, message *inference.ModelInferRequest, size int64, incoming ingress.Incoming) (decoded, error) {
+	if err := incoming.Reservation.Take(size); err != nil {
 		return decoded{id: message.Id}, err
 	}
-	incoming := ingress.Incoming{Model: message.ModelName, Version: message.ModelVersion, Reservation: reservation}
+	incoming.Model, incoming.Version = message.ModelName, message.ModelVersion
 	request, err := j.Ingress.Build(ctx, incoming, func(v *spec.Version) (ingress.Decoded, error) {
 		body, err := j.decode(v, message)
 		return ingress.Decoded{Body: body, Reserved: int(size), Options: ingress.Options{

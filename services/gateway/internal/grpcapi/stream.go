@@ -102,7 +102,7 @@ func (s *inferStream) admit(message *inference.ModelInferRequest) error {
 	reservation := s.mesh.Ingress.Reserve(message.ModelName)
 	request.id, request.refusal = message.Id, s.server.spendOnStream(s.ctx)
 	if request.refusal == nil {
-		request.decoded, request.refusal = s.mesh.build(s.ctx, message, size, reservation)
+		request.decoded, request.refusal = s.mesh.build(s.ctx, message, size, ingress.Incoming{Stream: true, Reservation: reservation})
 	}
 	if request.refusal == nil {
 		request.replies, request.refusal = s.mesh.Ingress.Serve(request.Request)
@@ -135,7 +135,7 @@ type line struct{ model, sequenceID string }
 // order only where that is promised, within a sequence and for an ordered model.
 func joinLine(order *ingress.Order[line], request *ingress.Request) ingress.Place[line] {
 	switch v := request.Version; {
-	case v == nil || !v.Streaming:
+	case v == nil || !request.Stream:
 		return order.Join(line{})
 	case v.Sequence != nil:
 		sequence, _ := request.Sequence() // A request that has none is refused.
@@ -152,7 +152,7 @@ func (s *inferStream) answer(request *streamed) error {
 	if request.refusal != nil {
 		return s.sendFailure(request, request.refusal)
 	}
-	for streams := request.Version.Streaming; ; {
+	for streams := request.Stream; ; {
 		reply, err := request.replies.Next(s.ctx)
 		if errors.Is(err, io.EOF) {
 			if streams && request.emptyFinal {

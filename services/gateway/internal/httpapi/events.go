@@ -13,7 +13,11 @@ import (
 	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
-const eventStream = "text/event-stream"
+const (
+	eventStream = "text/event-stream"
+	// writeGrace is the time for the last events of a stream that has run out of its own.
+	writeGrace = 5 * time.Second
+)
 
 // answerEvents sends each response as a server-sent event. The status waits for
 // the first, so that a request that is refused gets an ordinary error.
@@ -34,8 +38,10 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Accel-Buffering", "no") // Or nginx holds the events back.
 	controller := http.NewResponseController(w)
-	// A reader that has stalled is not waited for much beyond the request's own deadline.
-	_ = controller.SetWriteDeadline(time.Now().Add(in.Version.Queue.Timeout + 5*time.Second))
+	// A reader that has stalled is not waited for much longer than its stream is.
+	allowWrite := func() {
+		_ = controller.SetWriteDeadline(infer.Earlier(time.Now().Add(in.Version.Queue.Timeout), in.Deadline).Add(writeGrace))
+	}
 	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only when the client has left.
 	var event codec.Answer
 	charged := int64(ingress.RequestOverhead)
@@ -51,6 +57,7 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 			}
 			charged += grown
 		}
+		allowWrite()
 		_, _ = io.WriteString(w, "data: ") // A failed write shows in Flush.
 		_, _ = w.Write(append(event.Body, "\n\n"...))
 		if err := controller.Flush(); err != nil {
@@ -61,6 +68,7 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	if !errors.Is(err, io.EOF) {
 		err = auth.FromContext(r.Context()).Screen(err, a.Log)
 	}
+	allowWrite()
 	_, _ = io.WriteString(w, lastEvent(in.Body.Form, err))
 	return nil
 }

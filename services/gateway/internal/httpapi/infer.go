@@ -28,17 +28,27 @@ type decoded struct {
 	spare []byte
 }
 
-// answerer calls the model and writes what comes back.
-type answerer func(w http.ResponseWriter, r *http.Request, in decoded) error
+// delivery says whether a request to a route is answered with a stream of events.
+type delivery func(r *http.Request) (events bool)
+
+func once(*http.Request) bool     { return false }
+func asEvents(*http.Request) bool { return true }
+
+func asAccepted(r *http.Request) bool { return strings.Contains(r.Header.Get("Accept"), eventStream) }
 
 // infer is the handler of a live call, whose routes differ in how they read the body and write the answer.
-func (a *api) infer(decode decoder, answer answerer) handler {
+func (a *api) infer(decode decoder, deliver delivery) handler {
 	return a.withBody(func(w http.ResponseWriter, r *http.Request, b *buffer) error {
-		in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name")}, decode)
-		if err != nil {
+		events := deliver(r)
+		in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name"), Stream: events}, decode)
+		switch {
+		case err != nil:
 			return err
+		case events:
+			return a.answerEvents(w, r, in)
+		default:
+			return a.answerOnce(w, r, in)
 		}
-		return answer(w, r, in)
 	})
 }
 
@@ -69,13 +79,6 @@ func decodePredict(v *spec.Version, header http.Header, body []byte) (codec.Call
 
 func errBinary(v *spec.Version) error {
 	return infer.Errorf(infer.Unsupported, "this route takes no binary tensors; send them to /v2/models/%s/infer", v.Model)
-}
-
-func (a *api) answerAsAccepted(w http.ResponseWriter, r *http.Request, in decoded) error {
-	if strings.Contains(r.Header.Get("Accept"), eventStream) {
-		return a.answerEvents(w, r, in)
-	}
-	return a.answerOnce(w, r, in)
 }
 
 func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) error {

@@ -19,6 +19,7 @@ type modelListing struct {
 	GPU       *spec.GPU         `json:"gpu,omitempty"`
 	Batch     bool              `json:"batch"`
 	Streaming bool              `json:"streaming,omitempty"`
+	Generator bool              `json:"generator,omitempty"`
 	Sequence  bool              `json:"sequence,omitempty"`
 	Steps     []stepListing     `json:"steps,omitempty"`
 	From      map[string]string `json:"from,omitempty"`
@@ -42,7 +43,7 @@ func (a *api) models(w http.ResponseWriter, _ *http.Request) error {
 		v := defaults[len(defaults)-1]
 		listing := modelListing{
 			modelMetadata: describe(model, v), Service: v.Service, Version: v.Number, Traffic: model.Traffic, Scale: model.Scale,
-			GPU: v.GPU, Batch: v.Batch != nil, Streaming: v.Streaming, Sequence: v.Sequence != nil,
+			GPU: v.GPU, Batch: v.Batch != nil, Streaming: v.Streaming, Generator: len(v.Yields) > 0, Sequence: v.Sequence != nil,
 		}
 		if v.Ensemble != nil {
 			listing.From = v.Ensemble.From

@@ -21,7 +21,7 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 	v := versions[len(versions)-1]
 	config := &inference.ModelConfig{
 		Name: v.Model, Platform: Platform(v), Backend: backend(v),
-		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: v.Streaming},
+		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: v.CanStream()},
 	}
 	rows, skipped := i.maxRows(ctx, i.mesh.Reports(), v), 0
 	if rows > 0 && hasBatchDimension(v) {
