@@ -94,7 +94,7 @@ func (s *taskSession) writeResult(ctx context.Context, found task.Task, name str
 		return err
 	}
 	if name == "" {
-		answer, err := ingress.TaskAnswer(ctx, found, false)
+		answer, err := ingress.TaskAnswer(ctx, found, ingress.PlainResult)
 		if err != nil {
 			return err
 		}

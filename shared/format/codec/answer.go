@@ -55,6 +55,10 @@ func (c *Call) wantsBinary(output string) bool {
 	return c.Form == V2 && (chosen || !ok && c.BinaryOutputs)
 }
 
+func (c *Call) packs(output tensor.Tensor) bool {
+	return c.Exact && c.Form == Predict && output.Datatype != tensor.Bytes
+}
+
 // appendJSON leaves room in buf for the binary tensors.
 func appendJSON(buf []byte, call *Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
 	size := 128 + len(model) + len(call.ID)
@@ -62,13 +66,15 @@ func appendJSON(buf []byte, call *Call, model string, version int, outputs []ten
 		if err := t.Validate(); err != nil {
 			return buf, infer.Errorf(infer.ModelFailed, "model %q: %v", model, err)
 		}
-		if call.Form == Predict && len(t.Data) == 0 && emptyArrays(t.Shape) > maxEmptyArrays {
+		if call.Form == Predict && !call.packs(t) && len(t.Data) == 0 && emptyArrays(t.Shape) > maxEmptyArrays {
 			return buf, infer.Errorf(infer.TooLarge, "output %q has shape %v, which is more than %d empty arrays; call the model through /v2",
 				t.Name, t.Shape, maxEmptyArrays)
 		}
 		size += 64 + len(t.Name)
 		if call.wantsBinary(t.Name) {
 			size += 64 + len(t.Data)
+		} else if call.packs(t) {
+			size += 256 + base64.StdEncoding.EncodedLen(len(t.Data))
 		} else {
 			size += guessTextSize(t)
 		}
@@ -80,7 +86,7 @@ func appendJSON(buf []byte, call *Call, model string, version int, outputs []ten
 	case V2:
 		buf = appendV2Report(appendV2Answer(buf, call, model, version, outputs), call.Report)
 	default:
-		buf = appendPredictReport(appendPredictAnswer(buf, call.OutputInfos, model, version, outputs), call.Report)
+		buf = appendPredictReport(appendPredictAnswer(buf, call, model, version, outputs), call.Report)
 	}
 	return append(buf, '}'), nil
 }
@@ -110,7 +116,7 @@ func guessTextSize(t tensor.Tensor) int {
 }
 
 // appendPredictAnswer leaves the object open, as the other forms' functions do.
-func appendPredictAnswer(buf []byte, infos []tensor.Info, model string, version int, outputs []tensor.Tensor) []byte {
+func appendPredictAnswer(buf []byte, call *Call, model string, version int, outputs []tensor.Tensor) []byte {
 	buf = appendString(append(buf, `{"model":`...), model)
 	buf = strconv.AppendInt(append(buf, `,"version":`...), int64(version), 10)
 	buf = append(buf, `,"outputs":{`...)
@@ -118,7 +124,11 @@ func appendPredictAnswer(buf []byte, infos []tensor.Info, model string, version 
 		if i > 0 {
 			buf = append(buf, ',')
 		}
-		info, _ := tensor.FindInfo(infos, t.Name)
+		if call.packs(t) {
+			buf = appendPacked(append(appendString(buf, t.Name), ':'), t)
+			continue
+		}
+		info, _ := tensor.FindInfo(call.OutputInfos, t.Name)
 		w := elementWriter{datatype: t.Datatype, rest: t.Data, binary: isBinary(&info)}
 		buf = w.appendNested(append(appendString(buf, t.Name), ':'), t.Shape)
 	}

@@ -65,7 +65,14 @@ func (a *array) readRow(s *scanner) {
 func (a *array) rows() int { return a.dims[0] }
 
 func (a *array) read(s *scanner, depth int) {
-	if s.peek() != '[' {
+	opener := s.peek()
+	if opener == '{' && a.datatype != tensor.Bytes {
+		if packed, ok := readPacked(s, a.name); ok {
+			a.addPacked(s, depth, packed)
+			return
+		}
+	}
+	if opener != '[' {
 		if a.rank < 0 {
 			a.rank = depth
 		}
@@ -152,9 +159,18 @@ func (a *array) readFloat(s *scanner) {
 	default:
 		value = float64(n.float32())
 	}
+	value = a.addFloat(value)
+	if finite && math.IsInf(value, 0) {
+		a.fail(s, a.rank, "%s is out of range for %v, whose largest value is %.5g", clip(n.text), a.datatype, largestFloat(a.datatype))
+	}
+}
+
+// addFloat adds an element, and returns it as it was rounded.
+func (a *array) addFloat(value float64) float64 {
 	switch a.datatype {
 	case tensor.FP32:
 		a.data = binary.LittleEndian.AppendUint32(a.data, math.Float32bits(float32(value)))
+		value = float64(float32(value))
 	case tensor.FP64:
 		a.data = binary.LittleEndian.AppendUint64(a.data, math.Float64bits(value))
 	default:
@@ -162,9 +178,7 @@ func (a *array) readFloat(s *scanner) {
 		a.data = binary.LittleEndian.AppendUint16(a.data, bits)
 		value = float64(a.datatype.FromHalf(bits))
 	}
-	if finite && math.IsInf(value, 0) {
-		a.fail(s, a.rank, "%s is out of range for %v, whose largest value is %.5g", clip(n.text), a.datatype, largestFloat(a.datatype))
-	}
+	return value
 }
 
 func (a *array) readInteger(s *scanner) {
@@ -178,12 +192,20 @@ func (a *array) readInteger(s *scanner) {
 		a.fail(s, a.rank, "expected a whole number for %v, found %s", a.datatype, clip(n.text))
 		return
 	}
-	lowest, highest := integerRange(a.datatype)
-	if !fits || (n.negative && value > lowest) || (!n.negative && value > highest) {
+	fits = fits && a.addInteger(value, n.negative)
+	if !fits {
+		lowest, highest := integerRange(a.datatype)
 		a.fail(s, a.rank, "%s is out of range for %v, which holds %d to %d", clip(n.text), a.datatype, int64(-lowest), highest)
-		return
 	}
-	if n.negative {
+}
+
+// addInteger adds the element with that magnitude and sign, unless it is out of range.
+func (a *array) addInteger(value uint64, negative bool) (fits bool) {
+	lowest, highest := integerRange(a.datatype)
+	if (negative && value > lowest) || (!negative && value > highest) {
+		return false
+	}
+	if negative {
 		value = -value
 	}
 	switch a.datatype.Size() {
@@ -196,6 +218,7 @@ func (a *array) readInteger(s *scanner) {
 	default:
 		a.data = binary.LittleEndian.AppendUint64(a.data, value)
 	}
+	return true
 }
 
 func (a *array) readBytes(s *scanner) {

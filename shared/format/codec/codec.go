@@ -40,6 +40,8 @@ type Call struct {
 	// BinaryOutputs asks for a V2 answer's tensors as bytes after its JSON. Binary says otherwise for single outputs.
 	BinaryOutputs bool
 	Binary        map[string]bool
+	// Exact asks for a Predict answer that loses nothing: its numeric outputs are packed arrays.
+	Exact bool
 	// Parameters are those of a V2 or Generate body, without the ones that the protocol reserves.
 	Parameters infer.Parameters
 	// Timeout is the V2 parameter "timeout". Zero means that none was given.

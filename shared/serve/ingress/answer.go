@@ -26,15 +26,27 @@ func (r Request) AnsweredBy(reply infer.Reply) int {
 	return r.Version.Number
 }
 
-// TaskAnswer is a task's result as the JSON that predict would have given, or as a V2 answer with binary tensors.
-func TaskAnswer(ctx context.Context, t task.Task, binary bool) (codec.Answer, error) {
+// ResultForm is how a task's result is written.
+type ResultForm uint8
+
+const (
+	// PlainResult is the JSON that predict would have given.
+	PlainResult ResultForm = iota
+	// ExactResult is the same with codec.Call.Exact.
+	ExactResult
+	// BinaryResult is a V2 answer with binary tensors.
+	BinaryResult
+)
+
+// TaskAnswer is a task's result as a body.
+func TaskAnswer(ctx context.Context, t task.Task, as ResultForm) (codec.Answer, error) {
 	reply, err := t.Reply(ctx)
 	if err != nil {
 		return codec.Answer{}, err
 	}
 	form := codec.Call{Form: codec.V2, ID: t.ID, BinaryOutputs: true}
-	if !binary {
-		form = codec.Call{OutputInfos: t.OutputInfos(ctx), Report: reply.Report}
+	if as != BinaryResult {
+		form = codec.Call{OutputInfos: t.OutputInfos(ctx), Report: reply.Report, Exact: as == ExactResult}
 	}
 	return codec.EncodeAnswer(nil, form, t.Model, t.Version, reply.Outputs)
 }

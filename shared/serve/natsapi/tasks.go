@@ -60,7 +60,7 @@ func (s *Server) result(x *exchange, id string) error {
 		if err := x.reservation.Borrow(found.ResultSize()); err != nil {
 			return err
 		}
-		answer, err := ingress.TaskAnswer(s.ctx, found, false)
+		answer, err := ingress.TaskAnswer(s.ctx, found, ingress.PlainResult)
 		if err != nil {
 			return err
 		}

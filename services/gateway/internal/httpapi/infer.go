@@ -120,6 +120,9 @@ func (a *api) build(r *http.Request, b *buffer, incoming ingress.Incoming, decod
 			return ingress.Decoded{}, err
 		}
 		body, err := decode(v, r.Header, b.bytes)
+		if err == nil && body.Form == codec.Predict {
+			body.Exact, err = ingress.ParseSwitch("exact", in.query.Get("exact"))
+		}
 		return ingress.Decoded{Body: body, Options: options, Reserved: len(b.bytes)}, err
 	})
 	return in, err

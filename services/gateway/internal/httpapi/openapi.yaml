@@ -26,6 +26,7 @@ paths:
         - &timeout {name: timeout, in: query, description: Shortens the deadline., schema: {type: string}, example: 500ms}
         - &output {name: output, in: query, description: Returns this one-element output as the whole body., schema: {type: string}}
         - &timings {name: timings, in: query, description: Adds the time that each step took., schema: {type: boolean}}
+        - &exact {name: exact, in: query, description: "Gives numeric outputs as {datatype, shape, b64}, which loses nothing.", schema: {type: boolean}}
         - &parameters
           name: parameters
           in: query
@@ -112,6 +113,7 @@ paths:
       parameters:
         - *wait
         - *output
+        - *exact
         - {name: binary, in: query, description: Gives a V2 answer with binary tensors., schema: {type: boolean}}
       responses:
         "200":

@@ -1,8 +1,10 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"github.com/go-chi/chi/v5"
@@ -96,15 +98,27 @@ func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Tas
 		}
 		return writeRaw(w, found.OutputInfos(r.Context()), outputs, raw)
 	}
-	binary, err := ingress.ParseSwitch("binary", query.Get("binary"))
+	form, err := resultForm(query)
 	if err != nil {
 		return err
 	}
-	answer, err := ingress.TaskAnswer(r.Context(), found, binary)
+	answer, err := ingress.TaskAnswer(r.Context(), found, form)
 	if err != nil {
 		return err
 	}
 	return a.writeAnswer(w, r, reservation, answer)
+}
+
+func resultForm(query url.Values) (ingress.ResultForm, error) {
+	binary, badBinary := ingress.ParseSwitch("binary", query.Get("binary"))
+	exact, badExact := ingress.ParseSwitch("exact", query.Get("exact"))
+	form := ingress.PlainResult
+	if binary {
+		form = ingress.BinaryResult
+	} else if exact {
+		form = ingress.ExactResult
+	}
+	return form, cmp.Or(badBinary, badExact)
 }
 
 // awaitTask finds the task in the path, after a long poll if the query asks for one.
