@@ -18,7 +18,11 @@ func recordInstallers(t *testing.T, programs ...string) func() map[string]string
 	seen := filepath.Join(bin, "seen")
 	script := `#!/bin/sh
 { echo "$*"; echo @@; /usr/bin/env; echo @@@; } >>'` + seen + `'
-echo '{"path": "` + bin + `/python3", "major": 3, "minor": 12}'
+case "$*" in
+*venv.create*) echo "$4" ;;
+*"import pip"*) echo "$0" ;;
+*) echo '{"path": "` + bin + `/python3", "version": [3, 12, 0]}' ;;
+esac
 `
 	for _, program := range programs {
 		require.NoError(t, os.WriteFile(filepath.Join(bin, program), []byte(script), 0o755))
@@ -70,7 +74,7 @@ func TestRequirementsGetTheVariablesThatTheyName(t *testing.T) {
 	t.Setenv("NATS_PASSWORD", "a secret")
 	t.Setenv("HF_TOKEN", "a secret")
 	dir := t.TempDir()
-	list := "--extra-index-url https://${NATS_PASSWORD}:${INDEX_PASSWORD}@index.invalid\nany # ${HF_TOKEN}\n"
+	list := "--extra-index-url https://${NATS_PASSWORD}:${INDEX_PASSWORD}@index.invalid\nany @ https://${INDEX_PASSWORD}@index.invalid/a.zip # ${HF_TOKEN}\n"
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "requirements.txt"), []byte(list), 0o644))
 	_, err := pyenv.Interpreter(t.Context(), pyenv.Requirements{Dir: dir}, quiet())
 	require.NoError(t, err)
@@ -79,6 +83,7 @@ func TestRequirementsGetTheVariablesThatTheyName(t *testing.T) {
 		require.NotContains(t, variables, "a secret")
 		if strings.Contains(variables, "INDEX_PASSWORD=named") {
 			named = append(named, arguments)
+			require.Contains(t, variables, "https://${NATS_PASSWORD}:named@index.invalid")
 		}
 	}
 	require.Len(t, named, 1)

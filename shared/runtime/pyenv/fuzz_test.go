@@ -14,7 +14,7 @@ func FuzzRequirements(f *testing.F) {
 	f.Add([]byte("\xff\xfe-\x00e\x00 \x00.\x00"), []byte("-r ../../a"))
 	f.Fuzz(func(t *testing.T, top, included []byte) {
 		folder := fstest.MapFS{requirementsFile: {Data: top}, "sub/more.txt": {Data: included}, "a.whl": {}}
-		m := &manifest{folder: folder, lists: map[string]string{}, files: map[string]bool{}}
+		m := newManifest(folder)
 		if m.addList(requirementsFile) != nil {
 			return
 		}

@@ -3,65 +3,128 @@ package pyenv
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 )
 
-const (
-	oldestMinor = 10
-	// newestMinor only bounds the search for names such as python3.12; python3 may be newer.
-	newestMinor = 16
-	// sourcesFolder is where an environment has the copy of a manifest that it is built from.
-	sourcesFolder = "requirements"
-	// describeScript looks through shims and virtual environments.
-	describeScript = `import json, os, sys
-print(json.dumps({
-    "path": os.path.realpath(getattr(sys, "_base_executable", sys.executable)),
-    "build": sys.version, "major": sys.version_info[0], "minor": sys.version_info[1]}))`
-)
+// Requirements says what an environment needs besides numpy. The zero value needs nothing more.
+// An environment depends on the contents of files and never on their place, so a push and a replica share one.
+type Requirements struct {
+	// Dir is a folder whose requirements.txt and pyproject.toml, if it has them, are installed.
+	// They may include other lists, and name wheels or source packages inside the folder.
+	Dir string
+	// Folder stands in for Dir where the files are not in one place, as at a push.
+	Folder Folder
+	// Packages are further requirements, such as "tokenizers==0.23.3". A clash with the folder's is an error.
+	Packages []string
+	// Defaults are like Packages, but each gives way if the folder names the same package.
+	Defaults []string
+	// Python is the version that the model needs: "3.12", or a range such as ">=3.11,<3.14".
+	Python string
+	// PreferPython is written in the same way. It is tried first if it is installed and allowed.
+	PreferPython string
+	// CPUTorch asks for PyTorch's CPU build if that can be had. It is for a model that will have no GPU.
+	CPUTorch bool
+	// For is the folder of the revision that will run in the environment, where that is not Dir.
+	// The environment stays in the cache for as long as that folder does.
+	For string
+}
 
-// basePython is the interpreter that environments are made from.
-type basePython struct {
-	Path, Build  string
-	Major, Minor int
+// Folder is a model's files, by their paths. It need not be able to open folders.
+type Folder interface {
+	fs.FS
+	Names() []string
 }
 
 // Interpreter returns the absolute path of a Python that has numpy and the requirements.
-// It builds an environment unless the cache has one for the same content and base
-// interpreter. JETINFER_PYTHON is used as it is, and nothing is installed into it.
+// It builds an environment unless the cache has one for the same content and base interpreter. If the packages do
+// not suit that interpreter, it tries the host's others. JETINFER_PYTHON is used as it is, and nothing is installed into it.
 func Interpreter(ctx context.Context, requirements Requirements, log *slog.Logger) (string, error) {
 	if name := os.Getenv(pythonVariable); name != "" {
-		python, err := exec.LookPath(name)
-		if err != nil {
-			return "", fmt.Errorf("%s must name a Python interpreter, such as .venv/bin/python: %w", pythonVariable, err)
-		}
-		return filepath.Abs(python)
+		return namedInterpreter(ctx, name, requirements.Python, log)
 	}
 	wanted, err := readManifest(requirements)
 	if err != nil {
 		return "", err
 	}
-	base, err := findBase(ctx)
+	first, err := wanted.python.first(ctx)
 	if err != nil {
 		return "", err
 	}
-	digest, err := wanted.digest(base)
+	firstDir, err := wanted.dirFor(first)
+	if err != nil {
+		return "", err
+	}
+	// An environment that was built because the first choice failed says so, which spares later starts that failure.
+	mark := "instead-of-" + filepath.Base(firstDir)
+	marks, _ := fs.Glob(os.DirFS(filepath.Dir(firstDir)), "*/"+mark)
+	tried := []basePython{first}
+	if len(marks) > 0 && !cache.IsBuilt(firstDir) {
+		for _, base := range wanted.python.others(ctx, first) {
+			if dir, err := wanted.dirFor(base); err == nil && exists(filepath.Join(dir, mark)) {
+				return useEnvironment(ctx, base, dir, requirements, wanted, log)
+			}
+		}
+	}
+	python, failure := useEnvironment(ctx, first, firstDir, requirements, wanted, log)
+	if mayFitOther(failure) {
+		for _, base := range wanted.python.others(ctx, first) {
+			needed, _ := parseRange(neededPython(failure)) // One that cannot be read rules nothing out.
+			if !needed.has(base.Version) {
+				continue
+			}
+			log.Info("the requirements may not suit this Python; trying another", "was", tried[len(tried)-1].Version.series(), "next", base.Path)
+			dir, err := wanted.dirFor(base)
+			if err == nil {
+				python, err = useEnvironment(ctx, base, dir, requirements, wanted, log)
+			}
+			if err == nil {
+				return python, os.WriteFile(filepath.Join(dir, mark), nil, 0o644)
+			}
+			// A later failure is the better one to report if it got further, or says what it needs.
+			tried = append(tried, base)
+			if len(needed) > 0 || neededPython(err) != "" {
+				failure = err
+			}
+		}
+	}
+	if failure != nil && ctx.Err() == nil {
+		failure = wanted.python.explain(failure, tried)
+	}
+	return python, failure
+}
+
+func namedInterpreter(ctx context.Context, name, version string, log *slog.Logger) (string, error) {
+	python, err := exec.LookPath(name)
+	if err != nil {
+		return "", fmt.Errorf("%s must name a Python interpreter, such as .venv/bin/python: %w", pythonVariable, err)
+	}
+	if allowed, _ := parseRange(version); len(allowed) > 0 {
+		if base, err := describe(ctx, python); err == nil && !allowed.has(base.Version) {
+			log.Warn(pythonVariable+" is not the Python that the model asks for", "is", base.Version.series(), "asked", version)
+		}
+	}
+	return filepath.Abs(python)
+}
+
+// dirFor returns the place in the cache of the environment that the manifest gives on one base interpreter.
+func (m *manifest) dirFor(base basePython) (string, error) {
+	digest, err := m.digest(base)
 	if err != nil {
 		return "", err
 	}
 	area, err := cache.Area(cache.Python)
-	if err != nil {
-		return "", err
-	}
-	dir := filepath.Join(area, fmt.Sprintf("%d.%d-%s", base.Major, base.Minor, digest))
+	return filepath.Join(area, base.Version.series()+"-"+digest), err
+}
+
+func useEnvironment(ctx context.Context, base basePython, dir string, requirements Requirements, wanted *manifest, log *slog.Logger) (string, error) {
 	release, err := cache.Use(ctx, dir)
 	if err != nil {
 		return "", err
@@ -94,79 +157,10 @@ func addOwners(environment string, requirements Requirements, wanted *manifest) 
 	if folder := cmp.Or(requirements.For, requirements.Dir); folder != "" {
 		err = cache.AddOwner(environment, filepath.Base(folder))
 	}
-	if err == nil && (requirements.Dir == "" || wanted.empty()) {
+	if err == nil && (wanted.folder == nil || wanted.empty()) {
 		err = cache.AddOwner(environment, cache.Anyone)
 	}
 	return err
 }
 
 func pythonIn(environment string) string { return filepath.Join(environment, "bin", "python") }
-
-func buildEnvironment(ctx context.Context, base basePython, wanted *manifest, dir string, log *slog.Logger) error {
-	create := []string{base.Path, "-m", "venv", dir}
-	install := []string{pythonIn(dir), "-m", "pip", "install"}
-	if uv, err := exec.LookPath("uv"); err == nil {
-		create = []string{uv, "venv", "--quiet", "--no-project", "--python", base.Path, dir}
-		// Unlike pip, uv writes no bytecode unasked, and under PYTHONDONTWRITEBYTECODE every start would compile anew.
-		install = []string{uv, "pip", "install", "--compile-bytecode", "--python", pythonIn(dir)}
-	}
-	if err := runInstaller(ctx, filepath.Dir(dir), nil, log, create...); err != nil {
-		return fmt.Errorf("creating a Python environment: %w\nInstall uv, or Python's venv module (on Debian and Ubuntu: "+
-			"apt install python3-venv), or set %s to an interpreter that has the model's packages", err, pythonVariable)
-	}
-	const advice = "To manage packages yourself, set " + pythonVariable + " to an interpreter that has them"
-	sources := filepath.Join(dir, sourcesFolder)
-	if err := wanted.copyTo(sources); err != nil {
-		return err
-	}
-	if !wanted.empty() {
-		if err := runInstaller(ctx, sources, wanted.variables(), log, append(install, "-r", requirementsFile)...); err != nil {
-			return fmt.Errorf("installing the requirements for Python %d.%d: %w\n%s", base.Major, base.Minor, err, advice)
-		}
-	}
-	// A step of its own keeps the numpy that the requirements chose, and suits lists with hashes.
-	if err := runInstaller(ctx, dir, nil, log, append(install, "numpy")...); err != nil {
-		return fmt.Errorf("installing numpy: %w\n%s", err, advice)
-	}
-	return nil
-}
-
-// findBase returns the first Python on PATH that is new enough, or else one that uv manages.
-func findBase(ctx context.Context) (basePython, error) {
-	names := []string{"python3", "python"}
-	for minor := newestMinor; minor >= oldestMinor; minor-- {
-		names = append(names, fmt.Sprintf("python3.%d", minor))
-	}
-	found := "none was found on PATH"
-	for _, name := range names {
-		base, err := describe(ctx, name)
-		if err != nil {
-			continue
-		}
-		if base.Major == 3 && base.Minor >= oldestMinor {
-			return base, nil
-		}
-		found = fmt.Sprintf("%s is %d.%d", base.Path, base.Major, base.Minor)
-	}
-	managed, err := command(ctx, "uv", "python", "find", "--no-project", fmt.Sprintf(">=3.%d", oldestMinor)).Output()
-	if err == nil {
-		return describe(ctx, strings.TrimSpace(string(managed)))
-	}
-	if ctx.Err() != nil {
-		return basePython{}, context.Cause(ctx)
-	}
-	return basePython{}, fmt.Errorf("this model needs Python 3.%d or newer, but %s; install one (with uv: uv python install), or set %s",
-		oldestMinor, found, pythonVariable)
-}
-
-func describe(ctx context.Context, python string) (basePython, error) {
-	var base basePython
-	output, err := command(ctx, python, "-I", "-c", describeScript).Output()
-	if err == nil {
-		err = json.Unmarshal(output, &base)
-	}
-	if err != nil {
-		return base, fmt.Errorf("asking %s for its version: %w", python, err)
-	}
-	return base, nil
-}

@@ -1,6 +1,7 @@
 package pyenv
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -25,59 +26,112 @@ const (
 var (
 	commentPattern = regexp.MustCompile(`(^|\s)#.*`)
 	includePattern = regexp.MustCompile(`^(?:-r|-c|--requirement|--constraint)[\s=]*(.+)`)
-	// These options take a path that may look like a package's name.
-	pathOptionPattern = regexp.MustCompile(`^(?:-f|-e|--find-links|--editable)[\s=]*(.+)`)
+	// This option takes a path that may look like a package's name.
+	pathOptionPattern = regexp.MustCompile(`^(?:-e|--editable)[\s=]*(.+)`)
+	// namePattern finds the package in a requirement, and wheelPattern in a wheel's path or URL.
+	namePattern      = regexp.MustCompile(`^\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\s\[(<>=!~;@])`)
+	wheelPattern     = regexp.MustCompile(`^(?:\S*/)?(\w[\w.]*)-[^/\s]*\.whl\b`)
+	separatorPattern = regexp.MustCompile(`[-_.]+`)
 	// A path may follow "name @" and "file:", and come before extras, markers and options.
 	pathPattern = regexp.MustCompile(`^(?:[\w.\[\], -]+@\s*)?(?:file:)?([^\s;\[#]*/[^\s;\[#]*|\.|[^\s;\[#]+\.(?:whl|zip|gz))(?:$|[\s;\[#])`)
 )
 
-// Requirements says what an environment needs besides numpy. The zero value needs nothing more.
-type Requirements struct {
-	// Dir is a folder whose requirements.txt, if it has one, is installed. That may
-	// include other lists and name wheels or source packages inside the folder.
-	Dir string
-	// Packages are further requirements, such as "tokenizers==0.23.3".
-	Packages []string
-	// For is the folder of the revision that will run in the environment, where that is not Dir.
-	// The environment stays in the cache for as long as that folder does.
-	For string
-}
+var errOutside = errors.New("the file is outside the model's folder, so replicas do not have it; move it inside")
 
 // manifest is all that an installer reads of a model's folder. The installer works
 // on a copy of just this, so the digest is complete and builds leave the folder alone.
 type manifest struct {
 	folder fs.FS
-	// lists holds requirement files by path, as UTF-8 without comments or blank lines.
-	lists map[string]string
+	// lists holds requirement files by path, as UTF-8 without options, comments or blank lines. It also holds uv's files.
+	lists   map[string]string
+	options []option
 	// files holds the paths of local wheels and sources.
 	files map[string]bool
+	// names holds the packages that the folder asks for.
+	names map[string]bool
+	// apart means that the lists have hashes, or may have, so that nothing can be added to them.
+	apart bool
+	// added are jetinfer's own packages, where they cannot go in the list.
+	added    []string
+	uv       uvProject
+	python   choice
+	cpuTorch bool
+}
+
+func newManifest(folder fs.FS) *manifest {
+	return &manifest{folder: folder, lists: map[string]string{}, files: map[string]bool{}, names: map[string]bool{}}
 }
 
 func readManifest(requirements Requirements) (*manifest, error) {
-	m := &manifest{lists: map[string]string{}, files: map[string]bool{}}
-	if requirements.Dir != "" {
+	m := newManifest(nil)
+	if requirements.Folder != nil {
+		m.folder = requirements.Folder
+	} else if requirements.Dir != "" {
 		m.folder = os.DirFS(requirements.Dir)
-		if _, err := fs.Stat(m.folder, requirementsFile); !errors.Is(err, fs.ErrNotExist) {
-			if err := m.addList(requirementsFile); err != nil {
-				return nil, err
-			}
-		}
 	}
-	m.lists[requirementsFile] += strings.Join(requirements.Packages, "\n")
+	var err error
+	m.python.preferred, err = parseRange(requirements.PreferPython)
+	err = cmp.Or(err, m.python.require(requirements.Python, "model.yaml or "+VersionFile))
+	if err == nil && m.folder != nil {
+		err = m.addFolder()
+	}
+	if err != nil {
+		return nil, err
+	}
+	added := slices.DeleteFunc(slices.Clone(requirements.Defaults), func(line string) bool { return m.names[nameOf(line)] })
+	added = append(added, requirements.Packages...)
+	if m.addsApart() {
+		m.added, added = added, nil
+	}
+	m.lists[requirementsFile] += strings.Join(added, "\n")
+	m.cpuTorch = requirements.CPUTorch
 	return m, nil
 }
 
-func (m *manifest) empty() bool { return m.lists[requirementsFile] == "" }
+func (m *manifest) addFolder() error {
+	if m.has(requirementsFile) {
+		if err := m.addList(requirementsFile); err != nil {
+			return err
+		}
+	}
+	return m.addProject()
+}
+
+func (m *manifest) has(name string) bool {
+	_, err := fs.Stat(m.folder, name)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (m *manifest) empty() bool { return !m.listed() && len(m.options) == 0 && m.uv.reason == "" }
+
+// addsApart reports whether numpy and jetinfer's other packages are installed in a step of their own.
+func (m *manifest) addsApart() bool { return m.apart || m.uv.sync }
+
+// nameOf returns the normalized name of the package that a requirement asks for, or nothing if that takes a build to know.
+func nameOf(line string) string {
+	match := wheelPattern.FindStringSubmatch(line)
+	if match == nil {
+		match = namePattern.FindStringSubmatch(line)
+	}
+	if match == nil {
+		return ""
+	}
+	return strings.ToLower(separatorPattern.ReplaceAllString(match[1], "-"))
+}
 
 func (m *manifest) addList(name string) error {
 	text, err := readText(m.folder, name)
 	if err != nil {
 		return err
 	}
-	m.lists[name] = ""
+	return m.addLines(name, text)
+}
+
+func (m *manifest) addLines(name, text string) error {
+	m.lists[name] += "" // From here on it counts as seen.
 	var kept strings.Builder
 	for line := range strings.Lines(strings.NewReplacer("\\\r\n", "", "\\\n", "").Replace(text)) {
-		line = strings.TrimSpace(commentPattern.ReplaceAllString(line, ""))
+		line = m.takeOptions(name, strings.TrimSpace(commentPattern.ReplaceAllString(line, "")))
 		if line == "" {
 			continue
 		}
@@ -86,26 +140,19 @@ func (m *manifest) addList(name string) error {
 		}
 		kept.WriteString(line + "\n")
 	}
-	m.lists[name] = kept.String()
+	m.lists[name] += kept.String()
 	return nil
 }
 
-// follow adds what one line of a list refers to inside the folder.
+// follow notes what one line of a list asks for, and adds what it refers to inside the folder.
 func (m *manifest) follow(list, line string) error {
 	if match := includePattern.FindStringSubmatch(line); match != nil {
-		target := strings.Trim(match[1], `"'`)
-		if external(target) {
-			return nil
-		}
-		target = path.Join(path.Dir(list), target)
-		if !fs.ValidPath(target) {
-			return errors.New("the file is outside the model's folder, so replicas do not have it; move it inside")
-		}
-		if _, seen := m.lists[target]; seen {
-			return nil
-		}
-		return m.addList(target)
+		return m.include(list, strings.Trim(match[1], `"'`), strings.HasPrefix(strings.TrimLeft(line, "-"), "c"))
 	}
+	if name := nameOf(line); name != "" {
+		m.names[name] = true
+	}
+	m.apart = m.apart || strings.Contains(line, "--hash") || line == "--require-hashes"
 	match := pathOptionPattern.FindStringSubmatch(line)
 	if match == nil {
 		match = pathPattern.FindStringSubmatch(line)
@@ -120,14 +167,43 @@ func (m *manifest) follow(list, line string) error {
 	return nil
 }
 
-// addFiles adds a file or a tree. A missing one is left for the installer to report.
-func (m *manifest) addFiles(root string) {
+func (m *manifest) include(list, target string, constrains bool) error {
+	if external(target) {
+		m.apart = m.apart || !constrains
+		return nil
+	}
+	target = path.Join(path.Dir(list), target)
+	if !fs.ValidPath(target) {
+		return errOutside
+	}
+	if _, seen := m.lists[target]; seen {
+		return nil
+	}
+	if constrains { // Constraints ask for no package.
+		names := m.names
+		m.names = map[string]bool{}
+		defer func() { m.names = names }()
+	}
+	return m.addList(target)
+}
+
+// addFiles adds a file or a tree, and reports whether there is one. A missing one is left for the installer to report.
+func (m *manifest) addFiles(root string) (found bool) {
+	if folder, ok := m.folder.(Folder); ok {
+		for _, name := range folder.Names() {
+			if root == "." || name == root || strings.HasPrefix(name, root+"/") {
+				m.files[name], found = true, true
+			}
+		}
+		return found
+	}
 	_ = fs.WalkDir(m.folder, root, func(name string, _ fs.DirEntry, _ error) error {
 		if info, err := fs.Stat(m.folder, name); err == nil && info.Mode().IsRegular() {
-			m.files[name] = true
+			m.files[name], found = true, true
 		}
 		return nil
 	})
+	return found
 }
 
 func external(target string) bool { return path.IsAbs(target) || strings.Contains(target, "://") }
@@ -158,6 +234,9 @@ func (m *manifest) each(visit func(name string, content io.Reader) error) error 
 func (m *manifest) digest(base basePython) (string, error) {
 	all := sha256.New()
 	fmt.Fprintf(all, "%q %q\n", base.Path, base.Build)
+	if len(m.options)+len(m.added) > 0 || m.cpuTorch {
+		fmt.Fprintf(all, "%q %q %t\n", m.options, m.added, m.cpuTorch)
+	}
 	err := m.each(func(name string, content io.Reader) error {
 		one := sha256.New()
 		_, err := io.Copy(one, content)
