@@ -24,3 +24,31 @@ func FuzzRequirements(f *testing.F) {
 		}))
 	})
 }
+
+func FuzzProject(f *testing.F) {
+	f.Add([]byte("[project]\nrequires-python = '>=3.11'\ndependencies = ['a @ file:a.whl']"), []byte("b"))
+	f.Add([]byte("[project]\n[tool.uv.sources]\na = [{path = 'a.whl'}]\n[[tool.uv.index]]\nurl = 'x'\ndefault = true"), []byte(""))
+	f.Fuzz(func(t *testing.T, project, list []byte) {
+		folder := fstest.MapFS{projectFile: {Data: project}, requirementsFile: {Data: list}, "a.whl": {}}
+		m := newManifest(folder)
+		if m.addFolder() != nil {
+			return
+		}
+		m.settings(settings{pip: map[string]string{}}, "/nowhere")
+		require.NoError(t, m.each(func(name string, _ io.Reader) error {
+			require.Contains(t, folder, name)
+			return nil
+		}))
+	})
+}
+
+// What a push stores of a version file is something that a replica can read.
+func FuzzVersionFile(f *testing.F) {
+	f.Add([]byte("cpython@3.12.1 # why"))
+	f.Add([]byte("~=3, !=3.11.*"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if version, err := ParseVersionFile(data); err == nil {
+			require.NoError(t, CheckVersion(version))
+		}
+	})
+}

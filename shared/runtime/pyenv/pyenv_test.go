@@ -3,11 +3,15 @@ package pyenv_test
 import (
 	"archive/zip"
 	"bytes"
+	"context"
 	"log/slog"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/fstest"
 
@@ -23,19 +27,28 @@ func quiet() *slog.Logger { return slog.New(slog.DiscardHandler) }
 
 // wheel returns a package whose one module has its own name as `name`.
 func wheel(t *testing.T, name, metadata string) *fstest.MapFile {
+	return release(t, name, "1.0", metadata, nil)
+}
+
+// release is wheel with a version, and further files that are executable.
+func release(t *testing.T, name, version, metadata string, more map[string]string) *fstest.MapFile {
 	t.Helper()
-	info := name + "-1.0.dist-info/"
-	var data bytes.Buffer
-	archive := zip.NewWriter(&data)
-	for file, content := range map[string]string{
+	info := name + "-" + version + ".dist-info/"
+	files := map[string]string{
 		name + ".py":      "name = '" + name + "'",
-		info + "METADATA": "Metadata-Version: 2.1\nName: " + name + "\nVersion: 1.0\n" + metadata,
+		info + "METADATA": "Metadata-Version: 2.1\nName: " + name + "\nVersion: " + version + "\n" + metadata,
 		info + "WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 		info + "RECORD":   name + ".py,,\n" + info + "METADATA,,\n" + info + "WHEEL,,\n" + info + "RECORD,,\n",
-	} {
-		w, err := archive.Create(file)
+	}
+	maps.Copy(files, more)
+	var data bytes.Buffer
+	archive := zip.NewWriter(&data)
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		header := &zip.FileHeader{Name: file, Method: zip.Deflate}
+		header.SetMode(0o755)
+		w, err := archive.CreateHeader(header)
 		require.NoError(t, err)
-		_, err = w.Write([]byte(content))
+		_, err = w.Write([]byte(files[file]))
 		require.NoError(t, err)
 	}
 	require.NoError(t, archive.Close())
@@ -49,26 +62,46 @@ func folder(t *testing.T, files fstest.MapFS) string {
 	return dir
 }
 
-// withEachInstaller runs test with an empty cache, and a PATH that has Python and either uv or no uv.
+// realPython and realUV are found before any test changes the settings that lead to them.
+var (
+	realPython = sync.OnceValues(func() ([]byte, error) {
+		return exec.Command("python3", "-c", "import sys; print(sys._base_executable, end='')").Output()
+	})
+	realUV = sync.OnceValues(func() (string, error) {
+		root, err := cache.Dir()
+		if err != nil {
+			return "", err
+		}
+		ctx, dir := context.Background(), filepath.Join(root, "test", "uv-"+uvVersion)
+		return filepath.Join(dir, "bin", "uv"), cache.Build(ctx, dir, func() error { return pyenv.InstallPackage(ctx, "uv=="+uvVersion, dir, quiet()) })
+	})
+)
+
+func testUV(t *testing.T) string {
+	uv, err := realUV()
+	require.NoError(t, err)
+	return uv
+}
+
+// useInstaller gives the test an empty cache, no settings, and a PATH that has Python and either uv or no uv.
+func useInstaller(t *testing.T, installer string) {
+	python, err := realPython()
+	require.NoError(t, err)
+	bin, uv := t.TempDir(), testUV(t)
+	require.NoError(t, os.Symlink(string(python), filepath.Join(bin, "python3")))
+	if installer == "uv" {
+		require.NoError(t, os.Symlink(uv, filepath.Join(bin, "uv")))
+	}
+	pyenv.ClearSettings(t)
+	t.Setenv("PATH", bin)
+	t.Setenv("JETINFER_PYTHON", "")
+	t.Setenv("JETINFER_CACHE", t.TempDir())
+}
+
 func withEachInstaller(t *testing.T, test func(t *testing.T, installer string)) {
-	root, err := cache.Dir()
-	require.NoError(t, err)
-	uv := filepath.Join(root, "test", "uv-"+uvVersion)
-	require.NoError(t, cache.Build(t.Context(), uv, func() error {
-		return pyenv.InstallPackage(t.Context(), "uv=="+uvVersion, uv, quiet())
-	}))
-	python, err := exec.Command("python3", "-c", "import sys; print(sys._base_executable)").Output()
-	require.NoError(t, err)
 	for _, installer := range []string{"pip", "uv"} {
 		t.Run(installer, func(t *testing.T) {
-			bin := t.TempDir()
-			require.NoError(t, os.Symlink(strings.TrimSpace(string(python)), filepath.Join(bin, "python3")))
-			if installer == "uv" {
-				require.NoError(t, os.Symlink(filepath.Join(uv, "bin", "uv"), filepath.Join(bin, "uv")))
-			}
-			t.Setenv("PATH", bin)
-			t.Setenv("JETINFER_PYTHON", "")
-			t.Setenv("JETINFER_CACHE", t.TempDir())
+			useInstaller(t, installer)
 			test(t, installer)
 		})
 	}
@@ -115,6 +148,7 @@ func TestInterpreter(t *testing.T) {
 		require.Equal(t, python, shared)
 		require.Empty(t, log.String())
 
+		t.Setenv("PIP_NO_INDEX", "1")
 		_, err = pyenv.Interpreter(t.Context(), pyenv.Requirements{Packages: []string{"./gone-1.0-py3-none-any.whl"}}, quiet())
 		require.ErrorContains(t, err, "gone-1.0")
 		require.ErrorContains(t, err, "set JETINFER_PYTHON")
@@ -137,6 +171,7 @@ func TestOwnInterpreterIsUsedAsItIs(t *testing.T) {
 }
 
 func TestErrorsSayWhatToInstall(t *testing.T) {
+	pyenv.ClearSettings(t)
 	t.Setenv("PATH", t.TempDir())
 	t.Setenv("JETINFER_PYTHON", "")
 	_, err := pyenv.Interpreter(t.Context(), pyenv.Requirements{}, quiet())

@@ -20,7 +20,7 @@ var (
 	// Like pip and uv, clausePattern takes a pre-release for its release.
 	clausePattern = regexp.MustCompile(`^(===?|~=|!=|<=?|>=?)?\s*v?(\d{1,4}(?:\.\d{1,4}){0,2})(\.\*|\.?(?:a|b|rc|dev)\d*)?$`)
 	// pinPattern matches CPython's versions as pyenv and uv write them.
-	pinPattern = regexp.MustCompile(`^(?:c?python[@-]?)?(3(?:\.\d{1,4})?)(?:\.\d+\w*)?(?:$|[-/])`)
+	pinPattern = regexp.MustCompile(`^(?:c?python[@-]?)?(3\.\d{1,4})(?:\.\d+\w*)?(?:$|[-/])`)
 )
 
 // release is a Python's major, minor and patch numbers.
