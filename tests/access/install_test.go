@@ -38,6 +38,10 @@ func TestInstalling(t *testing.T) {
 		}
 		serveDigitsAsNewcomer(t, filepath.Join(dir, "unpacked", "jetinfer"), commit)
 	})
+	t.Run("wheel", func(t *testing.T) {
+		shell(t, `python3 -m venv fresh; fresh/bin/pip install -q first/jetinfer-*.whl; fresh/bin/python -c 'import jetinfer'`)
+		serveDigitsAsNewcomer(t, filepath.Join(dir, "fresh", "bin", "jetinfer"), commit)
+	})
 	t.Run("go install", func(t *testing.T) {
 		shell(t, `GOBIN=$PWD/gobin go -C clone install -buildvcs=auto ./cmd/jetinfer; rm -rf clone`)
 		serveDigitsAsNewcomer(t, filepath.Join(dir, "gobin", "jetinfer"), commit)

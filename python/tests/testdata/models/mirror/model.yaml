@@ -1,0 +1,29 @@
+inputs:
+  - {name: bool, datatype: BOOL, shape: [-1, -1], optional: true}
+  - {name: uint8, datatype: UINT8, shape: [-1, -1], optional: true}
+  - {name: uint64, datatype: UINT64, shape: [-1, -1], optional: true}
+  - {name: int8, datatype: INT8, shape: [-1, -1], optional: true}
+  - {name: int64, datatype: INT64, shape: [-1, -1], optional: true}
+  - {name: fp16, datatype: FP16, shape: [-1, -1], optional: true}
+  - {name: bf16, datatype: BF16, shape: [-1, -1], optional: true}
+  - {name: fp32, datatype: FP32, shape: [-1, -1], optional: true}
+  - {name: fp64, datatype: FP64, shape: [-1, -1], optional: true}
+  - {name: file, datatype: BYTES, shape: [-1], optional: true, content_type: application/octet-stream}
+  - {name: text, datatype: BYTES, shape: [-1], optional: true}
+  - {name: self, datatype: BYTES, shape: [-1], optional: true}
+  - {name: timeout, datatype: BYTES, shape: [-1], optional: true}
+outputs:
+  - {name: bool, datatype: BOOL, shape: [-1, -1], optional: true}
+  - {name: uint8, datatype: UINT8, shape: [-1, -1], optional: true}
+  - {name: uint64, datatype: UINT64, shape: [-1, -1], optional: true}
+  - {name: int8, datatype: INT8, shape: [-1, -1], optional: true}
+  - {name: int64, datatype: INT64, shape: [-1, -1], optional: true}
+  - {name: fp16, datatype: FP16, shape: [-1, -1], optional: true}
+  - {name: bf16, datatype: BF16, shape: [-1, -1], optional: true}
+  - {name: fp32, datatype: FP32, shape: [-1, -1], optional: true}
+  - {name: fp64, datatype: FP64, shape: [-1, -1], optional: true}
+  - {name: file, datatype: BYTES, shape: [-1], optional: true, content_type: application/octet-stream}
+  - {name: text, datatype: BYTES, shape: [-1], optional: true}
+  - {name: self, datatype: BYTES, shape: [-1], optional: true}
+  - {name: timeout, datatype: BYTES, shape: [-1], optional: true}
+  - {name: parameters, datatype: BYTES, shape: [1]}
