@@ -28,6 +28,9 @@ func (r *Result) Names() []string { return slices.Sorted(maps.Keys(r.outputs)) }
 // string or a []byte, whether or not it is text. NaN and both infinities become NaN,
 // since the answer does not tell them apart. An interface gets []any, bool, string for
 // text, []byte for other BYTES, and [json.Number] or, for NaN, float64.
+//
+// A typed model's output is one value for one call. An object goes into a struct, a map or an
+// interface, as map[string]any. Its null leaves a pointer, a slice or a map nil, but is NaN in a float or an interface.
 func (r *Result) Output(name string, target any) error {
 	text, ok := r.outputs[name]
 	if !ok {
@@ -49,6 +52,9 @@ func decode(text []byte, v reflect.Value) error {
 	_, readsItself := target.(json.Unmarshaler)
 	switch kind := v.Kind(); {
 	case readsItself:
+	case text[0] == 'n' && (kind == reflect.Pointer && !reflect.Zero(v.Type().Elem()).CanFloat() || kind == reflect.Slice || kind == reflect.Map):
+		v.SetZero()
+		return nil
 	case kind == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		return decode(text, v.Elem())
@@ -64,7 +70,9 @@ func decode(text []byte, v reflect.Value) error {
 		return fmt.Errorf("a %v cannot hold NaN", v.Type())
 	case text[0] == '[' && (kind == reflect.Slice || kind == reflect.Array):
 		return decodeArray(text, v)
-	case (text[0] == '"' || text[0] == '{') && (kind == reflect.String || isBytes(v.Type())):
+	case text[0] == '{' && kind == reflect.Struct:
+		return decodeStruct(text, v)
+	case (text[0] == '"' || isFile(text)) && (kind == reflect.String || isBytes(v.Type())):
 		return decodeBytes(text, v)
 	}
 	return json.Unmarshal(text, target)
@@ -77,7 +85,10 @@ func naturalType(text []byte) reflect.Type {
 	case '"':
 		return reflect.TypeFor[string]()
 	case '{':
-		return reflect.TypeFor[[]byte]()
+		if isFile(text) {
+			return reflect.TypeFor[[]byte]()
+		}
+		return reflect.TypeFor[map[string]any]()
 	case 't', 'f':
 		return reflect.TypeFor[bool]()
 	case 'n':
@@ -85,6 +96,47 @@ func naturalType(text []byte) reflect.Type {
 	default:
 		return reflect.TypeFor[json.Number]()
 	}
+}
+
+// isFile tells bytes, which the gateway always writes with this key first, from a typed model's objects.
+func isFile(text []byte) bool {
+	rest, isObject := bytes.CutPrefix(text, []byte("{"))
+	return isObject && bytes.HasPrefix(bytes.TrimSpace(rest), []byte(`"b64"`))
+}
+
+// decodeStruct goes by encoding/json's rules, except that a file fills a []byte.
+func decodeStruct(text []byte, v reflect.Value) error {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&value); err != nil {
+		return err
+	}
+	if members, _ := value.(map[string]any); !isFile(text) {
+		for name, member := range members {
+			members[name] = bareFiles(member)
+		}
+	}
+	text, _ = json.Marshal(value) // It has just been JSON.
+	return json.Unmarshal(text, v.Addr().Interface())
+}
+
+// bareFiles replaces each file with its base64, which is how encoding/json reads a []byte.
+func bareFiles(value any) any {
+	switch value := value.(type) {
+	case []any:
+		for i, item := range value {
+			value[i] = bareFiles(item)
+		}
+	case map[string]any:
+		if encoded, ok := value["b64"].(string); ok && (len(value) == 1 || len(value) == 2 && value["content_type"] != nil) {
+			return encoded
+		}
+		for name, member := range value {
+			value[name] = bareFiles(member)
+		}
+	}
+	return value
 }
 
 func decodeArray(text []byte, v reflect.Value) error {

@@ -10,6 +10,8 @@ import (
 const (
 	// FormatBinary marks a string as a file. JSON holds one as {"b64": "..."}, and a form as an upload.
 	FormatBinary = "binary"
+	// FormatTensor marks nested lists as an array, such as numpy's, whose rows have one length. In it, null is NaN.
+	FormatTensor = "tensor"
 	// RefPrefix starts every Ref.
 	RefPrefix = "#/$defs/"
 )

@@ -19,7 +19,7 @@ const (
 //
 // One call is one row, so dimension 0 of every tensor is -1. A number, a bool, or an array or a list of them is a numeric
 // tensor. Everything else is BYTES of shape [-1], whose content type tells text, JSON and files apart. Rows that such a
-// tensor cannot hold are packed, as package tensor explains.
+// tensor cannot hold are boxed, as package tensor explains.
 type Typed struct {
 	// Doc describes the model.
 	Doc string `json:"doc,omitempty"`
@@ -57,7 +57,7 @@ func SchemaOf(info tensor.Info) *Schema {
 	schema := &Schema{Type: "integer"}
 	switch {
 	case info.AnyRank:
-		return &Schema{Type: "array"}
+		return &Schema{Type: "array", Format: FormatTensor}
 	case info.Datatype == tensor.Bool:
 		schema.Type = "boolean"
 	case info.Datatype.IsFloat():
@@ -76,16 +76,22 @@ func SchemaOf(info tensor.Info) *Schema {
 			schema.MinItems, schema.MaxItems = &size, &size
 		}
 	}
+	if len(info.Shape) > 1 && info.Datatype != tensor.Bytes {
+		schema.Format = FormatTensor
+	}
 	return schema
 }
 
-// check is Info.Check that also knows packed tensors, which only a typed version has.
+// GivesArray reports whether an output is an array, rather than a list or a number.
+func (t *Typed) GivesArray(output string) bool {
+	schema := t.Outputs.Properties.Find(output)
+	return schema != nil && schema.NotNull().Format == FormatTensor
+}
+
+// check is Info.Check that also knows boxed tensors, which only a typed version has.
 func (v *Version) check(info tensor.Info, t tensor.Tensor) error {
-	if !t.Packed() {
+	if v.Typed == nil || !t.Boxed() {
 		return info.Check(t)
-	}
-	if v.Typed == nil {
-		return fmt.Errorf("%q has rows that are null or differ in shape, which only a typed model can have", info.Name)
 	}
 	for row, cell := range t.Cells() {
 		var fits bool

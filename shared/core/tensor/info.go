@@ -21,6 +21,9 @@ type Info struct {
 
 // Check says how t differs from the description.
 func (i Info) Check(t Tensor) error {
+	if t.Boxed() {
+		return fmt.Errorf("%q has rows that are null or differ in shape, which only a typed model takes or gives", i.Name)
+	}
 	if t.Datatype != i.Datatype {
 		return fmt.Errorf("%q has datatype %v, expected %v", i.Name, t.Datatype, i.Datatype)
 	}

@@ -120,6 +120,9 @@ func appendPredictAnswer(buf []byte, call *Call, model string, version int, outp
 	buf = appendString(append(buf, `{"model":`...), model)
 	buf = strconv.AppendInt(append(buf, `,"version":`...), int64(version), 10)
 	buf = append(buf, `,"outputs":{`...)
+	if call.Typed != nil {
+		return append(appendTypedOutputs(buf, call, outputs), '}')
+	}
 	for i, t := range outputs {
 		if i > 0 {
 			buf = append(buf, ',')

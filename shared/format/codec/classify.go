@@ -33,9 +33,13 @@ func checkScores(output string, datatype tensor.Datatype) error {
 }
 
 // Classified returns the valid outputs of v, with those that the call wants as a classification replaced.
+// Unless the call wants plain values, those of a typed model are also unboxed.
 func (c *Call) Classified(v *spec.Version, outputs []tensor.Tensor) (_ []tensor.Tensor, err error) {
-	if len(c.Classes) == 0 {
-		return outputs, nil
+	if v.Typed != nil && c.Typed == nil {
+		outputs, err = Unboxed(outputs)
+	}
+	if len(c.Classes) == 0 || err != nil {
+		return outputs, err
 	}
 	outputs = slices.Clone(outputs)
 	for i, t := range outputs {

@@ -49,6 +49,12 @@ type Call struct {
 	// OutputInfos is the version's Outputs, whose content types say which are
 	// written as base64. Whoever builds a Call to answer a stored request sets it.
 	OutputInfos []tensor.Info
+	// Typed is the version's, and makes a Predict answer hold plain values. Single then means that the body was one call,
+	// whose outputs are not lists of rows.
+	Typed  *spec.Typed
+	Single bool
+	// Raw names the input of a typed model that the whole body went to, if one did.
+	Raw string
 	// Report, if the API sets it, adds its Members and Timings to a Predict or V2 answer.
 	Report *infer.Report
 }
@@ -112,9 +118,11 @@ func describesTensors(v *spec.Version, s *scanner) bool {
 	if s.peek() != '{' {
 		return false
 	}
+	// A typed model's own "inputs" may well be objects with a name.
+	_, ownInput := tensor.FindInfo(v.Inputs, "inputs")
 	for i := 0; s.more('}', i); i++ {
-		switch string(s.key()) {
-		case "name", "shape", "datatype":
+		key := string(s.key())
+		if key == "datatype" || (key == "name" || key == "shape") && (v.Typed == nil || !ownInput) {
 			return true
 		}
 		s.skip()

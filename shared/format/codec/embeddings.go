@@ -109,7 +109,7 @@ func NewEmbedder(v *spec.Version) (Embedder, error) {
 		return Embedder{}, invalid(not+"it streams or has sequences", v.Model)
 	}
 	text, ok := fileInput(v)
-	if !ok || isBinary(text) || !text.Shape.Fits(tensor.Shape{-1}) && !text.Shape.Fits(tensor.Shape{-1, 1}) {
+	if !ok || isBinary(text) || v.Typed != nil && text.ContentType == spec.ContentJSON || !text.Shape.Fits(tensor.Shape{-1}) && !text.Shape.Fits(tensor.Shape{-1, 1}) {
 		return Embedder{}, invalid(not+"it must need just one input, of text: BYTES in shape [-1] or [-1, 1]", v.Model)
 	}
 	vectors := slices.DeleteFunc(slices.Clone(v.Outputs), func(info tensor.Info) bool {
@@ -148,7 +148,7 @@ func (e *Embeddings) checkDimensions(width int) error {
 // AppendAnswer adds the JSON answer for the model's valid outputs to buf. Clients
 // expect "usage", but no tokens are counted, so its numbers are 0.
 func (m Embedder) AppendAnswer(buf []byte, e Embeddings, outputs []tensor.Tensor) ([]byte, error) {
-	vectors, _ := tensor.Find(outputs, m.vector.Name)
+	vectors, _ := tensor.Find(tensor.Unbox(outputs), m.vector.Name)
 	if len(vectors.Shape) != 2 || vectors.Rows() != e.count {
 		return buf, infer.Errorf(infer.ModelFailed, "model %q gave output %q the shape %v, which is not one vector for each of %d texts",
 			e.Model, m.vector.Name, vectors.Shape, e.count)

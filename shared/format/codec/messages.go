@@ -41,6 +41,9 @@ func givenTwice(name string) error { return invalid("input %q is given twice", n
 
 // expectedBody says what the predict route takes for v.
 func expectedBody(v *spec.Version) string {
+	if v.Typed != nil {
+		return fmt.Sprintf("model %q takes a JSON object such as %s", v.Model, ExampleValue(v.Typed.Inputs))
+	}
 	var members []string
 	for _, info := range v.Inputs {
 		if info.Optional {

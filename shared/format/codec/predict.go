@@ -11,6 +11,9 @@ import (
 // DecodePredict reads a body of the predict route: a JSON object keyed by input
 // name, an array of such records or of texts, a multipart form, or a raw file.
 func DecodePredict(v *spec.Version, contentType string, body []byte) (Call, error) {
+	if v.Typed != nil {
+		return decodeTyped(v, contentType, body)
+	}
 	inputs, err := predictInputs(v, contentType, body)
 	if err != nil {
 		return Call{}, err

@@ -4,7 +4,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -20,18 +19,22 @@ func RawOutput(info tensor.Info, t tensor.Tensor) (body []byte, contentType stri
 	if err := t.Validate(); err != nil {
 		return nil, "", infer.Errorf(infer.ModelFailed, "%v", err)
 	}
+	var cell tensor.Cell
+	if t.Boxed() && t.Rows() == 1 {
+		cell = t.Cells()[0]
+		if cell.Kind == tensor.CellNull || cell.Kind == tensor.CellAbsent {
+			return nil, "", invalid("?output= returns a single element, but output %q is null; leave it out to get JSON", t.Name)
+		}
+		t = tensor.Unbox([]tensor.Tensor{t})[0]
+	}
 	if n := t.Shape.Elements(); n != 1 {
 		return nil, "", invalid("?output= returns a single element, but output %q has %d (shape %v); leave it out to get JSON", t.Name, n, t.Shape)
 	}
 	if t.Datatype != tensor.Bytes {
 		return numberText(t), plainText, nil
 	}
-	body = t.Elements()[0]
-	// A range such as image/* describes an output, but cannot label a body.
-	if info.ContentType != "" && !strings.HasSuffix(mediaType(info.ContentType), "/*") {
-		return body, info.ContentType, nil
-	}
-	return body, sniffPassive(body), nil
+	cell.Data = t.Elements()[0]
+	return cell.Data, fileType(info, cell), nil
 }
 
 func numberText(t tensor.Tensor) []byte {

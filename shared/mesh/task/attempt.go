@@ -179,7 +179,7 @@ func (a *Attempt) Succeed(ctx context.Context, reply infer.Reply) Verdict {
 	return a.end(ctx, func() *document {
 		record := a.record.finished(Succeeded, nil, a.version.Tasks.Keep)
 		record.Progress, record.Result, record.content = 1, result, wire.EncodeFrames(frame)
-		record.ContentTypes = contentTypes(a.version.Outputs)
+		record.ContentTypes, record.Values = contentTypes(a.version.Outputs), valuesOf(a.version)
 		return record
 	})
 }

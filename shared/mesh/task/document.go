@@ -30,6 +30,9 @@ type document struct {
 	// ContentTypes has an entry for each BYTES output of a result. It says how they are written
 	// out, which must not change when a push drops the version or changes its outputs.
 	ContentTypes map[string]string `json:"content_types,omitempty"`
+	// Values is set for the result of a typed model, and is kept for the same reason. Single means that the request was one call.
+	Values *values `json:"values,omitempty"`
+	Single bool    `json:"single,omitempty"`
 	// Owner is the replica that runs the task. Claim tells that attempt's writes from all others.
 	Owner string `json:"owner,omitempty"`
 	Claim string `json:"claim,omitempty"`
@@ -43,6 +46,12 @@ type document struct {
 	sequence uint64
 	// ending is the place of the ending that this process has stored for a final record, or 0.
 	ending uint64
+}
+
+// values is what it takes to write a result as plain values, besides its content types.
+type values struct {
+	// Arrays names the outputs that are arrays.
+	Arrays []string `json:"arrays,omitempty"`
 }
 
 func decodeDocument(body []byte, sequence uint64) (*document, error) {

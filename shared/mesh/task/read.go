@@ -147,6 +147,26 @@ func (t Task) OutputInfos(ctx context.Context) []tensor.Info {
 	return infos
 }
 
+// Typed describes a result of plain values, as far as writing it needs, and is nil for any other.
+// single means that the request was one call.
+func (t Task) Typed() (typed *spec.Typed, single bool) {
+	if t.document.Values == nil {
+		return nil, false
+	}
+	outputs := &spec.Schema{Type: "object"}
+	for _, name := range t.document.Values.Arrays {
+		outputs.Properties = append(outputs.Properties, spec.Property{Name: name, Schema: &spec.Schema{Type: "array", Format: spec.FormatTensor}})
+	}
+	return &spec.Typed{Outputs: outputs}, t.document.Single
+}
+
+func valuesOf(v *spec.Version) *values {
+	if v.Typed == nil {
+		return nil
+	}
+	return &values{Arrays: slices.DeleteFunc(tensor.NameList(v.Outputs), func(name string) bool { return !v.Typed.GivesArray(name) })}
+}
+
 // versionOf returns a task's version, or its model's latest if that one is gone.
 func (s *Store) versionOf(ctx context.Context, task Status) (*spec.Version, error) {
 	model, err := s.catalog.Model(ctx, task.Model)

@@ -36,6 +36,8 @@ type Submission struct {
 	// Pinned means that the caller named the version, which makes it a part of the request.
 	Pinned  bool
 	Request infer.Request
+	// Single means that the request is one call of a typed model, whose result holds no lists of rows.
+	Single bool
 	// Key is the caller's idempotency key.
 	Key string
 	// Client names the caller, if known. It owns the task, and has idempotency keys of its own.
@@ -74,7 +76,7 @@ func (sub *Submission) entry() (*document, error) {
 		seed += " " + digest
 	}
 	entry := newDocument(sub.Version, seed)
-	entry.Client, entry.Enqueued = sub.Client, sub.Enqueued
+	entry.Client, entry.Enqueued, entry.Single = sub.Client, sub.Enqueued, sub.Single
 	entry.Key, entry.Parent, entry.Digest, entry.Webhook = sub.Key, sub.Parent, digest, sub.Webhook
 	if sub.Delay > 0 {
 		entry.DueAt = entry.SubmittedAt.Add(sub.Delay)
@@ -102,6 +104,9 @@ func (sub *Submission) digest() string {
 	hash := sha256.New()
 	if sub.Pinned {
 		fmt.Fprintf(hash, "version %d\n", sub.Version.Number)
+	}
+	if sub.Single {
+		fmt.Fprintln(hash, "single")
 	}
 	fmt.Fprintf(hash, "%q %q\n", sub.Request.Parameters, sub.Request.Outputs)
 	for _, input := range sub.Request.Inputs {

@@ -122,7 +122,7 @@ func (l *lone) runInParts() ([]tensor.Tensor, error) {
 			progress(1)
 		}
 	}
-	return joinEach(answers)
+	return joinEach(answers, tensor.JoinCalls)
 }
 
 // partProgress scales the progress of one part to that of the whole job.
@@ -135,7 +135,8 @@ func (l *lone) partProgress(done, rows int) func(float64) {
 }
 
 func (l *lone) checkJoins(first, next []tensor.Tensor) error {
-	if slices.EqualFunc(first, next, func(a, b tensor.Tensor) bool { return a.Name == b.Name && a.Stacks(b) }) {
+	typed := l.handler.version.Typed != nil
+	if slices.EqualFunc(first, next, func(a, b tensor.Tensor) bool { return a.Name == b.Name && (typed || a.Stacks(b)) }) {
 		return nil
 	}
 	return infer.Errorf(infer.ModelFailed,

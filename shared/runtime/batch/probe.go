@@ -63,7 +63,7 @@ func (h *Handler) probeAlone(ctx context.Context, rows [][]tensor.Tensor) (answe
 }
 
 func (h *Handler) probeMerged(ctx context.Context, rows, alone [][]tensor.Tensor) error {
-	inputs, err := joinEach(rows)
+	inputs, err := joinEach(rows, tensor.JoinRows)
 	if err != nil {
 		return err
 	}

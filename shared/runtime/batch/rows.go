@@ -47,14 +47,14 @@ func cutElements(datatype tensor.Datatype, data []byte, count int) (head, rest [
 }
 
 // joinEach concatenates the rows of lists that have the same tensors in the same order.
-func joinEach(lists [][]tensor.Tensor) (joined []tensor.Tensor, err error) {
+func joinEach(lists [][]tensor.Tensor, join func([]tensor.Tensor) (tensor.Tensor, error)) (joined []tensor.Tensor, err error) {
 	joined = make([]tensor.Tensor, len(lists[0]))
 	parts := make([]tensor.Tensor, len(lists))
 	for i := range joined {
 		for part, list := range lists {
 			parts[part] = list[i]
 		}
-		joined[i], err = tensor.JoinRows(parts)
+		joined[i], err = join(parts)
 		if err != nil {
 			return nil, err
 		}

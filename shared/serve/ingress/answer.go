@@ -47,6 +47,9 @@ func TaskAnswer(ctx context.Context, t task.Task, as ResultForm) (codec.Answer, 
 	form := codec.Call{Form: codec.V2, ID: t.ID, BinaryOutputs: true}
 	if as != BinaryResult {
 		form = codec.Call{OutputInfos: t.OutputInfos(ctx), Report: reply.Report, Exact: as == ExactResult}
+		form.Typed, form.Single = t.Typed()
+	} else if reply.Outputs, err = codec.Unboxed(reply.Outputs); err != nil {
+		return codec.Answer{}, err
 	}
 	return codec.EncodeAnswer(nil, form, t.Model, t.Version, reply.Outputs)
 }

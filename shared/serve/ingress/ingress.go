@@ -98,6 +98,9 @@ func (r *Request) fill(decode Decoder, incoming Incoming) error {
 	if r.Stream {
 		r.Body.OutputInfos = r.Version.Responses()
 	}
+	if typed := r.Body.Typed; r.Stream && typed != nil && typed.Yields != nil {
+		r.Body.Typed = &spec.Typed{Outputs: typed.Yields}
+	}
 	return err
 }
 
@@ -113,7 +116,7 @@ func (in *Ingress) Do(ctx context.Context, r Request) (infer.Reply, error) {
 
 // Submission makes a task of the request. key is its idempotency key, if it has one.
 func (r Request) Submission(key string, delay time.Duration) task.Submission {
-	return task.Submission{Version: r.Version, Pinned: r.Pinned, Request: r.Request, Key: key, Delay: delay}
+	return task.Submission{Version: r.Version, Pinned: r.Pinned, Request: r.Request, Single: r.Body.Single, Key: key, Delay: delay}
 }
 
 // Reserve opens a request's reservation. Names that are no model's share one part of the budget, or each would get a part of its own.

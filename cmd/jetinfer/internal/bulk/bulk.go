@@ -87,6 +87,7 @@ func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, 
 	if err != nil {
 		return 0, 0, err
 	}
+	j.format.Typed = j.target.Typed != nil
 	j.out, err = results.Open(j.Out, j.facts(), j.format.Header())
 	if err != nil {
 		return 0, 0, err

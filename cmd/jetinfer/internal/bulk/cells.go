@@ -49,7 +49,11 @@ func (m *mapping) read(source table.Row) *row {
 		r.kept = append(r.kept, cell)
 	}
 	var request infer.Request
-	for i := 0; i < len(m.columns) && r.err == nil; i++ {
+	typed := m.version.Typed != nil
+	if typed && r.err == nil {
+		request.Inputs, r.err = m.typedInputs(source.Cells)
+	}
+	for i := 0; !typed && i < len(m.columns) && r.err == nil; i++ {
 		info, columns := m.version.Inputs[i], m.columns[i]
 		if !info.Optional || slices.ContainsFunc(columns, func(column int) bool { return source.Cells[column].Text != "" }) {
 			var input tensor.Tensor
@@ -106,7 +110,7 @@ func (m *mapping) input(info tensor.Info, columns []int, cells []table.Cell) (no
 func (m *mapping) appendValue(body []byte, info tensor.Info, cell table.Cell) ([]byte, error) {
 	text := strings.TrimSpace(cell.Text)
 	switch isText := info.Datatype == tensor.Bytes; {
-	case cell.Kind == table.Absent:
+	case cell.Kind == table.Absent || cell.Kind == table.Null:
 		return nil, errors.New("it is missing or null")
 	case cell.Kind == table.Path:
 		return nil, errors.New("a file must fill an input alone")

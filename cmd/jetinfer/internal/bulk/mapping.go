@@ -155,7 +155,7 @@ func (m *mapping) fillRest() error {
 	inputs := m.version.Inputs
 	var required, unfilled []int
 	for i, info := range inputs {
-		if !info.Optional || len(inputs) == 1 {
+		if !info.Optional || len(inputs) == 1 || m.version.Typed != nil && slices.Contains(m.version.Typed.Inputs.Required, info.Name) {
 			required = append(required, i)
 			if m.columns[i] == nil {
 				unfilled = append(unfilled, i)
@@ -170,6 +170,7 @@ func (m *mapping) fillRest() error {
 	info, free := inputs[unfilled[0]], m.free()
 	// The first line of a list of texts must not be taken for a header, so a named column of text needs its name.
 	suits := info.Datatype != tensor.Bytes || m.table.Headless && len(free) == 1 || m.table.Folder
+	suits = suits && (m.version.Typed == nil || !m.version.Typed.Table || m.table.Headless)
 	if len(required) == 1 && len(free) > 0 && suits {
 		m.columns[unfilled[0]] = free
 		return nil
@@ -217,7 +218,7 @@ func shapeOf(v *spec.Version, info tensor.Info, values int) (tensor.Shape, bool)
 		return tensor.Shape{1, values}, true
 	}
 	shape := slices.Clone(info.Shape)
-	if len(shape) > 0 && shape[0] == -1 && (len(shape) > 1 || v.Batch != nil && !v.Batch.Probe) {
+	if len(shape) > 0 && shape[0] == -1 && (len(shape) > 1 || v.Typed != nil || v.Batch != nil && !v.Batch.Probe) {
 		shape[0] = 1
 	}
 	if open := slices.Index(shape, -1); open >= 0 {

@@ -40,10 +40,10 @@ type chunk struct {
 	firstError error
 }
 
-// takes reports whether the row can join the request.
-func (c *chunk) takes(r *row) bool {
+// takes reports whether the row can join the request. The rows of a typed model need not be alike.
+func (c *chunk) takes(r *row, typed bool) bool {
 	return r.err != nil || len(c.sendable) == 0 || slices.EqualFunc(c.sendable[0].inputs, r.inputs, func(a, b tensor.Tensor) bool {
-		return a.Name == b.Name && a.Stacks(b) && a.Rows() == 1 && b.Rows() == 1
+		return a.Name == b.Name && (typed || a.Stacks(b)) && a.Rows() == 1 && b.Rows() == 1
 	})
 }
 
@@ -102,7 +102,7 @@ func (p *pipeline) read(ctx context.Context, skip int64) error {
 		}
 		r := p.mapping.read(source)
 		size := int64(r.size()) + p.answerSize.Load()
-		if len(c.rows) > 0 && (len(c.rows) >= limit || c.size+size > maxChunkSize || !c.takes(r)) {
+		if len(c.rows) > 0 && (len(c.rows) >= limit || c.size+size > maxChunkSize || !c.takes(r, p.target.Typed != nil)) {
 			if err := p.launch(ctx, c); err != nil {
 				return err
 			}

@@ -48,7 +48,7 @@ func isTransient(err *infer.Error) bool {
 	return slices.Contains([]infer.Code{infer.DeadlineExceeded, infer.Unavailable, infer.QueueFull, infer.Cancelled, infer.Internal}, err.Code)
 }
 
-// bisect halves the rows, whose inputs stack, until each failure belongs to one. Its error ends the job.
+// bisect halves the rows, whose inputs can be joined, until each failure belongs to one. Its error ends the job.
 func (s *sender) bisect(ctx context.Context, rows []*row) error {
 	s.trial.RLock()
 	failure := s.attempt(ctx, rows)
@@ -126,7 +126,7 @@ func (s *sender) attempt(ctx context.Context, rows []*row) *infer.Error {
 			parts[j] = r.inputs[i]
 		}
 		var err error
-		inputs[i], err = tensor.JoinRows(parts)
+		inputs[i], err = tensor.JoinCalls(parts)
 		if err != nil {
 			return infer.Classify(err, infer.InvalidInput)
 		}

@@ -84,7 +84,12 @@ func (r *Reader) readBody(ctx context.Context, v *spec.Version, word string) (co
 	if r.Raw {
 		contentType = "application/octet-stream"
 	}
-	return codec.Decode(v, contentType, body)
+	call, err := codec.Decode(v, contentType, body)
+	if path, isFile := strings.CutPrefix(word, "@"); isFile && err == nil && call.Raw != "" {
+		// The model may go by the file's suffix.
+		return codec.DecodeFields(v, []codec.Field{{Name: call.Raw, Content: body, Filename: filepath.Base(path)}})
+	}
+	return call, err
 }
 
 func (r *Reader) readNamed(ctx context.Context, v *spec.Version, words []string) (codec.Call, error) {
@@ -99,6 +104,9 @@ func (r *Reader) readNamed(ctx context.Context, v *spec.Version, words []string)
 		}
 		values[name] = append(values[name], value)
 	}
+	if v.Typed != nil {
+		return r.readTyped(ctx, v, values)
+	}
 	call := codec.Call{Form: codec.Predict, OutputInfos: v.Outputs}
 	for _, info := range v.Inputs {
 		if len(values[info.Name]) == 0 {
@@ -111,6 +119,25 @@ func (r *Reader) readNamed(ctx context.Context, v *spec.Version, words []string)
 		call.Inputs = append(call.Inputs, part.Inputs...)
 	}
 	return call, nil
+}
+
+// readTyped reads the values as the fields of a form, so that they mean what they would in `curl -F`.
+func (r *Reader) readTyped(ctx context.Context, v *spec.Version, values map[string][]string) (codec.Call, error) {
+	var fields []codec.Field
+	for _, info := range v.Inputs {
+		for _, value := range values[info.Name] {
+			content, err := r.readValue(ctx, value, func(bool) bool { return codec.IsText(&info, false) })
+			if err != nil {
+				return codec.Call{}, err
+			}
+			field := codec.Field{Name: info.Name, Content: content}
+			if path, isFile := strings.CutPrefix(value, "@"); isFile {
+				field.Filename = filepath.Base(path)
+			}
+			fields = append(fields, field)
+		}
+	}
+	return codec.DecodeFields(v, fields)
 }
 
 // readInput hands the values to the codec as a form, so that they mean what they would in `curl -F`.

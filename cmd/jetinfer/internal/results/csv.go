@@ -61,7 +61,7 @@ func (f *Format) appendDelimited(buf []byte, kept []table.Cell, values []value, 
 		buf = f.appendCell(buf, cell.Text)
 	}
 	for i, o := range f.outputs {
-		if failure == nil && values[i].json != "" {
+		if failure == nil && values[i].json != "" && (!values[i].whole || values[i].json != "null") {
 			buf = f.appendOutput(buf, o, values[i])
 			continue
 		}
@@ -76,7 +76,7 @@ func (f *Format) appendDelimited(buf []byte, kept []table.Cell, values []value, 
 }
 
 func (f *Format) appendOutput(buf []byte, o output, v value) []byte {
-	if o.spread == nil && len(v.Shape) > 0 {
+	if o.spread == nil && len(v.Shape) > 0 || v.whole && v.json[0] != '"' {
 		return f.appendCell(buf, v.json)
 	}
 	elements := appendElements(make([]gjson.Result, 0, v.Shape.Elements()), gjson.Parse(v.json))

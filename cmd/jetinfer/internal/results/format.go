@@ -19,6 +19,8 @@ const errorColumn = "error"
 
 // Format turns rows into text. Its columns follow from the signature alone, so every run has the same.
 type Format struct {
+	// Typed means that the outputs are those of a typed model, whose JSON is written as the value that it is.
+	Typed bool
 	// delimiter is 0 for JSON Lines.
 	delimiter byte
 	kept      []string
@@ -100,6 +102,8 @@ func (f *Format) AppendRow(buf []byte, kept []table.Cell, outputs []tensor.Tenso
 type value struct {
 	tensor.Tensor
 	json string
+	// whole marks a typed value that is not numbers, which one cell holds.
+	whole bool
 }
 
 func (f *Format) values(outputs []tensor.Tensor) ([]value, error) {
@@ -109,6 +113,17 @@ func (f *Format) values(outputs []tensor.Tensor) ([]value, error) {
 		if !ok {
 			continue
 		}
+		if f.Typed && t.Datatype == tensor.Bytes && len(t.Shape) == 1 && t.Rows() == 1 {
+			cell := t.Cells()[0]
+			if cell.Kind == tensor.CellAbsent {
+				continue
+			}
+			if cell.Kind != tensor.CellNumbers {
+				values[i] = value{json: string(codec.AppendValue(nil, info, cell)), whole: true}
+				continue
+			}
+			t = tensor.FromCells(t.Name, []tensor.Cell{cell})
+		}
 		if f.outputs[i].perRow && len(t.Shape) > 0 && t.Shape[0] == 1 {
 			t.Shape = t.Shape[1:]
 		}
@@ -117,7 +132,7 @@ func (f *Format) values(outputs []tensor.Tensor) ([]value, error) {
 			return nil, err
 		}
 		gjson.GetBytes(answer.Body, "outputs").ForEach(func(_, only gjson.Result) bool {
-			values[i] = value{t, only.Raw}
+			values[i] = value{Tensor: t, json: only.Raw}
 			return false
 		})
 	}
@@ -136,7 +151,7 @@ func (f *Format) appendJSON(buf []byte, kept []table.Cell, values []value, failu
 	for i, cell := range kept {
 		buf = member(f.kept[i])
 		switch {
-		case cell.Kind == table.Absent:
+		case cell.Kind == table.Absent || cell.Kind == table.Null:
 			buf = append(buf, "null"...)
 		case cell.Kind == table.JSON && json.Valid([]byte(cell.Text)):
 			buf = append(buf, strings.ToValidUTF8(cell.Text, "\ufffd")...)

@@ -101,7 +101,7 @@ func (c *jsonColumns) fill(cells []Cell, value gjson.Result) (err error) {
 func jsonCell(value gjson.Result) Cell {
 	switch value.Type {
 	case gjson.Null:
-		return Cell{}
+		return Cell{Kind: Null}
 	case gjson.String:
 		return Cell{Text, value.Str}
 	default:

@@ -34,13 +34,15 @@ type Kind uint8
 
 // The kinds of cell.
 const (
-	// Absent is a key that a JSON record lacks, or has as null.
+	// Absent is a key that a JSON record lacks.
 	Absent Kind = iota
 	Text
 	// JSON is a number, a boolean, an array or an object, as it was written.
 	JSON
 	// Path names the file that has the value.
 	Path
+	// Null is JSON's null. Like Absent, it has no text.
+	Null
 )
 
 // Cell is one value of a row.

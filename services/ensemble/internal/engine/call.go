@@ -106,10 +106,14 @@ func (e *Evaluation) send(i int, rows selection, groups []group) error {
 		e.report(i, outcome{phase: answered, outputs: tensor.Empty(e.Models.Version(i).Outputs)})
 		return nil
 	}
+	typed := e.Models.Version(i).Typed != nil
 	done := func(answers [][]tensor.Tensor, err error) {
 		var outputs []tensor.Tensor
 		if err == nil {
-			outputs, err = rejoin(groups, answers)
+			outputs, err = rejoin(groups, answers, typed)
+		}
+		if typed {
+			outputs = tensor.Unbox(outputs)
 		}
 		if err != nil {
 			e.fail(i, err)
@@ -171,13 +175,13 @@ func (e *Evaluation) split(i int, inputs []tensor.Tensor) [][]tensor.Tensor {
 	return parts
 }
 
-// rejoin puts the answers to a step's calls back in the order of the rows.
-func rejoin(groups []group, answers [][]tensor.Tensor) ([]tensor.Tensor, error) {
+// rejoin puts the answers to a step's calls back in the order of the rows. Those of a typed model need not be alike.
+func rejoin(groups []group, answers [][]tensor.Tensor, typed bool) ([]tensor.Tensor, error) {
 	if len(answers) == 1 && groups[0].rows == nil {
 		return answers[0], nil
 	}
 	for _, answer := range answers {
-		if !slices.EqualFunc(answer, answers[0], func(a, b tensor.Tensor) bool { return a.Name == b.Name && a.Stacks(b) }) {
+		if !slices.EqualFunc(answer, answers[0], func(a, b tensor.Tensor) bool { return a.Name == b.Name && (typed || a.Stacks(b)) }) {
 			return nil, infer.Errorf(infer.ModelFailed, "it ran on a part of the rows, and its outputs are not rows of one shape that can be put back")
 		}
 	}
@@ -190,13 +194,18 @@ func rejoin(groups []group, answers [][]tensor.Tensor) ([]tensor.Tensor, error) 
 				parts[p], rest = rest[0][o], rest[1:]
 			}
 			var err error
-			joined[g], err = tensor.JoinRows(parts)
+			joined[g], err = tensor.JoinCalls(parts)
 			if err != nil {
 				return nil, err
 			}
 			if got := joined[g].Rows(); group.rows != nil && got != group.rows.count() {
 				return nil, infer.Errorf(infer.ModelFailed, "it ran on %d of %d rows and returned %d in %q; a step that `when` applies to must return one for each",
 					group.rows.count(), len(group.rows), got, joined[g].Name)
+			}
+		}
+		if slices.ContainsFunc(joined, func(t tensor.Tensor) bool { return !t.Stacks(joined[0]) }) {
+			for g, t := range joined {
+				joined[g] = tensor.Box(t.Name, t.Cells())
 			}
 		}
 		outputs[o] = interleave(groups, joined)

@@ -7,7 +7,7 @@ import (
 )
 
 // A call of a typed model is one row of each tensor, and calls differ in ways that a tensor's rows cannot: one leaves an
-// argument out, another passes null, a third has a longer list. Such rows travel packed. A packed tensor is BYTES of shape
+// argument out, another passes null, a third has a longer list. Such rows travel boxed. A boxed tensor is BYTES of shape
 // [rows], whatever the signature says, and each element is one of these:
 //
 //	mark 'A'                            the row has no value: an input takes its default
@@ -16,10 +16,10 @@ import (
 //	mark 'F' length label content       a file, labelled with its suffix or its media type
 //	anything else                       a BYTES value, as it is
 //
-// So queues, tasks and batches carry, cut and join packed tensors like any others. Only a typed version accepts them, and
-// only its Predict codec and its runtime write them. Whoever needs what the signature says calls Unpack, as /v2, gRPC and
+// So queues, tasks and batches carry, cut and join boxed tensors like any others. Only a typed version accepts them, and
+// only its Predict codec and its runtime write them. Whoever needs what the signature says calls Unbox, as /v2, gRPC and
 // ensembles do. The mark is not UTF-8, so no text starts with it. This format is stored with tasks.
-const packMark = "\xffjetinfer"
+const boxMark = "\xffjetinfer"
 
 const (
 	// maxLabel is what one byte can count.
@@ -52,13 +52,13 @@ type Cell struct {
 	Label string
 }
 
-// ReadCell interprets an element of a packed tensor, and shares its memory. One that is malformed is plain bytes.
+// ReadCell interprets an element of a boxed tensor, and shares its memory. One that is malformed is plain bytes.
 func ReadCell(element []byte) Cell {
 	plain := Cell{Data: element}
-	if len(element) <= len(packMark) || string(element[:len(packMark)]) != packMark {
+	if len(element) <= len(boxMark) || string(element[:len(boxMark)]) != boxMark {
 		return plain
 	}
-	switch kind, rest := element[len(packMark)], element[len(packMark)+1:]; {
+	switch kind, rest := element[len(boxMark)], element[len(boxMark)+1:]; {
 	case kind == 'A' && len(rest) == 0:
 		return Cell{Kind: CellAbsent}
 	case kind == 'N' && len(rest) == 0:
@@ -74,13 +74,13 @@ func ReadCell(element []byte) Cell {
 	return plain
 }
 
-func readNumbers(packed []byte) (Cell, bool) {
-	if len(packed) < 2 || packed[1] >= MaxRank || len(packed) < 2+4*int(packed[1]) {
+func readNumbers(boxed []byte) (Cell, bool) {
+	if len(boxed) < 2 || boxed[1] >= MaxRank || len(boxed) < 2+4*int(boxed[1]) {
 		return Cell{}, false
 	}
-	t := Tensor{Datatype: Datatype(packed[0]), Shape: make(Shape, packed[1]), Data: packed[2+4*int(packed[1]):]}
+	t := Tensor{Datatype: Datatype(boxed[0]), Shape: make(Shape, boxed[1]), Data: boxed[2+4*int(boxed[1]):]}
 	for i := range t.Shape {
-		t.Shape[i] = int(binary.LittleEndian.Uint32(packed[2+4*i:]))
+		t.Shape[i] = int(binary.LittleEndian.Uint32(boxed[2+4*i:]))
 	}
 	if t.Datatype == Bytes || t.Validate() != nil {
 		return Cell{}, false
@@ -91,13 +91,13 @@ func readNumbers(packed []byte) (Cell, bool) {
 	return Cell{Kind: CellNumbers, Datatype: t.Datatype, Shape: t.Shape, Data: t.Data}, true
 }
 
-// AppendCell adds one element to the data of a packed tensor.
+// AppendCell adds one element to the data of a boxed tensor.
 func AppendCell(data []byte, cell Cell) []byte {
 	if cell.Kind == CellBytes && cell.Label == "" && !isMarked(cell.Data) {
 		return AppendElement(data, cell.Data)
 	}
 	start := len(data)
-	data = AppendElement(data, packMark)
+	data = AppendElement(data, boxMark)
 	switch cell.Kind {
 	case CellAbsent:
 		data = append(data, 'A')
@@ -117,10 +117,10 @@ func AppendCell(data []byte, cell Cell) []byte {
 	return data
 }
 
-func isMarked(element []byte) bool { return bytes.HasPrefix(element, []byte(packMark)) }
+func isMarked(element []byte) bool { return bytes.HasPrefix(element, []byte(boxMark)) }
 
-// Packed reports whether any row of t is something other than a plain BYTES value.
-func (t Tensor) Packed() bool {
+// Boxed reports whether any row of t is something other than a plain BYTES value.
+func (t Tensor) Boxed() bool {
 	if t.Datatype != Bytes || len(t.Shape) != 1 {
 		return false
 	}
@@ -147,18 +147,14 @@ func (t Tensor) Cells() []Cell {
 	return cells
 }
 
-// FromCells makes a tensor of one or more rows, which is packed only if it has to be.
+// FromCells makes a tensor of one or more rows, which is boxed only if it has to be.
 func FromCells(name string, cells []Cell) Tensor {
 	first := cells[0]
 	differs := func(c Cell) bool {
 		return c.Kind != CellNumbers || c.Datatype != first.Datatype || !slices.Equal(c.Shape, first.Shape)
 	}
 	if slices.ContainsFunc(cells, differs) {
-		t := Tensor{Name: name, Datatype: Bytes, Shape: Shape{len(cells)}}
-		for _, cell := range cells {
-			t.Data = AppendCell(t.Data, cell)
-		}
-		return t
+		return Box(name, cells)
 	}
 	t := Tensor{Name: name, Datatype: first.Datatype, Shape: append(Shape{len(cells)}, first.Shape...), Data: first.Data}
 	if len(cells) > 1 {
@@ -166,6 +162,15 @@ func FromCells(name string, cells []Cell) Tensor {
 		for _, cell := range cells {
 			t.Data = append(t.Data, cell.Data...)
 		}
+	}
+	return t
+}
+
+// Box makes a boxed tensor, even of rows that are alike.
+func Box(name string, cells []Cell) Tensor {
+	t := Tensor{Name: name, Datatype: Bytes, Shape: Shape{len(cells)}}
+	for _, cell := range cells {
+		t.Data = AppendCell(t.Data, cell)
 	}
 	return t
 }
@@ -189,16 +194,16 @@ func JoinCalls(parts []Tensor) (Tensor, error) {
 	return FromCells(parts[0].Name, cells), nil
 }
 
-// Unpack gives a typed model's tensors the form of its signature, as far as their rows allow. Files lose their labels, and
-// a tensor with no value in any row is left out. One whose rows really differ stays packed. The argument is not changed.
-func Unpack(tensors []Tensor) []Tensor {
-	if !slices.ContainsFunc(tensors, Tensor.Packed) {
+// Unbox gives a typed model's tensors the form of its signature, as far as their rows allow. Files lose their labels, and
+// a tensor with no value in any row is left out. One whose rows really differ stays boxed. The argument is not changed.
+func Unbox(tensors []Tensor) []Tensor {
+	if !slices.ContainsFunc(tensors, Tensor.Boxed) {
 		return tensors
 	}
-	unpacked := make([]Tensor, 0, len(tensors))
+	unboxed := make([]Tensor, 0, len(tensors))
 	for _, t := range tensors {
-		if !t.Packed() {
-			unpacked = append(unpacked, t)
+		if !t.Boxed() {
+			unboxed = append(unboxed, t)
 			continue
 		}
 		cells, filled := t.Cells(), false
@@ -207,8 +212,8 @@ func Unpack(tensors []Tensor) []Tensor {
 			filled = filled || cells[i].Kind == CellBytes || cells[i].Kind == CellNumbers
 		}
 		if filled {
-			unpacked = append(unpacked, FromCells(t.Name, cells))
+			unboxed = append(unboxed, FromCells(t.Name, cells))
 		}
 	}
-	return unpacked
+	return unboxed
 }
