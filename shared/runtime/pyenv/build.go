@@ -17,6 +17,8 @@ import (
 const (
 	// sourcesFolder is where an environment has the copy of a manifest that it is built from.
 	sourcesFolder = "requirements"
+	// heldFile is written there. No model has a file of this name, since hidden ones are not pushed.
+	heldFile = ".held.txt"
 	// createScript makes a bare environment. It prints the folder for its packages, and then the wheels that venv would put there.
 	createScript = `import glob, os, sys, sysconfig, venv
 venv.create(sys.argv[1], symlinks=True)
@@ -130,18 +132,15 @@ func (b *build) findInstallers(ctx context.Context) error {
 	return b.findUV(ctx, b.hostIndex)
 }
 
-// installAll resolves everything together where it can, so that the list's pins and constraints hold for what jetinfer adds.
-func (b *build) installAll(ctx context.Context, more ...string) error {
+// installAll installs the model's packages, and then what is still missing. numpy comes last because a resolver
+// that is asked for it by name takes the newest, and then falls back on old releases of whatever needs an older one.
+func (b *build) installAll(ctx context.Context, more ...string) (err error) {
 	into := []string{"--python", pythonIn(b.root)}
-	if !b.wanted.addsApart() {
-		return b.install(ctx, into, nil, append([]string{"-r", requirementsFile, "numpy"}, more...)...)
-	}
-	var err error
 	if b.wanted.uv.sync {
 		b.uvVariables = map[string]string{"UV_PROJECT_ENVIRONMENT": b.root}
 		err = b.runUV(ctx, []string{"sync"}, append(into, "--inexact", "--no-default-groups", "--no-install-project")...)
-	} else {
-		err = b.install(ctx, into, nil, "-r", requirementsFile)
+	} else if b.wanted.listed() {
+		err = b.install(ctx, into, nil, append([]string{"-r", requirementsFile}, more...)...)
 	}
 	if err != nil {
 		return err
@@ -150,12 +149,14 @@ func (b *build) installAll(ctx context.Context, more ...string) error {
 	if len(b.wanted.added) == 0 && slices.ContainsFunc(pins, func(pin string) bool { return nameOf(pin) == "numpy" }) {
 		return nil
 	}
-	// What is installed by now is the model's own choice, and must stay.
-	held := filepath.Join(b.root, "installed.txt")
-	if err := os.WriteFile(held, []byte(strings.Join(pins, "\n")), 0o644); err != nil {
+	// What is installed by now is the model's own choice, and must stay. Its constraints hold too, unless their hashes would be demanded.
+	if !b.wanted.apart {
+		pins = append(pins, b.wanted.constraints...)
+	}
+	if err := os.WriteFile(filepath.Join(b.dir, heldFile), []byte(strings.Join(pins, "\n")), 0o644); err != nil {
 		return err
 	}
-	return b.install(ctx, into, nil, slices.Concat([]string{"-c", "../installed.txt", "numpy"}, b.wanted.added, more)...)
+	return b.install(ctx, into, nil, slices.Concat([]string{"-c", heldFile}, b.wanted.added, []string{"numpy"})...)
 }
 
 func (b *build) installedPins() []string {

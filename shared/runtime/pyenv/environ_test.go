@@ -86,6 +86,8 @@ func TestRequirementsGetTheVariablesThatTheyName(t *testing.T) {
 			require.Contains(t, variables, "https://${NATS_PASSWORD}:named@index.invalid")
 		}
 	}
-	require.Len(t, named, 1)
-	require.Contains(t, named[0], "-r requirements.txt")
+	require.NotEmpty(t, named)
+	for _, arguments := range named {
+		require.Contains(t, arguments, "pip install")
+	}
 }

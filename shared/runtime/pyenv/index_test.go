@@ -130,9 +130,17 @@ func TestAnOfflineListWithHashesHoldsForWhatIsAdded(t *testing.T) {
 	})
 }
 
+func TestNumpyGivesWayToTheModelsPackages(t *testing.T) {
+	useInstaller(t, "uv")
+	t.Setenv("PIP_INDEX_URL", serveIndex(t, packages(t, "numpy 1.0", "numpy 2.0",
+		"outer 1.0 Requires-Dist: inner", "inner 1.0", "inner 2.0 Requires-Dist: numpy<2")))
+	_, installed := build(t, pyenv.Requirements{Packages: []string{"outer"}})
+	require.Equal(t, "inner-2.0 numpy-1.0 outer-1.0", installed)
+}
+
 func TestPipTriesWhatUVRefuses(t *testing.T) {
 	direct := strings.TrimSuffix(serveIndex(t, packages(t, "inner 1.0")), "simple") + "files/inner-1.0-py3-none-any.whl"
-	index := serveIndex(t, packages(t, "numpy 1.0", "outer 1.0 Requires-Dist: inner @ "+direct))
+	index := serveIndex(t, packages(t, "numpy 1.0", "outer 1.0 Requires-Dist: numpy\nRequires-Dist: inner @ "+direct))
 	useInstaller(t, "uv")
 	t.Setenv("PIP_INDEX_URL", index)
 	_, installed := build(t, pyenv.Requirements{Packages: []string{"outer"}})

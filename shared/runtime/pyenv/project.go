@@ -75,7 +75,7 @@ func (m *manifest) addProject() error {
 	}
 	var err error
 	switch {
-	case m.files[projectFile]: // The list installs the folder as a package, so the installer reads the project.
+	case m.installsSelf: // The installer reads the project.
 		if len(p.Tool.UV) > 0 {
 			m.uv = uvProject{reason: "[tool.uv] in " + projectFile, values: p.Tool.UV}
 		}

@@ -24,6 +24,8 @@ func TestProjectsAsLists(t *testing.T) {
 		"Poetry's export": {files{projectFile: "[tool.poetry.dependencies]\na = '^1'", "poetry.lock": "", requirementsFile: "a==1"}, "a==1\n"},
 		"both": {files{projectFile: projectHead + "dependencies = ['a', 'b', 'c']", requirementsFile: "w/a-1-py3-none-any.whl\n-c pins", "pins": "b<2"},
 			"w/a-1-py3-none-any.whl\n-c pins\nb\nc\n"},
+		"wheels at the top": {files{projectFile: projectHead + "dependencies = ['a']", requirementsFile: "--no-index -f ."}, "a\n"},
+		"itself":            {files{projectFile: projectHead + "dependencies = ['a']", requirementsFile: "-e .[x]"}, "-e .[x]\n"},
 		"dynamic": {files{projectFile: projectHead + "dynamic = ['dependencies']\n[tool.setuptools.dynamic]\ndependencies = {file = 'base.in'}", "base.in": "a"},
 			"-r base.in\n"},
 	} {

@@ -49,6 +49,10 @@ type manifest struct {
 	files map[string]bool
 	// names holds the packages that the folder asks for.
 	names map[string]bool
+	// constraints are lines that include the lists of constraints, from the top of the folder.
+	constraints []string
+	// installsSelf means that a list asks for the folder itself, as a package.
+	installsSelf bool
 	// apart means that the lists have hashes, or may have, so that nothing can be added to them.
 	apart bool
 	// added are jetinfer's own packages, where they cannot go in the list.
@@ -80,7 +84,7 @@ func readManifest(requirements Requirements) (*manifest, error) {
 	}
 	added := slices.DeleteFunc(slices.Clone(requirements.Defaults), func(line string) bool { return m.names[nameOf(line)] })
 	added = append(added, requirements.Packages...)
-	if m.addsApart() {
+	if m.apart || m.uv.sync {
 		m.added, added = added, nil
 	}
 	m.lists[requirementsFile] += strings.Join(added, "\n")
@@ -103,9 +107,6 @@ func (m *manifest) has(name string) bool {
 }
 
 func (m *manifest) empty() bool { return !m.listed() && len(m.options) == 0 && m.uv.reason == "" }
-
-// addsApart reports whether numpy and jetinfer's other packages are installed in a step of their own.
-func (m *manifest) addsApart() bool { return m.apart || m.uv.sync }
 
 // nameOf returns the normalized name of the package that a requirement asks for, or nothing if that takes a build to know.
 func nameOf(line string) string {
@@ -161,6 +162,7 @@ func (m *manifest) follow(list, line string) error {
 		return nil
 	}
 	target, _, _ := strings.Cut(strings.Trim(match[1], `"'`), "[")
+	m.installsSelf = m.installsSelf || path.Clean(target) == "."
 	// Installers resolve some paths from the working folder, and others from the list's.
 	m.addFiles(path.Clean(target))
 	m.addFiles(path.Join(path.Dir(list), target))
@@ -169,6 +171,9 @@ func (m *manifest) follow(list, line string) error {
 
 func (m *manifest) include(list, target string, constrains bool) error {
 	if external(target) {
+		if constrains {
+			m.constraints = append(m.constraints, "-c "+target)
+		}
 		m.apart = m.apart || !constrains
 		return nil
 	}
@@ -180,6 +185,7 @@ func (m *manifest) include(list, target string, constrains bool) error {
 		return nil
 	}
 	if constrains { // Constraints ask for no package.
+		m.constraints = append(m.constraints, "-c "+target)
 		names := m.names
 		m.names = map[string]bool{}
 		defer func() { m.names = names }()
