@@ -22,6 +22,8 @@ type Model struct {
 	// for each row, and that Outputs presents as FP32 [-1, classes]. For each it
 	// lists the columns of the classes in ascending order of their labels.
 	ZipMaps map[string][]int
+	// NeedsLocale means that ONNX Runtime would ask the host for a locale. See CopyWithoutLocales.
+	NeedsLocale bool
 }
 
 // Read describes the ONNX file at path. It refuses a model with an input or
@@ -65,7 +67,7 @@ func readModel(root field) (Model, error) {
 	if !found || root.get(modelIRVersion).varint == 0 {
 		return Model{}, fmt.Errorf("not an ONNX file: its %d bytes hold no model", root.end)
 	}
-	var model Model
+	model := Model{NeedsLocale: holdsNormalizer(root, inModel)}
 	var err error
 	model.ExternalFiles, err = externalFiles(root)
 	if err != nil {

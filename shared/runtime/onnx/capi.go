@@ -25,6 +25,8 @@ import (
 type capi struct {
 	c       *C.api
 	version string
+	// domain has our own operator, for sessions to add.
+	domain unsafe.Pointer
 }
 
 // openAPI loads the library at path for good, and makes the one environment that a process may have.
@@ -43,6 +45,9 @@ func openAPI(path string) (*capi, error) {
 	if err := a.check(C.start_environment(a.c)); err != nil {
 		return nil, err
 	}
+	if err := a.defineNormalizer(); err != nil {
+		return nil, err
+	}
 	return a, nil
 }
 
@@ -51,6 +56,9 @@ func (a *capi) newSession(path string, threads int, device child.Device) (unsafe
 	options := C.new_options(a.c, C.int(threads))
 	defer C.release_options(a.c, options.handle)
 	if err := a.check(options.status); err != nil {
+		return nil, err
+	}
+	if err := a.check(C.add_domain(a.c, options.handle, a.domain)); err != nil {
 		return nil, err
 	}
 	if device.UUID != "" {

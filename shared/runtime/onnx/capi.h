@@ -16,6 +16,7 @@ enum { api_version = 31, code_invalid_argument = 2, log_error = 3, log_fatal = 4
 enum { allocator_Alloc = 1, allocator_Free = 2 };
 
 enum {
+  at_CreateStatus = 0,
   at_GetErrorCode = 1,
   at_GetErrorMessage = 2,
   at_CreateEnv = 3,
@@ -26,6 +27,9 @@ enum {
   at_DisableMemPattern = 17,
   at_SetSessionLogSeverityLevel = 22,
   at_SetIntraOpNumThreads = 24,
+  at_CreateCustomOpDomain = 26,
+  at_CustomOpDomain_Add = 27,
+  at_AddCustomOpDomain = 28,
   at_CreateRunOptions = 39,
   at_RunOptionsSetTerminate = 46,
   at_RunOptionsUnsetTerminate = 47,
@@ -38,6 +42,9 @@ enum {
   at_GetAllocatorWithDefaultOptions = 78,
   at_GetValue = 80,
   at_GetValueCount = 81,
+  at_KernelInfoGetAttribute_string = 87,
+  at_KernelContext_GetInput = 90,
+  at_KernelContext_GetOutput = 91,
   at_ReleaseStatus = 93,
   at_ReleaseSession = 95,
   at_ReleaseValue = 96,
@@ -256,6 +263,61 @@ static inline status *run(const api *a, void *session, void *options, char **inp
                           char **output_names, value **outputs, size_t output_count) {
   return FUNCTION(Run, status *, void *, void *, char **, value **, size_t, char **, size_t, value **)(
       session, options, input_names, inputs, input_count, output_names, output_count, outputs);
+}
+
+// Positions in OrtCustomOp, which describes an operator of ours. It starts with the version of the API that it follows.
+enum {
+  operator_version = 16,
+  operator_GetName = 2,
+  operator_GetExecutionProviderType = 3,
+  operator_GetInputType = 4,
+  operator_GetInputTypeCount = 5,
+  operator_GetOutputType = 6,
+  operator_GetOutputTypeCount = 7,
+  operator_KernelDestroy = 9,
+  operator_GetInputCharacteristic = 10,
+  operator_GetOutputCharacteristic = 11,
+  operator_GetInputMemoryType = 12,
+  operator_CreateKernelV2 = 17,
+  operator_KernelComputeV2 = 18,
+};
+
+// new_domain returns a domain with one operator. Both, and the name, must outlive every session that has the domain.
+static inline handle_result new_domain(const api *a, const char *name, void *op) {
+  handle_result r = {0};
+  r.status = FUNCTION(CreateCustomOpDomain, status *, const char *, void **)(name, &r.handle);
+  if (!r.status) r.status = FUNCTION(CustomOpDomain_Add, status *, void *, void *)(r.handle, op);
+  return r;
+}
+
+static inline status *add_domain(const api *a, void *options, void *domain) {
+  return FUNCTION(AddCustomOpDomain, status *, void *, void *)(options, domain);
+}
+
+static inline status *refuse(const api *a, const char *message) {
+  return FUNCTION(CreateStatus, status *, int, const char *)((int)code_invalid_argument, message);
+}
+
+// text_attribute returns a string for the caller to free.
+static inline buffer_result text_attribute(const api *a, void *info, const char *name) {
+  status *(*get)(void *, const char *, char *, size_t *) = FUNCTION(KernelInfoGetAttribute_string, status *, void *, const char *, char *, size_t *);
+  buffer_result r = {0};
+  size_t size = 0;
+  r.status = get(info, name, NULL, &size);
+  if (!r.status) r.status = get(info, name, r.data = malloc(size), &size);
+  return r;
+}
+
+static inline value_result kernel_input(const api *a, void *context) {
+  value_result r = {0};
+  r.status = FUNCTION(KernelContext_GetInput, status *, void *, size_t, value **)(context, 0, &r.value);
+  return r;
+}
+
+static inline value_result kernel_output(const api *a, void *context, const int64_t *shape, size_t rank) {
+  value_result r = {0};
+  r.status = FUNCTION(KernelContext_GetOutput, status *, void *, size_t, const int64_t *, size_t, value **)(context, 0, shape, rank, &r.value);
+  return r;
 }
 
 // driver_version asks the NVIDIA driver's library, which for this neither starts CUDA nor touches a device.

@@ -30,6 +30,9 @@ func TestNumbersMatchTheOfficialHeader(t *testing.T) {
 	for _, name := range []string{"Alloc", "Free"} {
 		checks = append(checks, fmt.Sprintf("allocator_%s * sizeof(void *) == offsetof(OrtAllocator, %[1]s)", name))
 	}
+	for _, member := range regexp.MustCompile(`operator_([A-Z]\w+) =`).FindAllStringSubmatch(string(header), -1) {
+		checks = append(checks, fmt.Sprintf("operator_%s * sizeof(void *) == offsetof(OrtCustomOp, %[1]s)", member[1]))
+	}
 	positions := regexp.MustCompile(`at_(\w+) =`).FindAllStringSubmatch(string(header), -1)
 	require.NotEmpty(t, positions)
 	for _, position := range positions {

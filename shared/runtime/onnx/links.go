@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/jetinfer/jetinfer/shared/format/onnxfile"
 	"github.com/jetinfer/jetinfer/shared/runtime/cache"
 )
 
@@ -14,7 +15,8 @@ import (
 // weights, and a function to call once it has. ONNX Runtime follows a symbolic
 // link to weights only into the model's folder, or that of the model's own link
 // target. Files that lie elsewhere are brought together in a temporary folder.
-func gather(model string, weights []string) (path string, cleanUp func(), err error) {
+// A model that needs a locale goes there too, as a copy that does not.
+func gather(model string, about onnxfile.Model) (path string, cleanUp func(), err error) {
 	folder, name := filepath.Dir(model), filepath.Base(model)
 	realFolder, folderErr := realPath(folder)
 	realModel, modelErr := realPath(model)
@@ -22,7 +24,7 @@ func gather(model string, weights []string) (path string, cleanUp func(), err er
 		return "", nil, err
 	}
 	files, scattered := map[string]string{name: realModel}, false
-	for _, file := range weights {
+	for _, file := range about.ExternalFiles {
 		target, err := realPath(filepath.Join(folder, file))
 		if err != nil {
 			return "", nil, fmt.Errorf("%s keeps weights in %q, which must be in its folder: %w", name, file, err)
@@ -30,7 +32,7 @@ func gather(model string, weights []string) (path string, cleanUp func(), err er
 		files[file] = target
 		scattered = scattered || !contains(realFolder, target) && !contains(filepath.Dir(realModel), target)
 	}
-	if !scattered {
+	if !scattered && !about.NeedsLocale {
 		return model, func() {}, nil
 	}
 	temporary, err := temporaryFolder()
@@ -40,7 +42,11 @@ func gather(model string, weights []string) (path string, cleanUp func(), err er
 	// Weights that ONNX Runtime has mapped into memory outlive their names.
 	cleanUp = func() { _ = os.RemoveAll(temporary) }
 	for file, target := range files {
-		if err := linkOrCopy(target, filepath.Join(temporary, file)); err != nil {
+		bring := linkOrCopy
+		if file == name && about.NeedsLocale {
+			bring = onnxfile.CopyWithoutLocales
+		}
+		if err := bring(target, filepath.Join(temporary, file)); err != nil {
 			cleanUp()
 			return "", nil, fmt.Errorf("bringing %s and its weights into one folder: %w", name, err)
 		}

@@ -72,7 +72,7 @@ func openSession(ctx context.Context, v *spec.Version, dir string, instances int
 	if err != nil {
 		return nil, err
 	}
-	path, cleanUp, err := gather(path, file.ExternalFiles)
+	path, cleanUp, err := gather(path, file)
 	if err != nil {
 		return nil, err
 	}
