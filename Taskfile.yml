@@ -20,8 +20,10 @@ tasks:
     cmd: go test -race -timeout 60m ./...
 
   test:full:
-    desc: Run the tests, with those that download gigabytes or take minutes, such as torch, kserve, perf_analyzer and ONNX's own models
-    cmd: go test -tags full -timeout 120m ./...
+    desc: Run the tests, with those that download gigabytes or take minutes, such as torch, kserve, perf_analyzer and ONNX's own models; S3's need micromamba
+    cmds:
+      - .ci/install seaweedfs
+      - go test -tags full -timeout 120m ./...
 
   test:browser:
     desc: Test the dashboard; needs Chromium

@@ -137,8 +137,10 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 			return nil, err
 		}
 	}
+	sources := hub.NewClient(p.Log)
+	defer sources.Close()
 	folders, err := modeldir.Load(ctx, dir, runtimes.Readers(), active(p.records), modeldir.Options{
-		Hub: hub.NewClient(p.Log), Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks, Only: only,
+		Hub: sources, Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks, Only: only,
 	})
 	if err != nil {
 		return nil, err

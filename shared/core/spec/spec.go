@@ -159,18 +159,6 @@ type File struct {
 	Size   int64  `json:"size"`
 }
 
-// HubFile is a file of a Hugging Face repository, pinned to a commit.
-type HubFile struct {
-	// Path is where the file appears in the version's folder.
-	Path     string `json:"path"`
-	Repo     string `json:"repo"`
-	Commit   string `json:"commit"`
-	RepoPath string `json:"repo_path"`
-	// ETag is the Hub's digest of the content: SHA-256 for large files, else the Git blob id.
-	ETag string `json:"etag"`
-	Size int64  `json:"size"`
-}
-
 // VersionKey names a version across its revisions.
 type VersionKey struct {
 	Model  string

@@ -16,7 +16,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/suggest"
 )
 
-// file is one file of a version: either local, or on the Hub.
+// file is one file of a version: either local, or at a source.
 type file struct {
 	local string
 	hub   *spec.HubFile
@@ -112,10 +112,10 @@ func (s *FileSet) require(key []string, name string) (string, error) {
 	return "", failf(key, "names %q, which is not a file in the model's folder%s", name, hint)
 }
 
-// addSources pins the Hub files that `source` names. include applies to whole repositories.
+// addSources pins the files that `source` names. include applies to whole repositories.
 func (s *FileSet) addSources(sources, include []string, own bool) error {
 	if len(include) > 0 && !slices.ContainsFunc(sources, isRepository) {
-		return failf(at("include"), "picks files of a whole repository, so it needs a source such as hf://owner/repo")
+		return failf(at("include"), "picks files of a whole repository, so it needs a source such as hf://owner/repo or s3://bucket/prefix/")
 	}
 	for i, source := range sources {
 		key := at("source", strconv.Itoa(i))
@@ -123,7 +123,7 @@ func (s *FileSet) addSources(sources, include []string, own bool) error {
 			return &spec.FieldError{Path: key, Message: "source: " + fmt.Sprintf(format, args...)}
 		}
 		if s.hub == nil {
-			return fail("%s cannot be read, since no Hub is set up", source)
+			return fail("%s cannot be read, since no Hub is set up", spec.PublicSource(source))
 		}
 		var globs []string
 		if isRepository(source) {
@@ -136,7 +136,7 @@ func (s *FileSet) addSources(sources, include []string, own bool) error {
 		for _, hubFile := range pinned {
 			if other, taken := s.byName[hubFile.Path]; taken && (other.hub == nil || *other.hub != hubFile) {
 				return fail("%s would put a file at %q, where there is already %v; remove one, or narrow the source with include",
-					source, hubFile.Path, other)
+					spec.PublicSource(source), hubFile.Path, other)
 			}
 			s.byName[hubFile.Path] = file{hub: &hubFile, own: own}
 		}
@@ -158,13 +158,17 @@ func (s *FileSet) checkFolders() error {
 
 func (f file) String() string {
 	if f.hub != nil {
-		return "hf://" + f.hub.Repo + "/" + f.hub.RepoPath
+		return f.hub.Source()
 	}
 	return f.local
 }
 
 // isRepository tells hf://owner/repo[@revision] from a source with a path. A revision may have slashes.
+// Only the bucket knows whether an s3:// source is a folder.
 func isRepository(source string) bool {
+	if strings.HasPrefix(source, "s3://") || strings.HasPrefix(source, "https://") {
+		return strings.HasPrefix(source, "s3://")
+	}
 	location, _, _ := strings.Cut(strings.TrimPrefix(source, "hf://"), "@")
 	return strings.Count(strings.TrimRight(location, "/"), "/") <= 1
 }

@@ -246,11 +246,15 @@ func (d *draft) add(ctx context.Context, b *Builder) error {
 	}
 	for _, name := range b.Dir.Names() {
 		file := b.Dir.byName[name]
-		if file.hub != nil {
+		if file.hub != nil && !file.hub.Private {
 			b.HubFiles = append(b.HubFiles, *file.hub)
 			continue
 		}
-		stored, err := d.digest(ctx, file.local)
+		local, err := b.Dir.LocalPath(name)
+		if err != nil {
+			return err
+		}
+		stored, err := d.digest(ctx, local)
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,16 @@ var errWrongContent = errors.New("the download is not the file that was pinned")
 // Fetch returns the file's path in the cache, and downloads it first if needed.
 // The path is usually a relative symbolic link, and its content must not be changed.
 // A download that is interrupted is resumed by the next call.
+//
+// A file with a URL is the blob of its digest, which may be evicted unless the caller uses it (cache.Use) or has resolved it.
 func (c *Client) Fetch(ctx context.Context, file spec.HubFile) (string, error) {
+	if file.URL != "" {
+		path, err := c.fetchURL(ctx, file)
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", file.URL, err)
+		}
+		return path, nil
+	}
 	path, err := c.fetch(ctx, file)
 	if err != nil {
 		return "", fmt.Errorf("fetching hf://%s/%s@%s: %w", file.Repo, file.RepoPath, file.Commit, err)
@@ -65,7 +74,11 @@ func (c *Client) fetch(ctx context.Context, file spec.HubFile) (string, error) {
 		return path, nil
 	}
 	if !hasSize(blob, file.Size) {
-		if err := c.download(ctx, file, blob); err != nil {
+		location := url.URL{Path: fmt.Sprintf("/%s/resolve/%s/%s", file.Repo, file.Commit, file.RepoPath)}
+		open := func(ctx context.Context, offset int64) (*http.Response, error) {
+			return c.get(ctx, location.EscapedPath(), offset)
+		}
+		if err := c.download(ctx, file, open, blob+".incomplete", blob); err != nil {
 			return "", err
 		}
 	}
@@ -73,13 +86,13 @@ func (c *Client) fetch(ctx context.Context, file spec.HubFile) (string, error) {
 }
 
 // download fills a partial file, which gets the blob's name only once it is verified.
-func (c *Client) download(ctx context.Context, file spec.HubFile, blob string) (err error) {
-	partial, err := os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, fileMode)
+func (c *Client) download(ctx context.Context, file spec.HubFile, open opener, draft, blob string) (err error) {
+	partial, err := os.OpenFile(draft, os.O_RDWR|os.O_CREATE, fileMode)
 	if err != nil {
 		return err
 	}
 	defer partial.Close()
-	d := transfer{client: c, file: file, partial: partial}
+	d := transfer{client: c, file: file, open: open, partial: partial}
 	d.written, err = partial.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
@@ -111,6 +124,7 @@ func (c *Client) download(ctx context.Context, file spec.HubFile, blob string) (
 type transfer struct {
 	client   *Client
 	file     spec.HubFile
+	open     opener
 	partial  *os.File
 	written  int64
 	progress *progress
@@ -150,8 +164,7 @@ func (d *transfer) complete(ctx context.Context) error {
 }
 
 func (d *transfer) attempt(ctx context.Context) error {
-	location := url.URL{Path: fmt.Sprintf("/%s/resolve/%s/%s", d.file.Repo, d.file.Commit, d.file.RepoPath)}
-	response, err := d.client.get(ctx, location.EscapedPath(), d.written)
+	response, err := d.open(ctx, d.written)
 	if err != nil {
 		return err
 	}
@@ -162,6 +175,9 @@ func (d *transfer) attempt(ctx context.Context) error {
 		}
 	} else if got := response.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", d.written)) {
 		return errors.Join(infer.Errorf(infer.Unavailable, "asked for the bytes from %d on, and got %q", d.written, got), d.restart())
+	}
+	if d.file.URL != "" && response.ContentLength >= 0 && d.written+response.ContentLength != d.file.Size {
+		return fmt.Errorf("%w: it has %d bytes, not %d", errWrongContent, d.written+response.ContentLength, d.file.Size)
 	}
 	// One byte more than is due shows a file that is too long.
 	if _, err := io.Copy(d, io.LimitReader(response.Body, d.file.Size-d.written+1)); err != nil {

@@ -1,7 +1,8 @@
-// Package hub pins files of Hugging Face repositories to a commit, and fetches
-// them into the cache that the Hub's own tools use.
+// Package hub pins and fetches the files that `source` names. Those of Hugging Face repositories are
+// pinned to a commit, and go into the cache that the Hub's own tools use. Those on S3 or
+// at an https:// URL are pinned to their digest, and go among the blobs of jetinfer's cache.
 //
-// Errors that come from the Hub carry a code: NotFound, Forbidden, or Unavailable
+// Errors that come from a server carry a code: NotFound, Forbidden, or Unavailable
 // when trying later may help.
 package hub
 
@@ -30,7 +31,7 @@ const (
 	firstBackoff    = 500 * time.Millisecond
 )
 
-// Client talks to one Hub. It is safe for concurrent use, also by several
+// Client talks to one Hub, to S3 and to web servers. It is safe for concurrent use, also by several
 // processes that share a cache.
 type Client struct {
 	log *slog.Logger
@@ -44,7 +45,17 @@ type Client struct {
 	// stall is how long the Hub may stay silent during a request.
 	stall   time.Duration
 	backoff time.Duration
-	http    *http.Client
+	// http is for the Hub, and web for other servers.
+	http, web *http.Client
+	// cacheOnly forbids every kind of source the network, where offline is about the Hub alone.
+	cacheOnly bool
+
+	s3Lock   sync.Mutex
+	s3Access *s3Access
+
+	// mu guards held, which has the function that releases each blob that Resolve has downloaded.
+	mu   sync.Mutex
+	held map[string]func()
 
 	// terminal is nil when progress goes to the log. One download at a time holds bar and draws on it.
 	terminal io.Writer
@@ -54,6 +65,7 @@ type Client struct {
 // NewClient reads the Hub's standard environment variables and its token file.
 func NewClient(log *slog.Logger) *Client {
 	c := &Client{log: log, offline: isSet("HF_HUB_OFFLINE"), stall: defaultStall, backoff: firstBackoff}
+	c.web, c.held = &http.Client{CheckRedirect: checkRedirect}, map[string]func(){}
 	if term.IsTerminal(int(os.Stderr.Fd())) && !isSet("HF_HUB_DISABLE_PROGRESS_BARS") {
 		c.terminal = os.Stderr
 	}
@@ -64,7 +76,7 @@ func NewClient(log *slog.Logger) *Client {
 // NewOfflineClient is NewClient as if HF_HUB_OFFLINE were set: it uses only the cache.
 func NewOfflineClient(log *slog.Logger) *Client {
 	c := NewClient(log)
-	c.offline = true
+	c.offline, c.cacheOnly = true, true
 	return c
 }
 
@@ -91,7 +103,7 @@ func (c *Client) configure() (err error) {
 		token = c.readToken(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token")))
 	}
 	c.hasToken = token != ""
-	c.http = &http.Client{Transport: authorizer{origin: c.endpoint, token: token}}
+	c.http = &http.Client{Transport: authorizer{origin: c.endpoint, token: token}, CheckRedirect: checkRedirect}
 	return nil
 }
 

@@ -32,7 +32,11 @@ type progress struct {
 
 func (c *Client) startProgress(file spec.HubFile, done int64) *progress {
 	now := time.Now()
-	p := &progress{client: c, log: c.log.With("repo", file.Repo, "file", file.RepoPath), file: file, resumedAt: done, started: now, shown: now}
+	log := c.log.With("repo", file.Repo, "file", file.RepoPath)
+	if file.URL != "" {
+		log = c.log.With("file", file.URL)
+	}
+	p := &progress{client: c, log: log, file: file, resumedAt: done, started: now, shown: now}
 	p.log.Info("downloading", "size", formatSize(file.Size), "left", formatSize(max(file.Size-done, 0)))
 	return p
 }
@@ -53,7 +57,7 @@ func (p *progress) update(done int64, now time.Time) {
 		return
 	}
 	bar := strings.Repeat("=", int(share*barWidth))
-	fmt.Fprintf(p.terminal, "%s%.20s [%-*s] %3d%% %s, %s", eraseLine, path.Base(p.file.RepoPath), barWidth, bar, int(100*share), amount, speed)
+	fmt.Fprintf(p.terminal, "%s%.20s [%-*s] %3d%% %s, %s", eraseLine, path.Base(p.file.Source()), barWidth, bar, int(100*share), amount, speed)
 }
 
 // clear frees the terminal's line for a log message.

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,10 +13,12 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 const (
 	maxAttempts   = 5
+	maxRedirects  = 10
 	maxRetryAfter = time.Minute
 	maxJSONSize   = 32 << 20
 	gatedAdvice   = "if the repository is gated, accept its terms on the Hub and set HF_TOKEN to a token that may read it"
@@ -36,30 +39,62 @@ func (a authorizer) RoundTrip(request *http.Request) (*http.Response, error) {
 	return http.DefaultTransport.RoundTrip(request)
 }
 
-// get asks for a path of the Hub from offset on. The response is 200 or 206.
-// Failures that may pass, also in reading the body, are Unavailable.
-func (c *Client) get(ctx context.Context, path string, offset int64) (*http.Response, error) {
-	body := &watchedBody{caller: ctx, host: c.endpoint.Host, stall: c.stall}
-	ctx, body.cancel = context.WithCancelCause(ctx)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.endpoint.String()+path, nil)
+// finalError is a failed request that the connection is not to blame for, so watch passes it on as it is.
+type finalError struct{ error }
+
+// checkRedirect keeps what is private from the next host. net/http would name the previous URL to it, with the signature
+// in its query, and would go on without TLS. A URL's password does not pass, since it is part of that URL alone.
+func checkRedirect(next *http.Request, earlier []*http.Request) error {
+	next.Header.Del("Referer")
+	switch previous := earlier[len(earlier)-1].URL; {
+	case previous.Scheme == "https" && next.URL.Scheme != "https":
+		return finalError{infer.Errorf(infer.Forbidden, "%s redirects to %s://%s, which is not encrypted", previous.Host, next.URL.Scheme, next.URL.Host)}
+	case len(earlier) >= maxRedirects:
+		return finalError{fmt.Errorf("%s redirects more than %d times", earlier[0].URL.Host, maxRedirects)}
+	}
+	return nil
+}
+
+func newRequest(location string, offset int64) (*http.Request, error) {
+	request, err := http.NewRequest(http.MethodGet, location, nil)
 	if err != nil {
-		body.cancel(nil)
-		return nil, err
+		return nil, fmt.Errorf("%s is not a valid URL", spec.PublicSource(location))
 	}
 	request.Header.Set("User-Agent", "jetinfer")
 	if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
-	body.timer = time.AfterFunc(c.stall, func() {
-		body.cancel(fmt.Errorf("nothing arrived for %v (HF_HUB_DOWNLOAD_TIMEOUT)", c.stall))
-	})
-	response, err := c.http.Do(request)
+	return request, nil
+}
+
+// watch makes a request with send, and ends it when host is silent for stall, also in the body. hint names the setting for that.
+func watch(ctx context.Context, host string, stall time.Duration, hint string, send func(context.Context) (*http.Response, error)) (*http.Response, error) {
+	body := &watchedBody{caller: ctx, host: host, stall: stall}
+	ctx, body.cancel = context.WithCancelCause(ctx)
+	body.timer = time.AfterFunc(stall, func() { body.cancel(fmt.Errorf("nothing arrived for %v%s", stall, hint)) })
+	response, err := send(ctx)
 	body.timer.Stop()
 	if err != nil {
 		body.cancel(nil)
 		return nil, body.explain(err)
 	}
 	body.ReadCloser, response.Body = response.Body, body
+	return response, nil
+}
+
+// get asks for a path of the Hub from offset on. The response is 200 or 206.
+// Failures that may pass, also in reading the body, are Unavailable.
+func (c *Client) get(ctx context.Context, path string, offset int64) (*http.Response, error) {
+	request, err := newRequest(c.endpoint.String()+path, offset)
+	if err != nil {
+		return nil, err
+	}
+	response, err := watch(ctx, c.endpoint.Host, c.stall, " (HF_HUB_DOWNLOAD_TIMEOUT)", func(ctx context.Context) (*http.Response, error) {
+		return c.http.Do(request.WithContext(ctx))
+	})
+	if err != nil {
+		return nil, err
+	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
 		defer response.Body.Close()
 		return nil, c.refusal(response)
@@ -112,6 +147,12 @@ func (b *watchedBody) explain(err error) error {
 	if b.caller.Err() != nil {
 		return context.Cause(b.caller)
 	}
+	if final, ok := errors.AsType[finalError](err); ok {
+		return final.error
+	}
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("the connection to %s failed: %w; SSL_CERT_FILE names the authorities to trust", b.host, untrusted)
+	}
 	// After a redirect the URL holds a signature, which has no place in a log.
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
@@ -119,7 +160,7 @@ func (b *watchedBody) explain(err error) error {
 	return infer.Errorf(infer.Unavailable, "the connection to %s failed: %v", b.host, err)
 }
 
-// busyError is a failure for which the Hub has named a time to wait.
+// busyError is a failure for which the server has named a time to wait.
 type busyError struct {
 	error
 	wait time.Duration
@@ -142,6 +183,14 @@ func (c *Client) refusal(response *http.Response) error {
 		return infer.Errorf(infer.Forbidden, "%s; %s", answer, gatedAdvice)
 	case status == http.StatusNotFound:
 		return infer.Errorf(infer.NotFound, "%s; check the repository's name and the revision", answer)
+	default:
+		return otherRefusal(response, answer)
+	}
+}
+
+// otherRefusal is Unavailable for the statuses that may pass.
+func otherRefusal(response *http.Response, answer string) error {
+	switch status := response.StatusCode; {
 	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
 		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
 		return busyError{infer.Errorf(infer.Unavailable, "%s", answer), time.Duration(seconds) * time.Second}
@@ -162,7 +211,7 @@ func (c *Client) awaitRetry(ctx context.Context, failures int, cause error) erro
 	if busy, ok := errors.AsType[busyError](cause); ok {
 		wait = max(wait, min(busy.wait, maxRetryAfter))
 	}
-	c.log.Warn("trying the Hub again", "in", wait, "error", cause)
+	c.log.Warn("trying the download again", "in", wait, "error", cause)
 	select {
 	case <-time.After(wait):
 		return nil

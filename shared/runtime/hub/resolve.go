@@ -22,23 +22,28 @@ const (
 
 var nextPagePattern = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next\b`)
 
-// Resolve pins files to a commit and returns them sorted by path. It downloads none.
+// Resolve pins files to a commit and returns them sorted by path. It downloads none from the Hub.
 //
 // The source hf://owner/repo/path[@revision] is one file, whose Path is its base
 // name. The source hf://owner/repo[@revision] is the files that match any glob
 // of include, or all if there is none; each keeps its path in the repository.
+//
+// An s3:// or https:// source is downloaded for its digest, and stays in the cache until Close.
 //
 // Only the Hub knows what a branch or tag stands for, so one that cannot be reached
 // is an error. The cache answers instead for a full commit id, and for an offline client.
 func (c *Client) Resolve(ctx context.Context, source string, include []string) ([]spec.HubFile, error) {
 	files, err := c.resolve(ctx, source, include)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", source, err)
+		return nil, fmt.Errorf("%s: %w", spec.PublicSource(source), err)
 	}
 	return files, nil
 }
 
 func (c *Client) resolve(ctx context.Context, source string, include []string) ([]spec.HubFile, error) {
+	if strings.Contains(source, "://") && !strings.HasPrefix(source, "hf://") {
+		return c.resolveURL(ctx, source, include)
+	}
 	s, err := parseSelection(source, include)
 	if err := errors.Join(err, c.invalid); err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ type Cache struct {
 	released chan struct{}
 }
 
-// New returns a Cache that fetches from the catalog's mesh, and from the Hub.
+// New returns a Cache that fetches from the catalog's mesh, and from the models' sources.
 func New(catalog *registry.Catalog, log *slog.Logger) *Cache {
 	return &Cache{catalog: catalog, hub: hub.NewClient(log), log: log, released: make(chan struct{}, 1)}
 }
@@ -54,11 +54,7 @@ func (c *Cache) Checkout(ctx context.Context, v *spec.Version) (string, error) {
 		}
 	}
 	for _, file := range v.HubFiles {
-		blob, err := c.hub.Fetch(ctx, file)
-		if err == nil {
-			err = place(blob, dir, file.Path)
-		}
-		if err != nil {
+		if err := c.checkOutSource(ctx, blobs, dir, file); err != nil {
 			return "", fmt.Errorf("fetching %s: %w", file.Path, err)
 		}
 	}
@@ -84,6 +80,25 @@ func (c *Cache) checkOutFile(ctx context.Context, blobs, dir string, file spec.F
 	}
 	defer release()
 	if err := c.fetch(ctx, blob, file); err != nil {
+		return err
+	}
+	return place(blob, dir, file.Path)
+}
+
+func (c *Cache) checkOutSource(ctx context.Context, blobs, dir string, file spec.HubFile) error {
+	if file.URL != "" {
+		blob, err := within(blobs, file.ETag)
+		if err != nil {
+			return err
+		}
+		release, err := cache.Use(ctx, blob)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	blob, err := c.hub.Fetch(ctx, file)
+	if err != nil {
 		return err
 	}
 	return place(blob, dir, file.Path)

@@ -73,6 +73,11 @@ func Evict(records map[string]registry.Record, removed map[string]bool) error {
 	models, digests := filepath.Join(root, cache.Models), registry.Digests(records)
 	for _, v := range registry.Versions(records) {
 		p.current[checkoutName(v)] = true
+		for _, file := range v.HubFiles {
+			if file.URL != "" {
+				digests[file.ETag] = true
+			}
+		}
 		cache.Touch(filepath.Join(models, checkoutName(v))) // Or other meshes would take it for abandoned.
 	}
 	keepsBlob := func(entry string) bool { return digests[filepath.Base(entry)] || cache.IsLinked(entry) }
