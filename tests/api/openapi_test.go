@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,15 +16,11 @@ import (
 func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 	document, err := openapi3.NewLoader().LoadFromData([]byte(m.Get("/openapi.json").Body))
 	require.NoError(t, err)
-	fits := func(content openapi3.Content, body, what string) {
-		var value any
-		require.NoError(t, json.Unmarshal([]byte(body), &value), what)
-		require.NoError(t, content["application/json"].Schema.Value.VisitJSON(value), what)
-	}
 	const flat = `{"text": ["a"]}`
 	bodies := map[string]string{
 		"predict": flat, "submitTask": flat, "generate": flat, "embeddings": `{"model": "letters", "input": "a"}`, "repositoryIndex": `{}`,
-		"infer": `{"id": "a", "inputs": [{"name": "text", "datatype": "BYTES", "shape": [1], "data": ["a"]}]}`,
+		"predictInstances": `{"instances": ["a"]}`,
+		"infer":            `{"id": "a", "inputs": [{"name": "text", "datatype": "BYTES", "shape": [1], "data": ["a"]}]}`,
 	}
 	id := mesh.Decode[struct{ ID string }](t, m.Post("/api/models/letters/tasks", flat)).ID
 	require.Equal(t, 200, m.Get("/api/tasks/"+id+"/result?wait=5m").Status)
@@ -34,9 +31,12 @@ func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 			if success := operation.Responses.Status(200); success != nil && success.Value.Content["application/json"] == nil {
 				continue
 			}
+			if operation.OperationID == "transcribe" || slices.Contains(operation.Tags, "tei") || slices.Contains(operation.Tags, "cohere") {
+				continue // TestForeignRoutes has models for these.
+			}
 			body := bodies[strings.TrimSuffix(operation.OperationID, "OfVersion")]
 			if operation.RequestBody != nil {
-				fits(operation.RequestBody.Value.Content, body, path)
+				requireFits(t, operation.RequestBody.Value.Content, body, path)
 			}
 			target := fill.Replace(path)
 			if operation.Parameters.GetByInAndName(openapi3.ParameterInQuery, "timings") != nil {
@@ -49,8 +49,15 @@ func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 				described = operation.Responses.Default()
 			}
 			require.NotNil(t, described, "%s answered %d %s", path, answer.Status, answer.Body)
-			fits(described.Value.Content, answer.Body, path)
+			requireFits(t, described.Value.Content, answer.Body, path)
 		}
 	}
-	fits(document.Paths.Find("/v1/embeddings").Post.Responses.Default().Value.Content, m.Post("/v1/embeddings", "").Body, "an error")
+	requireFits(t, document.Paths.Find("/v1/embeddings").Post.Responses.Default().Value.Content, m.Post("/v1/embeddings", "").Body, "an error")
+}
+
+func requireFits(t *testing.T, content openapi3.Content, body, what string) {
+	t.Helper()
+	var value any
+	require.NoError(t, json.Unmarshal([]byte(body), &value), what)
+	require.NoError(t, content["application/json"].Schema.Value.VisitJSON(value), what)
 }

@@ -90,7 +90,6 @@ func TestTritonRepository(t *testing.T) {
 	fixture.ShareMesh(t, m, "tritonclient gets the config back, and labels", func(t *testing.T, m *mesh.Mesh) {
 		require.Contains(t, pyclient.Run(t, clientScript("triton_repository.py"), strings.TrimPrefix(m.HTTP, "http://"), m.GRPC, images(1, 1)), "passed")
 		mesh.RequireError(t, m.Post("/v2/models/classifier/versions/1/infer", "{}"), 404, "not_found", "Request for unknown model")
-		require.Contains(t, m.Post("/v1/models/classifier:predict", `{"instances": []}`).Body, "V1 protocol is not supported")
 	})
 
 	fixture.ShareMesh(t, m, "a push leaves out what a replica cannot load", func(t *testing.T, m *mesh.Mesh) {

@@ -91,6 +91,9 @@ class Model:
 	require.Zero(t, start("push", dir).Wait())
 	require.Equal(t, []int{2}, commit())
 	require.EqualValues(t, 2, hub.downloads.Load())
+	require.Contains(t, m.Get("/v1/models/Acme%2Fnet").Body, `"id":"Acme/net"`)
+	require.Contains(t, m.Post("/v1/embeddings", `{"model": "acme/net", "input": "a"}`).Body, "gives no embeddings")
+	require.Equal(t, 404, m.Post("/v1/embeddings", `{"model": "other/net", "input": "a"}`).Status)
 
 	require.NoError(t, tap.Drain())
 	mesh.Until(t, "the tap has seen everything", tap.IsClosed)

@@ -18,6 +18,27 @@ type Report struct {
 	ComputeMS float64 `json:"compute_ms,omitempty"`
 	// Timings has the calls of an ensemble's steps, in the order they ended.
 	Timings []Timing `json:"timings,omitempty"`
+	// Usage is that of this reply alone, so a stream's is the sum over its responses. An ensemble's is the sum over its steps.
+	Usage Usage `json:"usage,omitzero"`
+}
+
+// Usage counts the tokens that models have read and written. It is zero for models that do not count.
+type Usage struct {
+	InputTokens  int64 `json:"input_tokens,omitempty"`
+	OutputTokens int64 `json:"output_tokens,omitempty"`
+}
+
+// Plus adds two usages.
+func (u Usage) Plus(other Usage) Usage {
+	return Usage{u.InputTokens + other.InputTokens, u.OutputTokens + other.OutputTokens}
+}
+
+// Usage is that of the reply's report, if it has one.
+func (r Reply) Usage() Usage {
+	if r.Report == nil {
+		return Usage{}
+	}
+	return r.Report.Usage
 }
 
 // Timing is one call of a model. Its JSON form is public.

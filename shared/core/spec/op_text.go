@@ -2,7 +2,9 @@ package spec
 
 import (
 	"cmp"
+	"encoding/json"
 	"io/fs"
+	"strconv"
 
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
@@ -18,7 +20,7 @@ const (
 type TokenizeOptions struct {
 	// Tokenizer is a Hugging Face tokenizer.json in the model's folder.
 	Tokenizer string `json:"tokenizer"`
-	// MaxLength is the most tokens of a row, special ones included. Longer texts are cut.
+	// MaxLength is the most tokens of a row, special ones included. Longer texts are cut, or refused if the parameter truncate is false.
 	MaxLength int `json:"max_length"`
 }
 
@@ -43,6 +45,11 @@ func (o *TokenizeOptions) Complete(v *Version, files fs.FS) error {
 	})
 }
 
+// Parameters are those that the operation reads, or that tell a route what it does, with their defaults.
+func (o *TokenizeOptions) Parameters() map[string]any {
+	return map[string]any{"truncate": true, "max_length": json.Number(strconv.Itoa(o.MaxLength))}
+}
+
 // PoolMode says how the vectors of a text's tokens become one.
 type PoolMode string
 
@@ -57,9 +64,12 @@ const (
 // PoolOptions configures the operation that makes one embedding of each text's token vectors.
 type PoolOptions struct {
 	Mode PoolMode `json:"mode"`
-	// Normalize scales each embedding to length 1.
+	// Normalize scales each embedding to length 1, unless a request has the parameter normalize set to false.
 	Normalize bool `json:"normalize,omitempty"`
 }
+
+// Parameters are those that the operation reads, with their defaults.
+func (o *PoolOptions) Parameters() map[string]any { return map[string]any{"normalize": o.Normalize} }
 
 // Complete implements Operation.
 func (o *PoolOptions) Complete(v *Version, _ fs.FS) error {

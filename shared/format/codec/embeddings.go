@@ -2,46 +2,60 @@ package codec
 
 import (
 	"encoding/base64"
+	"math"
 	"slices"
 	"strconv"
 
-	"github.com/jetinfer/jetinfer/shared/core/charset"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
-	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
-const embeddingsExample = `{"model": "embeddings", "input": ["A cat sleeps."]}`
+const (
+	embeddingsExample = `{"model": "embeddings", "input": ["A cat sleeps."]}`
+	teiEmbedExample   = `{"inputs": ["A cat sleeps."]}`
+)
 
-// Embeddings is a request of OpenAI's embeddings API.
-type Embeddings struct {
-	Model string
-	// texts is the data of a BYTES tensor of count elements.
-	texts []byte
-	count int
+// embeddings is a request of OpenAI's embeddings API, or of /embed in Hugging Face's Text Embeddings Inference.
+type embeddings struct {
+	tei     bool
+	model   string
+	texts   textList
+	options []option
 	// dimensions is 0 unless the caller states the length of a vector.
-	dimensions int
-	base64     bool
+	dimensions        int
+	base64, normalize bool
+
+	embedder embedder
+	callee   string
 }
 
-// DecodeEmbeddings reads the body. Keys that the API does not define are ignored, and null stands for an absent key.
-// After an error, only Model is set, if the body names one.
-func DecodeEmbeddings(body []byte) (Embeddings, error) {
-	var (
-		e    Embeddings
-		seen keySet
-	)
-	s := scanner{text: charset.Convert(body)}
-	if s.peek() == 0 && s.pos == len(s.text) {
-		return e, invalid("the body is empty; send one such as %s", embeddingsExample)
+// DecodeEmbeddings reads a body of /v1/embeddings. Keys that the API does not define are ignored, and null stands for an absent key.
+func DecodeEmbeddings(body []byte) (Foreign, error) {
+	e := &embeddings{}
+	return e, e.read(body, "input", embeddingsExample)
+}
+
+// DecodeTEIEmbed is DecodeEmbeddings for /embed.
+func DecodeTEIEmbed(body []byte) (Foreign, error) {
+	e := &embeddings{tei: true, normalize: true}
+	return e, e.read(body, "inputs", teiEmbedExample)
+}
+
+func (e *embeddings) Model() string { return e.model }
+
+func (e *embeddings) read(body []byte, inputKey, example string) error {
+	keys := []string{"model", inputKey, "dimensions", "truncate", "truncation_direction", "prompt_name", "encoding_format"}
+	if e.tei {
+		keys[len(keys)-1] = "normalize"
 	}
-	s.opens('{', "the body", "an object such as "+embeddingsExample)
+	var seen keySet
+	s := openBody(body, example)
 	for i := 0; s.more('}', i); i++ {
-		switch seen.next(&s, "model", "input", "encoding_format", "dimensions") {
+		switch key := seen.next(s, keys...); key {
 		case "model":
-			e.Model = string(s.stringField(`"model"`))
-		case "input":
-			e.readInput(&s)
+			e.model = string(s.stringField(`"model"`))
+		case inputKey:
+			e.readInput(s, key)
 		case "encoding_format":
 			format := s.stringField(`"encoding_format"`)
 			e.base64 = string(format) == "base64"
@@ -53,113 +67,112 @@ func DecodeEmbeddings(body []byte) (Embeddings, error) {
 			if e.dimensions == 0 {
 				s.fail(invalid(`"dimensions" is 0; leave it out to get the model's own`))
 			}
+			e.options = append(e.options, option{key, e.dimensions, true}) // The width of the vectors is checked.
+		case "truncate", "truncation_direction":
+			e.options = readTruncation(s, key, e.options)
+		case "prompt_name":
+			e.options = append(e.options, option{name: key, value: string(s.stringField(`"prompt_name"`))})
+		case "normalize":
+			e.normalize = s.switchField(key)
+			if !e.normalize {
+				e.options = append(e.options, option{key, false, true})
+			}
 		}
 	}
-	switch err := s.finish(); {
+	switch err := closeBody(s); {
 	case err != nil:
-		return Embeddings{Model: namedModel(s.text)}, err
-	case e.Model == "":
-		return Embeddings{}, invalid(`the body has no "model"; GET /v1/models lists them`)
-	case e.count == 0:
-		return Embeddings{Model: e.Model}, invalid(`the body has no text in "input"; send one such as %s`, embeddingsExample)
+		e.model = namedModel(s.text)
+		return err
+	case e.model == "" && !e.tei:
+		return errNoModel
+	case e.texts.count == 0:
+		return invalid(`the body has no text in %q; send one such as %s`, inputKey, example)
 	default:
-		return e, nil
+		return nil
 	}
 }
 
-// namedModel finds "model" even behind a value that was refused, since OpenAI's clients send "input" first.
-func namedModel(text []byte) string {
-	s := scanner{text: text}
-	s.opens('{', "the body", "an object")
-	for i := 0; s.more('}', i); i++ {
-		if string(s.key()) == "model" {
-			return string(s.stringField(`"model"`))
-		}
-		s.skip()
-	}
-	return ""
-}
+var errNoModel = invalid(`the body has no "model"; GET /v1/models lists them`)
 
-func (e *Embeddings) readInput(s *scanner) {
+func (e *embeddings) readInput(s *scanner, key string) {
+	field := "each text of " + strconv.Quote(key)
 	if s.peek() != '[' {
-		e.readText(s)
+		e.texts.add(s.stringField(field))
 		return
 	}
 	for i := 0; s.more(']', i); i++ {
 		if c := s.peek(); c == '[' || '0' <= c && c <= '9' {
-			s.fail(invalid(`"input" holds token ids, but the model has a tokenizer of its own; send text ` +
-				`(in LangChain, set check_embedding_ctx_length=False)`))
+			s.fail(invalid(`%q holds token ids or pairs, but the model has a tokenizer of its own; send text `+
+				`(in LangChain, set check_embedding_ctx_length=False)`, key))
 		}
-		e.readText(s)
+		e.texts.add(s.stringField(field))
 	}
 }
 
-func (e *Embeddings) readText(s *scanner) {
-	e.texts = tensor.AppendElement(e.texts, s.stringField(`each text of "input"`))
-	e.count++
-}
-
-// Embedder is a version that turns texts into one vector each.
-type Embedder struct{ text, vector tensor.Info }
-
-// NewEmbedder says why v is none, if so.
-func NewEmbedder(v *spec.Version) (Embedder, error) {
-	const not = "model %q gives no embeddings: "
-	if v.Streaming || v.Sequence != nil {
-		return Embedder{}, invalid(not+"it streams or has sequences", v.Model)
+func (e *embeddings) Call(callee Callee) (call Call, err error) {
+	e.callee = callee.Model
+	e.embedder, err = newEmbedder(callee.Version)
+	if err != nil {
+		return Call{}, err
 	}
-	text, ok := fileInput(v)
-	if !ok || isBinary(text) || v.Typed != nil && text.ContentType == spec.ContentJSON || !text.Shape.Fits(tensor.Shape{-1}) && !text.Shape.Fits(tensor.Shape{-1, 1}) {
-		return Embedder{}, invalid(not+"it must need just one input, of text: BYTES in shape [-1] or [-1, 1]", v.Model)
-	}
-	vectors := slices.DeleteFunc(slices.Clone(v.Outputs), func(info tensor.Info) bool {
-		return !info.Datatype.IsFloat() || len(info.Shape) != 2 && !info.AnyRank
-	})
-	for _, name := range []string{"embedding", "embeddings", "sentence_embedding"} {
-		if vector, ok := tensor.FindInfo(vectors, name); ok {
-			return Embedder{*text, vector}, nil
-		}
-	}
-	if len(vectors) != 1 {
-		return Embedder{}, invalid(not+`it has %d outputs of floats in shape [-1, N], and needs exactly one, or one named "embedding"`, v.Model, len(vectors))
-	}
-	return Embedder{*text, vectors[0]}, nil
-}
-
-// Call asks the model for the request's vectors.
-func (m Embedder) Call(e Embeddings) (Call, error) {
-	if shape := m.vector.Shape; len(shape) == 2 && shape[1] >= 0 {
-		if err := e.checkDimensions(shape[1]); err != nil {
+	vector := e.embedder.vector
+	if width := vector.Shape[len(vector.Shape)-1]; width >= 0 {
+		if err := e.checkDimensions(width); err != nil {
 			return Call{}, err
 		}
 	}
-	text := tensor.Tensor{Name: m.text.Name, Datatype: tensor.Bytes, Shape: fitRows(&m.text, tensor.Shape{e.count}), Data: e.texts}
-	return Call{Inputs: []tensor.Tensor{text}, Outputs: []string{m.vector.Name}}, nil
+	return callee.call([]tensor.Tensor{e.embedder.texts.tensor(e.texts)}, e.options, vector.Name)
 }
 
 // checkDimensions does not cut vectors short, since that keeps their meaning only in models that were trained for it.
-func (e *Embeddings) checkDimensions(width int) error {
+func (e *embeddings) checkDimensions(width int) error {
 	if e.dimensions != 0 && e.dimensions != width {
-		return invalid(`"dimensions" is %d, but the vectors of model %q have %d, and are not shortened`, e.dimensions, e.Model, width)
+		return invalid(`"dimensions" is %d, but the vectors of model %q have %d, and are not shortened`, e.dimensions, e.callee, width)
 	}
 	return nil
 }
 
-// AppendAnswer adds the JSON answer for the model's valid outputs to buf. Clients
-// expect "usage", but no tokens are counted, so its numbers are 0.
-func (m Embedder) AppendAnswer(buf []byte, e Embeddings, outputs []tensor.Tensor) ([]byte, error) {
-	vectors, _ := tensor.Find(tensor.Unbox(outputs), m.vector.Name)
-	if len(vectors.Shape) != 2 || vectors.Rows() != e.count {
-		return buf, infer.Errorf(infer.ModelFailed, "model %q gave output %q the shape %v, which is not one vector for each of %d texts",
-			e.Model, m.vector.Name, vectors.Shape, e.count)
+func (e *embeddings) Answer(buf []byte, reply infer.Reply) ([]byte, string, error) {
+	name := e.embedder.vector.Name
+	vectors := e.embedder.texts.result(reply, name)
+	if len(vectors.Shape) != 2 || vectors.Rows() != e.texts.count {
+		return buf, "", infer.Errorf(infer.ModelFailed, "model %q gave output %q the shape %v, which is not one vector for each of %d texts",
+			e.callee, name, vectors.Shape, e.texts.count)
 	}
 	if err := e.checkDimensions(vectors.Shape[1]); err != nil {
-		return buf, err
+		return buf, "", err
 	}
+	buf = slices.Grow(buf, 256+64*e.texts.count+guessTextSize(vectors))
+	if !e.tei {
+		return e.appendOpenAI(buf, vectors, reply.Usage()), JSONType, nil
+	}
+	if e.normalize {
+		vectors = normalized(vectors)
+	}
+	w := elementWriter{datatype: vectors.Datatype, rest: vectors.Data}
+	return w.appendNested(buf, vectors.Shape), JSONType, nil
+}
+
+// normalized scales each row to length 1. A row of zeros stays as it is.
+func normalized(vectors tensor.Tensor) tensor.Tensor {
+	values := slices.Clone(vectors.Float64s())
+	for row := range slices.Chunk(values, max(vectors.Shape[1], 1)) {
+		var squares float64
+		for _, value := range row {
+			squares += value * value
+		}
+		for i := 0; i < len(row) && squares > 0; i++ {
+			row[i] /= math.Sqrt(squares)
+		}
+	}
+	return tensor.FromFloat64s(vectors.Name, tensor.FP32, vectors.Shape, values)
+}
+
+func (e *embeddings) appendOpenAI(buf []byte, vectors tensor.Tensor, usage infer.Usage) []byte {
 	if e.base64 && vectors.Datatype != tensor.FP32 {
 		vectors = tensor.FromFloat64s(vectors.Name, tensor.FP32, vectors.Shape, vectors.Float64s())
 	}
-	buf = append(slices.Grow(buf, 256+64*e.count+guessTextSize(vectors)), `{"object":"list","data":[`...)
+	buf = append(buf, `{"object":"list","data":[`...)
 	for i, row := range vectors.RowData() {
 		if i > 0 {
 			buf = append(buf, ',')
@@ -173,6 +186,12 @@ func (m Embedder) AppendAnswer(buf []byte, e Embeddings, outputs []tensor.Tensor
 		}
 		buf = append(buf, '}')
 	}
-	buf = appendString(append(buf, `],"model":`...), e.Model)
-	return append(buf, `,"usage":{"prompt_tokens":0,"total_tokens":0}}`...), nil
+	return append(appendModelAndUsage(append(buf, ']'), e.model, usage), '}')
+}
+
+// appendModelAndUsage adds members to an open object. Clients require "usage", so it is 0 for a model that does not count.
+func appendModelAndUsage(buf []byte, model string, usage infer.Usage) []byte {
+	buf = appendString(append(buf, `,"model":`...), model)
+	buf = strconv.AppendInt(append(buf, `,"usage":{"prompt_tokens":`...), usage.InputTokens, 10)
+	return append(strconv.AppendInt(append(buf, `,"total_tokens":`...), usage.InputTokens+usage.OutputTokens, 10), '}')
 }

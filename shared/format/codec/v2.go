@@ -66,7 +66,7 @@ func predictHint(v *spec.Version) string {
 }
 
 // keySet records which of an object's known keys have been read.
-type keySet uint8
+type keySet uint32
 
 // next reads a member's name and returns it if it is among known. If it is not,
 // or the value is null, next passes over the value and returns "".

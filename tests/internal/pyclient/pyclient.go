@@ -13,11 +13,11 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-// Run runs a script that may import tritonclient (HTTP and gRPC), openai, nats and numpy. It requires
+// Run runs a script that may import tritonclient (HTTP and gRPC), openai, cohere, nats and numpy. It requires
 // the script to succeed, and returns what it printed. The first use on a machine installs the clients.
 func Run(t testing.TB, script string, args ...string) string {
 	t.Helper()
-	return run(t, []string{"tritonclient[http,grpc]==2.75.0", "openai==3.76.1", "nats-py==2.17.0"}, script, args)
+	return run(t, []string{"tritonclient[http,grpc]==2.75.0", "openai==3.76.1", "cohere==7.4.0", "nats-py==2.17.0"}, script, args)
 }
 
 // RunKServe is Run for a script that imports kserve. That has an environment of its own: it is several times

@@ -47,6 +47,13 @@ async def main():
     else:
         raise AssertionError("an unknown input passed")
     await client.close()
+
+    client = InferenceRESTClient(RESTConfig(protocol="v1", timeout=300))
+    assert await client.is_model_ready(URL, "mirror")
+    assert await client.infer(URL, {"instances": ["a b"]}, "letters") == {"predictions": [[3, 1, 1 / 3]]}
+    answer = await client.infer(URL, {"instances": [[1, 2], [3, 4]]}, "mirror")
+    assert [row["same"] for row in answer["predictions"]] == [[1, 2], [3, 4]], answer
+    await client.close()
     print("passed")
 
 

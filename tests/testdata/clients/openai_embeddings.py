@@ -22,7 +22,7 @@ def refused(kind, text, call, *args, **kwargs):
 
 assert [model.id for model in client.models.list()] == ["letters", "sentences"]
 assert client.models.retrieve("letters").object == "model"
-refused(openai.NotFoundError, "gives no embeddings", client.models.retrieve, "mirror")
+refused(openai.NotFoundError, "absent", client.models.retrieve, "absent")
 
 TEXTS, VECTORS = ["a b", "é"], [[3, 1, 1 / 3], [2, 0, 1 / 3]]
 for model in ("letters", "sentences"):

@@ -31,6 +31,7 @@ type run struct {
 	evaluation *engine.Evaluation
 	unwatch    func() bool
 	timings    []infer.Timing
+	usage      infer.Usage
 	// irrevocable counts the calls of streams and sequences that a replica may have taken.
 	// Only a run without any can be abandoned, for the request to start over.
 	irrevocable int
@@ -77,9 +78,9 @@ func (r *run) answer(result engine.Result) (infer.Reply, error) {
 	reply := infer.Reply{Outputs: result.Outputs}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if result.Members != nil || r.timings != nil {
-		reply.Report = &infer.Report{Members: result.Members, Timings: r.timings}
-		r.timings = nil
+	if result.Members != nil || r.timings != nil || r.usage != (infer.Usage{}) {
+		reply.Report = &infer.Report{Members: result.Members, Timings: r.timings, Usage: r.usage}
+		r.timings, r.usage = nil, infer.Usage{}
 	}
 	return reply, nil
 }
@@ -126,7 +127,7 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 				done(nil, reply.Err)
 				return
 			}
-			r.addTimings(node.Name, began, reply.Report)
+			r.addReport(node.Name, began, reply.Report)
 			done(reply.Outputs, nil)
 		})
 	}
@@ -149,12 +150,13 @@ func (r *run) noteBacklog(backlog bool) {
 	}
 }
 
-func (r *run) addTimings(step string, began time.Duration, report *infer.Report) {
-	if report == nil || len(report.Timings) == 0 {
+func (r *run) addReport(step string, began time.Duration, report *infer.Report) {
+	if report == nil {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.usage = r.usage.Plus(report.Usage)
 	for _, timing := range report.Timings {
 		if timing.Step == "" {
 			timing.Step = step

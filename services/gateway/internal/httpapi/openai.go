@@ -1,17 +1,17 @@
 package httpapi
 
 import (
-	"cmp"
 	"net/http"
+	"net/url"
+
+	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
-	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
-// openAIPrefix starts the paths of OpenAI's API, whose errors have a shape of their own.
-const openAIPrefix = "/v1/"
+// OpenAI's API and KServe's V1 protocol both have /v1/models. Their keys differ, so one answer serves both.
 
 type openAIModel struct {
 	ID     string `json:"id"`
@@ -25,57 +25,51 @@ func newOpenAIModel(name string) openAIModel {
 	return openAIModel{ID: name, Object: "model", OwnedBy: "jetinfer"}
 }
 
-func (a *api) openAIModels(w http.ResponseWriter, _ *http.Request) error {
-	models := []openAIModel{}
+// v1Model adds KServe's keys.
+type v1Model struct {
+	openAIModel
+	Name  string `json:"name"`
+	Ready bool   `json:"ready"`
+}
+
+// answersByName reports whether a version fits any of the routes whose body names the model.
+func answersByName(v *spec.Version) bool {
+	return codec.CheckEmbeds(v) == nil || codec.CheckReranks(v) == nil || codec.CheckTranscribes(v) == nil
+}
+
+func (a *api) v1Models(w http.ResponseWriter, _ *http.Request) error {
+	fitting, names := []openAIModel{}, []string{}
 	for _, model := range a.Catalog.Models() {
-		defaults := model.Defaults()
-		if _, err := codec.NewEmbedder(defaults[len(defaults)-1]); err == nil {
-			models = append(models, newOpenAIModel(model.Name))
+		names = append(names, model.Name)
+		if answersByName(defaultVersion(model)) {
+			fitting = append(fitting, newOpenAIModel(model.Name))
 		}
 	}
-	return writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": models})
+	return writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": fitting, "models": names})
 }
 
-func (a *api) openAIModel(w http.ResponseWriter, r *http.Request) error {
-	model, versions, err := a.addressed(r)
+// v1Model answers 200 for a model without a replica, which OpenAI's clients may still call.
+func (a *api) v1Model(w http.ResponseWriter, r *http.Request) error {
+	given, err := url.PathUnescape(chi.URLParam(r, "name")) // Clients escape the slash of owner/repo.
+	if err != nil {
+		return infer.Errorf(infer.InvalidInput, "the model's name cannot be read: %v", err)
+	}
+	name, err := a.meshName(r.Context(), given)
 	if err != nil {
 		return err
 	}
-	if _, err := codec.NewEmbedder(versions[len(versions)-1]); err != nil {
-		return infer.Errorf(infer.NotFound, "%v", err)
-	}
-	return writeJSON(w, http.StatusOK, newOpenAIModel(model.Name))
-}
-
-func (a *api) embeddings(w http.ResponseWriter, r *http.Request, b *buffer) error {
-	// The body names the model, so it is read first. Its fault still goes through ingress, to be counted for that model.
-	body, unreadable := codec.DecodeEmbeddings(b.bytes)
-	var embedder codec.Embedder
-	in, err := a.build(r, b, ingress.Incoming{Model: body.Model}, func(v *spec.Version, _ http.Header, _ []byte) (_ codec.Call, err error) {
-		embedder, err = codec.NewEmbedder(v)
-		if fault := cmp.Or(unreadable, err); fault != nil {
-			return codec.Call{}, fault
-		}
-		return embedder.Call(body)
-	})
-	if err != nil {
-		return cmp.Or(unreadable, err)
-	}
-	reply, err := a.Ingress.Do(r.Context(), in.Request)
-	if err != nil {
+	if _, err := a.Catalog.Model(r.Context(), name); err != nil {
 		return err
 	}
-	answer, err := embedder.AppendAnswer(in.spare, body, reply.Outputs)
-	if err != nil {
-		return err
-	}
-	return a.writeAnswer(w, r, b.reservation, codec.Answer{Body: answer})
+	ready := a.inventory().CheckReady(r.Context(), name, "") == nil
+	return writeJSON(w, http.StatusOK, v1Model{newOpenAIModel(given), given, ready})
 }
 
+// openAIError also has the message at the top, where Cohere's clients look.
 func openAIError(failure *infer.Error) map[string]any {
 	kind := "invalid_request_error"
 	if failure.Code.Status() >= http.StatusInternalServerError {
 		kind = "server_error"
 	}
-	return map[string]any{"error": map[string]any{"message": failure.Message, "type": kind, "param": nil, "code": failure.Code}}
+	return map[string]any{"message": failure.Message, "error": map[string]any{"message": failure.Message, "type": kind, "param": nil, "code": failure.Code}}
 }

@@ -69,10 +69,7 @@ func buildOpenAPI() (document openAPIDocument, err error) {
 
 // completed returns copies of a path's operations, with the parameters in the path and the answer for errors.
 func completed(path string, operations map[string]object, idSuffix string) map[string]object {
-	failure := "Error"
-	if strings.HasPrefix(path, openAIPrefix) {
-		failure = "OpenAIError"
-	}
+	failure := errorSchema(path)
 	copies := map[string]object{}
 	for method, written := range operations {
 		parameters := []any{}
@@ -104,6 +101,7 @@ func reflectedSchemas() object {
 		"TaskPage":      schemaOf(reflect.TypeFor[task.Page]()),
 		"ModelMetadata": schemaOf(reflect.TypeFor[modelMetadata]()),
 		"OpenAIModel":   schemaOf(reflect.TypeFor[openAIModel]()),
+		"V1Model":       schemaOf(reflect.TypeFor[v1Model]()),
 		"Models":        under("models", []modelListing{}),
 		"Queues":        under("queues", []status.Queues{}),
 		"Replicas":      under("replicas", []status.Report{}),

@@ -12,7 +12,10 @@ tags:
   - {name: predict, description: Calls without tensor metadata}
   - {name: tasks, description: Requests that are stored until they are done}
   - {name: v2, description: "The Open Inference Protocol, with Triton's extensions"}
-  - {name: openai, description: OpenAI's embeddings API}
+  - {name: openai, description: OpenAI's API}
+  - {name: cohere, description: Cohere's rerank API}
+  - {name: tei, description: The API of Text Embeddings Inference}
+  - {name: kserve, description: KServe's V1 protocol}
   - {name: mesh, description: The state of the mesh}
 
 paths:
@@ -240,27 +243,100 @@ paths:
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/EmbeddingsRequest"}}}}
       responses:
         "200": {description: One vector for each text., content: {application/json: {schema: {$ref: "#/components/schemas/Embeddings"}}}}
+  /v1/audio/transcriptions:
+    post:
+      operationId: transcribe
+      tags: [openai]
+      summary: Turn a recording into text
+      parameters: &call [*version, *timeout, *parameters, *traceparent, *tracestate]
+      requestBody: {required: true, content: {multipart/form-data: {schema: {$ref: "#/components/schemas/TranscriptionRequest"}}}}
+      responses:
+        "200":
+          description: The text, in the format that was asked for.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Transcription"}}, text/plain: *text}
   /v1/models:
     get:
       operationId: listEmbeddingModels
-      tags: [openai]
-      summary: List the models that give embeddings
+      tags: [openai, kserve]
+      summary: List the models
       responses:
         "200":
-          description: The models.
+          description: "`data` has the models that embed, rerank or transcribe, and `models` names all."
           content:
             application/json:
               schema:
                 type: object
-                required: [object, data]
-                properties: {object: {type: string}, data: {type: array, items: {$ref: "#/components/schemas/OpenAIModel"}}}
+                required: [object, data, models]
+                properties:
+                  object: {type: string}
+                  data: {type: array, items: {$ref: "#/components/schemas/OpenAIModel"}}
+                  models: {type: array, items: {type: string}}
   /v1/models/{name}:
     get:
       operationId: embeddingModel
-      tags: [openai]
-      summary: Get one model that gives embeddings
+      tags: [openai, kserve]
+      summary: Get one model, and whether it is ready
       responses:
-        "200": {description: The model., content: {application/json: {schema: {$ref: "#/components/schemas/OpenAIModel"}}}}
+        "200": {description: The model., content: {application/json: {schema: {$ref: "#/components/schemas/V1Model"}}}}
+  "/v1/models/{name}:predict":
+    post:
+      operationId: predictInstances
+      tags: [kserve]
+      summary: Call a model with a list of instances
+      parameters: *call
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [instances]
+              properties: {instances: &rows {type: array, items: {$ref: "#/components/schemas/Value"}}, parameters: {type: object}}
+      responses:
+        "200":
+          description: One prediction for each instance.
+          content: {application/json: {schema: {type: object, required: [predictions], properties: {predictions: *rows}}}}
+  /v1/rerank:
+    post:
+      operationId: rerankV1
+      tags: [cohere]
+      summary: Order documents by their relevance to a query
+      parameters: *call
+      requestBody: &rerank {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RerankRequest"}}}}
+      responses: &ranked
+        "200": {description: "The documents, best first.", content: {application/json: {schema: {$ref: "#/components/schemas/Ranking"}}}}
+  /v2/rerank:
+    post: {operationId: rerankV2, tags: [cohere], summary: Order documents by their relevance to a query, parameters: *call, requestBody: *rerank, responses: *ranked}
+  /embed:
+    post:
+      operationId: teiEmbed
+      tags: [tei]
+      summary: Turn texts into vectors, with the one model that fits
+      parameters: *call
+      requestBody: &teiEmbed {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TEIEmbedRequest"}}}}
+      responses: &vectors
+        "200":
+          description: One vector for each text.
+          content: {application/json: {schema: {type: array, items: {type: array, items: {type: number, nullable: true}}}}}
+  /tei/{name}/embed:
+    post: {operationId: teiEmbedWith, tags: [tei], summary: Turn texts into vectors, parameters: *call, requestBody: *teiEmbed, responses: *vectors}
+  /rerank:
+    post:
+      operationId: teiRerank
+      tags: [tei]
+      summary: Order texts by their relevance to a query, with the one model that fits
+      parameters: *call
+      requestBody: &teiRerank {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TEIRerankRequest"}}}}
+      responses: &teiRanked
+        "200":
+          description: The texts, best first.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {type: object, required: [index, score], properties: {index: {type: integer}, score: {type: number, nullable: true}, text: {type: string}}}
+  /tei/{name}/rerank:
+    post: {operationId: teiRerankWith, tags: [tei], summary: Order texts by their relevance to a query, parameters: *call, requestBody: *teiRerank, responses: *teiRanked}
 
   /api/models:
     get:
@@ -346,11 +422,19 @@ components:
     OpenAIError:
       description: What is wrong. A 503 sets Retry-After.
       content: {application/json: {schema: {$ref: "#/components/schemas/OpenAIError"}}}
+    TEIError:
+      description: What is wrong, with TEI's status. Bad input is 422, a failure of the model 424, and overload 429.
+      content: {application/json: {schema: {$ref: "#/components/schemas/TEIError"}}}
   schemas:
+    TEIError:
+      type: object
+      required: [error, error_type, code]
+      properties: {error: {type: string}, error_type: {type: string, enum: [Validation, Overloaded, Backend, Unhealthy]}, code: {type: string}}
     OpenAIError:
       type: object
       required: [error]
       properties:
+        message: {type: string}
         error:
           type: object
           required: [message, type, code]
@@ -480,7 +564,82 @@ components:
         model: {type: string}
         input: {oneOf: [{type: string}, {type: array, minItems: 1, items: {type: string}}]}
         encoding_format: {type: string, enum: [float, base64], default: float}
-        dimensions: {type: integer, minimum: 1, description: "Must be the length of the model's vectors, which are not shortened."}
+        dimensions: {type: integer, minimum: 1, description: "Must be the length of the model's vectors, unless the model takes this option."}
+        truncate: &truncate {type: boolean, description: "With false, a text that is too long is an error."}
+        prompt_name: {type: string}
+    TEIEmbedRequest:
+      type: object
+      required: [inputs]
+      properties:
+        inputs: {oneOf: [{type: string}, {type: array, minItems: 1, items: {type: string}}]}
+        model: {type: string}
+        normalize: {type: boolean, default: true}
+        truncate: *truncate
+        truncation_direction: &direction {type: string, enum: [left, right, Left, Right]}
+        prompt_name: {type: string}
+        dimensions: {type: integer, minimum: 1}
+    TEIRerankRequest:
+      type: object
+      required: [query, texts]
+      properties:
+        query: {type: string}
+        texts: {type: array, minItems: 1, items: {type: string}}
+        model: {type: string}
+        return_text: {type: boolean}
+        raw_scores: {type: boolean}
+        truncate: *truncate
+        truncation_direction: *direction
+    RerankRequest:
+      type: object
+      required: [model, query, documents]
+      properties:
+        model: {type: string}
+        query: {type: string}
+        documents: {type: array, minItems: 1, items: {oneOf: [{type: string}, &document {type: object, required: [text], properties: {text: {type: string}}}]}}
+        top_n: {type: integer, minimum: 0}
+        return_documents: {type: boolean}
+        max_tokens_per_doc: {type: integer, minimum: 0}
+        raw_scores: {type: boolean}
+        truncate: *truncate
+    Ranking:
+      type: object
+      required: [results, model, usage]
+      properties:
+        results:
+          type: array
+          items:
+            type: object
+            required: [index, relevance_score]
+            properties: {index: {type: integer}, relevance_score: {type: number, nullable: true}, document: *document}
+        model: {type: string}
+        meta: {type: object}
+        usage: {$ref: "#/components/schemas/Usage"}
+    TranscriptionRequest:
+      type: object
+      required: [model, file]
+      properties:
+        model: {type: string}
+        file: {type: string, format: binary}
+        response_format: {type: string, enum: [json, text, verbose_json, srt, vtt], default: json}
+        language: {type: string}
+        prompt: {type: string}
+        temperature: {type: number, minimum: 0, maximum: 1}
+        "timestamp_granularities[]": {type: array, items: {type: string, enum: [segment, word]}}
+    Transcription:
+      type: object
+      required: [text]
+      properties:
+        text: {type: string}
+        task: {type: string}
+        language: {type: string}
+        duration: {type: number}
+        segments: {type: array, items: {type: object, required: [id, start, end, text]}}
+        words: {type: array, items: {type: object, required: [start, end, word]}}
+        usage: {type: object, properties: {type: {type: string}, seconds: {type: number}}}
+    Usage:
+      type: object
+      description: 0 for a model that does not count tokens.
+      properties: {prompt_tokens: {type: integer}, total_tokens: {type: integer}}
     Embeddings:
       type: object
       required: [object, model, data, usage]
@@ -496,7 +655,4 @@ components:
               object: {type: string}
               index: {type: integer}
               embedding: {oneOf: [{type: array, items: {type: number, nullable: true}}, {type: string, description: Little-endian float32 in base64.}]}
-        usage:
-          type: object
-          description: "Always 0, since tokens are not counted."
-          properties: {prompt_tokens: {type: integer}, total_tokens: {type: integer}}
+        usage: {$ref: "#/components/schemas/Usage"}

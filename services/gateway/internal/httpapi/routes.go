@@ -20,6 +20,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
@@ -120,9 +121,17 @@ func (a *api) routes(scrape http.Handler) []route {
 		{"POST " + modelPath + "/generate", auth.Client, a.infer(decodeGenerate, once), nil},
 		{"POST " + modelPath + "/generate_stream", auth.Client, a.infer(decodeGenerate, asEvents), nil},
 		{"POST /v2/repository/index", auth.Client, a.withBody(a.repositoryIndex), nil},
-		{"POST /v1/embeddings", auth.Client, a.withBody(a.embeddings), nil},
-		{"GET /v1/models", auth.Client, a.openAIModels, nil},
-		{"GET /v1/models/{name}", auth.Client, a.openAIModel, nil},
+		{"POST /v1/embeddings", auth.Client, a.foreign(fromJSON(codec.DecodeEmbeddings), nil), nil},
+		{"POST /v1/audio/transcriptions", auth.Client, a.foreign(decodeTranscription, nil), nil},
+		{"POST /v1/rerank", auth.Client, a.foreign(fromJSON(codec.DecodeRerank), nil), nil},
+		{"POST /v2/rerank", auth.Client, a.foreign(fromJSON(codec.DecodeRerank), nil), nil},
+		{"POST /embed", auth.Client, a.foreign(fromJSON(codec.DecodeTEIEmbed), codec.CheckEmbeds), nil},
+		{"POST /rerank", auth.Client, a.foreign(fromJSON(codec.DecodeTEIRerank), codec.CheckReranks), nil},
+		{"POST /tei/{name}/embed", auth.Client, a.foreign(fromJSON(codec.DecodeTEIEmbed), nil), nil},
+		{"POST /tei/{name}/rerank", auth.Client, a.foreign(fromJSON(codec.DecodeTEIRerank), nil), nil},
+		{"POST /v1/models/{name}:predict", auth.Client, a.foreign(fromJSON(codec.DecodeInstances), nil), nil},
+		{"GET /v1/models", auth.Client, a.v1Models, nil},
+		{"GET /v1/models/{name}", auth.Client, a.v1Model, nil},
 		{"GET /api/me", auth.Client, me, nil},
 		{"GET /api/models", auth.Client, a.models, nil},
 		{"POST /api/models/{name}/predict", auth.Client, a.infer(decodePredict, asAccepted), []string{"version", "timeout", "output", "timings", "exact", anyParameter}},
@@ -156,8 +165,8 @@ func (a *api) router(scrape http.Handler) *chi.Mux {
 	}
 	router.NotFound(handler(noRoute).ServeHTTP)
 	router.MethodNotAllowed(handler(func(w http.ResponseWriter, r *http.Request) error {
-		if kserveV1Path.MatchString(r.URL.Path) {
-			return errKServeV1
+		if explainPath.MatchString(r.URL.Path) {
+			return errExplain
 		}
 		for _, method := range []string{http.MethodGet, http.MethodPost} {
 			if router.Match(chi.NewRouteContext(), method, r.URL.Path) {
@@ -181,11 +190,8 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if failure.Code.Status() == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
-	var body any = failure
-	if strings.HasPrefix(r.URL.Path, openAIPrefix) {
-		body = openAIError(failure)
-	}
-	_ = writeJSON(w, failure.Code.Status(), body) // Strings always encode.
+	status, body := errorAnswer(r.URL.Path, failure)
+	_ = writeJSON(w, status, body) // Strings always encode.
 }
 
 // infallible adapts a handler that writes its own errors.

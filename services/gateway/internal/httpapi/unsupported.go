@@ -14,11 +14,13 @@ var (
 	loadPath         = regexp.MustCompile(`^/v2/repository/models/[^/]+/(un)?load$`)
 )
 
-// kserveV1Path is a call of KServe's older protocol. It also fits the route of one OpenAI model, which takes only GET.
-var kserveV1Path = regexp.MustCompile(`^/v1/models/[^/]+:(predict|explain)$`)
+// These are calls of KServe's V1 protocol. They also fit the route of one model, which takes only GET.
+var (
+	kserveV1Path = regexp.MustCompile(`^/v1/models/[^/]+:(predict|explain)$`)
+	explainPath  = regexp.MustCompile(`^/v1/models/[^/]+:explain$`)
+)
 
-var errKServeV1 = infer.Errorf(infer.Unsupported,
-	`KServe's V1 protocol is not supported; use /v2/models/NAME/infer, which in its SDK is RESTConfig(protocol="v2")`)
+var errExplain = infer.Errorf(infer.Unsupported, "KServe's :explain is not supported; serve the explainer as a model, and call its :predict")
 
 // noRoute tells a feature that is not built from a mistyped path.
 func noRoute(_ http.ResponseWriter, r *http.Request) error {

@@ -33,11 +33,20 @@ func (r runner) Run(_ context.Context, batch infer.Batch) ([]tensor.Tensor, erro
 	if tokens == 0 || width == 0 {
 		return nil, infer.Errorf(infer.InvalidInput, `"hidden" has shape %v, which leaves nothing to pool`, hidden.Shape)
 	}
+	options := *r.options
+	if options.Normalize && batch.Parameters != "" {
+		parameters, err := batch.Parameters.Map()
+		if err != nil {
+			return nil, err
+		}
+		wanted, given := parameters["normalize"].(bool)
+		options.Normalize = wanted || !given
+	}
 	var embeddings []float32
 	if kept := tensor.Values[int64](mask); hidden.Datatype == tensor.FP32 {
-		embeddings = embed(r.options, tensor.Values[float32](hidden), kept, hidden.Shape)
+		embeddings = embed(&options, tensor.Values[float32](hidden), kept, hidden.Shape)
 	} else {
-		embeddings = embed(r.options, hidden.Float64s(), kept, hidden.Shape)
+		embeddings = embed(&options, hidden.Float64s(), kept, hidden.Shape)
 	}
 	return []tensor.Tensor{tensor.New("embedding", shape, embeddings)}, nil
 }

@@ -29,6 +29,9 @@ class Encoder:
         self._truncation = tokenizers.Truncation(max_length)
         self.special_tokens = [len(self._tokenizer.encode(empty)) for empty in ("", ("", ""))]
 
+    def uncut_length(self, text: str) -> int:
+        return len(self._tokenizer.encode(text)) - self.special_tokens[0]
+
     def singles(self, texts: list[str]) -> Any:
         return self._tokenizer.encode_batch(texts, truncation=self._truncation)
 
@@ -46,6 +49,10 @@ class EncoderBefore1:
         if self._tokenizer.post_processor is None:
             # Only a processor marks the second half of a pair that was encoded apart.
             self._tokenizer.post_processor = tokenizers.processors.Sequence([])
+
+    def uncut_length(self, text: str) -> int:
+        self._tokenizer.no_truncation()
+        return len(self._tokenizer.encode(text, add_special_tokens=False))
 
     def singles(self, texts: list[str]) -> Any:
         self._tokenizer.enable_truncation(self._max_length)
@@ -93,13 +100,29 @@ class Model:
             raise ValueError(f"cannot read {name} as a Hugging Face tokenizer.json: {error}") from None
         self._check_room(self._encoder.special_tokens[0])
 
-    def predict(self, inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[np.int64]]:
-        texts = _decode(inputs, "text")
-        if "text_pair" not in inputs:
-            return self._pad(self._encoder.singles(texts))
-        others = _decode(inputs, "text_pair")
-        if len(texts) == 1:
-            texts *= len(others)
+    def predict(self, inputs: dict[str, NDArray[Any]], parameters: dict[str, Any]) -> dict[str, NDArray[np.int64]]:
+        columns = [_decode(inputs, name) for name in ("text", "text_pair") if name in inputs]
+        if len(columns) == 2 and len(columns[0]) == 1:
+            columns[0] *= len(columns[1])
+        encodings = self._encoder.singles(*columns) if len(columns) == 1 else self._pairs(*columns)
+        # A query string from Python spells it False, which arrives as text.
+        if str(parameters.get("truncate")).lower() == "false":
+            self._refuse_cuts(columns, encodings)
+        return self._pad(encodings)
+
+    def _refuse_cuts(self, columns: list[list[str]], encodings: list[Any]) -> None:
+        for row, encoding in enumerate(encodings):
+            if len(encoding) < self._max_length:
+                continue
+            length = self._encoder.special_tokens[len(columns) - 1]
+            length += sum(self._encoder.uncut_length(column[row]) for column in columns)
+            if length > self._max_length:
+                raise ValueError(
+                    f"row {row} has {length} tokens, and the model takes {self._max_length}; "
+                    "shorten it, or leave truncate on"
+                )
+
+    def _pairs(self, texts: list[str], others: list[str]) -> Any:
         if len(texts) != len(others):
             raise ValueError(
                 f'"text" has {len(texts)} elements and "text_pair" has {len(others)}; '
@@ -108,7 +131,7 @@ class Model:
         if (size := sum(map(len, texts))) > MAX_CHARACTERS:
             raise ValueError(f'"text" takes {size} characters over all pairs; the limit is {MAX_CHARACTERS}')
         self._check_room(self._encoder.special_tokens[1])
-        return self._pad(self._encoder.pairs(texts, others))
+        return self._encoder.pairs(texts, others)
 
     def _check_room(self, special_tokens: int) -> None:
         if self._max_length <= special_tokens:

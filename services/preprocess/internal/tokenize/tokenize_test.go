@@ -52,6 +52,29 @@ func TestOwnInterpreterMayHaveTheNewerPackage(t *testing.T) {
 	require.NoError(t, err)
 	t.Setenv("JETINFER_PYTHON", python)
 	checkExpectedIDs(t)
+	checkTruncationCanBeRefused(t)
+}
+
+func TestTruncationCanBeRefused(t *testing.T) { checkTruncationCanBeRefused(t) }
+
+func checkTruncationCanBeRefused(t *testing.T) {
+	runner := load(t, "wordpiece.json", 6)
+	whole := func(texts, pairs []string) error {
+		request := batch(texts, pairs)
+		request.Parameters = `{"truncate":false}`
+		_, err := runner.Run(t.Context(), request)
+		return err
+	}
+	require.NoError(t, whole([]string{"a", "a a a a"}, nil), "a row may fill max_length")
+	require.NoError(t, whole([]string{"a"}, []string{"a a"}))
+	err := whole([]string{"a", "a a a a a"}, nil)
+	require.True(t, infer.HasCode(err, infer.InvalidInput), err)
+	require.ErrorContains(t, err, "row 1 has 7 tokens, and the model takes 6")
+	require.ErrorContains(t, whole([]string{"a"}, []string{"a", "a a a a a a a a a"}), "row 1 has 13 tokens")
+
+	outputs, err := runner.Run(t.Context(), batch([]string{"a", "a a a a a"}, nil))
+	require.NoError(t, err)
+	require.Equal(t, infer.Usage{InputTokens: 3 + 6}, (&spec.Version{Op: "tokenize"}).Usage(outputs))
 }
 
 func checkExpectedIDs(t *testing.T) {
