@@ -19,6 +19,7 @@ class Output:
     def __init__(self, name: str, datatype: int, shape: list[int], optional: bool) -> None:
         self.name = name
         self.optional = optional
+        self.shape = shape
         self.datatype = datatype
         self.datatype_name, self.dtype = DATATYPES[datatype]
         # Arrays of this dtype are sent as they are.
@@ -41,7 +42,16 @@ class Output:
                 raise OutputError(f"it has {array.ndim} dimensions, and the limit is {MAX_RANK}")
         except Exception as error:
             raise OutputError(f'output "{self.name}" cannot be {self.datatype_name}: {error}') from None
+        if array.size == 0:
+            return self._empty_shape(array.shape), data
         return array.shape or self.scalar_shape, data
+
+    def _empty_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """An empty list cannot show the dimensions inside it, so they come from the signature: [] fits [-1, 4]."""
+        inner = self.shape[len(shape) - 1 :]
+        if shape[-1] != 0 or len(inner) < 2 or -1 not in inner:
+            return shape
+        return (*shape[:-1], *(max(dim, 0) for dim in inner))
 
     def _to_float(self, array: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -101,7 +111,7 @@ class Encoder:
                 if output.optional:
                     continue
                 raise OutputError(f'predict did not {self._verb} the output "{output.name}"')
-            if type(data) is np.ndarray and data.dtype is output.wire_dtype and 0 < data.ndim <= MAX_RANK:
+            if type(data) is np.ndarray and data.dtype is output.wire_dtype and data.size and 0 < data.ndim <= MAX_RANK:
                 shape = data.shape
             else:
                 shape, data = output.convert(data)
