@@ -17,7 +17,7 @@ import (
 const hashChunk = 16 << 20
 
 // Fingerprint is a digest of the paths, sizes and modification times of the files
-// that Load would read. It opens none of them, so it is cheap enough to poll. A
+// that Load would read. It opens only Python files, for their imports, so it is cheap enough to poll. A
 // model whose folder is broken changes the fingerprint and is left for Load to report.
 func Fingerprint(dir string, readers Readers) (string, error) {
 	pushed, err := openRoot(dir, readers, true) // Load decides whether a link may be followed.

@@ -25,6 +25,8 @@ type root struct {
 	followLinks bool
 	ignores     *ignores
 	readers     Readers
+	// shared has the code beside the models of a folder of them, by the name that imports it.
+	shared map[string]entry
 }
 
 func openRoot(dir string, readers Readers, followLinks bool) (*root, error) {

@@ -70,7 +70,7 @@ func (r *root) holdsTritonModel(dir string) bool {
 	})
 }
 
-// findModels returns the root itself, or those of its subfolders that hold a model.
+// findModels returns the root itself, or those of its subfolders that hold a model. It also sets r.shared.
 func (r *root) findModels() ([]modelDir, error) {
 	dir := r.dir
 	entries, err := r.list(dir)
@@ -112,7 +112,9 @@ func (r *root) findModels() ([]modelDir, error) {
 		return nil, fmt.Errorf("%s could be one model with version %s/, or a folder of models such as %s/: add a %s to make it one model, or rename %s/",
 			dir, numbered[0].name, named[0].name, configName, numbered[0].name)
 	case len(named) > 0:
-		return slices.SortedFunc(slices.Values(append(named, foreign...)), func(a, b modelDir) int { return cmp.Compare(a.name, b.name) }), nil
+		models := slices.SortedFunc(slices.Values(append(named, foreign...)), func(a, b modelDir) int { return cmp.Compare(a.name, b.name) })
+		r.shared = sharedCode(entries, models)
+		return models, nil
 	case len(numbered) > 0 || slices.ContainsFunc(entries, r.mayBeModel):
 		return itself, nil
 	}
@@ -147,6 +149,10 @@ type scanner struct {
 	layout
 	root    *root
 	entries int
+	// name is the model's.
+	name string
+	// onlyPython makes walk pass over other files.
+	onlyPython bool
 }
 
 func (r *root) scanModel(found modelDir) (layout, error) {
@@ -154,7 +160,7 @@ func (r *root) scanModel(found modelDir) (layout, error) {
 		return layout{}, err
 	}
 	dir := found.path
-	s := &scanner{layout: layout{top: layer{dir: dir}}, root: r}
+	s := &scanner{layout: layout{top: layer{dir: dir}}, root: r, name: found.name}
 	if err := s.walk(&s.top, dir, "", nil); err != nil {
 		return layout{}, err
 	}
@@ -162,6 +168,11 @@ func (r *root) scanModel(found modelDir) (layout, error) {
 		s.versions = []layer{{number: 1, dir: dir}}
 	}
 	slices.SortFunc(s.versions, func(a, b layer) int { return cmp.Compare(a.number, b.number) })
+	for i := range s.versions {
+		if err := s.addShared(&s.versions[i]); err != nil {
+			return layout{}, err
+		}
+	}
 	return s.layout, nil
 }
 
@@ -178,6 +189,9 @@ func (s *scanner) walk(into *layer, dir, prefix string, parents []fs.FileInfo) e
 	entries, err := s.root.list(dir)
 	if err != nil {
 		return err
+	}
+	if s.onlyPython {
+		entries = slices.DeleteFunc(entries, func(e entry) bool { return !e.isDir() && !isPython(e.name) })
 	}
 	s.entries += len(entries)
 	if s.entries > maxEntries {
