@@ -18,6 +18,7 @@ import (
 // app holds what all commands share. log is set once the flags have been read.
 type app struct {
 	logLevel string
+	level    slog.Level
 	log      *slog.Logger
 }
 
@@ -120,11 +121,10 @@ func (a *app) prepare(cmd *cobra.Command) error {
 	if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 		return usagef("%w; see `%s --help`", err, cmd.CommandPath())
 	}
-	var level slog.Level
-	if level.UnmarshalText([]byte(a.logLevel)) != nil {
+	if a.level.UnmarshalText([]byte(a.logLevel)) != nil {
 		return usagef("--log-level is %q; use debug, info, warn or error", a.logLevel)
 	}
-	a.log = slog.New(newLogHandler(cmd.ErrOrStderr(), level))
+	a.log = slog.New(newLogHandler(cmd.ErrOrStderr(), a.level))
 	return nil
 }
 

@@ -86,13 +86,14 @@ func (a *app) replicaCommand(service, hosts, names string, run func(context.Cont
 			"It gets their files from the mesh. To scale out, run this again, on any host.",
 		Example: "  jetinfer " + service + " " + names,
 		RunE: func(cmd *cobra.Command, names []string) error {
-			config.Names, config.Log = names, a.log
+			config.Names, config.Log = names, a.logFor(cmd, config.Workspace.Dir != "")
 			return unlessStopped(cmd.Context(), run(cmd.Context(), config))
 		},
 	}
 	addNATSFlag(cmd.Flags(), &config.Broker)
 	addNodeFlags(cmd.Flags(), &config.Config)
 	addHealthFlag(cmd.Flags(), &config.Health)
+	addWorkspaceFlags(cmd.Flags(), &config.Workspace)
 	return cmd
 }
 

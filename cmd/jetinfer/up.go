@@ -44,6 +44,8 @@ type up struct {
 	out       io.Writer
 	log       *slog.Logger
 	folder    *rollout.Sync
+	// behind is set while the folder has a change that could not be pushed.
+	behind bool
 }
 
 func (a *app) upCommand() *cobra.Command {
@@ -56,8 +58,8 @@ func (a *app) upCommand() *cobra.Command {
 		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch",
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			u.dir, u.out, u.log = args[0], cmd.OutOrStdout(), a.log
-			u.gateway.Log, u.broker.Access = a.log, u.gateway.Access
+			u.dir, u.out, u.log = args[0], cmd.OutOrStdout(), a.logFor(cmd, u.inWorkspace())
+			u.gateway.Log, u.broker.Access = u.log, u.gateway.Access
 			return unlessStopped(cmd.Context(), u.run(cmd))
 		},
 	}
@@ -99,6 +101,11 @@ func (u *up) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	closeWorkspace, err := u.openWorkspace(cmd)
+	if err != nil {
+		return err
+	}
+	defer closeWorkspace()
 	conn, err := broker.Connect(ctx, u.gateway.Broker, "jetinfer up", u.log)
 	if err != nil {
 		return err
@@ -110,6 +117,7 @@ func (u *up) run(cmd *cobra.Command) error {
 	if notPushed != nil && (!u.folder.Resumed() || ctx.Err() != nil) {
 		return notPushed
 	}
+	u.behind = notPushed != nil
 	if notPushed != nil {
 		fmt.Fprintf(u.out, "Not pushed: %v\n", notPushed)
 	}
@@ -244,6 +252,10 @@ func (u *up) reload(ctx context.Context, fingerprint string) string {
 		}
 	})
 	outcomes, err := u.push(ctx, false)
+	if err == nil && u.behind && !slices.ContainsFunc(outcomes, func(outcome rollout.Outcome) bool { return outcome.Changed }) {
+		fmt.Fprintln(u.out, "Reverted: the folder is again as it was last pushed, so there is nothing to reload")
+	}
+	u.behind = err != nil
 	if err != nil && ctx.Err() != nil {
 		return ""
 	}

@@ -68,7 +68,7 @@ class Model:
 		before := fixture.PuppetAsk(t, m, "plain")
 		mesh.RequireError(t, m.Predict("plain", fixture.PuppetCommand("refuse")), 400, "invalid_input", "not this one")
 		mesh.RequireError(t, m.Predict("plain", fixture.PuppetCommand("fail")), 500, "model_failed", "KeyError: 'a bug'")
-		m.Broker.Await(`model\.py\\", line \d+, in fail`)
+		m.Broker.Await(`model\.py", line \d+, in fail`)
 		require.Equal(t, before, fixture.PuppetAsk(t, m, "plain"))
 	})
 

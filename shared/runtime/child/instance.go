@@ -24,6 +24,7 @@ type Instance struct {
 	version       *spec.Version
 	name          string
 	log           *slog.Logger
+	report        *reporter
 	takesProgress bool
 	supervisor    *supervisor
 	buffer        []byte
@@ -127,7 +128,7 @@ func (i *Instance) endIfFatal(c *child, answer frame) error {
 	if !fatal {
 		return nil
 	}
-	i.log.Error("predict failed: " + raised.forLog())
+	i.log.Error("predict failed: " + i.report.describe(raised))
 	c.broken = true
 	c.killFor("had a fatal CUDA error")
 	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced%s", i.version, i.name, infer.Details(cause))
@@ -170,17 +171,17 @@ func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
 	}
 	raised := answer.failure()
 	if answer.kind == kindRefused {
-		i.log.Debug("predict refused its input: " + raised.forLog())
+		i.report.refused(raised)
 		return nil, infer.Errorf(infer.InvalidInput, "model %q: %s", i.version.Model, raised.Message)
 	}
 	if cause, ok := raised.cause(outOfMemory); ok {
-		i.log.Warn("predict ran out of GPU memory: " + raised.forLog())
+		i.log.Warn("predict ran out of GPU memory: " + i.report.describe(raised))
 		return nil, fmt.Errorf("%v %w%s", i.version, infer.ErrOutOfGPUMemory, infer.Details(cause))
 	}
 	if raised.Code != "" {
 		return nil, &infer.Error{Code: raised.Code, Message: raised.Message}
 	}
-	i.log.Error("predict failed: " + raised.forLog())
+	i.log.Error("predict failed: " + i.report.describe(raised))
 	return nil, infer.Errorf(infer.ModelFailed, "%v failed%s", i.version, infer.Details(raised.Message))
 }
 

@@ -1,6 +1,7 @@
 package child
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -162,7 +163,7 @@ func (o *outputs) add(stream string) (*os.File, *lines.Writer, error) {
 		return nil, nil, err
 	}
 	o.readers, o.writers = append(o.readers, reader), append(o.writers, writer)
-	sink := lines.NewWriter(func(line string) { o.log.Info(line, "stream", stream) })
+	sink := lines.NewLevelWriter(func(level slog.Level, text string) { o.log.Log(context.Background(), level, text, "stream", stream) })
 	o.copying.Go(func() {
 		defer reader.Close()
 		_, _ = io.Copy(sink, reader)

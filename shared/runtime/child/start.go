@@ -25,6 +25,8 @@ type Program struct {
 	Interrupt os.Signal
 	// Config is the body of the load frame, before it becomes JSON.
 	Config any
+	// LogMessages lets the log have the messages of predict's exceptions, which may quote an input.
+	LogMessages bool
 }
 
 // Start returns once a process has loaded the model. ctx bounds only the load.
@@ -38,7 +40,7 @@ func Start(ctx context.Context, v *spec.Version, program Program, log *slog.Logg
 	if err != nil {
 		return nil, err
 	}
-	instance := &Instance{version: v, name: program.Name, log: log, takesProgress: takesProgress, supervisor: supervise(l, first)}
+	instance := &Instance{version: v, name: program.Name, log: log, report: newReporter(program, log), takesProgress: takesProgress, supervisor: supervise(l, first)}
 	if v.Sequence != nil {
 		instance.states = watchStates(instance.supervisor)
 	}

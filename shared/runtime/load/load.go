@@ -58,8 +58,9 @@ type Request struct {
 	// Dir has the version's files, which must not be changed, until the last instance is closed.
 	Dir string
 	// Device has the Memory of all instances together.
-	Device Device
-	Log    *slog.Logger
+	Device    Device
+	Workspace Workspace
+	Log       *slog.Logger
 }
 
 // Instances is how many the version is to have.

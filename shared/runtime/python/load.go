@@ -38,6 +38,9 @@ type loadConfig struct {
 	MaxReply   int              `json:"max_reply"`
 	Streaming  bool             `json:"streaming"`
 	Sequences  bool             `json:"sequences"`
+	Model      string           `json:"model"`
+	// Workspace is nil except under `up` without keys.
+	Workspace *workspaceConfig `json:"workspace"`
 }
 
 type outputConfig struct {
@@ -72,6 +75,7 @@ func start(ctx context.Context, v *spec.Version, config loadConfig, requirements
 	if device.UUID != "" {
 		config.Device, config.GPUMemory = "cuda", device.Memory
 	}
+	config.Model = v.Model
 	config.Streaming, config.Sequences = v.Streaming, v.Sequence != nil
 	for _, info := range v.Outputs {
 		output := outputConfig{Name: info.Name, Datatype: uint8(info.Datatype), Shape: []int{}, Optional: info.Optional}
@@ -93,5 +97,6 @@ func start(ctx context.Context, v *spec.Version, config loadConfig, requirements
 		variables = []string{device.Variable()}
 	}
 	program := child.Program{Name: "Python", Commands: commands(python, variables), Interrupt: syscall.SIGUSR1, Config: config}
+	program.LogMessages = config.Workspace != nil
 	return child.Start(ctx, v, program, log)
 }

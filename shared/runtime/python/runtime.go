@@ -49,5 +49,5 @@ func (Runtime) Prepare(ctx context.Context, r load.Request) error {
 
 // Load starts a child process for each instance, which sees only its device, and is told how much of that is its own.
 func (Runtime) Load(ctx context.Context, r load.Request) ([]infer.Runner, error) {
-	return r.Each(func(share load.Device) (infer.Runner, error) { return Load(ctx, r.Version, r.Dir, share, r.Log) })
+	return r.Each(func(share load.Device) (infer.Runner, error) { return loadInstance(ctx, r, share) })
 }

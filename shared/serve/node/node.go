@@ -17,6 +17,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
 	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/shared/serve/transport"
@@ -36,7 +37,9 @@ type Config struct {
 	MaxRequestSize int64
 	// RequestMemory bounds all outside callers' requests and answers together. 0 means ingress.DefaultRequestMemory.
 	RequestMemory int64
-	Log           *slog.Logger
+	// Workspace is set by `up` without keys.
+	Workspace load.Workspace
+	Log       *slog.Logger
 }
 
 // Node is one service instance's presence in the mesh.

@@ -11,6 +11,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/runtime/batch"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
@@ -20,7 +21,11 @@ import (
 // Batching returns a Loader that loads a version's instances on a device, gives each a batching handler, and warms it up.
 func Batching(runtimes load.List, device load.Device) Loader {
 	return func(ctx context.Context, n *node.Node, v *spec.Version, dir string) (*worker.Target, func(), error) {
-		runners, err := runtimes.Load(ctx, load.Request{Version: v, Dir: dir, Device: device, Log: n.Log})
+		workspace := n.Workspace
+		if workspace.Dir != "" {
+			workspace.Origins = modeldir.Origins(ctx, workspace.Dir, runtimes.Readers(), v)
+		}
+		runners, err := runtimes.Load(ctx, load.Request{Version: v, Dir: dir, Device: device, Workspace: workspace, Log: n.Log})
 		if err != nil {
 			return nil, nil, err
 		}

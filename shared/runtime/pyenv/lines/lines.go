@@ -3,6 +3,8 @@ package lines
 
 import (
 	"bytes"
+	"log/slog"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -12,12 +14,17 @@ const (
 	MaxLength = 4096
 	tailLines = 20
 	cutMark   = " [line cut]"
+	// A log record is one line: recordMark, its level as Python numbers them, a space, and its text
+	// with recordBreak for each line break. The host's logs.py writes them.
+	recordMark, recordBreak = "\x1e", "\x1f"
+	// maxRecord is the most bytes kept of one record.
+	maxRecord = 32 << 10
 )
 
 // Writer calls a function for each line that is not blank, and remembers the last few.
 // A carriage return ends a line too, since progress bars write no other ending.
 type Writer struct {
-	emit func(line string)
+	emit func(level slog.Level, text string)
 
 	mu      sync.Mutex
 	partial []byte
@@ -26,7 +33,12 @@ type Writer struct {
 }
 
 // NewWriter returns a Writer that calls emit, which must not use the Writer.
-func NewWriter(emit func(line string)) *Writer { return &Writer{emit: emit} }
+func NewWriter(emit func(line string)) *Writer {
+	return NewLevelWriter(func(_ slog.Level, text string) { emit(text) })
+}
+
+// NewLevelWriter is NewWriter for a process that also writes log records, which may have several lines. Other lines are at level Info.
+func NewLevelWriter(emit func(level slog.Level, text string)) *Writer { return &Writer{emit: emit} }
 
 func (w *Writer) Write(data []byte) (int, error) {
 	w.mu.Lock()
@@ -58,7 +70,14 @@ func (w *Writer) Tail() string {
 }
 
 func (w *Writer) add(text []byte) {
-	if room := MaxLength - len(w.partial); len(text) > room {
+	limit, start := MaxLength, w.partial
+	if len(start) == 0 {
+		start = text
+	}
+	if bytes.HasPrefix(start, []byte(recordMark)) {
+		limit = maxRecord
+	}
+	if room := limit - len(w.partial); len(text) > room {
 		text, w.cut = text[:room], true
 	}
 	w.partial = append(w.partial, text...)
@@ -70,6 +89,7 @@ func (w *Writer) endLine() {
 		line += cutMark
 	}
 	w.partial, w.cut = w.partial[:0], false
+	level, line := parseRecord(line)
 	if strings.TrimSpace(line) == "" {
 		return
 	}
@@ -77,5 +97,20 @@ func (w *Writer) endLine() {
 		w.tail = w.tail[1:]
 	}
 	w.tail = append(w.tail, line)
-	w.emit(line)
+	w.emit(level, line)
+}
+
+func parseRecord(line string) (slog.Level, string) {
+	record, marked := strings.CutPrefix(line, recordMark)
+	if !marked {
+		return slog.LevelInfo, line
+	}
+	digits, text, _ := strings.Cut(record, " ")
+	number, err := strconv.Atoi(digits)
+	if err != nil {
+		return slog.LevelInfo, line
+	}
+	// Python's DEBUG, INFO, WARNING and ERROR are 10, 20, 30 and 40.
+	levels := [...]slog.Level{slog.LevelDebug, slog.LevelDebug, slog.LevelInfo, slog.LevelWarn, slog.LevelError}
+	return levels[min(max(number/10, 0), len(levels)-1)], strings.ReplaceAll(text, recordBreak, "\n")
 }

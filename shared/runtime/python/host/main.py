@@ -13,7 +13,9 @@ if __name__ == "__main__":
     # Python leaves the script's folder out under PYTHONSAFEPATH.
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path.insert(0, here)
+    from jetinfer_host import logs
     from jetinfer_host.serve import main
 
     sys.path[:] = [entry for entry in sys.path if entry != here]
+    logs.install()
     main()

@@ -1,5 +1,6 @@
 """Describes an exception for the parent, which knows the texts that mean trouble with a GPU."""
 
+import importlib
 import os
 import traceback
 
@@ -7,6 +8,7 @@ from . import loading, wire
 from .outputs import OutputError
 
 MAX_MESSAGE, MAX_TRACEBACK, MAX_CAUSES = 2000, 16000, 8
+HOST_FILES = (os.path.dirname(__file__), "<frozen importlib", importlib.__file__)
 # These often quote a caller's text, which must not pass for a report from CUDA.
 QUOTING = (ValueError, LookupError, TypeError, AttributeError, AssertionError, OSError, OutputError)
 
@@ -17,17 +19,32 @@ def failure_frame(call: int, error: BaseException, kind: int = wire.FAILED) -> b
         return wire.json_frame(kind, call, message=str(error)[:MAX_MESSAGE], causes=causes)
     if _is_from_jax(error):
         kind = wire.FAILED
-    report = traceback.TracebackException.from_exception(error)
+    report = _report(error)
     # The locals of the failed call may hold the memory that the next one needs.
     traceback.clear_frames(error.__traceback__)
-    ours = (os.path.dirname(__file__), "<frozen importlib")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     message = type(error).__name__
     if text := str(report):
         message = text if kind == wire.REFUSED else f"{message}: {text}"
     trace = _shorten("".join(report.format()).rstrip(), MAX_TRACEBACK)
     places = _shorten(_places(report, error).rstrip(), MAX_TRACEBACK)
     return wire.json_frame(kind, call, message=message[:MAX_MESSAGE], traceback=trace, places=places, causes=causes)
+
+
+def describe(error: BaseException) -> str:
+    """Formats a traceback as Python does, without the host's frames."""
+    return _shorten("".join(_report(error).format()).rstrip(), MAX_TRACEBACK)
+
+
+def _report(error: BaseException) -> traceback.TracebackException:
+    report = traceback.TracebackException.from_exception(error)
+    pending = [report]
+    while pending:
+        each = pending.pop()
+        each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(HOST_FILES)]
+        # Only an ExceptionGroup has exceptions.
+        linked = (each.__cause__, each.__context__, *(getattr(each, "exceptions", None) or ()))
+        pending += [other for other in linked if other is not None]
+    return report
 
 
 def _places(report: traceback.TracebackException | None, error: BaseException | None) -> str:

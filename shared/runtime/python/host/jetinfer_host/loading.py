@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.machinery
-import importlib.util
 import inspect
 import linecache
 import os
@@ -12,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-# The name of a model's module where its own would replace another.
-SPARE_MODULE_NAME = "jetinfer_model"
+from . import importing
+
+BUILTIN_MODULE = "jetinfer_model"
 # The standard library imports these late, when a model's file of the same name would be found first.
 LATE_IMPORTS = ("ast", "tokenize", "unicodedata")
 
@@ -33,30 +33,29 @@ class Context:
     gpu_memory: int | None
 
 
-def import_entry(folder: Path, entry: str) -> types.ModuleType:
-    """Imports a file under its own name, so that pickles and the files beside it can refer to it."""
+def import_entry(
+    folder: Path, entry: str, model: str = "", workspace: dict[str, Any] | None = None
+) -> types.ModuleType:
+    """Imports a model's file, once in a process. Code and pickles may use the model's name for its folder's package."""
     for late in LATE_IMPORTS:
         importlib.import_module(late)
     _keep_bytecode_out(folder)
     path = folder / entry
     if not path.is_file():
         raise ContractError(f"the model's folder has no file {entry}")
-    sys.path[:0] = dict.fromkeys([str(path.parent), str(folder)])
-    sys.argv = [str(path)]
-    name = path.stem if path.stem not in sys.modules and "." not in path.stem else SPARE_MODULE_NAME
-    loader = importlib.machinery.SourceFileLoader(name, str(path))
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
-    return module
+    if workspace:
+        # Only here, since it imports pdb.
+        from .workspace import enter
+
+        enter(folder, **workspace)
+    return importing.import_model(path, model)
 
 
 def import_source(source: str) -> types.ModuleType:
     """Imports a model that is built into jetinfer."""
     filename = "built-in model"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    module = sys.modules[SPARE_MODULE_NAME] = types.ModuleType(SPARE_MODULE_NAME)
+    module = sys.modules[BUILTIN_MODULE] = types.ModuleType(BUILTIN_MODULE)
     exec(compile(source, filename, "exec"), module.__dict__)
     return module
 

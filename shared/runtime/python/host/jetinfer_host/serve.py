@@ -72,7 +72,7 @@ class Host:
         if config["source"]:
             module = loading.import_source(config["source"])
         else:
-            module = loading.import_entry(folder, config["entry"])
+            module = loading.import_entry(folder, config["entry"], config["model"], config["workspace"])
         self._model = loading.create_model(module, config["entry"])
         self._streaming, self._sequences = config["streaming"], config["sequences"]
         self._arguments = loading.declared_arguments(self._model, self._streaming, self._sequences)
