@@ -68,6 +68,8 @@ type Version struct {
 	Streaming bool `json:"streaming,omitempty"`
 	// Sequence is set if requests belong to sequences. An ensemble has these three from its steps.
 	Sequence *Sequence `json:"sequence,omitempty"`
+	// Python is the version of Python that the model asks for, such as "3.12" or ">=3.11". Empty means any.
+	Python string `json:"python,omitempty"`
 	// Warmup is a file with a request body that each instance answers before it takes work.
 	Warmup string `json:"warmup,omitempty"`
 	// Op and With are a built-in operation's name and completed options. See Operation.

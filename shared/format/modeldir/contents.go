@@ -39,6 +39,7 @@ func (d *draft) contents(ctx context.Context) string {
 	}
 	for _, layer := range append([]layer{d.layout.top}, d.layout.versions...) {
 		fmt.Fprintf(hash, "version %d\n", layer.number)
+		layer.hashPythonVersion(hash)
 		files := slices.Clone(layer.files)
 		if layer.config != nil {
 			files = append(files, *layer.config)

@@ -39,6 +39,7 @@ func Fingerprint(dir string, readers Readers) (string, error) {
 		}
 		for _, layer := range append(layout.versions, layout.top) {
 			fmt.Fprintf(hash, "version %d\n", layer.number)
+			layer.hashPythonVersion(hash)
 			files := layer.files
 			if layer.config != nil {
 				files = append(files, *layer.config)

@@ -92,7 +92,7 @@ func cached(ctx context.Context, name string, install func(dir string) error) (s
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot install ONNX Runtime; set %s to the path of a copy of %s, "+
-			"or PIP_INDEX_URL (UV_DEFAULT_INDEX for uv) to a package index that this host can reach: %w",
+			"or PIP_INDEX_URL to a package index that this host can reach: %w",
 			libraryVariable, libraryName(), err)
 	}
 	return filepath.Join(dir, libraryName()), nil

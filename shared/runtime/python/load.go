@@ -55,7 +55,7 @@ type outputConfig struct {
 // Load adds the model and version to log.
 func Load(ctx context.Context, v *spec.Version, dir string, device child.Device, log *slog.Logger) (*Instance, error) {
 	config := loadConfig{Dir: dir, Entry: v.Entry, Parameters: v.Parameters}
-	return start(ctx, v, config, pyenv.Requirements{Dir: dir}, device, log)
+	return start(ctx, v, config, pyenv.Requirements{Dir: dir, Python: v.Python}, device, log)
 }
 
 // LoadBuiltin is Load for a class of jetinfer's own. It may read the files in dir,

@@ -18,7 +18,10 @@ type Runtime struct{}
 
 // Traits implements load.Runtime.
 func (Runtime) Traits() modeldir.Traits {
-	return modeldir.Traits{Name: spec.RuntimePython, Services: []spec.Service{spec.ServiceModel, spec.ServicePreprocess}, Entry: entry, Sessions: true}
+	return modeldir.Traits{
+		Name: spec.RuntimePython, Services: []spec.Service{spec.ServiceModel, spec.ServicePreprocess},
+		Entry: entry, Keys: []string{VersionKey}, Sessions: true,
+	}
 }
 
 // Recognize implements load.Runtime.
@@ -34,6 +37,9 @@ func (Runtime) Describe(_ context.Context, b *modeldir.Builder) error {
 	if !b.Dir.Has(entry) {
 		return &spec.FieldError{Path: []string{"runtime"}, Message: "runtime is python, but the folder has no " + entry}
 	}
+	if err := ChooseVersion(b); err != nil {
+		return err
+	}
 	if len(b.Inputs) == 0 || len(b.Outputs) == 0 {
 		return errors.New("a Python model must declare inputs and outputs in model.yaml, each a list such as [{name: x, datatype: FP32, shape: [-1, 4]}]")
 	}
@@ -43,7 +49,7 @@ func (Runtime) Describe(_ context.Context, b *modeldir.Builder) error {
 
 // Prepare builds the model's environment.
 func (Runtime) Prepare(ctx context.Context, r load.Request) error {
-	_, err := pyenv.Interpreter(ctx, pyenv.Requirements{Dir: r.Dir}, r.Log)
+	_, err := pyenv.Interpreter(ctx, pyenv.Requirements{Dir: r.Dir, Python: r.Version.Python}, r.Log)
 	return err
 }
 

@@ -30,7 +30,7 @@ func loadInstance(ctx context.Context, r load.Request, device load.Device) (infe
 	}
 	config := loadConfig{Dir: r.Dir, Entry: v.Entry, Parameters: v.Parameters}
 	config.Workspace = &workspaceConfig{Origins: r.Workspace.Origins, Console: r.Workspace.Console}
-	instance, err := start(ctx, v, config, pyenv.Requirements{Dir: r.Dir}, device, r.Log)
+	instance, err := start(ctx, v, config, pyenv.Requirements{Dir: r.Dir, Python: v.Python}, device, r.Log)
 	if err != nil || !hasBreakpoint(v, r.Dir) {
 		return instance, err
 	}
