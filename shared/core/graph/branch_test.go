@@ -125,6 +125,28 @@ func TestTraits(t *testing.T) {
 	}
 }
 
+func TestAStepChoosesWhetherAGeneratorStreams(t *testing.T) {
+	m := traitMesh()
+	piece := tensor.Info{Name: "n", Datatype: tensor.Int64, Shape: tensor.Shape{-1}}
+	gathered := tensor.Info{Name: "n", Datatype: tensor.Int64, Shape: tensor.Shape{-1, -1}}
+	m.add("generator", &spec.Version{Outputs: []tensor.Info{gathered}, Yields: []tensor.Info{piece}})
+	for stream, want := range map[bool]tensor.Info{false: gathered, true: piece} {
+		v := ensemble("x", spec.Step{Name: "a", Model: "generator", Stream: stream}, spec.Step{Name: "b", Model: "generator", Retries: 1})
+		v.Outputs, v.Ensemble.From = []tensor.Info{{Name: "n"}}, map[string]string{"n": "a.n"}
+		g, err := graph.Compile(v, m.lookup)
+		require.NoError(t, err)
+		require.Equal(t, stream, g.Streaming)
+		require.Equal(t, want, g.Outputs[0].Info)
+	}
+	for want, step := range map[string]spec.Step{
+		"it is no generator; remove stream": {Name: "a", Model: "plain", Stream: true},
+		"remove retries":                    {Name: "a", Model: "generator", Stream: true, Retries: 1},
+	} {
+		_, err := graph.Compile(ensemble("x", step), m.lookup)
+		require.ErrorContains(t, err, want)
+	}
+}
+
 func TestStoredEnsembleKeepsItsTraits(t *testing.T) {
 	m := traitMesh()
 	for stored, promise := range map[string]*spec.Version{"plain": {}, "tokens": {Streaming: true}, "chat": {Sequence: &spec.Sequence{}}} {
