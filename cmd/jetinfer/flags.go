@@ -46,10 +46,31 @@ func addFollowLinksFlag(flags *pflag.FlagSet, follow *bool) {
 func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 	addCopiesFlag(flags, &config.Copies)
 	flags.DurationVar(&config.DrainTimeout, "drain-timeout", node.DefaultDrainTimeout, "how long accepted work may go on after SIGTERM")
+	flags.Var(directFlag{config}, "direct", "on sends live requests straight to a replica that has room, and off sends all through the queue")
 	config.MaxRequestSize = ingress.DefaultMaxRequestSize
 	flags.Var((*sizeFlag)(&config.MaxRequestSize), "max-request-size", "largest body that a caller may send")
 	config.RequestMemory = ingress.DefaultRequestMemory
 	flags.Var((*sizeFlag)(&config.RequestMemory), "request-memory", "most that callers' requests and answers may take together; four of the largest bodies always fit")
+}
+
+// directFlag is --direct.
+type directFlag struct{ config *node.Config }
+
+func (f directFlag) Type() string { return "on|off" }
+
+func (f directFlag) String() string {
+	if f.config.QueueOnly {
+		return "off"
+	}
+	return "on"
+}
+
+func (f directFlag) Set(value string) error {
+	if value != "on" && value != "off" {
+		return errors.New("use on or off")
+	}
+	f.config.QueueOnly = value == "off"
+	return nil
 }
 
 func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {

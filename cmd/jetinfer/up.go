@@ -27,6 +27,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
+	"github.com/jetinfer/jetinfer/shared/serve/direct"
 	"github.com/jetinfer/jetinfer/shared/serve/replica"
 )
 
@@ -181,6 +182,7 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 			running.Wait()
 		}
 	}
+	u.gateway.Process = direct.NewProcess()
 	config := replica.Config{Config: u.gateway.Config, BesideAgent: true}
 	u.agent.Config, u.agent.Embedded = config.Config, true
 	stops := []func(){

@@ -240,8 +240,14 @@ func (d *Delivery) Redelivered() bool {
 }
 
 // Followed reports whether other messages were left waiting when this one was delivered.
-func (d *Delivery) Followed() bool {
-	return d.metadata != nil && d.metadata.NumPending > 0
+func (d *Delivery) Followed() bool { return d.Followers() > 0 }
+
+// Followers counts those.
+func (d *Delivery) Followers() int {
+	if d.metadata == nil {
+		return 0
+	}
+	return int(d.metadata.NumPending)
 }
 
 // Queued is when the message reached its queue, by the broker's clock.

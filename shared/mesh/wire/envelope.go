@@ -75,6 +75,9 @@ type Frame struct {
 	Backlog bool
 	// InvitesBundles asks the caller to send its next requests in bundles.
 	InvitesBundles bool
+	// Declined and Room are for the direct lane only. A frame that declines has nothing else: its request must be queued.
+	Declined bool
+	Room     Room
 }
 
 // The bits of a frame's flags.
@@ -85,6 +88,9 @@ const (
 	flagReport
 	flagBacklog
 	flagInvitesBundles
+	flagDeclined
+	// flagRoom means that the replica's room ends the frame.
+	flagRoom
 )
 
 // Size is an upper bound on the length of the encoded envelope.
@@ -205,7 +211,7 @@ func DecodeEnvelope(body []byte) (Envelope, error) {
 
 // Size is an upper bound on the length of the frame, encoded alone.
 func (f Frame) Size() int {
-	size := 48 + len(f.RequestID) + len(f.Stored.Name) + tensor.BinarySize(f.Outputs)
+	size := 56 + len(f.RequestID) + len(f.Stored.Name) + tensor.BinarySize(f.Outputs)
 	if f.Err != nil {
 		size += len(f.Err.Code) + len(f.Err.Message)
 	}
@@ -261,6 +267,12 @@ func (frames Frames) EncodeIn(spare []byte) []byte {
 		if f.InvitesBundles {
 			flags |= flagInvitesBundles
 		}
+		if f.Declined {
+			flags |= flagDeclined
+		}
+		if f.Room != (Room{}) {
+			flags |= flagRoom
+		}
 		buf = append(appendCount(appendText(buf, f.RequestID), f.Number), flags)
 		var failure infer.Error
 		if f.Err != nil {
@@ -271,6 +283,9 @@ func (frames Frames) EncodeIn(spare []byte) []byte {
 		if f.Report != nil {
 			report, _ := json.Marshal(f.Report) // It holds only text and finite numbers.
 			buf = appendText(buf, string(report))
+		}
+		if flags&flagRoom != 0 {
+			buf = appendCount(appendCount(buf, f.Room.Free), f.Room.Held)
 		}
 	}
 	return buf
@@ -294,6 +309,10 @@ func DecodeFrames(body []byte) ([]Frame, error) {
 			if report := in.text(); in.err == nil {
 				in.err = json.Unmarshal([]byte(report), &f.Report)
 			}
+		}
+		f.Declined = flags&flagDeclined != 0
+		if flags&flagRoom != 0 {
+			f.Room = Room{Free: in.count(), Held: in.count()}
 		}
 		frames = append(frames, f)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
+	"github.com/jetinfer/jetinfer/shared/serve/direct"
 	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/shared/serve/transport"
 )
@@ -39,7 +40,11 @@ type Config struct {
 	RequestMemory int64
 	// Workspace is set by `up` without keys.
 	Workspace load.Workspace
-	Log       *slog.Logger
+	// QueueOnly turns the direct lane off, both for the calls that the node makes and for those that it serves.
+	QueueOnly bool
+	// Process is shared by nodes that call each other without NATS. Join gives a node that has none its own, unless QueueOnly is set.
+	Process *direct.Process
+	Log     *slog.Logger
 }
 
 // Node is one service instance's presence in the mesh.
@@ -62,6 +67,11 @@ type Node struct {
 // Join waits for the broker until ctx ends. names are the models that a replica was started for.
 func Join(ctx context.Context, config Config, service spec.Service, names []string) (*Node, error) {
 	config.Log = config.Log.With("service", string(service))
+	if config.QueueOnly {
+		config.Process = nil
+	} else if config.Process == nil {
+		config.Process = direct.NewProcess()
+	}
 	for {
 		n := &Node{Config: config}
 		err := n.open(ctx, service, names)
@@ -114,13 +124,12 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		return err
 	}
 	n.closers = append(n.closers, n.Announcer.Close)
-	queue, err := transport.NewQueue(n.Conn, n.Catalog, n.Log)
+	way, err := n.openTransport()
 	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, queue.Close)
 	n.Caller = call.NewCaller(call.Config{
-		Transport: queue, Conn: n.Conn, Announcer: n.Announcer, Tracer: n.Tracer, Observer: n.Observer, EndSequence: n.endSequence,
+		Transport: way, Conn: n.Conn, Announcer: n.Announcer, Tracer: n.Tracer, Observer: n.Observer, EndSequence: n.endSequence,
 		ExplainWait: func(reports []status.Report, v *spec.Version) string {
 			return explainWait(reports, n.Catalog.State(), v)
 		},
@@ -135,6 +144,23 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 		n.Go(func(ctx context.Context) error { n.Conn.StayWithMajority(ctx, n.Log); return nil })
 	}
 	return nil
+}
+
+func (n *Node) openTransport() (transport.Transport, error) {
+	queue, err := transport.NewQueue(n.Conn, n.Catalog, n.Log)
+	if err != nil {
+		return nil, err
+	}
+	n.closers = append(n.closers, queue.Close)
+	if n.QueueOnly {
+		return queue, nil
+	}
+	lane, err := transport.NewDirect(queue, n.Process)
+	if err != nil {
+		return nil, err
+	}
+	n.closers = append(n.closers, lane.Close)
+	return lane, nil
 }
 
 // Go runs housekeeping until the node closes. It must not be called concurrently with Close.

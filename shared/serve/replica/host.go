@@ -53,7 +53,7 @@ func startHost(r *replica, name string) *host {
 		revisions: map[string]*Revision{}, serving: map[int]*Revision{},
 	}
 	h.worker = worker.Start(worker.Config{
-		Model: name, Conn: r.Conn, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Retention: r.Retention,
+		Model: name, Conn: r.Conn, Process: r.Process, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Retention: r.Retention,
 		Gauges: r.Announcer.Gauges(name), Tracer: r.Tracer, RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
 	})
 	var ctx context.Context

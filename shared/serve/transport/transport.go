@@ -1,16 +1,17 @@
 // Package transport carries live requests to replicas and their replies back.
 //
 // Package call decides whether a request is accepted and when it is over. A Transport decides how it travels.
-// Queue is the one that goes through JetStream. A transport can also wrap another, to answer
-// some requests by itself or to see the replies, by passing on a Receiver of its own.
+// Queue is the one that goes through JetStream, and Direct the one that goes past it while a replica has room. A transport
+// can also wrap another, to answer some requests by itself or to see the replies, by passing on a Receiver of its own.
 //
 // # Lock order
 //
 // These are all the locks on the caller's side of a live request. One that is held allows only those below it.
 //
 //	call.Call.mu   one call and its session
+//	passage.mu     that call on the direct lane
 //	entry.mu       that call's place in the queue; only sendBundles, which never runs twice at once, holds several
-//	call.Caller.mu, Queue.mu, and the locks of other packages; nothing more is locked while one is held
+//	call.Caller.mu, Queue.mu, Direct.mu, and the locks of other packages, none of which calls back
 //
 // Requests go down this list, and replies come up against it. So a call may hold its lock
 // while it uses Transport and Delivery, and a transport must hold none while it uses Receiver.

@@ -108,7 +108,7 @@ func TestAReplicaThatIsBusyForLongIsNoStandIn(t *testing.T) {
 		require.Equal(t, bothLanes, target.standsInOn())
 		time.Sleep(time.Minute)
 		require.Empty(t, target.standsInOn())
-		target.tasks.recordRun(time.Minute)
+		target.tasks.recordRun(time.Minute, 1)
 		require.Equal(t, []infer.Lane{infer.Tasks}, target.standsInOn())
 	})
 }

@@ -1,8 +1,6 @@
 package worker
 
 import (
-	"time"
-
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
@@ -10,9 +8,6 @@ import (
 // A bundle is one message with several small requests, and spares the broker most of its work under load. But it goes
 // to one replica whole, so callers send bundles only while replies invite them, which they do when requests arrive
 // together and the target would take a bundle in one go. The answers to a bundle are coalesced in the same way.
-
-// quickRun is the longest run at which messages are a cost worth saving. Slower work is better spread over replicas.
-const quickRun = 20 * time.Millisecond
 
 func (t *Target) welcomesBundles() bool {
 	if t.Version.RunsOnce() || t.Version.CanStream() || t.Version.Ordered {

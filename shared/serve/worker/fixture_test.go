@@ -25,6 +25,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/direct"
 	"github.com/jetinfer/jetinfer/shared/serve/worker"
 )
 
@@ -95,12 +96,17 @@ type replica struct {
 	stop func()
 }
 
+// start returns a replica that takes work only from the queues.
 func (m *mesh) start(drain time.Duration, target *worker.Target, standbys ...*worker.Target) replica {
+	return m.startIn(nil, drain, target, standbys...)
+}
+
+func (m *mesh) startIn(process *direct.Process, drain time.Duration, target *worker.Target, standbys ...*worker.Target) replica {
 	claimer, err := m.tasks.NewClaimer(nuid.Next())
 	require.NoError(m.t, err)
 	m.t.Cleanup(claimer.Close)
 	w := worker.Start(worker.Config{
-		Model: model, Conn: m.conn, Claimer: claimer, Retention: registry.NewRetention(m.catalog),
+		Model: model, Conn: m.conn, Process: process, Claimer: claimer, Retention: registry.NewRetention(m.catalog),
 		Requests: payload.NewBucket(m.conn, wire.RequestsBucket()), Replies: payload.NewBucket(m.conn, wire.RepliesBucket()),
 		Gauges: &status.Gauges{}, RestoreQueues: func() {}, DrainTimeout: drain, Log: quiet,
 	})

@@ -31,6 +31,8 @@ type job struct {
 	// queued is when it began to wait, and began when its handler got it.
 	queued, began time.Time
 	span          telemetry.Span
+	// company is how many jobs its handler had with it, counting itself.
+	company int
 	// failure is the code that the job ended with, if any.
 	failure infer.Code
 
@@ -41,9 +43,12 @@ type job struct {
 
 // handle gives jobs to the slot's handler.
 func (s *slot) handle(target *Target, jobs []*job) {
-	handed, now := make([]*infer.Job, len(jobs)), time.Now()
+	handed, now, company := make([]*infer.Job, len(jobs)), time.Now(), len(jobs)
+	if target.Admits > 0 {
+		company = min(company+int(s.worker.Gauges.Running.Load()), max(target.Admits, company))
+	}
 	for i, j := range jobs {
-		j.slot, j.target, j.Emit = s, target, j.emit
+		j.slot, j.target, j.company, j.Emit = s, target, company, j.emit
 		if j.watch != nil {
 			j.watch.target.Store(target)
 		}
@@ -57,6 +62,9 @@ func (s *slot) handle(target *Target, jobs []*job) {
 
 // hand calls the handler. A panic fails the jobs that it has not ended.
 func (s *slot) hand(target *Target, jobs []*infer.Job) {
+	s.looking.Store(false)
+	s.away.Store(target.Admits == 0 && (jobs[0].Stream || jobs[0].Deferred || !target.stats(jobs[0].Lane).quick(0)))
+	s.worker.direct.review()
 	if target.Admits == 0 {
 		s.worker.Gauges.Occupy(1)
 		defer s.worker.Gauges.Occupy(-1)
@@ -95,10 +103,11 @@ func (j *job) emit(reply infer.Reply) {
 		j.target.breaker.record(reply.Err, w.Log)
 	}
 	if reply.Err == nil && !j.Stream { // A stream lasts as long as its reader likes.
-		j.target.stats(j.Lane).recordRun(time.Since(j.began))
+		j.target.stats(j.Lane).recordRun(time.Since(j.began), j.company)
 	}
 	w.Gauges.Running.Add(-1)
 	j.measureEnd(reply.Err)
+	j.slot.away.Store(false) // The reply may bring the caller's next request before the slot is back.
 	j.origin.deliver(j, reply)
 	j.target.users.Done()
 	j.slot.jobEnded.notify()

@@ -27,8 +27,10 @@ type liveMessage struct {
 	worker *Worker
 	// target is the one that its requests are checked against. Their pins may have them run on another.
 	target *Target
-	// delivery is nil for a message that came straight to the owner of its sequence.
+	// delivery is set for a message from the queue, and parcel for one from the direct lane.
+	// One that came straight to the owner of its sequence has neither.
 	delivery     *queue.Delivery
+	parcel       *parcel
 	replySubject string
 	// open counts the requests that have not ended.
 	open atomic.Int32
@@ -92,6 +94,8 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 	queued := now
 	if m.delivery != nil {
 		queued = m.delivery.Queued()
+	} else if m.parcel != nil {
+		queued = m.parcel.arrived
 	}
 	for _, request := range m.Requests {
 		request.Stream = m.target.Version.Streams(&request.Request)
@@ -210,6 +214,12 @@ func (m *liveMessage) frame(j *job, reply infer.Reply) wire.Frame {
 
 func (m *liveMessage) send(j *job, frame wire.Frame) error {
 	w := m.worker
+	if p := m.parcel; p != nil && p.near != nil {
+		p.near.Reply(frame)
+		return nil
+	} else if p != nil {
+		frame.Room = w.direct.Room(m.target.Version.Number)
+	}
 	if !payload.Fits(w.Conn, frame.Size()) {
 		if frame.Err != nil {
 			frame.Err = frame.Err.Shortened()
@@ -263,6 +273,10 @@ func (m *liveMessage) storeOutputs(j *job, frame *wire.Frame) (err error) {
 func (m *liveMessage) end() {
 	left := m.open.Add(-1)
 	if left > 0 {
+		return
+	}
+	if m.parcel != nil {
+		m.parcel.settle()
 		return
 	}
 	w := m.worker

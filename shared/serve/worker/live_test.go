@@ -11,7 +11,7 @@ import (
 
 func TestOnlyRequestsWhoseTimeTheQueueTookArePassedOver(t *testing.T) {
 	target := &Target{Version: &spec.Version{}}
-	target.live.recordRun(time.Second)
+	target.live.recordRun(time.Second, 1)
 	passedOver := func(backlog bool, waited, left time.Duration) bool {
 		now := time.Now()
 		m, j := &liveMessage{target: target, backlog: backlog}, &job{queued: now.Add(-waited)}

@@ -20,6 +20,8 @@ const liveStreak = 8
 // That race would be a poor way to choose among backlogs. But a pull that is still open shows that its queue is
 // empty, so only the feeds without one can have a backlog. Those are polled one after another, the most urgent
 // first, until one delivers. The last needs no poll, since a waiting pull also returns at once with what is ready.
+//
+// With a backlog, a quick model would spend much of its time waiting for polls. Its next poll is therefore sent before the run.
 type queueSource struct {
 	slot  *slot
 	feeds []*feed
@@ -44,11 +46,24 @@ type feed struct {
 	deliveries []*queue.Delivery
 	// fetched takes the result of a pull that the slot's goroutine waits for.
 	fetched chan []*queue.Delivery
+	// early is set from when a poll is sent ahead of a run until the slot has its result.
+	// unclaimed hands that back if the slot does not come for it in time.
+	early     bool
+	unclaimed *time.Timer
 }
 
 func (q *queueSource) closed() bool { return len(q.feeds) == 0 }
 
 func (q *queueSource) ask(targets []*Target, mayWait bool) (retry time.Duration) {
+	return q.pull(targets, mayWait, true)
+}
+
+// askAheadOfLive is ask for a slot that has live work from elsewhere. It gets only what may go before that.
+func (q *queueSource) askAheadOfLive(targets []*Target) (retry time.Duration) {
+	return q.pull(targets, false, q.liveInARow >= liveStreak)
+}
+
+func (q *queueSource) pull(targets []*Target, mayWait, tasks bool) (retry time.Duration) {
 	q.matchFeeds(targets)
 	slices.SortFunc(q.feeds, q.byUrgency)
 	// Each feed is pulled from only when the next has been found, since the last is treated differently.
@@ -56,7 +71,7 @@ func (q *queueSource) ask(targets []*Target, mayWait bool) (retry time.Duration)
 	var size int
 	for _, f := range q.feeds {
 		target := f.target(targets)
-		if target == nil || f.open.Load() {
+		if target == nil || f.open.Load() || f.lane == infer.Tasks && !tasks {
 			continue
 		}
 		rows, rest := q.slot.demand(target, f.lane)
@@ -76,7 +91,7 @@ func (q *queueSource) ask(targets []*Target, mayWait bool) (retry time.Duration)
 	}
 	switch {
 	case last == nil:
-	case mayWait:
+	case mayWait && !last.early && !last.target(targets).isBehind(last.lane):
 		last.await(size)
 	default:
 		last.poll(size)
@@ -89,6 +104,9 @@ func (q *queueSource) matchFeeds(targets []*Target) {
 	q.feeds = slices.DeleteFunc(q.feeds, func(f *feed) bool {
 		if f.target(targets) != nil || f.open.Load() {
 			return false
+		}
+		if f.early {
+			handBack(f.collect())
 		}
 		f.puller.Close()
 		return true
@@ -112,7 +130,8 @@ func (q *queueSource) addFeed(target *Target, lane infer.Lane) {
 		w.Log.Error("cannot take work", "error", err) // Only a closed connection refuses a subscription.
 		return
 	}
-	f.puller = puller
+	f.puller, f.unclaimed = puller, time.AfterFunc(time.Hour, f.handBackEarly)
+	f.unclaimed.Stop()
 	q.feeds = append(q.feeds, f)
 }
 
@@ -161,13 +180,57 @@ func (f *feed) poll(size int) {
 	if deliveries := f.fetch(queue.Poll(size)); len(deliveries) > 0 {
 		f.open.Store(true)
 		f.pullEnded(deliveries)
-	} else if !f.source.slot.busy.Load() {
+		return
+	}
+	f.report(0, false)
+	if !f.source.slot.busy.Load() {
 		f.await(size)
 	}
 }
 
-// fetch sends a pull and waits for its result.
+// report tells the direct lane how many requests a pull has left in the live queue, and whether the slot took any.
+func (f *feed) report(left int, took bool) {
+	if target := f.target(f.source.slot.worker.served()); target != nil && f.lane == infer.Live {
+		target.sawQueue(left, took)
+	}
+}
+
+// pollEarly has the next batch on its way while this one runs, if the run is so short that no other replica misses those requests.
+func (f *feed) pollEarly(target *Target, jobs []*job, room int) {
+	v := target.Version
+	fills := target.maxWait() > 0 && countRows(jobs) < target.Batch.MaxRows
+	if fills || target.Admits > 0 || !target.live.quick(0) || v.RunsOnce() || v.CanStream() || v.Ordered || target.breaker.tripped() {
+		return
+	}
+	f.early = true
+	f.unclaimed.Reset(maxStay)
+	f.puller.Open(queue.Poll(max(room/f.rowsEach, 1)))
+}
+
+// handBackEarly leaves an empty result in place of the early poll's.
+func (f *feed) handBackEarly() {
+	select {
+	case deliveries := <-f.fetched:
+		handBack(deliveries)
+		f.fetched <- nil
+	default:
+	}
+}
+
+// collect waits for the result of the early poll.
+func (f *feed) collect() []*queue.Delivery {
+	f.early = false
+	f.unclaimed.Stop()
+	return <-f.fetched
+}
+
+// fetch sends a pull and waits for its result, unless an early poll has brought something.
 func (f *feed) fetch(pull queue.Pull) []*queue.Delivery {
+	if f.early {
+		if deliveries := f.collect(); len(deliveries) > 0 {
+			return deliveries
+		}
+	}
 	f.puller.Open(pull)
 	return <-f.fetched
 }
@@ -187,6 +250,7 @@ func (f *feed) pullEnded(deliveries []*queue.Delivery) {
 func (f *feed) version() int { return f.number }
 
 func (f *feed) decline() {
+	f.report(len(f.deliveries)+followers(f.deliveries), false)
 	handBack(f.deliveries)
 	f.deliveries = nil
 	f.open.Store(false)
@@ -200,6 +264,8 @@ func (f *feed) admit(target *Target) []*job {
 	room := s.room(target, f.lane)
 	taken := min(room, len(deliveries))
 	handBack(deliveries[taken:])
+	left := followers(deliveries)
+	f.report(left+len(deliveries)-taken, taken > 0)
 	jobs := s.worker.admit(f.lane, target, deliveries[:taken], nil, room)
 	f.source.countAdmitted(f, target.Batch != nil && len(jobs) == 1 && jobs[0].alone)
 	switch {
@@ -212,6 +278,9 @@ func (f *feed) admit(target *Target) []*job {
 	case target.Admits > 0:
 		f.rowsEach = len(jobs) / countMessages(jobs)
 	}
+	if f.lane == infer.Live && left > 0 && len(jobs) > 0 {
+		f.pollEarly(target, jobs, room)
+	}
 	return jobs
 }
 
@@ -220,6 +289,14 @@ func (f *feed) more(target *Target, forming []*job, rows int, wait time.Duration
 	deliveries := f.fetch(queue.AwaitFor(max(rows/f.rowsEach, 1), wait))
 	jobs := f.source.slot.worker.admit(f.lane, target, deliveries, forming, rows)
 	return jobs, len(jobs) > 0 || len(deliveries) == 0
+}
+
+// followers counts the messages that a pull has left in its queue.
+func followers(deliveries []*queue.Delivery) int {
+	if len(deliveries) == 0 {
+		return 0
+	}
+	return deliveries[len(deliveries)-1].Followers()
 }
 
 func handBack(deliveries []*queue.Delivery) {

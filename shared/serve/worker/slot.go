@@ -44,6 +44,10 @@ type slot struct {
 	// Only the source that has set it may send to arrivals, so that send never blocks.
 	busy     atomic.Bool
 	arrivals chan arrival
+	// looking is set while the slot has no work, until the direct lane has woken it for some.
+	looking atomic.Bool
+	// away is set while the slot is not expected to want more work soon.
+	away atomic.Bool
 	// wake tells an idle slot to look again at its targets, its room and its own work.
 	wake signal
 	// jobEnded tells a busy slot that a handler with many jobs may have room again.
@@ -64,7 +68,7 @@ func (s signal) notify() {
 
 func newSlot(w *Worker, index int) *slot {
 	s := &slot{worker: w, index: index, arrivals: make(chan arrival, 1), wake: newSignal(), jobEnded: newSignal()}
-	s.source = &queueSource{slot: s}
+	s.source = &directSource{slot: s, queue: &queueSource{slot: s}}
 	s.sequences = sequences{slot: s, open: map[uint64]*sequence{}}
 	return s
 }

@@ -32,6 +32,16 @@ type Target struct {
 	users       sync.WaitGroup
 	breaker     breaker
 	live, tasks laneStats
+	// line is set while the target takes direct requests.
+	line atomic.Pointer[line]
+}
+
+// maxWait is how long a batch waits to be filled.
+func (t *Target) maxWait() time.Duration {
+	if t.Batch == nil {
+		return 0
+	}
+	return t.Batch.MaxWait
 }
 
 // AwaitIdle blocks until a target that is no longer served has ended its last job.
@@ -43,6 +53,8 @@ type laneStats struct {
 	lastDemand atomic.Int64
 	// meanRun is a moving mean of how long its successful jobs took.
 	meanRun atomic.Int64
+	// meanShare is the same, with each time divided among the jobs that ran together.
+	meanShare atomic.Int64
 }
 
 func (t *Target) stats(lane infer.Lane) *laneStats {
@@ -54,12 +66,32 @@ func (t *Target) stats(lane infer.Lane) *laneStats {
 
 func (s *laneStats) usualRun() time.Duration { return time.Duration(s.meanRun.Load()) }
 
-func (s *laneStats) recordRun(took time.Duration) {
-	const weight = 8
-	if mean := s.usualRun(); mean != 0 {
-		took = mean + (took-mean)/weight
+// quick reports whether a run is known to be short, even after so long a wait for its batch.
+func (s *laneStats) quick(wait time.Duration) bool {
+	usual := s.usualRun()
+	return usual > 0 && usual+wait < quickRun
+}
+
+// finishedIn is how many jobs one handler gets through in the given time, and 0 if that is not known.
+func (s *laneStats) finishedIn(period time.Duration) int64 {
+	share := s.meanShare.Load()
+	if share <= 0 {
+		return 0
 	}
-	s.meanRun.Store(int64(took))
+	return int64(period) / share
+}
+
+func (s *laneStats) recordRun(took time.Duration, jobs int) {
+	updateMean(&s.meanRun, int64(took))
+	updateMean(&s.meanShare, int64(took)/int64(jobs))
+}
+
+func updateMean(mean *atomic.Int64, value int64) {
+	const weight = 8
+	if old := mean.Load(); old != 0 {
+		value = old + (value-old)/weight
+	}
+	mean.Store(value)
 }
 
 // acquire returns the first target that suits and has a handler for the slot, or nil. The caller ends its use with users.Done.

@@ -77,6 +77,16 @@ func (watch *watch) callerLeft() {
 	}
 }
 
+// stopJob ends a job whose caller has left, if it is running and can be stopped.
+func (w *Worker) stopJob(key watchKey) {
+	w.mu.Lock()
+	watch := w.watches[key]
+	w.mu.Unlock()
+	if watch != nil {
+		watch.callerLeft()
+	}
+}
+
 func (w *Worker) receiveSignal(msg *nats.Msg) {
 	var word wire.Signal
 	if json.Unmarshal(msg.Data, &word) != nil {

@@ -1,15 +1,17 @@
 // Package worker is the one loop that every service uses: it gets a model's work, hands it to handlers, and alone
 // settles the messages.
 //
-// Each instance of the model has a slot (slot.go), which is the dispatcher, and a source (pull.go), which gets its
-// work. The source makes jobs of live messages (live.go) and of tasks (tasks.go). The slot gives them to the handler of
-// the right Target, and each reply goes back through the job's origin (job.go), which settles the message after the last.
+// Each instance of the model has a slot (slot.go), which is the dispatcher, and a source, which gets its work from the queues
+// (pull.go) and from the direct lane (directsource.go). The source makes jobs of live messages (live.go) and of tasks
+// (tasks.go). The slot gives them to the handler of the right Target, and each reply goes back through the job's
+// origin (job.go), which settles the message after the last.
 //
 // # Lock order
 //
-// The package has three locks: Worker.mu, sequences.mu and breaker.mu. No two are ever held together, and none is held
+// The package has four locks: Worker.mu, sequences.mu, directLane.mu and breaker.mu. Only the last two are ever held
+// together, in that order, and none is held
 // while a handler is called, a reply is delivered, or the broker is waited for. So a handler may emit from any goroutine,
-// under locks of its own. Below the three come only locks that never call back: those of the gauges, the logger,
+// under locks of its own. Below the four come only locks that never call back: those of the gauges, the logger,
 // contexts, and the NATS connection while it buffers a publish. A queue.Puller calls its feed with no lock held.
 // All else belongs to one slot's goroutine or is atomic, as its comment says.
 package worker
@@ -34,6 +36,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/coalesce"
+	"github.com/jetinfer/jetinfer/shared/serve/direct"
 )
 
 // errDrained is the cause with which work is cut short at shutdown. Such work goes back to its queue.
@@ -43,6 +46,8 @@ var errDrained = infer.Errorf(infer.Unavailable, "the replica is shutting down")
 type Config struct {
 	Model string
 	Conn  *broker.Conn
+	// Process is where the worker meets the callers of its own process. Without one, it takes no direct requests at all.
+	Process *direct.Process
 	// Requests and Replies hold oversized live tensors.
 	Requests, Replies *payload.Bucket
 	Claimer           *task.Claimer
@@ -66,13 +71,14 @@ type Worker struct {
 	// finishing counts the tasks whose outcome is being stored.
 	finishing atomic.Int64
 	slotsRun  sync.WaitGroup
-	// unsettled counts the unacked messages, and the clean-up that follows them.
+	// unsettled counts the unacked messages, the clean-up that follows them, and the direct requests.
 	unsettled sync.WaitGroup
 	subs      []*nats.Subscription
 	// inbox is where other replicas answer this one's calls for a stand-in.
 	inbox      string
 	lastHandle atomic.Uint64
 	renewing   sync.WaitGroup
+	direct     *directLane
 	// answers gathers the answers to bundled requests, by their caller's subject.
 	answers *coalesce.Buffer[string, answer]
 
@@ -98,6 +104,8 @@ func Start(config Config) *Worker {
 	w.subscribe(wire.SignalSubject(w.Model), w.receiveSignal)
 	w.subscribe(wire.StandInSubject(w.Model), w.receiveStandIn)
 	w.subscribe(w.inbox, w.receiveStandIn)
+	w.direct = newDirectLane(w)
+	w.direct.listen()
 	context.AfterFunc(w.work, w.wakeSlots)
 	w.renewing.Go(w.renewUnacked)
 	return w
@@ -113,9 +121,15 @@ func (w *Worker) subscribe(subject string, receive nats.MsgHandler) {
 }
 
 // Serve replaces the versions that are served, and their other revisions that stand by
-// for pinned jobs. Jobs in progress end on the target they began on.
+// for pinned jobs. Jobs in progress end on the target they began on. It must not be called concurrently.
 func (w *Worker) Serve(targets, standbys []*Target) {
-	defer w.wakeSlots()
+	slots := w.setTargets(targets, standbys)
+	w.direct.serve(targets, slots)
+	w.wakeSlots()
+}
+
+// setTargets starts the slots that are missing, and returns all.
+func (w *Worker) setTargets(targets, standbys []*Target) []*slot {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.targets, w.standbys = targets, standbys
@@ -129,6 +143,7 @@ func (w *Worker) Serve(targets, standbys []*Target) {
 		}
 	}
 	w.Gauges.SetPlaces(places)
+	return w.slots
 }
 
 // Stop ends pulling, lets running work finish for DrainTimeout, and hands the rest
@@ -148,6 +163,7 @@ func (w *Worker) Stop() {
 	for _, sub := range w.subs {
 		_ = sub.Unsubscribe()
 	}
+	w.direct.close()
 }
 
 // HasWork reports whether a version that is not being served has live requests, or tasks that are due.
@@ -206,9 +222,9 @@ func (w *Worker) renewUnacked() {
 			return
 		case <-ticker.C:
 		}
+		lasting := w.direct.lasting()
 		// Under the lock, so that no renewal follows a verdict and undoes a postponement.
 		w.mu.Lock()
-		var lasting int64
 		for delivery, renewed := range w.unacked {
 			delivery.KeepAlive()
 			w.unacked[delivery] = true

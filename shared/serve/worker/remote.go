@@ -1,0 +1,110 @@
+package worker
+
+import (
+	"encoding/json"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+)
+
+// maxCallers bounds the callers that a replica remembers in order to tell them that it has stopped. Others notice its silence.
+const maxCallers = 4096
+
+// listen opens the lane to callers in other processes.
+func (d *directLane) listen() {
+	if w := d.worker; w.Process != nil {
+		w.subscribe(wire.DirectPrefix(d.token)+"*", d.receive)
+		w.subscribe(wire.RoomSubject(w.Model), d.receiveQuery)
+	}
+}
+
+// receive takes requests and their withdrawals.
+func (d *directLane) receive(msg *nats.Msg) {
+	version, err := strconv.Atoi(msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:])
+	if err != nil {
+		var word wire.Signal
+		if json.Unmarshal(msg.Data, &word) == nil && word.Stop {
+			d.Withdraw(word.Inbox, word.RequestID)
+		}
+		return
+	}
+	envelope, err := wire.DecodeEnvelope(msg.Data)
+	if err != nil {
+		d.worker.Log.Warn("dropping a direct message that holds no request", "error", err)
+		return
+	}
+	for _, request := range envelope.Requests {
+		taken := request.Stored.Name == "" && d.Take(version, envelope.Inbox, request.Request, nil)
+		if !taken {
+			d.decline(envelope.Inbox, request.ID)
+		}
+	}
+}
+
+// decline also says that there is no room. If it is lost, the caller's audit finds that out.
+func (d *directLane) decline(inbox, requestID string) {
+	_ = d.worker.Conn.Send(wire.ReplySubject(inbox), "", wire.Frames{{RequestID: requestID, Declined: true}}.EncodeIn)
+}
+
+// receiveQuery answers even without room, since the answer keeps the caller from giving up the requests that run here.
+func (d *directLane) receiveQuery(msg *nats.Msg) {
+	query, err := wire.DecodeRoomQuery(msg.Data)
+	if err != nil {
+		d.worker.Log.Warn("ignoring a query for room", "error", err)
+		return
+	}
+	grant := wire.Grant{Version: query.Version, Audit: query.Audit}
+	near := query.Process == d.worker.Process.ID()
+	d.mu.Lock()
+	if l := d.find(query.Version); l != nil && query.Replicas > 0 {
+		l.replicas.Store(int64(query.Replicas))
+	}
+	if !near {
+		d.remember(query.Inbox)
+	}
+	if query.Audit != 0 {
+		for key := range d.held {
+			if key.inbox == query.Inbox {
+				grant.Requests = append(grant.Requests, key.requestID)
+			}
+		}
+	}
+	d.mu.Unlock()
+	if !near {
+		grant.Room = d.Room(query.Version)
+		d.sendGrant(query.Inbox, grant)
+	}
+}
+
+// remember is called with d.mu held.
+func (d *directLane) remember(inbox string) {
+	if _, known := d.callers[inbox]; !known {
+		maps.DeleteFunc(d.callers, func(_ string, asked time.Time) bool { return time.Since(asked) > wire.AckWait })
+		if len(d.callers) >= maxCallers {
+			return
+		}
+	}
+	d.callers[inbox] = time.Now()
+}
+
+func (d *directLane) sendGrant(inbox string, grant wire.Grant) {
+	grant.Replica, grant.Model = d.token, d.worker.Model
+	body, _ := json.Marshal(grant)                                 // It always encodes.
+	_ = d.worker.Conn.NATS.Publish(wire.GrantSubject(inbox), body) // The caller asks again.
+}
+
+// close is called when the worker holds nothing and no longer listens. It has callers queue at once what was on its way here.
+func (d *directLane) close() {
+	d.leave()
+	d.mu.Lock()
+	callers := maps.Clone(d.callers)
+	d.mu.Unlock()
+	for inbox := range callers {
+		d.sendGrant(inbox, wire.Grant{Gone: true})
+	}
+}
