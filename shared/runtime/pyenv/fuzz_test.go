@@ -2,6 +2,7 @@ package pyenv
 
 import (
 	"io"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -49,6 +50,18 @@ func FuzzVersionFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if version, err := ParseVersionFile(data); err == nil {
 			require.NoError(t, CheckVersion(version))
+		}
+	})
+}
+
+func FuzzPipFile(f *testing.F) {
+	f.Add("[global]\n index_url: a\n  b\n; c\n[install] x\npre=")
+	f.Fuzz(func(t *testing.T, text string) {
+		sections, _ := parsePipFile(text)
+		for _, values := range sections {
+			for _, value := range values {
+				require.Equal(t, strings.TrimSpace(value), value)
+			}
 		}
 	})
 }

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"gopkg.in/ini.v1"
-
 	"github.com/jetinfer/jetinfer/shared/core/charset"
 )
 
@@ -78,14 +76,14 @@ func readPipFiles() (map[string]string, error) {
 		if err != nil {
 			continue // pip too passes over what it cannot open.
 		}
-		options := ini.LoadOptions{AllowPythonMultilineValues: true, IgnoreInlineComment: true, IgnoreContinuation: true}
-		file, err := ini.LoadSources(options, charset.Convert(data))
-		if err != nil { // The parser's message quotes the line, which may hold a password.
-			return nil, fmt.Errorf("%s is not valid; `pip config list` says why", path)
+		file, err := parsePipFile(string(charset.Convert(data)))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		for name, values := range sections {
-			for _, key := range file.Section(name).Keys() {
-				values[pipName(key.Name())] = withoutComments(key.Value())
+			if file[name] != nil {
+				maps.Copy(values, file["DEFAULT"])
+				maps.Copy(values, file[name])
 			}
 		}
 	}
@@ -94,13 +92,31 @@ func readPipFiles() (map[string]string, error) {
 	return sections["global"], nil
 }
 
-// withoutComments drops the lines of a value that are commented out.
-func withoutComments(value string) string {
-	lines := slices.DeleteFunc(strings.Split(value, "\n"), func(line string) bool {
-		line = strings.TrimSpace(line)
-		return strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";")
-	})
-	return strings.TrimSpace(strings.Join(lines, "\n"))
+// parsePipFile returns settings by section, by the rules of Python's configparser. Go's INI libraries take
+// any indented line for part of the value above, and so would lose an index. Only a deeper one is.
+func parsePipFile(text string) (map[string]map[string]string, error) {
+	sections := map[string]map[string]string{}
+	var section map[string]string
+	key, keyIndent := "", 0
+	for i, raw := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
+		line := strings.TrimSpace(raw)
+		indent := strings.Index(raw, line)
+		closing, separator := strings.LastIndex(line, "]"), strings.IndexAny(line, "=:")
+		switch {
+		case line == "" || line[0] == '#' || line[0] == ';':
+		case key != "" && indent > keyIndent:
+			section[key] = strings.TrimSpace(section[key] + "\n" + line)
+		case line[0] == '[' && closing > 1:
+			section, key = map[string]string{}, ""
+			sections[line[1:closing]] = section
+		case section != nil && separator > 0:
+			key, keyIndent = pipName(strings.TrimSpace(line[:separator])), indent
+			section[key] = strings.TrimSpace(line[separator+1:])
+		default: // The line is not quoted, since it may hold a password.
+			return nil, fmt.Errorf("line %d is neither a section such as [global] nor a setting in one", i+1)
+		}
+	}
+	return sections, nil
 }
 
 func (s *settings) applyPip(values map[string]string) {

@@ -39,6 +39,8 @@ func TestHostSettings(t *testing.T) {
 			"trusted-host = b.invalid\r\nproxy = http://e.invalid\r\n[download]\r\npre = yes\r\n",
 			want: values{"UV_DEFAULT_INDEX": "http://u:p#;@a.invalid", "UV_HTTP_TIMEOUT": "7", "UV_EXTRA_INDEX_URL": "http://b.invalid http://d.invalid",
 				"UV_INSECURE_HOST": "b.invalid", "HTTPS_PROXY": "http://e.invalid", "UV_PRERELEASE": "", "UV_INDEX_STRATEGY": "unsafe-best-match", "pip": "", "uv": ""}},
+		"indented": {pip: "[DEFAULT]\rpre = 1\r[global]\r  trusted-host = a.invalid\r\r    b.invalid\r  index-url = http://a.invalid\r",
+			want: values{"PIP_INDEX_URL": "http://a.invalid", "PIP_TRUSTED_HOST": "a.invalid b.invalid", "PIP_PRE": "1"}},
 		"uv's file": {pip: "[global]\nindex-url = http://pip.invalid", uv: "allow-insecure-host = ['https://uv.invalid:8']\n" + corp + "default = true",
 			variables: values{"UV_INDEX_MY_CORP_USERNAME": "me", "UV_INDEX_MY_CORP_PASSWORD": "a/b"},
 			want:      values{"PIP_INDEX_URL": "http://me:a%2Fb@uv.invalid", "PIP_TRUSTED_HOST": "uv.invalid:8", "uv": ""}},
