@@ -63,6 +63,14 @@ type Job struct {
 	Request
 	// Context ends when the work is no longer wanted. Its cause says why.
 	Context context.Context
+	// Wanted ends when the caller leaves a job that may run on regardless, and whose Context therefore does not end.
+	// It is nil unless the runner is a CallerWatcher.
+	Wanted context.Context
+	// Occupy is set for a handler with several runs at once. It calls this for the first job of each run that it starts,
+	// and vacate once it has room for another.
+	Occupy func() (vacate func())
+	// Suspect is set by a Concurrent runner whose instance a run with this job has brought down.
+	Suspect bool
 	// RunTimeout is how long one run of the model may take before it counts as hung.
 	RunTimeout time.Duration
 	// Lane is where the job came from. The tasks lane counts attempts, so a handler never retries its jobs.
@@ -112,6 +120,8 @@ type Batch struct {
 	Inputs []tensor.Tensor
 	// Parameters are the model's, overlaid with the request's.
 	Parameters Parameters
+	// Jobs are those that the rows belong to, and none for a run that nobody asked for. The slice is valid until Run returns.
+	Jobs []*Job
 	// Timeout is how long the model may compute before it counts as hung. Time
 	// spent restarting an instance does not count. Zero means no limit.
 	Timeout time.Duration
@@ -140,7 +150,7 @@ type Forgetter interface {
 	Forget(handle uint64)
 }
 
-// Runner is one loaded instance of a model. Its methods are not called concurrently.
+// Runner is one loaded instance of a model. Its methods are not called concurrently, unless it is Concurrent.
 type Runner interface {
 	// Run computes the outputs, which must stay valid after later runs. It must
 	// not change the inputs. When ctx ends it stops as soon as it can. An error

@@ -55,8 +55,10 @@ type Version struct {
 	Reshapes Reshapes `json:"reshapes,omitzero"`
 	// Batch is nil when a request must arrive whole.
 	Batch *Batch `json:"batch,omitempty"`
-	// Instances is how many batches one replica runs at once. 0 means one for each CPU.
+	// Instances is how many copies of the model one replica runs. 0 means one for each CPU.
 	Instances int `json:"instances"`
+	// Concurrency is how many runs one instance has in progress at once. 0 leaves that to the loaded model.
+	Concurrency int `json:"concurrency,omitempty"`
 	// Timeout is how long one run for live requests may take before it counts as hung.
 	Timeout    time.Duration    `json:"timeout"`
 	Queue      Queue            `json:"queue"`

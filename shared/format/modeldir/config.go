@@ -11,24 +11,25 @@ import (
 
 // config is model.yaml as written. Pointers are nil for keys that were left out.
 type config struct {
-	Extends    string         `json:"extends"`
-	Runtime    spec.Runtime   `json:"runtime"`
-	Service    spec.Service   `json:"service"`
-	Inputs     []tensorConfig `json:"inputs"`
-	Outputs    []outputConfig `json:"outputs"`
-	Batch      *batchConfig   `json:"batch"`
-	Instances  *int           `json:"instances"`
-	Timeout    *time.Duration `json:"timeout"`
-	Queue      queueConfig    `json:"queue"`
-	Tasks      tasksConfig    `json:"tasks"`
-	Parameters map[string]any `json:"parameters"`
-	Warmup     string         `json:"warmup"`
-	Traffic    map[int]int    `json:"traffic"`
-	Source     texts          `json:"source"`
-	Include    texts          `json:"include"`
-	Op         string         `json:"op"`
-	Steps      stepsConfig    `json:"steps"`
-	Admit      *admitConfig   `json:"admit"`
+	Extends     string         `json:"extends"`
+	Runtime     spec.Runtime   `json:"runtime"`
+	Service     spec.Service   `json:"service"`
+	Inputs      []tensorConfig `json:"inputs"`
+	Outputs     []outputConfig `json:"outputs"`
+	Batch       *batchConfig   `json:"batch"`
+	Instances   *int           `json:"instances"`
+	Concurrency *int           `json:"concurrency"`
+	Timeout     *time.Duration `json:"timeout"`
+	Queue       queueConfig    `json:"queue"`
+	Tasks       tasksConfig    `json:"tasks"`
+	Parameters  map[string]any `json:"parameters"`
+	Warmup      string         `json:"warmup"`
+	Traffic     map[int]int    `json:"traffic"`
+	Source      texts          `json:"source"`
+	Include     texts          `json:"include"`
+	Op          string         `json:"op"`
+	Steps       stepsConfig    `json:"steps"`
+	Admit       *admitConfig   `json:"admit"`
 
 	Ordered   bool           `json:"ordered"`
 	Streaming bool           `json:"streaming"`

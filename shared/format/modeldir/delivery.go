@@ -11,6 +11,7 @@ const (
 	defaultSequenceIdle = time.Minute
 	defaultMaxOpen      = 1000
 	mostOpen            = 1_000_000
+	maxConcurrency      = 4096
 )
 
 // sequenceConfig is true, false or the limits.
@@ -56,6 +57,21 @@ func (b *Builder) setDelivery() error {
 		return failf(at("warmup"), "cannot be declared with sequence, since it would belong to none")
 	}
 	return refuseTaskKeys(b.Version, b.doc)
+}
+
+// setConcurrency leaves 0 if the key is absent, since the default depends on the model's code.
+func (b *Builder) setConcurrency() error {
+	given := b.config.Concurrency
+	if given == nil {
+		return nil
+	}
+	if err := b.requireTrait("concurrency", func(t Traits) bool { return t.Concurrent }); err != nil {
+		return err
+	}
+	if b.Sequence != nil && *given > 1 {
+		return failf(at("concurrency"), "is %d, but an instance with sequence runs one request at a time; raise instances instead", *given)
+	}
+	return setWithin(&b.Concurrency, given, at("concurrency"), 1, maxConcurrency)
 }
 
 func refuseTaskKeys(v *spec.Version, doc document) error {

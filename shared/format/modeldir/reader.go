@@ -37,8 +37,8 @@ type Traits struct {
 	Extensions []string
 	// Keys are its own top-level keys of model.yaml, for Builder.Decode. They are refused for runtimes that do not list them.
 	Keys []string
-	// Sessions allows `streaming` and `sequence`, and Reshapes allows `reshape`.
-	Sessions, Reshapes bool
+	// Sessions allows `streaming` and `sequence`, Reshapes allows `reshape`, and Concurrent allows `concurrency`.
+	Sessions, Reshapes, Concurrent bool
 }
 
 // Clue is a sign of a version's runtime. The strongest decides, and a tie is an error that asks for `runtime`.

@@ -37,6 +37,7 @@ func (b *Builder) build(ctx context.Context) error {
 		b.setRuntime,
 		b.refuseForeignKeys,
 		b.setDelivery,
+		b.setConcurrency,
 		b.setService,
 		b.declareSignature,
 		func() error { return b.reader.Describe(ctx, b) },

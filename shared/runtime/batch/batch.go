@@ -33,6 +33,7 @@ type Handler struct {
 	// Scratch space, which holds no references between calls of Handle.
 	waiting, group []member
 	parts          []tensor.Tensor
+	running        []*infer.Job
 }
 
 var (
@@ -65,7 +66,11 @@ func (h *Handler) Forget(handle uint64) {
 
 // Handle runs any number of jobs on the calling goroutine. It ends each as soon
 // as its own batch is done, and before it returns all but those that it defers.
-func (h *Handler) Handle(jobs []*infer.Job) {
+func (h *Handler) Handle(jobs []*infer.Job) { h.eachBatch(jobs, h.runBatch) }
+
+// eachBatch forms the batches one by one, so that each keeps to the row limit that the last has left. It fails the
+// jobs that cannot run at all.
+func (h *Handler) eachBatch(jobs []*infer.Job, use func([]member)) {
 	h.waiting = h.waiting[:0]
 	for _, job := range jobs {
 		if m, err := h.rule.measure(job); err != nil {
@@ -76,7 +81,7 @@ func (h *Handler) Handle(jobs []*infer.Job) {
 	}
 	for waiting := h.waiting; len(waiting) > 0; {
 		waiting = h.takeGroup(waiting)
-		h.runGroup(h.group)
+		h.packGroup(h.group, use)
 		clear(h.group)
 	}
 	clear(h.waiting)
@@ -101,19 +106,23 @@ func (h *Handler) takeGroup(waiting []member) []member {
 	return others
 }
 
-// runGroup packs members that are alike into batches, shortest first, and runs each.
-func (h *Handler) runGroup(group []member) {
+// packGroup packs members that are alike into batches, shortest first.
+func (h *Handler) packGroup(group []member, use func([]member)) {
 	if group[0].length != unpadded {
 		slices.SortStableFunc(group, func(a, b member) int { return cmp.Compare(a.length, b.length) })
 	}
 	for len(group) > 0 {
 		size := h.batchSize(group)
-		h.limit.beginBatch()
-		// An instance that cannot restart now gets a new chance with the next batch.
-		_ = h.settle(group[:size])
-		h.limit.endBatch()
+		use(group[:size])
 		group = group[size:]
 	}
+}
+
+func (h *Handler) runBatch(members []member) {
+	h.limit.beginBatch()
+	// An instance that cannot restart now gets a new chance with the next batch.
+	_ = h.settle(members)
+	h.limit.endBatch()
 }
 
 // batchSize says how many members from the start of a sorted group make one batch.

@@ -34,6 +34,11 @@ func (h *Handler) settle(members []member) error {
 // answer answers all of the members, or none and returns why. Unless allowed is 0, no run may take longer.
 func (h *Handler) answer(members []member, allowed time.Duration) error {
 	h.watch.allowed, h.watch.lane = allowed, members[0].Lane
+	h.running = h.running[:0]
+	for _, m := range members {
+		h.running = append(h.running, m.Job)
+	}
+	defer clear(h.running)
 	if len(members) == 1 {
 		return h.answerAlone(members[0])
 	}
@@ -161,8 +166,11 @@ func (m member) unwanted(now time.Time) error {
 	if m.Context.Err() != nil {
 		return context.Cause(m.Context)
 	}
+	if m.Wanted != nil && m.Wanted.Err() != nil {
+		return context.Cause(m.Wanted)
+	}
 	if m.Expired(now) {
-		return infer.Errorf(infer.DeadlineExceeded, "the deadline passed before the model could finish the request")
+		return infer.ErrDeadlinePassed
 	}
 	return nil
 }
@@ -233,6 +241,7 @@ func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []
 	if counted := countRows(batch.Inputs); h.rule.maxRows > 0 && counted != uncounted {
 		rows = counted
 	}
+	batch.Jobs = h.running
 	outputs, err = h.runWithin(ctx, batch)
 	if err == nil && h.rule.maxRows > 0 && rows > 0 {
 		h.History.record(h.watch.lane, rows, time.Since(h.watch.began))

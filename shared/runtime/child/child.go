@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"net"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
 const (
@@ -25,6 +27,15 @@ const (
 	// socketBuffer lets an image cross in one write.
 	socketBuffer = 4 << 20
 	readBuffer   = 64 << 10
+	// dumpWait is how long a process that is about to be killed has to print where its threads are.
+	dumpWait = 100 * time.Millisecond
+)
+
+// The reasons for which a process is killed, as they continue its name in the log.
+const (
+	faultHung        = "hung"
+	faultUnstoppable = "did not stop when its call was cancelled"
+	faultFatal       = "had a fatal CUDA error"
 )
 
 // errUnread marks a call that the child cannot have begun, because it ended before reading it.
@@ -40,7 +51,9 @@ type child struct {
 	cancels  *os.File
 	lastCall uint32
 	// broken is set once the conversation cannot go on.
-	broken bool
+	broken atomic.Bool
+	// mux is nil for a host that has one call open at a time.
+	mux *mux
 }
 
 func startChild(program Program, host, guard *exec.Cmd, log *slog.Logger) (*child, error) {
@@ -97,14 +110,19 @@ type request struct {
 	// message is the body, after headerSize bytes of space.
 	message []byte
 	// rest continues the body. Large tensors are sent from where they are.
-	rest     [][]byte
-	timeout  time.Duration
+	rest    [][]byte
+	timeout time.Duration
+	// patience is the longest that one of many calls may go on after its caller has left.
+	patience time.Duration
 	progress func(float64)
-	// awaitLoad is as in infer.Batch.
+	// awaitLoad and jobs are as in infer.Batch.
 	awaitLoad func() (loaded func())
-	// respond takes the body of each response. It is nil unless the model streams.
+	jobs      []*infer.Job
+	// respond takes the body of each response. It is nil unless the call streams.
 	respond func(body []byte)
 }
+
+func (r request) predicts() bool { return r.kind == kindPredict || r.kind == kindStream }
 
 // deadline is when the child counts as hung, if it starts now.
 func (r request) deadline() time.Time {
@@ -118,8 +136,10 @@ func (r request) deadline() time.Time {
 // kills a child that is doing anything else. After an error the child is broken, and the
 // caller must end it; past the timeout that error is os.ErrDeadlineExceeded.
 func (c *child) call(ctx context.Context, r request) (frame, error) {
-	// Numbers wrap around, and skip 0, which the host uses for no call.
-	number := c.lastCall%math.MaxUint32 + 1
+	if c.mux != nil {
+		return c.mux.call(ctx, r)
+	}
+	number := nextNumber(c.lastCall)
 	c.lastCall = number
 	putHeader(r.message, r.kind, number, r.rest...)
 	_ = c.conn.SetDeadline(r.deadline())
@@ -127,7 +147,7 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 		ended, acted := make(chan struct{}), make(chan struct{})
 		stop := context.AfterFunc(ctx, func() {
 			defer close(acted)
-			if r.kind == kindPredict {
+			if r.predicts() {
 				c.interrupt(number, ended)
 			} else {
 				c.kill()
@@ -142,7 +162,9 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 		}()
 	}
 	answer, err := c.exchange(ctx, r, number)
-	c.broken = err != nil
+	if err != nil {
+		c.broken.Store(true)
+	}
 	return answer, err
 }
 
@@ -160,10 +182,7 @@ func (c *child) exchange(ctx context.Context, r request, number uint32) (frame, 
 		}
 		switch {
 		case answer.kind == kindProgress:
-			share := math.Float64frombits(binary.LittleEndian.Uint64(answer.body))
-			if r.progress != nil && share >= 0 && share <= 1 {
-				r.progress(share)
-			}
+			reportProgress(r.progress, answer.body)
 		case answer.kind != kindResponse:
 			return answer, nil
 		case r.respond == nil:
@@ -222,8 +241,19 @@ func (c *child) interrupt(number uint32, ended <-chan struct{}) {
 	}
 }
 
+// dumpStacks has a host with a mux print where each of its threads is, which works even while one holds the GIL.
+func (c *child) dumpStacks() {
+	if c.program.Interrupt != nil {
+		_ = c.host.Process.Signal(c.program.Interrupt)
+		c.awaitExit(dumpWait)
+	}
+}
+
 // explain ends a child whose call failed with err, and says what happened to it.
 func (c *child) explain(err error) string {
+	if lost, ok := errors.AsType[*casualty](err); ok {
+		return lost.description
+	}
 	fault, subject := err.Error(), "its "+c.program.Name+" process "
 	if !errors.Is(err, errProtocol) {
 		if c.awaitExit(exitWait) {
@@ -241,7 +271,7 @@ func (c *child) usable() bool {
 	case <-c.exited:
 		return false
 	default:
-		return !c.broken
+		return !c.broken.Load()
 	}
 }
 
@@ -251,4 +281,7 @@ func (c *child) release() {
 	c.kill()
 	<-c.exited
 	_, _ = c.conn.Close(), c.cancels.Close()
+	if c.mux != nil {
+		c.mux.running.Wait()
+	}
 }

@@ -37,3 +37,12 @@ func (f failure) cause(pattern *regexp.Regexp) (string, bool) {
 	}
 	return "", false
 }
+
+// fatalCause returns the fatal CUDA error that an answer reports, and is empty if it reports none.
+func (f frame) fatalCause() string {
+	if f.kind != kindFailed && f.kind != kindRefused {
+		return ""
+	}
+	cause, _ := f.failure().cause(fatalCUDA)
+	return cause
+}

@@ -15,15 +15,19 @@ import (
 // length) and a body. The parent sends one, and the child answers with any number
 // of progress and response frames and then one other, all with the same call number.
 // After each response, the child waits for next or stop.
+//
+// A child may answer the load by asking for a mux. The parent then has many calls open, whose frames
+// are interleaved, and cancels a call by sending stop at any time. Only such a child sends stopping and blocked.
 type frameKind uint32
 
 const (
 	kindLoad        frameKind = iota + 1 // the Program's Config as JSON
 	kindPredict                          // uint32 length, the parameters as JSON, binary tensors; for sequences, a state
+	kindStream                           // as predict, for a call that is answered with responses
 	kindUnload                           // empty
 	kindForget                           // uint64 handles
 	kindNext                             // empty: go on to the next response
-	kindStop                             // empty: close the generator
+	kindStop                             // empty: close the generator, or cancel the call
 	kindDone                             // binary tensors after predict, else JSON
 	kindProgress                         // a float64
 	kindResponse                         // binary tensors that predict yielded
@@ -31,6 +35,8 @@ const (
 	kindRefused                          // a failure as JSON: predict raised ValueError
 	kindFailed                           // a failure as JSON
 	kindInterrupted                      // the call was cancelled
+	kindStopping                         // empty: the child has heard the stop
+	kindBlocked                          // a blockage as JSON, with call number 0
 )
 
 const (
@@ -46,6 +52,7 @@ var errProtocol = errors.New("sent a broken reply")
 
 type frame struct {
 	kind frameKind
+	call uint32
 	body []byte
 }
 
@@ -117,17 +124,27 @@ func readHeader(r io.Reader) (header, error) {
 	return header{frameKind(order.Uint32(raw[:])), order.Uint32(raw[4:]), order.Uint64(raw[8:])}, err
 }
 
-// readFrame reads one frame of the child's into memory of its own.
+// readFrame reads one frame from a child that has only this call open.
 func readFrame(r io.Reader, call uint32) (frame, error) {
+	return readFrameIf(r, func(h header) bool { return h.call == call && h.kind <= kindInterrupted })
+}
+
+// readAnyFrame reads one frame from a child with a mux.
+func readAnyFrame(r io.Reader) (frame, error) {
+	return readFrameIf(r, func(h header) bool { return h.kind <= kindBlocked })
+}
+
+// readFrameIf reads one frame of the child's into memory of its own.
+func readFrameIf(r io.Reader, expected func(header) bool) (frame, error) {
 	h, err := readHeader(r)
 	if err != nil {
 		return frame{}, err
 	}
-	if h.kind < kindDone || h.kind > kindInterrupted || h.call != call || h.size > MaxReply || h.kind == kindProgress && h.size != 8 {
+	if h.kind < kindDone || !expected(h) || h.size > MaxReply || h.kind == kindProgress && h.size != 8 {
 		return frame{}, fmt.Errorf("%w (header %+v)", errProtocol, h)
 	}
 	body, err := readBody(r, h.size)
-	return frame{h.kind, body}, err
+	return frame{h.kind, h.call, body}, err
 }
 
 func readBody(r io.Reader, size uint64) ([]byte, error) {

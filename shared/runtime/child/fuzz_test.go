@@ -16,7 +16,7 @@ func FuzzReadFrame(f *testing.F) {
 		putHeader(message, kind, 1)
 		f.Add(message)
 	}
-	f.Add([]byte("\x07\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x40\x00\x00\x00\x00a"))
+	f.Add([]byte("\x08\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x40\x00\x00\x00\x00a"))
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		var got frame
 		var err error

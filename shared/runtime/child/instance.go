@@ -21,24 +21,39 @@ const (
 
 // Instance is a loaded model in a process of its own, which is replaced when it dies or hangs.
 type Instance struct {
-	version       *spec.Version
-	name          string
-	log           *slog.Logger
-	report        *reporter
-	takesProgress bool
-	supervisor    *supervisor
-	buffer        []byte
+	version    *spec.Version
+	name       string
+	log        *slog.Logger
+	report     *reporter
+	traits     traits
+	supervisor *supervisor
+	// buffer is for a host without a mux, and quarantine for one with.
+	buffer     []byte
+	quarantine quarantine
 	// states is nil unless the model has sequences.
 	states *states
 }
 
 var (
-	_ infer.Runner    = (*Instance)(nil)
-	_ infer.Forgetter = (*Instance)(nil)
+	_ infer.Runner     = (*Instance)(nil)
+	_ infer.Forgetter  = (*Instance)(nil)
+	_ infer.Concurrent = (*Instance)(nil)
 )
 
 // TakesProgress reports whether predict takes progress. Such models never merge requests.
-func (i *Instance) TakesProgress() bool { return i.takesProgress }
+func (i *Instance) TakesProgress() bool { return i.traits.TakesProgress }
+
+// Concurrency is more than 1 for a predict that is async, or runs on threads.
+func (i *Instance) Concurrency() int { return max(i.traits.Concurrency, 1) }
+
+// Stalled reports whether the process is being replaced, or its event loop is blocked.
+func (i *Instance) Stalled() bool {
+	c := i.supervisor.loaded()
+	return c == nil || c.mux != nil && c.mux.blocked()
+}
+
+// WatchesCallers reports whether the instance has a use for infer.Job.Wanted.
+func (i *Instance) WatchesCallers() bool { return i.traits.Cancels }
 
 // Run calls predict, after waiting for a replacement process if one is on its way.
 // The outputs have the signature's order and datatypes; their shapes are not checked.
@@ -50,9 +65,14 @@ func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor,
 		defer i.states.talking.Unlock()
 		i.states.flush()
 	}
-	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress, awaitLoad: batch.AwaitLoad}
+	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress, awaitLoad: batch.AwaitLoad, jobs: batch.Jobs, patience: i.version.Timeout}
 	r.message, r.rest = i.encode(batch)
-	if i.version.Streaming {
+	if i.traits.Cancels {
+		var release func()
+		ctx, release = infer.WhileWanted(ctx, batch.Jobs)
+		defer release()
+	}
+	if i.version.Streaming || batch.Yield != nil {
 		return nil, i.stream(ctx, r, batch.Yield)
 	}
 	return i.predict(ctx, r)
@@ -72,6 +92,7 @@ func (i *Instance) stream(ctx context.Context, r request, yield func([]tensor.Te
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	r.kind = kindStream
 	r.respond = func(body []byte) {
 		outputs, err := i.decodeOutputs(body)
 		if err == nil {
@@ -86,6 +107,9 @@ func (i *Instance) stream(ctx context.Context, r request, yield func([]tensor.Te
 }
 
 func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, error) {
+	if i.traits.Concurrency > 0 {
+		return i.predictAmongOthers(ctx, r)
+	}
 	for resent := false; ; resent = true {
 		c, err := i.supervisor.acquire(ctx, r.awaitLoad)
 		if err != nil {
@@ -98,7 +122,7 @@ func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, err
 		switch {
 		case ctx.Err() != nil:
 			if err != nil {
-				c.killFor("did not stop when its call was cancelled")
+				c.killFor(faultUnstoppable)
 			}
 			return nil, context.Cause(ctx)
 		case fatal != nil:
@@ -106,32 +130,38 @@ func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, err
 		case err == nil:
 			return i.decode(answer)
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			c.killFor("hung")
-			return nil, infer.Errorf(infer.ModelHung, "%v did not answer within its timeout of %v, so its %s process was killed",
-				i.version, r.timeout, i.name)
+			c.killFor(faultHung)
+			return nil, i.hungError(r.timeout)
 		case errors.Is(err, errUnread) && !resent:
 			// It died while idle. A second time, the size of this batch is the likelier cause.
 			c.explain(err)
 		default:
-			return nil, infer.Errorf(infer.ModelCrashed, "%v crashed: %s; the replica's log has its output", i.version, c.explain(err))
+			return nil, i.crashError(c.explain(err))
 		}
 	}
 }
 
+func (i *Instance) hungError(timeout time.Duration) error {
+	return infer.Errorf(infer.ModelHung, "%v did not answer within its timeout of %v, so its %s process was killed", i.version, timeout, i.name)
+}
+
+func (i *Instance) crashError(ending string) error {
+	return infer.Errorf(infer.ModelCrashed, "%v crashed: %s; the replica's log has its output", i.version, ending)
+}
+
 // endIfFatal kills a child whose answer is a fatal CUDA error, and returns that error.
 func (i *Instance) endIfFatal(c *child, answer frame) error {
-	if answer.kind != kindFailed && answer.kind != kindRefused {
+	if answer.fatalCause() == "" {
 		return nil
 	}
-	raised := answer.failure()
-	cause, fatal := raised.cause(fatalCUDA)
-	if !fatal {
-		return nil
-	}
-	i.log.Error("predict failed: " + i.report.describe(raised))
-	c.broken = true
-	c.killFor("had a fatal CUDA error")
-	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced%s", i.version, i.name, infer.Details(cause))
+	c.broken.Store(true)
+	c.killFor(faultFatal)
+	return i.fatalError(answer)
+}
+
+func (i *Instance) fatalError(answer frame) error {
+	i.log.Error("predict failed: " + i.report.describe(answer.failure()))
+	return infer.Errorf(infer.ModelCrashed, "%v had a fatal CUDA error, so its %s process is replaced%s", i.version, i.name, infer.Details(answer.fatalCause()))
 }
 
 func (i *Instance) encode(batch infer.Batch) (message []byte, rest [][]byte) {
@@ -143,10 +173,14 @@ func (i *Instance) encode(batch infer.Batch) (message []byte, rest [][]byte) {
 		}
 		return pieces[0], pieces[1:]
 	}
-	if size > cap(i.buffer) {
-		i.buffer = make([]byte, size)
+	buffer := i.buffer
+	if size > cap(buffer) {
+		buffer = make([]byte, size)
 	}
-	message = tensor.AppendBinary(tensor.AppendElement(i.buffer[:headerSize], string(batch.Parameters)), batch.Inputs)
+	if i.traits.Concurrency == 0 {
+		i.buffer = buffer
+	}
+	message = tensor.AppendBinary(tensor.AppendElement(buffer[:headerSize], string(batch.Parameters)), batch.Inputs)
 	if i.states != nil {
 		message = appendState(message, batch.State)
 	}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
@@ -21,7 +22,8 @@ type Program struct {
 	// Commands prepares each start. The guard leads the host's process group, and kills it when
 	// its own input closes. It is nil for a host that starts no processes and ends with its parent.
 	Commands func(ctx context.Context) (host, guard *exec.Cmd, err error)
-	// Interrupt, unless nil, is sent to a host whose call has been cancelled.
+	// Interrupt, unless nil, is sent to a host whose one call has been cancelled. A host with a mux gets it before it is
+	// killed for a hang, and prints where its threads are.
 	Interrupt os.Signal
 	// Config is the body of the load frame, before it becomes JSON.
 	Config any
@@ -36,11 +38,11 @@ func Start(ctx context.Context, v *spec.Version, program Program, log *slog.Logg
 		return nil, err
 	}
 	l := &launcher{version: v, program: program, config: config, log: log}
-	first, takesProgress, err := l.launch(ctx)
+	first, err := l.launch(ctx)
 	if err != nil {
 		return nil, err
 	}
-	instance := &Instance{version: v, name: program.Name, log: log, report: newReporter(program, log), takesProgress: takesProgress, supervisor: supervise(l, first)}
+	instance := &Instance{version: v, name: program.Name, log: log, report: newReporter(program, log), traits: *l.traits, supervisor: supervise(l, first)}
 	if v.Sequence != nil {
 		instance.states = watchStates(instance.supervisor)
 	}
@@ -53,22 +55,31 @@ type launcher struct {
 	program Program
 	config  []byte
 	log     *slog.Logger
+	// traits is nil until the first child has loaded.
+	traits *traits
+}
+
+// traits is the answer to a load. Only the loaded class shows these.
+type traits struct {
+	TakesProgress bool `json:"takes_progress"`
+	// Concurrency is 0 for a host that answers each call before it reads the next. Any other has a mux, and takes that many at once.
+	Concurrency int `json:"concurrency"`
+	// Cancels means that stopping a call is cheap and safe, so that it is done whenever the caller leaves.
+	Cancels bool `json:"cancels"`
 }
 
 // launch returns a child that has loaded the model.
-func (l *launcher) launch(ctx context.Context) (c *child, takesProgress bool, err error) {
+func (l *launcher) launch(ctx context.Context) (c *child, err error) {
 	host, guard, err := l.program.Commands(ctx)
 	if err != nil {
-		return nil, false, l.failed(ctx, err)
+		return nil, l.failed(ctx, err)
 	}
 	c, err = startChild(l.program, host, guard, l.log)
 	if err != nil {
-		return nil, false, l.failed(ctx, err)
+		return nil, l.failed(ctx, err)
 	}
 	answer, err := c.call(ctx, request{kind: kindLoad, message: append(make([]byte, headerSize), l.config...)})
-	var loaded struct {
-		TakesProgress bool `json:"takes_progress"`
-	}
+	var loaded traits
 	switch {
 	case err != nil:
 		ending := c.explain(err)
@@ -77,11 +88,18 @@ func (l *launcher) launch(ctx context.Context) (c *child, takesProgress bool, er
 		err = l.failed(ctx, answer.failure().summarized())
 	case json.Unmarshal(answer.body, &loaded) != nil || ctx.Err() != nil:
 		err = l.failed(ctx, errProtocol)
+	case l.traits != nil && loaded.Concurrency != l.traits.Concurrency:
+		err = l.failed(ctx, "predict was async in one process and plain in another")
 	default:
-		return c, loaded.TakesProgress, nil
+		l.traits = &loaded
+		if loaded.Concurrency > 0 {
+			_ = c.conn.SetDeadline(time.Time{})
+			c.mux = startMux(c, l.log)
+		}
+		return c, nil
 	}
 	c.release()
-	return nil, false, err
+	return nil, err
 }
 
 // failed gives the reason why a load failed, unless the end of ctx is the real one. Callers name the version.

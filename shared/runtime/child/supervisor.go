@@ -78,7 +78,7 @@ func (s *supervisor) run(ctx context.Context, g *generation) {
 		case <-ctx.Done():
 			return
 		}
-		g.child, _, g.err = s.launcher.launch(ctx)
+		g.child, g.err = s.launcher.launch(ctx)
 		if g.err == nil {
 			close(g.settled)
 		} else if ctx.Err() != nil {

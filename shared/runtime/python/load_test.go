@@ -26,10 +26,10 @@ func TestLoadErrors(t *testing.T) {
 		"raise SystemExit(7)":    "exited with status 7",
 		"class Classifier: pass": "model.py must define a class named Model",
 		"class Model: pass":      "must have a method predict",
-		"class Model:\n  def predict(self, inputs, state): pass": "add `sequence: {idle: 60s}` to model.yaml",
-		"class Model:\n  def predict(self, inputs): yield":       "set `streaming: true` in model.yaml",
-		"class Model:\n  async def predict(self, inputs): pass":  "predict must not be async",
-		"class Model:\n  def predict(self, inputs, size): pass":  "missing a required argument: 'size'",
+		"class Model:\n  def predict(self, inputs, state): pass":                            "add `sequence: {idle: 60s}` to model.yaml",
+		"class Model:\n  def predict(self, inputs): yield":                                  "set `streaming: true` in model.yaml",
+		"class Model:\n  async def load(self, c): yield\n  def predict(self, inputs): pass": "load must not yield",
+		"class Model:\n  def predict(self, inputs, size): pass":                             "missing a required argument: 'size'",
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()

@@ -171,8 +171,8 @@ func TestCancelAtAnyMomentOfAStream(t *testing.T) {
 func TestStreamingNeedsAGenerator(t *testing.T) {
 	t.Parallel()
 	for source, want := range map[string]string{
-		"class Model:\n  def predict(self, inputs): return {}":   "predict must be a generator",
-		"class Model:\n  async def predict(self, inputs): yield": "must not be async",
+		"class Model:\n  def predict(self, inputs): return {}":  "predict must be a generator",
+		"class Model:\n  async def predict(self, inputs): pass": "predict must be a generator",
 	} {
 		f := newFixture(t, source)
 		f.version.Streaming = true

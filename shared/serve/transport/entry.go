@@ -245,7 +245,7 @@ func (e *entry) Close(answered bool) {
 		}
 		e.deleteStored()
 	}
-	if !answered && e.state != unsent && e.Version.Stoppable() {
+	if !answered && e.state != unsent && e.Version.HearsLeaving() {
 		e.Signal(wire.Signal{Stop: true})
 	}
 	e.setState(closed)

@@ -73,13 +73,25 @@ func (t *turn) count(running int, jobs []*infer.Job) {
 	}
 }
 
+// counting wraps infer.Job.Occupy.
+func (t *turn) counting(occupy func() func()) func() func() {
+	return func() func() {
+		t.count(1, nil)
+		vacate := occupy()
+		return func() {
+			t.count(-1, nil)
+			vacate()
+		}
+	}
+}
+
 func (t *turn) openSequences() []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Values(t.sequences))
 }
 
-// watchedHandler relies on a batching handler answering before it returns. It must pass on each optional interface of a handler.
+// watchedHandler sees a handler at work until Handle returns, and for as long as it has a run in progress. It must pass on each optional interface of a handler.
 type watchedHandler struct {
 	infer.Handler
 	turn *turn
@@ -88,6 +100,11 @@ type watchedHandler struct {
 func (h watchedHandler) Handle(jobs []*infer.Job) {
 	h.turn.count(1, jobs)
 	defer h.turn.count(-1, nil)
+	for _, j := range jobs {
+		if j.Occupy != nil {
+			j.Occupy = h.turn.counting(j.Occupy)
+		}
+	}
 	h.Handler.Handle(jobs)
 }
 

@@ -42,3 +42,13 @@ func TestDeferredJobsReachTheWorkerDuringATurn(t *testing.T) {
 	require.True(t, ok)
 	require.Equal(t, jobs, deferrer.TakeDeferred())
 }
+
+func TestADeviceIsBusyWhileARunIsOpen(t *testing.T) {
+	target, job := &worker.Target{Handlers: []infer.Handler{&deferring{}}}, &infer.Job{Occupy: func() func() { return func() {} }}
+	turn, later := beginTurn(target, time.Second), time.Now().Add(time.Hour)
+	target.Handlers[0].Handle([]*infer.Job{job})
+	vacate := job.Occupy()
+	require.Equal(t, gpu.Busy, turn.phase(later))
+	vacate()
+	require.Equal(t, gpu.Idle, turn.phase(later))
+}

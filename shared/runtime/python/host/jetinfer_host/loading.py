@@ -80,16 +80,26 @@ def create_model(module: types.ModuleType, entry: str) -> Any:
     return module.Model()
 
 
+def _is_generator(function: Any) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def is_async(method: Any) -> bool:
+    """A plain decorator around `async def` counts as plain, since it may be what runs the coroutine."""
+    if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
+        return True
+    return inspect.isasyncgenfunction(inspect.unwrap(method)) and not inspect.isgeneratorfunction(method)
+
+
 def declared_arguments(model: Any, streaming: bool, sequences: bool) -> set[str]:
     """Returns which of parameters, progress and state the model's predict takes."""
     predict = getattr(model, "predict", None)
     if not callable(predict):
         raise ContractError("class Model must have a method predict(self, inputs)")
-    for name in ("load", "predict", "unload"):
-        method = getattr(model, name, None)
-        if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
-            raise ContractError(f"{name} must not be async; call asyncio.run in a plain method")
-    yields = inspect.isgeneratorfunction(predict) or inspect.isgeneratorfunction(inspect.unwrap(predict))
+    for name in ("load", "unload"):
+        if inspect.isasyncgenfunction(getattr(model, name, None)):
+            raise ContractError(f"{name} must not yield; open in load, and close in unload")
+    yields = any(_is_generator(each) for each in (predict, inspect.unwrap(predict)))
     if yields and not streaming:
         raise ContractError("predict is a generator; set `streaming: true` in model.yaml, or return one dict")
     if streaming and not yields:

@@ -3,6 +3,7 @@
 import json
 import socket
 import struct
+import threading
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-LOAD, PREDICT, UNLOAD, FORGET, NEXT, STOP, DONE, PROGRESS, RESPONSE, LOST, REFUSED, FAILED, INTERRUPTED = range(1, 14)
+LOAD, PREDICT, STREAM, UNLOAD, FORGET, NEXT, STOP = range(1, 8)
+DONE, PROGRESS, RESPONSE, LOST, REFUSED, FAILED, INTERRUPTED, STOPPING, BLOCKED = range(8, 17)
 
 HEADER = struct.Struct("<IIQ")
 UINT32 = struct.Struct("<I")
@@ -42,17 +44,31 @@ DATATYPES: dict[int, tuple[str, np.dtype[Any]]] = {
 
 
 class Channel:
-    """The socket to the parent, which sends one frame and then waits for its answer."""
+    """A socket to the parent. Any thread may send, and one receives."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
+        self._socket.settimeout(None)
         self._scratch = bytearray(64 << 10)
-        self.send = self._socket.sendall
-        self.close = self._socket.close
+        self.descriptor = descriptor
+        # Keeps one thread's frame out of the middle of another's.
+        self.sending = threading.RLock()
+
+    def send(self, frame: bytes) -> None:
+        with self.sending:
+            self._socket.sendall(frame)
+
+    def close_in_fork(self) -> None:
+        """A worker process of the model's must not speak for it."""
+        self.sending = threading.RLock()
+        self._socket.close()
 
     def receive(self) -> tuple[int, int, bytearray]:
-        """Returns a frame's kind, its call number, and the whole frame in memory of its own."""
+        """Returns a frame's kind, its call number, and the whole frame in memory of its own.
+
+        It is for a parent that sends one frame and then waits for its answer.
+        """
         scratch = self._scratch
         have = self._socket.recv_into(scratch)
         if have < HEADER.size:
@@ -66,6 +82,29 @@ class Channel:
         self._fill(memoryview(frame)[have:])
         return kind, call, frame
 
+    def receive_all(self) -> list[tuple[int, int, bytearray]]:
+        """Is receive for a parent that sends at any time. It waits for one frame, and completes all that have begun."""
+        frames: list[tuple[int, int, bytearray]] = []
+        scratch, at = memoryview(self._scratch), 0
+        have = self._socket.recv_into(scratch)
+        while at < have or not frames:
+            header = bytearray(HEADER.size)
+            at += self._complete(header, 0, scratch[at:have])
+            kind, call, size = HEADER.unpack(header)
+            frame = bytearray(HEADER.size + size)
+            frame[: HEADER.size] = header
+            at += self._complete(frame, HEADER.size, scratch[at:have])
+            frames.append((kind, call, frame))
+        return frames
+
+    def _complete(self, buffer: bytearray, start: int, received: memoryview) -> int:
+        """Fills a buffer with what has been received and then from the socket, and returns how much of that it took."""
+        taken = min(len(buffer) - start, len(received))
+        buffer[start : start + taken] = received[:taken]
+        if start + taken < len(buffer):
+            self._fill(memoryview(buffer)[start + taken :])
+        return taken
+
     def _fill(self, view: memoryview) -> None:
         while view:
             count = self._socket.recv_into(view)
@@ -74,7 +113,7 @@ class Channel:
             view = view[count:]
 
 
-def json_frame(kind: int, call: int, **fields: object) -> bytes:
+def json_frame(kind: int, call: int, /, **fields: object) -> bytes:
     body = json.dumps(fields).encode()
     return HEADER.pack(kind, call, len(body)) + body
 

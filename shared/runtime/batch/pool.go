@@ -1,0 +1,122 @@
+package batch
+
+import (
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+)
+
+// maxPull leaves a part of every burst to other replicas.
+const maxPull = 64
+
+// Pool is the infer.Handler for an infer.Concurrent runner. It has a Handler for each run that may be in progress, and gives
+// each batch to a free one, on a goroutine of its own. So batches are formed, split and blamed just as they are one at a time.
+type Pool struct {
+	// Handlers may have their exported fields set before the first call of Handle.
+	Handlers []*Handler
+
+	runner infer.Concurrent
+	// packer only forms batches, on the goroutine that calls Handle.
+	packer *Handler
+
+	mu sync.Mutex // guards the rest
+	// free is used from its end, so that few handlers do most of the work and know the current row limit.
+	free []*Handler
+	// waiting has the batches for which no handler was free. A bundle, or rows that do not merge, may make more
+	// batches than Room allowed for. It stays that small, since there is no room until it is empty.
+	waiting [][]*infer.Job
+}
+
+var _ infer.Handler = (*Pool)(nil)
+
+// NewPool is New for a runner that implements infer.Concurrent.
+func NewPool(v *spec.Version, merge *spec.Batch, runner infer.Runner, log *slog.Logger) *Pool {
+	p := &Pool{runner: runner.(infer.Concurrent), packer: New(v, merge, runner, log)}
+	for range p.runner.Concurrency() {
+		h := New(v, merge, runner, log)
+		h.History = p.packer.History
+		p.Handlers = append(p.Handlers, h)
+	}
+	p.free = slices.Clone(p.Handlers)
+	return p
+}
+
+// Room may be called from any goroutine. It is the rows of one batch, or a request for each free handler if rows are not counted. A stalled runner has room only
+// while it has no work at all: that is how a replica notices that its instance is gone for good, and refuses the requests.
+func (p *Pool) Room(lane infer.Lane) int {
+	stalled := p.runner.Stalled()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case len(p.free) == 0, stalled && len(p.free) < len(p.Handlers):
+		return 0
+	case p.packer.rule.maxRows > 0:
+		return p.free[len(p.free)-1].Room(lane)
+	case stalled:
+		return 1
+	default:
+		return min(len(p.free), maxPull)
+	}
+}
+
+// Handle starts the jobs and returns.
+func (p *Pool) Handle(jobs []*infer.Job) {
+	for _, batch := range p.packer.pack(jobs) {
+		p.mu.Lock()
+		if last := len(p.free) - 1; last >= 0 {
+			go p.run(p.free[last], batch, occupy(batch))
+			p.free = p.free[:last]
+		} else {
+			p.waiting = append(p.waiting, batch)
+		}
+		p.mu.Unlock()
+	}
+}
+
+// pack divides jobs into the batches that Handle would run one after another. It fails those that cannot run at all.
+func (h *Handler) pack(jobs []*infer.Job) (batches [][]*infer.Job) {
+	h.eachBatch(jobs, func(members []member) {
+		batch := make([]*infer.Job, len(members))
+		for i, m := range members {
+			batch[i] = m.Job
+		}
+		batches = append(batches, batch)
+	})
+	return batches
+}
+
+func occupy(batch []*infer.Job) (vacate func()) {
+	if batch[0].Occupy == nil {
+		return func() {}
+	}
+	return batch[0].Occupy()
+}
+
+// run keeps one handler at work until no batch waits.
+func (p *Pool) run(h *Handler, batch []*infer.Job, vacate func()) {
+	for batch != nil {
+		// Jobs that seem to hang hold up no others here, so they need not be put off.
+		for ; len(batch) > 0; batch = h.TakeDeferred() {
+			h.Handle(batch)
+		}
+		ended := vacate
+		batch, vacate = p.next(h)
+		ended()
+	}
+}
+
+// next gives a handler the batch that has waited longest, or else frees it and returns nil.
+func (p *Pool) next(h *Handler) (batch []*infer.Job, vacate func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.waiting) == 0 {
+		p.free = append(p.free, h)
+		return nil, nil
+	}
+	batch = p.waiting[0]
+	p.waiting = slices.Delete(p.waiting, 0, 1)
+	return batch, occupy(batch)
+}
