@@ -51,7 +51,7 @@ tasks:
     cmd: .ci/fuzz {{.CLI_ARGS}}
 
   dist:
-    desc: Build the release archive into bin/dist
+    desc: Build the release archive and the wheel into bin/dist
     cmd: scripts/dist
 
   lint:
