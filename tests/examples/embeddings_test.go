@@ -3,6 +3,7 @@ package examples
 import (
 	"encoding/json"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -36,6 +37,20 @@ func TestEmbeddingsExample(t *testing.T) {
 
 	t.Run("all lengths in one request", func(t *testing.T) {
 		embeddingsRequire(t, cases, m.Predict("embeddings", embeddingsBody(t, cases)))
+	})
+
+	t.Run("usage and truncation come from the tokenizer", func(t *testing.T) {
+		answer := m.Post("/v1/embeddings", `{"model": "embeddings", "input": ["A cat sleeps.", "Yes"]}`)
+		require.Contains(t, answer.Body, `"usage":{"prompt_tokens":9,"total_tokens":9}`) // Each text has two special tokens.
+		long := `{"inputs": "` + strings.Repeat("cat ", 255) + `"`
+		require.Len(t, mesh.Decode[[][]float32](t, m.Post("/embed", long+"}"))[0], 384)
+		require.Contains(t, m.Post("/embed", long+`, "truncate": false}`).Body, "has 257 tokens, and the model takes 256")
+
+		var squares float32
+		for _, value := range mesh.Decode[[][]float32](t, m.Post("/embed", `{"inputs": "Yes", "normalize": false}`))[0] {
+			squares += value * value
+		}
+		require.Greater(t, squares, float32(2), "the pool step has left the vector as it was")
 	})
 
 	t.Run("many callers of mixed lengths at once", func(t *testing.T) {

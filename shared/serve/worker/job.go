@@ -33,6 +33,9 @@ type job struct {
 	span          telemetry.Span
 	// company is how many jobs its handler had with it, counting itself.
 	company int
+	// counts is set if outputs count tokens, and unasked names those of them that the caller did not ask for.
+	counts  bool
+	unasked []string
 	// failure is the code that the job ended with, if any.
 	failure infer.Code
 
@@ -52,6 +55,7 @@ func (s *slot) handle(target *Target, jobs []*job) {
 		if j.watch != nil {
 			j.watch.target.Store(target)
 		}
+		j.askForCounts()
 		j.measureStart(now, len(jobs))
 		handed[i] = &j.Job
 	}
@@ -85,6 +89,7 @@ func (s *slot) hand(target *Target, jobs []*infer.Job) {
 }
 
 func (j *job) emit(reply infer.Reply) {
+	reply = j.withUsage(reply)
 	if !reply.Final {
 		if !j.ended.Load() {
 			j.origin.deliver(j, reply)
