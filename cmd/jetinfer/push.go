@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,7 +34,7 @@ func (a *app) pushCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&options.Force, "force", false, "let a version's inputs and outputs change, and ensembles outside DIR break")
 	return a.withBroker(cmd, func(cmd *cobra.Command, conn *broker.Conn, args []string) error {
 		options.Log = a.log
-		outcomes, err := rollout.Push(cmd.Context(), conn, args[0], options)
+		outcomes, err := rollout.Push(cmd.Context(), conn, folderOf(args[0]), options)
 		for _, outcome := range outcomes {
 			printOutcome(cmd.OutOrStdout(), outcome)
 		}
@@ -84,20 +86,24 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check DIR",
 		Short: "Check the models in a folder, without a broker",
 		Long: "Check the models in DIR as a push would, and print their signatures.\n" +
-			"No model is loaded, and the steps of an ensemble must be in DIR too.\n" +
+			"None of the folder's code runs, so a typed Python class has no signature here. The steps of an ensemble must be in DIR too.\n" +
 			"The check also fails if a push would leave out a model of a Triton repository.",
 		Example: "  jetinfer check examples/digits",
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var refusals []error
-			folders, err := modeldir.Load(cmd.Context(), args[0], runtimes.Readers(), nil, modeldir.Options{
-				Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks,
+			folders, err := modeldir.Load(cmd.Context(), folderOf(args[0]), runtimes.Readers(), nil, modeldir.Options{
+				Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks, NoCode: true,
 				Refuse: func(model string, reason error) {
 					refusals = append(refusals, fmt.Errorf("model %s would be left out: %w", model, reason))
 				},
 			})
 			for _, folder := range folders {
 				for _, v := range folder.Model.Versions {
+					if reason := folder.Unchecked[v.Number]; reason != "" {
+						fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): not fully checked, since %s; push or up checks the rest\n", v.Model, v.Number, v.Runtime, reason)
+						continue
+					}
 					fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): %s -> %s\n", v.Model, v.Number, v.Runtime, listTensors(v.Inputs), listTensors(v.Outputs))
 				}
 			}
@@ -106,6 +112,14 @@ func (a *app) checkCommand() *cobra.Command {
 	}
 	addFollowLinksFlag(cmd.Flags(), &followLinks)
 	return cmd
+}
+
+// folderOf lets model.py stand for the folder that holds it.
+func folderOf(path string) string {
+	if info, err := os.Stat(path); err == nil && !info.IsDir() && filepath.Base(path) == "model.py" {
+		return filepath.Dir(path)
+	}
+	return path
 }
 
 func listTensors(infos []tensor.Info) string {

@@ -59,7 +59,7 @@ func (a *app) upCommand() *cobra.Command {
 		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch",
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			u.dir, u.out, u.log = args[0], cmd.OutOrStdout(), a.logFor(cmd, u.inWorkspace())
+			u.dir, u.out, u.log = folderOf(args[0]), cmd.OutOrStdout(), a.logFor(cmd, u.inWorkspace())
 			u.gateway.Log, u.broker.Access = u.log, u.gateway.Access
 			return unlessStopped(cmd.Context(), u.run(cmd))
 		},

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
 )
 
 // maxMadeUpElements keeps a made-up body short enough to paste.
@@ -85,7 +86,12 @@ func (w welcome) curlLine() string {
 	if sample, ok := w.findSample(model); ok {
 		return curl + " --data-binary " + shellQuote("@"+sample) + " " + predict
 	}
-	if body, ok := madeUpBody(model.Latest().Inputs); ok {
+	if typed := model.Latest().Typed; typed != nil {
+		// An example has dots for a file, and for what is too long to spell out.
+		if body := codec.ExampleValue(typed.Inputs); !strings.Contains(body, "...") {
+			return curl + " -d " + shellQuote(body) + " " + predict
+		}
+	} else if body, ok := madeUpBody(model.Latest().Inputs); ok {
 		return curl + " -d " + shellQuote(body) + " " + predict
 	}
 	return describe

@@ -150,9 +150,9 @@ func (s *Sync) adopt(ctx context.Context, records map[string]registry.Record) er
 		// This only finds out whether the mesh has the same, which must not wait for a network, nor fail a start.
 		n := note{Folder: digest}
 		folders, err := modeldir.Load(ctx, s.dir, runtimes.Readers(), active(records), modeldir.Options{
-			Hub: hub.NewOfflineClient(slog.New(slog.DiscardHandler)), Only: map[string]bool{name: true}, FollowLinks: true,
+			Hub: hub.NewOfflineClient(slog.New(slog.DiscardHandler)), Only: map[string]bool{name: true}, FollowLinks: true, NoCode: true,
 		})
-		if err == nil && len(folders) == 1 {
+		if err == nil && len(folders) == 1 && folders[0].Unchecked == nil {
 			n.Model = identity(folders[0].Model)
 		}
 		if err := s.note(ctx, name, n); err != nil {

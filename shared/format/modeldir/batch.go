@@ -21,7 +21,7 @@ const (
 func (b *Builder) setBatch() error {
 	declared := b.config.Batch
 	switch {
-	case declared == nil:
+	case declared == nil || b.draft.Unchecked[b.Number] != "":
 		return nil
 	case !declared.enabled:
 		b.Batch = nil
@@ -32,6 +32,9 @@ func (b *Builder) setBatch() error {
 		batch = *b.Batch
 	}
 	batch.Probe, b.Batch = false, &batch
+	if b.Typed != nil && len(declared.Pad) > 0 {
+		return failf(at("batch", "pad"), "does not apply to a typed model, whose lists keep their lengths; pad them in predict_batch")
+	}
 	if len(declared.Pad) > 0 {
 		batch.Pad = declared.Pad
 	}

@@ -140,6 +140,9 @@ func (f *finisher) compile(d *draft, v *spec.Version) error {
 			return err
 		}
 	}
+	if f.inheritUnchecked(d, v) {
+		return nil
+	}
 	g, err := graph.Compile(v, f.lookup)
 	if err != nil {
 		return err

@@ -82,7 +82,7 @@ func TestLayoutErrors(t *testing.T) {
 		"could be one model with version 1/, or a folder of models":        {"1/model.onnx": onnx, "a/model.onnx": onnx},
 		"m/model.yaml:1: there is nothing to run":                          {"m/model.yaml": ""},
 		"m/2: version 2: there is nothing to run":                          {"m/1/model.onnx": onnx, "m/2/notes": ""},
-		"m: a Python model must declare inputs and outputs":                {"m/model.py": ""},
+		"m/model.yaml:1: a Python model must declare inputs and outputs":   {"m/model.py": "", "m/model.yaml": "typed: false"},
 		"(model.py suggests python, model.onnx suggests onnx); set runtim": {"m/model.py": "", "m/model.onnx": onnx},
 		"m: any of a.onnx, b.onnx could be the model":                      {"m/a.onnx": onnx, "m/b.onnx": onnx},
 		"m/model.yaml:1: runtime is python, but the folder has no model.p": {"m/model.yaml": "runtime: python"},

@@ -31,6 +31,8 @@ type Options struct {
 	// Refuse is told of each model of a Triton repository that cannot be served, which is
 	// then left out. If it is nil, or no model is left, such a model is broken like any other.
 	Refuse func(model string, reason error)
+	// NoCode forbids running the folder's code. A version that cannot be read without that is marked in Folder.Unchecked.
+	NoCode bool
 	// Only, unless it is nil, names the models to read. The others count as not being in the folder.
 	Only map[string]bool
 }
@@ -43,6 +45,8 @@ type Folder struct {
 	Paths map[string]string
 	// Triton marks a model of a Triton repository, without which the others are still served.
 	Triton bool
+	// Unchecked says, by version, why its signature is not known. It is empty unless NoCode was set.
+	Unchecked map[int]string
 }
 
 // Load reads and checks every model under dir, which is one model's folder or a
@@ -70,6 +74,7 @@ func Load(ctx context.Context, dir string, readers Readers, existing func(name s
 		drafts = slices.DeleteFunc(drafts, func(d *draft) bool { return !opts.Only[d.name] })
 	}
 	for _, d := range drafts {
+		d.log, d.noCode = opts.logger(), opts.NoCode
 		if d.err == nil {
 			d.err = d.read(ctx, opts.Hub)
 		}
@@ -139,6 +144,8 @@ type draft struct {
 	// digests remembers local files by path, since versions share them.
 	digests map[string]spec.File
 	ignored map[string]bool
+	log     *slog.Logger
+	noCode  bool
 	err     error
 }
 
@@ -220,7 +227,7 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 			doc.version = folder.number
 		}
 		b := &Builder{
-			Version: &spec.Version{Model: d.name, Number: folder.number}, draft: d,
+			Version: &spec.Version{Model: d.name, Number: folder.number}, draft: d, Log: d.log, NoCode: d.noCode,
 			doc: doc, Dir: newFileSet(ctx, hub, layout.top.files, folder.files), ownSource: ownConfig.Source != nil,
 		}
 		if base != nil {

@@ -3,6 +3,7 @@ package modeldir
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -15,6 +16,10 @@ type Builder struct {
 	*spec.Version
 	// Dir is the version's folder.
 	Dir *FileSet
+	// Log is for saying what takes long. It is never nil.
+	Log *slog.Logger
+	// NoCode forbids running any of the folder's code, and installing anything. See LeaveUnchecked.
+	NoCode bool
 
 	draft  *draft
 	reader Reader

@@ -23,7 +23,7 @@ func guardCommand(python string) *exec.Cmd {
 	return exec.Command(python, "-I", "-S", "-c", "import os; os.read(0, 1); os.killpg(0, 9)")
 }
 
-//go:embed host/*.py host/workers/*.py host/jetinfer_host/*.py
+//go:embed host/*.py host/workers/*.py host/jetinfer_host/*.py host/jetinfer_host/typed/*.py
 var hostFiles embed.FS
 
 // unpackHost puts the host's files in the cache and returns the script to run.

@@ -37,8 +37,10 @@ type loadConfig struct {
 	Outputs    []outputConfig   `json:"outputs"`
 	MaxReply   int              `json:"max_reply"`
 	Streaming  bool             `json:"streaming"`
-	Sequences  bool             `json:"sequences"`
-	Model      string           `json:"model"`
+	// Typed is nil for a class whose predict takes tensors.
+	Typed     *typedConfig `json:"typed"`
+	Sequences bool         `json:"sequences"`
+	Model     string       `json:"model"`
 	// Workspace is nil except under `up` without keys.
 	Workspace *workspaceConfig `json:"workspace"`
 }
@@ -84,6 +86,7 @@ func start(ctx context.Context, v *spec.Version, config loadConfig, requirements
 		}
 		config.Outputs = append(config.Outputs, output)
 	}
+	config.Typed = configureTyped(v)
 	log = log.With("model", v.Model, "version", v.Number)
 	python, err := pyenv.Interpreter(ctx, requirements, log)
 	if ctx.Err() != nil {

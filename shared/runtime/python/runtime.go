@@ -20,7 +20,7 @@ type Runtime struct{}
 func (Runtime) Traits() modeldir.Traits {
 	return modeldir.Traits{
 		Name: spec.RuntimePython, Services: []spec.Service{spec.ServiceModel, spec.ServicePreprocess},
-		Entry: entry, Keys: []string{VersionKey}, Sessions: true,
+		Entry: entry, Keys: []string{typedKey, VersionKey}, Sessions: true,
 	}
 }
 
@@ -32,18 +32,24 @@ func (Runtime) Recognize(b *modeldir.Builder) modeldir.Clue {
 	return modeldir.Clue{Evidence: entry, Strength: modeldir.Strong}
 }
 
-// Describe takes the signature from model.yaml, and runs none of the model's code.
-func (Runtime) Describe(_ context.Context, b *modeldir.Builder) error {
+// Describe takes the signature from model.yaml, without running any code, or else from the hints of a typed class.
+func (Runtime) Describe(ctx context.Context, b *modeldir.Builder) error {
 	if !b.Dir.Has(entry) {
 		return &spec.FieldError{Path: []string{"runtime"}, Message: "runtime is python, but the folder has no " + entry}
 	}
 	if err := ChooseVersion(b); err != nil {
 		return err
 	}
-	if len(b.Inputs) == 0 || len(b.Outputs) == 0 {
-		return errors.New("a Python model must declare inputs and outputs in model.yaml, each a list such as [{name: x, datatype: FP32, shape: [-1, 4]}]")
-	}
 	b.Entry = entry
+	if typed, err := isTyped(b); err != nil {
+		return err
+	} else if typed {
+		return describeTyped(ctx, b)
+	}
+	if len(b.Inputs) == 0 || len(b.Outputs) == 0 {
+		return errors.New("a Python model must declare inputs and outputs in model.yaml, each a list such as [{name: x, datatype: FP32, shape: [-1, 4]}]; " +
+			"or declare neither, or add `typed: true`, to serve the class by its type hints")
+	}
 	return b.RequireCompleteSignature()
 }
 

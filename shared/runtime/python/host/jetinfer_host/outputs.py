@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,13 @@ from .wire import BF16, BYTES, DATATYPES, DONE, HEADER, LAYOUTS, MAX_RANK, RESPO
 
 class OutputError(Exception):
     """The model returned something that its signature does not allow."""
+
+
+class Elements(NamedTuple):
+    """A BYTES tensor of one dimension, as the wire has it. It goes out unchecked, whatever the output's datatype."""
+
+    rows: int
+    data: bytes
 
 
 class Output:
@@ -111,18 +118,24 @@ class Encoder:
                 if output.optional:
                     continue
                 raise OutputError(f'predict did not {self._verb} the output "{output.name}"')
-            if type(data) is np.ndarray and data.dtype is output.wire_dtype and data.size and 0 < data.ndim <= MAX_RANK:
+            prefix = output.prefix
+            shape: tuple[int, ...]
+            if type(data) is Elements:
+                prefix, shape, data = prefix[:-1] + bytes([BYTES]), (data.rows,), np.frombuffer(data.data, np.uint8)
+            elif (
+                type(data) is np.ndarray and data.dtype is output.wire_dtype and data.size and 0 < data.ndim <= MAX_RANK
+            ):
                 shape = data.shape
             else:
                 shape, data = output.convert(data)
             layout = LAYOUTS[len(shape)]
-            size += len(output.prefix) + 1 + layout.size
+            size += len(prefix) + 1 + layout.size
             padding = -size & 7
             size += padding + data.nbytes
             if size > self._max_size:
                 raise OutputError(f"the outputs take {size} bytes or more; the limit is {self._max_size}")
             parts += (
-                output.prefix,
+                prefix,
                 len(shape).to_bytes(1, "little"),
                 layout.pack(*shape, data.nbytes, padding),
                 bytes(padding),

@@ -76,6 +76,10 @@ class Host:
         else:
             module = loading.import_entry(folder, config["entry"], config["model"], config["workspace"])
         model = loading.create_model(module, config["entry"])
+        if config["typed"]:
+            from .typed.adapter import adapt
+
+            model = adapt(model, config["typed"])
         arguments = loading.declared_arguments(model, config["streaming"], config["sequences"])
         self._predictor = Predictor(model, arguments, config)
         is_async = loading.is_async(model.predict)

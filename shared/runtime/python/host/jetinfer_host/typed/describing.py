@@ -1,0 +1,23 @@
+"""Answers a push's question about a model's file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .. import failures, loading
+from .signature import Signature
+
+
+def describe(request: dict[str, Any]) -> dict[str, Any]:
+    """Returns what package python reads as a description."""
+    os.chdir(request["dir"])
+    entry = request["entry"]
+    try:
+        module = loading.import_entry(Path.cwd(), entry, request["model"])
+        if not isinstance(getattr(module, "Model", None), type):
+            raise loading.ContractError(f"{entry} must define a class named Model")
+        return Signature(module.Model, request["typed"]).describe()
+    except loading.ContractError as error:
+        return {"error": str(error)}
+    except BaseException as error:
+        return {"error": failures.describe(error), "raised": True}

@@ -1,0 +1,1 @@
+batch: {max_rows: 3}
