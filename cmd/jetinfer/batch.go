@@ -29,8 +29,8 @@ func (a *app) batchCommand() *cobra.Command {
 	b := &batchJob{}
 	cmd := &cobra.Command{
 		Use:   "batch MODEL INPUT --out FILE",
-		Short: "Run a CSV file, a JSON Lines file or a folder of files through a model",
-		Long: "Run a CSV file, a JSON Lines file or a folder of files through a model, and write the results in the same order.\n" +
+		Short: "Run a CSV, JSON or Parquet file or a folder of files through a model",
+		Long: "Run a CSV, JSON or Parquet file or a folder of files through a model, and write the results in the same order.\n" +
 			"Columns match inputs by name, or fill a model's one numeric input in order. COLUMNS is a list of names, numbers\n" +
 			"from 1 and ranges, such as age,q1..q20 or 2-5.\n\n" +
 			"A bad row gets an error in its place, and the exit code is then 5. If the job is interrupted, the same command\n" +
@@ -53,7 +53,7 @@ func (a *app) batchCommand() *cobra.Command {
 
 func (b *batchJob) addFlags(flags *pflag.FlagSet) {
 	c := &b.config
-	flags.StringVarP(&c.Out, "out", "o", "", "`FILE` for the results: .csv, .tsv or .jsonl")
+	flags.StringVarP(&c.Out, "out", "o", "", "`FILE` for the results: .csv, .tsv, .jsonl or .parquet")
 	flags.StringArrayVar(&c.Inputs, "input", nil, "`NAME=COLUMNS` fills an input from these columns")
 	flags.StringArrayVar(&c.Keep, "keep", nil, "`COLUMNS` to copy to the output, such as an id")
 	flags.StringVar(&b.version, "version", "", "`number` of the model's version (default: the highest that gets traffic)")

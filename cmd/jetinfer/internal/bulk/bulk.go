@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,8 +47,8 @@ func (c *Config) Check() error {
 	}
 	switch {
 	case c.Out == "":
-		return errors.New("--out is missing; name a file that ends in .csv, .tsv or .jsonl")
-	case table.SameFile(c.Input, c.Out), table.SameFile(c.Input, results.JournalPath(c.Out)):
+		return errors.New("--out is missing; name a file that ends in .csv, .tsv, .jsonl or .parquet")
+	case slices.ContainsFunc(results.Files(c.Out), func(path string) bool { return table.SameFile(c.Input, path) }):
 		return fmt.Errorf("--out would write over the input, %s; choose another name", c.Input)
 	case c.Concurrency < 0 || c.Concurrency > MaxConcurrency:
 		return fmt.Errorf("--concurrency is %d; use 1 to %d", c.Concurrency, MaxConcurrency)
@@ -68,7 +69,7 @@ type job struct {
 	mapping  *mapping
 	total    int64
 	format   *results.Format
-	out      *results.File
+	out      results.Output
 	progress *progress
 }
 
@@ -88,7 +89,7 @@ func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, 
 		return 0, 0, err
 	}
 	j.format.Typed = j.target.Typed != nil
-	j.out, err = results.Open(j.Out, j.facts(), j.format.Header())
+	j.out, err = j.format.Open(ctx, j.Out, j.facts(), j.mapping.table, j.mapping.kept)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -104,9 +105,9 @@ func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, 
 	rows, failed = j.out.Rows()
 	switch {
 	case ctx.Err() != nil && err != nil:
-		err = fmt.Errorf("interrupted with %d of %s in %s; the same command resumes", rows, countRows(j.total), j.Out)
+		err = fmt.Errorf("interrupted with %d of %s in %s; the same command resumes", rows, countRows(j.total), j.out.Path())
 	case infer.HasCode(err, infer.Unavailable):
-		err = fmt.Errorf("%w\nstopped with %d of %s in %s; the same command resumes", err, rows, countRows(j.total), j.Out)
+		err = fmt.Errorf("%w\nstopped with %d of %s in %s; the same command resumes", err, rows, countRows(j.total), j.out.Path())
 	case err == nil:
 		j.progress.say("wrote %s to %s in %v", countRows(rows), j.Out, time.Since(j.progress.started).Round(time.Millisecond))
 	}
@@ -121,7 +122,7 @@ func (j *job) plan(ctx context.Context) error {
 		return err
 	}
 	j.Reading.Names = wantedNames(j.target.Version, lists, j.Keep)
-	j.Reading.Exclude = []string{j.Out, results.JournalPath(j.Out)}
+	j.Reading.Exclude = results.Files(j.Out)
 	input, err := table.Open(ctx, j.Input, j.Reading)
 	if err != nil {
 		return err

@@ -164,7 +164,7 @@ func (p *pipeline) render(c *chunk) {
 		if r.err == nil {
 			answered++
 		} else if r.line > 0 {
-			r.err = fmt.Errorf("line %d: %w", r.line, r.err)
+			r.err = fmt.Errorf("%s: %w", p.mapping.table.Place(r.line), r.err)
 		}
 		text, failed := p.format.AppendRow(c.text, r.kept, r.outputs, r.err)
 		c.text = text

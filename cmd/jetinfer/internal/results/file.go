@@ -1,4 +1,4 @@
-// Package results writes a job's rows as CSV or JSON Lines, to a file that a later run can go on with.
+// Package results writes a job's rows as CSV, JSON Lines or Parquet, to a file that a later run can go on with.
 package results
 
 import (

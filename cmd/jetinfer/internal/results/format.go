@@ -21,8 +21,9 @@ const errorColumn = "error"
 type Format struct {
 	// Typed means that the outputs are those of a typed model, whose JSON is written as the value that it is.
 	Typed bool
-	// delimiter is 0 for JSON Lines.
+	// delimiter is 0 for JSON Lines and Parquet.
 	delimiter byte
+	parquet   bool
 	kept      []string
 	outputs   []output
 	infos     []tensor.Info
@@ -48,17 +49,17 @@ func delimiterFor(path string) (byte, error) {
 		return ',', nil
 	case ".tsv":
 		return '\t', nil
-	case ".jsonl", ".ndjson":
+	case ".jsonl", ".ndjson", ".parquet":
 		return 0, nil
 	default:
-		return 0, fmt.Errorf("--out is %q; name a file that ends in .csv, .tsv or .jsonl", path)
+		return 0, fmt.Errorf("--out is %q; name a file that ends in .csv, .tsv, .jsonl or .parquet", path)
 	}
 }
 
 // NewFormat lays out the kept columns, the outputs and the error. With whole, each output is one value with all its dimensions.
 func NewFormat(path string, kept []string, infos []tensor.Info, whole bool) (*Format, error) {
 	delimiter, err := delimiterFor(path)
-	f := &Format{delimiter: delimiter, infos: infos}
+	f := &Format{delimiter: delimiter, parquet: isParquet(path), infos: infos}
 	taken := map[string]bool{errorColumn: true}
 	for _, info := range infos {
 		o := output{name: info.Name, perRow: !whole && len(info.Shape) > 0 && (info.Shape[0] == -1 || info.Shape[0] == 1)}
@@ -91,6 +92,9 @@ func (f *Format) AppendRow(buf []byte, kept []table.Cell, outputs []tensor.Tenso
 	var values []value
 	if failure == nil {
 		values, failure = f.values(outputs)
+	}
+	if f.parquet {
+		return f.appendSpooled(buf, kept, values, failure), failure != nil
 	}
 	if f.delimiter != 0 {
 		return f.appendDelimited(buf, kept, values, failure), failure != nil

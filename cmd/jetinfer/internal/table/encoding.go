@@ -58,7 +58,6 @@ func otherFormat(head []byte) (advice string) {
 		{"PK\x03\x04", "it is a spreadsheet (.xlsx, .ods) or a ZIP archive; save the sheet as CSV, or unpack the archive"},
 		{"\xd0\xcf\x11\xe0", "it is an Excel workbook (.xls); save the sheet as CSV"},
 		{"\x1f\x8b", "it is compressed with gzip; unpack it first"},
-		{"PAR1\x15", "it is a Parquet file; export it as CSV or JSON Lines"},
 		{"\x93NUMPY", "it is a NumPy file; export it as CSV or JSON Lines"},
 		{"\x89PNG", "it is one image; give the folder that holds it"},
 		{"\xff\xd8\xff", "it is one image; give the folder that holds it"},

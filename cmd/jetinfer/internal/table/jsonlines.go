@@ -39,14 +39,11 @@ func (c *jsonColumns) learn(value gjson.Result, filter func(key string) bool) {
 }
 
 // openJSON takes as columns the keys of the first records, and the wanted names wherever they first appear.
-func (t *Table) openJSON(ctx context.Context, text textFile, first string, names []string) error {
-	if packed := strings.ReplaceAll(first, " ", ""); packed == "[" || packed == "{" || strings.HasPrefix(packed, "[{") && !strings.HasPrefix(packed, `[{"b64"`) {
-		return errors.New("it is one JSON document, not JSON Lines with a record on each line; `jq -c '.[]'` converts an array")
-	}
+func (t *Table) openJSON(ctx context.Context, values func(yield func(line, gjson.Result, error) bool) error, names []string) error {
 	columns := &jsonColumns{exact: map[string]int{}, folded: map[string]int{}}
 	missing, records, others := foldedSet(names), 0, 0
 	var damage error
-	err := text.values(func(l line, value gjson.Result, err error) bool {
+	err := values(func(l line, value gjson.Result, err error) bool {
 		switch {
 		case err != nil && damage == nil:
 			damage = fmt.Errorf("line %d: %w", l.number, err)
@@ -63,14 +60,17 @@ func (t *Table) openJSON(ctx context.Context, text textFile, first string, names
 		return ctx.Err() == nil && (records+others < sampleRows || records > others && len(missing) > 0)
 	})
 	if err == nil && records+others == 0 {
-		err = errors.Join(errors.New("no line of it is JSON"), damage)
+		err = errors.New("its array has no records")
+		if t.unit == "line" {
+			err = errors.Join(errors.New("no line of it is JSON"), damage)
+		}
 	}
 	t.Columns, t.Headless = columns.names, others > records
 	if t.Headless {
 		t.Columns = []string{"1"}
 	}
 	t.each = func(_ context.Context, yield func(Row) bool) error {
-		return text.values(func(l line, value gjson.Result, err error) bool {
+		return values(func(l line, value gjson.Result, err error) bool {
 			row := Row{Line: l.number, Cells: make([]Cell, len(t.Columns)), Err: err}
 			if err == nil && t.Headless {
 				row.Cells[0] = jsonCell(value)
@@ -85,7 +85,7 @@ func (t *Table) openJSON(ctx context.Context, text textFile, first string, names
 
 func (c *jsonColumns) fill(cells []Cell, value gjson.Result) (err error) {
 	if !value.IsObject() {
-		return errors.New("the line is not a JSON object, as the others are")
+		return errors.New("it is not a JSON object, as the others are")
 	}
 	value.ForEach(func(key, member gjson.Result) bool {
 		if column, ok := c.find(key.Str); ok && cells[column].Kind != Absent {
@@ -105,7 +105,7 @@ func jsonCell(value gjson.Result) Cell {
 	case gjson.String:
 		return Cell{Text, value.Str}
 	default:
-		return Cell{JSON, value.Raw}
+		return Cell{JSON, RawJSON(value)}
 	}
 }
 
@@ -123,7 +123,7 @@ func (f textFile) values(yield func(line, gjson.Result, error) bool) error {
 				err = CheckJSON(text)
 			}
 			if err == nil {
-				value = gjson.Parse(text)
+				value = ParseJSON(text)
 			}
 			if !yield(l, value, err) {
 				return

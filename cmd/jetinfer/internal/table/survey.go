@@ -15,7 +15,7 @@ func (t *Table) Survey(ctx context.Context, numeric []int, mark Decimal) (rows i
 	empty := 0
 	for row, err := range t.Rows(ctx) {
 		if err != nil {
-			return 0, 0, err
+			return 0, 0, fmt.Errorf("%s: %w", t.Path, err)
 		}
 		empty += boolToInt(row.empty)
 		rows++
@@ -37,7 +37,7 @@ func (t *Table) Survey(ctx context.Context, numeric []int, mark Decimal) (rows i
 		return slices.Contains([]string{"total", "totals", "grand_total", "sum"}, Fold(cell.Text))
 	}
 	if len(numeric) > 0 && slices.ContainsFunc(last.Cells, isTotal) {
-		t.note("line %d looks like a row of totals, and is run like any other", last.Line)
+		t.note("%s looks like a row of totals, and is run like any other", t.Place(last.Line))
 	}
 	if mark == 0 {
 		mark, err = t.decide(points, commas)
@@ -103,6 +103,6 @@ func (t *Table) decide(points, commas evidence) (Decimal, error) {
 	}
 	withPoint, _ := Point.Number(doubt.text)
 	withComma, _ := Comma.Number(doubt.text)
-	return 0, fmt.Errorf("%s: line %d: %q is ambiguous, and the other numbers do not settle it: with --decimal point it is %s, and with --decimal comma it is %s",
-		t.Path, doubt.line, doubt.text, withPoint, withComma)
+	return 0, fmt.Errorf("%s: %s: %q is ambiguous, and the other numbers do not settle it: with --decimal point it is %s, and with --decimal comma it is %s",
+		t.Path, t.Place(doubt.line), doubt.text, withPoint, withComma)
 }

@@ -1,8 +1,9 @@
-// Package table reads rows from a CSV or JSON Lines file, as people save them, or from a folder of files.
+// Package table reads rows from a CSV, JSON or Parquet file, as people save them, or from a folder of files.
 package table
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -53,7 +54,7 @@ type Cell struct {
 
 // Row has one cell for each column, even if it is damaged.
 type Row struct {
-	// Line is where the row starts, and 0 in a folder.
+	// Line is where the row starts, its number from 1 in a JSON array or a Parquet file, and 0 in a folder.
 	Line  int
 	Cells []Cell
 	// Err says why the cells cannot be trusted.
@@ -71,13 +72,17 @@ type Table struct {
 	Headless bool
 	// Folder means that the columns are FileColumn and ContentColumn.
 	Folder bool
+	// Parquet means that the columns are the top fields of a Parquet file, in their order.
+	Parquet bool
 	// Digest changes with the input, and Layout with the way that it is read.
 	Digest, Layout string
 	// Notes tell the user what was assumed.
 	Notes []string
 
 	delimiter string
-	opened    os.FileInfo
+	// unit is what Row.Line counts.
+	unit   string
+	opened os.FileInfo
 	// each calls yield for every row, until that returns false.
 	each func(ctx context.Context, yield func(Row) bool) error
 }
@@ -88,10 +93,12 @@ func Open(ctx context.Context, path string, options Options) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{Path: path, opened: info}
+	t := &Table{Path: path, opened: info, unit: "line"}
 	switch {
 	case info.IsDir():
 		err = t.openFolder(ctx, options.Exclude)
+	case info.Mode().IsRegular() && isParquet(path):
+		err = t.openParquet()
 	case info.Mode().IsRegular():
 		err = t.openFile(ctx, options)
 	default:
@@ -112,10 +119,19 @@ func (t *Table) openFile(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	isArray, err := text.isArray()
+	if err != nil {
+		return err
+	}
 	switch extension := strings.ToLower(filepath.Ext(t.Path)); {
+	case isArray:
+		t.unit = "record"
+		return t.openJSON(ctx, text.elements, options.Names)
+	case first == "{":
+		return errors.New("it is one JSON object; a file holds an array of records, or one record on each line, which `jq -c '.KEY[]'` takes from an object")
 	case extension == ".jsonl", extension == ".ndjson", extension == ".json",
 		strings.HasPrefix(first, `{"`), strings.HasPrefix(first, "[") && CheckJSON(first) == nil:
-		return t.openJSON(ctx, text, first, options.Names)
+		return t.openJSON(ctx, text.values, options.Names)
 	default:
 		return t.openDelimited(text, first, options)
 	}
@@ -140,6 +156,9 @@ func (t *Table) Rows(ctx context.Context) iter.Seq2[Row, error] {
 		}
 	}
 }
+
+// Place says where a row with this Line is, as in "line 3".
+func (t *Table) Place(line int) string { return fmt.Sprintf("%s %d", t.unit, line) }
 
 // Changed reports whether a file has been written to since Open.
 func (t *Table) Changed() bool {

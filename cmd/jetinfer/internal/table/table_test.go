@@ -130,7 +130,7 @@ func TestLayouts(t *testing.T) {
 		{"a.csv", "x,note\n7,\n1,234,\n", x, []string{"x|note", "7|", `line 3: the table has 2 columns, but this row has 3; a value that holds "," needs quotes`}},
 		{"a.csv", encode(t, charmap.Windows1251, "x\nПривет\n"), Options{Encoding: cyrillic}, []string{"x", "Привет"}},
 		{"a.jsonl", "{\"id\":9007199254740993,\"x\":[1,NaN]}\n\n{\"X\":\"a\",\"id\":null}", x, []string{"id|x", "9007199254740993|[1,NaN]", "|a"}},
-		{"a.txt", "{\"x\":1}\n[2]\n{\"x\":1,\"x\":2}\n{\"x\":\n", x, []string{"x", "1", "line 2: the line is not a JSON object, as the others are",
+		{"a.txt", "{\"x\":1}\n[2]\n{\"x\":1,\"x\":2}\n{\"x\":\n", x, []string{"x", "1", "line 2: it is not a JSON object, as the others are",
 			`line 3: the key "x" is given twice`, "line 4: not valid JSON: unexpected end of JSON input"}},
 		{"a.txt", "[1,2]\n[3,4]\n", x, []string{"1", "[1,2]", "[3,4]"}},
 	} {
@@ -200,7 +200,7 @@ func TestWhatIsRefusedNamesItsCause(t *testing.T) {
 		{"a.csv", "a\n1\n2\x00\x00\n", "line 3 is not UTF-8 text: it has a NUL"},
 		{"a.xlsx", "PK\x03\x04rest", "save the sheet as CSV"},
 		{"a.csv", "\n \n", "it is empty"},
-		{"a.json", "[\n{\"a\":1}\n]", "one JSON document"},
+		{"a.json", "{\n\"a\":[1]\n}", "one JSON object"},
 		{"a.jsonl", "a,b\n", "no line of it is JSON"},
 	} {
 		_, err := read(t, c[0], c[1], Options{}, 0)
