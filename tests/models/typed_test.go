@@ -245,7 +245,7 @@ func typedTasks(t *testing.T, m *mesh.Mesh) {
 		"later/model.yaml": "{inputs: [{name: x, datatype: FP32, shape: [-1]}], outputs: [{name: output, datatype: BYTES, shape: [-1]}]}",
 		"later/model.py":   "class Model:\n    def predict(self, inputs): ...\n",
 	})
-	m.Push(dir)
+	m.Push(dir, "--force")
 	requireOutputs(t, ada, m.Get(result))
 }
 
