@@ -90,6 +90,8 @@ func TestKeyErrors(t *testing.T) {
 		"parameters: [1]":                          "3: parameters must be a mapping",
 		"parameters: {a: !!python/tuple [1]}":      "3: the YAML tag !!python/tuple is not supported",
 		"instances: 0":                             "3: instances is 0; it must be from 1 to 1024",
+		"concurrency: 0":                           "3: concurrency is 0; it must be from 1 to 4096",
+		"concurrency: 2\nsequence: true":           "3: concurrency is 2, but an instance with sequence runs one request at a time",
 		"instances: 1.5":                           `3: instances must be a whole number, not "1.5"`,
 		"instances: 010":                           `3: instances must be a whole number, not "010"`,
 		"instances: 99999999999999999999":          "3: instances is 99999999999999999999; it must be from",

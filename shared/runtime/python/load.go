@@ -2,6 +2,7 @@
 package python
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"path/filepath"
@@ -9,9 +10,13 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/runtime/child"
 	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 )
+
+// defaultConcurrency is how many calls an async predict has at once, unless model.yaml says otherwise.
+const defaultConcurrency = 64
 
 // Instance is a loaded model in a process of its own.
 type Instance = child.Instance
@@ -40,7 +45,12 @@ type loadConfig struct {
 	// Typed is nil for a class whose predict takes tensors.
 	Typed     *typedConfig `json:"typed"`
 	Sequences bool         `json:"sequences"`
-	Model     string       `json:"model"`
+	// Responses is the signature of one streamed response.
+	Responses []outputConfig `json:"responses"`
+	// Concurrency is how many calls an async predict has at once. With Threads, so has a plain one.
+	Concurrency int    `json:"concurrency"`
+	Threads     bool   `json:"threads"`
+	Model       string `json:"model"`
 	// Workspace is nil except under `up` without keys.
 	Workspace *workspaceConfig `json:"workspace"`
 }
@@ -50,6 +60,18 @@ type outputConfig struct {
 	Datatype uint8  `json:"datatype"`
 	Shape    []int  `json:"shape"`
 	Optional bool   `json:"optional"`
+}
+
+func describeOutputs(infos []tensor.Info) []outputConfig {
+	outputs := []outputConfig{}
+	for _, info := range infos {
+		output := outputConfig{Name: info.Name, Datatype: uint8(info.Datatype), Shape: []int{}, Optional: info.Optional}
+		if !info.AnyRank {
+			output.Shape = append(output.Shape, info.Shape...)
+		}
+		outputs = append(outputs, output)
+	}
+	return outputs
 }
 
 // Load starts one supervised child for v.Entry in dir and returns once the model's load
@@ -73,18 +95,16 @@ func start(ctx context.Context, v *spec.Version, config loadConfig, requirements
 	if err != nil {
 		return nil, err
 	}
-	config.Device, config.MaxReply, config.Outputs = "cpu", child.MaxReply, []outputConfig{}
+	config.Device, config.MaxReply = "cpu", child.MaxReply
 	if device.UUID != "" {
 		config.Device, config.GPUMemory = "cuda", device.Memory
 	}
 	config.Model = v.Model
 	config.Streaming, config.Sequences = v.Streaming, v.Sequence != nil
-	for _, info := range v.Outputs {
-		output := outputConfig{Name: info.Name, Datatype: uint8(info.Datatype), Shape: []int{}, Optional: info.Optional}
-		if !info.AnyRank {
-			output.Shape = append(output.Shape, info.Shape...)
-		}
-		config.Outputs = append(config.Outputs, output)
+	config.Outputs, config.Responses = describeOutputs(v.Outputs), describeOutputs(v.Responses())
+	config.Concurrency, config.Threads = cmp.Or(v.Concurrency, defaultConcurrency), v.Concurrency > 1
+	if config.Sequences {
+		config.Concurrency = 1
 	}
 	config.Typed = configureTyped(v)
 	log = log.With("model", v.Model, "version", v.Number)

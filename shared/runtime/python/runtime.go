@@ -20,7 +20,7 @@ type Runtime struct{}
 func (Runtime) Traits() modeldir.Traits {
 	return modeldir.Traits{
 		Name: spec.RuntimePython, Services: []spec.Service{spec.ServiceModel, spec.ServicePreprocess},
-		Entry: entry, Keys: []string{typedKey, VersionKey}, Sessions: true,
+		Entry: entry, Keys: []string{typedKey, VersionKey}, Sessions: true, Concurrent: true,
 	}
 }
 

@@ -18,8 +18,6 @@ const (
 	typedKey = "typed"
 	// batchRows and tableRows are the default batch.max_rows of predict_batch. A DataFrame costs much the same for any few rows.
 	batchRows, tableRows = 32, 256
-	// defaultConcurrency is how many calls an async method has open at once, unless model.yaml says.
-	defaultConcurrency = 64
 )
 
 // typedOptions is the With of a typed version.

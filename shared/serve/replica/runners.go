@@ -2,10 +2,11 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -38,12 +39,7 @@ func Batching(runtimes load.List, device load.Device) Loader {
 			}
 		}
 		target := &worker.Target{Version: v, Batch: batch.Decide(ctx, v, dir, runners[0], log)}
-		handlers := make([]*batch.Handler, len(runners))
-		for i, runner := range runners {
-			handlers[i] = batch.New(v, target.Batch, runner, log)
-			handlers[i].History = handlers[0].History
-			target.Handlers = append(target.Handlers, handlers[i])
-		}
+		handlers := addHandlers(target, runners, log)
 		if err := warmUp(ctx, target, dir); err != nil {
 			unload()
 			return nil, nil, fmt.Errorf("warming up with %s: %w", v.Warmup, err)
@@ -54,6 +50,33 @@ func Batching(runtimes load.List, device load.Device) Loader {
 		}
 		return target, unload, nil
 	}
+}
+
+// addHandlers gives the target a handler for each runner. It returns those that do the runs, of which a pool has many.
+func addHandlers(target *worker.Target, runners []infer.Runner, log *slog.Logger) (handlers []*batch.Handler) {
+	v, concurrency := target.Version, infer.Concurrency(runners[0])
+	if concurrency > 1 {
+		target.Admits, target.Pooled = concurrency*len(runners), true
+	}
+	for _, runner := range runners {
+		if target.Pooled {
+			pool := batch.NewPool(v, target.Batch, runner, log)
+			target.Handlers, handlers = append(target.Handlers, pool), append(handlers, pool.Handlers...)
+		} else {
+			handler := batch.New(v, target.Batch, runner, log)
+			target.Handlers, handlers = append(target.Handlers, handler), append(handlers, handler)
+		}
+	}
+	for _, handler := range handlers {
+		handler.History = handlers[0].History
+	}
+	target.WatchesCallers = func() bool {
+		return slices.ContainsFunc(runners, func(runner infer.Runner) bool {
+			watcher, ok := runner.(infer.CallerWatcher)
+			return ok && watcher.WatchesCallers()
+		})
+	}
+	return handlers
 }
 
 func warmUp(ctx context.Context, target *worker.Target, dir string) error {
@@ -74,14 +97,15 @@ func warmUp(ctx context.Context, target *worker.Target, dir string) error {
 		return err
 	}
 	for _, handler := range target.Handlers {
-		// A first run may compile kernels, so it has no timeout. A batching handler answers before it returns.
+		// A first run may compile kernels, so it has no timeout.
+		ended := make(chan *infer.Error, 1)
 		handler.Handle([]*infer.Job{{Request: request, Context: ctx, Lane: infer.Live, Emit: func(reply infer.Reply) {
-			if reply.Err != nil {
-				err = errors.Join(err, reply.Err)
+			if reply.Final {
+				ended <- reply.Err
 			}
 		}}})
-		if err != nil {
-			return err
+		if failure := <-ended; failure != nil {
+			return failure
 		}
 	}
 	return nil

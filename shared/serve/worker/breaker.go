@@ -56,7 +56,7 @@ type offer struct {
 }
 
 func (b *breaker) record(failure *infer.Error, log *slog.Logger) {
-	if failure != nil && (failure.Code.BadRequest() || failure.Code == infer.DeadlineExceeded || failure.Code == infer.SequenceLost) {
+	if failure != nil && (failure.Code.BadRequest() || failure.Code == infer.DeadlineExceeded || failure.Code == infer.Cancelled || failure.Code == infer.SequenceLost) {
 		return
 	}
 	b.mu.Lock()

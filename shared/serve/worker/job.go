@@ -52,6 +52,9 @@ func (s *slot) handle(target *Target, jobs []*job) {
 	}
 	for i, j := range jobs {
 		j.slot, j.target, j.company, j.Emit = s, target, company, j.emit
+		if target.Pooled {
+			j.Occupy = j.occupy
+		}
 		if j.watch != nil {
 			j.watch.target.Store(target)
 		}
@@ -86,6 +89,22 @@ func (s *slot) hand(target *Target, jobs []*infer.Job) {
 	}()
 	target.Handlers[s.index].Handle(jobs)
 	s.keepDeferred(target)
+}
+
+// occupy counts a run of a pooled handler, as hand does for one that runs on the slot's own goroutine.
+func (j *job) occupy() (vacate func()) {
+	s, target, taskEnded := j.slot, j.target, func() {}
+	target.users.Add(1)
+	s.worker.Gauges.Occupy(1)
+	if j.Lane == infer.Tasks {
+		taskEnded = s.worker.countLongTask()
+	}
+	return func() {
+		taskEnded()
+		s.worker.Gauges.Occupy(-1)
+		target.users.Done()
+		s.wake.notify()
+	}
 }
 
 func (j *job) emit(reply infer.Reply) {
@@ -123,7 +142,7 @@ func (j *job) measureStart(now time.Time, batch int) {
 	w, v := j.slot.worker, j.target.Version
 	j.began = now
 	w.Gauges.Waited(v.Number, now.Sub(j.queued))
-	if j.target.Admits > 0 {
+	if j.target.countsJobs() {
 		w.Gauges.Occupy(1)
 	}
 	if w.Tracer == nil {
@@ -145,7 +164,7 @@ func (j *job) measureEnd(failure *infer.Error) {
 		failure = infer.Errorf(infer.Cancelled, "the work was interrupted") // It is not wanted, or will run again.
 	}
 	gauges.Handled(version, j.Lane, failure, j.began)
-	if j.target.Admits > 0 {
+	if j.target.countsJobs() {
 		gauges.Occupy(-1)
 		gauges.Ran(version, countRows([]*job{j}), time.Since(j.began))
 	}

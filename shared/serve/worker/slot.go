@@ -7,6 +7,9 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
+// stallPoll is how often a pooled handler without room is asked again. It has room after a stall, though no job has ended.
+const stallPoll = 100 * time.Millisecond
+
 // source gets work for one slot, and runs none of it. It learns from slot.demand how much to get, and hands
 // that over with slot.offer, from any goroutine. Its own methods are called only by the slot's goroutine.
 type source interface {
@@ -147,6 +150,9 @@ func (s *slot) demand(target *Target, lane infer.Lane) (rows int, rest time.Dura
 		return 0, rest
 	}
 	rows = s.room(target, lane)
+	if rows == 0 && target.Pooled {
+		return 0, stallPoll
+	}
 	if rows > 0 {
 		target.stats(lane).lastDemand.Store(time.Now().UnixNano())
 	}
@@ -183,7 +189,7 @@ func (s *slot) dispatch(next arrival) {
 	case len(jobs) == 0:
 	case target.Version.KeepsState():
 		s.route(target, jobs, s.sequences.begin)
-	case target.Admits > 0 && len(jobs) > countMessages(jobs):
+	case target.countsJobs() && len(jobs) > countMessages(jobs):
 		s.route(target, jobs, s.handleAsRoomAllows)
 	default:
 		s.route(target, s.fill(next, target, jobs), s.handle)

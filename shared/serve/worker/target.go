@@ -20,6 +20,11 @@ type Target struct {
 	// may be live, streams or tasks, and spec.Version.Stoppable says whether a live one ends when its caller leaves. It must be 0
 	// for a version that keeps state, since the requests of a sequence must end in order.
 	Admits int
+	// Pooled is set for handlers that share one instance among their jobs. Admits then counts the runs of all of them, each of
+	// which may have several jobs, and they say with infer.Job.Occupy when those begin and end. They never refuse a job.
+	Pooled bool
+	// WatchesCallers, unless nil, reports whether a live job is to have infer.Job.Wanted.
+	WatchesCallers func() bool
 	// AnyRevision is set for a handler that follows a job's pins by itself.
 	AnyRevision bool
 	// Delegates is set for a handler that has other models do the work. Its failures then say
@@ -43,6 +48,9 @@ func (t *Target) maxWait() time.Duration {
 	}
 	return t.Batch.MaxWait
 }
+
+// countsJobs reports whether each job takes one of the replica's places. Otherwise each run does.
+func (t *Target) countsJobs() bool { return t.Admits > 0 && !t.Pooled }
 
 // AwaitIdle blocks until a target that is no longer served has ended its last job.
 func (t *Target) AwaitIdle() { t.users.Wait() }

@@ -42,14 +42,19 @@ type watch struct {
 	heard atomic.Int64
 }
 
-// watch gives a job a context of its own, if its caller can stop it.
+// watch gives a job a context of its own, if its caller can stop it, or if its handler wants to hear when the caller leaves.
 func (w *Worker) watch(j *job, v *spec.Version, inbox string) {
-	if !v.Stoppable() {
+	watches := j.origin.(*liveMessage).target.WatchesCallers // Only a live job has a caller.
+	if !v.Stoppable() && (watches == nil || !watches()) {
 		return
 	}
 	j.watch = &watch{key: watchKey{inbox, j.ID}, version: v, streams: j.Stream, inSession: v.InSession(&j.Request), moved: newSignal()}
 	j.watch.heard.Store(time.Now().UnixNano())
-	j.Context, j.watch.cancel = context.WithCancelCause(j.Context)
+	if v.Stoppable() {
+		j.Context, j.watch.cancel = context.WithCancelCause(j.Context)
+	} else {
+		j.Wanted, j.watch.cancel = context.WithCancelCause(context.Background())
+	}
 	w.mu.Lock()
 	w.watches[j.watch.key] = j.watch
 	w.mu.Unlock()
@@ -156,7 +161,7 @@ func (j *job) awaitReader() bool {
 		case <-ticker.C:
 			if j.watch.readerBusy.Load() {
 				stalled = time.Now()
-			} else if time.Since(stalled) >= maxStall && j.slot.isWanted(j.Context) {
+			} else if time.Since(stalled) >= maxStall && j.holdsUpOthers() {
 				j.watch.cancel(infer.Errorf(infer.DeadlineExceeded, "the stream of %v was not read for %v while other requests waited", j.target.Version, maxStall))
 			}
 		}
@@ -168,6 +173,14 @@ func (j *job) awaitReader() bool {
 func (j *job) readerHasRoom() bool {
 	read := int(j.watch.read.Load())
 	return j.frames < read+wire.StreamWindow && read >= j.stored
+}
+
+// holdsUpOthers reports whether work waits for the job's place. In a pool it does so only when all places are taken.
+func (j *job) holdsUpOthers() bool {
+	if j.target.Pooled && j.target.Handlers[j.slot.index].Room(infer.Live) > 0 {
+		return false
+	}
+	return j.slot.isWanted(j.Context)
 }
 
 // isWanted reports whether work waits that the slot could take.

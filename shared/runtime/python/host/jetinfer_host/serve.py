@@ -63,12 +63,6 @@ class Host:
             del frame, answer
 
     def _load(self, call: int, config: dict[str, Any]) -> bytes:
-        config = {
-            "responses": config["outputs"],
-            "concurrency": 64 if not config["sequences"] else 1,
-            "threads": False,
-            **config,
-        }
         os.chdir(config["dir"])
         folder = Path.cwd()
         if config["source"]:
