@@ -53,6 +53,11 @@ func (s *FileSet) Has(name string) bool {
 	return ok
 }
 
+// Keep leaves all other files out of the version, so that they are neither stored nor downloaded.
+func (s *FileSet) Keep(wanted func(name string) bool) {
+	maps.DeleteFunc(s.byName, func(name string, _ file) bool { return !wanted(name) })
+}
+
 // Open implements fs.FS.
 func (s *FileSet) Open(name string) (fs.File, error) {
 	local, err := s.LocalPath(name)

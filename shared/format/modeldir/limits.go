@@ -28,7 +28,7 @@ const (
 
 // setLimits fills in instances, timeouts and queue bounds. It needs the signature.
 func (b *Builder) setLimits() error {
-	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: defaultQueueTimeout}
+	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: cmp.Or(b.Queue.Timeout, defaultQueueTimeout)}
 	b.Tasks = spec.Tasks{Attempts: 5, Lenient: b.config.Tasks.Attempts == nil, Timeout: 6 * time.Hour, Keep: day, MaxQueued: 1_000_000}
 	queue, tasks, maxBytes := b.config.Queue, b.config.Tasks, defaultQueueBytes(b.Inputs)
 	maxEnqueued := 128 * mebibyte

@@ -20,7 +20,7 @@ type Reader interface {
 	Recognize(b *Builder) Clue
 	// Describe completes a version of this runtime. On entry b.Inputs and b.Outputs are what model.yaml declares,
 	// if anything. It sets them to the whole signature, sets b.Entry, and may keep settings of its own in b.With.
-	// What it puts in b.Batch and b.Instances are defaults, which model.yaml overrides. All of this goes
+	// What it puts in b.Batch, b.Instances, b.Parameters and b.Queue.Timeout are defaults, which model.yaml overrides. All of this goes
 	// into the revision's digest, so equal folders must give equal results. A mistake in a key is a *spec.FieldError.
 	Describe(ctx context.Context, b *Builder) error
 }
@@ -35,6 +35,8 @@ type Traits struct {
 	Entry string
 	// Extensions, such as ".onnx", are those of files that make their folder a model's unless its subfolders are models.
 	Extensions []string
+	// Marks, if it is set, is Entry for files whose name alone does not tell. It is asked about each file that could be one.
+	Marks func(path string) bool
 	// Keys are its own top-level keys of model.yaml, for Builder.Decode. They are refused for runtimes that do not list them.
 	Keys []string
 	// Sessions allows `streaming` and `sequence`, Reshapes allows `reshape`, and Concurrent allows `concurrency`.
@@ -57,6 +59,8 @@ const (
 	Fallback Strength = iota + 1
 	// Weak is for a file that may be another runtime's data.
 	Weak
+	// Layout is for a folder as a library lays it out, whose subfolders are that library's.
+	Layout
 	// Strong is for a key or an entry file.
 	Strong
 )
@@ -88,6 +92,13 @@ func (rs Readers) entries() []string {
 }
 
 func (rs Readers) keys() []string { return rs.collect(func(t Traits) []string { return t.Keys }) }
+
+func (rs Readers) mark(path string) bool {
+	return slices.ContainsFunc(rs, func(r Reader) bool {
+		marks := r.Traits().Marks
+		return marks != nil && marks(path)
+	})
+}
 
 func (rs Readers) knowsExtension(file string) bool {
 	return slices.ContainsFunc(rs, func(r Reader) bool { return slices.Contains(r.Traits().Extensions, strings.ToLower(path.Ext(file))) })

@@ -27,6 +27,9 @@ func (b *Builder) setGPU() error {
 	switch {
 	case c == nil && b.guessGPU && b.Service == spec.ServiceModel:
 		return b.guessGPUMemory()
+	case c == nil && b.GPUMemory > 0 && b.Service == spec.ServiceModel:
+		b.GPU = &spec.GPU{Memory: int64(b.Instances) * b.GPUMemory, Optional: true}
+		return nil
 	case c == nil:
 		return nil
 	case b.Service != spec.ServiceModel:

@@ -26,7 +26,7 @@ var (
 
 // marksModel reports whether e alone makes its folder a model's.
 func (r *root) marksModel(e entry) bool {
-	return !e.isDir() && (slices.Contains(r.readers.entries(), e.name) || configPattern.MatchString(e.name))
+	return !e.isDir() && (slices.Contains(r.readers.entries(), e.name) || configPattern.MatchString(e.name) || r.readers.mark(e.path))
 }
 
 // mayBeModel reports whether e is a file of a kind that some runtime loads.

@@ -20,6 +20,8 @@ type Builder struct {
 	Log *slog.Logger
 	// NoCode forbids running any of the folder's code, and installing anything. See LeaveUnchecked.
 	NoCode bool
+	// GPUMemory, if a Reader sets it, is what one instance needs of a GPU, which it then uses if there is one. `gpu` overrides it.
+	GPUMemory int64
 
 	draft  *draft
 	reader Reader
@@ -68,6 +70,30 @@ func (b *Builder) Decode(key string, into any) error {
 	return decode(p.value, into, at(key))
 }
 
+// Declares reports whether model.yaml has a key, given by its path, as in ("batch", "pad").
+func (b *Builder) Declares(keys ...string) bool {
+	n := b.doc.root
+	for _, key := range keys {
+		p, found := n.find(key)
+		if !found || p.value.kind == kindNull {
+			return false
+		}
+		n = p.value
+	}
+	return true
+}
+
+// DeclaredParameters returns `parameters` of model.yaml, which will be laid over those that a Reader sets.
+func (b *Builder) DeclaredParameters() map[string]any { return b.config.Parameters }
+
+// WarmupFile returns the name of the file that `warmup` gives, or "".
+func (b *Builder) WarmupFile() string {
+	if b.config.Warmup == "" {
+		return ""
+	}
+	return spec.FileName(b.config.Warmup, b.Dir)
+}
+
 func (b *Builder) setService() error {
 	allowed := b.reader.Traits().Services
 	b.Service = cmp.Or(b.config.Service, allowed[0])
@@ -82,7 +108,10 @@ func (b *Builder) setService() error {
 }
 
 func (b *Builder) setRequestDefaults() (err error) {
-	b.Parameters, err = infer.NewParameters(b.config.Parameters)
+	declared, err := infer.NewParameters(b.config.Parameters)
+	if err == nil {
+		b.Parameters, err = b.Parameters.Overlay(declared)
+	}
 	if err != nil {
 		return &spec.FieldError{Path: at("parameters"), Message: err.Error()}
 	}

@@ -28,12 +28,18 @@ var hostFiles embed.FS
 
 // unpackHost puts the host's files in the cache and returns the script to run.
 func unpackHost(ctx context.Context) (string, error) {
+	dir, err := unpack(ctx, hostFiles)
+	return filepath.Join(dir, "host", "main.py"), err
+}
+
+// unpack returns a folder of the cache that has the files.
+func unpack(ctx context.Context, files fs.FS) (string, error) {
 	digest := sha256.New()
-	err := fs.WalkDir(hostFiles, ".", func(name string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		content, err := hostFiles.ReadFile(name)
+		content, err := fs.ReadFile(files, name)
 		fmt.Fprintf(digest, "%q %q\n", name, content)
 		return err
 	})
@@ -45,10 +51,10 @@ func unpackHost(ctx context.Context) (string, error) {
 		return "", err
 	}
 	dir := filepath.Join(area, fmt.Sprintf("host-%x", digest.Sum(nil)[:8]))
-	if err := cache.Build(ctx, dir, func() error { return os.CopyFS(dir, hostFiles) }); err != nil {
+	if err := cache.Build(ctx, dir, func() error { return os.CopyFS(dir, files) }); err != nil {
 		return "", fmt.Errorf("writing to the cache (set JETINFER_CACHE to a writable folder): %w", err)
 	}
-	return filepath.Join(dir, "host", "main.py"), nil
+	return dir, nil
 }
 
 // commands returns what prepares each start of the host, whose environment also gets variables.
