@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/opstest"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
@@ -35,9 +36,21 @@ func images(files ...[]byte) tensor.Tensor {
 	return tensor.NewBytes("image", tensor.Shape{len(files)}, files)
 }
 
+func TestRefusesWhatPillowRefuses(t *testing.T) {
+	read, op := fixtures(t), load(t, "{}")
+	var refused []string
+	require.NoError(t, json.Unmarshal(read("refused.json"), &refused))
+	require.NotEmpty(t, refused)
+	for _, name := range refused {
+		t.Run(name, func(t *testing.T) {
+			require.Regexp(t, "cut short|damaged|cannot be read", op.Failure(t, infer.InvalidInput, images(read(name))))
+		})
+	}
+}
+
 func TestAgreesWithPillow(t *testing.T) {
 	// These are the tolerances that the docs promise, in levels of 255.
-	tolerance := map[string]int{"lossless": 0, "jpeg": 0, "rare jpeg": 3, "webp": 2}
+	tolerance := map[string]int{"lossless": 0, "jpeg": 0, "webp": 2}
 	read := fixtures(t)
 	var cases []struct {
 		File, Loss, Want string

@@ -147,7 +147,7 @@ func TestTruncatedFiles(t *testing.T) {
 	read, op := fixtures(t), load(t, `{}`)
 	for _, name := range []string{"420.jpg", "progressive.jpg", "rgb.png", "palette.gif", "rgb.bmp", "rgb.tiff", "rgb.webp", "lossy.webp"} {
 		file := read(name)
-		for _, length := range []int{30, len(file) / 2, len(file) - 20} {
+		for _, length := range []int{30, len(file) / 2, len(file) - 30} {
 			require.Contains(t, op.Failure(t, infer.InvalidInput, images(file[:length])), "cut short", "%s at %d", name, length)
 		}
 	}

@@ -5,14 +5,16 @@ import (
 	"encoding/binary"
 	"image"
 	"slices"
+
+	"golang.org/x/image/webp"
+
+	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/jpegdec"
 )
 
 // The functions here walk a file's chunks only as far as they make sense. Saying
 // what is wrong with a file is left to its decoder.
 
-const pngSignature = "\x89PNG\r\n\x1a\n"
-
-func prepareJPEG(f *File) error {
+func openJPEG(f *File) (err error) {
 	const app1, startOfScan = 0xe1, 0xda
 	for rest := f.data[2:]; len(rest) >= 4; {
 		// Stray bytes and fill bytes may come between segments.
@@ -30,35 +32,26 @@ func prepareJPEG(f *File) error {
 		}
 		rest = rest[end:]
 	}
-	return nil
+	f.canvas, err = jpegdec.Size(f.data)
+	return err
 }
 
-func preparePNG(f *File) error {
-	const header, checksum = 8, 4
-	for rest := f.data[len(pngSignature):]; len(rest) >= header; {
-		end := header + int(binary.BigEndian.Uint32(rest))
-		if end+checksum > len(rest) {
-			break
-		}
-		if has(rest, 4, "eXIf") {
-			f.orientation = exifOrientation(rest[header:end])
-			break
-		}
-		rest = rest[end+checksum:]
-	}
-	return nil
+func openWebP(f *File) error {
+	prepareWebP(f)
+	config, err := webp.DecodeConfig(bytes.NewReader(f.data))
+	f.canvas = image.Pt(max(f.canvas.X, config.Width+f.shift.X), max(f.canvas.Y, config.Height+f.shift.Y))
+	return err
 }
 
 // prepareWebP hands the decoder the colours of the first frame alone, since it
 // cannot read an animation and alpha would be dropped anyway.
-func prepareWebP(f *File) error {
+func prepareWebP(f *File) {
 	const fileHeader, frameHeader = 12, 16
-	f.video = true
 	chunks := f.data[fileHeader:]
 	f.orientation = exifOrientation(riffChunk(chunks, "EXIF"))
 	extended := riffChunk(chunks, "VP8X")
 	if len(extended) < 10 {
-		return nil
+		return
 	}
 	if frame := riffChunk(chunks, "ANMF"); len(frame) > frameHeader {
 		f.canvas = image.Pt(uint24(extended[4:])+1, uint24(extended[7:])+1)
@@ -70,7 +63,6 @@ func prepareWebP(f *File) error {
 			f.data = appendRIFFChunk(nil, "RIFF", appendRIFFChunk([]byte("WEBP"), name, stream))
 		}
 	}
-	return nil
 }
 
 // riffChunk returns the content of the first whole chunk with the given name, or nil.
@@ -95,28 +87,3 @@ func appendRIFFChunk(data []byte, name string, content []byte) []byte {
 }
 
 func uint24(data []byte) int { return int(data[0]) | int(data[1])<<8 | int(data[2])<<16 }
-
-// prepareGIF makes the first frame opaque. The decoder would blacken the
-// transparent colour, where dropping alpha keeps it.
-func prepareGIF(f *File) error {
-	const header, extension, graphicControl, transparent = 13, 0x21, 0xf9, 1
-	if len(f.data) < header {
-		return nil
-	}
-	at := header
-	if flags := f.data[10]; flags&0x80 != 0 {
-		at += 3 << (flags&7 + 1) // the global palette
-	}
-	for at+3 < len(f.data) && f.data[at] == extension {
-		if f.data[at+1] == graphicControl && f.data[at+3]&transparent != 0 {
-			f.data = bytes.Clone(f.data)
-			f.data[at+3] &^= transparent
-			break
-		}
-		for at += 2; at < len(f.data) && f.data[at] != 0; {
-			at += 1 + int(f.data[at])
-		}
-		at++
-	}
-	return nil
-}

@@ -6,42 +6,34 @@ import (
 	"errors"
 	"fmt"
 	"image"
-	"image/gif"
-	"image/jpeg"
-	"image/png"
 	"io"
 	"strings"
 
-	"golang.org/x/image/bmp"
-	"golang.org/x/image/tiff"
 	"golang.org/x/image/webp"
-
-	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/jpegdec"
 )
 
 // format is one kind of image file.
 type format struct {
-	name   string
-	config func(io.Reader) (image.Config, error)
-	decode func(io.Reader) (image.Image, error)
-	// prepare reads the file's metadata, and works around the decoder's limits. It may be nil.
-	prepare func(*File) error
+	name string
+	// open reads the file's metadata, and sets its canvas.
+	open   func(*File) error
+	decode func(context.Context, *File) (Image, error)
 }
 
 func formatOf(data []byte) (format, bool) {
 	switch {
 	case has(data, 0, "\xff\xd8\xff"):
-		return format{"JPEG", jpeg.DecodeConfig, jpeg.Decode, prepareJPEG}, true
+		return format{"JPEG", openJPEG, decodeJPEG}, true
 	case has(data, 0, pngSignature):
-		return format{"PNG", png.DecodeConfig, png.Decode, preparePNG}, true
+		return format{"PNG", openPNG, decodePNG}, true
 	case has(data, 0, "RIFF") && has(data, 8, "WEBP"):
-		return format{"WebP", webp.DecodeConfig, webp.Decode, prepareWebP}, true
+		return format{"WebP", openWebP, func(ctx context.Context, f *File) (Image, error) { return f.decodeWith(ctx, webp.Decode, f.data) }}, true
 	case has(data, 0, "GIF87a"), has(data, 0, "GIF89a"):
-		return format{"GIF", gif.DecodeConfig, gif.Decode, prepareGIF}, true
+		return format{"GIF", openGIF, decodeGIF}, true
 	case has(data, 0, "BM") && has(data, 15, "\x00\x00\x00"):
-		return format{"BMP", bmp.DecodeConfig, bmp.Decode, nil}, true
-	case has(data, 0, "II*\x00"), has(data, 0, "MM\x00*"):
-		return format{"TIFF", tiff.DecodeConfig, tiff.Decode, prepareTIFF}, true
+		return format{"BMP", openBMP, decodeBMP}, true
+	case has(data, 0, "II*\x00"), has(data, 0, "MM\x00*"), has(data, 0, "II+\x00"), has(data, 0, "MM\x00+"):
+		return format{"TIFF", openTIFF, decodeTIFF}, true
 	default:
 		return format{}, false
 	}
@@ -58,12 +50,8 @@ type File struct {
 	orientation orientation
 	// canvas is the size before turning. The first frame of an animation may cover only part of it.
 	canvas image.Point
-	// shift is added to the position that the decoder gives the frame.
+	// shift is where on it the decoded frame goes.
 	shift image.Point
-	// video marks YCbCr as WebP has it, with luma from 16 to 235.
-	video bool
-	// inks marks a CMYK image that the decoder takes for NRGBA.
-	inks bool
 	// negative marks a grey image that the decoder returns with black and white exchanged.
 	negative bool
 }
@@ -77,20 +65,12 @@ func Open(data []byte) (file *File, err error) {
 	}
 	f := &File{format: format, data: data}
 	defer f.explain(&err)
-	if format.prepare != nil {
-		if err := format.prepare(f); err != nil {
-			return nil, err
-		}
-	}
-	config, err := format.config(bytes.NewReader(f.data))
-	if err != nil {
+	if err := format.open(f); err != nil {
 		return nil, err
 	}
-	if config.Width < 1 || config.Height < 1 {
+	if f.canvas.X < 1 || f.canvas.Y < 1 {
 		return nil, errors.New("it has no pixels")
 	}
-	frame := image.Pt(config.Width, config.Height).Add(f.shift)
-	f.canvas = image.Pt(max(f.canvas.X, frame.X), max(f.canvas.Y, frame.Y))
 	return f, nil
 }
 
@@ -106,19 +86,20 @@ func (f *File) Size() (width, height int) {
 // It takes memory in proportion to Size, so check that first. It gives up once ctx ends.
 func (f *File) Decode(ctx context.Context) (m Image, err error) {
 	defer f.explain(&err)
-	decoded, err := f.decode(ctx)
+	m, err = f.format.decode(ctx, f)
 	if err != nil {
 		return Image{}, err
 	}
-	corner := decoded.Bounds().Min.Add(f.shift)
-	return f.planes(decoded).Place(f.canvas.X, f.canvas.Y, corner.X, corner.Y, 0).upright(f.orientation), nil
+	return m.Place(f.canvas.X, f.canvas.Y, f.shift.X, f.shift.Y, 0).upright(f.orientation), nil
 }
 
-func (f *File) decode(ctx context.Context) (image.Image, error) {
-	if decoded, ok := jpegdec.Decode(ctx, f.data, f.canvas); ok {
-		return decoded, nil
+// decodeWith runs one of Go's decoders.
+func (f *File) decodeWith(ctx context.Context, decode func(io.Reader) (image.Image, error), data []byte) (Image, error) {
+	decoded, err := decode(contextReader{ctx, bytes.NewReader(data)})
+	if err != nil {
+		return Image{}, err
 	}
-	return f.format.decode(contextReader{ctx, bytes.NewReader(f.data)})
+	return f.planes(decoded), nil
 }
 
 // explain is deferred. It words a decoder's error, or its panic, for the sender.
@@ -133,7 +114,7 @@ func (f *File) explain(err *error) {
 	text := (*err).Error()
 	mentions := func(words string) bool { return strings.Contains(text, words) }
 	switch {
-	case mentions("EOF"), mentions("not enough"), mentions("short Huffman data"), mentions("short chunk"):
+	case mentions("EOF"), mentions("not enough"), mentions("short chunk"):
 		*err = fmt.Errorf("is a %s that is cut short or damaged (%d bytes arrived)", f.format.name, len(f.data))
 	case mentions("unsupported"):
 		*err = fmt.Errorf("is a kind of %s that cannot be read (%s); save it as PNG or as an ordinary JPEG", f.format.name, text)

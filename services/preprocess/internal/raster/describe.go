@@ -22,8 +22,6 @@ func describe(data []byte) string {
 		return "looks like a JPEG XL image, which is not supported"
 	case has(head, 0, "\xff\x4f\xff\x51"), has(head, 4, "jP  "):
 		return "looks like a JPEG 2000 image, which is not supported"
-	case has(head, 0, "II+\x00"), has(head, 0, "MM\x00+"):
-		return "looks like a BigTIFF image, which is not supported"
 	case has(head, 0, "%PDF-"):
 		return "looks like a PDF document"
 	case has(head, 0, "\x93NUMPY"):

@@ -19,27 +19,23 @@ func (f *File) planes(decoded image.Image) Image {
 	switch m := decoded.(type) {
 	case *image.Gray:
 		if f.negative {
-			for i, sample := range m.Pix {
-				m.Pix[i] = ^sample
-			}
+			invert(m.Pix)
 		}
 		return interleaved{m.Pix, m.Stride, 1, 1}.split(size, 1)
 	case *image.Gray16:
 		return interleaved{m.Pix, m.Stride, 1, 2}.split(size, 1)
 	case *image.NRGBA:
-		return f.fromStraight(interleaved{m.Pix, m.Stride, 4, 1}, size)
+		return interleaved{m.Pix, m.Stride, 4, 1}.split(size, 3)
 	case *image.NRGBA64:
-		return f.fromStraight(interleaved{m.Pix, m.Stride, 4, 2}, size)
+		return interleaved{m.Pix, m.Stride, 4, 2}.split(size, 3)
 	case *image.RGBA:
 		return fromPremultiplied(interleaved{m.Pix, m.Stride, 4, 1}, size, m.Opaque())
 	case *image.RGBA64:
 		return fromPremultiplied(interleaved{m.Pix, m.Stride, 4, 2}, size, m.Opaque())
-	case *image.CMYK:
-		return fromInks(interleaved{m.Pix, m.Stride, 4, 1}.split(size, 4))
 	case *image.Paletted:
 		return fromPalette(m)
 	case *image.YCbCr:
-		return fromYCbCr(m, f.video)
+		return fromVideo(m)
 	default:
 		return fromAny(m)
 	}
@@ -60,18 +56,15 @@ func (s interleaved) split(size image.Point, planes int) Image {
 	return m
 }
 
-func (f *File) fromStraight(samples interleaved, size image.Point) Image {
-	if f.inks {
-		return fromInks(samples.split(size, 4))
-	}
-	return samples.split(size, 3)
-}
-
 func fromPremultiplied(samples interleaved, size image.Point, opaque bool) Image {
 	if opaque {
 		return samples.split(size, 3)
 	}
-	m := samples.split(size, 4)
+	return withoutAlpha(samples.split(size, 4))
+}
+
+// withoutAlpha undoes the multiplication of three planes by the fourth.
+func withoutAlpha(m Image) Image {
 	alpha := m.Planes[3]
 	m.Planes = m.Planes[:3]
 	for _, plane := range m.Planes {
@@ -95,22 +88,32 @@ func fromInks(m Image) Image {
 }
 
 func fromPalette(src *image.Paletted) Image {
-	var tables [3][256]uint8
+	var tables palette
 	for i, entry := range src.Palette[:min(len(src.Palette), 256)] {
 		c := color.NRGBAModel.Convert(entry).(color.NRGBA)
 		tables[0][i], tables[1][i], tables[2][i] = c.R, c.G, c.B
 	}
-	m := newImage(src.Rect.Dx(), src.Rect.Dy(), 3)
+	return tables.apply(src.Pix, src.Stride, src.Rect.Size())
+}
+
+// palette has the red, green and blue of each index.
+type palette [3][256]uint8
+
+func (tables *palette) apply(indexes []uint8, stride int, size image.Point) Image {
+	m := newImage(size.X, size.Y, 3)
 	for y := range m.Height {
 		for p := range tables {
 			row, table := m.row(p, y), &tables[p]
-			for x, index := range src.Pix[y*src.Stride:][:len(row)] {
+			for x, index := range indexes[y*stride:][:len(row)] {
 				row[x] = table[index]
 			}
 		}
 	}
 	return m
 }
+
+// packedAt returns sample i of a row whose samples have 1, 2, 4 or 8 bits, the first highest.
+func packedAt(row []byte, i, bits int) uint8 { return row[i*bits/8] << (i * bits % 8) >> (8 - bits) }
 
 func fromAny(src image.Image) Image {
 	bounds := src.Bounds()

@@ -1,33 +1,89 @@
 package raster
 
 import (
+	"context"
 	"image"
 
+	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/jpegdec"
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/simd"
 )
 
-// fromYCbCr converts a JPEG or a lossy WebP. The standard library would repeat each
-// chroma sample, where libjpeg and libwebp interpolate, and would take WebP's video
-// range for the full one.
-func fromYCbCr(src *image.YCbCr, video bool) Image {
-	m := newImage(src.Rect.Dx(), src.Rect.Dy(), 3)
-	chroma := newUpsampler(src, video)
-	cb, cr := make([]uint8, m.Width), make([]uint8, m.Width)
-	// The first matrix is JFIF's, and the second that of ITU-R BT.601.
-	matrix := simd.Matrix{Luma: 1 << 16, RedCr: 91881, GreenCb: -22554, GreenCr: -46802, BlueCb: 116130}
-	if video {
-		matrix = simd.Matrix{Black: 16, Luma: 76309, RedCr: 104597, GreenCb: -25675, GreenCr: -53279, BlueCb: 132201}
+var (
+	jfifMatrix = simd.Matrix{Luma: 1 << 16, RedCr: 91881, GreenCb: -22554, GreenCr: -46802, BlueCb: 116130}
+	// videoMatrix is that of ITU-R BT.601, with luma from 16 to 235.
+	videoMatrix = simd.Matrix{Black: 16, Luma: 76309, RedCr: 104597, GreenCb: -25675, GreenCr: -53279, BlueCb: 132201}
+)
+
+func decodeJPEG(ctx context.Context, f *File) (Image, error) {
+	decoded, err := jpegdec.Decode(ctx, f.data)
+	if err != nil {
+		return Image{}, err
 	}
+	m := fullSize(decoded)
+	switch decoded.Colors {
+	case jpegdec.CMYK:
+		invert(m.Planes...)
+		return fromInks(m), nil
+	case jpegdec.YCCK:
+		invert(m.Planes[3])
+		return fromInks(m), nil
+	}
+	return m, nil
+}
+
+func invert(planes ...[]uint8) {
+	for _, plane := range planes {
+		for i, sample := range plane {
+			plane[i] = ^sample
+		}
+	}
+}
+
+// fullSize gives every plane a sample for each pixel, and turns YCbCr into RGB.
+func fullSize(src jpegdec.Image) Image {
+	var planes []*upsampler
+	for _, plane := range src.Planes {
+		planes = append(planes, newUpsampler(plane, src.Size))
+	}
+	if src.Colors == jpegdec.YCbCr || src.Colors == jpegdec.YCCK {
+		return merge(src.Size, planes, &jfifMatrix)
+	}
+	return merge(src.Size, planes, nil)
+}
+
+// fromVideo converts a lossy WebP. The standard library would repeat each chroma sample,
+// where libwebp interpolates, and would take the video range for the full one.
+func fromVideo(src *image.YCbCr) Image {
+	size := src.Rect.Size()
+	planes := []*upsampler{newUpsampler(jpegdec.Plane{Samples: src.Y, Stride: src.YStride, Covers: image.Pt(1, 1)}, size)}
+	for _, samples := range [][]uint8{src.Cb, src.Cr} {
+		chroma := newUpsampler(jpegdec.Plane{Samples: samples, Stride: src.CStride, Covers: image.Pt(2, 2)}, size)
+		chroma.odd, chroma.repeats = 8, false
+		planes = append(planes, chroma)
+	}
+	return merge(size, planes, &videoMatrix)
+}
+
+// merge converts the first three planes with matrix, unless that is nil.
+func merge(size image.Point, planes []*upsampler, matrix *simd.Matrix) Image {
+	m := newImage(size.X, size.Y, len(planes))
 	for y := range m.Height {
-		matrix.ToRGB(m.row(0, y), m.row(1, y), m.row(2, y),
-			src.Y[y*src.YStride:][:m.Width], chroma.row(cb, src.Cb, y), chroma.row(cr, src.Cr, y))
+		converted := 0
+		if matrix != nil {
+			matrix.ToRGB(m.row(0, y), m.row(1, y), m.row(2, y), planes[0].row(y), planes[1].row(y), planes[2].row(y))
+			converted = 3
+		}
+		for p := converted; p < len(planes); p++ {
+			copy(m.row(p, y), planes[p].row(y))
+		}
 	}
 	return m
 }
 
-// upsampler brings chroma to the size of luma. Where a sample covers two pixels,
+// upsampler brings a plane to the size of the image. Where a sample covers two pixels,
 // each takes three parts of it and one of its neighbour on that side.
 type upsampler struct {
+	samples, buffer []uint8
 	// across and down are the pixels that one sample covers.
 	across, down          int
 	stride, width, height int
@@ -38,31 +94,19 @@ type upsampler struct {
 	even, odd uint8
 }
 
-func newUpsampler(src *image.YCbCr, video bool) *upsampler {
-	u := &upsampler{across: 1, down: 1, stride: src.CStride, even: 8, odd: 7}
-	switch src.SubsampleRatio {
-	case image.YCbCrSubsampleRatio422:
-		u.across, u.even, u.odd = 2, 4, 8
-	case image.YCbCrSubsampleRatio420:
-		u.across, u.down = 2, 2
-	case image.YCbCrSubsampleRatio440:
-		u.down = 2
-	case image.YCbCrSubsampleRatio411:
-		u.across = 4
-	case image.YCbCrSubsampleRatio410:
-		u.across, u.down = 4, 2
+func newUpsampler(plane jpegdec.Plane, size image.Point) *upsampler {
+	u := &upsampler{samples: plane.Samples, buffer: make([]uint8, size.X), across: plane.Covers.X, down: plane.Covers.Y, stride: plane.Stride, even: 8, odd: 7}
+	if u.down == 1 {
+		u.even, u.odd = 4, 8
 	}
-	u.width, u.height = (src.Rect.Dx()+u.across-1)/u.across, (src.Rect.Dy()+u.down-1)/u.down
-	if video {
-		u.odd = 8
-	} else {
-		u.repeats = u.across == 4 || u.across == 2 && u.width <= 2
-	}
+	u.width, u.height = (size.X+u.across-1)/u.across, (size.Y+u.down-1)/u.down
+	u.repeats = u.across > 2 || u.down > 2 || u.across == 2 && u.width <= 2
 	return u
 }
 
-// row returns the chroma of pixel row y, in dst unless the plane has it already.
-func (u *upsampler) row(dst, plane []uint8, y int) []uint8 {
+// row returns the samples of pixel row y, which are valid until the next call.
+func (u *upsampler) row(y int) []uint8 {
+	dst, plane := u.buffer, u.samples
 	near := plane[y/u.down*u.stride:][:u.width]
 	far := near
 	if u.down == 2 {

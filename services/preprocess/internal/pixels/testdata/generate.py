@@ -13,6 +13,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from odd import odd_files
 from PIL import Image, ImageOps
 
 FILTERS = ["nearest", "bilinear", "bicubic", "lanczos", "box"]
@@ -128,12 +129,12 @@ def format_cases():
         case(file, "jpeg")
         case(file, "jpeg", resize=12, crop=10)
     for file in [save("cmyk.jpg", cmyk), save("keep-rgb.jpg", rgb, keep_rgb=True)]:
-        case(file, "rare jpeg")
-        case(file, "rare jpeg", resize=12, crop=10)
+        case(file, "jpeg")
+        case(file, "jpeg", resize=12, crop=10)
     for file in [save("lossy.webp", rgb), save("lossy-alpha.webp", rgba), save("lossy-moving.webp", rgb, **animated)]:
         case(file, "webp")
     save("unsupported.avif", rgb)
-    save("unsupported.tiff", rgb, compression="jpeg")
+    save("unsupported.tiff", rgb, compression="lzma")
 
 
 def jpeg_cases():
@@ -178,11 +179,24 @@ def geometry_cases():
     case("gray.png", resize=[12, 12], fit="pad", color="gray")
 
 
+def odd_cases() -> list[str]:
+    """Returns the files that Pillow refuses."""
+    refused = []
+    for name, data in odd_files(picture(37, 27)):
+        members[name] = data
+        try:
+            case(name, "jpeg" if name.endswith(".jpg") else "lossless")
+        except (OSError, ValueError):
+            refused.append(name)
+    return refused
+
+
 def main():
     format_cases()
     orientation_cases()
     geometry_cases()
     jpeg_cases()
+    members["refused.json"] = json.dumps(odd_cases())
     members["cases.json"] = json.dumps(cases)
     with zipfile.ZipFile(Path(__file__).with_name("pillow.zip"), "w") as archive:
         for name, data in members.items():

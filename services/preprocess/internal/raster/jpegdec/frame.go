@@ -3,6 +3,8 @@ package jpegdec
 import (
 	"context"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"image"
 
 	"github.com/jetinfer/jetinfer/services/preprocess/internal/raster/simd"
@@ -10,72 +12,79 @@ import (
 
 // frame is the image that is being decoded.
 type frame struct {
+	size        image.Point
 	progressive bool
-	components  []component
+	// buffered means that the frame comes in several scans, so that all coefficients are kept until its end.
+	buffered bool
+	// largest is the highest sampling of any component.
+	largest    image.Point
+	components []component
 	// units counts the rectangles in which components are interleaved, T.81's MCUs.
 	units image.Point
 }
 
-// component is luma, or one of the two chromas.
+// component is one plane, such as luma.
 type component struct {
 	id      byte
 	stepsID int
+	// steps is the table that had this ID at the component's first scan.
+	steps *[64]uint16
 	// sampling is the blocks in a unit. blocks counts those that reach into the image.
 	sampling, blocks image.Point
 
-	// groups has the coefficients, with groupsAcross for each row of blocks. A progressive
+	// groups has the coefficients, with groupsAcross for each row of blocks. A buffered
 	// frame keeps all of them, and another only those of the current row of units.
 	groups       []simd.Group
 	groupsAcross int
 	// nonzero has, for each block of a progressive frame, a bit for each AC coefficient that is not 0.
 	nonzero []uint64
-	// lowestBit is 1 more than the lowest bit read of each coefficient, or 0 before its first scan.
-	lowestBit [64]int
 
 	samples []uint8
 }
 
-func (d *decoder) readFrame(body []byte, progressive bool) bool {
-	const header, entry = 6, 3
-	if d.components != nil || len(body) < header {
-		return false
+func (d *decoder) readFrame(body []byte, progressive bool) error {
+	const header, entry, largestSampling = 6, 3, 4
+	errHeader := errors.New("its frame header is not valid")
+	if d.components != nil || len(body) < header || len(body) != header+entry*int(body[5]) {
+		return errHeader
 	}
 	depth, count := body[0], int(body[5])
-	size := image.Pt(int(binary.BigEndian.Uint16(body[3:])), int(binary.BigEndian.Uint16(body[1:])))
-	if depth != 8 || size != d.size || size.X == 0 || size.Y == 0 || count != 1 && count != 3 || len(body) != header+entry*count {
-		return false
+	if depth != 8 || count != 1 && count != 3 && count != 4 {
+		return fmt.Errorf("unsupported feature: %d components of %d bits", count, depth)
+	}
+	d.size = image.Pt(int(binary.BigEndian.Uint16(body[3:])), int(binary.BigEndian.Uint16(body[1:])))
+	if d.size.X == 0 || d.size.Y == 0 {
+		return errors.New("it has no pixels")
 	}
 	d.progressive, d.components = progressive, make([]component, count)
 	for i := range d.components {
 		fields := body[header+entry*i:]
 		c := component{id: fields[0], sampling: image.Pt(nibbles(fields[1])), stepsID: int(fields[2])}
-		largest := 1
-		if i == 0 {
-			largest = 2
+		if !c.sampling.In(image.Rect(1, 1, largestSampling+1, largestSampling+1)) || c.stepsID >= len(d.steps) {
+			return errHeader
 		}
-		if !c.sampling.In(image.Rect(1, 1, largest+1, largest+1)) || c.stepsID >= len(d.steps) {
-			return false
+		if count == 1 {
+			c.sampling = image.Pt(1, 1) // nothing is interleaved with it
 		}
-		d.components[i] = c
+		d.components[i], d.largest = c, image.Pt(max(d.largest.X, c.sampling.X), max(d.largest.Y, c.sampling.Y))
 	}
-	if count == 1 {
-		d.components[0].sampling = image.Pt(1, 1) // nothing is interleaved with it
-	} else if d.components[0].id == 'R' {
-		return false
+	for _, c := range d.components {
+		if d.largest.X%c.sampling.X != 0 || d.largest.Y%c.sampling.Y != 0 {
+			return errors.New("unsupported feature: a sample that covers a fraction of a pixel")
+		}
 	}
-	d.allocate(size)
-	return true
+	return nil
 }
 
-func (f *frame) allocate(size image.Point) {
-	unit := f.components[0].sampling.Mul(8)
+func (f *frame) allocate() {
+	size, unit := f.size, f.largest.Mul(8)
 	f.units = image.Pt(ceilDiv(size.X, unit.X), ceilDiv(size.Y, unit.Y))
 	for i := range f.components {
 		c := &f.components[i]
 		c.blocks = image.Pt(ceilDiv(size.X*c.sampling.X, unit.X), ceilDiv(size.Y*c.sampling.Y, unit.Y))
 		c.groupsAcross = ceilDiv(f.units.X*c.sampling.X, simd.GroupBlocks)
 		kept := c.sampling.Y
-		if f.progressive {
+		if f.buffered {
 			kept *= f.units.Y
 			c.nonzero = make([]uint64, c.blocks.X*c.blocks.Y)
 		}
@@ -101,52 +110,56 @@ func (c *component) block(x, y int) block {
 }
 
 // transform makes the samples of row y of the blocks, whose coefficients are kept in the given row.
-func (d *decoder) transform(c *component, y, kept int) {
+func (c *component) transform(y, kept int) {
 	if y < c.blocks.Y {
-		simd.InverseDCT(c.samples[8*y*c.stride():], c.stride(), c.groups[kept*c.groupsAcross:][:c.groupsAcross], d.steps[c.stepsID])
+		simd.InverseDCT(c.samples[8*y*c.stride():], c.stride(), c.groups[kept*c.groupsAcross:][:c.groupsAcross], c.steps)
 	}
 }
 
-// flushRow makes the samples of row y of the units in a frame that is not progressive.
+// flushRow makes the samples of row y of the units in a frame that is not buffered.
 func (d *decoder) flushRow(y int) {
 	for i := range d.components {
 		c := &d.components[i]
 		for kept := range c.sampling.Y {
-			d.transform(c, y*c.sampling.Y+kept, kept)
+			c.transform(y*c.sampling.Y+kept, kept)
 		}
 		clear(c.groups)
 	}
 }
 
-// finish returns the image, if the scans have brought all of it.
-func (d *decoder) finish(ctx context.Context) (image.Image, bool) {
+// finish returns the image. What no scan has brought counts as 0, which is a middle grey.
+func (d *decoder) finish(ctx context.Context) (Image, error) {
+	if d.scans == 0 {
+		return Image{}, errors.New("it ends before its first scan")
+	}
+	m := Image{Size: d.size, Colors: d.colors()}
 	for i := range d.components {
 		c := &d.components[i]
-		for _, bit := range c.lowestBit {
-			if bit != 1 {
-				return nil, false
-			}
+		if c.steps == nil {
+			c.steps = new([64]uint16)
 		}
-		for y := 0; d.progressive && y < c.blocks.Y && ctx.Err() == nil; y++ {
-			d.transform(c, y, y)
+		for y := 0; d.buffered && y < c.blocks.Y && ctx.Err() == nil; y++ {
+			c.transform(y, y)
 		}
+		m.Planes = append(m.Planes, Plane{c.samples, c.stride(), image.Pt(d.largest.X/c.sampling.X, d.largest.Y/c.sampling.Y)})
 	}
-	if d.components == nil || ctx.Err() != nil {
-		return nil, false
+	return m, ctx.Err()
+}
+
+// colors goes by libjpeg's rules, since T.81 leaves colours to other standards.
+func (d *decoder) colors() Colors {
+	switch c := d.components; {
+	case len(c) == 1:
+		return Gray
+	case len(c) == 4 && d.adobe && d.transform != 0:
+		return YCCK
+	case len(c) == 4:
+		return CMYK
+	case !d.jfif && d.adobe && d.transform == 0, !d.jfif && !d.adobe && c[0].id == 'R' && c[1].id == 'G' && c[2].id == 'B':
+		return RGB
+	default:
+		return YCbCr
 	}
-	luma, bounds := &d.components[0], image.Rectangle{Max: d.size}
-	if len(d.components) == 1 {
-		return &image.Gray{Pix: luma.samples, Stride: luma.stride(), Rect: bounds}, true
-	}
-	cb, cr := &d.components[1], &d.components[2]
-	ratios := [2][2]image.YCbCrSubsampleRatio{
-		{image.YCbCrSubsampleRatio444, image.YCbCrSubsampleRatio422},
-		{image.YCbCrSubsampleRatio440, image.YCbCrSubsampleRatio420},
-	}
-	return &image.YCbCr{
-		Y: luma.samples, Cb: cb.samples, Cr: cr.samples, YStride: luma.stride(), CStride: cb.stride(),
-		SubsampleRatio: ratios[luma.sampling.Y-1][luma.sampling.X-1], Rect: bounds,
-	}, true
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -3,6 +3,9 @@ package jpegdec
 import (
 	"bytes"
 	"encoding/binary"
+	"image"
+	"image/jpeg"
+	"sync"
 )
 
 const (
@@ -19,6 +22,8 @@ type bitReader struct {
 	data []byte
 	// at and end count bits.
 	at, end uint
+	// exhausted means that a block has read past the end. The units after its own are then left empty.
+	exhausted bool
 }
 
 // load takes the data up to the next marker, less the 0 that follows each 0xff. It returns the rest.
@@ -81,7 +86,7 @@ type huffman struct {
 
 // newHuffman reads the number of codes of each length, and then their meanings.
 func newHuffman(body []byte) (h *huffman, rest []byte, ok bool) {
-	if len(body) < longestCode || [longestCode]byte(body) == [longestCode]byte{} {
+	if len(body) < longestCode {
 		return nil, nil, false
 	}
 	h, rest = new(huffman), body[longestCode:]
@@ -128,5 +133,17 @@ func (h *huffman) findLong(window uint64) code {
 			return h.long[bits>>(longestCode-length)+h.offsets[length]]
 		}
 	}
-	return code{}
+	return code{length: longestCode + 1, total: longestCode + 1} // libjpeg takes a code that is not there for a zero.
 }
+
+// standardTables has those of T.81's annex K, which frames of Motion JPEG leave out. image/jpeg writes them into every file.
+var standardTables = sync.OnceValue(func() *decoder {
+	var file bytes.Buffer
+	_ = jpeg.Encode(&file, image.NewRGBA(image.Rect(0, 0, 1, 1)), nil) // A buffer takes every write.
+	d := &decoder{rest: file.Bytes()[2:]}
+	for {
+		if marker, body, err := d.next(); err != nil || marker == huffmanTables && d.readHuffman(body) {
+			return d
+		}
+	}
+})

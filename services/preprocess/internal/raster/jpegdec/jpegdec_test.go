@@ -2,10 +2,8 @@ package jpegdec_test
 
 import (
 	"archive/zip"
-	"bytes"
 	"context"
-	"image"
-	"image/jpeg"
+	"io"
 	"io/fs"
 	"testing"
 
@@ -30,25 +28,18 @@ func ordinary(t testing.TB) (files [][]byte) {
 	return files
 }
 
-func sizeOf(file []byte) image.Point {
-	config, _ := jpeg.DecodeConfig(bytes.NewReader(file))
-	return image.Pt(config.Width, config.Height)
-}
-
-func TestTakesOnlyWholeFilesOfTheGivenSize(t *testing.T) {
+func TestTakesOnlyWholeFiles(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	for i, file := range ordinary(t) {
-		takes := func(ctx context.Context, data []byte, size image.Point) bool {
-			_, ok := jpegdec.Decode(ctx, data, size)
-			return ok
-		}
-		size := sizeOf(file)
-		require.True(t, takes(t.Context(), file, size), i)
-		require.False(t, takes(ended, file, size), i)
-		require.False(t, takes(t.Context(), file, size.Add(image.Pt(0, 1))), i)
-		for length := 0; length < len(file); length += 7 {
-			require.False(t, takes(t.Context(), file[:length], size), "file %d at %d", i, length)
+		_, err := jpegdec.Decode(t.Context(), file)
+		require.NoError(t, err, i)
+		_, err = jpegdec.Decode(ended, file)
+		require.ErrorIs(t, err, context.Canceled, i)
+		// Only the marker at the very end may be missing.
+		for length := 0; length < len(file)-2; length += 7 {
+			_, err = jpegdec.Decode(t.Context(), file[:length])
+			require.ErrorIs(t, err, io.ErrUnexpectedEOF, "file %d at %d", i, length)
 		}
 	}
 }
@@ -59,13 +50,13 @@ func FuzzAnyFileIsDecodedOrDeclined(f *testing.F) {
 		f.Add(file)
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
-		size := sizeOf(file)
-		if size.X*size.Y > 1<<16 {
-			size = image.Pt(1, 1)
+		size, err := jpegdec.Size(file)
+		if err != nil || size.X*size.Y > 1<<16 {
+			return
 		}
-		if m, ok := jpegdec.Decode(t.Context(), file, size); ok {
-			require.Equal(t, size, m.Bounds().Size())
-			require.NotNil(t, m.At(size.X-1, size.Y-1))
+		if m, err := jpegdec.Decode(t.Context(), file); err == nil {
+			require.Equal(t, size, m.Size)
+			require.GreaterOrEqual(t, len(m.Planes[0].Samples)*m.Planes[0].Covers.X*m.Planes[0].Covers.Y, size.X*size.Y)
 		}
 	})
 }

@@ -3,55 +3,52 @@ package jpegdec
 import "math/bits"
 
 // advance adds to a block of a progressive frame what this scan has for it.
-func (s *scan) advance(r *bitReader, p *part, x, y int) bool {
+func (s *scan) advance(r *bitReader, p *part, x, y int) {
 	b := p.block(x, y)
 	switch {
 	case s.first == 0 && s.refines:
 		*b.at(0) |= int16(r.read(1)) << s.shift
-		return true
 	case s.first == 0:
-		return p.readDC(r, b, s.shift)
+		p.readDC(r, b, s.shift)
 	case s.refines:
-		return s.refineAC(r, p.ac, b, &p.nonzero[y*p.blocks.X+x])
+		s.refineAC(r, p.ac, b, &p.nonzero[y*p.blocks.X+x])
 	default:
-		return s.beginAC(r, p.ac, b, &p.nonzero[y*p.blocks.X+x])
+		s.beginAC(r, p.ac, b, &p.nonzero[y*p.blocks.X+x])
 	}
 }
 
 // beginAC reads the high bits of coefficients.
-func (s *scan) beginAC(r *bitReader, table *huffman, b block, nonzero *uint64) bool {
+func (s *scan) beginAC(r *bitReader, table *huffman, b block, nonzero *uint64) {
 	if s.emptyBlocks > 0 {
 		s.emptyBlocks--
-		return true
+		return
 	}
-	k := s.first
-	for ; k <= s.last; k++ {
+	for k := s.first; k <= s.last; k++ {
 		next := window(r.data, r.at)
 		c := table.find(next)
 		r.at += uint(c.total)
 		if c.size == 0 && c.run != sixteenZeros {
 			s.emptyBlocks = readEmptyBlocks(r, c) - 1
-			return c.length != 0
+			return
 		}
 		k += uint(c.run)
 		if c.size != 0 {
-			*b.at(k) = c.number(next) << (s.shift % 16)
-			*nonzero |= 1 << (k % 64)
+			*b.at(min(k, 63)) = c.number(next) << (s.shift % 16)
+			*nonzero |= 1 << min(k, 63)
 		}
 	}
-	return k == s.last+1
 }
 
 // refineAC reads one more bit of coefficients. Codes place those that are no longer 0, and
 // their runs count only zeros. Each other coefficient that a run passes has one plain bit.
-func (s *scan) refineAC(r *bitReader, table *huffman, b block, nonzero *uint64) bool {
+func (s *scan) refineAC(r *bitReader, table *huffman, b block, nonzero *uint64) {
 	// ahead has a bit for each coefficient that has not been passed.
 	ahead := ^uint64(0) >> (63 - s.last) &^ (1<<s.first - 1)
 	for s.emptyBlocks == 0 && ahead != 0 {
 		next := window(r.data, r.at)
 		c := table.find(next)
-		if c.length == 0 || c.size > 1 {
-			return false
+		if c.size > 1 { // Only damage gives that, and libjpeg reads one bit all the same.
+			c.size, c.total = 1, c.length+1
 		}
 		r.at += uint(c.total)
 		if c.size == 0 && c.run != sixteenZeros {
@@ -62,8 +59,12 @@ func (s *scan) refineAC(r *bitReader, table *huffman, b block, nonzero *uint64) 
 		for range c.run {
 			zeros &= zeros - 1
 		}
-		if zeros == 0 {
-			return false
+		if zeros == 0 { // Only damage gives a run past the end, and libjpeg puts the coefficient there.
+			s.correct(r, b, ahead&*nonzero)
+			if k := min(s.last+1, 63); c.size != 0 {
+				*b.at(k), *nonzero = c.number(next)<<(s.shift%16), *nonzero|1<<k
+			}
+			return
 		}
 		k := uint(bits.TrailingZeros64(zeros))
 		passed := ahead & (zeros ^ (zeros - 1))
@@ -76,7 +77,6 @@ func (s *scan) refineAC(r *bitReader, table *huffman, b block, nonzero *uint64) 
 		s.emptyBlocks--
 		s.correct(r, b, ahead&*nonzero)
 	}
-	return true
 }
 
 // correct adds a bit to the magnitude of each coefficient in a set.

@@ -1,11 +1,16 @@
 package jpegdec
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"image"
+	"io"
+	"slices"
 )
 
-// scan is one pass over the image. Only a progressive frame has more than one.
+// scan is one pass over the image. Only a buffered frame has more than one.
 type scan struct {
 	parts []part
 	// It brings the coefficients from first to last, without their lowest shift bits.
@@ -36,143 +41,157 @@ func (d *decoder) readScanHeader(body []byte) (s scan, ok bool) {
 	s = scan{first: uint(end[0]), last: uint(end[1]), shift: uint(shift), refines: before != 0}
 	switch {
 	case !d.progressive:
-		ok = count == len(d.components) && s.first == 0 && s.last == 63 && end[2] == 0
+		s, ok = scan{last: 63}, true // Some encoders leave zeros in these fields.
 	case s.first == 0:
 		ok = s.last == 0
 	default:
 		ok = count == 1 && s.first <= s.last && s.last <= 63
 	}
-	if !ok || shift > largestShift || s.refines && before != shift+1 {
+	if !ok || s.shift > largestShift || s.refines && before != shift+1 {
 		return s, false
 	}
-	// The entries must be in the order of the frame's.
-	entries := body[1 : len(body)-trailer]
-	for i := range d.components {
-		if c := &d.components[i]; len(entries) > 0 && entries[0] == c.id {
-			if !d.addPart(&s, c, entries[1]) {
-				return s, false
-			}
-			entries = entries[entry:]
+	for fields := range slices.Chunk(body[1:len(body)-trailer], entry) {
+		if !d.addPart(&s, fields[0], fields[1]) {
+			return s, false
 		}
 	}
-	return s, len(entries) == 0
+	return s, true
 }
 
-// addPart checks that the scan has its tables, and goes on where earlier scans stopped.
-// No bit can so be sent twice, which bounds the number of scans.
-func (d *decoder) addPart(s *scan, c *component, tables byte) bool {
+// addPart takes the first component with this ID that the scan does not have yet, since some encoders give all the same.
+func (d *decoder) addPart(s *scan, id, tables byte) bool {
 	dc, ac := nibbles(tables)
-	if dc >= len(d.dc) || ac >= len(d.ac) || d.steps[c.stepsID] == nil {
-		return false
-	}
-	p := part{component: c, dc: d.dc[dc], ac: d.ac[ac], perUnit: c.sampling}
-	if p.dc == nil && s.first == 0 && !s.refines || p.ac == nil && s.last > 0 {
-		return false
-	}
-	expected := 0
-	if s.refines {
-		expected = int(s.shift) + 2
-	}
-	for k := s.first; k <= s.last; k++ {
-		if c.lowestBit[k] != expected {
-			return false
+	for i := range d.components {
+		c := &d.components[i]
+		if c.id != id || slices.ContainsFunc(s.parts, func(p part) bool { return p.component == c }) {
+			continue
 		}
-		c.lowestBit[k] = int(s.shift) + 1
+		c.steps = cmp.Or(c.steps, d.steps[c.stepsID])
+		p := part{component: c, perUnit: c.sampling}
+		if dc < len(d.dc) {
+			p.dc = cmp.Or(d.dc[dc], standardTables().dc[dc])
+		}
+		if ac < len(d.ac) {
+			p.ac = cmp.Or(d.ac[ac], standardTables().ac[ac])
+		}
+		s.parts = append(s.parts, p)
+		return c.steps != nil && (p.dc != nil || s.first > 0 || s.refines) && (p.ac != nil || s.last == 0)
 	}
-	s.parts = append(s.parts, p)
-	return true
+	return false
 }
 
-func (d *decoder) readScan(ctx context.Context, s *scan) bool {
+func (d *decoder) readScan(ctx context.Context, header []byte) error {
+	s, ok := d.readScanHeader(header)
+	if !ok {
+		return errors.New("the header of a scan is not valid, or names a table that the file lacks")
+	}
+	if d.scans == 0 {
+		d.buffered = d.progressive || len(s.parts) < len(d.components)
+		d.allocate()
+	}
+	d.scans++
+	if d.scans > maxScans {
+		return fmt.Errorf("it has more than %d scans", maxScans)
+	}
 	units := d.units
 	if len(s.parts) == 1 {
 		units, s.parts[0].perUnit = s.parts[0].blocks, image.Pt(1, 1)
 	}
 	d.rest = d.bits.load(d.rest)
 	sinceRestart, restarts := 0, 0
-	for y := range units.Y {
-		if ctx.Err() != nil {
-			return false
-		}
+	for y := 0; y < units.Y && ctx.Err() == nil; y++ {
 		for x := range units.X {
 			if sinceRestart == d.interval && d.interval > 0 {
-				if !d.restart(s, restarts) {
-					return false
-				}
+				d.restart(&s, restarts)
 				sinceRestart, restarts = 0, restarts+1
 			}
-			if !d.readUnit(s, x, y) {
-				return false
+			if !d.bits.exhausted {
+				d.readUnit(&s, x, y)
 			}
 			sinceRestart++
 		}
-		if !d.progressive {
+		// Data that a marker ends early is damage, which libjpeg fills in. Data that the file's end does is a file cut short.
+		if d.bits.exhausted && d.peekMarker() == 0 {
+			return io.ErrUnexpectedEOF
+		}
+		if !d.buffered {
 			d.flushRow(y)
 		}
 	}
-	return true
+	return ctx.Err()
 }
 
 // restart reads a restart marker, after which the coding begins anew.
-func (d *decoder) restart(s *scan, index int) bool {
-	if d.marker() != firstRestart+byte(index%8) {
-		return false
-	}
-	d.rest, s.emptyBlocks = d.bits.load(d.rest), 0
+//
+// Markers are numbered from 0 to 7, and another than the one due shows that data was lost or added. libjpeg then
+// searches on if it is one of the last two, and leaves intervals empty if it is one of the next two or of another kind.
+func (d *decoder) restart(s *scan, index int) {
+	s.emptyBlocks = 0
 	for i := range s.parts {
 		s.parts[i].previousDC = 0
 	}
-	return true
+	for {
+		marker := d.peekMarker()
+		ahead := (int(marker) - firstRestart - index) & 7
+		switch {
+		case marker != 0 && marker < baselineFrame, isRestart(marker) && ahead >= 6:
+			d.rest = d.rest[2:]
+		case !isRestart(marker) || ahead == 1 || ahead == 2:
+			d.bits.at = d.bits.end
+			return
+		default:
+			d.rest = d.bits.load(d.rest[2:])
+			return
+		}
+	}
 }
 
-func (d *decoder) readUnit(s *scan, unitX, unitY int) bool {
+func (d *decoder) readUnit(s *scan, unitX, unitY int) {
+	if !d.buffered {
+		unitY = 0
+	}
 	for i := range s.parts {
 		p := &s.parts[i]
 		for down := range p.perUnit.Y {
 			for across := range p.perUnit.X {
-				var ok bool
-				if x := unitX*p.perUnit.X + across; d.progressive {
-					ok = s.advance(&d.bits, p, x, unitY*p.perUnit.Y+down)
+				if x, y := unitX*p.perUnit.X+across, unitY*p.perUnit.Y+down; d.progressive {
+					s.advance(&d.bits, p, x, y)
 				} else {
-					b := p.block(x, down)
-					ok = p.readDC(&d.bits, b, 0) && p.readAC(&d.bits, b)
+					b := p.block(x, y)
+					p.readDC(&d.bits, b, 0)
+					p.readAC(&d.bits, b)
 				}
-				if !ok || d.bits.at > d.bits.end {
-					return false
+				if d.bits.at > d.bits.end {
+					d.bits.at, d.bits.exhausted = d.bits.end, true
 				}
 			}
 		}
 	}
-	return true
 }
 
-func (p *part) readDC(r *bitReader, b block, shift uint) bool {
+func (p *part) readDC(r *bitReader, b block, shift uint) {
 	bits := window(r.data, r.at)
 	c := p.dc.find(bits)
 	r.at += uint(c.total)
 	p.previousDC += c.number(bits)
 	*b.at(0) = p.previousDC << shift
-	return c.length != 0 && c.run == 0
 }
 
 // sixteenZeros is the run of the one code of size 0 that does not end a block.
 const sixteenZeros = 15
 
 // readAC reads the rest of a block that is not progressive. Most of the time goes here.
-func (p *part) readAC(r *bitReader, b block) bool {
+func (p *part) readAC(r *bitReader, b block) {
 	data, at, table := r.data, r.at, p.ac
-	k := uint(1)
-	for ; k < 64; k++ {
+	for k := uint(1); k < 64; k++ {
 		bits := window(data, at)
 		c := table.find(bits)
 		at += uint(c.total)
 		if c.size == 0 && c.run != sixteenZeros {
-			r.at = at
-			return c.length != 0 && c.run == 0
+			break
 		}
 		k += uint(c.run)
-		*b.at(k) = c.number(bits)
+		*b.at(min(k, 63)) = c.number(bits)
 	}
 	r.at = at
-	return k == 64
 }
