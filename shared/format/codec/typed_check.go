@@ -331,21 +331,32 @@ func checkNumber(s *scanner, schema *spec.Schema) *misfit {
 	})
 }
 
-// appendExactly writes numbers as nested lists, with Python's words for the floats that JSON lacks.
+// appendExactly writes numbers as nested lists that Python reads back as they were: a whole float
+// has its fraction, and the floats that JSON lacks have their words.
 func appendExactly(buf []byte, t tensor.Tensor) []byte {
 	if !t.Datatype.IsFloat() {
 		w := elementWriter{datatype: t.Datatype, rest: t.Data}
 		return w.appendNested(buf, t.Shape)
 	}
 	if len(t.Shape) == 0 {
-		return append(buf, numberText(t)...)
+		value, start := floatOf(t.Datatype, t.Data), len(buf)
+		if math.IsNaN(value) || math.IsInf(value, 0) {
+			return append(buf, numberText(t)...)
+		}
+		w := elementWriter{datatype: t.Datatype, rest: t.Data}
+		buf = w.appendNext(buf)
+		if !bytes.ContainsAny(buf[start:], ".e") {
+			buf = append(buf, ".0"...)
+		}
+		return buf
 	}
 	buf = append(buf, '[')
-	for i, row := range t.RowData() {
+	size := t.Shape[1:].Elements() * t.Datatype.Size()
+	for i := range t.Shape[0] {
 		if i > 0 {
 			buf = append(buf, ',')
 		}
-		buf = appendExactly(buf, tensor.Tensor{Datatype: t.Datatype, Shape: t.Shape[1:], Data: row})
+		buf = appendExactly(buf, tensor.Tensor{Datatype: t.Datatype, Shape: t.Shape[1:], Data: t.Data[i*size : (i+1)*size]})
 	}
 	return append(buf, ']')
 }

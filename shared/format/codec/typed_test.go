@@ -29,6 +29,7 @@ func mirror(t testing.TB, schemas map[string]string, infos ...tensor.Info) *spec
 			require.NoError(t, json.Unmarshal([]byte(text), v.Typed.Inputs.Properties[i].Schema))
 		}
 	}
+	v.Typed.Outputs = v.Typed.Inputs
 	return v
 }
 
@@ -169,6 +170,13 @@ func TestRowsThatDifferAreNoTensors(t *testing.T) {
 
 	v.Typed = nil
 	requireError(t, v.CheckRequest(&infer.Request{Inputs: call.Inputs}), infer.InvalidInput, "only a typed model")
+}
+
+func TestExactTypedAnswer(t *testing.T) {
+	call, err := codec.DecodePredict(wide(t), "", []byte(`{"text": "", "k": 2, "xs": [2, 0.5, -Infinity], "box": [[1, 2]]}`))
+	require.NoError(t, err)
+	call.Exact = true
+	require.Contains(t, answer(t, call, call.Inputs...), `"k":2,"xs":[2.0,0.5,-Infinity],"box":`+packed[float32](tensor.Shape{1, 2}, 1, 2))
 }
 
 func FuzzTyped(f *testing.F) {
