@@ -1,4 +1,4 @@
-"""Makes files that bend the rules of their formats, or use their rarer parts. Pillow decides which of them are images."""
+"""Makes files that bend the rules of their formats, or use their rarer parts. Pillow decides which are images."""
 
 import io
 import itertools
@@ -26,7 +26,8 @@ def segment(marker: int, body: bytes) -> bytes:
 
 def split_jpeg(data: bytes) -> tuple[list[bytes], bytes]:
     """Returns the segments up to the first scan's header, and the rest."""
-    segments, at = [], 2
+    segments: list[bytes] = []
+    at = 2
     while not segments or segments[-1][1] != 0xDA:
         end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
         segments.append(data[at:end])
