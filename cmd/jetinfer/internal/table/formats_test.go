@@ -31,13 +31,14 @@ func TestJSONArrays(t *testing.T) {
 	require.Len(t, got, 2+maxRowSize>>20)
 
 	for content, reason := range map[string]string{
-		`[{"x":1},{"x":2`:      "record 2: the file ends before its array does",
-		`[{"x":1},`:            "record 2: the file ends before its array does",
-		`[{"x":1} {"x":2}]`:    "record 1: not valid JSON",
-		`[{"x":1},,{"x":2}]`:   "record 2: not valid JSON",
-		"[{\"x\":1}]\n[{}]":    "there is more after its array",
-		"[\n]":                 "has no records",
-		"[{\"x\":\"\xe9\"}]\n": "not UTF-8",
+		`[{"x":1},{"x":2`:       "record 2: the file ends before its array does",
+		`[{"x":1},`:             "record 2: the file ends before its array does",
+		`[{"x":1} {"x":2}]`:     "record 1: not valid JSON",
+		`[{"x":1},,{"x":2}]`:    "record 2: not valid JSON",
+		"[{\"x\":1}]\n[{}]":     "there is more after its array",
+		"// a\n[\n{\"x\":1}\n]": "line 2 starts an array",
+		"[\n]":                  "has no records",
+		"[{\"x\":\"\xe9\"}]\n":  "not UTF-8",
 	} {
 		_, err := read(t, "a.json", content, Options{})
 		require.ErrorContains(t, err, reason, content)

@@ -45,6 +45,9 @@ func (t *Table) openJSON(ctx context.Context, values func(yield func(line, gjson
 	var damage error
 	err := values(func(l line, value gjson.Result, err error) bool {
 		switch {
+		case l.text == "[" && records+others == 0:
+			damage = fmt.Errorf("line %d starts an array, which must be the first thing in the file; remove what is above it", l.number)
+			return false
 		case err != nil && damage == nil:
 			damage = fmt.Errorf("line %d: %w", l.number, err)
 		case value.IsObject():
