@@ -17,11 +17,11 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
-const defaultInitDir = "my-model"
+const defaultInitDir, starterTest = "my-model", "test_model.py"
 
 // The files are named, so that a stray __pycache__ is not shipped.
 //
-//go:embed starter/model.yaml starter/model.py starter/requirements.txt starter/samples/request.json
+//go:embed starter/model.yaml starter/model.py starter/test_model.py starter/requirements.txt starter/samples/request.json
 var starter embed.FS
 
 func initCommand() *cobra.Command {
@@ -29,7 +29,7 @@ func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init [DIR]",
 		Short: "Write a working Python model, or an example, to start from",
-		Long: "Write a working Python model into DIR, by default " + defaultInitDir + ". The folder's name is the model's.\n" +
+		Long: "Write a working Python model and its test into DIR, by default " + defaultInitDir + ". The folder's name is the model's.\n" +
 			"With --example, write that example's models, by default into a folder of its name.\n" +
 			"If one of the files is already there, nothing is written.",
 		Example: "  jetinfer init ranker\n  jetinfer init --example digits",
@@ -78,7 +78,15 @@ func starterFiles(dir string) (map[string][]byte, error) {
 		return nil, fmt.Errorf("%w; the name is the folder's, so choose another folder", err)
 	}
 	files := map[string][]byte{}
-	return files, examples.Collect(files, starter, "starter", "")
+	if err := examples.Collect(files, starter, "starter", ""); err != nil {
+		return nil, err
+	}
+	// pytest refuses two files of one name, which a folder of models would otherwise have.
+	test := files[starterTest]
+	delete(files, starterTest)
+	files["test_"+strings.NewReplacer("-", "_", ".", "_").Replace(filepath.Base(absolute))+".py"] = test
+	files[".jetinferignore"] = []byte("# These are not pushed, so saving one reloads nothing.\ntest_*.py\n")
+	return files, nil
 }
 
 // exampleFiles makes the README's commands fit dir, and a host that has no clone.

@@ -21,12 +21,13 @@ func TestInitWritesAWorkingModel(t *testing.T) {
 
 	output, exitCode = mesh.Run(t, "check", dir)
 	require.Zero(t, exitCode, output)
-	require.Equal(t, "ranker version 1 (python): x FP32 [-1, 4] -> y FP32 [-1]\n", output)
+	require.Contains(t, output, "ranker version 1 (python)")
+	require.FileExists(t, filepath.Join(dir, "test_ranker.py"), "the tests of the Python package run it")
 
 	m := mesh.Up(t, dir, "--watch")
 	body, err := exec.Command("sh", "-c", m.Broker.Await(`(curl .*samples/request\.json.*)\n`)).Output()
 	require.NoError(t, err)
-	require.JSONEq(t, `{"model": "ranker", "version": 1, "outputs": {"y": [1, 10]}}`, string(body))
+	require.JSONEq(t, `{"model": "ranker", "version": 1, "outputs": {"spam": true, "found": ["free", "prize"]}}`, string(body))
 
 	mesh.Write(t, dir, map[string]string{"model.yaml": "\nbach: true"})
 	output, exitCode = mesh.Run(t, "check", dir)

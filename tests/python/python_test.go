@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { os.Exit(mesh.Main(m)) }
 
 // TestWheel borrows the package's dependencies from a cached environment. TestInstalling has pip fetch them.
 func TestWheel(t *testing.T) {
-	packages := []string{"hatchling==1.33.0", "httpx==0.29.0", "pillow", "pip", "pydantic", "pytest==9.2.0"}
+	packages := []string{"hatchling==1.33.0", "httpx==0.29.0", "pillow", "pip", "pydantic", "pytest==9.2.0", "ruamel.yaml", "sniffio"}
 	tools, err := pyenv.Interpreter(t.Context(), pyenv.Requirements{Packages: packages}, slog.New(slog.NewTextHandler(t.Output(), nil)))
 	require.NoError(t, err)
 	// `go test` forgets a cached result only for files that the test itself has looked at.

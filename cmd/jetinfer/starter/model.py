@@ -1,16 +1,24 @@
-"""A weighted sum of each row. Replace it with your own model."""
+"""Spots spam by its words. Replace it with your own model."""
 
-from typing import Any
+import re
+from typing import Any, TypedDict
 
-import numpy as np
-from numpy.typing import NDArray
+
+class Verdict(TypedDict):
+    """Each field is an output."""
+
+    spam: bool
+    found: list[str]
 
 
 class Model:
     def load(self, context: Any) -> None:
         """Runs once in each process. Read your weights here, from context.dir, which is this folder."""
-        self.weights = np.array(context.parameters["weights"], dtype=np.float32)
+        self.words = set(context.parameters["words"])
 
-    def predict(self, inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        """Turns the inputs of model.yaml into its outputs. Raise ValueError to refuse a request."""
-        return {"y": inputs["x"] @ self.weights}
+    # Each argument is an input, and a request that does not fit the hints never gets here.
+    # Raise ValueError to refuse one yourself.
+    def predict(self, text: str, threshold: int = 2) -> Verdict:
+        """Calls a text spam if it has at least `threshold` suspect words."""
+        found = [word for word in re.findall(r"\w+", text.lower()) if word in self.words]
+        return {"spam": len(found) >= threshold, "found": found}

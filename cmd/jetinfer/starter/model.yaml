@@ -1,15 +1,7 @@
-# The signature. In a shape, -1 is any size.
-inputs:
-  - {name: x, datatype: FP32, shape: [-1, 4]}
-outputs:
-  - {name: y, datatype: FP32, shape: [-1]}
-
-# Merge waiting requests into one call of predict. Remove this unless rows are
-# independent, with one row out for each row in.
-batch: {max_rows: 32}
+# This file is optional. The signature comes from the type hints in model.py.
 
 # Given to load as context.parameters.
-parameters: {weights: [1, 2, 3, 4]}
+parameters: {words: [free, prize, winner]}
 
 # Each instance answers this request before it takes work. Keep it in step with the inputs.
 warmup: samples/request.json

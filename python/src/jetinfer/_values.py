@@ -70,7 +70,8 @@ def _encode_value(value: Any) -> tuple[bytes, ...]:
         return head.encode(), base64.b64encode(data.data), b'"}'
     content = _as_file(value)
     if isinstance(content, bytes):
-        return b'{"b64":"', base64.b64encode(content), b'"}'
+        head = dumps({**_labels(value), "b64": ""}).removesuffix('"}')
+        return head.encode(), base64.b64encode(content), b'"}'
     return (dumps(value if content is None else content).encode(),)
 
 
@@ -114,6 +115,16 @@ def _as_file(value: Any) -> bytes | str | None:
     return content
 
 
+def _labels(file: Any) -> dict[str, str]:
+    """A model that takes a Path gets one with the right suffix from these."""
+    if isinstance(file, File) and file.content_type:
+        return {"content_type": file.content_type}
+    path = file if isinstance(file, os.PathLike) else getattr(file, "name", None)
+    if not isinstance(path, str | os.PathLike):
+        return {}
+    return {"filename": Path(path).name.encode(errors="replace").decode()}
+
+
 def _is_image(value: Any) -> bool:
     pillow = sys.modules.get("PIL.Image")
     return pillow is not None and isinstance(value, pillow.Image)
@@ -122,7 +133,7 @@ def _is_image(value: Any) -> bool:
 def _plain(value: Any) -> Any:
     """Replaces a value that JSON does not have."""
     if (content := _as_file(value)) is not None:
-        return content if isinstance(content, str) else {"b64": base64.b64encode(content).decode()}
+        return content if isinstance(content, str) else {**_labels(value), "b64": base64.b64encode(content).decode()}
     if (array := _as_array(value)) is not None:
         return array.tolist()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -145,7 +156,7 @@ def _plain(value: Any) -> Any:
 def decode(body: bytes) -> Outputs:
     """Reads an answer, or one event of a stream."""
     try:
-        answer = json.loads(body, object_hook=_revive)
+        answer = json.loads(body, object_hook=revive)
         outputs = Outputs(answer["outputs"])
         outputs.version = answer["version"]
     except (ValueError, LookupError, TypeError):
@@ -153,7 +164,8 @@ def decode(body: bytes) -> Outputs:
     return outputs
 
 
-def _revive(value: dict[str, Any]) -> Any:
+def revive(value: dict[str, Any]) -> Any:
+    """Turns the JSON of a file or a packed array into that, and leaves any other object."""
     if type(value.get("b64")) is not str:
         return value
     try:

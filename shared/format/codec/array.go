@@ -227,16 +227,35 @@ func (a *array) readBytes(s *scanner) {
 		return
 	}
 	start := s.pos
-	if s.peek() == '{' && s.more('}', 0) && string(s.key()) == "b64" && s.peek() == '"' {
-		if encoded := s.string(); !s.more('}', 1) {
-			a.appendBase64(s, encoded)
-			return
-		}
+	if encoded, ok := readEncoded(s); ok {
+		a.appendBase64(s, encoded)
+		return
 	}
 	if s.err == nil {
 		s.pos = start
 		a.failType(s, `a string or {"b64": "..."}`)
 	}
+}
+
+// readEncoded reads {"b64": "..."}. It passes over what a typed model is also told of a file, so that a sender
+// need not know which kind of model it calls.
+func readEncoded(s *scanner) (encoded []byte, ok bool) {
+	if s.peek() != '{' {
+		return nil, false
+	}
+	for i := 0; s.more('}', i); i++ {
+		switch key := string(s.key()); {
+		case s.peek() != '"':
+			return nil, false
+		case key == "b64" && !ok:
+			encoded, ok = s.string(), true
+		case key == "filename" || key == "content_type":
+			s.string()
+		default:
+			return nil, false
+		}
+	}
+	return encoded, ok
 }
 
 // appendBase64 adds an element from either alphabet, with or without padding and line breaks.

@@ -66,6 +66,9 @@ func (w valueWriter) append(buf []byte, cell tensor.Cell) []byte {
 	case cell.Kind == tensor.CellNumbers && w.array:
 		return appendPacked(buf, numbers)
 	case cell.Kind == tensor.CellNumbers && w.exact:
+		if cell.Datatype.IsFloat() {
+			return appendWithPoints(buf, appendExactly(nil, numbers))
+		}
 		return appendExactly(buf, numbers)
 	case cell.Kind == tensor.CellNumbers:
 		elements := elementWriter{datatype: cell.Datatype, rest: cell.Data}
@@ -83,6 +86,23 @@ func (w valueWriter) append(buf []byte, cell tensor.Cell) []byte {
 		return appendString(buf, cell.Data)
 	}
 	return Field{Content: cell.Data, ContentType: fileType(*w.info, cell)}.appendJSON(buf)
+}
+
+// appendWithPoints copies the JSON of floats, and writes 1 as 1.0. Otherwise a reader would take it for an integer, and -0 for 0.
+func appendWithPoints(buf, floats []byte) []byte {
+	whole := true
+	for i, c := range floats {
+		buf = append(buf, c)
+		switch {
+		case c == ',':
+			whole = true
+		case c == '.' || c == 'e':
+			whole = false
+		case whole && isDigit(c) && (i == len(floats)-1 || floats[i+1] == ',' || floats[i+1] == ']'):
+			buf = append(buf, ".0"...)
+		}
+	}
+	return buf
 }
 
 // fileType is the media type of an output's content: what the model said of it, or declared, or else a safe guess.
