@@ -91,9 +91,6 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 		}
 		// JetStream counts messages that were handed back or postponed together with running ones.
 		lane := Lane{Waiting: depth.Undelivered + max(depth.Unsettled-counts.unacked(name), 0), Bytes: depth.Bytes}
-		if lane.Waiting > 0 && name == infer.Live {
-			lane.Waiting += max(counts.Bundled, 0)
-		}
 		if lane.Waiting > 0 {
 			lane.OldestAgeSeconds = max(time.Since(depth.Oldest).Seconds(), 0)
 		}

@@ -114,7 +114,7 @@ type Revision struct {
 // Gauges count where one process holds one model's requests. Counts explains each.
 type Gauges struct {
 	Meter
-	Lasting, LongTasks, Bundled                                atomic.Int64
+	Lasting, LongTasks                                         atomic.Int64
 	Pending, InFlight, BatchWaiting, Running, CallbacksWaiting atomic.Int64
 	CallbacksPooled, CallbacksInline, CallbacksOrdered         atomic.Int64
 	unackedLive, unackedTasks                                  atomic.Int64
@@ -134,7 +134,7 @@ type Counts struct {
 	Pending int64 `json:"pending"`
 	// InFlight requests are accepted and not yet answered.
 	InFlight int64 `json:"in_flight"`
-	// BatchWaiting requests are in a batch that is forming.
+	// BatchWaiting requests are in a replica, and wait for their run.
 	BatchWaiting int64 `json:"batch_waiting"`
 	// Running requests are with a handler.
 	Running int64 `json:"running"`
@@ -146,9 +146,6 @@ type Counts struct {
 	LongTasks    int64 `json:"long_tasks,omitempty"`
 	UnackedLive  int64 `json:"held_live"`
 	UnackedTasks int64 `json:"held_tasks"`
-	// Bundled are the requests beyond the first in bundles. Their sender adds them and the replica
-	// that holds them takes them away, so the sum over the mesh is those that wait unseen by JetStream.
-	Bundled int64 `json:"riders,omitempty"`
 	// These count the callbacks that one process has ever run, by where they ran. They are not summed.
 	CallbacksPooled  int64 `json:"callbacks_pooled,omitempty"`
 	CallbacksInline  int64 `json:"callbacks_inline,omitempty"`
@@ -160,7 +157,7 @@ func (g *Gauges) read() Counts {
 		Pending: g.Pending.Load(), InFlight: g.InFlight.Load(), BatchWaiting: g.BatchWaiting.Load(),
 		Running: g.Running.Load(), CallbacksWaiting: g.CallbacksWaiting.Load(),
 		Lasting: g.Lasting.Load(), LongTasks: g.LongTasks.Load(),
-		UnackedLive: g.unackedLive.Load(), UnackedTasks: g.unackedTasks.Load(), Bundled: g.Bundled.Load(),
+		UnackedLive: g.unackedLive.Load(), UnackedTasks: g.unackedTasks.Load(),
 		CallbacksPooled: g.CallbacksPooled.Load(), CallbacksInline: g.CallbacksInline.Load(), CallbacksOrdered: g.CallbacksOrdered.Load(),
 	}
 }
@@ -173,7 +170,6 @@ func (c *Counts) add(other Counts) {
 	c.CallbacksWaiting += other.CallbacksWaiting
 	c.UnackedLive += other.UnackedLive
 	c.UnackedTasks += other.UnackedTasks
-	c.Bundled += other.Bundled
 }
 
 func (c Counts) unacked(lane infer.Lane) int64 {

@@ -33,15 +33,6 @@ const MaxNameLength = 512
 // MaxRequests bounds the requests of one envelope, each of which may cost a replica a look into the payload bucket.
 const MaxRequests = 1024
 
-// A bundle is one message with several small requests, or with several of their answers.
-const (
-	// MaxBundlePart is the most tensor data of a request or answer in a bundle, and MaxBundleSize the most of a whole message.
-	MaxBundlePart = 16 << 10
-	MaxBundleSize = 256 << 10
-	// MaxBundleRequests is how many requests an ensemble's bundle holds. A model's holds one batch at most.
-	MaxBundleRequests = 32
-)
-
 // Stored points to tensors that were too large for their message and are in a
 // payload bucket, in their binary form. The zero value means that they are inline.
 type Stored struct {
@@ -73,8 +64,6 @@ type Frame struct {
 	Heartbeat bool
 	// Backlog means that other requests were left waiting when this one, or a step of it, was taken.
 	Backlog bool
-	// InvitesBundles asks the caller to send its next requests in bundles.
-	InvitesBundles bool
 	// Declined and Room are for the direct lane only. A frame that declines has nothing else: its request must be queued.
 	Declined bool
 	Room     Room
@@ -87,7 +76,7 @@ const (
 	// flagReport means that a report follows the tensors, as JSON.
 	flagReport
 	flagBacklog
-	flagInvitesBundles
+	_ // Earlier releases read this bit as leave to queue several requests in one message.
 	flagDeclined
 	// flagRoom means that the replica's room ends the frame.
 	flagRoom
@@ -264,9 +253,6 @@ func (frames Frames) EncodeIn(spare []byte) []byte {
 		if f.Backlog {
 			flags |= flagBacklog
 		}
-		if f.InvitesBundles {
-			flags |= flagInvitesBundles
-		}
 		if f.Declined {
 			flags |= flagDeclined
 		}
@@ -300,7 +286,7 @@ func DecodeFrames(body []byte) ([]Frame, error) {
 		f := Frame{RequestID: in.text(), Number: in.count()}
 		flags := in.take(1)[0]
 		f.Final, f.Heartbeat = flags&flagFinal != 0, flags&flagHeartbeat != 0
-		f.Backlog, f.InvitesBundles = flags&flagBacklog != 0, flags&flagInvitesBundles != 0
+		f.Backlog, f.Declined = flags&flagBacklog != 0, flags&flagDeclined != 0
 		if code, message := in.text(), in.text(); code != "" {
 			f.Err = &infer.Error{Code: infer.Code(code), Message: message}
 		}
@@ -310,7 +296,6 @@ func DecodeFrames(body []byte) ([]Frame, error) {
 				in.err = json.Unmarshal([]byte(report), &f.Report)
 			}
 		}
-		f.Declined = flags&flagDeclined != 0
 		if flags&flagRoom != 0 {
 			f.Room = Room{Free: in.count(), Held: in.count()}
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
-	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
@@ -83,39 +82,6 @@ func TestLargeTensorsTravelThroughTheBuckets(t *testing.T) {
 	f.reply(envelope, wire.Frame{Reply: infer.Reply{Final: true}, Stored: stored})
 	c.gives(large...)
 	f.awaitMessages("OBJ_"+wire.RepliesBucket().Bucket, 0)
-}
-
-func TestInvitedRequestsAreBundledAndEndOneByOne(t *testing.T) {
-	f := newFixture(t, nil)
-	invitation := answer(0)
-	invitation.InvitesBundles = true
-	// Whether requests are coalesced is up to the scheduler, so bursts are sent until some are. Every answer is checked.
-	for bundled, deadline := false, time.Now().Add(patience); !bundled; {
-		require.True(t, time.Now().Before(deadline), "no requests were bundled")
-		inviting := f.send(0)
-		f.reply(f.next(f.published), invitation)
-		inviting.gives(0)
-		var calls []started
-		for x := range int32(2 * wire.MaxBundleRequests) {
-			calls = append(calls, f.send(x))
-		}
-		for seen := 0; seen < len(calls); {
-			envelope := f.next(f.published)
-			seen += len(envelope.Requests)
-			bundled = bundled || len(envelope.Requests) > 1
-			require.LessOrEqual(t, len(envelope.Requests), wire.MaxBundleRequests)
-			for i, request := range envelope.Requests {
-				x := tensor.Values[int32](request.Inputs[0])[0]
-				if i == 0 {
-					calls[x].Cancel(infer.ErrCallerLeft)
-					calls[x].fails(infer.Cancelled)
-					continue
-				}
-				f.reply(wire.Envelope{Inbox: envelope.Inbox, Requests: []wire.Request{request}}, answer(-x))
-				calls[x].gives(-x)
-			}
-		}
-	}
 }
 
 // doubling is a transport that wraps another, as a cache would, and changes its answers.

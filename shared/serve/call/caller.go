@@ -84,7 +84,7 @@ func errStreams(v *spec.Version) error {
 
 // Start checks a request for one answer against the signature of v, and sends it. Its
 // deadline is at most the queue's timeout away. Unless Start fails, done is called exactly once,
-// never on Start's own stack, and usually on the goroutine that receives all replies, which waits for it.
+// never on Start's own stack, and usually on the goroutine that receives all replies or runs the model, which waits for it.
 func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull, done func(infer.Reply)) (*Call, error) {
 	if v.Streaming {
 		return nil, errStreams(v)

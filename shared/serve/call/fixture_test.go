@@ -71,7 +71,7 @@ func newFixture(t *testing.T, configure func(*spec.Version)) *fixture {
 	t.Cleanup(func() {
 		f.Close()
 		gauges := announcer.Gauges("m")
-		require.Equal(t, [3]int64{}, [3]int64{gauges.Pending.Load(), gauges.InFlight.Load(), gauges.Bundled.Load()})
+		require.Equal(t, [2]int64{}, [2]int64{gauges.Pending.Load(), gauges.InFlight.Load()})
 	})
 	f.published, f.signals = f.subscribe(wire.LiveSubject("m", 1)), f.subscribe(wire.SignalSubject("m"))
 	return f

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/coalesce"
 	"github.com/jetinfer/jetinfer/shared/serve/direct"
 )
 
@@ -24,6 +27,8 @@ type Direct struct {
 	queue   *Queue
 	conn    *broker.Conn
 	process *direct.Process
+	// outbox gathers the small requests for a replica that has others already.
+	outbox *coalesce.Buffer[*link, *passage]
 
 	inbox, replySubject, grantSubject string
 	sub                               *nats.Subscription
@@ -46,6 +51,7 @@ func NewDirect(queue *Queue, process *direct.Process) (*Direct, error) {
 		routes: map[spec.VersionKey]*route{}, abroad: map[string]*passage{},
 	}
 	d.replySubject, d.grantSubject = wire.ReplySubject(d.inbox), wire.GrantSubject(d.inbox)
+	d.outbox = coalesce.New(d.sendBundles)
 	var err error
 	d.sub, err = d.conn.NATS.Subscribe(wire.InboxPrefix(d.inbox)+"*", d.receive)
 	if err == nil {
@@ -69,6 +75,7 @@ func (d *Direct) Close() {
 	d.stop()
 	_ = d.sub.Unsubscribe()
 	d.tending.Wait()
+	d.outbox.Wait()
 }
 
 // Send tries one replica at most. What that declines is better left to the queue, from which any idle replica takes it.
@@ -93,6 +100,30 @@ func (d *Direct) nearest(v *spec.Version) (direct.Replica, wire.Room) {
 		}
 	}
 	return nil, wire.Room{}
+}
+
+// sendBundles publishes the requests that the outbox has coalesced for one replica.
+func (d *Direct) sendBundles(l *link, passages []*passage) {
+	maxSize := min(payload.Room(d.conn), wire.MaxBundleSize)
+	for len(passages) > 0 {
+		n := 1
+		for size := passages[0].size; n < min(len(passages), wire.MaxRequests) && size+passages[n].size <= maxSize; n++ {
+			size += passages[n].size
+		}
+		if bundle := passages[:n]; d.send(l, bundle...) != nil {
+			d.recall(func(p *passage) bool { return slices.Contains(bundle, p) })
+		}
+		passages = passages[n:]
+	}
+}
+
+// send publishes requests in one message. It is where their inputs leave the process.
+func (d *Direct) send(l *link, passages ...*passage) error {
+	envelope := wire.Envelope{Inbox: d.inbox, Requests: make([]wire.Request, len(passages))}
+	for i, p := range passages {
+		envelope.Requests[i].Request = p.named()
+	}
+	return d.conn.Send(l.subject, l.bounceSubject, envelope.EncodeIn)
 }
 
 func (d *Direct) receive(msg *nats.Msg) {

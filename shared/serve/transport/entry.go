@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -43,8 +42,6 @@ type entry struct {
 	queue          *Queue
 	to             Receiver
 	id, ackSubject string
-	// invites is set if the answer asked for bundles.
-	invites atomic.Bool
 
 	mu      sync.Mutex // guards the rest
 	state   state
@@ -56,7 +53,6 @@ type entry struct {
 	epoch uint64
 	// pubAck is kept unparsed; its sequence number is needed only to withdraw or audit.
 	pubAck []byte
-	bundle *bundle
 	// stored names the inputs if they are in the bucket, where they count as the model's until release is called.
 	stored  wire.Stored
 	release func()
@@ -206,7 +202,6 @@ func (e *entry) receive(frame Frame) {
 		}
 		e.mu.Unlock()
 	}
-	e.invites.Store(frame.InvitesBundles)
 	accepted := e.to.Receive(frame)
 	switch {
 	case !accepted:
@@ -237,10 +232,9 @@ func (e *entry) Close(answered bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// A message can be deleted only by the number in its acknowledgement, so the entry stays for that if it is still to come.
-	awaitsAck := e.state == sent && e.bundle == nil
-	last := e.leaveBundle()
+	awaitsAck := e.state == sent
 	if !answered || e.resent {
-		if e.state == queued && last {
+		if e.state == queued {
 			e.deleteQueued(e.pubAck)
 		}
 		e.deleteStored()
@@ -252,13 +246,10 @@ func (e *entry) Close(answered bool) {
 	e.setRelease(nil)
 
 	q, id := e.queue, e.id
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.invitations.leave(e.Version, e.Began, answered && e.invites.Load())
 	if awaitsAck {
 		time.AfterFunc(lateAckWait, func() { q.forget(id) })
 	} else {
-		delete(q.entries, id)
+		q.forget(id)
 	}
 }
 

@@ -3,6 +3,7 @@ package transport
 import (
 	"sync"
 
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/direct"
@@ -14,34 +15,44 @@ type passage struct {
 	direct *Direct
 	to     Receiver
 	id     string
-	// Either near or far is the replica. They and size, which is that of the message to a far one, are set by depart.
-	near direct.Replica
-	far  *link
-	size int
+	// Either near or far is the replica. depart sets them, and for a far one the
+	// size of the message and whether that may be shared.
+	near    direct.Replica
+	far     *link
+	size    int
+	bundled bool
 
 	mu     sync.Mutex // guards the rest
 	closed bool
 	queued Delivery
 }
 
-// depart reports whether a replica has been given the request. p.mu is held.
-func (p *passage) depart() bool {
-	d, request := p.direct, wire.Request{Request: p.Request.Request}
+// named is the request as a replica gets it.
+func (p *passage) named() infer.Request {
+	request := p.Request.Request
 	request.ID = p.id
+	return request
+}
+
+// depart reports whether the request is on its way to a replica. p.mu is held.
+func (p *passage) depart() bool {
+	d := p.direct
 	near, room := d.nearest(p.Version)
 	query := d.choose(p, room)
 	if query != nil {
 		d.publish(wire.RoomSubject(p.Version.Model), query)
 	}
-	if p.far == nil {
+	switch {
+	case p.far == nil:
 		p.near = near
-		return near != nil && near.Take(p.Version.Number, d.inbox, request.Request, p)
+		return near != nil && near.Take(p.Version.Number, d.inbox, p.named(), p)
+	case p.bundled:
+		d.outbox.Add(p.far, p)
+		return true
+	default:
+		err := d.send(p.far, p)
+		return err == nil || d.land(p.id, nil) == nil // Whoever has recalled it will queue it.
 	}
-	envelope := wire.Envelope{Inbox: d.inbox, Requests: []wire.Request{request}}
-	if err := d.conn.Send(p.far.subject, p.far.bounceSubject, envelope.EncodeIn); err != nil {
-		return d.land(p.id, nil) == nil // Whoever has recalled it will queue it.
-	}
-	return true
 }
 
 // messageSize returns the size of the request's message to another process, and whether it can go there.

@@ -14,12 +14,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nuid"
 
-	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
-	"github.com/jetinfer/jetinfer/shared/serve/coalesce"
 )
 
 // maxUnreadReplies bounds the bytes of replies that have arrived and wait for the receiving goroutine.
@@ -33,7 +31,6 @@ type Queue struct {
 	catalog           *registry.Catalog
 	log               *slog.Logger
 	requests, replies *payload.Bucket
-	outbox            *coalesce.Buffer[*spec.Version, *entry]
 
 	inbox, inboxPrefix, replySubject string
 	sub                              *nats.Subscription
@@ -41,21 +38,17 @@ type Queue struct {
 	ctx                              context.Context
 	stop                             context.CancelFunc
 
-	mu          sync.Mutex // guards the maps, and orders background's Go before its Wait
-	entries     map[string]*entry
-	bundles     map[string]*bundle
-	invitations invitations
-	background  sync.WaitGroup
+	mu         sync.Mutex // guards entries, and orders background's Go before its Wait
+	entries    map[string]*entry
+	background sync.WaitGroup
 }
 
 // NewQueue subscribes to an inbox of its own.
 func NewQueue(conn *broker.Conn, catalog *registry.Catalog, log *slog.Logger) (*Queue, error) {
 	q := &Queue{
-		conn: conn, catalog: catalog, log: log, inbox: nuid.Next(),
-		entries: map[string]*entry{}, bundles: map[string]*bundle{}, invitations: invitations{},
+		conn: conn, catalog: catalog, log: log, inbox: nuid.Next(), entries: map[string]*entry{},
 		requests: payload.NewBucket(conn, wire.RequestsBucket()), replies: payload.NewBucket(conn, wire.RepliesBucket()),
 	}
-	q.outbox = coalesce.New(q.sendBundles)
 	q.inboxPrefix, q.replySubject = wire.InboxPrefix(q.inbox), wire.ReplySubject(q.inbox)
 	var err error
 	q.sub, err = conn.NATS.Subscribe(q.inboxPrefix+"*", q.receive)
@@ -81,23 +74,17 @@ func (q *Queue) Close() {
 	q.mu.Unlock()
 	_ = q.sub.Unsubscribe()
 	q.background.Wait()
-	q.outbox.Wait()
 }
 
-// Send publishes the request at once, unless it may go in a bundle.
+// Send publishes the request at once.
 func (q *Queue) Send(request *Request, to Receiver) Delivery {
 	e := &entry{Request: request, queue: q, to: to}
 	e.ackSubject, e.id = q.newToken()
 	e.Gauges.Pending.Add(1)
 	q.mu.Lock()
 	q.entries[e.id] = e
-	invited := q.invitations.enter(e.Version, e.Began)
 	q.mu.Unlock()
-	if invited && e.fitsBundle() {
-		q.outbox.Add(e.Version, e)
-	} else {
-		e.sendIfUnsent()
-	}
+	e.sendIfUnsent()
 	return e
 }
 
@@ -110,7 +97,9 @@ func (q *Queue) newToken() (ackSubject, token string) {
 
 func (q *Queue) receive(msg *nats.Msg) {
 	if msg.Subject != q.replySubject {
-		q.acknowledged(strings.TrimPrefix(msg.Subject, q.inboxPrefix), msg)
+		if e := q.find(strings.TrimPrefix(msg.Subject, q.inboxPrefix)); e != nil {
+			e.acknowledged(msg)
+		}
 		return
 	}
 	frames, err := wire.DecodeFrames(msg.Data)
@@ -124,18 +113,6 @@ func (q *Queue) receive(msg *nats.Msg) {
 		} else {
 			q.withPayload(frame).Discard()
 		}
-	}
-}
-
-// acknowledged takes a queue's answer to the publish of a request or a bundle.
-func (q *Queue) acknowledged(token string, msg *nats.Msg) {
-	if e := q.find(token); e != nil {
-		e.acknowledged(msg)
-		return
-	}
-	b := q.takeBundle(token)
-	if b != nil {
-		b.acknowledged(msg)
 	}
 }
 

@@ -33,7 +33,6 @@ func (e *entry) resend() {
 	defer e.mu.Unlock()
 	if e.state == sent || e.state == queued {
 		e.stored, e.resent = wire.Stored{}, true
-		e.leaveBundle()
 		e.setState(unsent)
 		e.send()
 	}

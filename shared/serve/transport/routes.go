@@ -19,6 +19,8 @@ const (
 	maxLinkSilence = wire.AckWait - wire.RoomInterval
 	// maxTransit is how long a request may take to its replica. If that does not have it by then, it is taken for lost.
 	maxTransit = time.Second
+	// bundleAfter is how many requests a replica must have before the next goes by the outbox, which costs a lone one time.
+	bundleAfter = 2
 	// maxLinkBytes keeps what is on its way to one replica well within the broker's buffer for a connection.
 	maxLinkBytes = 8 << 20
 )
@@ -62,6 +64,7 @@ func (d *Direct) choose(p *passage, near wire.Room) *wire.RoomQuery {
 		size, fits := p.messageSize()
 		if l := r.leastLoaded(size, now); fits && l != nil && (near.Free == 0 || compareLoads(l.room, near) < 0) {
 			l.room.Free, l.room.Held, l.used = l.room.Free-1, l.room.Held+1, now
+			p.bundled = l.requests >= bundleAfter && size <= wire.MaxBundlePart
 			l.requests, l.bytes = l.requests+1, l.bytes+size
 			p.far, p.size, d.abroad[p.id] = l, size, p
 		}

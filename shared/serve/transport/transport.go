@@ -10,7 +10,7 @@
 //
 //	call.Call.mu   one call and its session
 //	passage.mu     that call on the direct lane
-//	entry.mu       that call's place in the queue; only sendBundles, which never runs twice at once, holds several
+//	entry.mu       that call's place in the queue
 //	call.Caller.mu, Queue.mu, Direct.mu, and the locks of other packages, none of which calls back
 //
 // Requests go down this list, and replies come up against it. So a call may hold its lock

@@ -31,7 +31,8 @@ type lane struct {
 }
 
 func newLane(t *testing.T, near bool, changes ...func(*spec.Version)) *lane {
-	l := &lane{mesh: newMesh(t, changes...), own: direct.NewProcess(), theirs: direct.NewProcess()}
+	roomy := func(v *spec.Version) { v.Queue.MaxRequests = 320 }
+	l := &lane{mesh: newMesh(t, append([]func(*spec.Version){roomy}, changes...)...), own: direct.NewProcess(), theirs: direct.NewProcess()}
 	if near {
 		l.theirs = l.own
 	}
@@ -127,6 +128,36 @@ func TestTensorsPassByPointerWithinAProcess(t *testing.T) {
 	require.Same(t, &large.Inputs[0].Data[0], &receive(t, l.frames).Outputs[0].Data[0])
 }
 
+func TestBundledRequestsAndAnswersKeepApart(t *testing.T) {
+	l := newLane(t, false)
+	target, h := l.admitting(64)
+	l.open(patience, target, h)
+	messages, err := l.conn.NATS.SubscribeSync(wire.DirectSubject("*", 1))
+	require.NoError(t, err)
+	// Whether requests are coalesced is up to the scheduler, so bursts are sent until some are.
+	for bundled, deadline := false, time.Now().Add(patience); !bundled; {
+		require.True(t, time.Now().Before(deadline), "no requests were bundled")
+		var names []string
+		for i := range 32 {
+			names = append(names, fmt.Sprint("request", i))
+			l.send(names[i])
+		}
+		var jobs []*pending
+		for len(jobs) < len(names) {
+			jobs = append(jobs, receive(t, h.handed)...)
+		}
+		for _, job := range jobs {
+			job.echo()
+		}
+		l.requireEchoes(names...)
+		for msg, err := messages.NextMsg(0); err == nil; msg, err = messages.NextMsg(0) {
+			envelope, err := wire.DecodeEnvelope(msg.Data)
+			require.NoError(t, err)
+			bundled = bundled || len(envelope.Requests) > 1
+		}
+	}
+}
+
 func TestWhatWaitsBehindALongRunGoesToAnotherReplica(t *testing.T) {
 	bothWays(t, func(t *testing.T, l *lane) {
 		target, h := l.target(1)
@@ -145,7 +176,7 @@ func TestWhatWaitsBehindALongRunGoesToAnotherReplica(t *testing.T) {
 func TestABacklogClosesTheLaneAndItsEndOpensIt(t *testing.T) {
 	l := newLane(t, true)
 	var names []string
-	for i := range 40 {
+	for i := range 50 {
 		names = append(names, fmt.Sprint("queued", i))
 	}
 	l.call(names...)
@@ -237,8 +268,14 @@ func TestAReplicaThatFailsEverythingHasNoRoom(t *testing.T) {
 	require.Zero(t, room(l.own).Free)
 }
 
-func TestOrderedModelsKeepToTheQueue(t *testing.T) {
-	l := newLane(t, true, func(v *spec.Version) { v.Ordered = true })
+func TestSomeModelsKeepToTheQueue(t *testing.T) {
+	t.Parallel()
+	t.Run("ordered", func(t *testing.T) { requireQueueOnly(t, func(v *spec.Version) { v.Ordered = true }) })
+	t.Run("tightly bounded", func(t *testing.T) { requireQueueOnly(t, func(v *spec.Version) { v.Queue.MaxRequests = 7 }) })
+}
+
+func requireQueueOnly(t *testing.T, change func(*spec.Version)) {
+	l := newLane(t, true, change)
 	target, h := l.target(1)
 	l.startIn(l.own, patience, target)
 	for range 3 {

@@ -15,7 +15,7 @@ const (
 	quickRun = 30 * time.Millisecond
 	// maxStay is how long work may wait in a replica when a run takes longer than it was expected to.
 	maxStay = 250 * time.Millisecond
-	// linePart is the part of a queue's bounds that a line may hold.
+	// linePart is the part of a queue's bounds that a replica may hold beside it. A very small bound thus stays exact.
 	linePart = 8
 )
 
@@ -76,14 +76,13 @@ func (l *line) places() int {
 			present, seats = present+1, seats+l.seats[i].Load()
 		}
 	}
-	most := t.Version.Queue.MaxRequests / linePart
 	switch ahead := t.live.finishedIn(lineTime); {
 	case present == 0:
 		return 0
 	case t.Admits > 0:
-		return int(seats + min(ahead, most))
+		return int(seats + ahead)
 	case quick:
-		return int(max(min(present*ahead, most), present))
+		return int(present * max(ahead, 1))
 	default:
 		return int(present)
 	}
@@ -96,7 +95,8 @@ func (l *line) free() int {
 	}
 	replicas := max(l.replicas.Load(), 1)
 	share := (l.queued.Load() + replicas - 1) / replicas
-	return max(l.places()-len(l.waiting)-int(share), 0)
+	allowed := int(l.target.Version.Queue.MaxRequests/linePart) - len(l.lane.held)
+	return max(min(l.places()-len(l.waiting), allowed)-int(share), 0)
 }
 
 func (l *line) fits(p *parcel) bool {

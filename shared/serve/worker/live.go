@@ -38,9 +38,10 @@ type liveMessage struct {
 	unanswered atomic.Bool
 	// backlog means that others were left waiting when it was pulled.
 	backlog bool
-	// invites asks the caller to send bundles, since this one did not come alone.
-	invites bool
 }
+
+// isBundle is true only of what an earlier release has queued.
+func (m *liveMessage) isBundle() bool { return len(m.Requests) > 1 }
 
 // standsAlone reports whether the message gains nothing from sharing a run: it fills a batch, or is too large to tell.
 func (m *liveMessage) standsAlone(batch *spec.Batch) bool {
@@ -52,7 +53,7 @@ func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room in
 	v, batch := target.Version, target.Batch
 	backlog := len(deliveries) > 0 && deliveries[len(deliveries)-1].Followed()
 	jobs := make([]*job, 0, len(deliveries))
-	now, welcome := time.Now(), target.welcomesBundles()
+	now := time.Now()
 	for _, delivery := range deliveries {
 		m := w.decodeLive(target, delivery.Data)
 		if m == nil {
@@ -70,8 +71,6 @@ func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room in
 			continue
 		}
 		m.delivery, m.backlog = delivery, backlog
-		m.invites = welcome && (backlog || len(deliveries) > 1 || m.isBundle())
-		w.Gauges.Bundled.Add(int64(1 - len(m.Requests)))
 		jobs = m.appendJobs(jobs, now)
 	}
 	return jobs
@@ -184,9 +183,9 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 		m.unanswered.Store(true) // The shutdown has cut it short.
 	default:
 		frame := m.frame(j, reply)
-		if m.isBundle() && frame.Size() <= wire.MaxBundlePart {
+		if p := m.parcel; p != nil && p.near == nil && j.company > 1 && frame.Size() <= wire.MaxBundlePart {
 			w.unwatch(j)
-			w.answers.Add(m.replySubject, answer{frame, m})
+			w.answers.Add(m.replySubject, answer{frame, p})
 			return
 		}
 		if err := m.send(j, frame); err != nil {
@@ -198,7 +197,7 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 }
 
 func (m *liveMessage) frame(j *job, reply infer.Reply) wire.Frame {
-	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames, Backlog: m.backlog || j.Backlog, InvitesBundles: m.invites}
+	frame := wire.Frame{Reply: reply, RequestID: j.ID, Number: j.frames, Backlog: m.backlog || j.Backlog}
 	if timed := !j.admitted.IsZero() && reply.Final; timed || m.target.Version.KeepsState() {
 		frame.Report = &infer.Report{}
 		if reply.Report != nil {
@@ -280,9 +279,6 @@ func (m *liveMessage) end() {
 		return
 	}
 	w := m.worker
-	if m.delivery != nil {
-		w.Gauges.Bundled.Add(int64(len(m.Requests) - 1))
-	}
 	if m.unanswered.Load() {
 		w.settle(infer.Live, m.delivery, (*queue.Delivery).HandBack)
 		return

@@ -9,10 +9,11 @@
 // # Lock order
 //
 // The package has four locks: Worker.mu, sequences.mu, directLane.mu and breaker.mu. Only the last two are ever held
-// together, in that order, and none is held
-// while a handler is called, a reply is delivered, or the broker is waited for. So a handler may emit from any goroutine,
-// under locks of its own. Below the four come only locks that never call back: those of the gauges, the logger,
-// contexts, and the NATS connection while it buffers a publish. A queue.Puller calls its feed with no lock held.
+// together, in that order, and none is held while a handler is called, a reply is delivered, or the broker is waited for.
+// So a handler may emit from any goroutine. A reply to a caller in this process runs that caller's callback on the
+// same stack, which may give any worker a request but never calls a handler. Below the four come only locks that never
+// call back: those of the gauges, the logger, contexts, and the NATS connection while it buffers a publish.
+// A queue.Puller calls its feed with no lock held.
 // All else belongs to one slot's goroutine or is atomic, as its comment says.
 package worker
 
@@ -79,7 +80,7 @@ type Worker struct {
 	lastHandle atomic.Uint64
 	renewing   sync.WaitGroup
 	direct     *directLane
-	// answers gathers the answers to bundled requests, by their caller's subject.
+	// answers gathers the answers to direct requests that ran together, by their caller's subject.
 	answers *coalesce.Buffer[string, answer]
 
 	mu      sync.Mutex // guards the rest
@@ -96,7 +97,7 @@ type Worker struct {
 // Start returns a worker that serves nothing yet.
 func Start(config Config) *Worker {
 	w := &Worker{Config: config, unacked: map[*queue.Delivery]bool{}, watches: map[watchKey]*watch{}}
-	w.answers = coalesce.New(w.sendTogether)
+	w.answers = coalesce.New(w.sendBundles)
 	w.work, w.stopWork = context.WithCancelCause(context.Background())
 	w.pulling, w.stopPulling = context.WithCancelCause(context.Background())
 	w.storing, w.stopStoring = context.WithCancelCause(context.Background())

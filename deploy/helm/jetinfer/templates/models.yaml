@@ -34,7 +34,12 @@ spec:
       {{- include "jetinfer.pod" $w | nindent 6 }}
       containers:
         - {{ include "jetinfer.container" $w | indent 10 | trim }}
+          {{- if and $.Values.keda.enabled (lt (int $values.scale.min) (int $values.scale.max)) }}
+          # KEDA sees only the queue, and would take pods that are busy with direct requests for idle.
+          args: [{{ $values.service }}, --health, ":8002", --direct, "off", "--", {{ quote $model }}]
+          {{- else }}
           args: [{{ $values.service }}, --health, ":8002", "--", {{ quote $model }}]
+          {{- end }}
           {{- include "jetinfer.env" $w | nindent 10 }}
           ports: [{name: health, containerPort: 8002}]
           {{- include "jetinfer.probes" (dict "port" "health" "scheme" "HTTP") | nindent 10 }}

@@ -11,7 +11,7 @@ func queueMetrics(mesh *monitor.Monitor) func(chan<- prometheus.Metric) {
 	models := []gauge[status.Queues]{
 		{describe("gateway_pending", "Requests accepted and not yet queued.", "model"),
 			func(q status.Queues) float64 { return float64(q.Pending) }},
-		{describe("batch_waiting", "Requests in a batch that is forming.", "model"),
+		{describe("batch_waiting", "Requests in a replica that wait for their run.", "model"),
 			func(q status.Queues) float64 { return float64(q.BatchWaiting) }},
 		{describe("worker_running", "Requests running in a replica.", "model"),
 			func(q status.Queues) float64 { return float64(q.Running) }},

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -11,15 +12,17 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/fixture"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
 const (
-	crowdCallers = 48
-	// enoughBundled is the number of bundled requests that a test waits for. Some of them are then refused ones.
-	enoughBundled = 30
+	// crowdCallers is small, so that they make no backlog even on a machine that is short of CPU.
+	crowdCallers = 8
+	// enoughDirect is the number of direct messages that a test waits for. Some of them then hold refused requests.
+	enoughDirect = 30
 )
 
 // crowd is traffic in which each call has a number of its own, and every seventh is one that the probe refuses.
@@ -28,11 +31,11 @@ type crowd struct {
 	sent atomic.Int64
 }
 
-// startCrowd returns once requests for the model travel in bundles.
+// startCrowd returns once requests go straight to replicas in other processes.
 func startCrowd(t *testing.T, m *mesh.Mesh, js jetstream.JetStream, model string, factor int) *crowd {
-	queued, err := js.Conn().SubscribeSync(wire.LiveSubject(model, 1))
+	direct, err := js.Conn().SubscribeSync(wire.DirectSubject("*", 1))
 	require.NoError(t, err)
-	defer queued.Unsubscribe() //nolint:errcheck // The connection ends with the test.
+	defer direct.Unsubscribe() //nolint:errcheck // The connection ends with the test.
 	c := &crowd{}
 	c.Traffic = mesh.StartTraffic(t, crowdCallers, func() mesh.Answer {
 		x := int(c.sent.Add(1))
@@ -46,20 +49,14 @@ func startCrowd(t *testing.T, m *mesh.Mesh, js jetstream.JetStream, model string
 		}
 		return mesh.Answer{Body: fmt.Sprintf("got %s for %d", answer.Body, x)}
 	})
-	// Requests are bundled only if they happen to reach the gateway together, which is rare when the callers get little CPU.
-	for bundled, limit := 0, mesh.Limit(t, "requests travel in bundles"); bundled < enoughBundled; limit() {
-		msg, err := queued.NextMsg(mesh.Patience)
+	for range enoughDirect {
+		_, err := direct.NextMsg(mesh.Patience)
 		require.NoError(t, err)
-		envelope, err := wire.DecodeEnvelope(msg.Data)
-		require.NoError(t, err)
-		if len(envelope.Requests) > 1 {
-			bundled += len(envelope.Requests)
-		}
 	}
 	return c
 }
 
-func TestBundledRequests(t *testing.T) {
+func TestDirectRequests(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	fixture.AddProbe(t, dir, "step", "batch: true")
@@ -96,7 +93,7 @@ func TestBundledRequests(t *testing.T) {
 		mesh.Until(t, "none is counted", func() bool { q := m.Queues("stalling"); return q.InFlight+q.Lanes[infer.Live].Waiting+q.Running == 0 })
 	})
 
-	t.Run("their batch waits for its last row", func(t *testing.T) {
+	t.Run("a batch that waits long fills from the queue", func(t *testing.T) {
 		m := m.For(t)
 		m.Start("model", "patient")
 		row := fixture.RequestOf("", tensor.New("x", tensor.Shape{1, 1}, []float32{1}))
@@ -107,13 +104,48 @@ func TestBundledRequests(t *testing.T) {
 		require.Equal(t, [][]float64{{1, 1, 2}}, patient.Runs(t))
 	})
 
-	t.Run("none is lost with its replica", func(t *testing.T) {
-		m := m.For(t)
-		replica := m.Start("model", "dying")
-		callers := startCrowd(t, m, js, "dying", 2)
-		replica.Kill()
-		m.Start("model", "dying")
-		require.Empty(t, callers.Stop())
-		fixture.AwaitLive(t, js, "dying", 0)
-	})
+	for name, harm := range map[string]func(*mesh.Process){"killed": (*mesh.Process).Kill, "frozen": func(p *mesh.Process) { p.Signal(syscall.SIGSTOP) }} {
+		t.Run("none is lost with a replica that is "+name, func(t *testing.T) {
+			m := m.For(t)
+			replica := m.Start("model", "dying")
+			defer replica.Kill()
+			callers := startCrowd(t, m, js, "dying", 2)
+			harm(replica)
+			m.Start("model", "dying")
+			require.Empty(t, callers.Stop())
+			fixture.AwaitLive(t, js, "dying", 0)
+		})
+	}
+}
+
+func TestOnlyDirectOffQueuesALoneCallersRequests(t *testing.T) {
+	t.Parallel()
+	const calls = 20
+	dir := t.TempDir()
+	fixture.AddONNX(t, dir, "double")
+	mesh.Write(t, dir, map[string]string{"chain/model.yaml": `
+inputs: [{name: x, datatype: FP32, shape: [-1, 4]}]
+steps: {a: {model: double, inputs: {x: x}}, b: {model: double, inputs: {x: a.y}}}
+outputs: [{name: y, from: b.y}]`})
+	// queuedBy makes the calls, and returns how many messages the two queues took meanwhile.
+	queuedBy := func(m *mesh.Mesh, js jetstream.JetStream) int {
+		received := func() int {
+			depths, err := queue.Depths(t.Context(), js)
+			require.NoError(t, err)
+			return int(depths[wire.StreamName(infer.Live, "chain")].Received + depths[wire.StreamName(infer.Live, "double")].Received)
+		}
+		before := received()
+		for range calls {
+			fixture.RequireRow(t, m.Predict("chain", fixture.FourOnes), 4, 4, 4, 4)
+		}
+		return received() - before
+	}
+	on, off := mesh.Up(t, dir), mesh.Up(t, dir, "--direct", "off")
+	require.Equal(t, 3*calls, queuedBy(off, fixture.JetStreamOf(t, off)))
+	js := fixture.JetStreamOf(t, on)
+	mesh.Until(t, "no call passes through a queue", func() bool { return queuedBy(on, js) == 0 })
+
+	output, exitCode := mesh.Run(t, "gateway", "--direct", "maybe")
+	require.NotZero(t, exitCode)
+	require.Contains(t, output, "use on or off")
 }
