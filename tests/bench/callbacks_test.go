@@ -20,6 +20,7 @@ const (
 	chainLength     = 8
 	fanOut          = 32
 	largeFanOut     = 4
+	sleepFanOut     = 8
 )
 
 func callbackGraphs() []graph {
@@ -33,13 +34,18 @@ func callbackGraphs() []graph {
 	large.call("widen", "widen")
 	large.average("wide", largeFanOut)
 	large.call("narrow", "narrow")
-	return []graph{chain, fan, large}
+	sleeping := graph{name: fmt.Sprintf("A step that sleeps 2 ms, and the mean of %d no-ops", sleepFanOut), model: "sleeping", last: "x"}
+	sleeping.call("sleep", "sleep")
+	sleeping.average("noop", sleepFanOut)
+	return []graph{chain, fan, large, sleeping}
 }
 
 // callbackModels declares `batch` for every step's model, since callbacks would otherwise run in order in both modes.
 func callbackModels(t *testing.T, graphs []graph) string {
 	t.Helper()
 	files := map[string]string{"noop/model.onnx": mesh.Read(t, "tests/testdata/models/noop/model.onnx"), "noop/model.yaml": "batch: true\n"}
+	files["sleep/model.yaml"] = noopSignature + "batch: true\n"
+	files["sleep/model.py"] = "import time\n\nclass Model:\n    def predict(self, inputs):\n        time.sleep(0.002)\n        return {'y': inputs['x']}\n"
 	for _, name := range []string{"widen", "wide", "narrow"} {
 		files[name+"/model.onnx"] = mesh.Read(t, "tests/bench/testdata/callbacks/"+name+".onnx")
 		files[name+"/model.yaml"] = "batch: true\nqueue: {max_bytes: 160MiB}\n" // room for every caller's tensors

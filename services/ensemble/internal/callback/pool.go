@@ -8,7 +8,11 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
-// Pool takes callbacks off the goroutine that receives replies, while it keeps up.
+// WaitingPerWorker bounds the callbacks that wait. A model answers a whole batch at once, and must get rid of all of that.
+const WaitingPerWorker = 256
+
+// Pool takes callbacks off the goroutine that brings a reply, while it keeps up. That is the one that receives
+// all replies, or on the direct lane within a process the model's own, which can then begin its next batch.
 // Under overload that goroutine does the work itself, so nothing waits without bound.
 type Pool struct {
 	queue   chan entry
@@ -23,7 +27,7 @@ type entry struct {
 
 // NewPool starts the workers. With none, every callback runs inline.
 func NewPool(workers int) *Pool {
-	p := &Pool{queue: make(chan entry, workers), closing: make(chan struct{})}
+	p := &Pool{queue: make(chan entry, workers*WaitingPerWorker), closing: make(chan struct{})}
 	for range workers {
 		p.workers.Go(p.work)
 	}
@@ -50,7 +54,7 @@ func inOrder(v *spec.Version) bool {
 }
 
 // Run runs the callback of a call to v, and counts it in the ensemble's gauges. It uses the calling
-// goroutine where order matters, and when as many callbacks are already waiting as the pool has workers.
+// goroutine where order matters, and when the pool is backed up.
 func (p *Pool) Run(v *spec.Version, gauges *status.Gauges, callback func()) {
 	if inOrder(v) {
 		gauges.CallbacksOrdered.Add(1)

@@ -10,20 +10,20 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
-func TestRunsInlineOnceAsManyWaitAsThereAreWorkers(t *testing.T) {
-	const workers = 2
+func TestRunsInlineOnceThePoolIsBackedUp(t *testing.T) {
+	const workers, waiting = 2, 2 * callback.WaitingPerWorker
 	pool := callback.NewPool(workers)
 	defer pool.Close()
 	v, gauges := &spec.Version{Batch: &spec.Batch{}}, &status.Gauges{}
-	started, release, finished := make(chan struct{}), make(chan struct{}), make(chan struct{}, workers)
+	started, release, finished := make(chan struct{}), make(chan struct{}), make(chan struct{}, waiting)
 	for range workers {
 		pool.Run(v, gauges, func() { started <- struct{}{}; <-release })
 		<-started
 	}
-	for range workers {
+	for range waiting {
 		pool.Run(v, gauges, func() { finished <- struct{}{} })
 	}
-	require.EqualValues(t, workers, gauges.CallbacksWaiting.Load())
+	require.EqualValues(t, waiting, gauges.CallbacksWaiting.Load())
 	require.Empty(t, finished)
 
 	ranInline := false
@@ -31,11 +31,11 @@ func TestRunsInlineOnceAsManyWaitAsThereAreWorkers(t *testing.T) {
 	require.True(t, ranInline)
 
 	close(release)
-	for range workers {
+	for range waiting {
 		<-finished
 	}
 	require.Zero(t, gauges.CallbacksWaiting.Load())
-	require.EqualValues(t, 2*workers, gauges.CallbacksPooled.Load())
+	require.EqualValues(t, workers+waiting, gauges.CallbacksPooled.Load())
 	require.EqualValues(t, 1, gauges.CallbacksInline.Load())
 }
 
