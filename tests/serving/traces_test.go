@@ -71,6 +71,11 @@ func TestTracesFollowARequestThroughQueuesAndSteps(t *testing.T) {
 	dir := t.TempDir()
 	fixture.AddProbe(t, dir, "probe")
 	fixture.AddChain(t, dir, "chain", "probe")
+	mesh.Write(t, dir, map[string]string{
+		"caller/model.yaml": "inputs: [{name: x, datatype: FP32, shape: [-1, 1]}]\noutputs: [{name: y, datatype: FP32, shape: [-1, 1]}]",
+		"caller/model.py": "class Model:\n  def load(self, context): self.probe = context.model('probe')\n" +
+			"  def predict(self, inputs): self.probe.predict(**inputs); return {'y': inputs['x']}",
+	})
 	m := mesh.New(t)
 	m.Push(dir)
 	start := func(args ...string) *mesh.Process {
@@ -90,6 +95,9 @@ func TestTracesFollowARequestThroughQueuesAndSteps(t *testing.T) {
 	requireTrace("1", "chain/predict", 1,
 		"call chain", "call chain > queue chain", "call chain > run chain", "call chain > run chain > call probe",
 		"call chain > run chain > call probe > queue probe", "call chain > run chain > call probe > run probe")
+	requireTrace("4", "caller/predict", 1,
+		"call caller", "call caller > queue caller", "call caller > run caller", "call caller > run caller > call probe",
+		"call caller > run caller > call probe > queue probe", "call caller > run caller > call probe > run probe")
 	requireTrace("2", "probe/predict", -1,
 		"call probe invalid_input", "call probe invalid_input > queue probe", "call probe invalid_input > run probe invalid_input")
 	submitted := requireTrace("3", "chain/tasks", 1,

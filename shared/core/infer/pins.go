@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// HeaderPins is the key in a request's Headers that holds its Pins. Only ensembles set it.
+// HeaderPins is the key in a request's Headers that holds its Pins. Only ensembles, and models that call others, set it.
 const HeaderPins = "Jetinfer-Pins"
 
 // Pins are the revisions that a step's request, and the requests that it causes in turn, must run on,

@@ -16,7 +16,7 @@ type Report struct {
 	Members map[string][]string `json:"members,omitempty"`
 	// ComputeMS is how long the replica's handler had the request.
 	ComputeMS float64 `json:"compute_ms,omitempty"`
-	// Timings has the calls of an ensemble's steps, in the order they ended.
+	// Timings has the calls of an ensemble's steps, or of a model's own code, in the order they ended.
 	Timings []Timing `json:"timings,omitempty"`
 	// Usage is that of this reply alone, so a stream's is the sum over its responses. An ensemble's is the sum over its steps.
 	Usage Usage `json:"usage,omitzero"`

@@ -1,7 +1,12 @@
 package registry
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"maps"
+	"slices"
+	"sync"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
@@ -13,6 +18,21 @@ const maxHistory = 64
 type State struct {
 	models    map[string]*spec.Model
 	revisions map[string]*spec.Version
+	digest    sync.Once
+	id        string
+}
+
+// ID is the same in every process that has seen this state.
+func (s *State) ID() string {
+	s.digest.Do(func() {
+		hash := sha256.New()
+		fmt.Fprint(hash, slices.Sorted(maps.Keys(s.revisions)))
+		for _, name := range slices.Sorted(maps.Keys(s.models)) {
+			fmt.Fprint(hash, s.models[name].Traffic)
+		}
+		s.id = hex.EncodeToString(hash.Sum(nil)[:8])
+	})
+	return s.id
 }
 
 // Model returns a model by its name.

@@ -184,9 +184,9 @@ func (a *Announcer) current() message {
 	}
 	for key, value := range a.gauges.Range {
 		name, gauges := key.(string), value.(*Gauges)
-		model := ModelReport{Revisions: a.revisions[name], Counts: gauges.read()}
+		model := ModelReport{Revisions: a.revisions[name], Counts: gauges.read(), CallsReport: gauges.Calls.read()}
 		m.Tallies, model.Places = gauges.appendTallies(m.Tallies, name)
-		if model.Counts != (Counts{}) || model.Places > 0 {
+		if model.Counts != (Counts{}) || model.Places > 0 || len(model.Calls) > 0 {
 			m.Models[name] = model
 		}
 	}

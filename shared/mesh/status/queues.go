@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -26,6 +27,8 @@ type Queues struct {
 	DesiredReplicas int `json:"desired_replicas"`
 	// Obstacle is that of the first version that has one, among those that take calls by default.
 	Obstacle Obstacle `json:"obstacle,omitempty"`
+	// Calls are the models that the model's own code has been seen to call, sorted.
+	Calls []string `json:"calls,omitempty"`
 	// Bottleneck is set for an ensemble that has had work lately.
 	Bottleneck *Bottleneck `json:"bottleneck,omitempty"`
 }
@@ -78,6 +81,11 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 		Pending: counts.Pending, BatchWaiting: counts.BatchWaiting, Running: counts.Running,
 		CallbacksWaiting: counts.CallbacksWaiting, InFlight: counts.InFlight,
 	}
+	for _, report := range reports {
+		queues.Calls = append(queues.Calls, report.Models[model.Name].Calls...)
+	}
+	slices.Sort(queues.Calls)
+	queues.Calls = slices.Compact(queues.Calls)
 	for _, v := range model.Defaults() {
 		queues.Obstacle = cmp.Or(queues.Obstacle, FindObstacle(reports, v))
 	}

@@ -83,6 +83,7 @@ type ModelReport struct {
 	// Places is what Meter.SetPlaces was given.
 	Places int `json:"places,omitempty"`
 	Counts
+	CallsReport
 }
 
 // State is how far a replica is with a revision.
@@ -115,6 +116,7 @@ type Revision struct {
 type Gauges struct {
 	Meter
 	Lasting, LongTasks                                         atomic.Int64
+	Calls                                                      Calls
 	Pending, InFlight, BatchWaiting, Running, CallbacksWaiting atomic.Int64
 	CallbacksPooled, CallbacksInline, CallbacksOrdered         atomic.Int64
 	unackedLive, unackedTasks                                  atomic.Int64

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"log/slog"
+	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -25,7 +26,7 @@ type Pool struct {
 	mu sync.Mutex // guards the rest
 	// free is used from its end, so that few handlers do most of the work and know the current row limit.
 	free []*Handler
-	// waiting has the batches for which no handler was free. A bundle, or rows that do not merge, may make more
+	// waiting has the batches for which no handler was free. Rows that do not merge may make more
 	// batches than Room allowed for. It stays that small, since there is no room until it is empty.
 	waiting [][]*infer.Job
 }
@@ -98,13 +99,26 @@ func occupy(batch []*infer.Job) (vacate func()) {
 // run keeps one handler at work until no batch waits.
 func (p *Pool) run(h *Handler, batch []*infer.Job, vacate func()) {
 	for batch != nil {
-		// Jobs that seem to hang hold up no others here, so they need not be put off.
-		for ; len(batch) > 0; batch = h.TakeDeferred() {
-			h.Handle(batch)
-		}
+		h.finish(batch)
 		ended := vacate
 		batch, vacate = p.next(h)
 		ended()
+	}
+}
+
+// finish ends every job. Those that seem to hang hold up no others in a pool, so they need not be put off.
+func (h *Handler) finish(jobs []*infer.Job) {
+	defer func() {
+		// The worker does the same for a handler that runs on its goroutine, and ignores a job's second end.
+		if cause := recover(); cause != nil {
+			h.log.Error("a handler panicked", "panic", cause, "stack", string(debug.Stack()))
+			for _, job := range jobs {
+				job.Fail(infer.Errorf(infer.Internal, "%v: internal error: %v", h.version, cause))
+			}
+		}
+	}()
+	for left := jobs; len(left) > 0; left = h.TakeDeferred() {
+		h.Handle(left)
 	}
 }
 

@@ -54,9 +54,11 @@ type child struct {
 	broken atomic.Bool
 	// mux is nil for a host that has one call open at a time.
 	mux *mux
+	// outgoing is nil unless the program has a mesh.
+	outgoing *outgoing
 }
 
-func startChild(program Program, host, guard *exec.Cmd, log *slog.Logger) (*child, error) {
+func startChild(program Program, host, guard *exec.Cmd, calls *atomic.Bool, log *slog.Logger) (*child, error) {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -68,8 +70,21 @@ func startChild(program Program, host, guard *exec.Cmd, log *slog.Logger) (*chil
 	}
 	defer cancelled.Close()
 	host.ExtraFiles = []*os.File{theirs, cancelled}
+	var callsConn *net.UnixConn
+	if program.Mesh != nil {
+		var theirs *os.File
+		callsConn, theirs, err = socketPair()
+		if err != nil {
+			return nil, errors.Join(err, conn.Close(), cancels.Close())
+		}
+		defer theirs.Close()
+		host.ExtraFiles = append(host.ExtraFiles, theirs)
+	}
 	p, err := startProcess(host, guard, log)
 	if err != nil {
+		if callsConn != nil {
+			_ = callsConn.Close()
+		}
 		return nil, errors.Join(err, conn.Close(), cancels.Close())
 	}
 	go func() {
@@ -77,7 +92,11 @@ func startChild(program Program, host, guard *exec.Cmd, log *slog.Logger) (*chil
 		<-p.exited
 		_, _ = conn.CloseRead(), conn.CloseWrite()
 	}()
-	return &child{process: p, program: program, conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), cancels: cancels}, nil
+	c := &child{process: p, program: program, conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), cancels: cancels}
+	if callsConn != nil {
+		c.outgoing = serveOutgoing(program.Mesh, callsConn, calls, func() { p.killFor("sent a broken call of another model") })
+	}
+	return c, nil
 }
 
 func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
@@ -135,12 +154,16 @@ func (r request) deadline() time.Time {
 // call sends a request and returns its answer. When ctx ends it interrupts a predict, or
 // kills a child that is doing anything else. After an error the child is broken, and the
 // caller must end it; past the timeout that error is os.ErrDeadlineExceeded.
-func (c *child) call(ctx context.Context, r request) (frame, error) {
+func (c *child) call(ctx context.Context, r request) (answer frame, err error) {
 	if c.mux != nil {
 		return c.mux.call(ctx, r)
 	}
 	number := nextNumber(c.lastCall)
 	c.lastCall = number
+	if c.outgoing != nil && r.predicts() {
+		c.outgoing.begin(ctx, number, r.jobs)
+		defer func() { c.outgoing.end(number, answer.kind != kindDone) }()
+	}
 	putHeader(r.message, r.kind, number, r.rest...)
 	_ = c.conn.SetDeadline(r.deadline())
 	if ctx.Done() != nil {
@@ -161,7 +184,7 @@ func (c *child) call(ctx context.Context, r request) (frame, error) {
 			}
 		}()
 	}
-	answer, err := c.exchange(ctx, r, number)
+	answer, err = c.exchange(ctx, r, number)
 	if err != nil {
 		c.broken.Store(true)
 	}
@@ -283,5 +306,8 @@ func (c *child) release() {
 	_, _ = c.conn.Close(), c.cancels.Close()
 	if c.mux != nil {
 		c.mux.running.Wait()
+	}
+	if c.outgoing != nil {
+		c.outgoing.close()
 	}
 }

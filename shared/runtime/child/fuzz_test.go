@@ -7,7 +7,24 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer/infertest"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
 )
+
+func FuzzCutValues(f *testing.F) {
+	pieces := valuePieces(1, codec.Values{JSON: []byte("{}"), Tensors: []tensor.Tensor{tensor.New("x", tensor.Shape{1}, []float32{1})}})
+	f.Add(bytes.Join(pieces, nil)[headerSize:])
+	f.Fuzz(func(t *testing.T, body []byte) {
+		_, values, err := cutValues(body)
+		if err != nil {
+			return
+		}
+		require.True(t, bytes.Contains(body, values.JSON))
+		for _, each := range values.Tensors {
+			require.NoError(t, each.Validate())
+		}
+	})
+}
 
 // Whatever a model's code writes to the socket, a frame is just the bytes that were sent.
 func FuzzReadFrame(f *testing.F) {

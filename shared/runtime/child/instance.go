@@ -53,7 +53,9 @@ func (i *Instance) Stalled() bool {
 }
 
 // WatchesCallers reports whether the instance has a use for infer.Job.Wanted.
-func (i *Instance) WatchesCallers() bool { return i.traits.Cancels }
+func (i *Instance) WatchesCallers() bool {
+	return i.traits.Cancels || i.supervisor.launcher.calls.Load()
+}
 
 // Run calls predict, after waiting for a replacement process if one is on its way.
 // The outputs have the signature's order and datatypes; their shapes are not checked.
@@ -213,6 +215,9 @@ func (i *Instance) decode(answer frame) ([]tensor.Tensor, error) {
 		return nil, fmt.Errorf("%v %w%s", i.version, infer.ErrOutOfGPUMemory, infer.Details(cause))
 	}
 	if raised.Code != "" {
+		if raised.Code == infer.ModelFailed && raised.Traceback != "" {
+			i.log.Error("predict failed: " + i.report.describe(raised))
+		}
 		return nil, &infer.Error{Code: raised.Code, Message: raised.Message}
 	}
 	i.log.Error("predict failed: " + i.report.describe(raised))

@@ -86,8 +86,8 @@ func startMux(c *child, log *slog.Logger) *mux {
 	return m
 }
 
-// begin sends a request. It returns nil if the process has already ended.
-func (m *mux) begin(r request) *openCall {
+// begin numbers a call. It returns nil if the process has already ended.
+func (m *mux) begin(progress func(float64)) *openCall {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed {
@@ -97,15 +97,18 @@ func (m *mux) begin(r request) *openCall {
 	for m.open[m.last] != nil {
 		m.last = nextNumber(m.last)
 	}
-	call := &openCall{number: m.last, progress: r.progress, frames: make(chan frame, 2)}
+	call := &openCall{number: m.last, progress: progress, frames: make(chan frame, 2)}
 	m.open[call.number] = call
-	// The header is not written into the message, which the writer of a process that has died may still be reading.
-	header := make([]byte, headerSize)
-	body := append([][]byte{r.message[headerSize:]}, r.rest...)
-	putHeader(header, r.kind, call.number, body...)
-	m.post(header)
-	m.post(body...)
 	return call
+}
+
+func (m *mux) send(call *openCall, r request) {
+	// The header is not written into the message, which the writer of a process that has died may still be reading.
+	pieces := append([][]byte{make([]byte, headerSize), r.message[headerSize:]}, r.rest...)
+	putHeader(pieces[0], r.kind, call.number, pieces[1:]...)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.post(pieces...)
 }
 
 // tell sends a frame without a body.

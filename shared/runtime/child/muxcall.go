@@ -24,11 +24,16 @@ type casualty struct {
 // os.ErrDeadlineExceeded for a request that is no predict.
 //
 // A call whose context ends or whose timeout passes is told to stop. If it then does not, the process is killed.
-func (m *mux) call(ctx context.Context, r request) (frame, error) {
-	call := m.begin(r)
+func (m *mux) call(ctx context.Context, r request) (answer frame, err error) {
+	call := m.begin(r.progress)
 	if call == nil {
 		return frame{}, errUnread
 	}
+	if outgoing := m.child.outgoing; outgoing != nil && r.predicts() {
+		outgoing.begin(ctx, call.number, r.jobs)
+		defer func() { outgoing.end(call.number, answer.kind != kindDone) }()
+	}
+	m.send(call, r)
 	w := waiter{mux: m, openCall: call, request: r, alarm: time.NewTimer(time.Hour)}
 	defer w.alarm.Stop()
 	w.allow(r.timeout)
@@ -105,14 +110,14 @@ func (w *waiter) passOn(ctx context.Context, body []byte) {
 // When it is the replica that needs the call to end, as at a shutdown, it has no longer than a lone call has.
 func (w *waiter) abandon(cause error) {
 	w.urgent = !infer.HasCode(cause, infer.Cancelled) && !infer.HasCode(cause, infer.DeadlineExceeded)
-	grace := w.patience
-	if !w.due.IsZero() {
-		grace = min(grace, time.Until(w.due))
+	switch {
+	case w.urgent:
+		w.stop(interruptWait)
+	case w.due.IsZero():
+		w.stop(0) // It has no timeout, as under a debugger.
+	default:
+		w.stop(max(min(w.patience, time.Until(w.due)), interruptWait))
 	}
-	if w.urgent {
-		grace = 0
-	}
-	w.stop(max(grace, interruptWait))
 }
 
 func (w *waiter) ring(ctx context.Context) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -27,6 +28,8 @@ type Program struct {
 	Interrupt os.Signal
 	// Config is the body of the load frame, before it becomes JSON.
 	Config any
+	// Mesh, unless nil, serves the calls that the model makes on descriptor 5.
+	Mesh Mesh
 	// LogMessages lets the log have the messages of predict's exceptions, which may quote an input.
 	LogMessages bool
 }
@@ -55,6 +58,8 @@ type launcher struct {
 	program Program
 	config  []byte
 	log     *slog.Logger
+	// calls is set once any child has named or called another model.
+	calls atomic.Bool
 	// traits is nil until the first child has loaded.
 	traits *traits
 }
@@ -74,7 +79,7 @@ func (l *launcher) launch(ctx context.Context) (c *child, err error) {
 	if err != nil {
 		return nil, l.failed(ctx, err)
 	}
-	c, err = startChild(l.program, host, guard, l.log)
+	c, err = startChild(l.program, host, guard, &l.calls, l.log)
 	if err != nil {
 		return nil, l.failed(ctx, err)
 	}

@@ -52,6 +52,13 @@ func (e *GPUError) Unwrap() error { return e.Err }
 // Device is where instances compute. The zero value is the CPU.
 type Device = child.Device
 
+// Mesh, Caller and Call are how a model calls others.
+type (
+	Mesh   = child.Mesh
+	Caller = child.Caller
+	Call   = child.Call
+)
+
 // Request says what to load, and where.
 type Request struct {
 	Version *spec.Version
@@ -60,7 +67,9 @@ type Request struct {
 	// Device has the Memory of all instances together.
 	Device    Device
 	Workspace Workspace
-	Log       *slog.Logger
+	// Mesh lets the model's own code call other models. It is nil outside a replica.
+	Mesh Mesh
+	Log  *slog.Logger
 }
 
 // Instances is how many the version is to have.

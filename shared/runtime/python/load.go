@@ -51,6 +51,9 @@ type loadConfig struct {
 	Concurrency int    `json:"concurrency"`
 	Threads     bool   `json:"threads"`
 	Model       string `json:"model"`
+	// Calls says that mesh is set.
+	Calls bool `json:"calls"`
+	mesh  child.Mesh
 	// Workspace is nil except under `up` without keys.
 	Workspace *workspaceConfig `json:"workspace"`
 }
@@ -99,7 +102,7 @@ func start(ctx context.Context, v *spec.Version, config loadConfig, requirements
 	if device.UUID != "" {
 		config.Device, config.GPUMemory = "cuda", device.Memory
 	}
-	config.Model = v.Model
+	config.Model, config.Calls = v.Model, config.mesh != nil
 	config.Streaming, config.Sequences = v.Streaming, v.Sequence != nil
 	config.Outputs, config.Responses = describeOutputs(v.Outputs), describeOutputs(v.Responses())
 	config.Concurrency, config.Threads = cmp.Or(v.Concurrency, defaultConcurrency), v.Concurrency > 1
@@ -119,7 +122,7 @@ func start(ctx context.Context, v *spec.Version, config loadConfig, requirements
 	if unmanaged := v.Service == spec.ServiceModel && v.GPU == nil && device.UUID == ""; !unmanaged {
 		variables = []string{device.Variable()}
 	}
-	program := child.Program{Name: "Python", Commands: commands(python, variables), Interrupt: syscall.SIGUSR1, Config: config}
+	program := child.Program{Name: "Python", Commands: commands(python, variables), Interrupt: syscall.SIGUSR1, Config: config, Mesh: config.mesh}
 	program.LogMessages = config.Workspace != nil
 	return child.Start(ctx, v, program, log)
 }

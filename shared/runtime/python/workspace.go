@@ -22,16 +22,15 @@ type workspaceConfig struct {
 	Console string            `json:"console"`
 }
 
-// loadInstance is Load with the request's workspace, if it has one.
+// loadInstance is Load with the request's mesh and workspace, if it has them.
 func loadInstance(ctx context.Context, r load.Request, device load.Device) (infer.Runner, error) {
 	v := r.Version
-	if r.Workspace.Dir == "" {
-		return Load(ctx, v, r.Dir, device, r.Log)
+	config := loadConfig{Dir: r.Dir, Entry: v.Entry, Parameters: v.Parameters, mesh: r.Mesh}
+	if r.Workspace.Dir != "" {
+		config.Workspace = &workspaceConfig{Origins: r.Workspace.Origins, Console: r.Workspace.Console}
 	}
-	config := loadConfig{Dir: r.Dir, Entry: v.Entry, Parameters: v.Parameters}
-	config.Workspace = &workspaceConfig{Origins: r.Workspace.Origins, Console: r.Workspace.Console}
 	instance, err := start(ctx, v, config, pyenv.Requirements{Dir: r.Dir, Python: v.Python}, device, r.Log)
-	if err != nil || !hasBreakpoint(v, r.Dir) {
+	if err != nil || config.Workspace == nil || !hasBreakpoint(v, r.Dir) {
 		return instance, err
 	}
 	r.Log.Warn("the model calls breakpoint(), so its timeout is off", "model", v.Model, "version", v.Number)

@@ -123,6 +123,9 @@ func (s *Stream) read(ctx context.Context, frame transport.Frame) (reply infer.R
 	return frame.Reply, nil
 }
 
+// Report is that of a stream's final frame, once Next has given io.EOF. It may be nil.
+func (s *Stream) Report() *infer.Report { return s.final.Report }
+
 // Backlog is Call.Backlog for a streaming model, as of the last response that was read.
 func (s *Stream) Backlog() bool { return s.backlog }
 

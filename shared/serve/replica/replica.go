@@ -5,9 +5,7 @@ package replica
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"sync"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
@@ -32,6 +30,8 @@ type Config struct {
 	BesideAgent bool
 	// Health is the host:port on which probes are answered, and empty for none.
 	Health string
+	// Group, unless nil, is joined by the replica.
+	Group *Group
 }
 
 // Loader makes a version ready to work, from the folder that holds its files. ctx
@@ -43,6 +43,7 @@ type replica struct {
 	service           spec.Service
 	names             []string
 	besideAgent       bool
+	group             *Group
 	load              Loader
 	placer            Placer
 	loads             chan struct{}
@@ -76,7 +77,7 @@ func RunWithPlacer(ctx context.Context, config Config, service spec.Service, loa
 	}
 	defer n.Close()
 	r := &replica{
-		Node: n, service: service, names: config.Names, besideAgent: config.BesideAgent, load: load, placer: placer,
+		Node: n, service: service, names: config.Names, besideAgent: config.BesideAgent, group: config.Group, load: load, placer: placer,
 		loads: make(chan struct{}, maxLoads), natsAPI: natsapi.New(n), files: checkout.New(n.Catalog, n.Log), hosts: map[string]*host{},
 		requests: payload.NewBucket(n.Conn, wire.RequestsBucket()), replies: payload.NewBucket(n.Conn, wire.RepliesBucket()),
 	}
@@ -128,6 +129,7 @@ func (r *replica) follow(records map[string]registry.Record) {
 		}
 		if r.hosts[name] == nil && len(r.own(record).States()) > 0 {
 			r.hosts[name] = startHost(r, name)
+			r.group.add(r.hosts[name])
 		}
 	}
 	r.Announcer.SetRegistry(sequence, skips)
@@ -147,27 +149,3 @@ func (r *replica) own(record registry.Record) registry.Record {
 }
 
 func (r *replica) skips(m *spec.Model) bool { return r.besideAgent && m.ScalesToZero() }
-
-// drain first answers the callers that this process admitted, for which its own
-// workers may be the only ones. Ensembles then stop before the ensembles that they call.
-func (r *replica) drain() {
-	r.Announcer.SetDraining()
-	r.natsAPI.Close()
-	for len(r.hosts) > 0 {
-		next := maps.Clone(r.hosts)
-		for _, model := range r.Catalog.Models() {
-			if r.hosts[model.Name] != nil {
-				maps.DeleteFunc(next, func(name string, _ *host) bool { return model.Calls(name) })
-			}
-		}
-		if len(next) == 0 {
-			next = maps.Clone(r.hosts)
-		}
-		var stopping sync.WaitGroup
-		for name, h := range next {
-			stopping.Go(h.stop)
-			delete(r.hosts, name)
-		}
-		stopping.Wait()
-	}
-}

@@ -16,6 +16,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/runtime/batch"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
+	"github.com/jetinfer/jetinfer/shared/serve/replica/callees"
 	"github.com/jetinfer/jetinfer/shared/serve/worker"
 )
 
@@ -26,12 +27,15 @@ func Batching(runtimes load.List, device load.Device) Loader {
 		if workspace.Dir != "" {
 			workspace.Origins = modeldir.Origins(ctx, workspace.Dir, runtimes.Readers(), v)
 		}
-		runners, err := runtimes.Load(ctx, load.Request{Version: v, Dir: dir, Device: device, Workspace: workspace, Log: n.Log})
+		link := callees.NewLink(n, v)
+		runners, err := runtimes.Load(ctx, load.Request{Version: v, Dir: dir, Device: device, Workspace: workspace, Mesh: link, Log: n.Log})
 		if err != nil {
+			link.Close()
 			return nil, nil, err
 		}
 		log := n.Log.With("model", v.Model, "version", v.Number)
 		unload := func() {
+			defer link.Close()
 			for _, runner := range runners {
 				if err := runner.Close(); err != nil {
 					log.Warn("unloading", "error", err)
@@ -44,6 +48,7 @@ func Batching(runtimes load.List, device load.Device) Loader {
 			unload()
 			return nil, nil, fmt.Errorf("warming up with %s: %w", v.Warmup, err)
 		}
+		link.Loaded()
 		gauges := n.Announcer.Gauges(v.Model)
 		for _, handler := range handlers { // Only now, so that the warm-up does not count.
 			handler.OnRun = func(rows int, took time.Duration) { gauges.Ran(v.Number, rows, took) }

@@ -52,9 +52,6 @@ func (s *step) headers(inherited map[string]string) map[string]string {
 	return headers
 }
 
-// resolver gives the version that a step calls. Number 0 means the default.
-type resolver func(model string, number int) (*spec.Version, error)
-
 // planner makes the plans of one version of an ensemble, for any of its revisions that has the loaded one's signature.
 type planner struct {
 	catalog *registry.Catalog
@@ -102,7 +99,7 @@ func (p *planner) latest(seed string) (*plan, error) {
 		return nil, infer.Errorf(infer.Unavailable, "%v is no longer in the mesh", p.loaded)
 	}
 	drawn, split := map[string]*spec.Version{}, false
-	pins, err := pinsOf(v, func(name string, number int) (*spec.Version, error) {
+	pins, err := graph.Pins(v, func(name string, number int) (*spec.Version, error) {
 		model, ok := state.Model(name)
 		switch {
 		case !ok:
@@ -191,7 +188,7 @@ func (p *planner) build(pins infer.Pins) (*plan, error) {
 		}
 		s.pins = pins // The owner of a sequence keeps them all, for its later requests.
 		if s.version.Sequence == nil {
-			s.pins, err = pinsOf(s.version, resolve)
+			s.pins, err = graph.Pins(s.version, resolve)
 		}
 		if err != nil {
 			return nil, err
@@ -199,38 +196,4 @@ func (p *planner) build(pins infer.Pins) (*plan, error) {
 		s.bare = map[string]string{infer.HeaderPins: string(s.pins)}
 	}
 	return made, nil
-}
-
-// pinsOf lists v and all that it calls. A model may be called in several versions. Those that
-// steps get by default come first, which is how a nested ensemble knows what was drawn.
-func pinsOf(v *spec.Version, resolve resolver) (infer.Pins, error) {
-	var defaults []string
-	found := []*spec.Version{v}
-	for i := 0; i < len(found); i++ {
-		if found[i].Ensemble == nil {
-			continue
-		}
-		for _, s := range found[i].Ensemble.Steps {
-			if s.Model == "" {
-				continue
-			}
-			callee, err := resolve(s.Model, s.Version)
-			if err != nil {
-				return "", fmt.Errorf("step %q of ensemble %q: %w", s.Name, found[i].Model, err)
-			}
-			if !slices.Contains(found, callee) {
-				found = append(found, callee)
-			}
-			if s.Version == 0 && !slices.Contains(defaults, callee.Revision) {
-				defaults = append(defaults, callee.Revision)
-			}
-		}
-	}
-	revisions := defaults
-	for _, v := range found {
-		if !slices.Contains(revisions, v.Revision) {
-			revisions = append(revisions, v.Revision)
-		}
-	}
-	return infer.NewPins(revisions), nil
 }

@@ -11,6 +11,16 @@ MAX_MESSAGE, MAX_TRACEBACK, MAX_CAUSES = 2000, 16000, 8
 HOST_FILES = (os.path.dirname(__file__), "<frozen importlib", importlib.__file__)
 # These often quote a caller's text, which must not pass for a report from CUDA.
 QUOTING = (ValueError, LookupError, TypeError, AttributeError, AssertionError, OSError, OutputError)
+# With these codes, a callee's error that is not caught becomes the request's. Any other is this model's failure.
+PASSED_ON = (
+    "invalid_input",
+    "too_large",
+    "queue_full",
+    "unavailable",
+    "deadline_exceeded",
+    "cancelled",
+    "sequence_lost",
+)
 
 
 def failure_frame(call: int, error: BaseException, kind: int = wire.FAILED) -> bytes:
@@ -27,6 +37,9 @@ def failure_frame(call: int, error: BaseException, kind: int = wire.FAILED) -> b
         message = text if kind == wire.REFUSED else f"{message}: {text}"
     trace = _shorten("".join(report.format()).rstrip(), MAX_TRACEBACK)
     places = _shorten(_places(report, error).rstrip(), MAX_TRACEBACK)
+    if isinstance(error, loading.ModelError):
+        code = error.code if error.code in PASSED_ON else "model_failed"
+        return wire.json_frame(kind, call, message=str(error), code=code, traceback=trace, places=places)
     return wire.json_frame(kind, call, message=message[:MAX_MESSAGE], traceback=trace, places=places, causes=causes)
 
 
@@ -62,7 +75,8 @@ def _causes(error: BaseException | None) -> list[str]:
     """Lists the exception and those that led to it, as far as a GPU's library may have raised them."""
     causes = []
     for _ in range(MAX_CAUSES):
-        if error is None:
+        # A callee's trouble with its GPU says nothing about this process's.
+        if error is None or isinstance(error, loading.ModelError):
             break
         if not isinstance(error, QUOTING) or _is_from_jax(error):
             causes.append(_shorten(f"{type(error).__name__}: {_text(error)}", MAX_MESSAGE))

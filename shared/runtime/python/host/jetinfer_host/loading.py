@@ -7,9 +7,10 @@ import linecache
 import os
 import sys
 import types
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from . import importing
 
@@ -22,6 +23,14 @@ class ContractError(Exception):
     """The model's file or class does not have the form that jetinfer calls."""
 
 
+class ModelError(Exception):
+    """A call of another model has failed. Its code is one of the API's, and is stable. Its message is not."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
 @dataclass(frozen=True)
 class Context:
     """What a model's load gets."""
@@ -31,6 +40,10 @@ class Context:
     parameters: dict[str, Any]
     # The bytes of GPU memory that this process may use, if there is a limit.
     gpu_memory: int | None
+    # Gives another model of the mesh by its name.
+    model: Callable[..., Any] = field(repr=False)
+
+    ModelError: ClassVar[type[Exception]] = ModelError
 
 
 def import_entry(

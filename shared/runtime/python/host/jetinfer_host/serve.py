@@ -6,31 +6,39 @@ import inspect
 import json
 import os
 import signal
-from collections.abc import Generator
+import threading
+from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import loading, wire
 from .failures import failure_frame
-from .predictor import Interrupted, Predictor, end_of_stream, leave
+from .predictor import CALL, Interrupted, Predictor, end_of_stream, leave
 
-# These two are imported only for the models that need them, since asyncio and ctypes take long.
+# These are imported only for the models that need them, since asyncio and ctypes take long.
 if TYPE_CHECKING:
+    from .callees import Callee, Link
     from .eventloop import Loop, Tasks
     from .threads import Threads
 
-SOCKET_DESCRIPTOR, CANCEL_DESCRIPTOR = 3, 4
+SOCKET_DESCRIPTOR, CANCEL_DESCRIPTOR, CALLS_DESCRIPTOR = 3, 4, 5
 
 
 class Host:
     def __init__(self, channel: wire.Channel) -> None:
         self._channel = channel
+        self._send: Callable[[bytes], None] = channel.send
         # The numbers of the call that predict is working on, or 0, and of the last call that was cancelled.
         self._running = 0
         self._cancelled = 0
         self._loop: Loop | None = None
         # What takes over the socket from the load to the unload, if the model has many calls open.
         self._many: Tasks | Threads | None = None
+        # The socket for calls of other models is there only in a replica, and is served once the model names one.
+        self._calls: wire.Channel | None = None
+        self._link: Link | None = None
+        self._linking = threading.Lock()
+        self._is_async = False
         signal.signal(signal.SIGUSR1, self._on_signal)
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -56,13 +64,15 @@ class Host:
                 answer = wire.json_frame(wire.INTERRUPTED, call)
             except BaseException as error:
                 answer = failure_frame(call, error)
-            self._channel.send(answer)
+            self._send(answer)
             if kind == wire.UNLOAD:
                 return
             # An idle instance holds no tensors.
             del frame, answer
 
     def _load(self, call: int, config: dict[str, Any]) -> bytes:
+        if config["calls"]:
+            self._calls = wire.Channel(CALLS_DESCRIPTOR)
         os.chdir(config["dir"])
         folder = Path.cwd()
         if config["source"]:
@@ -76,16 +86,19 @@ class Host:
             model = adapt(model, config["typed"])
         arguments = loading.declared_arguments(model, config["streaming"], config["sequences"])
         self._predictor = Predictor(model, arguments, config)
-        is_async = loading.is_async(model.predict)
+        self._is_async = is_async = loading.is_async(model.predict)
         if is_async:
             from .eventloop import Loop
 
             self._loop = Loop(config["concurrency"], background=False)
         if hasattr(model, "load"):
-            context = loading.Context(folder, config["device"], config["parameters"], config["gpu_memory"] or None)
+            memory = config["gpu_memory"] or None
+            context = loading.Context(folder, config["device"], config["parameters"], memory, self._callee)
             self._complete(model.load(context))
         if is_async or config["threads"]:
             self._take_many(is_async)
+        elif "progress" not in arguments:
+            self._send = self._channel.send_alone
         return wire.json_frame(
             wire.DONE,
             call,
@@ -94,6 +107,26 @@ class Host:
             # A step of a sequence runs to its end, so that it does not leave the state half changed.
             cancels=is_async and not config["sequences"],
         )
+
+    def _callee(
+        self,
+        name: str,
+        *,
+        version: int | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> "Callee":
+        """Gives another model of the mesh. Its name is looked up at each call."""
+        from .callees import Callee, Link
+
+        if self._calls is None:
+            raise loading.ContractError("only a model that a replica hosts can call others")
+        with self._linking:
+            self._link = self._link or Link(self._calls, lambda: self._running or CALL.get(), self._blocks_loop)
+        return Callee(self._link, name, version, parameters, timeout)
+
+    def _blocks_loop(self) -> bool:
+        return self._is_async and self._many is not None and threading.current_thread() is threading.main_thread()
 
     def _take_many(self, is_async: bool) -> None:
         if is_async and self._loop:
@@ -117,6 +150,7 @@ class Host:
         self._loop.complete(outcome)
 
     def _unload(self, call: int) -> bytes:
+        self._is_async = False  # No call is left to be held up.
         self._complete(getattr(self._predictor.model, "unload", lambda: None)())
         if self._loop:
             self._loop.cancel_tasks()
@@ -181,6 +215,8 @@ class Host:
     def _after_fork(self) -> None:
         self._running = 0
         self._channel.close_in_fork()
+        if self._calls is not None:
+            self._calls.close_in_fork()
 
 
 def main() -> None:

@@ -54,6 +54,8 @@ class Channel:
         self.descriptor = descriptor
         # Keeps one thread's frame out of the middle of another's.
         self.sending = threading.RLock()
+        # Is send for a process in which no other thread sends.
+        self.send_alone = self._socket.sendall
 
     def send(self, frame: bytes) -> None:
         with self.sending:

@@ -5,7 +5,7 @@ import { findings, health } from '../lib/findings.js';
 import { count, duration, percent, rate, shape, sum } from '../lib/format.js';
 import { link } from '../lib/links.js';
 import { chart } from '../parts/chart.js';
-import { ensembleCard } from '../parts/graph.js';
+import { ensembleCard, hasGraph } from '../parts/graph.js';
 import { deviceName, drainingBadge, revisionState } from '../parts/revision.js';
 import { badge, card, empty, facts, findingNotice, gauge, heading, table } from '../parts/widgets.js';
 
@@ -40,7 +40,7 @@ export function modelPage({ mesh, item: name, draw, width }) {
         h('a.button', { href: link('tasks', '', { model: name }) }, 'Tasks'), h('a.button.primary', { href: link('try', name) }, 'Try it')),
       h('div.findings', findings(mesh).filter(({ models }) => models.includes(name)).map(findingNotice)),
       figures(model),
-      model.steps && ensembleCard(model, mesh, width()),
+      hasGraph(model) && ensembleCard(model, mesh, width()),
       h('div.columns', charts.map((kind) => chart(kind, mesh.history(name), pointed, point))),
       h('div.columns', card('Versions', versions(model)), card(`Signature of version ${model.version}`, signature(model))),
       card('Replicas', replicas(model, mesh)),

@@ -4,7 +4,7 @@ import { h } from '../lib/dom.js';
 import { findings } from '../lib/findings.js';
 import { plural, sum } from '../lib/format.js';
 import { link } from '../lib/links.js';
-import { ensembleCard } from '../parts/graph.js';
+import { ensembleCard, hasGraph } from '../parts/graph.js';
 import { modelColumns } from '../parts/model-table.js';
 import { findingNotice, heading, noModels, notice, shortList, table } from '../parts/widgets.js';
 
@@ -22,7 +22,7 @@ export function overviewPage({ mesh, draw, width }) {
     return [
       heading('Overview', census(mesh)),
       h('div.findings', found.length > 0 ? someFindings(found, (shown) => shown.map(findingNotice)) : !mesh.error && allClear(models)),
-      someEnsembles(ranked.filter((model) => model.steps), (shown) => shown.map((model) => ensembleCard(model, mesh, width()))),
+      someEnsembles(ranked.filter(hasGraph), (shown) => shown.map((model) => ensembleCard(model, mesh, width()))),
       h('section.card',
         h('div.card-head', h('h2', 'Models'), models.length > BUSIEST && h('a.push', { href: link('models') }, `All ${models.length} models`)),
         table(modelColumns(mesh), ranked.slice(0, BUSIEST), (model) => model.name)),

@@ -1,4 +1,4 @@
-// An ensemble as a graph, with its steps' live figures.
+// An ensemble, or a model whose code calls others, as a graph with its steps' live figures.
 
 import { h } from '../lib/dom.js';
 import { health } from '../lib/findings.js';
@@ -11,14 +11,25 @@ import { badge, facts, meter, modelLink } from './widgets.js';
 /** The card's border and the graph's margin, on both sides. */
 const INSET = 42;
 
-export function ensembleCard(ensemble, mesh, width) {
+export const hasGraph = (model) => Boolean(model.steps || model.load.calls);
+
+/** Only the code knows in which order it calls its models, so they stand side by side. */
+function withSteps(model) {
+  if (model.steps) return model;
+  const steps = model.load.calls.map((name) => ({ name, model: name, inputs: { all: '/inputs' } }));
+  return { ...model, steps, from: Object.fromEntries(steps.map(({ name }) => [name, name])) };
+}
+
+export function ensembleCard(model, mesh, width) {
+  const ensemble = withSteps(model);
   const { name, load } = ensemble;
   const { height, boxes, edges } = layOut(topology(ensemble), width - INSET);
   const limiting = load.bottleneck?.step.split('/')[0];
-  const othersCall = !load.rate && !load.in_flight && !load.running && ensemble.steps.some(({ model }) => mesh.models.get(model)?.load.rate > 0);
+  const othersCall = !load.rate && !load.in_flight && !load.running && ensemble.steps.some((step) => mesh.models.get(step.model)?.load.rate > 0);
   return h('section.card.ensemble', { key: name, 'data-ensemble': name },
     h('div.card-head',
       h('h2', modelLink(name)), badge(...health(ensemble)),
+      !model.steps && h('span.aside', 'Its code calls these models.'),
       othersCall && h('span.aside', 'The steps show their models’ work for other callers.'),
       facts('inline-facts', [
         ['Rate', rate(load.rate)], ['p50', duration(load.latency_p50_ms)], ['p99', duration(load.latency_p99_ms)],

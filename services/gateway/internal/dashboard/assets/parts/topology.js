@@ -8,7 +8,7 @@ export function topology(model) {
   const inputs = { id: '/inputs', kind: 'inputs', names: (model.inputs ?? []).map(({ name }) => name), sources: [] };
   const outputs = { id: '/outputs', kind: 'outputs', names: model.outputs.map(({ name }) => name) };
   const steps = new Map(model.steps.map((step) => [step.name, { id: step.name, kind: step.combine ? 'combine' : 'model', step }]));
-  const origin = (source) => (inputs.names.includes(source) ? inputs : steps.get(source.split('.')[0]));
+  const origin = (source) => (source === inputs.id || inputs.names.includes(source) ? inputs : steps.get(source) ?? steps.get(source.split('.')[0]));
   const connect = (node, sources, conditions = []) => {
     const data = new Set(sources.map(origin));
     node.sources = [...new Set([...data, ...conditions])].filter((from) => from && from !== node).map((from) => ({ from, conditional: !data.has(from) }));
