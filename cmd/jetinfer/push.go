@@ -21,24 +21,26 @@ import (
 func (a *app) pushCommand() *cobra.Command {
 	var options rollout.Options
 	cmd := &cobra.Command{
-		Use:   "push DIR",
+		Use:   "push DIR | hf://OWNER/REPO...",
 		Short: "Check the models in a folder and have the mesh serve them",
 		Long: "Check the models in DIR, store their specs and files, and create their queues.\n" +
 			"Running replicas load a change before it takes effect. If one cannot, nothing changes.\n" +
 			"In a Triton repository, models that cannot be served or loaded are named and left out instead.",
-		Example: "  jetinfer push examples/digits",
-		Args:    exactly(1),
+		Example: "  jetinfer push examples/digits\n  jetinfer push hf://openai/whisper-tiny@main",
+		Args:    folderOrIDs,
 	}
 	addCopiesFlag(cmd.Flags(), &options.Copies)
 	addFollowLinksFlag(cmd.Flags(), &options.FollowLinks)
 	cmd.Flags().BoolVar(&options.Force, "force", false, "let a version's inputs and outputs change, and ensembles outside DIR break")
 	return a.withBroker(cmd, func(cmd *cobra.Command, conn *broker.Conn, args []string) error {
 		options.Log = a.log
-		outcomes, err := rollout.Push(cmd.Context(), conn, folderOf(args[0]), options)
-		for _, outcome := range outcomes {
-			printOutcome(cmd.OutOrStdout(), outcome)
-		}
-		return err
+		return withModels(args, func(given models) error {
+			outcomes, err := rollout.Push(cmd.Context(), conn, given.dir, options)
+			for _, outcome := range outcomes {
+				printOutcome(cmd.OutOrStdout(), outcome)
+			}
+			return err
+		})
 	})
 }
 
@@ -83,35 +85,39 @@ func (a *app) removeCommand() *cobra.Command {
 func (a *app) checkCommand() *cobra.Command {
 	var followLinks bool
 	cmd := &cobra.Command{
-		Use:   "check DIR",
+		Use:   "check DIR | hf://OWNER/REPO...",
 		Short: "Check the models in a folder, without a broker",
 		Long: "Check the models in DIR as a push would, and print their signatures.\n" +
 			"None of the folder's code runs, so a typed Python class has no signature here. The steps of an ensemble must be in DIR too.\n" +
 			"The check also fails if a push would leave out a model of a Triton repository.",
-		Example: "  jetinfer check examples/digits",
-		Args:    exactly(1),
+		Example: "  jetinfer check examples/digits\n  jetinfer check hf://openai/whisper-tiny",
+		Args:    folderOrIDs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var refusals []error
-			folders, err := modeldir.Load(cmd.Context(), folderOf(args[0]), runtimes.Readers(), nil, modeldir.Options{
-				Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks, NoCode: true,
-				Refuse: func(model string, reason error) {
-					refusals = append(refusals, fmt.Errorf("model %s would be left out: %w", model, reason))
-				},
-			})
-			for _, folder := range folders {
-				for _, v := range folder.Model.Versions {
-					if reason := folder.Unchecked[v.Number]; reason != "" {
-						fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): not fully checked, since %s; push or up checks the rest\n", v.Model, v.Number, v.Runtime, reason)
-						continue
-					}
-					fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): %s -> %s\n", v.Model, v.Number, v.Runtime, listTensors(v.Inputs), listTensors(v.Outputs))
-				}
-			}
-			return errors.Join(append(refusals, err)...)
+			return withModels(args, func(given models) error { return a.check(cmd, given.dir, followLinks) })
 		},
 	}
 	addFollowLinksFlag(cmd.Flags(), &followLinks)
 	return cmd
+}
+
+func (a *app) check(cmd *cobra.Command, dir string, followLinks bool) error {
+	var refusals []error
+	folders, err := modeldir.Load(cmd.Context(), dir, runtimes.Readers(), nil, modeldir.Options{
+		Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks, NoCode: true,
+		Refuse: func(model string, reason error) {
+			refusals = append(refusals, fmt.Errorf("model %s would be left out: %w", model, reason))
+		},
+	})
+	for _, folder := range folders {
+		for _, v := range folder.Model.Versions {
+			if reason := folder.Unchecked[v.Number]; reason != "" {
+				fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): not fully checked, since %s; push or up checks the rest\n", v.Model, v.Number, v.Runtime, reason)
+				continue
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): %s -> %s\n", v.Model, v.Number, v.Runtime, listTensors(v.Inputs), listTensors(v.Outputs))
+		}
+	}
+	return errors.Join(append(refusals, err)...)
 }
 
 // folderOf lets model.py stand for the folder that holds it.

@@ -35,7 +35,7 @@ const watchInterval = 250 * time.Millisecond
 
 // up is a whole mesh in one process.
 type up struct {
-	dir       string
+	models
 	callbacks string
 	watch     bool
 	follow    bool
@@ -52,16 +52,19 @@ type up struct {
 func (a *app) upCommand() *cobra.Command {
 	u := &up{}
 	cmd := &cobra.Command{
-		Use:   "up DIR",
+		Use:   "up DIR | hf://OWNER/REPO...",
 		Short: "Serve the models in a folder, with the broker and all services in one process",
-		Long: "Serve the models in DIR, with the broker and all services in one process.\n" +
+		Long: "Serve the models in DIR, or those of the Hugging Face Hub that are named, with the broker and all services in one process.\n" +
 			"A model is pushed only if its folder has changed since `up` last pushed it, so a restart keeps later pushes.",
-		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch",
-		Args:    exactly(1),
+		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch\n  jetinfer up hf://sentence-transformers/all-MiniLM-L6-v2 hf://openai/whisper-tiny",
+		Args:    folderOrIDs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			u.dir, u.out, u.log = folderOf(args[0]), cmd.OutOrStdout(), a.logFor(cmd, u.inWorkspace())
+			u.out, u.log = cmd.OutOrStdout(), a.logFor(cmd, u.inWorkspace())
 			u.gateway.Log, u.broker.Access = u.log, u.gateway.Access
-			return unlessStopped(cmd.Context(), u.run(cmd))
+			return withModels(args, func(given models) error {
+				u.models = given
+				return unlessStopped(cmd.Context(), u.run(cmd))
+			})
 		},
 	}
 	flags := cmd.Flags()
@@ -120,7 +123,7 @@ func (u *up) run(cmd *cobra.Command) error {
 	}
 	u.behind = notPushed != nil
 	if notPushed != nil {
-		fmt.Fprintf(u.out, "Not pushed: %v\n", notPushed)
+		fmt.Fprintf(u.out, "Not pushed: %v\n", u.withIDs(notPushed))
 	}
 	inventory, err := u.folder.Inventory(ctx)
 	if err != nil {
@@ -156,7 +159,7 @@ func (u *up) run(cmd *cobra.Command) error {
 
 // startBroker gives each DIR a data folder of its own, so that unrelated folders never see each other's models.
 func (u *up) startBroker(ctx context.Context) (*natsserver.Server, error) {
-	path, err := filepath.Abs(u.dir)
+	path, err := u.identity()
 	if err != nil {
 		return nil, err
 	}

@@ -16,8 +16,11 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 )
 
-// maxMadeUpElements keeps a made-up body short enough to paste.
-const maxMadeUpElements = 256
+const (
+	// maxMadeUpElements keeps a made-up body short enough to paste.
+	maxMadeUpElements = 256
+	maxCurlLines      = 10
+)
 
 // welcome is what `up` prints when it is ready.
 type welcome struct {
@@ -61,19 +64,43 @@ func printWelcome(out io.Writer, w welcome) {
 	}
 	text.WriteString("\njetinfer is ready.")
 	if len(w.models) > 0 {
-		fmt.Fprintf(&text, " Try it:\n\n  %s\n", w.curlLine())
+		text.WriteString(" Try it:\n\n")
+		for _, model := range w.modelsToTry() {
+			fmt.Fprintf(&text, "  %s\n", w.curlLine(model))
+		}
+		if strings.Contains(text.String(), `{"b64":`) {
+			text.WriteString("\nFor a file of your own, put --data-binary @FILE in place of -d and its body.\n")
+		}
 	}
 	fmt.Fprintln(out, text.String())
 }
 
-// curlLine calls the outermost ensemble, or else the last model.
-func (w welcome) curlLine() string {
-	model := w.models[len(w.models)-1]
+// modelsToTry has the outermost ensemble, or else the last model. One saved model of each other signature follows.
+func (w welcome) modelsToTry() []*spec.Model {
+	first := w.models[len(w.models)-1]
 	for _, candidate := range w.models {
 		if candidate.Service() == spec.ServiceEnsemble {
-			model = candidate
+			first = candidate
 		}
 	}
+	chosen := []*spec.Model{first}
+	for _, candidate := range w.models {
+		v := candidate.Latest()
+		shown := slices.ContainsFunc(chosen, func(other *spec.Model) bool {
+			return other.Calls(candidate.Name) || slices.Equal(tensorNames(other.Latest()), tensorNames(v))
+		})
+		if saved := v.Typed != nil && v.Typed.ListsAreRows; saved && !shown && len(chosen) < maxCurlLines {
+			chosen = append(chosen, candidate)
+		}
+	}
+	return chosen
+}
+
+func tensorNames(v *spec.Version) []string {
+	return tensor.NameList(slices.Concat(v.Inputs, v.Outputs))
+}
+
+func (w welcome) curlLine(model *spec.Model) string {
 	predict := shellQuote(w.url + "/api/models/" + model.Name + "/predict")
 	curl := "curl"
 	if w.keyed {

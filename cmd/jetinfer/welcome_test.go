@@ -28,7 +28,7 @@ func TestCurlLineMakesUpABody(t *testing.T) {
 		{tensor.Info{Name: "x", Datatype: tensor.Bytes, Shape: tensor.Shape{-1}, ContentType: "image/png"}, metadata},
 	} {
 		model := modelTaking("m", spec.ServiceModel, c.input, tensor.Info{Name: "unsent", Optional: true})
-		require.Equal(t, c.want, welcome{dir: t.TempDir(), url: "http://host", models: []*spec.Model{model}}.curlLine())
+		require.Equal(t, c.want, welcome{dir: t.TempDir(), url: "http://host"}.curlLine(model))
 	}
 }
 
@@ -41,12 +41,12 @@ func TestCurlLineSendsASampleToTheOutermostEnsemble(t *testing.T) {
 	w := welcome{dir: dir, url: "http://[::1]:8000", models: []*spec.Model{
 		modelTaking("inner", spec.ServiceEnsemble), modelTaking("outer", spec.ServiceEnsemble), modelTaking("other", spec.ServiceModel),
 	}}
-	require.Equal(t, "curl --data-binary '@"+dir+"/samples/cat.png' 'http://[::1]:8000/api/models/outer/predict'", w.curlLine())
+	require.Equal(t, "curl --data-binary '@"+dir+"/samples/cat.png' 'http://[::1]:8000/api/models/outer/predict'", w.curlLine(w.modelsToTry()[0]))
 }
 
 func TestCurlLineAsksAStreamingModelForEvents(t *testing.T) {
 	model := modelTaking("m", spec.ServiceModel, tensor.Info{Name: "x", Datatype: tensor.Bool})
 	model.Latest().Streaming = true
 	w := welcome{dir: t.TempDir(), url: "http://host", models: []*spec.Model{model}}
-	require.Equal(t, `curl -N -H 'Accept: text/event-stream' -d '{"x":true}' http://host/api/models/m/predict`, w.curlLine())
+	require.Equal(t, `curl -N -H 'Accept: text/event-stream' -d '{"x":true}' http://host/api/models/m/predict`, w.curlLine(w.modelsToTry()[0]))
 }

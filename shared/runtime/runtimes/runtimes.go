@@ -5,6 +5,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
+	"github.com/jetinfer/jetinfer/shared/runtime/pretrained"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
 )
 
@@ -13,6 +14,7 @@ func All() load.List {
 	return load.List{
 		onnx.Runtime{},
 		python.Runtime{},
+		pretrained.Runtime{},
 		load.ByService{Reader: modeldir.Operation{}},
 		load.ByService{Reader: modeldir.Ensemble{}},
 	}
