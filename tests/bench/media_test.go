@@ -39,7 +39,7 @@ func (c *contest) embeddings(t *testing.T) {
 	}
 	files := map[string]string{}
 	for _, model := range []string{"embeddings", "tokenize", "minilm", "pool"} {
-		files[model+"/model.yaml"] = mesh.Read(t, "examples/embeddings/"+model+"/model.yaml")
+		files[model+"/model.yaml"] = mesh.Read(t, "tests/testdata/embeddings/ensemble/"+model+"/model.yaml")
 	}
 	entrants := inLayouts("", mesh.Folder(t, files), aim)
 	tuned := fmt.Sprint("instances: ", runtime.NumCPU())

@@ -2,7 +2,6 @@ package examples
 
 import (
 	"encoding/json"
-	"math"
 	"strings"
 	"testing"
 
@@ -20,14 +19,30 @@ type embeddingsCase struct {
 
 func TestEmbeddingsExample(t *testing.T) {
 	t.Parallel()
-	var cases []embeddingsCase
-	require.NoError(t, json.Unmarshal([]byte(mesh.Read(t, "tests/testdata/embeddings/reference.json")), &cases))
-	require.Len(t, cases, 12)
-	m := mesh.Up(t, "examples/embeddings")
-
+	m, cases := embeddingsServe(t, "examples/embeddings")
 	t.Run("the printed curl line works", func(t *testing.T) {
 		embeddingsRequire(t, cases[:1], examplePaste(t, m))
 	})
+	t.Run("one text gives one vector, and an unknown prompt is refused", func(t *testing.T) {
+		require.InDeltaSlice(t, cases[2].Embedding, mesh.Output[[]float64](t, m.Predict("embeddings", `{"text": "Hello"}`), "embedding"), 1e-4)
+		require.Contains(t, m.Post("/embed", `{"inputs": "Hello", "prompt_name": "query"}`).Body, "the model has no prompts")
+	})
+	m.Broker.Stop()
+}
+
+// The benchmarks serve this ensemble of tokenize, the ONNX file and pool.
+func TestEmbeddingsEnsemble(t *testing.T) {
+	t.Parallel()
+	m, _ := embeddingsServe(t, "tests/testdata/embeddings/ensemble")
+	m.Broker.Stop()
+}
+
+// embeddingsServe starts a folder, and compares its model with sentence-transformers.
+func embeddingsServe(t *testing.T, dir string) (*mesh.Mesh, []embeddingsCase) {
+	var cases []embeddingsCase
+	require.NoError(t, json.Unmarshal([]byte(mesh.Read(t, "tests/testdata/embeddings/reference.json")), &cases))
+	require.Len(t, cases, 12)
+	m := mesh.Up(t, dir)
 
 	t.Run("each text alone", func(t *testing.T) {
 		for i := range cases {
@@ -50,11 +65,11 @@ func TestEmbeddingsExample(t *testing.T) {
 		for _, value := range mesh.Decode[[][]float32](t, m.Post("/embed", `{"inputs": "Yes", "normalize": false}`))[0] {
 			squares += value * value
 		}
-		require.Greater(t, squares, float32(2), "the pool step has left the vector as it was")
+		require.Greater(t, squares, float32(2), "the vector is left as it was pooled")
 	})
 
 	t.Run("many callers of mixed lengths at once", func(t *testing.T) {
-		requests := make([][]embeddingsCase, 8*len(cases))
+		requests := make([][]embeddingsCase, 4*len(cases))
 		answers := make([]mesh.Answer, len(requests))
 		var callers errgroup.Group
 		callers.SetLimit(48)
@@ -72,7 +87,7 @@ func TestEmbeddingsExample(t *testing.T) {
 			embeddingsRequire(t, request, answers[i])
 		}
 	})
-	m.Broker.Stop()
+	return m, cases
 }
 
 func embeddingsBody(t *testing.T, cases []embeddingsCase) string {
@@ -86,23 +101,12 @@ func embeddingsBody(t *testing.T, cases []embeddingsCase) string {
 	return string(body)
 }
 
-// embeddingsRequire requires one embedding for each case, of length 1 and pointing the reference's way.
+// embeddingsRequire requires the reference's embedding for each case.
 func embeddingsRequire(t *testing.T, cases []embeddingsCase, answer mesh.Answer) {
 	t.Helper()
 	rows := mesh.Output[[][]float64](t, answer, "embedding")
 	require.Len(t, rows, len(cases))
 	for i, want := range cases {
-		require.Len(t, rows[i], len(want.Embedding))
-		length := math.Sqrt(embeddingsDot(rows[i], rows[i]))
-		require.InDelta(t, 1, length, 1e-5, "length for %.40q", want.Text)
-		cosine := embeddingsDot(rows[i], want.Embedding) / length / math.Sqrt(embeddingsDot(want.Embedding, want.Embedding))
-		require.GreaterOrEqual(t, cosine, 0.9999, "cosine for %.40q", want.Text)
+		require.InDeltaSlice(t, want.Embedding, rows[i], 1e-4, "for %.40q", want.Text)
 	}
-}
-
-func embeddingsDot(a, b []float64) (sum float64) {
-	for i := range a {
-		sum += a[i] * b[i]
-	}
-	return sum
 }

@@ -13,7 +13,7 @@ HERE = Path(__file__).resolve().parent
 SAMPLE = HERE.parents[2] / "examples" / "embeddings" / "samples" / "sentence.json"
 
 TEXTS = [
-    json.loads(SAMPLE.read_text())["text"],  # The test expects the sample first.
+    json.loads(SAMPLE.read_text())["text"][0],  # The test expects the sample first.
     "",
     "Hello",
     "A kitten is napping outside.",

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestHubIDsStandForAFolder(t *testing.T) {
+	var dir string
+	err := withModels([]string{"hf://a/one.v2@refs/pr/1", "hf://b/two/"}, func(m models) error {
+		dir = m.dir
+		config, err := os.ReadFile(m.configOf("one.v2"))
+		require.NoError(t, err)
+		require.Equal(t, "source: \"hf://a/one.v2@refs/pr/1\"\nruntime: transformers\n", string(config))
+		identity, _ := m.identity()
+		require.Equal(t, "one.v2 two/hub", identity, "the data folder does not depend on the temporary one")
+		return fmt.Errorf("%s:1: source: hf://b/two/: not found", m.configOf("two"))
+	})
+	require.EqualError(t, err, "hf://b/two/: not found")
+	require.NoDirExists(t, dir)
+
+	for want, args := range map[string][]string{
+		"is no model's id":         {"hf://a/b/model.onnx"},
+		"is already named same":    {"hf://a/same", "hf://b/same"},
+		"cannot be a model's name": {"hf://a/.."},
+	} {
+		require.ErrorContains(t, withModels(args, nil), want)
+	}
+	require.ErrorContains(t, folderOrIDs(nil, []string{"hf://a/b", "models"}), "models is no Hub id")
+}
