@@ -49,6 +49,7 @@ outputs: [{name: y, from: b.y}]`,
 func TestTritonclientOverGRPC(t *testing.T) {
 	t.Parallel()
 	f := grpcModels(t)
+	mesh.Write(t, f.Dir, map[string]string{"lookup/model.yaml": "ordered: true\n"}) // Its requests then pass through the queue, to be read below.
 	// The drain's timeout is longer than any wait here, so an idle stream that held it up would fail the test.
 	m := mesh.Up(t, f.Dir, "--max-request-size", "8MiB", "--drain-timeout", "1h")
 	mesh.Write(t, f.Control, map[string]string{"pid": strconv.Itoa(m.Broker.PID())})

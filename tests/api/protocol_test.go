@@ -34,7 +34,7 @@ func protocolMesh(t *testing.T) *mesh.Mesh {
 		"mirror/model.yaml":    mirror,
 		"stats/model.yaml":     scores + "steps: {a: {model: mirror, inputs: {scores: scores}}}\noutputs: [{name: same, from: a.same}]",
 		"letters/model.py":     mesh.Read(t, "tests/testdata/clients/letters.py"),
-		"letters/model.yaml":   text + "outputs: [{name: vector, datatype: FP64, shape: [-1, -1]}]",
+		"letters/model.yaml":   text + "outputs: [{name: vector, datatype: FP64, shape: [-1, -1]}]\nordered: true",
 		"sentences/model.yaml": text + "steps: {a: {model: letters, inputs: {text: text}}}\noutputs: [{name: copy, from: a.vector}, {name: embedding, from: a.vector}]",
 		"sum/model.py": "class Model:\n    def predict(self, inputs, state):\n" +
 			"        state['total'] = state.get('total', 0) + inputs['x']\n        return {'total': state['total']}\n",
@@ -156,7 +156,7 @@ func testCompressedAnswers(t *testing.T, m *mesh.Mesh) {
 	}
 }
 
-// testTraceContext reads what the APIs put in the queue.
+// testTraceContext reads what the APIs put in the queue, which an ordered model's requests always pass through.
 func testTraceContext(t *testing.T, m *mesh.Mesh) {
 	conn := m.Connect()
 	queued, err := conn.SubscribeSync(wire.LiveSubject("letters", 1))

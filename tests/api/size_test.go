@@ -23,7 +23,7 @@ func sizeModels(t *testing.T) string {
 	return dir
 }
 
-// upOnStockServer runs the services on a NATS server with its default settings.
+// upOnStockServer runs the services on a NATS server with its default settings, and has every request pass through it.
 func upOnStockServer(t *testing.T, dir string) *mesh.Mesh {
 	stock, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
 	require.NoError(t, err)
@@ -31,7 +31,7 @@ func upOnStockServer(t *testing.T, dir string) *mesh.Mesh {
 	t.Cleanup(stock.Shutdown)
 	require.True(t, stock.ReadyForConnections(mesh.Patience))
 	m := mesh.At(t, stock.ClientURL())
-	up := m.Start("up", dir, "--nats", m.NATS, "--http", "127.0.0.1:0")
+	up := m.Start("up", dir, "--nats", m.NATS, "--http", "127.0.0.1:0", "--direct", "off")
 	up.Await(`jetinfer is ready`)
 	m.HTTP, m.GRPC = up.Await(`HTTP +(\S+)\n`), up.Await(`gRPC +(\S+)\n`)
 	require.EqualValues(t, 1<<20, m.Connect().MaxPayload())

@@ -92,7 +92,7 @@ func TestStockNATSServer(t *testing.T) {
 	fixture.AddONNX(t, dir, "double")
 	fixture.AddChain(t, dir, "twice", "double", "double")
 	mesh.Write(t, dir, map[string]string{"double/large.bin": strings.Repeat("weights ", limit/2)})
-	up := m.Start("up", dir, "--http", "127.0.0.1:0")
+	up := m.Start("up", dir, "--http", "127.0.0.1:0", "--direct", "off") // Or no payload would reach the server.
 	m.HTTP = up.Await(`HTTP +(\S+)\n`)
 	js := fixture.JetStreamOf(t, m)
 

@@ -77,7 +77,7 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 	fixture.AddProbe(t, dir, "inflate")
 	mesh.Write(t, dir, map[string]string{"inflate/model.py": inflateModel})
 	m := mesh.Up(t, dir, "--max-request-size", "2MiB", "--request-memory", "8MiB")
-	requireOthersUnharmed := func(t *testing.T) {
+	requireOthersUnharmed := func(t *testing.T, m *mesh.Mesh) {
 		for _, name := range mesh.APINames() {
 			fixture.RequireScaled(t, m.For(t).API(name), "probe", 64<<10, 2)
 		}
@@ -89,7 +89,7 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 			stall()
 			return strings.Count(m.Broker.Output(), closedConnection) > before
 		})
-		requireOthersUnharmed(t)
+		requireOthersUnharmed(t, m)
 	}
 
 	t.Run("HTTP uploads", func(t *testing.T) {
@@ -100,9 +100,9 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 			return strings.Contains(answer.Body, "--request-memory")
 		})
 		awaitRefusals(t, m.For(t), "inflate", 512<<10)
-		requireOthersUnharmed(t)
+		requireOthersUnharmed(t, m)
 	})
-	t.Run("HTTP answers", func(t *testing.T) {
+	stallAnswer := func(t *testing.T, m *mesh.Mesh) {
 		const mebibytes = 12 // More than the budget, and than a socket takes.
 		awaitCall(t, m.For(t).API("HTTP"), "inflate", 4)
 		var stalled net.Conn
@@ -113,9 +113,14 @@ func TestStalledClientsTakeBoundedMemory(t *testing.T) {
 			return strings.TrimSpace(status)
 		}, "HTTP/1.1 200 OK", "HTTP/1.1 503 Service Unavailable")
 		awaitRefusals(t, m.For(t), "inflate", 4*7)
-		requireOthersUnharmed(t)
+		requireOthersUnharmed(t, m)
 		require.NoError(t, stalled.Close())
 		awaitCall(t, m.For(t).API("HTTP"), "inflate", 4*7)
+	}
+	t.Run("HTTP answers", func(t *testing.T) { stallAnswer(t, m) })
+	t.Run("HTTP answers that come through the broker", func(t *testing.T) {
+		m := mesh.Up(t, dir, "--max-request-size", "2MiB", "--request-memory", "8MiB", "--direct", "off")
+		stallAnswer(t, m)
 		fixture.AwaitStored(t, fixture.JetStreamOf(t, m), "OBJ_"+wire.RepliesBucket().Bucket, 0)
 	})
 	t.Run("a gRPC connection that keeps up", func(t *testing.T) {
