@@ -186,10 +186,11 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 		}
 	}
 	u.gateway.Process = direct.NewProcess()
-	config := replica.Config{Config: u.gateway.Config, BesideAgent: true}
+	config := replica.Config{Config: u.gateway.Config, BesideAgent: true, Group: &replica.Group{}}
 	u.agent.Config, u.agent.Embedded = config.Config, true
 	stops := []func(){
 		start(func(ctx context.Context) error { return gateway.Run(ctx, u.gateway) }),
+		config.Group.StopCallers,
 		start(func(ctx context.Context) error {
 			return ensemble.Run(ctx, ensemble.Config{Config: config, Callbacks: u.callbacks})
 		}),

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -196,6 +197,18 @@ func TestCallingModels(t *testing.T) {
 		raise("pushed")
 		require.Equal(t, "(1, '1')", mesh.Output[string](t, <-old, "output"))
 		require.Equal(t, "(2, '2')", run(t, "plain", ask))
+	})
+
+	t.Run("callers drain before their callees", func(t *testing.T) {
+		run(t, "plain", `m("twice")`)
+		fixture.TaskPost(m, "plain", scriptBody(`print("before the drain"); until("%s/draining"); print("drained", m("twice").predict(x=[[1, 2]])["y"].sum())`, notes))
+		m.Broker.Await("before the drain")
+		m.Broker.Signal(syscall.SIGINT)
+		m.Broker.Await("stopping; a second signal")
+		mesh.Until(t, "the gateway has stopped", func() bool { return m.Get("/v2/health/live").Status == 0 })
+		raise("draining")
+		m.Broker.Await("drained 12")
+		require.Zero(t, m.Broker.Wait())
 	})
 }
 
