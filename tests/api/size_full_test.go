@@ -23,8 +23,10 @@ const largestTensor = 256 << 20
 
 func TestLargestTensors(t *testing.T) {
 	for name, start := range map[string]func(*testing.T, string) *mesh.Mesh{
-		"embedded broker": func(t *testing.T, dir string) *mesh.Mesh { return mesh.Up(t, dir, "--sync", "interval", "--direct", "off") },
-		"stock server":    upOnStockServer,
+		"embedded broker": func(t *testing.T, dir string) *mesh.Mesh {
+			return mesh.Up(t, dir, "--sync", "interval", "--direct", "off")
+		},
+		"stock server": upOnStockServer,
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := start(t, sizeModels(t))
