@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 )
@@ -72,6 +73,7 @@ func JoinRows(parts []Tensor) (Tensor, error) {
 	if len(parts) == 1 {
 		return first, nil
 	}
+	const usualParts = 64
 	rows := 0
 	for _, part := range parts {
 		if !first.Stacks(part) {
@@ -80,11 +82,12 @@ func JoinRows(parts []Tensor) (Tensor, error) {
 		}
 		rows += part.Rows()
 	}
-	data := make([]byte, 0, DataSize(parts))
+	// Unlike make, bytes.Join does not clear the memory first.
+	pieces := make([][]byte, 0, usualParts)
 	for _, part := range parts {
-		data = append(data, part.Data...)
+		pieces = append(pieces, part.Data)
 	}
-	return Tensor{Name: first.Name, Datatype: first.Datatype, Shape: first.Shape.WithRows(rows), Data: data}, nil
+	return Tensor{Name: first.Name, Datatype: first.Datatype, Shape: first.Shape.WithRows(rows), Data: bytes.Join(pieces, nil)}, nil
 }
 
 // Stacks reports whether t and other have rows of the same datatype and shape.

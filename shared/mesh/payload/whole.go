@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
-	"runtime/debug"
 	"slices"
 
 	"github.com/nats-io/nats.go"
@@ -13,6 +12,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // PutWhole stores content as one object, which any NATS client can read, and has Put's errors. It waits
@@ -90,17 +90,13 @@ type buffer struct {
 }
 
 func (b *buffer) Write(p []byte) (int, error) {
-	const growth, hugeBuffer = 8, 64 << 20
+	const growth = 8
 	if needed := int64(len(b.bytes) + len(p)); needed > int64(cap(b.bytes)) {
 		size := max(b.promised, needed)
 		for size > max(growth*needed, partSize) {
 			size = (size + growth - 1) / growth
 		}
-		if size >= hugeBuffer {
-			// Such a buffer often follows one that has only just become garbage, or fits none of the heap's free
-			// ranges. Either would add its size to the process's peak, and a collection takes less time than the transfer.
-			debug.FreeOSMemory()
-		}
+		tensor.MakeRoom(int(size))
 		b.bytes = append(make([]byte, 0, size), b.bytes...)
 	}
 	b.bytes = append(b.bytes, p...)

@@ -259,6 +259,7 @@ func (a *capi) readTensor(value *C.value) (tensor.Tensor, error) {
 	case datatype == tensor.Bytes:
 		t.Data, err = a.readStrings(value, count)
 	default:
+		tensor.MakeRoom(count * datatype.Size())
 		t.Data = slices.Clone(unsafe.Slice((*byte)(view.data), count*datatype.Size()))
 	}
 	return t, err
