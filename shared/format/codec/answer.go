@@ -23,6 +23,27 @@ type Answer struct {
 	Body []byte
 	// JSONSize is the length of the JSON if binary tensors follow it, and 0 if all of Body is JSON.
 	JSONSize int
+	// Rest continues Body with the memory of the outputs themselves. Only EncodeAnswerApart sets it.
+	Rest [][]byte
+}
+
+// Size is the length of the whole body.
+func (a Answer) Size() int {
+	size := len(a.Body)
+	for _, piece := range a.Rest {
+		size += len(piece)
+	}
+	return size
+}
+
+// Joined returns the answer with all of it in Body.
+func (a Answer) Joined() Answer {
+	a.Body = slices.Grow(a.Body, a.Size()-len(a.Body))
+	for _, piece := range a.Rest {
+		a.Body = append(a.Body, piece...)
+	}
+	a.Rest = nil
+	return a
 }
 
 // ContentType is the media type of the body.
@@ -36,6 +57,12 @@ func (a Answer) ContentType() string {
 // EncodeAnswer writes an answer in the call's form: one line of JSON, and then any binary tensors that a V2 call asked for.
 // If the call names outputs, only those are written, in its order. It overwrites spare.
 func EncodeAnswer(spare []byte, call Call, model string, version int, outputs []tensor.Tensor) (Answer, error) {
+	answer, err := EncodeAnswerApart(spare, call, model, version, outputs)
+	return answer.Joined(), err
+}
+
+// EncodeAnswerApart is EncodeAnswer without a copy of large binary tensors, for an API that can write a body in pieces.
+func EncodeAnswerApart(spare []byte, call Call, model string, version int, outputs []tensor.Tensor) (Answer, error) {
 	outputs = Requested(outputs, call.Outputs)
 	body, err := appendJSON(spare[:0], &call, model, version, outputs)
 	if err != nil {
@@ -43,8 +70,12 @@ func EncodeAnswer(spare []byte, call Call, model string, version int, outputs []
 	}
 	answer := Answer{Body: body}
 	for _, t := range outputs {
-		if call.wantsBinary(t.Name) {
-			answer = Answer{Body: append(answer.Body, t.Data...), JSONSize: len(body)}
+		switch {
+		case !call.wantsBinary(t.Name):
+		case len(t.Data) > MaxCopied || answer.Rest != nil:
+			answer.Rest, answer.JSONSize = append(answer.Rest, t.Data), len(body)
+		default:
+			answer.Body, answer.JSONSize = append(answer.Body, t.Data...), len(body)
 		}
 	}
 	return answer, nil
@@ -59,7 +90,7 @@ func (c *Call) packs(output tensor.Tensor) bool {
 	return c.Exact && c.Form == Predict && output.Datatype != tensor.Bytes
 }
 
-// appendJSON leaves room in buf for the binary tensors.
+// appendJSON leaves room in buf for the small binary tensors.
 func appendJSON(buf []byte, call *Call, model string, version int, outputs []tensor.Tensor) ([]byte, error) {
 	size := 128 + len(model) + len(call.ID)
 	for _, t := range outputs {
@@ -72,7 +103,7 @@ func appendJSON(buf []byte, call *Call, model string, version int, outputs []ten
 		}
 		size += 64 + len(t.Name)
 		if call.wantsBinary(t.Name) {
-			size += 64 + len(t.Data)
+			size += 64 + min(len(t.Data), MaxCopied)
 		} else if call.packs(t) {
 			size += 256 + base64.StdEncoding.EncodedLen(len(t.Data))
 		} else {

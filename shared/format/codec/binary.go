@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"unsafe"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
@@ -12,8 +13,13 @@ import (
 // jsonSizeHeader is named here for messages only.
 const jsonSizeHeader = "Inference-Header-Content-Length"
 
+// MaxCopied is the size of the largest binary tensor that is always copied from a body or to one.
+const MaxCopied = 64 << 10
+
 // DecodeBinary reads a V2 body of Triton's binary tensor extension: as many bytes of JSON as jsonSize says, and then
 // the data of each input that has a "binary_data_size". With a size of 0 the whole body is the model's one input.
+//
+// Inputs larger than MaxCopied may share the body's memory, so such a body must never be changed or used again.
 func DecodeBinary(v *spec.Version, jsonSize string, body []byte) (Call, error) {
 	size, err := strconv.Atoi(jsonSize)
 	if err != nil || size < 0 || size > len(body) {
@@ -42,7 +48,15 @@ type binaryPart struct {
 	rest              []byte
 }
 
-// take makes an input of a copy of the next bytes.
+// keep returns data itself if it is large, and aligned as every runtime needs its elements to be. Otherwise it returns a copy.
+func keep(data []byte, datatype tensor.Datatype) []byte {
+	if len(data) > MaxCopied && uintptr(unsafe.Pointer(&data[0]))%uintptr(max(datatype.Size(), 1)) == 0 {
+		return data
+	}
+	return bytes.Clone(data)
+}
+
+// take makes an input of the next bytes.
 func (p *binaryPart) take(s *scanner, info *tensor.Info, datatype tensor.Datatype, shape tensor.Shape, size int) tensor.Tensor {
 	if size > len(p.rest) {
 		p.missed = !p.announced
@@ -54,7 +68,7 @@ func (p *binaryPart) take(s *scanner, info *tensor.Info, datatype tensor.Datatyp
 		}
 		return tensor.Tensor{}
 	}
-	input, err := rawInput(info, datatype, shape, bytes.Clone(p.rest[:size]))
+	input, err := rawInput(info, datatype, shape, keep(p.rest[:size], datatype))
 	p.rest = p.rest[size:]
 	if err != nil {
 		s.fail(err)
@@ -84,7 +98,7 @@ func bareInput(v *spec.Version, body []byte) (tensor.Tensor, error) {
 		return tensor.Tensor{}, invalid("the body has %d bytes, which do not make input %q: %v, of %d bytes each, in shape %v",
 			len(body), info.Name, info.Datatype, size, info.Shape)
 	}
-	return rawInput(info, info.Datatype, shape, bytes.Clone(body))
+	return rawInput(info, info.Datatype, shape, keep(body, info.Datatype))
 }
 
 func freeDimensions(shape tensor.Shape) (count int) {

@@ -10,12 +10,18 @@ import (
 
 // EncodeAnswer writes a response in the form of the body that asked for it. It overwrites spare.
 func (r Request) EncodeAnswer(spare []byte, reply infer.Reply) (codec.Answer, error) {
+	answer, err := r.EncodeAnswerApart(spare, reply)
+	return answer.Joined(), err
+}
+
+// EncodeAnswerApart is EncodeAnswer for an API that can write a body in pieces.
+func (r Request) EncodeAnswerApart(spare []byte, reply infer.Reply) (codec.Answer, error) {
 	outputs, err := r.Body.Classified(r.Version, reply.Outputs)
 	if err != nil {
 		return codec.Answer{}, err
 	}
 	r.Body.Report = reply.Report
-	return codec.EncodeAnswer(spare, r.Body, r.Version.Model, r.AnsweredBy(reply), outputs)
+	return codec.EncodeAnswerApart(spare, r.Body, r.Version.Model, r.AnsweredBy(reply), outputs)
 }
 
 // AnsweredBy is the number of the version that gave a reply. That is the request's own, unless the reply names another.

@@ -6,20 +6,26 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
 const (
 	firstBuffer = 4 << 10
-	// answerRoom is left after a large body, so that an answer with a tensor of the same size fits in its place.
-	answerRoom = 512
-	// maxPooled keeps one large body from staying in memory.
-	maxPooled = 64 << 10
+	// endRoom is left after a body, so that its end is read without another buffer.
+	endRoom = 512
+	// maxGrowth is how many times as much memory as has arrived a body of a declared length may take.
+	maxGrowth = 8
+	// maxPooled keeps one large body from staying in memory, and from being used again while inputs lie in it.
+	maxPooled = codec.MaxCopied
 	// Each step of an upload has uploadStepTime, and the whole uploadTime.
 	uploadStep     = 64 << 10
 	uploadStepTime = 30 * time.Second
@@ -63,14 +69,14 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request, b *buffer) error 
 	}
 	for {
 		if size := len(b.bytes); size == cap(b.bytes) {
-			more := size
-			if rest := int(r.ContentLength) - size + answerRoom; r.ContentLength > 0 && body == io.Reader(paced) && rest < 2*size {
-				more = rest // A body just above a power of two is not copied once more.
+			next := 2 * size
+			if r.ContentLength > 0 && body == io.Reader(paced) {
+				next = stepTowards(int(r.ContentLength)+endRoom, size)
 			}
-			if err := b.reservation.Take(int64(more)); err != nil {
+			if err := b.reservation.Take(int64(next - size)); err != nil {
 				return err
 			}
-			b.bytes = append(make([]byte, 0, size+more), b.bytes...)
+			b.bytes = append(allocateBody(r, next), b.bytes...)
 		}
 		n, err := body.Read(b.bytes[len(b.bytes):cap(b.bytes)])
 		b.bytes = b.bytes[:len(b.bytes)+n]
@@ -81,6 +87,26 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request, b *buffer) error 
 			return infer.Classify(fmt.Errorf("the body broke off after %d bytes: %w", len(b.bytes), err), infer.InvalidInput)
 		}
 	}
+}
+
+// stepTowards gives a buffer's next size. The steps are counted back from the whole, so little of a large body is ever copied.
+func stepTowards(whole, size int) int {
+	next := max(whole, size+endRoom)
+	for next > maxGrowth*size {
+		next = (next + maxGrowth - 1) / maxGrowth
+	}
+	return next
+}
+
+// allocateBody aligns the tensors that follow a body's JSON, so that they can stay where they are.
+func allocateBody(r *http.Request, size int) []byte {
+	const alignment = 8
+	lead := 0
+	if jsonSize, err := strconv.Atoi(r.Header.Get(wire.HeaderJSONSize)); err == nil && size > maxPooled {
+		lead = -jsonSize & (alignment - 1)
+	}
+	tensor.MakeRoom(size)
+	return make([]byte, lead, lead+size)[lead:]
 }
 
 func (a *api) release(b *buffer) {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
@@ -70,29 +71,46 @@ func (b *boundedReader) Read(p []byte) (int, error) {
 
 // writeAnswer sends a model's answer. Nothing else is compressed: tritonclient decompresses neither errors nor metadata.
 func (a *api) writeAnswer(w http.ResponseWriter, r *http.Request, reservation *ingress.Reservation, answer codec.Answer) error {
-	body := answer.Body
-	if len(body) > ingress.RequestOverhead {
-		if err := reservation.Borrow(int64(len(body))); err != nil {
+	size := answer.Size()
+	if size > ingress.RequestOverhead {
+		if err := reservation.Borrow(int64(size)); err != nil {
 			return err
 		}
 	}
 	if answer.JSONSize > 0 {
 		w.Header().Set(wire.HeaderJSONSize, strconv.Itoa(answer.JSONSize))
 	} else {
-		body = append(body, '\n')
+		answer.Body, size = append(answer.Body, '\n'), size+1
 	}
-	if len(body) >= minCompressed {
+	if size >= minCompressed {
 		w.Header().Set("Vary", "Accept-Encoding")
-		encoding, memory := chooseEncoding(r.Header.Get("Accept-Encoding"), answer.JSONSize > 0), int64(len(body))+writerMemory
+		encoding, memory := chooseEncoding(r.Header.Get("Accept-Encoding"), answer.JSONSize > 0), int64(size)+writerMemory
 		// The work is done, so a gateway that is short of memory sends the answer as it is.
 		compress := encoding != "" && reservation.Take(memory) == nil
 		if compress {
 			w.Header().Set("Content-Encoding", encoding)
-			body = a.compressors.compress(encoding, body)
+			answer.Body, answer.Rest = a.compressors.compress(encoding, answer.Joined().Body), nil
 		}
 	}
-	write(w, http.StatusOK, answer.ContentType(), body)
+	if answer.Rest == nil {
+		write(w, http.StatusOK, answer.ContentType(), answer.Body)
+	} else {
+		writePieces(w, answer)
+	}
 	return nil
+}
+
+// writePieces sends large binary tensors from where they are.
+func writePieces(w http.ResponseWriter, answer codec.Answer) {
+	w.Header().Set("Content-Type", answer.ContentType())
+	w.Header().Set("Content-Length", strconv.Itoa(answer.Size()))
+	controller := http.NewResponseController(w)
+	_ = controller.SetWriteDeadline(time.Now().Add(writeTimeout))
+	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // The connection has failed then.
+	_, _ = w.Write(answer.Body)
+	for _, piece := range answer.Rest {
+		_, _ = w.Write(piece)
+	}
 }
 
 // chooseEncoding reads Accept-Encoding. Binary tensors seldom shrink much, so they are compressed only for a caller

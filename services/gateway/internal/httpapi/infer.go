@@ -24,7 +24,7 @@ type decoder func(v *spec.Version, header http.Header, body []byte) (codec.Call,
 type decoded struct {
 	ingress.Request
 	query url.Values
-	// spare is the body's memory, which the answer can use.
+	// spare is the body's memory, which the answer can use. It is nil if the inputs may lie in it.
 	spare []byte
 }
 
@@ -97,7 +97,7 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 		}
 		return writeRaw(w, in.Version.Outputs, outputs, raw)
 	}
-	answer, err := in.EncodeAnswer(in.spare, reply)
+	answer, err := in.EncodeAnswerApart(in.spare, reply)
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,9 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 
 // build passes a request whose body is in b to ingress. The version and the options come from its path, query and headers.
 func (a *api) build(r *http.Request, b *buffer, incoming ingress.Incoming, decode decoder) (in decoded, err error) {
-	in.spare = b.bytes[:0]
+	if len(b.bytes) <= codec.MaxCopied || r.Header.Get(wire.HeaderJSONSize) == "" {
+		in.spare = b.bytes[:0]
+	}
 	if r.URL.RawQuery != "" {
 		in.query, err = parseQuery(r)
 		if err != nil {
