@@ -1,7 +1,6 @@
 package child
 
 import (
-	"bufio"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -15,6 +14,7 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/shm"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 	signalInterval = 100 * time.Millisecond
 	// exitWait is how long a process that should be ending has to do so.
 	exitWait = 2 * time.Second
-	// socketBuffer lets an image cross in one write.
+	// socketBuffer lets an image cross in one write where there is no window.
 	socketBuffer = 4 << 20
 	readBuffer   = 64 << 10
 	// dumpWait is how long a process that is about to be killed has to print where its threads are.
@@ -46,7 +46,9 @@ type child struct {
 	*process
 	program Program
 	conn    *net.UnixConn
-	reader  *bufio.Reader
+	reader  *inlet
+	// window is nil where processes cannot share memory.
+	window *shm.Window
 	// cancels is the pipe that names each call that is cancelled.
 	cancels  *os.File
 	lastCall uint32
@@ -69,7 +71,7 @@ func startChild(program Program, host, guard *exec.Cmd, calls *atomic.Bool, log 
 		return nil, errors.Join(err, conn.Close())
 	}
 	defer cancelled.Close()
-	host.ExtraFiles = []*os.File{theirs, cancelled}
+	host.ExtraFiles = []*os.File{theirs, cancelled, nil, nil}
 	var callsConn *net.UnixConn
 	if program.Mesh != nil {
 		var theirs *os.File
@@ -78,10 +80,13 @@ func startChild(program Program, host, guard *exec.Cmd, calls *atomic.Bool, log 
 			return nil, errors.Join(err, conn.Close(), cancels.Close())
 		}
 		defer theirs.Close()
-		host.ExtraFiles = append(host.ExtraFiles, theirs)
+		host.ExtraFiles[2] = theirs
 	}
+	window := shm.NewWindow()
+	host.ExtraFiles[3] = window.File()
 	p, err := startProcess(host, guard, log)
 	if err != nil {
+		window.Close()
 		if callsConn != nil {
 			_ = callsConn.Close()
 		}
@@ -92,7 +97,7 @@ func startChild(program Program, host, guard *exec.Cmd, calls *atomic.Bool, log 
 		<-p.exited
 		_, _ = conn.CloseRead(), conn.CloseWrite()
 	}()
-	c := &child{process: p, program: program, conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), cancels: cancels}
+	c := &child{process: p, program: program, conn: conn, reader: newInlet(conn, window), window: window, cancels: cancels}
 	if callsConn != nil {
 		c.outgoing = serveOutgoing(program.Mesh, callsConn, calls, func() { p.killFor("sent a broken call of another model") })
 	}
@@ -191,12 +196,19 @@ func (c *child) call(ctx context.Context, r request) (answer frame, err error) {
 	return answer, err
 }
 
+func (c *child) send(r request) (err error) {
+	if r.rest == nil {
+		_, err = c.conn.Write(r.message)
+		return err
+	}
+	pieces := net.Buffers(share(c.window, append([][]byte{r.message}, r.rest...)...))
+	_, err = pieces.WriteTo(c.conn)
+	return err
+}
+
 func (c *child) exchange(ctx context.Context, r request, number uint32) (frame, error) {
 	responded := false
-	_, err := c.conn.Write(r.message)
-	for i := 0; i < len(r.rest) && err == nil; i++ {
-		_, err = c.conn.Write(r.rest[i])
-	}
+	err := c.send(r)
 	for err == nil {
 		var answer frame
 		answer, err = readFrame(c.reader, number)
@@ -307,6 +319,7 @@ func (c *child) release() {
 	if c.mux != nil {
 		c.mux.running.Wait()
 	}
+	c.window.Close()
 	if c.outgoing != nil {
 		c.outgoing.close()
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // A frame is a little-endian header (uint32 kind, uint32 call number, uint64 body
@@ -43,8 +44,8 @@ const (
 	headerSize = 16
 	// MaxReply bounds the outputs of one run.
 	MaxReply = 1 << 30
-	// trustedSize is the most that is allocated for a body before any of it has arrived.
-	trustedSize = 16 << 20
+	// trustedSize is the most that is allocated for a body before so much of it has arrived.
+	trustedSize = 4 << 20
 )
 
 // errProtocol means that something other than the host wrote to the socket.
@@ -136,29 +137,26 @@ func readAnyFrame(r io.Reader) (frame, error) {
 
 // readFrameIf reads one frame of the child's into memory of its own.
 func readFrameIf(r io.Reader, expected func(header) bool) (frame, error) {
-	h, err := readHeader(r)
+	h, body, err := beginFrame(r)
 	if err != nil {
 		return frame{}, err
 	}
 	if h.kind < kindDone || !expected(h) || h.size > MaxReply || h.kind == kindProgress && h.size != 8 {
 		return frame{}, fmt.Errorf("%w (header %+v)", errProtocol, h)
 	}
-	body, err := readBody(r, h.size)
+	if body == nil {
+		body, err = readBody(r, h.size)
+	}
 	return frame{h.kind, h.call, body}, err
 }
 
 func readBody(r io.Reader, size uint64) ([]byte, error) {
-	body := make([]byte, min(size, trustedSize))
-	for have := 0; ; {
-		if _, err := io.ReadFull(r, body[have:]); err != nil {
-			return nil, err
-		}
-		have = len(body)
-		if have == int(size) {
-			return body, nil
-		}
-		grown := make([]byte, min(int(size), 4*have))
-		copy(grown, body)
-		body = grown
+	first := make([]byte, min(size, trustedSize))
+	if _, err := io.ReadFull(r, first); err != nil || size <= trustedSize {
+		return first, err
 	}
+	tensor.MakeRoom(int(size))
+	body := make([]byte, size)
+	_, err := io.ReadFull(r, body[copy(body, first):])
+	return body, err
 }

@@ -9,15 +9,12 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/shm"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
-const (
-	unloadWait = 5 * time.Second
-	// maxKeptBuffer is the largest request buffer that is kept for the next run.
-	maxKeptBuffer = 32 << 20
-)
+const unloadWait = 5 * time.Second
 
 // Instance is a loaded model in a process of its own, which is replaced when it dies or hangs.
 type Instance struct {
@@ -168,7 +165,8 @@ func (i *Instance) fatalError(answer frame) error {
 
 func (i *Instance) encode(batch infer.Batch) (message []byte, rest [][]byte) {
 	size := headerSize + 4 + len(batch.Parameters) + tensor.BinarySize(batch.Inputs) + stateSize
-	if size > maxKeptBuffer {
+	if size >= shm.MinSize {
+		tensor.MakeRoom(size)
 		pieces := tensor.BinaryPieces(tensor.AppendElement(make([]byte, headerSize), string(batch.Parameters)), batch.Inputs)
 		if i.states != nil {
 			pieces = append(pieces, appendState(nil, batch.State))

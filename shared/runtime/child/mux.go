@@ -108,7 +108,7 @@ func (m *mux) send(call *openCall, r request) {
 	putHeader(pieces[0], r.kind, call.number, pieces[1:]...)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.post(pieces...)
+	m.post(share(m.child.window, pieces...)...)
 }
 
 // tell sends a frame without a body.

@@ -1,7 +1,6 @@
 package child
 
 import (
-	"bufio"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -13,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/shm"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
@@ -63,30 +63,36 @@ func (s *server) watch(cancels io.Reader) error {
 func (s *server) serve() error {
 	// CUDA keeps handles for each thread that calls it.
 	runtime.LockOSThread()
-	reader := bufio.NewReaderSize(s.socket, readBuffer)
+	window := shm.InheritWindow(windowDescriptor)
+	reader := newInlet(s.socket, window)
 	for {
-		h, err := readHeader(reader)
-		if err != nil {
-			return fmt.Errorf("the parent has gone: %w", err)
+		h, body, err := beginFrame(reader)
+		if err == nil && body == nil {
+			body, err = readBody(reader, h.size)
 		}
-		body, err := readBody(reader, h.size)
 		if err != nil {
 			return fmt.Errorf("the parent has gone: %w", err)
 		}
 		kind := kindDone
-		message, err := s.answer(h, body)
+		pieces, err := s.answer(h, body)
 		if err != nil {
-			kind, message = encodeFailure(err)
+			pieces = make([][]byte, 1)
+			kind, pieces[0] = encodeFailure(err)
 		}
-		putHeader(message, kind, h.call)
-		if _, err := s.socket.Write(message); err != nil || h.kind == kindUnload {
-			return err
+		putHeader(pieces[0], kind, h.call, pieces[1:]...)
+		for _, piece := range share(window, pieces...) {
+			if _, err := s.socket.Write(piece); err != nil {
+				return err
+			}
+		}
+		if h.kind == kindUnload {
+			return nil
 		}
 	}
 }
 
-// answer returns the body of a done frame, after headerSize bytes of space.
-func (s *server) answer(h header, body []byte) (message []byte, err error) {
+// answer returns the pieces of a done frame, which start with headerSize bytes of space.
+func (s *server) answer(h header, body []byte) (pieces [][]byte, err error) {
 	switch h.kind {
 	case kindLoad:
 		s.runner, err = s.load(body)
@@ -95,10 +101,10 @@ func (s *server) answer(h header, body []byte) (message []byte, err error) {
 	case kindUnload:
 		err = s.runner.Close()
 	}
-	return append(make([]byte, headerSize), "{}"...), err
+	return [][]byte{append(make([]byte, headerSize), "{}"...)}, err
 }
 
-func (s *server) predict(call uint32, body []byte) ([]byte, error) {
+func (s *server) predict(call uint32, body []byte) ([][]byte, error) {
 	parameters := 4 + binary.LittleEndian.Uint32(body)
 	inputs, _, err := tensor.CutBinary(body[parameters:])
 	if err != nil {
@@ -120,7 +126,10 @@ func (s *server) predict(call uint32, body []byte) ([]byte, error) {
 	if size > MaxReply {
 		return nil, fmt.Errorf("the outputs take %d bytes; the limit is %d", size, MaxReply)
 	}
-	return tensor.AppendBinary(make([]byte, headerSize, headerSize+size), outputs), nil
+	if size >= shm.MinSize {
+		return tensor.BinaryPieces(make([]byte, headerSize), outputs), nil
+	}
+	return [][]byte{tensor.AppendBinary(make([]byte, headerSize, headerSize+size), outputs)}, nil
 }
 
 func encodeFailure(err error) (frameKind, []byte) {

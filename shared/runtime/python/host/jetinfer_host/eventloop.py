@@ -137,7 +137,7 @@ class Tasks:
         del self._open[number]
         self._channel.send(answer)
 
-    async def _predict(self, call: Call, frame: bytearray) -> bytes:
+    async def _predict(self, call: Call, frame: bytearray) -> wire.Frame:
         predictor, number = self._predictor, call.number
         inputs, arguments = predictor.read(number, frame, self._report)
         if arguments is None:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .wire import BF16, BYTES, DATATYPES, DONE, HEADER, LAYOUTS, MAX_RANK, RESPONSE, UINT32, Array
+from .window import MIN_SIZE, as_bytes
+from .wire import BF16, BYTES, DATATYPES, DONE, HEADER, LAYOUTS, MAX_RANK, RESPONSE, UINT32, Array, Frame
 
 
 class OutputError(Exception):
@@ -100,7 +101,7 @@ class Encoder:
         self._listing = ", ".join(f'"{output.name}"' for output in outputs)
         self._max_size = max_size
 
-    def frame(self, call: int, result: Any) -> bytes:
+    def frame(self, call: int, result: Any) -> Frame:
         if type(result) is not dict and not isinstance(result, Mapping):
             raise OutputError(
                 f"predict must {self._verb} a dict with the keys {self._listing}, not {type(result).__name__}"
@@ -143,7 +144,7 @@ class Encoder:
             )
             count += 1
         parts[0] = HEADER.pack(self._kind, call, size) + UINT32.pack(count)
-        return b"".join(parts)
+        return b"".join(parts) if size < MIN_SIZE else [as_bytes(part) for part in parts]
 
 
 def _plain(value: Any) -> Any:

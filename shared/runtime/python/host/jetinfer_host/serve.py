@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .eventloop import Loop, Tasks
     from .threads import Threads
 
-SOCKET_DESCRIPTOR, CANCEL_DESCRIPTOR, CALLS_DESCRIPTOR = 3, 4, 5
+SOCKET_DESCRIPTOR, CANCEL_DESCRIPTOR, CALLS_DESCRIPTOR, WINDOW_DESCRIPTOR = 3, 4, 5, 6
 
 
 class Host:
@@ -64,11 +64,16 @@ class Host:
                 answer = wire.json_frame(wire.INTERRUPTED, call)
             except BaseException as error:
                 answer = failure_frame(call, error)
-            self._send(answer)
+            # The inputs need not lie beside the parent's copy of the outputs.
+            del frame
+            if isinstance(answer, bytes):
+                self._send(answer)
+            else:
+                self._channel.send(answer)
             if kind == wire.UNLOAD:
                 return
             # An idle instance holds no tensors.
-            del frame, answer
+            del answer
 
     def _load(self, call: int, config: dict[str, Any]) -> bytes:
         if config["calls"]:
@@ -156,7 +161,7 @@ class Host:
             self._loop.cancel_tasks()
         return wire.json_frame(wire.DONE, call)
 
-    def _predict(self, kind: int, call: int, frame: bytearray) -> bytes:
+    def _predict(self, kind: int, call: int, frame: bytearray) -> wire.Frame:
         predictor = self._predictor
         inputs, arguments = predictor.read(call, frame, self._report)
         if arguments is None:
@@ -224,6 +229,6 @@ def main() -> None:
     os.set_inheritable(CANCEL_DESCRIPTOR, False)
     os.set_blocking(CANCEL_DESCRIPTOR, False)
     try:
-        Host(wire.Channel(SOCKET_DESCRIPTOR)).serve()
+        Host(wire.Channel(SOCKET_DESCRIPTOR, WINDOW_DESCRIPTOR)).serve()
     except BaseException as error:
         leave(error)

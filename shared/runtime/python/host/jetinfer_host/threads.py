@@ -109,7 +109,7 @@ class Threads:
         del self._open[call.number]
         self._channel.send(answer)
 
-    def _predict(self, call: Call) -> bytes:
+    def _predict(self, call: Call) -> wire.Frame:
         predictor, number = self._predictor, call.number
         inputs, arguments = predictor.read(number, call.frame, self._report)
         if arguments is None:

@@ -9,10 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .window import Window
+
 Array = NDArray[Any]
+# A large frame is in pieces, some of them the memory of a model's arrays. It must be sent before the model runs on.
+Frame = bytes | list[memoryview]
 
 LOAD, PREDICT, STREAM, UNLOAD, FORGET, NEXT, STOP = range(1, 8)
 DONE, PROGRESS, RESPONSE, LOST, REFUSED, FAILED, INTERRUPTED, STOPPING, BLOCKED = range(8, 17)
+# A header that stands for a frame in the window, with its offset in place of a call number.
+SHARED = 1 << 31
 
 HEADER = struct.Struct("<IIQ")
 UINT32 = struct.Struct("<I")
@@ -46,7 +52,7 @@ DATATYPES: dict[int, tuple[str, np.dtype[Any]]] = {
 class Channel:
     """A socket to the parent. Any thread may send, and one receives."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, window: int | None = None) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
         self._socket.settimeout(None)
@@ -54,16 +60,27 @@ class Channel:
         self.descriptor = descriptor
         # Keeps one thread's frame out of the middle of another's.
         self.sending = threading.RLock()
+        self._window = None if window is None else Window.inherit(window, self.sending)
         # Is send for a process in which no other thread sends.
         self.send_alone = self._socket.sendall
 
-    def send(self, frame: bytes) -> None:
+    def send(self, frame: Frame) -> None:
         with self.sending:
-            self._socket.sendall(frame)
+            if isinstance(frame, bytes):
+                self._socket.sendall(frame)
+                return
+            size = sum(map(len, frame))
+            offset = self._window.put(frame, size) if self._window else None
+            if offset is not None:
+                self._socket.sendall(HEADER.pack(SHARED, offset, size))
+                return
+            for piece in frame:
+                self._socket.sendall(piece)
 
     def close_in_fork(self) -> None:
         """A worker process of the model's must not speak for it."""
         self.sending = threading.RLock()
+        self._window = None
         self._socket.close()
 
     def receive(self) -> tuple[int, int, bytearray]:
@@ -77,6 +94,8 @@ class Channel:
             self._fill(memoryview(scratch)[have : HEADER.size])
             have = HEADER.size
         kind, call, size = HEADER.unpack_from(scratch)
+        if kind == SHARED:
+            return self._take(call, size)
         if have == HEADER.size + size:
             return kind, call, scratch[:have]
         frame = bytearray(HEADER.size + size)
@@ -93,11 +112,21 @@ class Channel:
             header = bytearray(HEADER.size)
             at += self._complete(header, 0, scratch[at:have])
             kind, call, size = HEADER.unpack(header)
+            if kind == SHARED:
+                frames.append(self._take(call, size))
+                continue
             frame = bytearray(HEADER.size + size)
             frame[: HEADER.size] = header
             at += self._complete(frame, HEADER.size, scratch[at:have])
             frames.append((kind, call, frame))
         return frames
+
+    def _take(self, offset: int, size: int) -> tuple[int, int, bytearray]:
+        if self._window is None:
+            raise EOFError("the parent used shared memory that this process does not have")
+        frame = self._window.take(offset, size)
+        kind, call, _ = HEADER.unpack_from(frame)
+        return kind, call, frame
 
     def _complete(self, buffer: bytearray, start: int, received: memoryview) -> int:
         """Fills a buffer with what has been received and then from the socket, and returns how much of that it took."""
