@@ -5,6 +5,8 @@ import (
 	"errors"
 	"strconv"
 	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/shm"
 )
 
 // These are the messages of the direct lane between processes, which package direct explains. A request is an Envelope,
@@ -39,6 +41,9 @@ type RoomQuery struct {
 	Replicas int `json:"replicas"`
 	// Audit, unless 0, asks which of the caller's requests the replica has. It is a time by the caller's clock.
 	Audit time.Duration `json:"audit,omitempty"`
+	// Memory is the caller's shared memory, and Reads has the IDs of the replicas' that it has opened.
+	Memory shm.Address `json:"memory,omitzero"`
+	Reads  []string    `json:"reads,omitempty"`
 }
 
 // Grant is a replica's answer to a RoomQuery, or its last word.
@@ -51,6 +56,10 @@ type Grant struct {
 	// Audit repeats the query's, and Requests has the IDs that this asked for.
 	Audit    time.Duration `json:"audit,omitempty"`
 	Requests []string      `json:"requests,omitempty"`
+	// Memory is the replica's shared memory, and Reads means that it has opened the caller's. Only to one that
+	// reads it may a handle of that memory be sent, which then stands in the Stored of a request or a frame.
+	Memory shm.Address `json:"memory,omitzero"`
+	Reads  bool        `json:"reads,omitempty"`
 	// Gone means that the replica has stopped, and answers nothing more for any version.
 	Gone bool `json:"gone,omitempty"`
 }

@@ -130,7 +130,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	gauges.InFlight.Add(1)
 	call.span = c.Tracer.Start(telemetry.Call, v, request.Headers, now)
 	call.request.Headers = call.span.Within(request.Headers)
-	call.deadline = time.AfterFunc(request.Due().Sub(now), call.expire)
+	call.deadline = time.AfterFunc(request.Due().Sub(now), call.onDeadline())
 	if request.Stream {
 		call.frames = make(chan transport.Frame, wire.StreamWindow)
 	}

@@ -2,9 +2,11 @@ package call
 
 import (
 	"time"
+	"weak"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 // A request for one answer has the queue's timeout for all of its work. A stream has that time for its first response,
@@ -19,6 +21,21 @@ func setLimits(v *spec.Version, request *infer.Request, now time.Time) {
 		request.StartBy = infer.Earlier(request.StartBy, latest)
 	} else {
 		request.Deadline, request.StartBy = infer.Earlier(request.Deadline, latest), time.Time{}
+	}
+}
+
+// onDeadline is the function of the call's timer. Go keeps a stopped timer for a while, and with it all that its function
+// refers to, so that of a call with large inputs refers to it weakly. The Caller has every call that is open.
+func (c *Call) onDeadline() func() {
+	const largeInputs = 1 << 20
+	if tensor.DataSize(c.request.Inputs) < largeInputs {
+		return c.expire
+	}
+	call := weak.Make(c)
+	return func() {
+		if open := call.Value(); open != nil {
+			open.expire()
+		}
 	}
 }
 

@@ -25,7 +25,8 @@
 // # Memory
 //
 // Within a process, a request's tensors and an answer's belong to nobody alone. Nothing may write to them or reuse
-// their memory, even after the call has ended, since a run that was withdrawn may still read them.
+// their memory, even after the call has ended, since a run that was withdrawn may still read them. Between the
+// processes of one host, large tensors go through shared memory, and the message has their handle.
 package direct
 
 import (
@@ -35,6 +36,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/shm"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
@@ -56,6 +58,9 @@ type Caller interface {
 
 // Process lists the replicas that the services of one process share. They must all be in the same mesh.
 type Process struct {
+	// Memory carries large tensors to and from the other processes of this host.
+	Memory shm.Exchange
+
 	id string
 
 	mu sync.RWMutex // guards replicas, whose slices are never changed

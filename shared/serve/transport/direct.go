@@ -121,7 +121,13 @@ func (d *Direct) sendBundles(l *link, passages []*passage) {
 func (d *Direct) send(l *link, passages ...*passage) error {
 	envelope := wire.Envelope{Inbox: d.inbox, Requests: make([]wire.Request, len(passages))}
 	for i, p := range passages {
-		envelope.Requests[i].Request = p.named()
+		request := wire.Request{Request: p.named()}
+		if p.shared {
+			if err := d.share(&request); err != nil {
+				return err
+			}
+		}
+		envelope.Requests[i] = request
 	}
 	return d.conn.Send(l.subject, l.bounceSubject, envelope.EncodeIn)
 }
@@ -147,7 +153,7 @@ func (d *Direct) receiveFrames(body []byte) {
 		if p := d.land(frame.RequestID, &frame.Room); p != nil {
 			p.Reply(frame)
 		} else {
-			d.queue.withPayload(frame).Discard()
+			d.withPayload(frame).Discard()
 		}
 	}
 }

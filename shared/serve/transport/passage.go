@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/shm"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/direct"
@@ -16,11 +18,12 @@ type passage struct {
 	to     Receiver
 	id     string
 	// Either near or far is the replica. depart sets them, and for a far one the
-	// size of the message and whether that may be shared.
+	// size of the message, whether it goes in a bundle, and whether the inputs go through shared memory.
 	near    direct.Replica
 	far     *link
 	size    int
 	bundled bool
+	shared  bool
 
 	mu     sync.Mutex // guards the rest
 	closed bool
@@ -55,12 +58,25 @@ func (p *passage) depart() bool {
 	}
 }
 
-// messageSize returns the size of the request's message to another process, and whether it can go there.
-// Inputs that are too large for a message are left to the queue, which takes them through a bucket.
-func (p *passage) messageSize() (size int, fits bool) {
-	request := wire.Request{Request: p.Request.Request}
-	size = wire.Envelope{Inbox: p.direct.inbox}.Size() + request.Size() + len(p.id)
-	return size, !p.direct.conn.Cut() && payload.Fits(p.direct.conn, size)
+// form is how a request would travel to another process.
+type form struct {
+	// size is that of the message, and fits whether that can be sent.
+	size         int
+	fits, shared bool
+}
+
+// forms returns those for a replica that gets the bytes, and for one that reads this process's shared memory.
+// Inputs that can go neither way are left to the queue, which takes them through a bucket.
+func (p *passage) forms() (plain, sharing form) {
+	conn, request := p.direct.conn, wire.Request{Request: p.Request.Request}
+	size := wire.Envelope{Inbox: p.direct.inbox}.Size() + request.Size() + len(p.id)
+	plain = form{size: size, fits: !conn.Cut() && payload.Fits(conn, size)}
+	inputs := tensor.DataSize(p.Inputs)
+	if inputs < shm.MinSize {
+		return plain, plain
+	}
+	size += wire.MaxNameLength - inputs
+	return plain, form{size: size, fits: !conn.Cut() && payload.Fits(conn, size), shared: true}
 }
 
 // Reply takes the replica's one frame.
@@ -69,7 +85,7 @@ func (p *passage) Reply(reply wire.Frame) {
 		p.enqueue()
 		return
 	}
-	frame := p.direct.queue.withPayload(reply)
+	frame := p.direct.withPayload(reply)
 	accepted := p.to.Receive(frame)
 	switch {
 	case !accepted:
@@ -86,7 +102,7 @@ func (p *passage) fetchAnswer(frame Frame) {
 	defer frame.Discard()
 	outputs, err := frame.Payload.Fetch(p.direct.queue.ctx)
 	if err != nil {
-		p.enqueue() // The broker restarted with the reply in its memory.
+		p.enqueue() // The broker restarted with the reply in its memory, or the replica gave up waiting for this process to read it.
 		return
 	}
 	frame.Outputs = outputs

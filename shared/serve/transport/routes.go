@@ -43,6 +43,9 @@ type link struct {
 	heard, used time.Time
 	// requests and bytes are out.
 	requests, bytes int
+	// reads means that the replica has opened this process's shared memory. opened is the ID of the replica's, if this process has opened that.
+	reads  bool
+	opened string
 }
 
 // compareLoads compares the parts of two replicas' room that are in use.
@@ -61,12 +64,11 @@ func (d *Direct) choose(p *passage, near wire.Room) *wire.RoomQuery {
 	}
 	r.used = now
 	if len(r.links) > 0 && (near.Free == 0 || near.Held > 0) {
-		size, fits := p.messageSize()
-		if l := r.leastLoaded(size, now); fits && l != nil && (near.Free == 0 || compareLoads(l.room, near) < 0) {
+		if l, f := r.leastLoaded(p, now); l != nil && (near.Free == 0 || compareLoads(l.room, near) < 0) {
 			l.room.Free, l.room.Held, l.used = l.room.Free-1, l.room.Held+1, now
-			p.bundled = l.requests >= bundleAfter && size <= wire.MaxBundlePart
-			l.requests, l.bytes = l.requests+1, l.bytes+size
-			p.far, p.size, d.abroad[p.id] = l, size, p
+			p.shared, p.bundled = f.shared, !f.shared && l.requests >= bundleAfter && f.size <= wire.MaxBundlePart
+			l.requests, l.bytes = l.requests+1, l.bytes+f.size
+			p.far, p.size, d.abroad[p.id] = l, f.size, p
 		}
 	}
 	if r.asked.IsZero() || p.far == nil && near.Free == 0 && now.Sub(r.asked) > urgentQuery {
@@ -76,24 +78,36 @@ func (d *Direct) choose(p *passage, near wire.Room) *wire.RoomQuery {
 }
 
 // leastLoaded lets replicas that are equally loaded alternate. It returns nil if none has room.
-func (r *route) leastLoaded(size int, now time.Time) (best *link) {
+func (r *route) leastLoaded(p *passage, now time.Time) (best *link, bestForm form) {
+	plain, sharing := p.forms()
 	for _, l := range r.links {
-		if l.room.Free <= 0 || l.bytes+size > maxLinkBytes || now.Sub(l.heard) > grantLife {
+		f := plain
+		if l.reads {
+			f = sharing
+		}
+		if !f.fits || l.room.Free <= 0 || l.bytes+f.size > maxLinkBytes || now.Sub(l.heard) > grantLife {
 			continue
 		}
 		if best == nil {
-			best = l
+			best, bestForm = l, f
 		} else if order := compareLoads(l.room, best.room); order < 0 || order == 0 && l.used.Before(best.used) {
-			best = l
+			best, bestForm = l, f
 		}
 	}
-	return best
+	return best, bestForm
 }
 
 // query is called with d.mu held.
 func (d *Direct) query(r *route, now time.Time) *wire.RoomQuery {
 	r.asked = now
-	return &wire.RoomQuery{Inbox: d.inbox, Process: d.process.ID(), Version: r.key.Number, Replicas: len(r.links) + len(d.process.Replicas(r.key.Model))}
+	query := &wire.RoomQuery{Inbox: d.inbox, Process: d.process.ID(), Version: r.key.Number, Replicas: len(r.links) + len(d.process.Replicas(r.key.Model))}
+	query.Memory = d.process.Memory.Address()
+	for _, l := range r.links {
+		if l.opened != "" {
+			query.Reads = append(query.Reads, l.opened)
+		}
+	}
+	return query
 }
 
 // land ends the wait for a replica in another process, and returns nil if that has ended before. room is its word, if it has replied.
@@ -148,6 +162,7 @@ func (d *Direct) receiveGrant(body []byte) {
 
 // noteGrant returns the replica's link, or nil if the version is no longer in use.
 func (d *Direct) noteGrant(grant wire.Grant) *link {
+	opened := d.process.Memory.Open(grant.Memory)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	r := d.routes[spec.VersionKey{Model: grant.Model, Number: grant.Version}]
@@ -161,8 +176,15 @@ func (d *Direct) noteGrant(grant wire.Grant) *link {
 			route: r, replica: grant.Replica, subject: wire.DirectSubject(grant.Replica, grant.Version), bounceSubject: wire.InboxPrefix(d.inbox) + grant.Replica,
 		})
 	}
-	r.links[i].hear(grant.Room)
-	return r.links[i]
+	l := r.links[i]
+	l.hear(grant.Room)
+	l.reads = grant.Reads
+	if !opened {
+		l.opened = ""
+	} else if l.opened == "" {
+		l.opened, r.asked = grant.Memory.ID, time.Time{} // The next request tells the replica.
+	}
+	return l
 }
 
 // abandon drops links, and queues what is out on them. A replica that answers again gets a new one.

@@ -26,8 +26,8 @@ type directLane struct {
 	lines []*line
 	// held has the requests that were accepted and have not ended.
 	held map[watchKey]*parcel
-	// callers says when each inbox last asked for room.
-	callers map[string]time.Time
+	// callers has those in other processes, by inbox.
+	callers map[string]farCaller
 }
 
 var _ direct.Replica = (*directLane)(nil)
@@ -46,7 +46,7 @@ type parcel struct {
 
 // newDirectLane returns a lane that stays empty if the worker has no Process.
 func newDirectLane(w *Worker) *directLane {
-	d := &directLane{worker: w, token: nuid.Next(), leave: func() {}, held: map[watchKey]*parcel{}, callers: map[string]time.Time{}}
+	d := &directLane{worker: w, token: nuid.Next(), leave: func() {}, held: map[watchKey]*parcel{}, callers: map[string]farCaller{}}
 	if w.Process != nil {
 		d.leave = w.Process.Add(w.Model, d)
 	}

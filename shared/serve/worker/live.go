@@ -217,9 +217,10 @@ func (m *liveMessage) send(j *job, frame wire.Frame) error {
 		p.near.Reply(frame)
 		return nil
 	} else if p != nil {
+		w.direct.share(m.Inbox, &frame)
 		frame.Room = w.direct.Room(m.target.Version.Number)
 	}
-	if !payload.Fits(w.Conn, frame.Size()) {
+	if frame.Stored.Name == "" && !payload.Fits(w.Conn, frame.Size()) {
 		if frame.Err != nil {
 			frame.Err = frame.Err.Shortened()
 		} else if err := m.storeOutputs(j, &frame); err != nil {

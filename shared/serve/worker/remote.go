@@ -3,18 +3,27 @@ package worker
 import (
 	"encoding/json"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 // maxCallers bounds the callers that a replica remembers in order to tell them that it has stopped. Others notice its silence.
 const maxCallers = 4096
+
+// farCaller is what a caller in another process has last said.
+type farCaller struct {
+	asked time.Time
+	// reads means that it has opened this process's shared memory.
+	reads bool
+}
 
 // listen opens the lane to callers in other processes.
 func (d *directLane) listen() {
@@ -40,10 +49,38 @@ func (d *directLane) receive(msg *nats.Msg) {
 		return
 	}
 	for _, request := range envelope.Requests {
-		taken := request.Stored.Name == "" && d.Take(version, envelope.Inbox, request.Request, nil)
+		taken := d.fetch(version, &request) && d.Take(version, envelope.Inbox, request.Request, nil)
 		if !taken {
 			d.decline(envelope.Inbox, request.ID)
 		}
+	}
+}
+
+// fetch reports whether a request has its inputs, after it has taken any from shared memory.
+func (d *directLane) fetch(version int, request *wire.Request) bool {
+	handle, memory := request.Stored.Name, &d.worker.Process.Memory
+	if handle == "" {
+		return true
+	}
+	if d.Room(version).Free == 0 {
+		memory.Discard(handle)
+		return false
+	}
+	var err error
+	request.Inputs, err = memory.Take(handle)
+	return err == nil
+}
+
+// share replaces a frame's outputs with their handle, if they are large and its caller reads this process's shared memory.
+func (d *directLane) share(inbox string, frame *wire.Frame) {
+	d.mu.Lock()
+	reads := d.callers[inbox].reads
+	d.mu.Unlock()
+	if !reads {
+		return
+	}
+	if handle, ok := d.worker.Process.Memory.Put(frame.Outputs); ok {
+		frame.Stored, frame.Outputs = wire.Stored{Name: handle, Size: int64(tensor.BinarySize(frame.Outputs))}, nil
 	}
 }
 
@@ -61,12 +98,15 @@ func (d *directLane) receiveQuery(msg *nats.Msg) {
 	}
 	grant := wire.Grant{Version: query.Version, Audit: query.Audit}
 	near := query.Process == d.worker.Process.ID()
+	if memory := &d.worker.Process.Memory; !near {
+		grant.Memory, grant.Reads = memory.Address(), memory.Open(query.Memory)
+	}
 	d.mu.Lock()
 	if l := d.find(query.Version); l != nil && query.Replicas > 0 {
 		l.replicas.Store(int64(query.Replicas))
 	}
 	if !near {
-		d.remember(query.Inbox)
+		d.remember(query.Inbox, slices.Contains(query.Reads, grant.Memory.ID))
 	}
 	if query.Audit != 0 {
 		for key := range d.held {
@@ -83,14 +123,14 @@ func (d *directLane) receiveQuery(msg *nats.Msg) {
 }
 
 // remember is called with d.mu held.
-func (d *directLane) remember(inbox string) {
+func (d *directLane) remember(inbox string, reads bool) {
 	if _, known := d.callers[inbox]; !known {
-		maps.DeleteFunc(d.callers, func(_ string, asked time.Time) bool { return time.Since(asked) > wire.AckWait })
+		maps.DeleteFunc(d.callers, func(_ string, c farCaller) bool { return time.Since(c.asked) > wire.AckWait })
 		if len(d.callers) >= maxCallers {
 			return
 		}
 	}
-	d.callers[inbox] = time.Now()
+	d.callers[inbox] = farCaller{asked: time.Now(), reads: reads}
 }
 
 func (d *directLane) sendGrant(inbox string, grant wire.Grant) {
