@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -20,11 +21,11 @@ import (
 const roleVariable = "JETINFER_BENCH_ROLE"
 
 // startRole gives a role a process to itself, as jetinfer has, and returns its URL and process id.
-func startRole(t *testing.T, role string, args ...string) (url string, pid int) {
+func startRole(t *testing.T, role string) (url string, pid int) {
 	t.Helper()
 	self, err := os.Executable()
 	require.NoError(t, err)
-	cmd := exec.Command(self, args...)
+	cmd := exec.Command(self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+role), os.Stderr
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
@@ -41,20 +42,16 @@ func startRole(t *testing.T, role string, args ...string) (url string, pid int) 
 }
 
 // serveRole prints its address, and serves until standard input ends.
-func serveRole(role string, args []string) (err error) {
-	handler := http.HandlerFunc(echo)
+func serveRole(role string) error {
 	if role != echoRole {
-		handler, err = startHops(role, args[0])
-		if err != nil {
-			return err
-		}
+		return fmt.Errorf("there is no role %q", role)
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
 	fmt.Println(listener.Addr())
-	go func() { _ = http.Serve(listener, handler) }() // The callers notice if it ends.
+	go func() { _ = http.Serve(listener, http.HandlerFunc(echo)) }() // The callers notice if it ends.
 	_, err = io.Copy(io.Discard, os.Stdin)
 	return err
 }
@@ -68,5 +65,8 @@ func echo(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
+	if len(body) > 2<<10 { // Or net/http would send it in chunks.
+		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	}
 	_, _ = w.Write(body)
 }

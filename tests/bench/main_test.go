@@ -32,7 +32,7 @@ import (
 
 func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
-		if err := serveRole(role, os.Args[1:]); err != nil {
+		if err := serveRole(role); err != nil {
 			log.Fatal(err)
 		}
 		return

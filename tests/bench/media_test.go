@@ -19,7 +19,7 @@ import (
 )
 
 func (c *contest) embeddings(t *testing.T) {
-	const title, callers, bareRow = "MiniLM embeddings", 32, "ONNX Runtime in a loop"
+	const title, callers = "MiniLM embeddings", 32
 	w := work{steps: []string{"embed"}}
 	for _, e := range bare[[]struct {
 		Text      string
@@ -27,7 +27,7 @@ func (c *contest) embeddings(t *testing.T) {
 	}](t, "embeddings") {
 		w.cases = append(w.cases, example{strconv.Quote(e.Text), e.Embedding})
 	}
-	loop := entrant{name: bareRow}
+	loop := entrant{name: onnxLoopRow}
 	for _, workers := range []int{1, runtime.NumCPU()} {
 		for _, batch := range []int{1, 4} {
 			settings := fmt.Sprintf("threads that call it: %d, batch: %d, sorted by length", workers, batch)
@@ -47,9 +47,13 @@ func (c *contest) embeddings(t *testing.T) {
 	entrants = append(entrants, inLayouts(tuned, mesh.Folder(t, files), aim)[0])
 	longer := *c
 	longer.length *= 2 // A round should see every text several times.
-	rates := longer.measure(t, title, append(append(entrants, w.onPeers()...), loop), callers)
-	c.judge(goal{work: title + ", best peer", against: peerRows(), atLeast: 1.2}, rates)
-	c.judge(goal{work: title, against: []string{bareRow}, atLeast: 0.9}, rates)
+	lanes := longer.lineUp(t, append(append(entrants, w.onPeers()...), loop), callers)
+	longer.race(t, lanes)
+	printLanes(title, lanes)
+	rates := scoresOf(lanes, callers, figures.perSecond)
+	c.judge(miniLMRateGoal, rates)
+	c.judge(miniLMLoopGoal, rates)
+	c.judge(miniLMTailGoal, scoresOf(lanes, callers, figures.p99ms))
 }
 
 // jpeg sets Pillow in a loop against the operation alone, and against all of jetinfer's CPU time, with HTTP and the broker.

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -89,6 +91,7 @@ func pythonWeights(push int) map[string]string {
 }
 
 // TestLargeTensor sends 100 MB through an ensemble of three models in `up`, BENCH_ROUNDS times in a row.
+// It counts `up` and all its children together.
 func TestLargeTensor(t *testing.T) {
 	s := readSettings(t)
 	g := onnxtest.New()
@@ -115,20 +118,64 @@ func TestLargeTensor(t *testing.T) {
 			}
 			m := mesh.Up(t, dir)
 			var peaks, seconds []float64
+			processes := newTree(t, m.Broker.PID())
+			idle := heldMiB(processes.pids)
 			for range s.rounds {
-				began := time.Now()
+				began, peak := time.Now(), watchPeak(processes.pids)
 				y, err := m.API("HTTP").Call(t.Context(), "chain", x)
+				seconds, peaks = append(seconds, time.Since(began).Seconds()), append(peaks, peak())
 				require.NoError(t, err)
-				seconds, peaks = append(seconds, time.Since(began).Seconds()), append(peaks, peakMiB(t, m.Broker.PID()))
 				require.True(t, bytes.Equal(want, y), "the answer is another")
 			}
 			time.Sleep(4 * idleTime)
 			rows = append(rows, append([]string{model.name, fmt.Sprintf("%.1f", median(seconds))},
-				whole(peaks[0], peaks[len(peaks)-1], residentMiB(t, m.Broker))...))
+				whole(idle, peaks[0], slices.Max(peaks), peakMiB(t, m.Broker.PID()), heldMiB(processes.pids))...))
 		})
 	}
-	printTable([]string{"Steps", "Seconds a call", "Peak in the first call, MiB", "In all", "After a rest"}, rows)
+	printTable([]string{"Steps", "Seconds a call", "Before, MiB", "Peak in the first call", "In all", "Of `up` alone", "After a rest"}, rows)
 	fmt.Printf("%s. %d calls.\n", describeMachine(), s.rounds)
+}
+
+// heldMiB adds up the resident memory of processes. Pages of files count for each process that maps them, which overstates
+// it. Shared memory counts once, and whether or not it is mapped.
+func heldMiB(pids []int) (total float64) {
+	seen := map[uint64]bool{}
+	for _, pid := range pids {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		for line := range strings.Lines(string(status)) {
+			var field string
+			var kB float64
+			if _, err := fmt.Sscan(line, &field, &kB); err == nil && (field == "RssAnon:" || field == "RssFile:") {
+				total += kB / 1024
+			}
+		}
+		descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+		for _, path := range descriptors {
+			var stat syscall.Stat_t
+			if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:") && syscall.Stat(path, &stat) == nil && !seen[stat.Ino] {
+				seen[stat.Ino] = true
+				total += float64(stat.Blocks) * 512 / (1 << 20)
+			}
+		}
+	}
+	return total
+}
+
+// watchPeak samples heldMiB until its result is called, since the kernel keeps a peak only for single processes.
+func watchPeak(pids []int) (peak func() float64) {
+	stop, result := make(chan struct{}), make(chan float64)
+	go func() {
+		for highest := 0.0; ; {
+			highest = max(highest, heldMiB(pids))
+			select {
+			case <-stop:
+				result <- highest
+				return
+			case <-time.After(2 * time.Millisecond):
+			}
+		}
+	}()
+	return func() float64 { close(stop); return <-result }
 }
 
 func whole(numbers ...float64) (texts []string) {

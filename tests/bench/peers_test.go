@@ -20,7 +20,7 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
-const mlserverRow, bentoRow, tritonRow = "MLServer", "BentoML", "Triton"
+const mosecRow, tritonRow = "mosec", "Triton"
 
 // peer is another project's server. Its script is testdata/peers/on_<name>.py, and its environment bin/<name>.
 type peer struct {
@@ -43,6 +43,7 @@ type plan struct {
 	Batch   int      `json:"batch"`
 	WaitMS  int      `json:"wait_ms"`
 	Variant bool     `json:"variant"`
+	Width   int      `json:"width"`
 }
 
 func peers() []peer {
@@ -51,12 +52,12 @@ func peers() []peer {
 	batched := func(workers, waitMS int) plan { return plan{Workers: workers, Batch: 64, WaitMS: waitMS} }
 	variant := func(p plan) plan { p.Variant = true; return p }
 	return []peer{
-		{name: mlserverRow, path: "/v2/models/model/infer", v2: true, variant: "in the server's process",
+		{name: "MLServer", path: "/v2/models/model/infer", v2: true, variant: "in the server's process",
 			plans: []plan{variant(alone), variant(batched(1, 2)), each, batched(cores, 2)}},
-		{name: bentoRow, path: "/predict", chains: true, plans: []plan{alone, each, batched(1, 0), batched(cores, 0)}},
+		{name: "BentoML", path: "/predict", chains: true, plans: []plan{alone, each, batched(1, 0), batched(cores, 0)}},
 		{name: "LitServe", path: "/predict", variant: "fast_queue",
 			plans: []plan{alone, variant(alone), variant(each), variant(batched(1, 2)), variant(batched(cores, 2)), batched(cores, 2)}},
-		{name: "mosec", path: "/inference", chains: true, plans: []plan{alone, each, batched(1, 1), batched(1, 3), batched(cores, 1)}},
+		{name: mosecRow, path: "/inference", chains: true, plans: []plan{alone, each, batched(1, 1), batched(1, 3), batched(cores, 1)}},
 		{name: tritonRow, path: "/v2/models/model/infer", v2: true, chains: true,
 			plans: []plan{alone, each, batched(1, 0), batched(1, 1), batched(cores, 0)}},
 	}
@@ -76,7 +77,7 @@ func (p peer) entrant(w work) entrant {
 		return e
 	}
 	for _, settings := range p.plans {
-		settings.Steps = w.steps
+		settings.Steps, settings.Width = w.steps, w.width
 		e.candidates = append(e.candidates, candidate{p.describe(settings), func(t *testing.T) (*runner, error) { return p.start(t, w, settings) }})
 	}
 	return e
@@ -115,6 +116,9 @@ func (p peer) start(t *testing.T, w work, settings plan) (*runner, error) {
 	g := target{url: "http://" + address + p.path, contentType: jsonType}
 	for _, c := range w.cases {
 		g.samples = append(g.samples, p.sample(c))
+	}
+	if w.tensors != nil {
+		g.contentType, g.samples = binaryType, w.tensors
 	}
 	r, err := await(t, g, newTree(t, cmd.Process.Pid))
 	if err != nil {

@@ -4,6 +4,8 @@ package bench
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
@@ -13,6 +15,10 @@ import (
 type work struct {
 	steps []string
 	cases []example
+	// width is the length of a row of numbers.
+	width int
+	// tensors, if set, are binary V2 requests that take the place of cases.
+	tensors []*sample
 }
 
 // example is one row of input as JSON, and the row that it must give.
@@ -22,7 +28,7 @@ type example struct {
 }
 
 func numberWork(effect func(float64) float64, steps ...string) work {
-	w := work{steps: steps}
+	w := work{steps: steps, width: 4}
 	for n := range 360 {
 		w.cases = append(w.cases, example{fmt.Sprintf("[%d,0.5,-2,3.25]", n), each([]float64{float64(n), 0.5, -2, 3.25}, effect)})
 	}
@@ -37,13 +43,14 @@ func pipelineWork() work {
 
 // folder has a Python model for each step, and an ensemble if there are several.
 func (w work) folder(t *testing.T) string {
-	files := map[string]string{}
+	files, width := map[string]string{}, strconv.Itoa(w.width)
+	signature := strings.ReplaceAll(noopSignature, "4]", width+"]")
 	for _, step := range w.steps {
-		files[step+"/work.py"], files[step+"/model.yaml"] = mesh.Read(t, "tests/bench/testdata/peers/work.py"), noopSignature+"batch: true\n"
+		files[step+"/work.py"], files[step+"/model.yaml"] = mesh.Read(t, "tests/bench/testdata/peers/work.py"), signature+"batch: true\n"
 		files[step+"/model.py"] = fmt.Sprintf("import work\n\nclass Model:\n    def predict(self, inputs):\n        return {'y': work.%s(inputs['x'])}\n", step)
 	}
 	if len(w.steps) > 1 {
-		files["chain/model.yaml"] = chainOf("4", w.steps...)
+		files["chain/model.yaml"] = chainOf(width, w.steps...)
 	}
 	return mesh.Folder(t, files)
 }

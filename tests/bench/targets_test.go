@@ -19,6 +19,23 @@ import (
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
+// The targets of TestPeers for speed. Those for start, memory, images and flat cost stand where they are measured.
+var (
+	noopLatencyGoal     = goal{work: "No-op Python, 1 caller, p50", against: []string{tritonRow}, atMost: 0.8, separate: 1.6}
+	noopRateGoal        = goal{work: "No-op Python, 128 callers", against: []string{mosecRow}, atLeast: 1.35, separate: 1.1}
+	pipelineRateGoal    = goal{work: "Three Python steps, 128 callers, best peer", against: peerRows(), atLeast: 1.8, separate: 1.1}
+	pipelineLatencyGoal = goal{work: "Three Python steps, 1 caller, p50", against: []string{tritonRow}, atMost: 0.8, separate: reportOnly}
+	smallModelGoal      = goal{work: "Small ONNX model", what: logisticRow, against: []string{echoRow}, atLeast: 0.7, separate: 0.55}
+	smallChainGoal      = goal{work: "Three small ONNX models", what: chainRow, against: []string{echoRow}, atLeast: 0.55, separate: 0.32}
+	largeChainGoal      = goal{work: "600 KB through three steps", against: []string{echoRow}, atLeast: 0.7, separate: 0.4}
+	largePipelineGoal   = goal{work: "600 KB through three Python steps", against: []string{tritonRow}, atLeast: 1.2, separate: reportOnly}
+	miniLMRateGoal      = goal{work: "MiniLM embeddings", against: []string{tritonRow}, atLeast: 1}
+	miniLMLoopGoal      = goal{work: "MiniLM embeddings", against: []string{onnxLoopRow}, atLeast: 0.95}
+	miniLMTailGoal      = goal{work: "MiniLM embeddings, p99", against: []string{tritonRow}, atMost: 1.3}
+)
+
+const onnxLoopRow = "ONNX Runtime in a loop"
+
 const noopSignature = `inputs: [{name: x, datatype: FP32, shape: [-1, 4]}]
 outputs: [{name: y, datatype: FP32, shape: [-1, 4]}]
 `

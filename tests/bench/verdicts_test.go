@@ -17,16 +17,37 @@ type goal struct {
 	against []string
 	// One of the bounds is set. With atMost, lower is better.
 	atLeast, atMost float64
+	// separate, if set, takes the bound's place for separate processes.
+	separate float64
+}
+
+// reportOnly, as goal.separate, sets no bound.
+const reportOnly = -1
+
+// verdict gives a layout's ratio with its bound.
+func (g goal) verdict(layout string, ratio float64) string {
+	bound := max(g.atLeast, g.atMost)
+	if layout == separateLayout && g.separate != 0 {
+		bound = g.separate
+	}
+	relation, met := "at least", ratio >= bound
+	if g.atMost > 0 {
+		relation, met = "at most", ratio <= bound
+	}
+	switch {
+	case bound == reportOnly:
+		return fmt.Sprintf("%.2f×", ratio)
+	case met:
+		return fmt.Sprintf("%.2f×, met (%s %g×)", ratio, relation, bound)
+	default:
+		return fmt.Sprintf("%.2f×, **missed** (%s %g×)", ratio, relation, bound)
+	}
 }
 
 // verdicts are the rows of the final table.
 type verdicts [][]string
 
 func (v *verdicts) judge(g goal, measured scores) {
-	bound := fmt.Sprintf("at least %g×", g.atLeast)
-	if g.atMost > 0 {
-		bound = fmt.Sprintf("at most %g×", g.atMost)
-	}
 	var rivals, results []string
 	for _, layout := range layouts() {
 		rival := g.best(measured, layout)
@@ -35,16 +56,12 @@ func (v *verdicts) judge(g goal, measured scores) {
 			results = append(results, "not measured")
 			continue
 		}
-		ratio, outcome := ours/measured[rival], "**missed**"
-		if ratio >= g.atLeast && (g.atMost == 0 || ratio <= g.atMost) {
-			outcome = "met"
-		}
-		rivals, results = append(rivals, rival), append(results, fmt.Sprintf("%.2f×, %s", ratio, outcome))
+		rivals, results = append(rivals, rival), append(results, g.verdict(layout, ours/measured[rival]))
 	}
 	if len(rivals) == 0 {
 		rivals = []string{strings.ReplaceAll(strings.Join(g.against, ", "), "%s", "jetinfer")}
 	}
-	*v = append(*v, append([]string{g.work, strings.Join(slices.Compact(rivals), "; "), bound}, results...))
+	*v = append(*v, append([]string{g.work, strings.Join(slices.Compact(rivals), "; ")}, results...))
 }
 
 func (g goal) best(measured scores, layout string) (best string) {
@@ -59,5 +76,5 @@ func (g goal) best(measured scores, layout string) (best string) {
 
 func (v *verdicts) print() {
 	fmt.Println("\n### Targets")
-	printTable([]string{"Work", "Against", "Target", "`up`", "Separate processes"}, *v)
+	printTable([]string{"Work", "Against", "`up`", "Separate processes"}, *v)
 }

@@ -3,12 +3,7 @@
 package bench
 
 import (
-	"bytes"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"testing"
@@ -34,6 +29,7 @@ func TestPeers(t *testing.T) {
 	t.Run("onnx", c.smallONNX)
 	t.Run("embeddings", c.embeddings)
 	t.Run("tensor", c.largeTensor)
+	t.Run("python-tensor", c.largePipeline)
 	t.Run("jpeg", c.jpeg)
 	t.Run("footprint", c.footprint)
 	t.Run("flat", c.flat)
@@ -55,72 +51,24 @@ func (c *contest) noop(t *testing.T) {
 	t.Run("closed", func(t *testing.T) {
 		c.race(t, lanes)
 		printLanes(title, lanes)
-		rates := scoresOf(lanes, manyCallers, figures.perSecond)
-		c.judge(goal{work: title + ", 128 callers", against: []string{mlserverRow}, atLeast: 8}, rates)
-		c.judge(goal{work: title + ", 128 callers", against: []string{bentoRow}, atLeast: 8}, rates)
-		c.judge(goal{work: title + ", 128 callers, best peer", against: peerRows(), atLeast: 2}, rates)
-		c.judge(goal{work: title + ", 1 caller, p50, best peer", against: peerRows(), atMost: 1}, scoresOf(lanes, 1, figures.p50ms))
-		c.judge(goal{work: title + ", 1 caller, p99, best peer", against: peerRows(), atMost: 1}, scoresOf(lanes, 1, figures.p99ms))
+		c.judge(noopLatencyGoal, scoresOf(lanes, 1, figures.p50ms))
+		c.judge(noopRateGoal, scoresOf(lanes, manyCallers, figures.perSecond))
 	})
 	t.Run("open", func(t *testing.T) { c.latency(t, lanes) })
 }
 
 func (c *contest) pipeline(t *testing.T) {
-	const title = "Three-step Python pipeline"
-	rates := c.measure(t, title, pythonEntrants(t, pipelineWork()), manyCallers)
-	c.judge(goal{work: title, against: []string{tritonRow}, atLeast: 2}, rates)
-	c.judge(goal{work: title, against: []string{bentoRow}, atLeast: 8}, rates)
+	lanes := c.lineUp(t, pythonEntrants(t, pipelineWork()), 1, manyCallers)
+	c.race(t, lanes)
+	printLanes("Three-step Python pipeline", lanes)
+	c.judge(pipelineRateGoal, scoresOf(lanes, manyCallers, figures.perSecond))
+	c.judge(pipelineLatencyGoal, scoresOf(lanes, 1, figures.p50ms))
 }
 
 func (c *contest) smallONNX(t *testing.T) {
 	rates := c.measure(t, "Small ONNX models", smallONNXEntrants(t), manyCallers)
-	c.judge(goal{work: "Small ONNX model", what: logisticRow, against: []string{echoRow}, atLeast: 0.55}, rates)
-	c.judge(goal{work: "Three small ONNX models", what: chainRow, against: []string{echoRow}, atLeast: 0.35}, rates)
-}
-
-// imageFloats is the size of 3 × 224 × 224 pixels.
-const imageFloats = 150528
-
-func (c *contest) largeTensor(t *testing.T) {
-	const title, callers, hopsRow = "600 KB through three steps", 8, "JetStream hops like "
-	files := map[string]string{"chain/model.yaml": chainOf(fmt.Sprint(imageFloats), "a", "b", "c")}
-	for _, name := range []string{"a", "b", "c"} {
-		files[name+"/model.onnx"], files[name+"/model.yaml"] = mesh.Read(t, "tests/bench/testdata/models/large.onnx"), "batch: true\n"
-	}
-	rates := c.measure(t, title, append(
-		inLayouts("", mesh.Folder(t, files), func(_ *testing.T, m *mesh.Mesh) target { return tensorTarget(m.HTTP + "/v2/models/chain/infer") }),
-		only(hopsRow+upLayout, func(t *testing.T) (*runner, error) {
-			url, pid := startRole(t, allHopsRole, t.TempDir())
-			return await(t, tensorTarget(url), newTree(t, pid))
-		}),
-		only(hopsRow+separateLayout, func(t *testing.T) (*runner, error) {
-			m := mesh.New(t)
-			_, workers := startRole(t, workersRole, m.NATS)
-			url, front := startRole(t, frontRole, m.NATS)
-			return await(t, tensorTarget(url), newTree(t, m.Broker.PID(), workers, front))
-		}),
-	), callers)
-	c.judge(goal{work: title, against: []string{hopsRow + "%s"}, atLeast: 0.7}, rates)
-}
-
-// tensorTarget expects each tensor back, at the end of the answer.
-func tensorTarget(url string) target {
-	g, random := target{url: url, contentType: binaryType}, rand.New(rand.NewPCG(1, 1))
-	for range 16 {
-		var x []byte
-		for range imageFloats {
-			x = binary.LittleEndian.AppendUint32(x, math.Float32bits(random.Float32()))
-		}
-		s := &sample{every: true, check: func(answer []byte) error {
-			if !bytes.HasSuffix(answer, x) {
-				return errors.New("want the tensor that was sent")
-			}
-			return nil
-		}}
-		s.body, s.jsonSize = mesh.BinaryBody(x)
-		g.samples = append(g.samples, s)
-	}
-	return g
+	c.judge(smallModelGoal, rates)
+	c.judge(smallChainGoal, rates)
 }
 
 // flat compares the CPU time of all of jetinfer's processes at two sizes.

@@ -26,7 +26,7 @@ class TritonPythonModel:
 
 def write_model(name, config, code=None):
     text = plan.STEPS == ["embed"]
-    x, y = ("TYPE_STRING dims: 1", "TYPE_FP32 dims: 384") if text else ("TYPE_FP32 dims: 4",) * 2
+    x, y = ("TYPE_STRING dims: 1", "TYPE_FP32 dims: 384") if text else (f"TYPE_FP32 dims: {plan.WIDTH}",) * 2
     folder = Path("models", name)
     (folder / "1").mkdir(parents=True)
     signature = f'input {{ name: "x" data_type: {x} }} output {{ name: "y" data_type: {y} }}'

@@ -6,6 +6,8 @@ import os
 _plan = json.loads(os.environ["BENCH_PLAN"])
 
 STEPS = _plan["steps"]
+# The length of a row of numbers.
+WIDTH = _plan["width"]
 ADDRESS = "127.0.0.1"
 PORT = _plan["port"]
 WORKERS = _plan["workers"]
