@@ -38,7 +38,7 @@ func TestPretrainedModelsAgreeWithTheirLibraries(t *testing.T) {
 	require.NoError(t, err)
 	var cases []pretrainedCase
 	require.NoError(t, json.Unmarshal(text, &cases))
-	require.Len(t, cases, 19)
+	require.Len(t, cases, 20)
 
 	// The models use the references' environment, so that PyTorch is installed once.
 	t.Setenv("JETINFER_PYTHON", python)

@@ -115,11 +115,11 @@ func readJSON(files fs.FS, name string, into any) error {
 	return nil
 }
 
-// isSaved looks for the libraries' own words, so that a file that is cut short still counts and gets its error.
+// isSaved looks for the libraries' own words, so that a file that is cut short, or cannot be fetched, still counts and gets its error.
 func isSaved(files fs.FS) bool {
 	mentions := func(name string, words ...string) bool {
-		data, _ := readFile(files, name) // What cannot be read is no clue.
-		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(string(data), word) })
+		data, err := readFile(files, name)
+		return err != nil || slices.ContainsFunc(words, func(word string) bool { return strings.Contains(string(data), word) })
 	}
 	return mentions(modulesFile, `"idx"`, "sentence_transformers") || mentions(configFile, `"architectures"`, `"pretrained_cfg"`)
 }

@@ -31,6 +31,16 @@ TEXTS = [
     "This FILM was dreadful [SEP] and dull.",
 ]
 PAIRS = [("Where did Ada live?", text) for text in TEXTS] + [("", ""), (LONG + " more", LONG), (LONG, LONG + " more")]
+# Padding changes this network's answers.
+CONTRARY = """
+from transformers import BertForSequenceClassification
+
+class Contrary(BertForSequenceClassification):
+    def forward(self, input_ids, attention_mask=None, token_type_ids=None):
+        outputs = super().forward(input_ids)
+        outputs.logits = -outputs.logits
+        return outputs
+"""
 cases = []
 
 
@@ -159,6 +169,21 @@ def classifiers():
     case(hub(repo), rows, [{"entities": pipeline([text])[0]} for text in TEXTS])
 
 
+def own_code():
+    """The class has a name that transformers knows too, and the weights are in shards."""
+    folder = OUT / "own-code"
+    tiny(transformers.BertForSequenceClassification, folder, num_labels=3)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    (folder / "model.safetensors").unlink()
+    model.config.auto_map = {"AutoModelForSequenceClassification": "own.Contrary"}
+    model.save_pretrained(folder, max_shard_size="1MB")
+    (folder / "own.py").write_text(CONTRARY)
+    (folder / "model.yaml").write_text("trust_remote_code: true\n")
+    pipeline = transformers.pipeline("text-classification", str(folder), trust_remote_code=True)
+    assert type(pipeline.model).__name__ == "Contrary"
+    case(folder.name, [{"text": text} for text in TEXTS], [pipeline([text], truncation=True)[0] for text in TEXTS])
+
+
 def images():
     coffee = HERE.parents[2] / "examples" / "photos" / "samples" / "coffee.jpg"
     files, turned, gray = (
@@ -223,6 +248,6 @@ def speech():
 
 
 torch.manual_seed(0)
-for write in (embeddings, cross_encoders, classifiers, images, speech):
+for write in (embeddings, cross_encoders, classifiers, own_code, images, speech):
     write()
 (OUT / "cases.json").write_text(json.dumps(cases, default=float))
