@@ -55,6 +55,7 @@ with: {url: "` + refuser.URL + `/{key}", headers: {Authorization: "${JETINFER_FE
 	})
 	for name, test := range map[string]func(guardedMesh, *testing.T){
 		"routes":     guardedMesh.guardsRoutes,
+		"schemas":    guardedMesh.describesModelsOnlyToAKey,
 		"rate":       guardedMesh.limitsTheRate,
 		"tasks":      guardedMesh.keepsTasksApart,
 		"reload":     guardedMesh.followsTheKeysFile,
@@ -108,6 +109,16 @@ func (m guardedMesh) guardsRoutes(t *testing.T) {
 	require.JSONEq(t, `{"name": "shop", "role": "client"}`, m.get("shop", "/api/me").Body)
 	mesh.RequireError(t, m.Get("/nothing"), 404, "not_found", "no route")
 	require.Equal(t, "POST", m.Get("/api/models/double/predict").Header.Get("Allow"))
+}
+
+func (m guardedMesh) describesModelsOnlyToAKey(t *testing.T) {
+	require.NotContains(t, m.Get("/openapi.json").Body, "double")
+	require.Contains(t, m.get("shop", "/openapi.json").Body, `"/api/models/double/predict"`)
+	require.Contains(t, m.get("shop", "/openapi.json?model=double").Body, `"double.Input"`)
+	require.NotContains(t, m.Get("/openapi.json").Body, "double", "the general document is shared")
+	for _, refused := range []mesh.Answer{m.get("nobody", "/openapi.json"), m.Get("/openapi.json?model=double"), m.Get("/openapi.json?model=none")} {
+		mesh.RequireError(t, refused, http.StatusUnauthorized, "unauthenticated", "key")
+	}
 }
 
 func (m guardedMesh) limitsTheRate(t *testing.T) {

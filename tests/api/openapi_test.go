@@ -16,6 +16,7 @@ import (
 func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 	document, err := openapi3.NewLoader().LoadFromData([]byte(m.Get("/openapi.json").Body))
 	require.NoError(t, err)
+	require.NoError(t, document.Validate(t.Context()))
 	const flat = `{"text": ["a"]}`
 	bodies := map[string]string{
 		"predict": flat, "submitTask": flat, "generate": flat, "embeddings": `{"model": "letters", "input": "a"}`, "repositoryIndex": `{}`,
@@ -30,6 +31,9 @@ func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 		for method, operation := range item.Operations() {
 			if success := operation.Responses.Status(200); success != nil && success.Value.Content["application/json"] == nil {
 				continue
+			}
+			if strings.HasPrefix(operation.Tags[0], "model ") {
+				continue // One of these is called below, and TestTypedPython calls more.
 			}
 			if operation.OperationID == "transcribe" || slices.Contains(operation.Tags, "tei") || slices.Contains(operation.Tags, "cohere") {
 				continue // TestForeignRoutes has models for these.
@@ -52,6 +56,10 @@ func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 			requireFits(t, described.Value.Content, answer.Body, path)
 		}
 	}
+	letters := document.Paths.Value("/api/models/letters/predict").Post
+	example, err := json.Marshal(letters.RequestBody.Value.Content["application/json"].Example)
+	require.NoError(t, err)
+	requireFits(t, letters.Responses.Status(200).Value.Content, m.Predict("letters", string(example)).Body, "a model's own example")
 	requireFits(t, document.Paths.Find("/v1/embeddings").Post.Responses.Default().Value.Content, m.Post("/v1/embeddings", "").Body, "an error")
 }
 

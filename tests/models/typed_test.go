@@ -58,6 +58,7 @@ func TestTypedPython(t *testing.T) {
 		"a table":             typedTable,
 		"generators":          typedGenerators,
 		"other APIs":          typedAPIs,
+		"OpenAPI":             typedOpenAPI,
 		"tasks":               typedTasks,
 		"an ensemble's steps": typedSteps,
 	} {

@@ -8,7 +8,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
-// ExampleValue is a value of a schema, for a message or a command line. A file's is a placeholder.
+// ExampleValue sketches a value of a schema for a message, with dots for files and long lists. Package example makes real ones.
 func ExampleValue(schema *spec.Schema) string {
 	if len(schema.Examples) > 0 {
 		return string(schema.Examples[0])

@@ -18,6 +18,7 @@ type modelListing struct {
 	Scale     spec.Scale        `json:"scale,omitzero"`
 	GPU       *spec.GPU         `json:"gpu,omitempty"`
 	Batch     bool              `json:"batch"`
+	Typed     bool              `json:"typed,omitempty"`
 	Streaming bool              `json:"streaming,omitempty"`
 	Generator bool              `json:"generator,omitempty"`
 	Sequence  bool              `json:"sequence,omitempty"`
@@ -44,6 +45,7 @@ func (a *api) models(w http.ResponseWriter, _ *http.Request) error {
 		listing := modelListing{
 			modelMetadata: describe(model, v), Service: v.Service, Version: v.Number, Traffic: model.Traffic, Scale: model.Scale,
 			GPU: v.GPU, Batch: v.Batch != nil, Streaming: v.Streaming, Generator: len(v.Yields) > 0, Sequence: v.Sequence != nil,
+			Typed: v.Typed != nil,
 		}
 		if v.Ensemble != nil {
 			listing.From = v.Ensemble.From

@@ -14,8 +14,10 @@ import (
 
 	"github.com/goccy/go-yaml"
 
+	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
@@ -38,16 +40,46 @@ type openAPIDocument struct {
 	Components map[string]object            `json:"components"`
 }
 
-// openAPI builds the document when it is first asked for.
-func openAPI() handler {
+// openAPI gives anyone the general routes. A caller who may call the models gets theirs too, or with ?model= only one's.
+func (a *api) openAPI() handler {
 	build := sync.OnceValues(buildOpenAPI)
-	return func(w http.ResponseWriter, _ *http.Request) error {
-		document, err := build()
+	withModels := a.requiring(auth.Client, "GET /openapi.json", func(w http.ResponseWriter, r *http.Request) error {
+		general, _ := build() // It has succeeded by now.
+		return a.describeModels(w, r, general)
+	})
+	return func(w http.ResponseWriter, r *http.Request) error {
+		general, err := build()
 		if err != nil {
 			return err
 		}
-		return writeJSON(w, http.StatusOK, document)
+		w.Header().Set("Cache-Control", "no-store")
+		showsKey := strings.HasPrefix(strings.ToLower(r.Header.Get("Authorization")), "bearer ")
+		if a.options.Keys == nil || showsKey || r.URL.Query().Has("model") {
+			return withModels(w, r)
+		}
+		return writeJSON(w, http.StatusOK, general)
 	}
+}
+
+// describeModels describes each model by its highest default version, unless the query names another.
+func (a *api) describeModels(w http.ResponseWriter, r *http.Request, general openAPIDocument) error {
+	query := r.URL.Query()
+	if query.Has("model") {
+		_, versions, err := a.inventory().Addressed(r.Context(), query.Get("model"), query.Get("version"))
+		if err != nil {
+			return err
+		}
+		return writeJSON(w, http.StatusOK, general.ofModel(versions[len(versions)-1]))
+	}
+	if query.Has("version") {
+		return infer.Errorf(infer.InvalidInput, "version picks one of a model's versions, so give model too")
+	}
+	var versions []*spec.Version
+	for _, model := range a.Catalog.Models() {
+		defaults := model.Defaults()
+		versions = append(versions, defaults[len(defaults)-1])
+	}
+	return writeJSON(w, http.StatusOK, general.withModels(versions))
 }
 
 func buildOpenAPI() (document openAPIDocument, err error) {

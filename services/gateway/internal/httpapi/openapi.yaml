@@ -1,5 +1,5 @@
 # The source of /openapi.json. openapi.go adds the paths with a version, the parameters in paths, each
-# operation's error, and the schemas of the Go types that are written as they are.
+# operation's error, and the schemas of the Go types that are written as they are. openapi_models.go adds each model's routes.
 openapi: 3.0.3
 info:
   title: jetinfer
@@ -398,6 +398,10 @@ paths:
       operationId: openAPI
       tags: [mesh]
       summary: Get this document
+      description: It has each model's own routes and schemas, unless the gateway asks for keys and the caller shows none.
+      parameters:
+        - {name: model, in: query, description: Describes only this model., schema: {type: string}}
+        - *version
       responses: {"200": {description: The document., content: {application/json: {schema: {type: object}}}}}
   /:
     get:
@@ -446,6 +450,17 @@ components:
     Value:
       description: 'An element, or nested arrays of them. NaN is null, and BYTES that are not text are {"b64": "..."}.'
       nullable: true
+    File:
+      type: object
+      required: [b64]
+      properties: {b64: {type: string, format: byte}, content_type: {type: string}}
+    Upload:
+      description: A file in JSON.
+      anyOf:
+        - type: object
+          required: [b64]
+          properties: {b64: {type: string, format: byte}, filename: {type: string}, content_type: {type: string}}
+        - {type: string, description: "For a typed model, a data: URL."}
     Values: {type: object, description: A value for each name., additionalProperties: {$ref: "#/components/schemas/Value"}}
     PredictRequest:
       anyOf:

@@ -9,10 +9,12 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/go-chi/chi/v5"
 	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/control/auth"
 )
 
 func TestOpenAPIDescribesEveryRoute(t *testing.T) {
-	router := (&api{}).router(http.NotFoundHandler())
+	router := (&api{options: Options{Keys: &auth.Keyring{}}}).router(http.NotFoundHandler())
 	answer := httptest.NewRecorder()
 	router.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/openapi.json", nil))
 	require.Equal(t, http.StatusOK, answer.Code, answer.Body.String())

@@ -106,10 +106,10 @@ type route struct {
 // routes is the one list of routes. Tests check that openapi.yaml describes just these, with their query keys.
 func (a *api) routes(scrape http.Handler) []route {
 	return []route{
-		// These say nothing about the mesh's models.
+		// These say nothing about the mesh's models to a caller without a key.
 		{"GET " + livePath, auth.Anyone, serverLive, nil},
 		{"GET /v2/health/ready", auth.Anyone, a.serverReady, nil},
-		{"GET /openapi.json", auth.Anyone, openAPI(), nil},
+		{"GET /openapi.json", auth.Anyone, a.openAPI(), nil},
 		{"GET /", auth.Anyone, infallible(dashboard.Handler()), nil},
 		{"GET /assets/*", auth.Anyone, infallible(dashboard.Handler()), nil},
 
