@@ -54,6 +54,7 @@ func TestDashboard(t *testing.T) {
 		"cells":      dashboard.readsCellsAsBatchDoes,
 		"tables":     dashboard.keepsTheRowsOfATable,
 		"stream":     dashboard.triesAStream,
+		"typed":      dashboard.triesTypedModels,
 		"prefix":     dashboard.worksBelowAPrefix,
 	} {
 		t.Run(name, func(t *testing.T) {

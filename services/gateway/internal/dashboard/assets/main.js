@@ -70,11 +70,12 @@ function open() {
 
 async function poll() {
   if (!document.hidden) {
-    await Promise.all([mesh.refresh(), !mesh.needsKey && opened.page.refresh?.()]);
-    if (opened.sections !== sections()) {
-      open();
-      await opened.page.refresh?.();
-    }
+    // What a page reads may depend on the models, so the first time it waits for them.
+    const first = !mesh.updated;
+    await Promise.all([mesh.refresh(), !first && !mesh.needsKey && opened.page.refresh?.()]);
+    const reopened = opened.sections !== sections();
+    if (reopened) open();
+    if (reopened || (first && !mesh.needsKey)) await opened.page.refresh?.();
     drawUpdate();
   }
 }

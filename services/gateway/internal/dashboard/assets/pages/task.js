@@ -20,7 +20,7 @@ export function taskPage({ mesh, item: id, draw }) {
     if (result) return;
     try {
       task = await get(route`api/tasks/${id}`);
-      if (task.state === 'succeeded') result = outputs((await get(route`api/tasks/${id}/result`)).outputs, mesh.models.get(task.model)?.outputs);
+      if (task.state === 'succeeded') result = outputs((await get(route`api/tasks/${id}/result`)).outputs, mesh.models.get(task.model));
       readError = null;
     } catch (error) {
       readError = error;

@@ -1,23 +1,34 @@
 // Picks a model and a version to call.
 
-import { get, route } from '../lib/api.js';
 import { remember } from '../lib/links.js';
+import { spelled } from '../parts/outputs.js';
 import { empty, failure, heading, noModels, select } from '../parts/widgets.js';
 import { tryForm } from '../try/form.js';
+import { signatureOf } from '../try/signature.js';
+
+const SIGNATURE = ['inputs', 'outputs', 'streaming', 'generator', 'sequence', 'doc', 'fields'];
 
 export function tryPage({ mesh, item, query, draw }) {
   let name = item;
   let version = query.version ?? '';
-  /** The signature of the chosen version, since /api/models describes only the default, or why it could not be read. */
+  /** The signature of a chosen version or a typed model, which /api/models does not have, or why it could not be read. */
   let pinned = null;
   let form = null;
   let formFor = '';
 
+  const needsReading = () => Boolean(version || mesh.models.get(name)?.typed);
+
   async function refresh() {
+    name ||= firstName();
     const wanted = `${name} ${version}`;
-    if (!name || !version) return;
+    if (!name || !needsReading()) return;
     const result = await signatureOf(name, version).catch((error) => (pinned?.outputs ? pinned : { error }));
     if (wanted === `${name} ${version}`) pinned = result;
+  }
+
+  function firstName() {
+    const models = [...mesh.models.values()];
+    return (models.find(({ steps }) => steps) ?? models[0])?.name;
   }
 
   async function choose(nextName, nextVersion) {
@@ -30,11 +41,11 @@ export function tryPage({ mesh, item, query, draw }) {
 
   function content(model) {
     if (!model) return empty(`There is no model “${name}”`);
-    if (version && !pinned) return empty('Reading the signature…');
-    if (pinned?.error) return failure(`Could not read version ${version}`, pinned.error);
-    const signature = pinned ?? model;
+    const signature = needsReading() ? pinned : model;
+    if (!signature) return empty('Reading the signature…');
+    if (signature.error) return failure(version ? `Could not read version ${version}` : 'Could not read the signature', signature.error);
     // What the user has entered lasts until the signature itself changes.
-    const identity = JSON.stringify([name, version, signature.inputs, signature.outputs, signature.streaming, signature.sequence]);
+    const identity = spelled([name, version, ...SIGNATURE.map((key) => signature[key])]);
     if (identity !== formFor) {
       form?.close();
       [form, formFor] = [tryForm(signature, version, draw), identity];
@@ -43,9 +54,8 @@ export function tryPage({ mesh, item, query, draw }) {
   }
 
   function render() {
-    const models = [...mesh.models.values()];
-    if (models.length === 0) return [heading('Try it'), noModels()];
-    name ||= (models.find(({ steps }) => steps) ?? models[0]).name;
+    if (mesh.models.size === 0) return [heading('Try it'), noModels()];
+    name ||= firstName();
     const model = mesh.models.get(name);
     const names = new Set([...mesh.models.keys(), name]);
     return [
@@ -57,10 +67,4 @@ export function tryPage({ mesh, item, query, draw }) {
   }
 
   return { title: 'Try it', render, refresh, close: () => form?.close() };
-}
-
-async function signatureOf(name, version) {
-  const path = route`v2/models/${name}/versions/${version}`;
-  const [metadata, config] = await Promise.all([get(path), get(`${path}/config`)]);
-  return { ...metadata, streaming: config.model_transaction_policy.decoupled, sequence: Boolean(config.sequence_batching) };
 }

@@ -1,49 +1,46 @@
-// The control for one input of a model.
+// The control for one input tensor.
 
 import { h } from '../lib/dom.js';
-import { bytes, shape } from '../lib/format.js';
-import { icon } from '../parts/icons.js';
+import { shape } from '../lib/format.js';
 import { segments } from '../parts/widgets.js';
+import { Picker } from './picker.js';
 import { tensorJSON, zeros } from './table.js';
-
-const MOST_PREVIEWS = 8;
 
 export class Field {
   #text = '';
-  #files = [];
-  #previews = [];
-  #dragging = false;
+  #picker;
 
   /** changed is called whenever the user has changed something. */
   constructor(tensor, id, changed) {
     Object.assign(this, { tensor, id, changed });
     this.mode = tensor.datatype === 'BYTES' ? likelyMode(tensor) : 'numbers';
+    this.#picker = new Picker('Several files are rows.', () => { this.mode = 'file'; }, changed);
   }
 
   /** {name} with one of `files`, `text` and `json`, or null for an optional input that is left out. It throws if the input is unusable. */
   value() {
     const { name, optional } = this.tensor;
-    const blank = { file: this.#files.length === 0, text: this.#text === '', numbers: this.#text.trim() === '' }[this.mode];
+    const blank = { file: this.#picker.files.length === 0, text: this.#text === '', numbers: this.#text.trim() === '' }[this.mode];
     if (blank && optional) return null;
     if (this.mode === 'text') return { name, text: this.#text };
     if (blank) throw new Error(this.mode === 'file' ? 'Choose a file.' : 'Enter some numbers.');
-    return this.mode === 'file' ? { name, files: this.#files } : { name, json: tensorJSON(this.#text, this.tensor) };
+    return this.mode === 'file' ? { name, files: this.#picker.files } : { name, json: tensorJSON(this.#text, this.tensor) };
   }
 
   close() {
-    for (const url of this.#previews) if (url) URL.revokeObjectURL(url);
+    this.#picker.close();
   }
 
   render(problem) {
     const { tensor, id } = this;
     const described = { id, 'aria-invalid': problem && 'true', 'aria-describedby': problem && `${id}-problem` };
-    return h('div.field', { key: id, 'data-input': tensor.name, ...(this.mode !== 'numbers' && this.#dropTarget()) },
+    return h('div.field', { key: id, 'data-input': tensor.name, ...(this.mode !== 'numbers' && this.#picker.dropTarget()) },
       h('div.tensor',
         h('label', { for: id }, tensor.name),
         h('span.muted.mono', `${tensor.datatype} ${shape(tensor)}`),
         tensor.optional && h('span.muted', 'optional'),
         h('span.push', this.#tool())),
-      this.mode === 'file' ? this.#picker(described) : h('textarea', {
+      this.mode === 'file' ? this.#picker.render(described) : h('textarea', {
         ...described, class: this.mode === 'numbers' && 'mono', rows: 4, spellcheck: 'false', value: this.#text,
         placeholder: this.mode === 'numbers' ? 'Paste numbers: JSON, or rows from a spreadsheet' : 'Type some text',
         oninput: (event) => this.#write(event.target.value),
@@ -59,37 +56,8 @@ export class Field {
     return example && h('button.button.small', { type: 'button', onclick: () => this.#write(example) }, 'Fill with zeros');
   }
 
-  #picker(described) {
-    const more = this.#files.length - MOST_PREVIEWS;
-    return h('label.drop', { class: this.#dragging && 'dragging' },
-      h('input.unseen', { ...described, type: 'file', multiple: true, onchange: (event) => this.#take(event.target.files) }),
-      this.#files.length === 0 ? icon('upload') : h('span.files', this.#previews.map((url, index) =>
-        h('span.file', url && h('img', { src: url, alt: '' }), this.#files[index].name, h('span.muted', bytes(this.#files[index].size))))),
-      h('span.muted', this.#files.length === 0 ? 'Drop a file here, or choose one. Several files are rows.' : `${more > 0 ? `And ${more} more. ` : ''}Drop or choose to replace.`));
-  }
-
-  #dropTarget() {
-    const drag = (dragging) => (event) => {
-      if (!event.dataTransfer.types.includes('Files')) return;
-      event.preventDefault();
-      const differs = this.#dragging !== dragging;
-      this.#dragging = dragging;
-      if (event.type === 'drop') this.#take(event.dataTransfer.files);
-      else if (differs) this.changed();
-    };
-    return { ondragover: drag(true), ondragleave: drag(false), ondrop: drag(false) };
-  }
-
   #write(text) {
     this.#text = text;
-    this.changed();
-  }
-
-  #take(files) {
-    this.close();
-    this.mode = 'file';
-    this.#files = [...files];
-    this.#previews = this.#files.slice(0, MOST_PREVIEWS).map((file) => /^image\/(png|jpeg|gif|webp|bmp)$/.test(file.type) && URL.createObjectURL(file));
     this.changed();
   }
 }

@@ -7,10 +7,13 @@ import { card, empty, failure } from '../parts/widgets.js';
 import { Field } from './field.js';
 import { body, curl, parameterQuery } from './request.js';
 import { Run } from './run.js';
+import { TypedField } from './typed-field.js';
 
-/** signature is a model's entry in /api/models. version is empty for the default. */
+/** signature is from signatureOf, or an untyped model's entry in /api/models. version is empty for the default. */
 export function tryForm(signature, version, draw) {
-  const fields = (signature.inputs ?? []).map((tensor, index) => new Field(tensor, `input-${index}`, changed));
+  const fields = signature.typed
+    ? signature.fields.map((field, index) => new TypedField(field, `input-${index}`, changed))
+    : (signature.inputs ?? []).map((tensor, index) => new Field(tensor, `input-${index}`, changed));
   const predict = route`api/models/${signature.name}/predict`;
   let parameters = signature.sequence ? 'sequence_id=try-it\nsequence_start=true' : '';
   let request = read();
@@ -32,7 +35,7 @@ export function tryForm(signature, version, draw) {
     };
     const values = fields.map((field) => attempt(field.id, () => field.value())).filter(Boolean);
     const query = { version, ...attempt('parameters', () => parameterQuery(parameters)) };
-    return { values, query, problems, command: problems.size === 0 && curl(address(predict, query), values, signature.streaming) };
+    return { values, query, problems, command: problems.size === 0 && curl(address(predict, query), values, signature.streaming || signature.generator) };
   }
 
   function changed() {
@@ -63,7 +66,7 @@ export function tryForm(signature, version, draw) {
   async function submitTask(event) {
     if (event.detail > 1 || !ready()) return;
     try {
-      location.hash = link('tasks', (await post(route`api/models/${signature.name}/tasks`, request.query, { body: body(request.values) })).id);
+      location.hash = link('tasks', (await post(route`api/models/${signature.name}/tasks`, request.query, { body: await body(request.values) })).id);
     } catch (error) {
       taskError = error;
       draw();
@@ -87,6 +90,7 @@ export function tryForm(signature, version, draw) {
     return h('form.card', { onsubmit: submit, onkeydown: (event) => { if (event.key === 'Enter' && (event.ctrlKey || event.metaKey)) submit(event); } },
       h('div.card-head', h('h2', 'Request')),
       h('div.card-body',
+        signature.doc && h('p.doc', signature.doc),
         fields.map((field) => field.render(problem(field.id))),
         h('details.field', { open: Boolean(signature.sequence || problem('parameters')) || null },
           h('summary', 'Parameters'),

@@ -1,4 +1,4 @@
-// One call, as the browser sends it and as a curl command. values are those of Field.
+// One call, as the browser sends it and as a curl command. values are those of Field and TypedField.
 
 import { hasKey } from '../lib/key.js';
 
@@ -13,10 +13,28 @@ export function parameterQuery(text) {
 
 const hasFiles = (values) => values.some(({ files }) => files);
 
-const jsonBody = (values) => `{${values.map(({ name, text, json }) => `${JSON.stringify(name)}: ${json ?? JSON.stringify(text)}`).join(', ')}}`;
+const isForm = (values) => hasFiles(values) && !values.some(({ noForm }) => noForm);
 
-export function body(values) {
-  if (!hasFiles(values)) return jsonBody(values);
+// The JSON body as texts, with a File wherever its base64 belongs.
+function jsonPieces(values) {
+  const separated = (items) => items.flatMap((item, index) => (index > 0 ? [', ', ...item] : item));
+  const upload = (file) => [`{"filename": ${JSON.stringify(file.name)}, "b64": "`, file, '"}'];
+  const pieces = ({ files, list, text, json }) => {
+    if (!files) return [json ?? JSON.stringify(text)];
+    return list ? ['[', ...separated(files.map(upload)), ']'] : upload(files[0]);
+  };
+  return ['{', ...separated(values.map((value) => [`${JSON.stringify(value.name)}: `, ...pieces(value)])), '}'];
+}
+
+const base64 = (file) => new Promise((resolve, reject) => {
+  const reader = new FileReader();
+  reader.onload = () => resolve(reader.result.replace(/^data:(.*,)?/, ''));
+  reader.onerror = () => reject(reader.error);
+  reader.readAsDataURL(file);
+});
+
+export async function body(values) {
+  if (!isForm(values)) return (await Promise.all(jsonPieces(values).map((piece) => (piece instanceof File ? base64(piece) : piece)))).join('');
   const form = new FormData();
   for (const { name, files, text, json } of values) {
     // A form changes the line ends of a string, and leaves those of a blob alone.
@@ -27,9 +45,18 @@ export function body(values) {
 
 /** A command for a POSIX shell, to be run in the folder of the files. It takes the key from $KEY. */
 export function curl(url, values, streaming) {
-  const data = hasFiles(values) ? values.flatMap(formOptions) : [`-d ${quote(jsonBody(values))}`];
+  const piped = hasFiles(values) && !isForm(values);
+  const data = isForm(values) ? values.flatMap(formOptions) : [piped ? '-d @-' : `-d ${quote(jsonPieces(values).join(''))}`];
   const headers = [hasKey() && '-H "Authorization: Bearer $KEY"', streaming && "-N -H 'Accept: text/event-stream'"].filter(Boolean);
-  return [`curl ${url.href.includes('[') ? '-g ' : ''}${quote(url.href)}`, ...headers, ...data].join(' \\\n  ');
+  const command = [`curl ${url.href.includes('[') ? '-g ' : ''}${quote(url.href)}`, ...headers, ...data].join(' \\\n  ');
+  return piped ? `${printed(jsonPieces(values))} |\n${command}` : command;
+}
+
+// curl -d drops the line breaks that base64 adds.
+function printed(pieces) {
+  const format = pieces.map((piece) => (piece instanceof File ? '%s' : piece.replace(/[%\\]/g, '$&$&'))).join('');
+  const files = pieces.filter((piece) => piece instanceof File).map((file) => `"$(base64 < ${quote(`./${file.name}`)})"`);
+  return ['printf', quote(format), ...files].join(' ');
 }
 
 // -F would read a file for a text that starts with @ or <, and gives ; and , in a file's name a meaning.

@@ -21,16 +21,17 @@ export class Run {
   #elapsed = 0;
   #frame = 0;
 
-  /** signature has the model's outputs and `streaming`. changed is called when there is something new to show. */
+  /** signature is that of tryForm. changed is called when there is something new to show. */
   constructor(signature, changed) {
-    Object.assign(this, { signature, changed });
+    Object.assign(this, { signature, changed, streams: Boolean(signature.streaming || signature.generator) });
   }
 
+  /** body is a promise. */
   async start(path, query, body) {
     const began = performance.now();
-    const call = [path, { ...query, timings: 'true' }, { body, signal: this.#abort.signal }];
     try {
-      if (this.signature.streaming) for await (const response of stream(...call)) this.#append(response);
+      const call = [path, { ...query, timings: 'true' }, { body: await body, signal: this.#abort.signal }];
+      if (this.streams) for await (const response of stream(...call)) this.#append(response);
       else this.#answer = await post(...call);
     } catch (error) {
       this.#error = error;
@@ -47,7 +48,7 @@ export class Run {
   #append(response) {
     this.#responses++;
     for (const [name, value] of Object.entries(response.outputs ?? {})) {
-      const elements = [value].flat(Infinity);
+      const elements = this.signature.typed ? [value] : [value].flat(Infinity);
       const before = this.#streamed.get(name);
       this.#streamed.set(name, elements.length === 1 && typeof elements[0] === 'string' && !Array.isArray(before)
         ? `${before ?? ''}${elements[0]}`.slice(-KEPT.characters)
@@ -68,8 +69,8 @@ export class Run {
   render() {
     const answer = this.#answer;
     const [state, tone] = this.#state();
-    const summary = [answer && `v${answer.version}`, this.signature.streaming && plural(this.#responses, 'response'), !this.running && duration(this.#elapsed)];
-    this.#shown ??= answer && outputs(answer.outputs, this.signature.outputs);
+    const summary = [answer && `v${answer.version}`, this.streams && plural(this.#responses, 'response'), !this.running && duration(this.#elapsed)];
+    this.#shown ??= answer && outputs(answer.outputs, this.signature);
     return [
       h('section.card.answer',
         h('div.card-head', h('h2', 'Answer'), h('span', { role: 'status' }, badge(state, tone)), h('span.muted.push', summary.filter(Boolean).join(' · '))),
