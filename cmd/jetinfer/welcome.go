@@ -2,24 +2,12 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
-	"github.com/jetinfer/jetinfer/shared/core/tensor"
-	"github.com/jetinfer/jetinfer/shared/format/codec"
-)
-
-const (
-	// maxMadeUpElements keeps a made-up body short enough to paste.
-	maxMadeUpElements = 256
-	maxCurlLines      = 10
 )
 
 // welcome is what `up` prints when it is ready.
@@ -64,113 +52,7 @@ func printWelcome(out io.Writer, w welcome) {
 	}
 	text.WriteString("\njetinfer is ready.")
 	if len(w.models) > 0 {
-		text.WriteString(" Try it:\n\n")
-		for _, model := range w.modelsToTry() {
-			fmt.Fprintf(&text, "  %s\n", w.curlLine(model))
-		}
-		if strings.Contains(text.String(), `{"b64":`) {
-			text.WriteString("\nFor a file of your own, put --data-binary @FILE in place of -d and its body.\n")
-		}
+		text.WriteString(" Try it:\n\n" + w.curlLines())
 	}
 	fmt.Fprintln(out, text.String())
-}
-
-// modelsToTry has the outermost ensemble, or else the last model. One saved model of each other signature follows.
-func (w welcome) modelsToTry() []*spec.Model {
-	first := w.models[len(w.models)-1]
-	for _, candidate := range w.models {
-		if candidate.Service() == spec.ServiceEnsemble {
-			first = candidate
-		}
-	}
-	chosen := []*spec.Model{first}
-	for _, candidate := range w.models {
-		v := candidate.Latest()
-		shown := slices.ContainsFunc(chosen, func(other *spec.Model) bool {
-			return other.Calls(candidate.Name) || slices.Equal(tensorNames(other.Latest()), tensorNames(v))
-		})
-		if saved := v.Typed != nil && v.Typed.ListsAreRows; saved && !shown && len(chosen) < maxCurlLines {
-			chosen = append(chosen, candidate)
-		}
-	}
-	return chosen
-}
-
-func tensorNames(v *spec.Version) []string {
-	return tensor.NameList(slices.Concat(v.Inputs, v.Outputs))
-}
-
-func (w welcome) curlLine(model *spec.Model) string {
-	predict := shellQuote(w.url + "/api/models/" + model.Name + "/predict")
-	curl := "curl"
-	if w.keyed {
-		curl += ` -H "Authorization: Bearer $KEY"`
-	}
-	describe := curl + " " + shellQuote(w.url+"/v2/models/"+model.Name)
-	if model.Latest().Streaming {
-		curl += " -N -H 'Accept: text/event-stream'"
-	}
-	if sample, ok := w.findSample(model); ok {
-		return curl + " --data-binary " + shellQuote("@"+sample) + " " + predict
-	}
-	if typed := model.Latest().Typed; typed != nil {
-		// An example has dots for a file, and for what is too long to spell out.
-		if body := codec.ExampleValue(typed.Inputs); !strings.Contains(body, "...") {
-			return curl + " -d " + shellQuote(body) + " " + predict
-		}
-	} else if body, ok := madeUpBody(model.Latest().Inputs); ok {
-		return curl + " -d " + shellQuote(body) + " " + predict
-	}
-	return describe
-}
-
-// findSample looks for a body in a folder named samples, within or beside the model's.
-func (w welcome) findSample(model *spec.Model) (string, bool) {
-	for _, dir := range []string{filepath.Join(w.dir, model.Name, "samples"), filepath.Join(w.dir, "samples")} {
-		entries, _ := os.ReadDir(dir) // Most folders have none.
-		for _, entry := range slices.Backward(entries) {
-			if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && !strings.HasSuffix(entry.Name(), ".md") {
-				return filepath.Join(dir, entry.Name()), true
-			}
-		}
-	}
-	return "", false
-}
-
-func madeUpBody(inputs []tensor.Info) (string, bool) {
-	body, elements := map[string]any{}, 1
-	for _, input := range inputs {
-		if input.Optional {
-			continue
-		}
-		var value any = 1
-		switch {
-		case input.Datatype == tensor.Bool:
-			value = true
-		case input.Datatype == tensor.Bytes && input.ContentType != "" && !strings.HasPrefix(input.ContentType, "text/"):
-			return "", false
-		case input.Datatype == tensor.Bytes:
-			value = "hello"
-		}
-		count := 1
-		for _, dim := range slices.Backward(input.Shape) {
-			count *= max(dim, 1)
-			if elements+count > maxMadeUpElements {
-				return "", false
-			}
-			value = slices.Repeat([]any{value}, max(dim, 1))
-		}
-		body[input.Name], elements = value, elements+count
-	}
-	text, err := json.Marshal(body)
-	return string(text), err == nil
-}
-
-var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./-]+$`)
-
-func shellQuote(word string) string {
-	if shellSafe.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

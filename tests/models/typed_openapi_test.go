@@ -3,6 +3,7 @@ package models
 import (
 	"encoding/json"
 	"net/http"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -74,4 +75,24 @@ func typedOpenAPI(t *testing.T, m *mesh.Mesh) {
 		assert.Equal(t, c.fits, m.Predict(c.model, c.body).Status == http.StatusOK, c.body)
 	}
 	mesh.RequireError(t, m.Get("/openapi.json?model=nerr"), http.StatusNotFound, "not_found", "nerr")
+}
+
+func typedBanner(t *testing.T, m *mesh.Mesh) {
+	printed := m.Broker.Await(`Try it:\n\n((?:  .*\n)+)\nFor a file of your own`)
+	for model, want := range map[string]string{
+		"churn": `"outputs":{"output":"1.0 1.0 'hello'`, "files": `"sizes":[5]`, "route": `"outputs":`, "words": "event: end",
+		// This model refuses to return a picture as wide as the one that it was given.
+		"strict": "width",
+	} {
+		lines := 0
+		for line := range strings.Lines(printed) {
+			if strings.Contains(line, "/"+model+"/") {
+				answer, err := exec.CommandContext(t.Context(), "sh", "-c", line).Output()
+				require.NoError(t, err, line)
+				assert.Contains(t, string(answer), want, line)
+				lines++
+			}
+		}
+		assert.Equal(t, 1, lines, "%s in %s", model, printed)
+	}
 }

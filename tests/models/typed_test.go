@@ -59,6 +59,7 @@ func TestTypedPython(t *testing.T) {
 		"generators":          typedGenerators,
 		"other APIs":          typedAPIs,
 		"OpenAPI":             typedOpenAPI,
+		"the printed lines":   typedBanner,
 		"tasks":               typedTasks,
 		"an ensemble's steps": typedSteps,
 	} {
