@@ -19,8 +19,8 @@ class Model:
         cache, held = None, []
         for _ in range(max_tokens):
             with torch.inference_mode():
-                result = self.network(unseen, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            unseen, cache = result.logits.argmax(-1), result.past_key_values
+                result = self.network(unseen, cache=cache, use_cache=True, logits_to_keep=1)
+            unseen, cache = result.logits.argmax(-1), result.cache
             if unseen.item() == self.tokenizer.eos_token_id:
                 return
             held.append(unseen.item())
