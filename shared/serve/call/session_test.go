@@ -151,6 +151,12 @@ func TestAGeneratorRunsAgainUntilAResponseHasArrived(t *testing.T) {
 		"shutdown": func(f *fixture, first wire.Envelope) { f.reply(first, failure(0, infer.Unavailable)) },
 		"death":    func(f *fixture, first wire.Envelope) { f.reply(first, wire.Frame{Heartbeat: true}) },
 		"gap":      func(f *fixture, first wire.Envelope) { f.reply(first, response(1)) },
+		"death before a heartbeat": func(f *fixture, _ wire.Envelope) {
+			f.awaitQueued(1)
+			queue, err := f.Conn.JS.Stream(f.t.Context(), wire.StreamName(infer.Live, "m"))
+			require.NoError(f.t, err)
+			require.NoError(f.t, queue.Purge(f.t.Context()))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, withYields)

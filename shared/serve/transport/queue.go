@@ -61,9 +61,7 @@ func NewQueue(conn *broker.Conn, catalog *registry.Catalog, log *slog.Logger) (*
 	q.ctx, q.stop = context.WithCancel(context.Background())
 	reconnected := conn.Reconnected()
 	q.spawn(func() { q.resendAfterReconnects(reconnected) })
-	if conn.Clustered() {
-		q.spawn(q.auditQueues)
-	}
+	q.spawn(q.auditQueues)
 	return q, nil
 }
 

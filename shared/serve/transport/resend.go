@@ -68,11 +68,14 @@ func (q *Queue) resendAfterReconnects(reconnected <-chan struct{}) {
 // a leader, a reply with a route, a whole queue with its servers. A queue that counts from 1 again even lets an old ack
 // delete a new request. All of these leave an open entry whose message is not between the first and the last of its
 // queue, so that is what the audit looks for. It costs one request a second for each model that keeps a call waiting.
+//
+// A single server loses nothing in those ways. But with any broker, a replica may die after it has taken a session's
+// message and before its first heartbeat has left. Nothing else would notice that until the request's deadline.
 func (q *Queue) auditQueues() {
 	for broker.Sleep(q.ctx, auditInterval) == nil {
 		waiting := map[string][]*entry{}
 		for _, e := range q.open() {
-			if time.Since(e.Began) > auditInterval {
+			if time.Since(e.Began) > auditInterval && (q.conn.Clustered() || e.awaitsReplica()) {
 				waiting[e.Version.Model] = append(waiting[e.Version.Model], e)
 			}
 		}
@@ -104,6 +107,13 @@ func (q *Queue) audit(model string, entries []*entry) {
 			e.resend()
 		}
 	}
+}
+
+// awaitsReplica reports whether the request is a session that no replica has been heard to take.
+func (e *entry) awaitsReplica() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.state == queued && e.InSession()
 }
 
 // countMisses returns how many audits in a row, with this one, have not found the request in its queue.
