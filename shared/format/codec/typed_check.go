@@ -155,7 +155,11 @@ func (c *checker) union(s *scanner, schema *spec.Schema, depth int) *misfit {
 	}
 	start, edits := s.pos, len(c.edits)
 	var furthest *misfit
+	prefersText := isTextAmongFiles(*s, schema)
 	for _, member := range schema.AnyOf {
+		if prefersText && member.Format == spec.FormatBinary {
+			continue
+		}
 		s.pos, c.edits = start, c.edits[:edits]
 		fault := c.value(s, member, depth+1)
 		if fault == nil || fault.err != nil || s.err != nil {
@@ -173,6 +177,11 @@ func (c *checker) union(s *scanner, schema *spec.Schema, depth int) *misfit {
 		furthest.problem = "it fits none of its types; for the first, " + furthest.problem
 	}
 	return furthest
+}
+
+// isTextAmongFiles reports whether the next value is a string that a union such as `Path | str` must not take for base64.
+func isTextAmongFiles(s scanner, schema *spec.Schema) bool {
+	return s.peek() == '"' && !bytes.HasPrefix(s.text[s.pos:], []byte(`"data:`)) && slices.ContainsFunc(schema.AnyOf, isText)
 }
 
 func (c *checker) file(s *scanner, schema *spec.Schema) *misfit {

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/jetinfer/jetinfer/shared/core/charset"
@@ -20,6 +21,8 @@ import (
 var (
 	suffixPattern = regexp.MustCompile(`(\.tar|\.nii|\.csv|\.jsonl?)?\.[A-Za-z0-9]{1,16}$`)
 	mediaPattern  = regexp.MustCompile(`^[\w.+-]{1,40}/[\w.+-]{1,100}$`)
+	// wordsPattern matches words, names and paths that happen to be base64 too. Real base64 has capitals all over.
+	wordsPattern = regexp.MustCompile(`^([A-Z]?[a-z0-9]*[/_\r\n-])*[A-Z]?[a-z0-9]*$`)
 )
 
 // Field is a value that is not spelled as JSON: a form's, a command line's, or a cell of a table.
@@ -55,20 +58,16 @@ func (f Field) appendJSON(buf []byte) []byte {
 	return append(buf, '}')
 }
 
-// readFile reads {"b64": "..."} or a data URL. Other text could be the content, its base64, or where to find it, and "test"
-// is all three. So it counts as base64 only where the declared type rules out text, and is never a path or a URL to fetch.
+// readFile reads base64, bare or as {"b64": "..."}, or a data URL. Text is never the content, or a path or a URL to fetch.
 func readFile(s *scanner, schema *spec.Schema) (Field, *misfit) {
-	const want = `a file, as {"b64": "..."} or a data: URL`
+	const want = `a file, as base64, {"b64": "..."} or a data: URL`
 	if s.peek() == '"' {
 		text := s.string()
 		if file, ok := readDataURL(text); ok {
 			return file, nil
 		}
-		declared := schema.ContentMediaType
-		if declared != "" && declared != spec.ContentAny && declared != octetStream && !isTextType(declared) {
-			if content, ok := decodeBase64(text); ok && len(content) > 0 {
-				return Field{Content: content}, nil
-			}
+		if content, ok := decodeBase64(text); ok && len(content) > 0 && (rulesOutText(schema) || isMeantAsBase64(text, content)) {
+			return Field{Content: content}, nil
 		}
 		return Field{}, &misfit{problem: fmt.Sprintf("expected %s, found the text %q; a path or a URL is never opened", want, clip(text))}
 	}
@@ -95,6 +94,20 @@ func readFile(s *scanner, schema *spec.Schema) (Field, *misfit) {
 		return Field{}, &misfit{problem: `a file needs "b64", which holds base64 and nothing else`}
 	}
 	return file, nil
+}
+
+func rulesOutText(schema *spec.Schema) bool {
+	declared := schema.ContentMediaType
+	return declared != "" && declared != spec.ContentAny && declared != octetStream && !isTextType(declared)
+}
+
+// isMeantAsBase64 tells base64 from text such as "test" or "/tmp/abc", which also decodes, to bytes that nobody meant. It must
+// have its padding, and must not read as words unless what it decodes to is text.
+func isMeantAsBase64(text, content []byte) bool {
+	if (len(text)-bytes.Count(text, []byte("\n"))-bytes.Count(text, []byte("\r")))%4 != 0 {
+		return false
+	}
+	return !wordsPattern.Match(text) || !bytes.ContainsFunc(content, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsPrint(r) })
 }
 
 func readDataURL(text []byte) (Field, bool) {

@@ -40,7 +40,8 @@ func wide(t testing.TB) *spec.Version {
 		"mode": `{"type": "string", "enum": ["a", "b"]}`,
 		"docs": `{"type": "array", "items": {"type": "object", "additionalProperties": false, "required": ["title"], "properties": {
 			"title": {"type": "string"}, "scan": {"type": "string", "format": "binary"}, "at": {"type": "array", "items": {"type": "number"}}}}}`,
-		"tree": `{"$ref": "#/$defs/Tree"}`,
+		"tree":   `{"$ref": "#/$defs/Tree"}`,
+		"either": `{"anyOf": [{"type": "string", "format": "binary"}, {"type": "string"}]}`,
 	},
 		holding("text", spec.ContentText, false),
 		tensor.Info{Name: "k", Datatype: tensor.Int64, Shape: tensor.Shape{-1}, Optional: true},
@@ -48,7 +49,7 @@ func wide(t testing.TB) *spec.Version {
 		tensor.Info{Name: "box", Datatype: tensor.FP32, Shape: tensor.Shape{-1, -1, 2}, Optional: true},
 		tensor.Info{Name: "flag", Datatype: tensor.Bool, Shape: tensor.Shape{-1}, Optional: true},
 		holding("mode", spec.ContentText, true), holding("docs", spec.ContentJSON, true), holding("tree", spec.ContentJSON, true),
-		holding("file", spec.ContentAny, true), holding("image", "image/*", true),
+		holding("file", spec.ContentAny, true), holding("image", "image/*", true), holding("either", spec.ContentJSON, true),
 	)
 	const branch = `{"type": "array", "items": {"$ref": "#/$defs/Tree"}}`
 	require.NoError(t, json.Unmarshal([]byte(`{"Tree": {"anyOf": [{"type": "integer"}, `+branch+`, `+branch+`]}}`), &v.Typed.Defs))
@@ -85,6 +86,10 @@ func TestTypedBodies(t *testing.T) {
 			`{"text": "", "docs": [{"title": "t", "scan": {"b64": "YQ==", "content_type": "text/csv"}, "at": [1, 2]}]}`},
 		{"", `{"text": "", "file": {"b64": "YQ", "content_type": "text/csv"}, "image": "/9j/4A=="}`,
 			`{"text": "", "file": {"b64": "YQ==", "content_type": "text/csv"}, "image": {"b64": "/9j/4A==", "content_type": "image/jpeg"}}`},
+		{"", `[{"text": "", "file": "AP8="}, {"text": "", "file": "AAEC\nAwQF"}, {"text": "", "file": "Zm9v"}]`,
+			`{"text": ["", "", ""], "file": [{"b64": "AP8=", "content_type": "application/octet-stream"},
+				{"b64": "AAECAwQF", "content_type": "application/octet-stream"}, {"b64": "Zm9v", "content_type": "text/plain; charset=utf-8"}]}`},
+		{"", `[{"text": "", "either": "AP8="}, {"text": "", "either": "data:;base64,AP8="}]`, `{"text": ["", ""], "either": ["AP8=", {"b64": "AP8="}]}`},
 		{urlForm, `text=a+b%26&k=&xs=1&xs=2.5&flag=on&mode=&tree=[1,[2]]`, `{"text": "a b&", "xs": [1, 2.5], "flag": true, "tree": [1, [2]]}`},
 		{urlForm, `text=null&k=null&xs=7`, `{"text": "null", "k": null, "xs": [7]}`},
 		{"text/plain", "\ufeffjust text", `{"text": "just text"}`},
@@ -116,6 +121,8 @@ func TestTypedRefusals(t *testing.T) {
 		`{"text": "", "docs": [{"titel": ""}]}`:    `input "docs[0].titel": there is no such field; did you mean "title"?`,
 		`{"text": "", "docs": [{}]}`:               `input "docs[0].title": it is missing`,
 		`{"text": "", "file": "test"}`:             `input "file": expected a file`,
+		`{"text": "", "file": "/Users/me/scan01"}`: `input "file": expected a file`,
+		`{"text": "", "file": "README"}`:           `input "file": expected a file`,
 		`{"text": "", "image": "cat.png"}`:         `a path or a URL is never opened`,
 		`{"text": "", "docs": [{"title": "",]}`:    `invalid JSON at line 1`,
 		`{"text": "", "tree": ` + strings.Repeat("[", 28) + `"x"` + strings.Repeat("]", 28) + `}`: `too many values that might be of several types`,
