@@ -4,14 +4,23 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // In a folder of models, the Python files and packages beside the models are shared code. A version gets a copy
 // of each one that its entry file imports, directly or through other files, as if that were in its own folder. So
 // shared code is stored, digested and watched like the version's other files, and nothing that no model names
 // is pushed. Imports are read from the text, since scanning a folder must not run its code.
+//
+// A model that is pushed alone has the same files, where the folder above it is known to be meant: the import names it,
+// as `..common` and `project.common` do, or it is called "models". Any other may be a home folder or /tmp, whose
+// numpy.py must not take the place of the library.
+
+// modelsFolder is the usual name of a folder of models.
+const modelsFolder = "models"
 
 const packageMarker = "__init__.py"
 
@@ -39,9 +48,37 @@ func sharedCode(entries []entry, models []modelDir) map[string]entry {
 	return shared
 }
 
-// addShared adds to a version the shared code that it imports.
+// surroundings is the folder of models that a model is in.
+type surroundings struct {
+	// name is the folder's own, and evident says that a plain import may mean its code.
+	name    string
+	evident bool
+	// root lists the folder when it is first needed, since most models that are pushed alone need nothing of it.
+	root func() *root
+}
+
+func (s *scanner) surroundings() surroundings {
+	pushed := s.root
+	absolute, _ := filepath.Abs(pushed.dir) // findModels has done the same.
+	if s.top.dir != pushed.dir {
+		return surroundings{name: filepath.Base(absolute), evident: true, root: func() *root { return pushed }}
+	}
+	dir := filepath.Dir(absolute)
+	return surroundings{name: filepath.Base(dir), evident: filepath.Base(dir) == modelsFolder, root: sync.OnceValue(func() *root {
+		above, err := openRoot(dir, pushed.readers, pushed.followLinks)
+		if err != nil {
+			return &root{}
+		}
+		_, _ = above.findModels() // A folder that cannot be read has no shared code, and the import says what is missing.
+		return above
+	})}
+}
+
+// addShared adds to a version the shared code that it imports. What is imported by the name of the folder
+// of models is copied into a folder of that name, which Python then takes for a package.
 func (s *scanner) addShared(version *layer) error {
-	if len(s.root.shared) == 0 {
+	around := s.surroundings()
+	if around.evident && len(around.root().shared) == 0 {
 		return nil
 	}
 	// modules has the Python files that are not followed yet, and own the names that the version has itself.
@@ -66,6 +103,21 @@ func (s *scanner) addShared(version *layer) error {
 		}
 	}
 	taken := map[string]bool{}
+	take := func(prefix, name string) error {
+		found, isShared := around.root().shared[name]
+		if !isShared || taken[prefix+name] {
+			return nil
+		}
+		taken[prefix+name] = true
+		files, err := s.sharedFiles(around.root(), found)
+		for i := range files {
+			files[i].name = prefix + files[i].name
+		}
+		version.files = append(version.files, files...)
+		pending = append(pending, slices.DeleteFunc(files, func(e entry) bool { return !isPython(e.name) })...)
+		return err
+	}
+	byName := around.name + "/"
 	for ; len(pending) > 0; pending = pending[1:] {
 		file := pending[0]
 		imports, err := readImports(file.path)
@@ -74,25 +126,29 @@ func (s *scanner) addShared(version *layer) error {
 		}
 		// This many dots lead from the file to the top of the model's folder.
 		toTop := strings.Count(file.name, "/") + 1
+		below, isBelow := strings.CutPrefix(file.name, byName)
+		takenByName := isBelow && taken[byName+moduleOf(below)]
+		isShared := takenByName || taken[moduleOf(file.name)]
 		for _, imported := range imports {
 			name := imported.name
-			found, isShared := s.root.shared[name]
 			// `import ranker.helper` may name the model's own package.
 			follow(imported.within(s.name))
 			switch {
+			case takenByName && imported.dots == toTop-1:
+				err = take(byName, name)
 			case imported.dots > 0 && imported.dots < toTop:
-			case own[name] && isShared && imported.dots > toTop && !inVersion[file.name]:
-				return fmt.Errorf("%s imports %s, but the model has a %s of its own, and both would have one name; rename one", file.path, found.path, name)
+			case own[name] && imported.dots > toTop && !inVersion[file.name] && around.root().shared[name].path != "":
+				return fmt.Errorf("%s imports %s, but the model has a %s of its own, and both would have one name; rename one",
+					file.path, around.root().shared[name].path, name)
 			case own[name]:
 				follow(name)
-			case isShared && !taken[name] && (imported.dots != toTop || taken[moduleOf(file.name)]):
-				taken[name] = true
-				files, err := s.sharedFiles(found)
-				if err != nil {
-					return err
-				}
-				version.files = append(version.files, files...)
-				pending = append(pending, slices.DeleteFunc(files, func(e entry) bool { return !isPython(e.name) })...)
+			case imported.dots == 0 && name == around.name && name != s.name && around.root().shared[name].path == "":
+				err = take(byName, imported.next)
+			case imported.dots == 0 && around.evident, imported.dots > toTop, isShared:
+				err = take("", name)
+			}
+			if err != nil {
+				return err
 			}
 		}
 	}
@@ -101,15 +157,16 @@ func (s *scanner) addShared(version *layer) error {
 
 // sharedFiles lists a file, or all of a package. Of a folder without __init__.py it takes only the
 // Python files, since a folder such as datasets/ may merely be named like a library that the model imports.
-func (s *scanner) sharedFiles(e entry) ([]entry, error) {
+func (s *scanner) sharedFiles(from *root, e entry) ([]entry, error) {
 	if !e.isDir() {
-		return []entry{e}, cmp.Or(e.err, s.root.admit(e))
+		return []entry{e}, cmp.Or(e.err, from.admit(e))
 	}
-	s.onlyPython = !exists(e.path, packageMarker)
-	defer func() { s.onlyPython = false }()
+	pushed := s.root
+	s.root, s.onlyPython = from, !exists(e.path, packageMarker)
+	defer func() { s.root, s.onlyPython = pushed, false }()
 	var found layer
 	if err := s.walk(&found, e.path, e.name+"/", nil); err != nil || len(found.files) == 0 {
 		return nil, err
 	}
-	return found.files, s.root.admit(e)
+	return found.files, from.admit(e)
 }

@@ -64,6 +64,29 @@ func TestAModelsOwnFilesComeBeforeSharedCode(t *testing.T) {
 	require.Contains(t, besideSharedCode(tree{"m/model.py": "from .. import util", "m/util.py": ""}).failure(t), "has a util of its own")
 }
 
+func TestAModelThatIsPushedAloneGetsWhatIsKnownToBeShared(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct {
+		folder, source string
+		want           []string
+	}{
+		{"models", "import common, util", []string{"common/__init__.py", "common/prompt.txt", "util.py"}},
+		{"models", "from models.common import x", []string{"models/common/__init__.py", "models/common/prompt.txt"}},
+		{"project", "from project import chain", []string{"project/chain.py", "project/util.py"}},
+		{"project", "from ..chain import x", []string{"chain.py", "util.py"}},
+		{"project", "import project, project.absent", nil},
+	} {
+		files := tree{}
+		for name, content := range besideSharedCode(tree{"m/model.py": test.source}) {
+			files[test.folder+"/"+name] = content
+		}
+		dir := filepath.Join(files.write(t), test.folder)
+		together, alone := load(t, dir)[0].Model.Latest(), load(t, filepath.Join(dir, "m"))[0].Model.Latest()
+		require.ElementsMatch(t, slices.Concat(test.want, []string{"model.py", "train.py"}), filePaths(alone), test.source)
+		require.Equal(t, together.Revision, alone.Revision, test.source)
+	}
+}
+
 func TestSharedCodeStaysWithinThePushedFolder(t *testing.T) {
 	t.Parallel()
 	dir := besideSharedCode(tree{"m/model.py": "import util, linked"}).write(t)

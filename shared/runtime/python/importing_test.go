@@ -78,6 +78,11 @@ func TestAFolderImportsAsAScriptOrAPackage(t *testing.T) {
 				"named('my_ranker', 'Model') is Model", "named('my_ranker.types', 'Thing') is Thing", "named('common', 'shared') is shared",
 			},
 		},
+		"code that was copied under the name of the folder of models": {
+			head:  "from . import helper\nfrom .parts import deep\nfrom models.common import Thing",
+			files: map[string]string{"models/common/__init__.py": "from ..util import Thing", "models/util.py": thing},
+			holds: []string{"named('models.util', 'Thing') is Thing"},
+		},
 		"package by its name": {
 			head:  "import my_ranker.helper as helper\nfrom my_ranker.parts import deep",
 			files: map[string]string{"__init__.py": "from my_ranker.helper import Thing", "parts/__init__.py": "from . import deep"},

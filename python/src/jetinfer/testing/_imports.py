@@ -15,7 +15,7 @@ import sys
 import threading
 import types
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +53,16 @@ class _Settings:
 
 
 class _SharedCode:
-    """Finds `from ..common import x` beside the model's folder. A push would have copied it into the folder."""
+    """Finds `..common` and `models.common` beside the model's folder. A push would have copied it into the folder."""
+
+    def __init__(self, models: Path) -> None:
+        self._models = models
 
     def find_spec(self, name: str, _path: object = None, _target: object = None) -> ModuleSpec | None:
+        if name == self._models.name and name not in sys.stdlib_module_names and not PathFinder.find_spec(name):
+            spec = ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = [f"{self._models}{os.sep}"]
+            return spec
         parent, _, rest = name.partition(".")
         if parent != importing.PARENT or name.startswith(f"{importing.PACKAGE}."):
             return None
@@ -88,7 +95,7 @@ class Scope:
             # pytest puts the folder of each test file on the path, and so those of other models.
             sys.path[:] = [entry for entry in sys.path if entry and not Path(entry, ENTRY).exists()]
             sys.path.append(str(folder.top.parent))
-            sys.meta_path.insert(0, _SharedCode())
+            sys.meta_path.insert(0, _SharedCode(folder.top.parent))
             ours = builtins.__import__
             builtins.__import__ = getattr(ours, "ordinary", ours)
             try:
