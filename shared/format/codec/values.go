@@ -2,6 +2,7 @@ package codec
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
@@ -14,7 +15,7 @@ type Values struct {
 	JSON []byte
 	// Tensors has the arrays, and each file as a BYTES scalar.
 	Tensors []tensor.Tensor
-	// Files says which of them are files, and gives the file name of an input or the media type of an output.
+	// Files says which of them are files, and gives the media type of each, or the file name of an input.
 	Files map[string]string
 }
 
@@ -58,12 +59,16 @@ func decodeTypedValues(v *spec.Version, values Values) (Call, error) {
 	for _, t := range values.Tensors {
 		index := inputIndex(v, []byte(t.Name))
 		info, format := &v.Inputs[index], c.schema(index).NotNull().Format
-		filename, isFile := values.Files[t.Name]
+		label, isFile := values.Files[t.Name]
 		fits := info.AnyRank && len(t.Shape) < tensor.MaxRank || !info.AnyRank && info.Shape[1:].Fits(t.Shape)
 		var err error
 		switch {
 		case isFile && format == spec.FormatBinary && t.Datatype == tensor.Bytes && len(t.Shape) == 0:
-			err = c.keep(index, c.fileCell(Field{Content: t.Elements()[0], Filename: filename}))
+			file := Field{Content: t.Elements()[0], Filename: label}
+			if strings.Contains(label, "/") {
+				file.Filename, file.ContentType = "", label
+			}
+			err = c.keep(index, c.fileCell(file))
 		case format == spec.FormatTensor && t.Datatype == info.Datatype && fits:
 			err = c.keep(index, tensor.Cell{Kind: tensor.CellNumbers, Datatype: t.Datatype, Shape: t.Shape, Data: t.Data})
 		default:

@@ -13,6 +13,7 @@ from typing import Any
 
 from . import values, wire
 from .loading import ModelError
+from .plain import Outputs
 from .predictor import CALL, leave
 
 MAX_FRAME, MAX_NAMES = 1 << 30, 1024
@@ -78,7 +79,7 @@ class Link:
             if self._open.pop(number, None) is not None:
                 self._outbox.put(wire.HEADER.pack(wire.STOP, number, 0))
 
-    def take(self, name: str, frame: Frame) -> values.Outputs | None:
+    def take(self, name: str, frame: Frame) -> Outputs | None:
         """Returns None at the end of a stream. Taking a response lets the next one come."""
         kind, number, content = frame
         if kind == wire.FAILED:
@@ -125,31 +126,31 @@ class Callee:
     def __repr__(self) -> str:
         return f"context.model({self.name!r})"
 
-    def predict(self, /, **inputs: Any) -> values.Outputs:
+    def predict(self, /, **inputs: Any) -> Outputs:
         """Calls the model, and returns the dict of its outputs."""
         frames = self._blocking_queue("predict")
         with self._link.call(wire.PREDICT, self._about, inputs, frames.put):
             return self._answer(frames.get())
 
-    async def apredict(self, /, **inputs: Any) -> values.Outputs:
+    async def apredict(self, /, **inputs: Any) -> Outputs:
         frames, deliver = _async_queue()
         with self._link.call(wire.PREDICT, self._about, inputs, deliver):
             return self._answer(await frames.get())
 
-    def stream(self, /, **inputs: Any) -> Generator[values.Outputs, None, None]:
+    def stream(self, /, **inputs: Any) -> Generator[Outputs, None, None]:
         """Yields the outputs of each response. Closing it stops the model."""
         frames = self._blocking_queue("stream")
         with self._link.call(wire.STREAM, self._about, inputs, frames.put):
             while (outputs := self._link.take(self.name, frames.get())) is not None:
                 yield outputs
 
-    async def astream(self, /, **inputs: Any) -> AsyncGenerator[values.Outputs, None]:
+    async def astream(self, /, **inputs: Any) -> AsyncGenerator[Outputs, None]:
         frames, deliver = _async_queue()
         with self._link.call(wire.STREAM, self._about, inputs, deliver):
             while (outputs := self._link.take(self.name, await frames.get())) is not None:
                 yield outputs
 
-    def _answer(self, frame: Frame) -> values.Outputs:
+    def _answer(self, frame: Frame) -> Outputs:
         outputs = self._link.take(self.name, frame)
         assert outputs is not None
         return outputs

@@ -1,0 +1,1 @@
+../../../shared/runtime/python/host/jetinfer_host/plain.py
