@@ -96,6 +96,39 @@ def test_a_missing_stand_in_is_named(tmp_path: Path) -> None:
         testing.load(tmp_path, models={"other": {"output": 1}})
 
 
+def test_a_call_has_options_and_errors_as_when_it_is_served(tmp_path: Path) -> None:
+    source = """
+        from project.common import SMALL
+
+        class Model:
+            def load(self, context):
+                self.context = context
+                self.large = context.model("large", version=1, parameters={"p": 2}, timeout=1)
+
+            def predict(self, catch: bool) -> str:
+                try:
+                    return self.large.predict()["output"]
+                except self.context.ModelError as error:
+                    if not catch:
+                        raise
+                    return f"{SMALL} after {error.code}"
+    """
+
+    def late() -> None:
+        raise errors.DeadlineExceeded("late")
+
+    echo = "class Model:\n  def predict(self, parameters) -> str: return str(parameters)"
+    models = write(tmp_path / "project", {"m/model.py": source, "common.py": "SMALL = 'small'", "echo/model.py": echo})
+    assert testing.load(models / "m", {"large": testing.load(models / "echo")}).predict(catch=False) == {
+        "output": "{'p': 2}"
+    }
+    model = testing.load(models / "m", {"large": late})
+    assert model.predict(catch=True) == {"output": "small after deadline_exceeded"}
+    with pytest.raises(errors.DeadlineExceeded):
+        model.predict(catch=False)
+    assert "project" not in sys.modules
+
+
 def test_folders_keep_their_modules_apart(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     def process() -> list[Any]:
         modules = [sys.modules.get(name) for name in ("__main__", "model", "helper", "late", "common")]

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jetinfer_host import loading
+from jetinfer_host import failures, loading
 from jetinfer_host.outputs import OutputError
 from jetinfer_host.typed.adapter import adapt
 from jetinfer_host.typed.signature import Signature
 
 from .. import errors
+from .._client import Model
 from .._values import Outputs, dumps
 from ._callee import Callee, Runner
 from ._folder import ENTRY, Folder
@@ -61,8 +62,7 @@ class LoadedModel(Callee):
         self._states: dict[Any, dict[Any, Any]] = {}
         self._closing = contextlib.ExitStack()
         stand_ins = {name: stand_in(name, given) for name, given in models.items()}
-        context = types.SimpleNamespace(dir=folder.dir, device="cpu", gpu_memory=None, parameters=self._sent())
-        context.model = lambda name: stand_ins[name] if name in stand_ins else _Unknown(name)
+        context = _Context(folder.dir, "cpu", self._sent(), None, functools.partial(_find, stand_ins))
         with self._scope.entered():
             self.module = self._scope.import_model()
             self.instance = loading.create_model(self.module, ENTRY)
@@ -158,10 +158,31 @@ class LoadedModel(Callee):
                 yield
         except OutputError as error:
             raise errors.ModelFailed(f'model "{self.name}": {error}') from error
+        except errors.Error as error:
+            passed_on = type(error) if error.code in failures.PASSED_ON else errors.ModelFailed
+            raise passed_on(f'model "{self.name}": {error}') from error
         except ValueError as error:
             raise errors.InvalidInput(f'model "{self.name}": {error}') from error
         except Exception as error:
             raise errors.ModelFailed(f'model "{self.name}": {type(error).__name__}: {error}') from error
+
+
+class _Context(loading.Context):
+    # Stand-ins and other loaded models raise the client's errors, which have a code too.
+    ModelError = errors.Error
+
+
+def _find(
+    stand_ins: Mapping[str, Any],
+    name: str,
+    *,
+    version: int | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    timeout: float | None = None,
+) -> Any:
+    """Is context.model. A stand-in serves for every version, and has no time limit."""
+    found = stand_ins[name] if name in stand_ins else _Unknown(name)
+    return found.options(parameters=parameters) if parameters and isinstance(found, LoadedModel | Model) else found
 
 
 class _Unknown:
