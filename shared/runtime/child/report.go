@@ -44,12 +44,15 @@ func (r *reporter) describe(f failure) string {
 	return f.forLog()
 }
 
-// refused logs a ValueError, which is as often a bug in the model as a mistake of the caller's.
+// refused logs a ValueError or a callee's refusal, which is as often a bug in the model as a mistake of the caller's.
 func (r *reporter) refused(f failure) {
 	if f.Traceback == "" {
 		return // The host refused the input before the model ran.
 	}
-	const message = "predict raised ValueError, so the caller gets invalid_input: "
+	message := "predict raised ValueError, so the caller gets invalid_input: "
+	if f.Code != "" {
+		message = "a model that predict called refused its inputs, so the caller gets invalid_input: "
+	}
 	switch unlogged, due := r.admit(f.Places); {
 	case due && unlogged > 0:
 		r.log.Warn(message+r.describe(f), "more_since_last", unlogged)

@@ -35,12 +35,27 @@ def failure_frame(call: int, error: BaseException, kind: int = wire.FAILED) -> b
     message = type(error).__name__
     if text := str(report):
         message = text if kind == wire.REFUSED else f"{message}: {text}"
+    if kind == wire.REFUSED and not report.stack:
+        # The host has refused an input before the model ran, so there is nothing to log.
+        return wire.json_frame(kind, call, message=message[:MAX_MESSAGE])
     trace = _shorten("".join(report.format()).rstrip(), MAX_TRACEBACK)
-    places = _shorten(_places(report, error).rstrip(), MAX_TRACEBACK)
-    if isinstance(error, loading.ModelError):
-        code = error.code if error.code in PASSED_ON else "model_failed"
-        return wire.json_frame(kind, call, message=str(error), code=code, traceback=trace, places=places)
+    first = _first(error)
+    places = _shorten(_places(report if first is error else _report(first), first).rstrip(), MAX_TRACEBACK)
+    if isinstance(first, loading.ModelError):
+        code = first.code if first.code in PASSED_ON else "model_failed"
+        # Like a ValueError, a callee's refusal is as often this model's bug as its caller's mistake.
+        kind = wire.REFUSED if code == "invalid_input" else kind
+        return wire.json_frame(kind, call, message=str(first), code=code, traceback=trace, places=places)
+    if first is not error:
+        message = f"{type(first).__name__}: {_text(first)}"
     return wire.json_frame(kind, call, message=message[:MAX_MESSAGE], traceback=trace, places=places, causes=causes)
+
+
+def _first(error: BaseException) -> BaseException:
+    """A TaskGroup wraps what its tasks raise in a group, whose own message says nothing."""
+    while type(error).__name__.endswith("ExceptionGroup") and getattr(error, "exceptions", None):
+        error = error.exceptions[0]  # type: ignore[attr-defined]
+    return error
 
 
 def describe(error: BaseException) -> str:
