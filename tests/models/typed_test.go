@@ -20,6 +20,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/client"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+	"github.com/jetinfer/jetinfer/tests/internal/pyclient"
 )
 
 const typedModels = "tests/testdata/typed"
@@ -88,6 +89,7 @@ func typedValues(t *testing.T, m *mesh.Mesh) {
 	} {
 		mesh.RequireError(t, m.Predict("shapes", body), http.StatusBadRequest, "invalid_input", text)
 	}
+	require.NotContains(t, m.Broker.Output(), "predict raised ValueError, so the caller gets invalid_input:\" service=model model=shapes", "predict has not run")
 }
 
 const (
@@ -114,6 +116,8 @@ func typedFiles(t *testing.T, m *mesh.Mesh) {
 	require.Equal(t, "%PDF-\xff", raw.Body)
 	own := filepath.Join(mesh.Folder(t, map[string]string{"secret": "x"}), "secret")
 	mesh.RequireError(t, m.Predict("files", fmt.Sprintf(`{"file": %q}`, own)), http.StatusBadRequest, "invalid_input", "never opened")
+
+	require.Equal(t, []int{2}, mesh.Output[[]int](t, m.Predict("files", `{"file": "AP8="}`), "sizes"))
 
 	mesh.RequireError(t, upload(m, "files", "file@a", "x", "crash", "true"), http.StatusInternalServerError, "model_crashed", "")
 	left := m.Broker.Await(`crashing with ([^\s"]+)`)
@@ -210,6 +214,8 @@ func typedAPIs(t *testing.T, m *mesh.Mesh) {
 	requireOutputs(t, `[{"name": "doubled", "datatype": "FP64", "shape": [1, 2], "data": [2, 4]}, {"name": "limit", "datatype": "INT64", "shape": [1], "data": [9]}]`, v2)
 	mesh.RequireError(t, m.Post("/v2/models/shapes/infer", `{"inputs": [{"name": "values", "datatype": "FP64", "shape": [1, 0], "data": []},
 		{"name": "tree", "datatype": "BYTES", "shape": [1], "data": ["{\"value\": []}"]}]}`), http.StatusBadRequest, "invalid_input", `input "tree.value"`)
+
+	require.Contains(t, pyclient.Run(t, mesh.Path("tests/testdata/clients/typed_grpc.py"), m.GRPC), "passed")
 
 	reply, err := m.Connect().Request("jetinfer.infer.ner", []byte(`{"text": "Ada"}`), mesh.Patience)
 	require.NoError(t, err)
