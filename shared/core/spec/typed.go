@@ -32,8 +32,11 @@ type Typed struct {
 	Defs map[string]*Schema `json:"defs,omitempty"`
 	// ListsAreRows makes a list where one value belongs a call for each of its items. The other keys hold for all of them.
 	ListsAreRows bool `json:"lists_are_rows,omitempty"`
-	// Table makes the inputs columns: other keys are ignored, and null is a missing value in any of them.
+	// Table makes the inputs columns: other keys are ignored, null is a missing value in any of them,
+	// and true and false are 1 and 0 in those that hold numbers.
 	Table bool `json:"table,omitempty"`
+	// Underscored lets a key have spaces where its input has underscores, for a model that has renamed its columns so.
+	Underscored bool `json:"underscored,omitempty"`
 }
 
 // NewTyped describes tensors that are already laid out as Typed says, for a model that knows no more about them.

@@ -4,6 +4,7 @@
 package codec
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"time"
@@ -151,6 +152,9 @@ func inputIndex(v *spec.Version, name []byte) int {
 		if v.Inputs[i].Name == string(name) {
 			return i
 		}
+	}
+	if v.Typed != nil && v.Typed.Underscored && bytes.IndexByte(name, ' ') >= 0 {
+		return inputIndex(v, bytes.ReplaceAll(name, []byte(" "), []byte("_")))
 	}
 	return -1
 }

@@ -202,6 +202,15 @@ func (c *calls) readCell(s *scanner, index int) (tensor.Cell, *misfit) {
 	if s.word("null") {
 		return c.null(index)
 	}
+	// A model that was fitted on a column of booleans seldom remembers that they were not numbers.
+	if c.v.Typed.Table && len(info.Shape) == 1 && (info.Datatype.IsFloat() || info.Datatype.IsInteger()) {
+		switch {
+		case s.word("true"):
+			s = &scanner{text: []byte("1")}
+		case s.word("false"):
+			s = &scanner{text: []byte("0")}
+		}
+	}
 	if info.Datatype != tensor.Bytes {
 		return c.readNumbers(s, info, schema.NotNull())
 	}

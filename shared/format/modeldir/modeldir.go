@@ -67,7 +67,7 @@ func Load(ctx context.Context, dir string, readers Readers, existing func(name s
 	}
 	drafts := openDrafts(pushed, dirs)
 	if len(drafts) == 0 {
-		return nil, fmt.Errorf("%s holds no model: expected %s, %s or %s in it, in version folders such as 1/, or in a folder for each model",
+		return nil, fmt.Errorf("%s holds no model: expected %s, %s, %s or a saved model such as model.joblib in it, in version folders such as 1/, or in a folder for each model",
 			dir, configName, strings.Join(readers.entries(), ", "), tritonName)
 	}
 	if opts.Only != nil {

@@ -37,6 +37,9 @@ type Traits struct {
 	Extensions []string
 	// Marks, if it is set, is Entry for files whose name alone does not tell. It is asked about each file that could be one.
 	Marks func(path string) bool
+	// Saved, if it is set, rates a file that may be a model or another model's data: Strong under the name that
+	// models usually have, Weak under any other, and else 0. It counts only where the traits above find nothing.
+	Saved func(path string) Strength
 	// Keys are its own top-level keys of model.yaml, for Builder.Decode. They are refused for runtimes that do not list them.
 	Keys []string
 	// Sessions allows `streaming` and `sequence`, Reshapes allows `reshape`, and Concurrent allows `concurrency`.

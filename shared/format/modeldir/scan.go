@@ -112,13 +112,14 @@ func (r *root) findModels() ([]modelDir, error) {
 		return nil, fmt.Errorf("%s could be one model with version %s/, or a folder of models such as %s/: add a %s to make it one model, or rename %s/",
 			dir, numbered[0].name, named[0].name, configName, numbered[0].name)
 	case len(named) > 0:
+		named = append(named, r.savedBeside(entries, slices.Concat(named, foreign), Strong)...)
 		models := slices.SortedFunc(slices.Values(append(named, foreign...)), func(a, b modelDir) int { return cmp.Compare(a.name, b.name) })
 		r.shared = sharedCode(entries, models)
 		return models, nil
 	case len(numbered) > 0 || slices.ContainsFunc(entries, r.mayBeModel):
 		return itself, nil
 	}
-	return foreign, nil
+	return r.findSaved(itself, entries, foreign), nil
 }
 
 // layer is the top of a model's folder, or one of its version folders.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,6 +43,8 @@ type description struct {
 	Yields  []tensor.Info `json:"yields"`
 	// Batched means that the class has predict_batch.
 	Batched bool `json:"batched"`
+	// Answer is all that a shipped class gives.
+	Answer json.RawMessage `json:"answer"`
 	// Error is set in place of all that. Raised tells an exception in the model's code from a mistake in its hints.
 	Error  string `json:"error"`
 	Raised bool   `json:"raised"`
@@ -57,24 +60,17 @@ type inspection struct {
 
 // inspect imports a version's module in its environment, and reads the signature of its class without making an instance.
 func inspect(ctx context.Context, b *modeldir.Builder, config typedConfig) (description, error) {
-	python, err := pyenv.Interpreter(ctx, pyenv.Requirements{Folder: b.Dir, Python: b.Python}, b.Log.With("model", b.Model))
+	in, err := newInspection(ctx, b, pyenv.Requirements{Folder: b.Dir, Python: b.Python})
 	if err != nil {
 		return description{}, err
 	}
-	scratch, err := os.MkdirTemp("", "jetinfer-push-")
-	if err != nil {
-		return description{}, err
-	}
-	defer os.RemoveAll(scratch)
-	if scratch, err = filepath.EvalSymlinks(scratch); err != nil {
-		return description{}, err
-	}
-	in := inspection{Builder: b, python: python, dir: filepath.Join(scratch, b.Model), origins: map[string]string{}}
+	defer in.remove()
+	request := map[string]any{"typed": config}
 	// Few modules read their weights when they are imported, so what must be downloaded is fetched only after a failure.
 	remote := slices.DeleteFunc(b.Dir.Names(), func(name string) bool { return b.Dir.IsLocal(name) || filepath.Ext(name) == ".py" })
-	d, err := in.run(ctx, config, remote)
+	d, err := in.run(ctx, request, remote)
 	if err == nil && d.Raised && len(remote) > 0 {
-		d, err = in.run(ctx, config, nil)
+		d, err = in.run(ctx, request, nil)
 	}
 	switch {
 	case err != nil:
@@ -87,8 +83,23 @@ func inspect(ctx context.Context, b *modeldir.Builder, config typedConfig) (desc
 	return d, nil
 }
 
-// run leaves the named files out.
-func (in inspection) run(ctx context.Context, config typedConfig, without []string) (d description, err error) {
+func newInspection(ctx context.Context, b *modeldir.Builder, requirements pyenv.Requirements) (inspection, error) {
+	python, err := pyenv.Interpreter(ctx, requirements, b.Log.With("model", b.Model))
+	if err != nil {
+		return inspection{}, err
+	}
+	temporary, err := filepath.EvalSymlinks(os.TempDir())
+	if err != nil {
+		return inspection{}, err
+	}
+	scratch, err := os.MkdirTemp(temporary, "jetinfer-push-")
+	return inspection{Builder: b, python: python, dir: filepath.Join(scratch, b.Model), origins: map[string]string{}}, err
+}
+
+func (in inspection) remove() { _ = os.RemoveAll(filepath.Dir(in.dir)) }
+
+// run adds what every request of describe.py has to the fields, and leaves the named files out.
+func (in inspection) run(ctx context.Context, fields map[string]any, without []string) (d description, err error) {
 	for _, name := range in.Dir.Names() {
 		if _, placed := in.origins[name]; placed || slices.Contains(without, name) {
 			continue
@@ -98,9 +109,8 @@ func (in inspection) run(ctx context.Context, config typedConfig, without []stri
 		}
 	}
 	answer := filepath.Join(filepath.Dir(in.dir), ".description")
-	request, err := json.Marshal(map[string]any{
-		"dir": in.dir, "entry": in.Entry, "model": in.Model, "typed": config, "answer": answer, "seconds": importTimeout.Seconds(),
-	})
+	maps.Copy(fields, map[string]any{"dir": in.dir, "entry": in.Entry, "model": in.Model, "answer": answer, "seconds": importTimeout.Seconds()})
+	request, err := json.Marshal(fields)
 	if err != nil {
 		return d, err
 	}

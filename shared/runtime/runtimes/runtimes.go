@@ -7,6 +7,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 	"github.com/jetinfer/jetinfer/shared/runtime/pretrained"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
+	"github.com/jetinfer/jetinfer/shared/runtime/tabular"
 )
 
 // All returns every runtime.
@@ -14,6 +15,7 @@ func All() load.List {
 	return load.List{
 		onnx.Runtime{},
 		python.Runtime{},
+		tabular.Runtime{},
 		pretrained.Runtime{},
 		load.ByService{Reader: modeldir.Operation{}},
 		load.ByService{Reader: modeldir.Ensemble{}},

@@ -67,7 +67,7 @@ func (m *mapping) field(input int, cell table.Cell) (field codec.Field, given bo
 			field.Content = results.AppendString(nil, text)
 		}
 	case isText || info.Datatype == tensor.Bytes || text[0] == '[':
-	case info.Datatype == tensor.Bool:
+	case info.Datatype == tensor.Bool, typed.Table && (strings.EqualFold(text, "true") || strings.EqualFold(text, "false")):
 		field.Content, err = appendBool(nil, text)
 	default:
 		text, err = m.number(text, info.Datatype)

@@ -13,6 +13,9 @@ def describe(request: dict[str, Any]) -> dict[str, Any]:
     os.chdir(request["dir"])
     entry = request["entry"]
     try:
+        if "source" in request:
+            # A class that jetinfer ships describes a saved file in a way of its own.
+            return {"answer": loading.import_source(request["source"]).Model.describe(request["question"])}
         module = loading.import_entry(Path.cwd(), entry, request["model"])
         if not isinstance(getattr(module, "Model", None), type):
             raise loading.ContractError(f"{entry} must define a class named Model")

@@ -1,0 +1,1 @@
+"""Serves what scikit-learn, XGBoost, LightGBM, CatBoost and MLflow save. Package tabular describes the steps."""
