@@ -4,8 +4,8 @@ inputs:
   - {name: id, datatype: INT64, shape: [-1]}
 steps:
   lookup:   {model: measurements, inputs: {key: id}}
-  logistic: {model: classifier, version: 1, inputs: {centimetres: lookup.centimetres}}
-  bayes:    {model: classifier, version: 2, inputs: {centimetres: lookup.centimetres}}
+  logistic: {model: classifier, version: 1, inputs: {x: lookup.centimetres}}
+  bayes:    {model: classifier, version: 2, inputs: {x: lookup.centimetres}}
   best:     {combine: best, of: [logistic.probabilities, bayes.probabilities]}
   species:  {model: species, inputs: {scores: best.output}}
 outputs:
