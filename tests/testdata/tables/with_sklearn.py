@@ -4,6 +4,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import cloudpickle
 import joblib
 import numpy as np
 from cases import GRADE, LEAVES, SCORE, TEST, TRAIN, WHOLE_TEST, WHOLE_TRAIN, expect, expect_own, folder, refused, score
@@ -67,6 +68,8 @@ expect_own("unnamed", unnamed, test_array)
 
 model = chain(Discount(), parts((SimpleImputer(), NUMBERS), (hot(), ["city"])), Ridge())
 save("scripted", model.fit(TRAIN[[*NUMBERS, "city"]], SCORE), TEST[[*NUMBERS, "city"]], files=SCRIPT)
+(folder("by-value") / "model.pkl").write_bytes(cloudpickle.dumps(model))
+expect_own("by-value", model, TEST[[*NUMBERS, "city"]])
 
 
 def with_none(frame):

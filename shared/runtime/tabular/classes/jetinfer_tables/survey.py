@@ -106,6 +106,10 @@ class Inert:
     arguments: tuple[Any, ...] = ()
     state: Any = None
 
+    def __new__(cls, *_arguments: Any, **_keywords: Any) -> "Inert":
+        # cloudpickle makes a class by a call, so that the class of an object may itself be an instance.
+        return object.__new__(cls if isinstance(cls, type) else Inert)
+
     def __init__(self, *arguments: Any, **_keywords: Any) -> None:
         self.arguments = arguments
 
