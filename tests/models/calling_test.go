@@ -48,6 +48,12 @@ func scriptBody(code string, args ...any) string {
 	return string(body)
 }
 
+// inGroup raises the error of some work as asyncio.TaskGroup does, which Python 3.10 lacks.
+func inGroup(work string) string {
+	return "class ExceptionGroup(Exception): pass\ngroup = ExceptionGroup()\n" +
+		"group.exceptions = await asyncio.gather(" + work + ", return_exceptions=True)\nraise group"
+}
+
 func callingModels() map[string]string {
 	return map[string]string{
 		"agent/model.py": fmt.Sprintf(scriptSource, 1),
@@ -78,6 +84,7 @@ class Model:
 `,
 		"merging/model.yaml": "batch: {max_rows: 8, max_wait: 50s}",
 		"merging/model.py":   "class Model:\n    def predict_batch(self, n: list[int]) -> list[int]:\n        return [len(n)] * len(n)\n",
+		"eager/model.py":     "class Model:\n    async def predict_batch(self, n: list[int]) -> list[int]:\n        return [len(n)] * len(n)\n",
 		"twice/model.yaml": `inputs: [{name: x, datatype: FP32, shape: [-1, 2]}]
 steps: {a: {model: double, inputs: {x: x}}, b: {model: double, inputs: {x: a.y}}}
 outputs: [{name: y, from: b.y}]`,
@@ -108,9 +115,10 @@ func TestCallingModels(t *testing.T) {
 			`return m("other").predict(code="return 'ü'")`:                                           "{'output': 'ü'}",
 			`return [(r["words"], r["doubled"].sum().item(), r["blob"]) for r in m("kinds").stream(text="a b", x=np.ones(500_000, "float32"), ` +
 				`file=pathlib.Path("` + notes + `/a.txt"))]`: "[(['a', '.txt'], 1000000.0, b'abc'), (['b', '.txt'], 1000000.0, b'abc')]",
-			`return m("kinds").predict(text="a b", x=[1], file=b"\xff")["blob"]`:                                                    `[b'\xff', b'\xff']`,
-			`return list(concurrent.futures.ThreadPoolExecutor(8).map(lambda n: m("merging").predict(n=n)["output"], range(8)))[7]`: "8",
-			"try: m('double').predict(x=[[-1, 0]])\nexcept context.ModelError as error: return error.code":                          "invalid_input",
+			`with open("` + notes + `/a.txt") as a, open(a.name, "rb") as b: return m("kinds").predict(text=a, x=[1], file=b)["words"]`: "[['abc', '.txt']]",
+			`return m("kinds").predict(text="a b", x=[1], file=b"\xff")["blob"]`:                                                        `[b'\xff', b'\xff']`,
+			`return list(concurrent.futures.ThreadPoolExecutor(8).map(lambda n: m("merging").predict(n=n)["output"], range(8)))[7]`:     "8",
+			"try: m('double').predict(x=[[-1, 0]])\nexcept context.ModelError as error: return error.code":                              "invalid_input",
 		} {
 			require.Equal(t, want, run(t, "plain", "%s", code), code)
 		}
@@ -125,6 +133,8 @@ func TestCallingModels(t *testing.T) {
 		for _, answer := range answers {
 			require.Equal(t, "8", mesh.Output[string](t, <-answer, "output"))
 		}
+		const crowd = `return max(r["output"] for r in await asyncio.gather(*(m("eager").apredict(n=1) for _ in range(48)))) > 1`
+		require.Equal(t, "True", run(t, "agent", crowd), "an async predict_batch always has a free place")
 	})
 
 	t.Run("tasks and idle threads may call", func(t *testing.T) {
@@ -149,11 +159,14 @@ func TestCallingModels(t *testing.T) {
 			{"plain", `m("agent", timeout=0.05).predict(code="await until('never')")`, infer.DeadlineExceeded, `calling "agent"`},
 			{"plain", `m("plain").predict(code="")`, infer.ModelFailed, "wait for each other"},
 			{"plain", `m("other").predict(code="m('plain').predict(code='')")`, infer.ModelFailed, "wait for each other"},
+			{"agent", inGroup(`m("double").apredict(x=[[-1, 0]])`), infer.InvalidInput, "x is negative"},
+			{"agent", inGroup(`asyncio.to_thread(divmod, 1, 0)`), infer.ModelFailed, "ZeroDivisionError"},
 			{"agent", `m("double").predict(x=[[1, 2]])`, infer.ModelFailed, "use apredict"},
 			{"agent", `s = 's = %r; await m("agent").apredict(code=s %% s)'; await m("agent").apredict(code=s % s)`, infer.ModelFailed, "nest more than 32 deep"},
 		} {
 			mesh.RequireError(t, m.Predict(c.model, scriptBody("%s", c.code)), c.want.Status(), string(c.want), c.text)
 		}
+		m.Broker.Await(`a model that predict called refused its inputs`)
 	})
 
 	t.Run("two requests that wait for each other", func(t *testing.T) {
@@ -168,7 +181,7 @@ func TestCallingModels(t *testing.T) {
 			steps = append(steps, timing.Step)
 		}
 		require.Equal(t, []string{"", "twice", "twice/a", "twice/b"}, steps)
-		mesh.Until(t, "the calls are reported", func() bool { return strings.Join(m.Queues("agent").Calls, " ") == "agent double kinds merging" })
+		mesh.Until(t, "the calls are reported", func() bool { return strings.Join(m.Queues("agent").Calls, " ") == "agent double eager kinds merging" })
 	})
 
 	t.Run("a caller who leaves cancels the calls", func(t *testing.T) {

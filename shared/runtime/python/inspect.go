@@ -43,6 +43,8 @@ type description struct {
 	Yields  []tensor.Info `json:"yields"`
 	// Batched means that the class has predict_batch.
 	Batched bool `json:"batched"`
+	// Async means that its method is a coroutine.
+	Async bool `json:"async"`
 	// Answer is all that a shipped class gives.
 	Answer json.RawMessage `json:"answer"`
 	// Error is set in place of all that. Raised tells an exception in the model's code from a mistake in its hints.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/suggest"
@@ -18,6 +19,9 @@ const (
 	typedKey = "typed"
 	// batchRows and tableRows are the default batch.max_rows of predict_batch. A DataFrame costs much the same for any few rows.
 	batchRows, tableRows = 32, 256
+	// sharedBatchWait is the default batch.max_wait of a predict_batch that has many runs at once. Rows otherwise
+	// gather only while a model is busy, and one with a free place never is, so each would run alone.
+	sharedBatchWait = 5 * time.Millisecond
 )
 
 // typedOptions is the With of a typed version.
@@ -84,6 +88,9 @@ func describeTyped(ctx context.Context, b *modeldir.Builder) error {
 		b.Batch = &spec.Batch{MaxRows: tableRows}
 	} else if d.Batched {
 		b.Batch = &spec.Batch{MaxRows: batchRows}
+	}
+	if d.Batched && (b.Concurrency > 1 || d.Async && b.Concurrency == 0) {
+		b.Batch.MaxWait = sharedBatchWait
 	}
 	return nil
 }

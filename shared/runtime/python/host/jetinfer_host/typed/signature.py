@@ -221,6 +221,7 @@ class Signature:
             "table": self.table is not None,
         }
         description = {"typed": typed, "batched": self.batched, "inputs": [describe(f, True) for f in inputs]}
+        description["async"] = self.is_async
         if self.table:
             description["inputs"] = [describe(f, True) | {"optional": not f.required} for f in inputs]
         if self.generator:
