@@ -101,7 +101,13 @@ type Batch struct {
 	Trim map[string][]int `json:"trim,omitempty"`
 	// Probe means that nobody declared this: it holds only if the graph and a probe at load confirm it.
 	Probe bool `json:"probe,omitempty"`
+	// MaxPositions, unless 0, bounds the rows times the padded length of a merged run. A replica sets it at load, from its CPUs.
+	MaxPositions int `json:"-"`
 }
+
+// LargeWeights is the size of an ONNX model's files from which computing costs far more than a request's way to the model.
+// Every run of a dense model reads all of its weights, which for this many takes some hundred microseconds.
+const LargeWeights = 4 << 20
 
 // GPU is what one replica of a version needs of one device.
 type GPU struct {

@@ -81,7 +81,32 @@ func (ONNX) Describe(_ context.Context, b *Builder) error {
 		!slices.ContainsFunc(slices.Concat(b.Inputs, b.Outputs), func(info tensor.Info) bool { return !info.HasRows() }) {
 		b.Batch = &spec.Batch{MaxRows: defaultMaxRows, Probe: true}
 	}
-	return nil
+	return b.leaveInstancesToCPUs()
+}
+
+// leaveInstancesToCPUs changes the default of `instances` for a large model on the CPU. A small one is
+// quickest with all requests in one batch, and an ordered one answers them one batch after another.
+func (b *Builder) leaveInstancesToCPUs() error {
+	if b.config.GPU != nil || b.guessGPU || b.Ordered {
+		return nil
+	}
+	size, err := b.modelSize()
+	if size >= spec.LargeWeights {
+		b.Instances = 0
+	}
+	return err
+}
+
+// modelSize adds up an ONNX model's files.
+func (b *Builder) modelSize() (size byteSize, err error) {
+	for _, name := range b.modelFiles {
+		info, err := b.Dir.Stat(name)
+		if err != nil {
+			return 0, err
+		}
+		size += byteSize(info.Size())
+	}
+	return size, nil
 }
 
 func (b *Builder) readONNX() (onnxfile.Model, error) {

@@ -55,13 +55,11 @@ func (b *Builder) guessGPUMemory() error {
 	}
 	numbers := slices.DeleteFunc(slices.Clone(b.Inputs), func(info tensor.Info) bool { return info.Datatype == tensor.Bytes })
 	each := gibibyte + min(activationsPerInput*rows*rowBytes(numbers, gibibyte), mostActivations)
-	for _, name := range b.modelFiles {
-		info, err := b.Dir.Stat(name)
-		if err != nil {
-			return err
-		}
-		each += 2 * byteSize(info.Size())
+	size, err := b.modelSize()
+	if err != nil {
+		return err
 	}
+	each += 2 * size
 	const step = 256 * mebibyte
 	b.GPU = &spec.GPU{Memory: int64(b.Instances) * int64((each+step-1)/step*step), Optional: true}
 	return nil

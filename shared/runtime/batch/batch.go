@@ -72,10 +72,11 @@ func (h *Handler) Handle(jobs []*infer.Job) { h.eachBatch(jobs, h.runBatch) }
 // jobs that cannot run at all.
 func (h *Handler) eachBatch(jobs []*infer.Job, use func([]member)) {
 	h.waiting = h.waiting[:0]
-	for _, job := range jobs {
+	for place, job := range jobs {
 		if m, err := h.rule.measure(job); err != nil {
 			job.Fail(err)
 		} else {
+			m.place = place
 			h.waiting = append(h.waiting, m)
 		}
 	}
@@ -152,6 +153,8 @@ type member struct {
 	rows       int
 	// length is dimension 1 of the inputs that may be padded.
 	length int
+	// place is its position among the jobs that came with it, of which the first has waited longest.
+	place int
 }
 
 // Rule says which requests of a version may share a run. It is not safe for concurrent use.

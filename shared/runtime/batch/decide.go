@@ -4,7 +4,9 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -41,7 +43,31 @@ func Decide(ctx context.Context, v *spec.Version, dir string, runner infer.Runne
 		log.Warn("requests are merged as the model's settings ask, but an answer may depend on other callers' rows; "+
 			"`batch: false` prevents that", "reason", doubt)
 	}
-	return withLengths(v, file, log)
+	merge := withLengths(v, file, log)
+	if len(merge.Pad) > 0 && v.Runtime == spec.RuntimeONNX && v.GPU == nil && isLarge(file) {
+		runs := max(v.Instances, infer.Concurrency(runner))
+		merge.MaxPositions = positionsPerCPU * max(runtime.GOMAXPROCS(0)/runs, 1)
+	}
+	return merge
+}
+
+// positionsPerCPU is where merging stops paying for a large model: reading the weights is a twentieth of such a run.
+// A longer one is slower for each position, as its values outgrow the CPU's caches, and keeps all of its callers waiting.
+const positionsPerCPU = 512
+
+// isLarge reports whether an ONNX model, which has been loaded from path, has spec.LargeWeights.
+func isLarge(path string) bool {
+	model, err := onnxfile.Read(path)
+	if err != nil {
+		return false
+	}
+	var size int64
+	for _, name := range append(model.ExternalFiles, filepath.Base(path)) {
+		if info, err := os.Stat(filepath.Join(filepath.Dir(path), filepath.FromSlash(name))); err == nil {
+			size += info.Size()
+		}
+	}
+	return size >= spec.LargeWeights
 }
 
 // withLengths returns v.Batch with Trim complete, or else without padding.

@@ -77,16 +77,20 @@ func (p *Pool) Handle(jobs []*infer.Job) {
 	}
 }
 
-// pack divides jobs into the batches that Handle would run one after another. It fails those that cannot run at all.
-func (h *Handler) pack(jobs []*infer.Job) (batches [][]*infer.Job) {
+// pack divides jobs into the batches that Handle would run. It fails those that cannot run at all.
+//
+// The batches are in the order of their oldest jobs. In the order of their lengths, a long request that has
+// waited for a whole round of batches to end would also wait for all of the next.
+func (h *Handler) pack(jobs []*infer.Job) [][]*infer.Job {
+	byOldest := make([][]*infer.Job, len(jobs))
 	h.eachBatch(jobs, func(members []member) {
-		batch := make([]*infer.Job, len(members))
+		batch, oldest := make([]*infer.Job, len(members)), len(jobs)
 		for i, m := range members {
-			batch[i] = m.Job
+			batch[i], oldest = m.Job, min(oldest, m.place)
 		}
-		batches = append(batches, batch)
+		byOldest[oldest] = batch
 	})
-	return batches
+	return slices.DeleteFunc(byOldest, func(batch []*infer.Job) bool { return batch == nil })
 }
 
 func occupy(batch []*infer.Job) (vacate func()) {

@@ -75,18 +75,28 @@ func describe(tensors []tensor.Tensor) string {
 }
 
 // budget is the padding that costs less than another run: some free positions, and one part in so many of those used.
-type budget struct{ free, part int }
+// most, unless 0, bounds the positions of a batch.
+type budget struct{ free, part, most int }
 
 // budgetFor is small on CPUs, which pay for every position. A GPU has lanes to spare.
-func budgetFor(v *spec.Version) budget {
-	if v.GPU != nil {
+//
+// A large model on a CPU reads all of its weights for each run, which takes about as long as computing 24 positions. Both
+// grow with the weights, so the number holds for other sizes. Batches cost least when each has about that much padding.
+func budgetFor(v *spec.Version, merge *spec.Batch) budget {
+	switch {
+	case v.GPU != nil:
 		return budget{free: 32, part: 2}
+	case merge.MaxPositions > 0:
+		return budget{free: 24, part: 32, most: merge.MaxPositions}
+	default:
+		return budget{free: 8, part: 32}
 	}
-	return budget{free: 8, part: 32}
 }
 
 // permits reports whether a batch may grow from used positions to padded.
-func (b budget) permits(used, padded int) bool { return padded <= used+used/b.part+b.free }
+func (b budget) permits(used, padded int) bool {
+	return padded <= used+used/b.part+b.free && (b.most == 0 || padded <= b.most)
+}
 
 // padding lengthens inputs along dimension 1, and cuts outputs back.
 type padding struct {
@@ -102,7 +112,7 @@ type axisSet uint32
 
 // newPadding pads nothing unless the true length of every output is known.
 func newPadding(v *spec.Version, merge *spec.Batch) padding {
-	p := padding{fills: map[string][]byte{}, budget: budgetFor(v), trim: merge.Trim}
+	p := padding{fills: map[string][]byte{}, budget: budgetFor(v, merge), trim: merge.Trim}
 	if _, found := outputOfUnknownLength(v, merge.Trim); found {
 		return p
 	}

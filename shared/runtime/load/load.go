@@ -40,6 +40,7 @@ type Runtime interface {
 	Prepare(ctx context.Context, r Request) error
 	// Load returns r.Instances() instances that are ready to run, or an error with nothing left loaded. They may
 	// share weights, or a process. Once the last is closed, the device's memory must be free. ctx bounds only the load.
+	// Where the version leaves their number to the CPUs, one infer.Concurrent may stand for all.
 	Load(ctx context.Context, r Request) ([]infer.Runner, error)
 }
 

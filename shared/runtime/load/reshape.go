@@ -29,6 +29,13 @@ type reshaper struct {
 	outer, inner *spec.Version
 }
 
+func (r *reshaper) Concurrency() int { return infer.Concurrency(r.Runner) }
+
+func (r *reshaper) Stalled() bool {
+	concurrent, ok := r.Runner.(infer.Concurrent)
+	return ok && concurrent.Stalled()
+}
+
 func (r *reshaper) Run(ctx context.Context, batch infer.Batch) (outputs []tensor.Tensor, err error) {
 	batch.Inputs, err = reshapeAll(batch.Inputs, r.outer.Inputs, r.inner.Inputs)
 	if err != nil {

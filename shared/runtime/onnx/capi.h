@@ -60,6 +60,7 @@ enum {
   at_UpdateCUDAProviderOptions = 206,
   at_ReleaseCUDAProviderOptions = 208,
   at_GetResizedStringTensorElementBuffer = 252,
+  at_RunAsync = 260,
   at_GetKeyValue = 297,
   at_ReleaseKeyValuePairs = 300,
   at_AllocatorGetStats = 319,
@@ -263,6 +264,12 @@ static inline status *run(const api *a, void *session, void *options, char **inp
                           char **output_names, value **outputs, size_t output_count) {
   return FUNCTION(Run, status *, void *, void *, char **, value **, size_t, char **, size_t, value **)(
       session, options, input_names, inputs, input_count, output_names, output_count, outputs);
+}
+
+// run_nothing starts a run without inputs or outputs. A thread of the session's pool refuses it, and calls done with that status.
+static inline status *run_nothing(const api *a, void *session, void (*done)(void *, value **, size_t, status *), void *data) {
+  return FUNCTION(RunAsync, status *, void *, void *, char **, value **, size_t, char **, size_t, value **,
+                  void (*)(void *, value **, size_t, status *), void *)(session, NULL, NULL, NULL, 0, NULL, 0, NULL, done, data);
 }
 
 // Positions in OrtCustomOp, which describes an operator of ours. It starts with the version of the API that it follows.

@@ -24,6 +24,11 @@ func Explain(message string) error { return explain("m", &statusError{message: m
 // ArenaSize is the memory that ONNX Runtime keeps for an instance's runs.
 func ArenaSize(instance infer.Runner) (int, error) { return instance.(*runner).session.touchArena() }
 
+// Parked counts the helper threads that sleep in an instance of LoadConcurrent.
+func Parked(instance infer.Runner) int { return instance.(*concurrent).helpers.parked() }
+
+var LoadConcurrent = loadConcurrent
+
 const LargeRun = largeRun
 
 var CheckDriver, InstallGPULibrary, StartChild = checkDriver, installGPULibrary, startChild

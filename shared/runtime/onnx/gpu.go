@@ -65,7 +65,7 @@ func Serve() error {
 		for _, name := range config.Outputs {
 			v.Outputs = append(v.Outputs, tensor.Info{Name: name})
 		}
-		s, err := openSession(context.Background(), v, config.Dir, 1, config.Device, slog.New(slog.DiscardHandler))
+		s, err := openSession(context.Background(), v, config.Dir, runtime.GOMAXPROCS(0), config.Device, slog.New(slog.DiscardHandler))
 		if err != nil {
 			return nil, err
 		}

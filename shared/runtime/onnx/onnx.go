@@ -36,7 +36,12 @@ func Load(ctx context.Context, v *spec.Version, dir string, n int, log *slog.Log
 	if n < 1 {
 		return nil, fmt.Errorf("%v needs at least 1 instance, not %d", v, n)
 	}
-	s, err := openSession(ctx, v, dir, n, child.Device{}, log)
+	// Each instance computes on its own thread, and there is a helper for each CPU that is left.
+	return loadRunners(ctx, v, dir, n, 1+max(0, runtime.GOMAXPROCS(0)-n), log)
+}
+
+func loadRunners(ctx context.Context, v *spec.Version, dir string, n, threads int, log *slog.Logger) ([]infer.Runner, error) {
+	s, err := openSession(ctx, v, dir, threads, child.Device{}, log)
 	if err != nil {
 		return nil, err
 	}
@@ -45,18 +50,22 @@ func Load(ctx context.Context, v *spec.Version, dir string, n int, log *slog.Log
 	for range n {
 		r, err := newRunner(s)
 		if err != nil {
-			for _, made := range runners {
-				err = errors.Join(err, made.Close())
-			}
-			return nil, err
+			return nil, errors.Join(err, closeAll(runners))
 		}
 		runners = append(runners, r)
 	}
 	return runners, nil
 }
 
-// openSession returns a session that has the caller as its one user.
-func openSession(ctx context.Context, v *spec.Version, dir string, instances int, device child.Device, log *slog.Logger) (*session, error) {
+func closeAll(runners []infer.Runner) (err error) {
+	for _, r := range runners {
+		err = errors.Join(err, r.Close())
+	}
+	return err
+}
+
+// openSession returns a session that has the caller as its one user. threads is the most that compute one run, with its caller's.
+func openSession(ctx context.Context, v *spec.Version, dir string, threads int, device child.Device, log *slog.Logger) (*session, error) {
 	path := filepath.Join(dir, filepath.FromSlash(v.Entry))
 	file, err := onnxfile.Read(path)
 	if err != nil {
@@ -81,9 +90,7 @@ func openSession(ctx context.Context, v *spec.Version, dir string, instances int
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	// Each instance computes on its own thread, and the count includes one of
-	// those. The rest are helpers, one for each CPU that is left.
-	s.handle, err = s.api.newSession(path, 1+max(0, runtime.GOMAXPROCS(0)-instances), device)
+	s.handle, err = s.api.newSession(path, threads, device)
 	if err != nil {
 		reason := strings.TrimSpace(cudaCall.ReplaceAllString(err.Error(), ""))
 		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s%s: %s", s.api.version, v.Entry, describe(device), reason)

@@ -9,6 +9,8 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
+var errUnloaded = infer.Errorf(infer.Unavailable, "the model has been unloaded")
+
 // runner is one instance. A run happens on the caller's goroutine; another one
 // starts only to interrupt it, which takes effect before the next operator.
 type runner struct {
@@ -39,7 +41,7 @@ func newRunner(s *session) (*runner, error) {
 
 func (r *runner) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, error) {
 	if r.session == nil {
-		return nil, infer.Errorf(infer.Unavailable, "the model has been unloaded")
+		return nil, errUnloaded
 	}
 	if ctx.Err() != nil {
 		return nil, infer.Classify(context.Cause(ctx), infer.Cancelled)

@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"context"
+	"runtime"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
@@ -21,8 +22,16 @@ func (Runtime) Prepare(ctx context.Context, r load.Request) error {
 
 // Load keeps instances for the CPU in this process. Those on a GPU are child processes, whose end frees all of their memory.
 func (Runtime) Load(ctx context.Context, r load.Request) ([]infer.Runner, error) {
-	if r.Device.UUID == "" {
+	if r.Device.UUID != "" {
+		return r.Each(func(share load.Device) (infer.Runner, error) { return LoadOn(ctx, r.Version, r.Dir, share, r.Log) })
+	}
+	if r.Version.Instances > 0 {
 		return Load(ctx, r.Version, r.Dir, r.Instances(), r.Log)
 	}
-	return r.Each(func(share load.Device) (infer.Runner, error) { return LoadOn(ctx, r.Version, r.Dir, share, r.Log) })
+	// GOMAXPROCS follows the process's affinity and its cgroup's quota.
+	one, err := loadConcurrent(ctx, r.Version, r.Dir, runtime.GOMAXPROCS(0), r.Log)
+	if err != nil {
+		return nil, err
+	}
+	return []infer.Runner{one}, nil
 }
