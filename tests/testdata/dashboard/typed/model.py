@@ -26,4 +26,9 @@ class Model:
             count: How <i>many</i>.
         """
         given = repr([count, loud, mode, note, tags])
-        return {"text": text, "given": given, "records": [{"tag": tag, "n": count} for tag in tags or []], "copy": picture}
+        return {
+            "text": text,
+            "given": given,
+            "records": [{"tag": tag, "n": count} for tag in tags or []],
+            "copy": picture,
+        }
