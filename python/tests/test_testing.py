@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 
 from jetinfer import errors, testing
@@ -85,6 +86,24 @@ def test_a_loaded_model_stands_in(tmp_path: Path) -> None:
     other = testing.load(Path(__file__).parent / "testdata" / "models" / "letters")
     caller = testing.load(write(tmp_path, {"model.py": CALLER}), models={"other": other})
     assert caller.predict(text="a")["output"] == [{"letter": "a", "code": [97]}, {"letter": "a", "code": 97}]
+
+
+@pytest.mark.parametrize("rows", [3, 1 << 18])
+def test_tensors_of_any_size_pass(tmp_path: Path, rows: int) -> None:
+    """The host encodes a large frame in pieces."""
+    files = {
+        "model.yaml": """
+            inputs: [{name: x, datatype: FP32, shape: [-1]}]
+            outputs: [{name: y, datatype: FP32, shape: [-1]}]
+        """,
+        "model.py": """
+            class Model:
+                def predict(self, inputs):
+                    return {"y": inputs["x"] * 2}
+        """,
+    }
+    x = np.arange(rows, dtype=np.float32)
+    assert np.array_equal(testing.load(write(tmp_path, files)).predict(x=x)["y"], x * 2)
 
 
 def test_a_missing_stand_in_is_named(tmp_path: Path) -> None:

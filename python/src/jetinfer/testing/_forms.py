@@ -151,7 +151,8 @@ def _over_the_wire(infos: list[Info], result: Any) -> Tensors:
     """The host's own encoder checks and casts the tensors."""
     outputs = [Output(i["name"], columns.NUMBERS[i["datatype"]], i["shape"], i.get("optional", False)) for i in infos]
     frame = Encoder(outputs, MAX_REPLY, streaming=False).frame(0, result)
-    return wire.read_tensors(bytearray(frame), wire.HEADER.size)
+    pieces = frame if isinstance(frame, list) else [memoryview(frame)]
+    return wire.read_tensors(bytearray().join(pieces), wire.HEADER.size)
 
 
 def _numbers(value: Any, dtype: np.dtype[Any]) -> wire.Array:
