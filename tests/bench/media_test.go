@@ -25,7 +25,7 @@ func (c *contest) embeddings(t *testing.T) {
 		Text      string
 		Embedding []float64
 	}](t, "embeddings") {
-		w.cases = append(w.cases, example{strconv.Quote(e.Text), e.Embedding})
+		w.cases = append(w.cases, example{row: strconv.Quote(e.Text), want: e.Embedding})
 	}
 	loop := entrant{name: onnxLoopRow}
 	for _, workers := range []int{1, runtime.NumCPU()} {

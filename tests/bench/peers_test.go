@@ -4,6 +4,7 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -142,7 +143,8 @@ func (p peer) sample(c example) *sample {
 	if strings.HasPrefix(c.row, `"`) {
 		input = `"datatype":"BYTES","shape":[1,1],"data":[` + c.row + "]"
 	}
-	return &sample{body: fmt.Appendf(nil, `{"inputs":[{"name":"x",%s}]}`, input), check: func(answer []byte) error {
+	body := cmp.Or(c.v2, fmt.Sprintf(`{"inputs":[{"name":"x",%s}]}`, input))
+	return &sample{body: []byte(body), check: func(answer []byte) error {
 		var decoded struct{ Outputs [1]struct{ Data []float64 } }
 		if err := json.Unmarshal(answer, &decoded); err != nil {
 			return err

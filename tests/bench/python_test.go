@@ -25,12 +25,14 @@ type work struct {
 type example struct {
 	row  string
 	want []float64
+	// v2 is the whole body for the Open Inference Protocol, where the row is not one tensor.
+	v2 string
 }
 
 func numberWork(effect func(float64) float64, steps ...string) work {
 	w := work{steps: steps, width: 4}
 	for n := range 360 {
-		w.cases = append(w.cases, example{fmt.Sprintf("[%d,0.5,-2,3.25]", n), each([]float64{float64(n), 0.5, -2, 3.25}, effect)})
+		w.cases = append(w.cases, example{row: fmt.Sprintf("[%d,0.5,-2,3.25]", n), want: each([]float64{float64(n), 0.5, -2, 3.25}, effect)})
 	}
 	return w
 }

@@ -27,6 +27,7 @@ func TestPeers(t *testing.T) {
 	t.Run("noop", c.noop)
 	t.Run("typed", c.typed)
 	t.Run("pipeline", c.pipeline)
+	t.Run("table", c.table)
 	t.Run("onnx", c.smallONNX)
 	t.Run("embeddings", c.embeddings)
 	t.Run("tensor", c.largeTensor)

@@ -29,6 +29,9 @@ if __name__ == "__main__":
     settings = {"host": plan.ADDRESS, "http_port": plan.PORT, "grpc_port": 0, "metrics_endpoint": None}
     settings |= {"debug": False, "gzip_enabled": False, "parallel_workers": 0 if plan.VARIANT else plan.WORKERS}
     model = {"name": "model", "implementation": "on_mlserver.Model"}
+    if STEP == "table":
+        model["implementation"] = "mlserver_sklearn.SKLearnModel"
+        model["parameters"] = {"uri": os.environ["BENCH_TABLE"], "content_type": "pd"}
     if plan.BATCH > 1:
         model |= {"max_batch_size": plan.BATCH, "max_batch_time": plan.WAIT_MS / 1000}
     Path("settings.json").write_text(json.dumps(settings))
