@@ -3,6 +3,7 @@ package gateway
 import (
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,8 @@ import (
 const (
 	writeStep     = 64 << 10
 	writeStepTime = time.Minute
+	// burstTime is how long a large write may take in one piece, which spares a quick client a system call for each step.
+	burstTime = time.Second
 )
 
 // pacedListener gives connections that fail when their reader has stalled.
@@ -37,19 +40,29 @@ type pacedConn struct {
 }
 
 func (c *pacedConn) Write(data []byte) (written int, err error) {
-	for step := range slices.Chunk(data, writeStep) {
-		due := time.Now().Add(writeStepTime)
-		if set := c.deadline.Load(); set != 0 && set < due.UnixNano() {
-			due = time.Unix(0, set)
+	if len(data) > writeStep {
+		written, err = c.writeWithin(burstTime, data)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
 		}
-		_ = c.Conn.SetWriteDeadline(due) // The write fails too.
-		n, err := c.Conn.Write(step)
+	}
+	for step := range slices.Chunk(data[written:], writeStep) {
+		n, err := c.writeWithin(writeStepTime, step)
 		written += n
 		if err != nil {
 			return written, err
 		}
 	}
 	return written, nil
+}
+
+func (c *pacedConn) writeWithin(limit time.Duration, data []byte) (int, error) {
+	due := time.Now().Add(limit)
+	if set := c.deadline.Load(); set != 0 && set < due.UnixNano() {
+		due = time.Unix(0, set)
+	}
+	_ = c.Conn.SetWriteDeadline(due) // The write fails too.
+	return c.Conn.Write(data)
 }
 
 func (c *pacedConn) SetWriteDeadline(deadline time.Time) error {
