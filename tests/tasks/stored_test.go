@@ -141,6 +141,9 @@ func storedCheck(t *testing.T, folder string) {
 	}
 	mesh.Until(t, "the enqueued message is a task", func() bool { return storedList(t, c)["enqueued"].ID != "" })
 	storedRequireResult(t, c, storedList(t, c)["enqueued"].ID, map[string]any{"value": []float32{30}})
+	if name := filepath.Base(folder); name != "v1" && name != "v2" {
+		storedCheckTyped(t, m, listed)
+	}
 
 	// The ensemble's results include one that was stored in the fixture, and all have been fetched by now.
 	fixture.TaskAwaitEmptyQueue(t, fixture.JetStreamOf(t, m), "best")
@@ -224,6 +227,7 @@ outputs: [{name: label, from: label.label}, {name: score, from: label.score}]
 	for _, replica := range replicas {
 		replica.Stop()
 	}
+	storedWriteTyped(t, m)
 	for _, key := range keys {
 		statuses[key] = tasks[key].submit(t, c, key)
 	}
