@@ -25,9 +25,10 @@ import (
 
 // definitions are the files of the custom resources, by the Go module that has them. Neither module is built.
 func definitions() map[string][]string {
+	const keda = "config/crd/bases/keda.sh_"
 	const operator = "example/prometheus-operator-crd/monitoring.coreos.com_"
 	return map[string][]string{
-		"github.com/kedacore/keda/v2@v2.20.2":                        {"config/crd/bases/keda.sh_scaledobjects.yaml"},
+		"github.com/kedacore/keda/v2@v2.20.2":                        {keda + "scaledobjects.yaml", keda + "triggerauthentications.yaml"},
 		"github.com/prometheus-operator/prometheus-operator@v0.92.1": {operator + "servicemonitors.yaml", operator + "prometheusrules.yaml"},
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -53,7 +54,7 @@ func lag(t *testing.T, endpoint string, trigger gjson.Result) int64 {
 // awaitLags asks through each broker, since their Service may pick any. The model's other triggers must read 0.
 func (r *release) awaitLags(brokers []string, model string, want map[string]int64) {
 	r.t.Helper()
-	triggers := r.all.named(r.t, "ScaledObject", nameOf(r.all.deployments()[model])).Get("spec.triggers").Array()
+	triggers := r.all.named(r.t, "ScaledObject", nameOf(r.all.deployments()[model])).Get(`spec.triggers.#(type=="nats-jetstream")#`).Array()
 	for _, broker := range brokers {
 		mesh.Until(r.t, fmt.Sprintf("the lags of %s at %s are %v", model, broker, want), func() bool {
 			got := map[string]int64{}
@@ -66,6 +67,32 @@ func (r *release) awaitLags(brokers []string, model string, want map[string]int6
 			}
 			return maps.Equal(got, want)
 		})
+	}
+}
+
+// awaitInFlight reads the trigger that counts the direct lane too, as KEDA's metrics-api scaler does.
+func (r *release) awaitInFlight(gateway *mesh.Mesh, model string, want float64) {
+	r.t.Helper()
+	trigger := r.all.named(r.t, "ScaledObject", nameOf(r.all.deployments()[model])).Get(`spec.triggers.#(type=="metrics-api")`)
+	token := r.all.named(r.t, "TriggerAuthentication", trigger.Get("authenticationRef.name").String()).Get(`spec.secretTargetRef.#(parameter=="token")`)
+	key := r.all.secret(r.t, token.Get("name").String(), token.Get("key").String())
+	address, err := url.Parse(trigger.Get("metadata.url").String())
+	require.NoError(r.t, err)
+	require.Equal(r.t, "demo-jetinfer-gateway."+namespace+".svc:8000", address.Host)
+	mesh.Until(r.t, fmt.Sprintf("%s has %v requests in flight", model, want), func() bool {
+		value := gjson.Get(gateway.Get(address.Path, bearer(key)...).Body, trigger.Get("metadata.valueLocation").String())
+		return value.Type == gjson.Number && value.Num == want
+	})
+}
+
+func TestScaledPodsKeepTheDirectLaneIfKEDACanAskAGateway(t *testing.T) {
+	t.Parallel()
+	const tls = "gateway.tlsSecret=tls,monitoring.serviceMonitor.enabled=false"
+	for values, asks := range map[string]bool{"keda.enabled=true": true, tls: false, tls + ",keda.gatewayURL=https://models.example.com": true} {
+		all := render(t, everything("--set", values)...)
+		deployment := all.deployments()[gpuModel]
+		require.Equal(t, !asks, slices.Contains(texts(deployment.Get("spec.template.spec.containers.0.args")), "--direct"), values)
+		require.Equal(t, asks, all.named(t, "ScaledObject", nameOf(deployment)).Get(`spec.triggers.#(type=="metrics-api")`).Exists(), values)
 	}
 }
 
@@ -117,6 +144,7 @@ func TestChartServesAndShowsKEDATheLagWithNoReplica(t *testing.T) {
 		}()
 	}
 	r.awaitLags(brokers, gpuModel, map[string]int64{"live-v1": 1, "live-v2": 2, "tasks-v1": 3, "tasks-v2": 4})
+	r.awaitInFlight(gateway, gpuModel, 3)
 
 	deployments := r.all.deployments()
 	replica := r.run(deployments[gpuModel], nvmlstub.New(t, nvmlstub.Device{Memory: 8 * nvmlstub.GiB}).With()...)
@@ -125,6 +153,7 @@ func TestChartServesAndShowsKEDATheLagWithNoReplica(t *testing.T) {
 		require.Equal(t, http.StatusOK, (<-answers).Status)
 	}
 	r.awaitLags(brokers, gpuModel, nil)
+	r.awaitInFlight(gateway, gpuModel, 0)
 	replica.Stop()
 
 	for model := range parseYAML(t, read(t, deployed("helm/digits.yaml"))).Get("models").Map() {

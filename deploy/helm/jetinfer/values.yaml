@@ -100,6 +100,8 @@ keda:
   # For a NATS of your own: host:port of its monitoring, and the account that jetinfer uses.
   monitoringEndpoint: ""
   account: $G
+  # With gateway.tlsSecret: a URL of the gateway whose certificate KEDA trusts. Without one, scaled pods do without the direct lane.
+  gatewayURL: ""
 
 monitoring:
   # The first two need the Prometheus Operator. `labels` are those that your Prometheus or Grafana selects by.

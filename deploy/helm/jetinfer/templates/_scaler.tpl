@@ -1,3 +1,12 @@
+{{/* Where KEDA asks a gateway, or nothing if it cannot. A gateway's certificate is not made out to its Service's name. */}}
+{{- define "jetinfer.kedaGateway" -}}
+{{- if .Values.keda.gatewayURL -}}
+{{- trimSuffix "/" .Values.keda.gatewayURL -}}
+{{- else if and (not .Values.gateway.tlsSecret) (gt (int .Values.gateway.replicas) 0) -}}
+http://{{ include "jetinfer.name" . }}-gateway.{{ .Release.Namespace }}.svc:8000
+{{- end -}}
+{{- end }}
+
 {{/* A model's ScaledObject. Its streams and consumers exist from the push on, so it works with no pod. */}}
 {{- define "jetinfer.scaledObject" -}}
 {{- $keda := .root.Values.keda -}}
@@ -36,5 +45,16 @@ spec:
         stream: jetinfer-{{ index . 0 }}-{{ replace "." "~" $.model }}
         consumer: {{ index . 1 }}
         lagThreshold: {{ index . 2 | int | quote }}
+    {{- end }}
+    {{- with include "jetinfer.kedaGateway" .root }}
+    {{- /* A request on the direct lane is in no stream. */}}
+    - type: metrics-api
+      name: in-flight
+      authenticationRef: {name: {{ include "jetinfer.name" $.root }}}
+      metadata:
+        url: {{ printf "%s/api/queues" . | quote }}
+        valueLocation: {{ printf "queues.#(model==%q).in_flight" $.model | quote }}
+        targetValue: {{ int $scale.livePerReplica | quote }}
+        authMode: bearer
     {{- end }}
 {{- end }}

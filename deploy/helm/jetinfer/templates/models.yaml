@@ -34,8 +34,8 @@ spec:
       {{- include "jetinfer.pod" $w | nindent 6 }}
       containers:
         - {{ include "jetinfer.container" $w | indent 10 | trim }}
-          {{- if and $.Values.keda.enabled (lt (int $values.scale.min) (int $values.scale.max)) }}
-          # KEDA sees only the queue, and would take pods that are busy with direct requests for idle.
+          {{- if and $.Values.keda.enabled (not (include "jetinfer.kedaGateway" $)) (lt (int $values.scale.min) (int $values.scale.max)) }}
+          # Without a gateway to ask, KEDA sees only the queue, and would take pods that are busy with direct requests for idle.
           args: [{{ $values.service }}, --health, ":8002", --direct, "off", "--", {{ quote $model }}]
           {{- else }}
           args: [{{ $values.service }}, --health, ":8002", "--", {{ quote $model }}]
@@ -56,4 +56,14 @@ spec:
 ---
 {{ include "jetinfer.scaledObject" $w }}
 {{- end }}
+{{- end }}
+{{- if and .Values.keda.enabled (include "jetinfer.kedaGateway" .) }}
+---
+apiVersion: keda.sh/v1alpha1
+kind: TriggerAuthentication
+metadata:
+  {{- include "jetinfer.metadata" (dict "root" . "name" (include "jetinfer.name" .) "component" "monitoring") | nindent 2 }}
+spec:
+  secretTargetRef:
+    - {parameter: token, name: {{ include "jetinfer.secret" . | quote }}, key: metrics-key}
 {{- end }}
