@@ -16,6 +16,8 @@ type Request struct {
 	ID string
 	// Deadline is when the caller stops waiting. Zero means never.
 	Deadline time.Time
+	// Timeout is the time that Deadline was made from, if the caller gave one. It only words the caller's error, and does not travel.
+	Timeout time.Duration
 	// Parameters are the caller's. They overlay the model's own.
 	Parameters Parameters
 	// Headers travel with the request to every step, and never reach the model.

@@ -42,6 +42,14 @@ func TestACallThatEndsUnansweredLeavesItsQueue(t *testing.T) {
 	f.awaitQueued(0)
 }
 
+func TestALateCallQuotesItsCallersTimeoutHoweverLongItTookToStart(t *testing.T) {
+	f := newFixture(t, func(v *spec.Version) { v.Queue.Timeout = 50 * time.Millisecond })
+	late := f.start(infer.Request{Inputs: values(1), Timeout: 200 * time.Millisecond, Deadline: time.Now().Add(time.Millisecond)}, call.Refuse)
+	require.Contains(t, receive(t, late.reply).Err.Message, "within 200ms")
+	capped := f.start(infer.Request{Inputs: values(1), Timeout: time.Hour, Deadline: time.Now().Add(time.Hour)}, call.Refuse)
+	require.Contains(t, receive(t, capped.reply).Err.Message, "within 50ms")
+}
+
 func TestAFullQueueRefusesOrIsWaitedFor(t *testing.T) {
 	f := newFixture(t, func(v *spec.Version) { v.Queue.MaxRequests = 1 })
 	first := f.send(1)

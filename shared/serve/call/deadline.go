@@ -19,8 +19,11 @@ func setLimits(v *spec.Version, request *infer.Request, now time.Time) {
 	request.Stream = v.Streams(request)
 	if request.Stream {
 		request.StartBy = infer.Earlier(request.StartBy, latest)
-	} else {
-		request.Deadline, request.StartBy = infer.Earlier(request.Deadline, latest), time.Time{}
+		return
+	}
+	request.StartBy = time.Time{}
+	if request.Deadline.IsZero() || latest.Before(request.Deadline) {
+		request.Deadline, request.Timeout = latest, 0
 	}
 }
 
@@ -76,8 +79,11 @@ func (c *Call) checkFlow(now time.Time) error {
 	}
 }
 
-// timeUntil is the time from the call's beginning, rounded for a message.
+// timeUntil is the time from the call's beginning, rounded for a message. The caller's own timeout began a little earlier, and is quoted as it was given.
 func (c *Call) timeUntil(limit time.Time) time.Duration {
+	if r := &c.request; r.Timeout > 0 && limit.Equal(r.Deadline) {
+		return r.Timeout
+	}
 	timeout := max(limit.Sub(c.request.Began), 0)
 	if timeout >= time.Millisecond {
 		return timeout.Round(time.Millisecond)

@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -26,10 +27,9 @@ type Options struct {
 func (o Options) Request(body codec.Call) (infer.Request, error) {
 	parameters, err := body.Parameters.Overlay(o.Parameters)
 	request := infer.Request{Inputs: body.Inputs, Outputs: body.Outputs, Parameters: parameters, Headers: o.headers()}
-	if o.Timeout > 0 {
-		request.Deadline = time.Now().Add(o.Timeout)
-	} else if body.Timeout > 0 {
-		request.Deadline = time.Now().Add(body.Timeout)
+	request.Timeout = cmp.Or(o.Timeout, body.Timeout)
+	if request.Timeout > 0 {
+		request.Deadline = time.Now().Add(request.Timeout)
 	}
 	return request, err
 }

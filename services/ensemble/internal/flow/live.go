@@ -43,7 +43,7 @@ func (s *liveStep) try() (err error) {
 		s.limit = time.Now().Add(timeout)
 	}
 	if !s.limit.IsZero() && (request.Deadline.IsZero() || s.limit.Before(request.Deadline)) {
-		request.Deadline = s.limit
+		request.Deadline, request.Timeout = s.limit, s.step.node.Timeout
 	}
 	if err := s.run.beforeCall(s.step); err != nil {
 		return err

@@ -70,7 +70,7 @@ func (j *joined) build(ctx context.Context, message *inference.ModelInferRequest
 		}}, err
 	})
 	if deadline, ok := ctx.Deadline(); ok && (request.Deadline.IsZero() || deadline.Before(request.Deadline)) {
-		request.Deadline = deadline
+		request.Deadline, request.Timeout = deadline, 0
 	}
 	return decoded{request, message.Id}, inventory.MarkUnknown(err)
 }
