@@ -83,6 +83,11 @@ tasks:
     dir: tests/bench
     cmd: go test -tags bench -timeout 60m -run '^TestCallbacks$'
 
+  bench:busy:
+    desc: Measure how much of the time a model that sleeps 2 ms a batch is at work (BENCH_TIME)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestBusy$'
+
   bench:scaling:
     desc: Measure 1 to 8 replicas of a model that sleeps, and a slow one among them (BENCH_ROUNDS, BENCH_TIME)
     dir: tests/bench

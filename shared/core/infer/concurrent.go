@@ -22,6 +22,18 @@ func Concurrency(runner Runner) int {
 	return 1
 }
 
+// Overlapper is a Runner that computes one batch at a time, but may be given the next meanwhile, so that it need not wait for it.
+type Overlapper interface {
+	// Overlaps reports whether Run may be called while one other call is in progress. It never changes.
+	Overlaps() bool
+}
+
+// Overlaps reports whether a runner takes its next batch during a run.
+func Overlaps(runner Runner) bool {
+	overlapper, ok := runner.(Overlapper)
+	return ok && overlapper.Overlaps()
+}
+
 // CallerWatcher is a Runner that may have a use for Job.Wanted, which costs a little for each job.
 type CallerWatcher interface {
 	// WatchesCallers is asked for each live job, from any goroutine.

@@ -71,6 +71,8 @@ type Job struct {
 	// Occupy is set for a handler with several runs at once. It calls this for the first job of each run that it starts,
 	// and vacate once it has room for another.
 	Occupy func() (vacate func())
+	// Begun, if set, is called by an Overlapper for the first job of a run, when that is the one that its instance works on.
+	Begun func()
 	// Suspect is set by a Concurrent runner whose instance a run with this job has brought down.
 	Suspect bool
 	// RunTimeout is how long one run of the model may take before it counts as hung.
@@ -136,7 +138,7 @@ type Batch struct {
 	// Timeout is how long the model may compute before it counts as hung. Time
 	// spent restarting an instance does not count. Zero means no limit.
 	Timeout time.Duration
-	// AwaitLoad, if set, is called by a Run that must first wait for its instance to restart, which calls loaded after that.
+	// AwaitLoad, if set, is called by a Run that must first wait for its instance, as for a restart, which calls loaded after that.
 	AwaitLoad func() (loaded func())
 	// Progress takes a share from 0 to 1. It is nil when nobody listens.
 	Progress func(float64)
@@ -161,7 +163,7 @@ type Forgetter interface {
 	Forget(handle uint64)
 }
 
-// Runner is one loaded instance of a model. Its methods are not called concurrently, unless it is Concurrent.
+// Runner is one loaded instance of a model. Its methods are not called concurrently, unless it is Concurrent or an Overlapper.
 type Runner interface {
 	// Run computes the outputs, which must stay valid after later runs. It must
 	// not change the inputs. When ctx ends it stops as soon as it can. An error

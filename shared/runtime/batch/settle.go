@@ -237,7 +237,7 @@ func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []
 			err = infer.Errorf(infer.ModelFailed, "model %q panicked: %v", h.version.Model, cause)
 		}
 	}()
-	began, rows := time.Now(), 1
+	rows := 1
 	if counted := countRows(batch.Inputs); h.rule.maxRows > 0 && counted != uncounted {
 		rows = counted
 	}
@@ -247,7 +247,7 @@ func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []
 		h.History.record(h.watch.lane, rows, time.Since(h.watch.began))
 	}
 	if h.OnRun != nil {
-		h.OnRun(rows, time.Since(began))
+		h.OnRun(rows, time.Since(h.watch.began))
 	}
 	return outputs, err
 }

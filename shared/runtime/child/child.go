@@ -52,6 +52,8 @@ type child struct {
 	// cancels is the pipe that names each call that is cancelled.
 	cancels  *os.File
 	lastCall uint32
+	// answered is set once a host without a mux has answered a predict.
+	answered bool
 	// broken is set once the conversation cannot go on.
 	broken atomic.Bool
 	// mux is nil for a host that has one call open at a time.
@@ -159,24 +161,55 @@ func (r request) deadline() time.Time {
 // call sends a request and returns its answer. When ctx ends it interrupts a predict, or
 // kills a child that is doing anything else. After an error the child is broken, and the
 // caller must end it; past the timeout that error is os.ErrDeadlineExceeded.
-func (c *child) call(ctx context.Context, r request) (answer frame, err error) {
+func (c *child) call(ctx context.Context, r request) (frame, error) {
 	if c.mux != nil {
 		return c.mux.call(ctx, r)
 	}
-	number := nextNumber(c.lastCall)
-	c.lastCall = number
+	return c.converse(ctx, r, posted{}, nil)
+}
+
+// posted is a call whose frame has been written, or has failed to be. Its number is never 0.
+type posted struct {
+	number uint32
+	err    error
+}
+
+// post writes a request to a host without a mux. The call must then be given to converse or forget.
+func (c *child) post(ctx context.Context, r request) posted {
+	number := c.number(ctx, r)
+	return posted{number, c.send(r)}
+}
+
+// number makes a request the next call.
+func (c *child) number(ctx context.Context, r request) uint32 {
+	c.lastCall = nextNumber(c.lastCall)
 	if c.outgoing != nil && r.predicts() {
-		c.outgoing.begin(ctx, number, r.jobs)
-		defer func() { c.outgoing.end(number, answer.kind != kindDone) }()
+		c.outgoing.begin(ctx, c.lastCall, r.jobs)
 	}
-	putHeader(r.message, r.kind, number, r.rest...)
+	putHeader(r.message, r.kind, c.lastCall, r.rest...)
+	return c.lastCall
+}
+
+func (c *child) forget(call posted, failed bool) {
+	if c.outgoing != nil {
+		c.outgoing.end(call.number, failed)
+	}
+}
+
+// converse is call for a host without a mux. It sends the request unless that has been posted. own is nil for one that is not a run.
+func (c *child) converse(ctx context.Context, r request, call posted, own *place) (answer frame, err error) {
+	unsent := call.number == 0
+	if unsent {
+		call.number = c.number(ctx, r)
+	}
+	defer func() { c.forget(call, answer.kind != kindDone) }()
 	_ = c.conn.SetDeadline(r.deadline())
 	if ctx.Done() != nil {
 		ended, acted := make(chan struct{}), make(chan struct{})
 		stop := context.AfterFunc(ctx, func() {
 			defer close(acted)
 			if r.predicts() {
-				c.interrupt(number, ended)
+				c.interrupt(call.number, ended)
 			} else {
 				c.kill()
 			}
@@ -189,9 +222,17 @@ func (c *child) call(ctx context.Context, r request) (answer frame, err error) {
 			}
 		}()
 	}
-	answer, err = c.exchange(ctx, r, number)
+	if unsent {
+		call.err = c.send(r)
+	}
+	if own != nil && call.err == nil {
+		own.begun(c, r)
+	}
+	answer, err = c.await(ctx, r, call, own)
 	if err != nil {
 		c.broken.Store(true)
+	} else if own != nil {
+		c.answered = true
 	}
 	return answer, err
 }
@@ -206,9 +247,8 @@ func (c *child) send(r request) (err error) {
 	return err
 }
 
-func (c *child) exchange(ctx context.Context, r request, number uint32) (frame, error) {
-	responded := false
-	err := c.send(r)
+func (c *child) await(ctx context.Context, r request, call posted, own *place) (frame, error) {
+	number, err, responded := call.number, call.err, false
 	for err == nil {
 		var answer frame
 		answer, err = readFrame(c.reader, number)
@@ -227,8 +267,9 @@ func (c *child) exchange(ctx context.Context, r request, number uint32) (frame, 
 			c.passOn(ctx, r, number, answer.body)
 		}
 	}
-	// Linux resets a connection whose other end closes with data unread.
-	if !responded && (errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)) {
+	// Linux resets a connection whose other end closes with data unread. That may also be a follower's.
+	followed := own != nil && own.followed.Load()
+	if !responded && !followed && (errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)) {
 		return frame{}, errUnread
 	}
 	return frame{}, err

@@ -15,7 +15,7 @@ import (
 // A frame is a little-endian header (uint32 kind, uint32 call number, uint64 body
 // length) and a body. The parent sends one, and the child answers with any number
 // of progress and response frames and then one other, all with the same call number.
-// After each response, the child waits for next or stop.
+// After each response, the child waits for next or stop. A predict may be sent before the one before it is answered (order.go).
 //
 // A child may answer the load by asking for a mux. The parent then has many calls open, whose frames
 // are interleaved, and cancels a call by sending stop at any time. Only such a child sends stopping and blocked.

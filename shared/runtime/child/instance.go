@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -24,8 +25,9 @@ type Instance struct {
 	report     *reporter
 	traits     traits
 	supervisor *supervisor
-	// buffer is for a host without a mux, and quarantine for one with.
-	buffer     []byte
+	// order and buffer are for a host without a mux, and quarantine for one with. A run takes the buffer while it needs it.
+	order      order
+	buffer     atomic.Pointer[[]byte]
 	quarantine quarantine
 	// states is nil unless the model has sequences.
 	states *states
@@ -35,6 +37,7 @@ var (
 	_ infer.Runner     = (*Instance)(nil)
 	_ infer.Forgetter  = (*Instance)(nil)
 	_ infer.Concurrent = (*Instance)(nil)
+	_ infer.Overlapper = (*Instance)(nil)
 )
 
 // TakesProgress reports whether predict takes progress. Such models never merge requests.
@@ -42,6 +45,9 @@ func (i *Instance) TakesProgress() bool { return i.traits.TakesProgress }
 
 // Concurrency is more than 1 for a predict that is async, or runs on threads.
 func (i *Instance) Concurrency() int { return max(i.traits.Concurrency, 1) }
+
+// Overlaps is true of a host that takes one call at a time, and keeps no states.
+func (i *Instance) Overlaps() bool { return i.traits.Concurrency == 0 && i.states == nil }
 
 // Stalled reports whether the process is being replaced, or its event loop is blocked.
 func (i *Instance) Stalled() bool {
@@ -66,6 +72,9 @@ func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor,
 	}
 	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress, awaitLoad: batch.AwaitLoad, jobs: batch.Jobs, patience: i.version.Timeout}
 	r.message, r.rest = i.encode(batch)
+	if message := r.message; i.traits.Concurrency == 0 && r.rest == nil {
+		defer i.buffer.Store(&message)
+	}
 	if i.traits.Cancels {
 		var release func()
 		ctx, release = infer.WhileWanted(ctx, batch.Jobs)
@@ -109,13 +118,23 @@ func (i *Instance) predict(ctx context.Context, r request) ([]tensor.Tensor, err
 	if i.traits.Concurrency > 0 {
 		return i.predictAmongOthers(ctx, r)
 	}
-	for resent := false; ; resent = true {
-		c, err := i.supervisor.acquire(ctx, r.awaitLoad)
+	own, before := i.order.join()
+	defer i.order.leave(own)
+	var c *child
+	var call posted
+	if before != nil {
+		c, call = follow(ctx, before, r)
+	}
+	for resent := false; ; c, call, resent = nil, (posted{}), true {
+		var err error
+		if c == nil {
+			c, err = i.supervisor.acquire(ctx, r.awaitLoad)
+		}
 		if err != nil {
 			return nil, err
 		}
 		i.supervisor.failures.Store(0)
-		answer, err := c.call(ctx, r)
+		answer, err := c.converse(ctx, r, call, own)
 		// Even a call that nobody waits for must not leave a broken device to the next.
 		fatal := i.endIfFatal(c, answer)
 		switch {
@@ -173,12 +192,12 @@ func (i *Instance) encode(batch infer.Batch) (message []byte, rest [][]byte) {
 		}
 		return pieces[0], pieces[1:]
 	}
-	buffer := i.buffer
+	var buffer []byte
+	if spare := i.buffer.Swap(nil); spare != nil {
+		buffer = *spare
+	}
 	if size > cap(buffer) {
 		buffer = make([]byte, size)
-	}
-	if i.traits.Concurrency == 0 {
-		i.buffer = buffer
 	}
 	message = tensor.AppendBinary(tensor.AppendElement(buffer[:headerSize], string(batch.Parameters)), batch.Inputs)
 	if i.states != nil {

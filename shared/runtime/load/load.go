@@ -28,7 +28,7 @@ import (
 //  4. If the version has `gpu`, Prepare is called before a device is reserved.
 //  5. Load returns the instances, and each answers the warm-up request if there is one. After an error in either,
 //     the replica reports it and tries again later.
-//  6. Each instance is given one batch at a time, or several if it is an infer.Concurrent, while other instances run theirs.
+//  6. Each instance is given one batch at a time, or more if it is an infer.Concurrent or infer.Overlapper, while other instances run theirs.
 //  7. Each instance is closed after its last run: when the revision is dropped, the replica stops, or the model's
 //     turn on a GPU ends. Its next turn begins at step 5.
 //

@@ -31,6 +31,8 @@ type reshaper struct {
 
 func (r *reshaper) Concurrency() int { return infer.Concurrency(r.Runner) }
 
+func (r *reshaper) Overlaps() bool { return infer.Overlaps(r.Runner) }
+
 func (r *reshaper) Stalled() bool {
 	concurrent, ok := r.Runner.(infer.Concurrent)
 	return ok && concurrent.Stalled()

@@ -71,6 +71,10 @@ func addHandlers(target *worker.Target, runners []infer.Runner, log *slog.Logger
 			handler := batch.New(v, target.Batch, runner, log)
 			target.Handlers, handlers = append(target.Handlers, handler), append(handlers, handler)
 		}
+		if infer.Overlaps(runner) && !v.RunsOnce() && !v.CanStream() && !v.Ordered {
+			spare := batch.New(v, target.Batch, runner, log)
+			target.Spares, handlers = append(target.Spares, spare), append(handlers, spare)
+		}
 	}
 	for _, handler := range handlers {
 		handler.History = handlers[0].History

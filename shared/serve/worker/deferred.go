@@ -22,9 +22,9 @@ type deferredJob struct {
 	due    time.Time
 }
 
-// keepDeferred takes over the jobs that the target's handler has just put off.
-func (s *slot) keepDeferred(target *Target) {
-	deferrer, ok := target.Handlers[s.index].(infer.Deferrer)
+// keepDeferred takes over the jobs that a handler of the target has just put off.
+func (s *slot) keepDeferred(target *Target, handler infer.Handler) {
+	deferrer, ok := handler.(infer.Deferrer)
 	if !ok {
 		return
 	}

@@ -74,6 +74,12 @@ func (l *lane) sendRequest(r infer.Request) transport.Delivery {
 
 func (l *lane) send(name string) transport.Delivery { return l.sendRequest(request(name)) }
 
+func (l *lane) dropFrames() {
+	for len(l.frames) > 0 {
+		<-l.frames
+	}
+}
+
 // queued counts the live requests that the queue has ever taken.
 func (l *lane) queued() uint64 {
 	require.NoError(l.t, l.conn.NATS.Flush())
@@ -200,8 +206,9 @@ func TestDirectCallersStarveNeitherTheQueueNorTasks(t *testing.T) {
 		l.call("queued")
 		id := l.submit("task")
 		// Each run ends only when the next request is there, so the replica is never without direct work.
-		for seen, runs := map[string]bool{}, 0; !seen["queued"] || !seen["task"]; runs++ {
-			require.Less(t, runs, 90)
+		for seen, deadline := map[string]bool{}, time.Now().Add(patience); !seen["queued"] || !seen["task"]; {
+			require.True(t, time.Now().Before(deadline), "only these have run: %v", seen)
+			l.dropFrames()
 			if name := running.name(); name != "queued" && name != "task" {
 				l.send("more")
 				require.NoError(t, l.conn.NATS.Flush())

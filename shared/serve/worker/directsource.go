@@ -75,6 +75,23 @@ func (d *directSource) more(target *Target, _ []*job, rows int, wait time.Durati
 	return d.jobs(target, parcels), len(parcels) > 0 || d.line.length.Load() == 0
 }
 
+func (d *directSource) following(target *Target, rows int, ended <-chan struct{}) []*job {
+	s := d.slot
+	s.wants.Store(int64(rows))
+	defer s.wants.Store(0)
+	for s.mayGoOn(target) && d.queue.onlyHas(nil, d.line) {
+		if d.line.rows.Load() >= int64(rows) {
+			return d.admit(target)
+		}
+		select {
+		case <-s.wake:
+		case <-ended:
+			return nil
+		}
+	}
+	return nil
+}
+
 func (d *directSource) jobs(target *Target, parcels []*parcel) []*job {
 	jobs, now := make([]*job, 0, len(parcels)), time.Now()
 	d.line.served.Store(now.UnixNano())

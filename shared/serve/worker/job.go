@@ -39,13 +39,19 @@ type job struct {
 	// failure is the code that the job ended with, if any.
 	failure infer.Code
 
+	// lap is set for a job whose run overlaps with others, and before if it follows one.
+	lap, before *lap
+
 	slot   *slot
 	target *Target
 	ended  atomic.Bool
 }
 
 // handle gives jobs to the slot's handler.
-func (s *slot) handle(target *Target, jobs []*job) {
+func (s *slot) handle(target *Target, jobs []*job) { s.hand(target, s.prepare(target, jobs)) }
+
+// prepare counts jobs as running, and returns them as a handler takes them.
+func (s *slot) prepare(target *Target, jobs []*job) []*infer.Job {
 	handed, now, company := make([]*infer.Job, len(jobs)), time.Now(), len(jobs)
 	if target.Admits > 0 {
 		company = min(company+int(s.worker.Gauges.Running.Load()), max(target.Admits, company))
@@ -64,14 +70,19 @@ func (s *slot) handle(target *Target, jobs []*job) {
 	}
 	target.users.Add(len(jobs))
 	s.worker.Gauges.Running.Add(int64(len(jobs)))
-	s.hand(target, handed)
+	return handed
 }
 
-// hand calls the handler. A panic fails the jobs that it has not ended.
-func (s *slot) hand(target *Target, jobs []*infer.Job) {
+// beginRun tells the direct lane that the slot has work, and whether that keeps it for long.
+func (s *slot) beginRun(long bool) {
 	s.looking.Store(false)
-	s.away.Store(target.Admits == 0 && (jobs[0].Stream || jobs[0].Deferred || !target.stats(jobs[0].Lane).quick(0)))
+	s.away.Store(long)
 	s.worker.direct.review()
+}
+
+// hand calls the handler on the slot's goroutine.
+func (s *slot) hand(target *Target, jobs []*infer.Job) {
+	s.beginRun(target.Admits == 0 && (jobs[0].Stream || jobs[0].Deferred || !target.stats(jobs[0].Lane).quick(0)))
 	if target.Admits == 0 {
 		s.worker.Gauges.Occupy(1)
 		defer s.worker.Gauges.Occupy(-1)
@@ -79,6 +90,12 @@ func (s *slot) hand(target *Target, jobs []*infer.Job) {
 			defer s.worker.countLongTask()()
 		}
 	}
+	s.call(target, target.Handlers[s.index], jobs)
+	s.keepDeferred(target, target.Handlers[s.index])
+}
+
+// call fails the jobs that a handler has not ended if it panics.
+func (s *slot) call(target *Target, handler infer.Handler, jobs []*infer.Job) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.worker.Log.Error("a handler panicked", "panic", cause, "stack", string(debug.Stack()))
@@ -87,8 +104,7 @@ func (s *slot) hand(target *Target, jobs []*infer.Job) {
 			}
 		}
 	}()
-	target.Handlers[s.index].Handle(jobs)
-	s.keepDeferred(target)
+	handler.Handle(jobs)
 }
 
 // occupy counts a run of a pooled handler, as hand does for one that runs on the slot's own goroutine.
@@ -115,6 +131,7 @@ func (j *job) emit(reply infer.Reply) {
 		}
 		return
 	}
+	took := j.ownTime()
 	alreadyEnded := j.ended.Swap(true)
 	if alreadyEnded {
 		return
@@ -127,7 +144,7 @@ func (j *job) emit(reply infer.Reply) {
 		j.target.breaker.record(reply.Err, w.Log)
 	}
 	if reply.Err == nil && !j.Stream { // A stream lasts as long as its reader likes.
-		j.target.stats(j.Lane).recordRun(time.Since(j.began), j.company)
+		j.target.stats(j.Lane).recordRun(took, j.company)
 	}
 	w.Gauges.Running.Add(-1)
 	j.measureEnd(reply.Err)

@@ -27,8 +27,8 @@ type line struct {
 	slots  []*slot
 	// seats has the room that each slot's handler last had.
 	seats []atomic.Int64
-	// length repeats len(waiting), for slots that only look.
-	length atomic.Int64
+	// length repeats len(waiting) for slots that only look, and rows is how much of a batch those would take.
+	length, rows atomic.Int64
 	// served is when a slot last took from it, in Unix nanoseconds.
 	served atomic.Int64
 	// queued is how many requests were last seen waiting in the queue, and replicas how many share them.
@@ -105,7 +105,7 @@ func (l *line) fits(p *parcel) bool {
 
 func (l *line) push(p *parcel) {
 	l.waiting = append(l.waiting, p)
-	l.count(1, p.bytes)
+	l.count(1, l.rowsOf(p), p.bytes)
 	if !l.watched {
 		l.watched = true
 		l.watchdog.Reset(maxStay)
@@ -117,11 +117,12 @@ func (l *line) push(p *parcel) {
 func (l *line) pop(n int) []*parcel {
 	first := slices.Clone(l.waiting[:n])
 	l.waiting = slices.Delete(l.waiting, 0, n)
+	var rows int
 	var bytes int64
 	for _, p := range first {
-		bytes += p.bytes
+		rows, bytes = rows+l.rowsOf(p), bytes+p.bytes
 	}
-	l.count(-n, -bytes)
+	l.count(-n, -rows, -bytes)
 	return first
 }
 
@@ -130,18 +131,27 @@ func (l *line) remove(p *parcel) bool {
 	i := slices.Index(l.waiting, p)
 	if i >= 0 {
 		l.waiting = slices.Delete(l.waiting, i, i+1)
-		l.count(-1, -p.bytes)
+		l.count(-1, -l.rowsOf(p), -p.bytes)
 	}
 	return i >= 0
 }
 
-func (l *line) count(requests int, bytes int64) {
+// rowsOf is 1 where rows are not counted.
+func (l *line) rowsOf(p *parcel) int {
+	if inputs := p.request[0].Inputs; l.target.Batch != nil && len(inputs) > 0 {
+		return max(inputs[0].Rows(), 1)
+	}
+	return 1
+}
+
+func (l *line) count(requests, rows int, bytes int64) {
 	l.bytes += bytes
+	l.rows.Add(int64(rows))
 	l.length.Add(int64(requests))
 	l.lane.worker.Gauges.BatchWaiting.Add(int64(requests))
 }
 
-// rouse wakes one slot that is looking for work, if there is one. The others look at the line when their runs end.
+// rouse wakes one slot that is looking for work, if there is one. The others look at the line when their runs end, or when it has the batch that they want.
 func (l *line) rouse() {
 	for i, s := range l.slots {
 		if l.seats[i].Load() == 0 {
@@ -153,6 +163,11 @@ func (l *line) rouse() {
 			return
 		}
 	}
+	for _, s := range l.slots {
+		if wants := s.wants.Load(); wants > 0 && l.rows.Load() >= wants {
+			s.wake.notify()
+		}
+	}
 }
 
 // take returns the first requests that together have so many rows. It takes a larger one by itself unless it must fit.
@@ -161,10 +176,7 @@ func (l *line) take(rows int, mustFit bool) []*parcel {
 	defer l.lane.mu.Unlock()
 	n := 0
 	for ; n < len(l.waiting) && rows > 0; n++ {
-		own := 1
-		if inputs := l.waiting[n].request[0].Inputs; l.target.Batch != nil && len(inputs) > 0 {
-			own = max(inputs[0].Rows(), 1)
-		}
+		own := l.rowsOf(l.waiting[n])
 		if own > rows && (n > 0 || mustFit) {
 			break
 		}

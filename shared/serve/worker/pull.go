@@ -37,6 +37,8 @@ type feed struct {
 	puller *queue.Puller
 	// rowsEach is the mean size of the latest messages. It keeps a pull to about one batch.
 	rowsEach int
+	// left is how many messages the latest that were admitted left in the queue.
+	left int
 	// lastAdmitted orders the feeds of a lane, so that versions alternate.
 	lastAdmitted int
 
@@ -97,6 +99,17 @@ func (q *queueSource) pull(targets []*Target, mayWait, tasks bool) (retry time.D
 		last.poll(size)
 	}
 	return retry
+}
+
+// onlyHas reports whether all of the slot's queues and lines are known to be empty, but for one of either.
+func (q *queueSource) onlyHas(own *feed, ownLine *line) bool {
+	if slices.ContainsFunc(q.feeds, func(f *feed) bool { return f != own && !f.open.Load() }) {
+		return false
+	}
+	return !slices.ContainsFunc(q.slot.worker.served(), func(t *Target) bool {
+		l := t.line.Load()
+		return l != nil && l != ownLine && l.length.Load() > 0
+	})
 }
 
 // matchFeeds adds feeds for new versions, and drops those of old ones once their pulls have ended.
@@ -264,8 +277,8 @@ func (f *feed) admit(target *Target) []*job {
 	room := s.room(target, f.lane)
 	taken := min(room, len(deliveries))
 	handBack(deliveries[taken:])
-	left := followers(deliveries)
-	f.report(left+len(deliveries)-taken, taken > 0)
+	f.left = followers(deliveries)
+	f.report(f.left+len(deliveries)-taken, taken > 0)
 	jobs := s.worker.admit(f.lane, target, deliveries[:taken], nil, room)
 	f.source.countAdmitted(f, target.Batch != nil && len(jobs) == 1 && jobs[0].alone)
 	switch {
@@ -278,7 +291,7 @@ func (f *feed) admit(target *Target) []*job {
 	case target.Admits > 0:
 		f.rowsEach = len(jobs) / countMessages(jobs)
 	}
-	if f.lane == infer.Live && left > 0 && len(jobs) > 0 {
+	if f.lane == infer.Live && f.left > 0 && len(jobs) > 0 {
 		f.pollEarly(target, jobs, room)
 	}
 	return jobs
@@ -289,6 +302,15 @@ func (f *feed) more(target *Target, forming []*job, rows int, wait time.Duration
 	deliveries := f.fetch(queue.AwaitFor(max(rows/f.rowsEach, 1), wait))
 	jobs := f.source.slot.worker.admit(f.lane, target, deliveries, forming, rows)
 	return jobs, len(jobs) > 0 || len(deliveries) == 0
+}
+
+// following takes what the early poll has brought, if the queue had a full batch for that.
+func (f *feed) following(target *Target, rows int, _ <-chan struct{}) []*job {
+	if !f.early || (f.left+1)*f.rowsEach <= rows || !f.source.slot.mayGoOn(target) || !f.source.onlyHas(f, nil) {
+		return nil
+	}
+	f.deliveries = f.collect()
+	return f.admit(target)
 }
 
 // followers counts the messages that a pull has left in its queue.

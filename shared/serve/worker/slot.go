@@ -28,6 +28,8 @@ type arrival interface {
 	decline()
 	// more waits for further jobs, of about so many rows, to join those that were admitted. It returns false if it is no use to try again.
 	more(target *Target, forming []*job, rows int, wait time.Duration) ([]*job, bool)
+	// following returns a further batch of about so many rows while the last one runs. It returns none once ended has closed, or if the source has other work.
+	following(target *Target, rows int, ended <-chan struct{}) []*job
 }
 
 // slot is the dispatcher of one instance of the model: the goroutine that calls the handler with that index in
@@ -42,6 +44,8 @@ type slot struct {
 	sequences sequences
 	// deferred is sorted by when each is due.
 	deferred []deferredJob
+	// fixedRoom stands for the handler's while its runs overlap, since it cannot be asked then. Otherwise it is 0.
+	fixedRoom int
 
 	// busy is set by whoever gives the slot something to do, and cleared by the slot when that is done.
 	// Only the source that has set it may send to arrivals, so that send never blocks.
@@ -51,6 +55,8 @@ type slot struct {
 	looking atomic.Bool
 	// away is set while the slot is not expected to want more work soon.
 	away atomic.Bool
+	// wants is how many rows in a line the slot waits for while it has a run, and otherwise 0.
+	wants atomic.Int64
 	// wake tells an idle slot to look again at its targets, its room and its own work.
 	wake signal
 	// jobEnded tells a busy slot that a handler with many jobs may have room again.
@@ -164,6 +170,9 @@ func (s *slot) demand(target *Target, lane infer.Lane) (rows int, rest time.Dura
 
 // room says how many rows the slot could start on now.
 func (s *slot) room(target *Target, lane infer.Lane) int {
+	if s.fixedRoom > 0 {
+		return s.fixedRoom
+	}
 	room := target.Handlers[s.index].Room(lane)
 	switch {
 	case lane == infer.Tasks && s.worker.finishing.Load() >= maxFinishing:
@@ -192,7 +201,12 @@ func (s *slot) dispatch(next arrival) {
 	case target.countsJobs() && len(jobs) > countMessages(jobs):
 		s.route(target, jobs, s.handleAsRoomAllows)
 	default:
-		s.route(target, s.fill(next, target, jobs), s.handle)
+		jobs = s.fill(next, target, jobs)
+		if s.mayOverlap(target, jobs) {
+			s.overlap(next, target, jobs)
+		} else {
+			s.route(target, jobs, s.handle)
+		}
 	}
 }
 

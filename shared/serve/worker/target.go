@@ -14,6 +14,9 @@ type Target struct {
 	Version *spec.Version
 	// Handlers has one entry for each slot that may work on the version.
 	Handlers []infer.Handler
+	// Spares is empty, or has a second handler for the instance of each, which is then an infer.Overlapper. See overlap.go.
+	// It must be empty for a version that streams, keeps state or is ordered.
+	Spares []infer.Handler
 	// Batch is the batching in effect, or nil if rows are not counted.
 	Batch *spec.Batch
 	// Admits is how many jobs a handler holds at most, if it answers after Handle has returned, and otherwise 0. Its jobs

@@ -4,7 +4,7 @@
 // Each instance of the model has a slot (slot.go), which is the dispatcher, and a source, which gets its work from the queues
 // (pull.go) and from the direct lane (directsource.go). The source makes jobs of live messages (live.go) and of tasks
 // (tasks.go). The slot gives them to the handler of the right Target, and each reply goes back through the job's
-// origin (job.go), which settles the message after the last.
+// origin (job.go), which settles the message after the last. A quick model gets its next batch while it runs (overlap.go).
 //
 // # Lock order
 //

@@ -42,8 +42,10 @@ func beginTurn(target *worker.Target, loadTime time.Duration) *turn {
 		patience: min(max(loadTime/2, minPatience), maxPatience),
 		lastUsed: now, sequences: map[uint64]string{},
 	}
-	for i, handler := range target.Handlers {
-		target.Handlers[i] = watchedHandler{handler, t}
+	for _, handlers := range [][]infer.Handler{target.Handlers, target.Spares} {
+		for i, handler := range handlers {
+			handlers[i] = watchedHandler{handler, t}
+		}
 	}
 	return t
 }

@@ -57,6 +57,8 @@ class Channel:
         self._socket.set_inheritable(False)
         self._socket.settimeout(None)
         self._scratch = bytearray(64 << 10)
+        # How much of the next frame came with the last one, and is now at the start of the scratch.
+        self._ahead = 0
         self.descriptor = descriptor
         # Keeps one thread's frame out of the middle of another's.
         self.sending = threading.RLock()
@@ -86,19 +88,22 @@ class Channel:
     def receive(self) -> tuple[int, int, bytearray]:
         """Returns a frame's kind, its call number, and the whole frame in memory of its own.
 
-        It is for a parent that sends one frame and then waits for its answer.
+        It is for a host that answers each frame before it takes the next.
         """
         scratch = self._scratch
-        have = self._socket.recv_into(scratch)
+        have, self._ahead = self._ahead or self._socket.recv_into(scratch), 0
         if have < HEADER.size:
             self._fill(memoryview(scratch)[have : HEADER.size])
             have = HEADER.size
         kind, call, size = HEADER.unpack_from(scratch)
-        if kind == SHARED:
-            return self._take(call, size)
-        if have == HEADER.size + size:
-            return kind, call, scratch[:have]
-        frame = bytearray(HEADER.size + size)
+        end = HEADER.size if kind == SHARED else HEADER.size + size
+        if have >= end:
+            frame = scratch[:end]
+            if have > end:
+                self._ahead = have - end
+                scratch[: self._ahead] = scratch[end:have]
+            return self._take(call, size) if kind == SHARED else (kind, call, frame)
+        frame = bytearray(end)
         frame[:have] = scratch[:have]
         self._fill(memoryview(frame)[have:])
         return kind, call, frame
