@@ -8,16 +8,22 @@ import av
 import numpy as np
 
 from .base import Floats
+from .endings import flac_seconds, is_cut_short
 
 # FFmpeg also reads playlists, which name other files and addresses.
 OPTIONS = {"format_whitelist": "wav,mp3,flac,ogg,mov,matroska,aac,aiff", "protocol_whitelist": "none"}
 FORMATS = "WAV, MP3, FLAC, Ogg, M4A or WebM"
 # The resampler's work and memory grow with the ratio of the rates.
 LEAST_RATE, MOST_RATE = 1000, 768_000
+# Resampling may lose a few samples.
+SLACK_SECONDS = 0.01
+CUT_SHORT = "it is cut short, since its header promises more than it holds; send the whole file"
 
 
 def decode(data: bytes, rate: int, max_seconds: float) -> Floats:
     """Returns the mean of the channels at the given rate. It stops at max_seconds, whatever the header says."""
+    if is_cut_short(data):
+        raise ValueError(CUT_SHORT)
     pieces, samples = [], 0
     try:
         with av.open(io.BytesIO(data), "r", options=OPTIONS, metadata_errors="ignore") as container:
@@ -36,6 +42,8 @@ def decode(data: bytes, rate: int, max_seconds: float) -> Floats:
         raise ValueError(
             f"it is damaged or cut short after {samples / rate:.1f} seconds ({error.strerror}); send the whole file"
         ) from None
+    if samples / rate < flac_seconds(data) - SLACK_SECONDS:
+        raise ValueError(CUT_SHORT)
     if not samples:
         raise ValueError("it has no samples")
     sound = np.concatenate(pieces)
