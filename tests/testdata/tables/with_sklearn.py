@@ -1,4 +1,4 @@
-"""scikit-learn's cases. This script is also the neighbour that defines Discount and spell, and must never run there."""
+"""scikit-learn's cases. This script is also the neighbour that defines the custom steps, and must never run there."""
 
 import pickle
 import shutil
@@ -11,7 +11,12 @@ from cases import GRADE, LEAVES, SCORE, TEST, TRAIN, WHOLE_TEST, WHOLE_TRAIN, ex
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer as parts
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier, VotingClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -34,6 +39,10 @@ class Discount(TransformerMixin, BaseEstimator):
 
 def spell(rows):
     return rows.astype(str)
+
+
+def decade(rows):
+    return (rows // 10).astype(str).add_suffix(" band")
 
 
 def save(name, model, rows, file="model.joblib", files=None, sent=None, **options):
@@ -131,6 +140,23 @@ expect(
     TEST,
     [spelled.predict(row.astype({"plan": int}) if row["plan"].notna().all() else row)[0] for row in alone],
 )
+
+# Only a number gets through decade, and a scaler takes any, but "4.0" is not the category "4".
+whole_age = SCRIPT | {"model.yaml": {"inputs": [{"name": "age", "datatype": "INT64"}]}}
+for name, others in (("decades", []), ("scaled-decades", [(StandardScaler(), ["age"])])):
+    model = chain(parts((chain(FunctionTransformer(decade), hot()), ["age"]), *others), Ridge())
+    save(name, model.fit(WHOLE_TRAIN, score(WHOLE_TRAIN)), WHOLE_TEST, files=whole_age)
+    joblib.dump(model, refused(name, 'treats 7 and 7.0 differently in "age"', SCRIPT) / "model.joblib")
+model = chain(parts((chain(FunctionTransformer(decade), hot()), ["plan"]), (hot(), ["plan"])), Ridge())
+save("encoded-decades", model.fit(WHOLE_TRAIN, score(WHOLE_TRAIN)), WHOLE_TEST, files=SCRIPT)
+
+# Floats cannot tell these apart.
+shops = [(frame[["plan"]] + 2**60).rename(columns={"plan": "shop"}) for frame in (WHOLE_TRAIN, WHOLE_TEST)]
+save("large", chain(hot(), Ridge()).fit(shops[0], score(WHOLE_TRAIN)), shops[1], sent=shops[1].astype(str))
+
+first = [("age", chain(parts((SimpleImputer(), ["age"])), logistic()))]
+model = StackingClassifier(first, HistGradientBoostingClassifier(max_iter=4), passthrough=True, cv=2)
+save("stacked", model.fit(TRAIN[NUMBERS], LEAVES), TEST[NUMBERS])
 
 names = {"model.yaml": {"inputs": [{"name": name} for name in NUMBERS]}}
 save("named-later", unnamed, test_array, files=names, sent=TEST[NUMBERS])

@@ -1,9 +1,12 @@
 """XGBoost, LightGBM and CatBoost: what their models say about columns, and how their own files predict."""
 
+import functools
 import itertools
 import json
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,8 @@ Results = dict[str, Any]
 Places = Sequence[Column | None]
 # XGBoost's numbers for the types of arrays.
 INDEX_TYPES = dict(enumerate(["f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 7))
+# CatBoost's hashes of the categories "0" and "1".
+DIGIT_HASHES = {-1438285038, 1121341681}
 
 
 class Saved:
@@ -37,6 +42,10 @@ class Saved:
     def trace(self, columns: Places) -> dict[str, Column]:
         """Tells each column what the model knows about it. It returns hints about columns that it cannot vouch for."""
         raise NotImplementedError
+
+    def watch(self, run: Callable[[], Any]) -> list[Any]:
+        """Calls run, and describes what the steps that hide their columns gave meanwhile, leaving out their numbers."""
+        return []
 
     def predict(self, data: Any, parameters: dict[str, Any]) -> Results:
         """Takes a DataFrame, an array or texts. It returns `prediction`, and `probabilities` if the model has them."""
@@ -200,9 +209,26 @@ class CatBoost(Saved):
                 # A category is hashed as text, so "7" is right for 7 too.
                 column.learn(TEXT)
                 column.objects = column.required = True
+                column.knows_digits = functools.partial(self._knows_digits, place) if place in categorical else None
             elif column:
                 column.learn(NUMBER)
         return {}
+
+    def _knows_digits(self, place: int) -> bool:
+        """CatBoost hashes True as "1", so the "True" of a CSV file would be a category that it has never seen."""
+        hashes = self._one_hot.get(place, set())
+        return bool(hashes) and hashes <= DIGIT_HASHES
+
+    @functools.cached_property
+    def _one_hot(self) -> dict[int, set[int]]:
+        """Has the hashes that the trees test, for the columns with few categories. Only an export shows them."""
+        if self._model.get_text_feature_indices() or self._model.get_embedding_feature_indices():
+            return {}  # CatBoost cannot export these.
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.json")
+            self._model.save_model(str(path), format="json")
+            features = json.loads(path.read_bytes())["features_info"]["categorical_features"]
+        return {feature["flat_feature_index"]: set(feature.get("values", ())) for feature in features}
 
     def predict(self, data: Any, parameters: dict[str, Any]) -> Results:
         if not self._classifies:

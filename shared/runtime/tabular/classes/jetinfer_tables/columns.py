@@ -1,7 +1,7 @@
 """What is known about a model's columns, and how their values are handed to it."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,9 @@ import pandas as pd
 NUMBER, FLOAT32, INTEGER, BOOL, TEXT = "FP64", "FP32", "INT64", "BOOL", "BYTES"
 # A column that several steps read has the last of their types. A scaler, for one, takes any of these.
 SPECIFIC = ("", NUMBER, FLOAT32, INTEGER, BOOL, TEXT)
+# A float holds the whole numbers up to this one.
+EXACT = 2**53
+DIGITS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
 
 
 @dataclasses.dataclass(eq=False)
@@ -20,6 +23,8 @@ class Column:
     # A column that the model drops is no input, and is filled with NaN.
     used: bool = False
     optional: bool = False
+    # Its type is from model.yaml or a signature.
+    declared: bool = False
     # A value that the model is known to take.
     example: Any = None
     # The model takes Python objects, among which `missing` stands for a missing value.
@@ -34,6 +39,10 @@ class Column:
     lost: str = ""
     # The library refuses a missing value with an error that does not blame the caller.
     required: bool = False
+    # Its whole numbers are too large for the floats that the host makes, so callers send their digits as text.
+    large: bool = False
+    # Tells whether the model knows true and false as the texts "1" and "0".
+    knows_digits: Callable[[], bool] | None = None
 
     def learn(self, datatype: str) -> None:
         self.used, self.datatype = True, max(self.datatype, datatype, key=SPECIFIC.index)
@@ -43,6 +52,7 @@ class Column:
         present = [value for value in values if not pd.isna(value)]
         self.learn(datatype_of(present))
         self.objects |= values.dtype == object
+        self.large |= self.datatype == INTEGER and any(abs(int(value)) > EXACT for value in present)
         if present:
             self.example = plain(present[0])
         # To an encoder, None and NaN are two categories.
@@ -53,11 +63,16 @@ class Column:
         self.categories, self.closed, self.lost = pd.Index(categories), closed, ""
         self.learn_values(np.asarray(categories, None if isinstance(categories, np.ndarray) else object))
 
+    def sent_type(self) -> str:
+        return TEXT if self.large else self.datatype
+
     def sample(self) -> Any:
+        if self.large:
+            return str(self.example)
         return {TEXT: "text", BOOL: True}.get(self.datatype, 1) if self.example is None else self.example
 
     def needs_conversion(self) -> bool:
-        if self.categories is not None or self.dtype or self.required or not self.used:
+        if self.categories is not None or self.dtype or self.required or self.large or not self.used:
             return True
         return self.missing is None if self.datatype == TEXT else self.objects
 
@@ -68,7 +83,11 @@ class Column:
         absent = values.isna().to_numpy()
         if self.required and absent.any():
             raise ValueError(f'input "{self.name}" is missing a value, which this model does not allow')
-        if self.objects or self.categories is not None:
+        if self.knows_digits and values.isin(DIGITS).any() and self.knows_digits():
+            values = values.map(lambda value: DIGITS.get(value, value))
+        if self.large and not absent.any() and not self.objects and self.categories is None:
+            return pd.Series([int(value) for value in values], values.index)
+        if self.objects or self.large or self.categories is not None:
             kind = bool if self.datatype == BOOL else int if "INT" in self.datatype else None
             cells = [
                 self.missing if gap else kind(value) if kind else value

@@ -5,9 +5,13 @@ their values, a vectoriser takes text, and most other steps take only numbers. A
 column on. A step that is not known here hides what it reads, and plan.py then has to find out by trying, or to ask.
 """
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 
 from .boosters import Places, Results, Saved, booster_in
 from .columns import FLOAT32, NUMBER, TEXT, Column
@@ -79,6 +83,8 @@ class Estimator(Saved):
         self.classes = getattr(model, "classes_", None)
         self._hints: dict[str, Column] = {}
         self._hidden = False
+        # The steps whose work is not known here.
+        self._unknown: list[Any] = []
         for place, step in enumerate(_steps(model)):
             self.names, self.width = _columns_of(step)
             self.takes_texts = _is(step, "_VectorizerMixin")
@@ -108,6 +114,24 @@ class Estimator(Saved):
         self._follow(self._model, columns)
         return self._hints
 
+    def watch(self, run: Callable[[], Any]) -> list[Any]:
+        seen = []
+
+        def spy(transform: Callable[..., Any]) -> Callable[..., Any]:
+            def call(*arguments: Any, **options: Any) -> Any:
+                result = transform(*arguments, **options)
+                seen.append(_outline(result))
+                return result
+
+            return call
+
+        with contextlib.ExitStack() as stack:
+            for step in {id(step): step for step in self._unknown}.values():
+                if hasattr(step, "transform") and hasattr(step, "__dict__"):
+                    stack.enter_context(mock.patch.object(step, "transform", spy(step.transform)))
+            run()
+        return seen
+
     def _follow(self, step: Any, columns: Places) -> Places:
         """Returns the columns that come out of a step as they went in, in their places. It may return none for none."""
         if _passes(step):
@@ -126,6 +150,7 @@ class Estimator(Saved):
             return columns
         if _library(type(step)) != "sklearn":
             self.custom |= _library(type(step)) not in LIBRARIES
+            self._unknown.append(step)
             return self._hide(columns)
         if _is(step, "ColumnTransformer"):
             return self._follow_parts(step, columns)
@@ -136,6 +161,10 @@ class Estimator(Saved):
         if inner := _inner(step):
             for each in inner:
                 self._follow(each, columns)
+            if _is(step, "_BaseStacking"):
+                # With passthrough, it reads every column after the others' results, even one that they all drop.
+                results = [None] * (step.final_estimator_.n_features_in_ - len(columns)) if step.passthrough else []
+                self._follow(step.final_estimator_, [*results, *columns] if step.passthrough else [])
             return []
         return self._read(step, columns)
 
@@ -167,6 +196,7 @@ class Estimator(Saved):
     def _read(self, step: Any, columns: Places) -> Places:
         """Is _follow for a step of scikit-learn's that holds no others."""
         if _is(step, "FunctionTransformer") and not isinstance(step.func, np.ufunc):
+            self._unknown.append(step)
             self.custom = True
             return self._hide(columns)
         if _is(getattr(step, "estimator", None), "Pipeline"):
@@ -195,6 +225,17 @@ class Estimator(Saved):
         for column in filter(None, columns):
             column.learn(TEXT if _is(step, "_VectorizerMixin") else FLOAT32 if narrow else NUMBER)
         return []
+
+
+def _outline(value: Any) -> Any:
+    """Keeps the shape, the keys and the texts of what a step gave."""
+    if isinstance(value, np.ndarray | pd.DataFrame | pd.Series):
+        value = np.asarray(value, object).tolist()
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return [_outline(item) for item in value]
+    return value if isinstance(value, str) else None
 
 
 def _impute(step: Any, columns: Places) -> Places:

@@ -13,7 +13,7 @@ from jetinfer_host.loading import ContractError
 from jetinfer_host.typed.arrays import DTYPES
 
 from .boosters import Results, Saved, Unplaced
-from .columns import BOOL, NUMBER, TEXT, Column
+from .columns import BOOL, INTEGER, NUMBER, TEXT, Column
 from .flows import Info, PyFunc, read_signature
 
 UNNAMED = "x"
@@ -44,6 +44,7 @@ class Plan:
         for info in declared:
             self._declare(self._find(info["name"], "inputs"), info, binding=True)
         self._settle_hidden(hints)
+        self._settle_whole()
         self._converts = any(column.needs_conversion() for column in self.columns)
 
     def _key(self, name: str) -> str:
@@ -124,6 +125,8 @@ class Plan:
         """What is not binding was noted by MLflow or for MLServer, and yields to what the model shows."""
         datatype, known = info["datatype"] or column.datatype, column.datatype
         column.name, column.optional = info["name"], info.get("optional", False)
+        if column.large:
+            return
         # CatBoost hashes a category's text, so only there may a whole number stand for text.
         hashed = column.required and not datatype.startswith("FP")
         if known and (datatype == TEXT) != (known == TEXT) and not hashed:
@@ -137,8 +140,9 @@ class Plan:
         # The steps that showed a type take any number, and one that was whole in training need not be so now.
         if known and not binding and not hashed:
             column.datatype = datatype if datatype == "FP32" else known
+            column.declared = datatype.startswith("FP")
             return
-        column.datatype = datatype
+        column.datatype, column.declared = datatype, bool(info["datatype"])
         if info.get("datetime"):
             column.dtype, column.example = "datetime", "2024-01-31"
         elif (datatype == BOOL or "INT" in datatype) and (self.model.custom or not known):
@@ -173,6 +177,36 @@ class Plan:
             f"in model.yaml, where {TYPES}:\n{self._suggest(unknown if partial else self.columns)}"
         )
 
+    def _settle_whole(self) -> None:
+        """Finds the numbers of which a step makes text, since an encoder that knows "4" quietly ignores "4.0".
+
+        Nothing saved tells whether such a column was whole in training, unless an encoder has read it too.
+        """
+
+        def outline(whole: list[Column]) -> list[Any]:
+            for column in whole:
+                column.dtype = "bool" if column.datatype == BOOL else "int64"
+            seen = self.model.watch(self.try_out)
+            for column in whole:
+                column.dtype = ""
+            return seen
+
+        numbers = [c for c in self.columns if c.used and c.datatype in (NUMBER, INTEGER, BOOL) and not c.dtype]
+        # One whose example has a fraction was not whole.
+        numbers = [c for c in numbers if not c.declared and not c.large and float(c.sample()).is_integer()]
+        if not numbers or not (usual := outline([])) or outline(numbers) == usual:
+            return
+        telling = [column for column in numbers if outline([column]) != usual] or numbers
+        unknown = [column for column in telling if column.datatype == NUMBER]
+        for column in telling:
+            column.dtype = DTYPES[column.datatype].name
+        if unknown:
+            raise ContractError(
+                f"{self._file} has a step that treats 7 and 7.0 differently in {_listed([c.name for c in unknown])}. "
+                "Declare the type of training in model.yaml, which is INT64 for whole numbers and FP64 for floats:\n"
+                + self._suggest([dataclasses.replace(column, datatype="") for column in unknown])
+            )
+
     def _takes_other(self, column: Column) -> bool:
         kept = dataclasses.replace(column)
         column.datatype, column.example = NUMBER if kept.datatype == TEXT else TEXT, None
@@ -191,7 +225,7 @@ class Plan:
         if self.tensor:
             return [self.tensor]
         used = [column for column in self.columns if column.used]
-        return [{"name": c.name, "datatype": c.datatype, "shape": [-1], "optional": c.optional} for c in used]
+        return [{"name": c.name, "datatype": c.sent_type(), "shape": [-1], "optional": c.optional} for c in used]
 
     def try_out(self) -> Results | None:
         """Returns the results for two rows of examples, or None if the model fails. `failure` then says how."""
@@ -254,7 +288,7 @@ def by_rows(results: Results) -> Results:
 
 
 def _dtype(column: Column) -> Any:
-    return {TEXT: object, "FP32": np.float32}.get(column.datatype, np.float64)
+    return {TEXT: object, "FP32": np.float32}.get(column.sent_type(), np.float64)
 
 
 def _listed(names: list[str]) -> str:

@@ -24,7 +24,7 @@ class Served:
         """Returns what package tabular reads as a description."""
         plan = Plan(open_saved(settings), settings)
         model, columns = plan.model, [] if plan.tensor else plan.columns
-        examples = {c.name: c.example for c in columns if c.example is not None and len(str(c.example)) <= MAX_EXAMPLE}
+        examples = {c.name: c.sample() for c in columns if c.example is not None and len(str(c.example)) <= MAX_EXAMPLE}
         classes = "" if model.classes is None else json.dumps(_plain(model.classes), ensure_ascii=False, default=str)
         return {
             "inputs": plan.inputs(),
