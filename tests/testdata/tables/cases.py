@@ -20,7 +20,7 @@ def customers(count, seed, gaps=True):
             "monthly fee": random.normal(50, 20, count).round(2),
             "age": random.integers(18, 80, count),
             "plan": random.choice([10, 20, 30], count),
-            "city": pd.Series(random.choice(["Oslo", "NA", "007", "7", "Přerov"], count), dtype=object),
+            "city": pd.Series(random.choice(["Oslo", "NA", "007", "7", "Přerov", " Rome"], count), dtype=object),
             "member": random.random(count) > 0.5,
             "note": pd.Series(random.choice(["very happy", "will leave soon", "no comment"], count), dtype=object),
         }

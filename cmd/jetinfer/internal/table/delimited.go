@@ -20,6 +20,8 @@ type layout struct {
 	start int
 	// untitled means that neither a header nor a title is above start, so that empty records there are rows.
 	untitled bool
+	// keepsSpaces means that the spaces around a value are part of it.
+	keepsSpaces bool
 	// columns is how many cells a row needs, and padded how many it usually has, with empty ones at its end.
 	columns, padded int
 }
@@ -51,6 +53,7 @@ func (t *Table) openDelimited(text textFile, first string, options Options) erro
 		}
 		t.Columns[0] = strings.TrimPrefix(t.Columns[0], "# ") // As NumPy writes a header.
 	}
+	l.keepsSpaces = options.KeepSpaces && len(l.header.spaced) == 0
 	t.delimiter = l.delimiter
 	t.Layout += fmt.Sprintf(", delimiter %q, rows from line %d", l.delimiter, l.start)
 	t.each = (&delimitedRows{layout: l, text: text}).each
@@ -124,6 +127,9 @@ func candidates(first, flag string) (delimiters []string, declared bool, err err
 func (l *layout) row(r record) Row {
 	row := Row{Line: r.line, Cells: make([]Cell, l.columns), Err: r.err, empty: r.empty()}
 	for i, text := range r.cells[:min(len(r.cells), l.columns)] {
+		if l.keepsSpaces {
+			text = cmp.Or(r.spaced[i], text)
+		}
 		row.Cells[i] = Cell{Text, text}
 	}
 	// A comma in a number pushes the other cells along, which shows only in their count if the last is empty.

@@ -92,6 +92,9 @@ func TestParquet(t *testing.T) {
 	require.NoError(t, err)
 	_, err = read(t, "a.parquet", string(whole[:len(whole)/2]), Options{})
 	require.ErrorContains(t, err, "a Parquet file that is cut short")
+	// The footer has a version, and then a list of row groups that says it has 2^31-1 of them.
+	_, err = read(t, "a.parquet", "PAR1\x15\x02\x39\xfc\xff\xff\xff\xff\x07\x00\x0a\x00\x00\x00PAR1", Options{})
+	require.ErrorContains(t, err, "damaged")
 }
 
 // Whatever is read as a cell of JSON is JSON.

@@ -3,6 +3,7 @@ package table
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
 )
 
 const (
@@ -46,11 +48,35 @@ func WithParquet(path string, use func(*parquet.File) error) (err error) {
 			err = damagedParquet(cause)
 		}
 	}()
+	if err := checkFooter(file, info.Size()); err != nil {
+		return damagedParquet(err)
+	}
 	opened, err := parquet.OpenFile(file, info.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
 	if err != nil {
 		return damagedParquet(err)
 	}
 	return use(opened)
+}
+
+// checkFooter walks the footer without keeping any of it. The library makes room for as many items as a
+// list says it has, so a damaged count would ask for terabytes, which ends the process rather than panics.
+func checkFooter(file io.ReaderAt, size int64) error {
+	var tail [8]byte
+	if _, err := file.ReadAt(tail[:], size-int64(len(tail))); err != nil {
+		return err
+	}
+	length := int64(binary.LittleEndian.Uint32(tail[:]))
+	if string(tail[4:]) != parquetMagic || length > size-int64(len(tail)) {
+		return errors.New("it does not end in a plain footer")
+	}
+	footer := make([]byte, length)
+	if _, err := file.ReadAt(footer, size-int64(len(tail))-length); err != nil {
+		return err
+	}
+	var head struct {
+		Version int32 `thrift:"1"`
+	}
+	return thrift.NewDecoder(new(thrift.CompactProtocol).NewReaderFromBytes(footer)).Decode(&head)
 }
 
 func damagedParquet(cause any) error {

@@ -22,7 +22,9 @@ var (
 type record struct {
 	line  int
 	cells []string
-	err   error
+	// spaced has, by place, the unquoted cells that had spaces around them, as they were written.
+	spaced map[int]string
+	err    error
 }
 
 // width leaves out the empty cells at the end.
@@ -58,7 +60,7 @@ func (f textFile) records(delimiter string, yield func(record) bool) error {
 			r := record{line: first.number, err: errLongLine}
 			if !first.tooLong {
 				r.cells, r.err = s.split(make([]string, 0, expected))
-				expected = len(r.cells)
+				expected, r.spaced = len(r.cells), s.spaced
 			}
 			if !yield(r) {
 				return
@@ -75,6 +77,8 @@ type splitter struct {
 	// taken are the further lines, and size counts the first too.
 	taken []line
 	size  int
+	// spaced is that of the record.
+	spaced map[int]string
 }
 
 func (s *splitter) split(cells []string) ([]string, error) {
@@ -82,7 +86,9 @@ func (s *splitter) split(cells []string) ([]string, error) {
 		if len(cells) == maxColumns {
 			return nil, errWideRow
 		}
+		written := s.rest
 		s.rest = s.skipSpaces(s.rest)
+		skipped := len(written) - len(s.rest)
 		cell, quoted, err := s.quoted()
 		if err != nil {
 			return cells, err
@@ -94,10 +100,22 @@ func (s *splitter) split(cells []string) ([]string, error) {
 		}
 		if !quoted {
 			cell = strings.TrimFunc(plain, isPadding)
+			s.noteSpaces(len(cells), cell, written[:skipped+len(plain)])
 		}
 		cells = append(cells, cell)
 	}
 	return cells, nil
+}
+
+func (s *splitter) noteSpaces(place int, cell, written string) {
+	written = strings.TrimSuffix(written, "\x1a")
+	if len(written) == len(cell) || s.delimiter == " " {
+		return
+	}
+	if s.spaced == nil {
+		s.spaced = map[int]string{}
+	}
+	s.spaced[place] = written
 }
 
 // quoted reads a cell in quotes, up to the delimiter. It reads nothing if the quotes are part of the text.

@@ -24,6 +24,8 @@ type Options struct {
 	// HeaderLine counts from 1.
 	HeaderLine int
 	NoHeader   bool
+	// KeepSpaces leaves the spaces around unquoted values, as pandas does, unless the header has such spaces too.
+	KeepSpaces bool
 	// Names are the columns that the caller looks for. They tell the header from a title above it.
 	Names []string
 	// Exclude names files that are no rows of a folder.

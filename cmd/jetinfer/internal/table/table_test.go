@@ -122,6 +122,8 @@ func TestLayouts(t *testing.T) {
 		{"a.csv", "0,1\n5,6\n", Options{HeaderLine: 1}, []string{"0|1", "5|6"}},
 		{"a.csv", "0,1\n5,6\n", Options{NoHeader: true}, []string{"1|2", "0|1", "5|6"}},
 		{"a.txt", "a, b\nc, d\n", Options{NoHeader: true, Delimiter: "none"}, []string{"1", "a, b", "c, d"}},
+		{"a.csv", "x,y\n a , \n\"b\" ,\tc\n", Options{KeepSpaces: true}, []string{"x|y", " a | ", "b|\tc"}},
+		{"a.csv", "x, y\n1, b\n", Options{KeepSpaces: true}, []string{"x|y", "1|b"}},
 		{"a.csv", "x,y\n", x, []string{"x|y"}},
 		{"a.csv", "x,y\r\n\"a\r\nb\",\"say \"\"hi\"\"\"\r\n", x, []string{"x|y", "a\nb|say \"hi\""}},
 		{"a.tsv", "x\ty\n\"Hi\" he said\t5\" nail\n\"open\t1\n", x, []string{"x|y", `"Hi" he said|5" nail`, `"open|1`}},
