@@ -21,30 +21,31 @@ const hubScheme = "hf://"
 
 var hubIDPattern = regexp.MustCompile(`^hf://[^/@\s]+/([^/@\s]+)/?(@\S+)?$`)
 
-// models is what up, push and check are given: a folder, or Hub ids. For those it makes
+// models is what up, push and check are given: a folder, Hub ids, or both. For the ids it makes
 // a temporary folder with a model.yaml for each, so that nothing else knows the difference.
 type models struct {
-	dir string
-	// ids are by the models' names, and nil for a folder of the user's.
+	// dir is the user's folder, or else the temporary one. With both, that is beside.
+	dir, beside string
+	// ids are by the models' names.
 	ids map[string]string
 }
 
+func isID(arg string) bool { return strings.HasPrefix(arg, hubScheme) }
+
 // folderOrIDs is the cobra.PositionalArgs of those commands.
 func folderOrIDs(cmd *cobra.Command, args []string) error {
-	isID := func(arg string) bool { return strings.HasPrefix(arg, hubScheme) }
 	if !slices.ContainsFunc(args, isID) {
 		return exactly(1)(cmd, args)
 	}
-	if i := slices.IndexFunc(args, func(arg string) bool { return !isID(arg) }); i >= 0 {
-		return usagef("%s is no Hub id, and a folder cannot be given with ids; to serve both, "+
-			"give each id a folder beside your models, whose model.yaml has `source: hf://owner/repo`", args[i])
+	if folders := slices.DeleteFunc(slices.Clone(args), isID); len(folders) > 1 {
+		return usagef("%s are no Hub ids, and only one folder can be given; it may have a folder for each model", strings.Join(folders, " and "))
 	}
 	return nil
 }
 
 // withModels calls use with the models that the arguments stand for.
 func withModels(args []string, use func(models) error) error {
-	if !strings.HasPrefix(args[0], hubScheme) {
+	if !slices.ContainsFunc(args, isID) {
 		return use(models{dir: folderOf(args[0])})
 	}
 	dir, err := os.MkdirTemp("", "jetinfer-hub-")
@@ -53,8 +54,10 @@ func withModels(args []string, use func(models) error) error {
 	}
 	defer os.RemoveAll(dir)
 	m := models{dir: dir, ids: map[string]string{}}
-	for _, id := range args {
-		if err := m.add(id); err != nil {
+	for _, arg := range args {
+		if !isID(arg) {
+			m.dir, m.beside = folderOf(arg), dir
+		} else if err := m.add(arg); err != nil {
 			return err
 		}
 	}
@@ -77,14 +80,16 @@ func (m models) add(id string) error {
 	m.ids[name] = id
 	// Naming the runtime keeps a repository's model.py or pickle from being run.
 	config := fmt.Sprintf("source: %q\nruntime: %s\n", id, pretrained.Name)
-	return cmp.Or(os.MkdirAll(filepath.Join(m.dir, name), 0o700), os.WriteFile(m.configOf(name), []byte(config), 0o600))
+	return cmp.Or(os.MkdirAll(filepath.Dir(m.configOf(name)), 0o700), os.WriteFile(m.configOf(name), []byte(config), 0o600))
 }
 
-func (m models) configOf(name string) string { return filepath.Join(m.dir, name, "model.yaml") }
+func (m models) temporary() string { return cmp.Or(m.beside, m.dir) }
+
+func (m models) configOf(name string) string { return filepath.Join(m.temporary(), name, "model.yaml") }
 
 // withIDs makes an error name what the user wrote, in place of the temporary files.
 func (m models) withIDs(err error) error {
-	if err == nil || m.ids == nil || !strings.Contains(err.Error(), m.dir) {
+	if err == nil || m.ids == nil || !strings.Contains(err.Error(), m.temporary()) {
 		return err
 	}
 	text := err.Error()
@@ -98,9 +103,9 @@ func (m models) withIDs(err error) error {
 	return errors.New(text)
 }
 
-// identity is the same at each start with the same models. Its last element suits a folder's name.
+// identity is the same at each start with the same folder, or without one, the same ids. Its last element suits a folder's name.
 func (m models) identity() (string, error) {
-	if m.ids == nil {
+	if m.ids == nil || m.beside != "" {
 		return filepath.Abs(m.dir)
 	}
 	return strings.Join(slices.Sorted(maps.Keys(m.ids)), " ") + "/hub", nil

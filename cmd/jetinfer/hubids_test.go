@@ -3,9 +3,13 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
 
 func TestHubIDsStandForAFolder(t *testing.T) {
@@ -29,5 +33,19 @@ func TestHubIDsStandForAFolder(t *testing.T) {
 	} {
 		require.ErrorContains(t, withModels(args, nil), want)
 	}
-	require.ErrorContains(t, folderOrIDs(nil, []string{"hf://a/b", "models"}), "models is no Hub id")
+	require.ErrorContains(t, folderOrIDs(nil, []string{"hf://a/b", "one", "two"}), "only one folder")
+}
+
+func TestAFolderMayStandBesideIDs(t *testing.T) {
+	own := filepath.Join(t.TempDir(), "mine")
+	require.NoError(t, os.Mkdir(own, 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(own, "model.yaml"), []byte("op: softmax\n"), 0o600))
+	load := func(m models) error {
+		identity, _ := m.identity()
+		require.Equal(t, own, identity, "the folder keeps its data")
+		_, err := modeldir.Load(t.Context(), m.dir, runtimes.Readers(), nil, modeldir.Options{Beside: m.beside})
+		return err
+	}
+	require.ErrorContains(t, withModels([]string{"hf://a/other", own}, load), "hf://a/other: source", "it is read, and lacks only a Hub")
+	require.EqualError(t, withModels([]string{own, "hf://a/mine"}, load), "hf://a/mine: "+own+" is already named mine; rename that folder")
 }

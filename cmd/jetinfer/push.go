@@ -21,7 +21,7 @@ import (
 func (a *app) pushCommand() *cobra.Command {
 	var options rollout.Options
 	cmd := &cobra.Command{
-		Use:   "push DIR | hf://OWNER/REPO...",
+		Use:   "push [DIR] [hf://OWNER/REPO...]",
 		Short: "Check the models in a folder and have the mesh serve them",
 		Long: "Check the models in DIR, store their specs and files, and create their queues.\n" +
 			"Running replicas load a change before it takes effect. If one cannot, nothing changes.\n" +
@@ -35,6 +35,7 @@ func (a *app) pushCommand() *cobra.Command {
 	return a.withBroker(cmd, func(cmd *cobra.Command, conn *broker.Conn, args []string) error {
 		options.Log = a.log
 		return withModels(args, func(given models) error {
+			options.Beside = given.beside
 			outcomes, err := rollout.Push(cmd.Context(), conn, given.dir, options)
 			for _, outcome := range outcomes {
 				printOutcome(cmd.OutOrStdout(), outcome)
@@ -85,7 +86,7 @@ func (a *app) removeCommand() *cobra.Command {
 func (a *app) checkCommand() *cobra.Command {
 	var followLinks bool
 	cmd := &cobra.Command{
-		Use:   "check DIR | hf://OWNER/REPO...",
+		Use:   "check [DIR] [hf://OWNER/REPO...]",
 		Short: "Check the models in a folder, without a broker",
 		Long: "Check the models in DIR as a push would, and print their signatures.\n" +
 			"None of the folder's code runs, so a typed Python class has no signature here. The steps of an ensemble must be in DIR too.\n" +
@@ -93,17 +94,17 @@ func (a *app) checkCommand() *cobra.Command {
 		Example: "  jetinfer check examples/digits\n  jetinfer check hf://openai/whisper-tiny",
 		Args:    folderOrIDs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withModels(args, func(given models) error { return a.check(cmd, given.dir, followLinks) })
+			return withModels(args, func(given models) error { return a.check(cmd, given, followLinks) })
 		},
 	}
 	addFollowLinksFlag(cmd.Flags(), &followLinks)
 	return cmd
 }
 
-func (a *app) check(cmd *cobra.Command, dir string, followLinks bool) error {
+func (a *app) check(cmd *cobra.Command, given models, followLinks bool) error {
 	var refusals []error
-	folders, err := modeldir.Load(cmd.Context(), dir, runtimes.Readers(), nil, modeldir.Options{
-		Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks, NoCode: true,
+	folders, err := modeldir.Load(cmd.Context(), given.dir, runtimes.Readers(), nil, modeldir.Options{
+		Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks, NoCode: true, Beside: given.beside,
 		Refuse: func(model string, reason error) {
 			refusals = append(refusals, fmt.Errorf("model %s would be left out: %w", model, reason))
 		},

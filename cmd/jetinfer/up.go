@@ -52,9 +52,9 @@ type up struct {
 func (a *app) upCommand() *cobra.Command {
 	u := &up{}
 	cmd := &cobra.Command{
-		Use:   "up DIR | hf://OWNER/REPO...",
+		Use:   "up [DIR] [hf://OWNER/REPO...]",
 		Short: "Serve the models in a folder, with the broker and all services in one process",
-		Long: "Serve the models in DIR, or those of the Hugging Face Hub that are named, with the broker and all services in one process.\n" +
+		Long: "Serve the models in DIR, and those of the Hugging Face Hub that are named, with the broker and all services in one process.\n" +
 			"A model is pushed only if its folder has changed since `up` last pushed it, so a restart keeps later pushes.",
 		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch\n  jetinfer up hf://sentence-transformers/all-MiniLM-L6-v2 hf://openai/whisper-tiny",
 		Args:    folderOrIDs,
@@ -208,7 +208,7 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 
 func (u *up) push(ctx context.Context, newBroker bool) ([]rollout.Outcome, error) {
 	// The data folder outlives edits to DIR, so an edit may change a signature that the mesh has stored.
-	return u.folder.Push(ctx, rollout.Options{Force: true, FollowLinks: u.follow, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
+	return u.folder.Push(ctx, rollout.Options{Force: true, FollowLinks: u.follow, Beside: u.beside, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
 }
 
 // awaitModels returns those that loaded. The others' errors are in the log, and their replicas keep trying.
@@ -266,7 +266,7 @@ func (u *up) reload(ctx context.Context, fingerprint string) string {
 		return ""
 	}
 	if err != nil {
-		fmt.Fprintf(u.out, "Not reloaded: %v\n", err)
+		fmt.Fprintf(u.out, "Not reloaded: %v\n", u.withIDs(err))
 	}
 	for _, outcome := range outcomes {
 		if outcome.Changed {

@@ -46,8 +46,9 @@ type Options struct {
 	// Force allows a version's signature to change while nothing is queued for
 	// it, and only warns about ensembles outside the folder that break.
 	Force bool
-	// FollowLinks is as in modeldir.Options.
+	// FollowLinks and Beside are as in modeldir.Options. A Sync takes Beside to stay as it is.
 	FollowLinks bool
+	Beside      string
 	// NewBroker says that the broker has only just started, so that no replica can be serving.
 	NewBroker bool
 	// Copies is how many the mesh keeps of each stream from now on. 0 leaves that as it is.
@@ -140,7 +141,7 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	sources := hub.NewClient(p.Log)
 	defer sources.Close()
 	folders, err := modeldir.Load(ctx, dir, runtimes.Readers(), active(p.records), modeldir.Options{
-		Hub: sources, Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks, Only: only,
+		Hub: sources, Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks, Only: only, Beside: p.Beside,
 	})
 	if err != nil {
 		return nil, err

@@ -30,7 +30,8 @@ import (
 // tells whether it or the folder is newer, so the first Push leaves it, and later edits of the folder replace it.
 type Sync struct {
 	conn *broker.Conn
-	dir  string
+	// beside is that of the latest Push's options.
+	dir, beside string
 	// started is set once the first Push has dealt with the models that have no note.
 	started  bool
 	resumed  bool
@@ -46,7 +47,8 @@ func NewSync(conn *broker.Conn, dir string) *Sync { return &Sync{conn: conn, dir
 // Push is the package's Push for the models that are due, and has outcomes only for those.
 func (s *Sync) Push(ctx context.Context, options Options) ([]Outcome, error) {
 	fingerprint, _ := modeldir.Fingerprint(s.dir, runtimes.Readers()) // Contents fails in the same cases.
-	contents, unreadable := modeldir.Contents(ctx, s.dir, runtimes.Readers())
+	s.beside = options.Beside
+	contents, unreadable := s.readContents(ctx)
 	if unreadable == nil {
 		s.contents = contents
 	}
@@ -68,6 +70,16 @@ func (s *Sync) Push(ctx context.Context, options Options) ([]Outcome, error) {
 	return outcomes, errors.Join(err, s.notePushed(context.WithoutCancel(ctx), outcomes, fingerprint))
 }
 
+func (s *Sync) readContents(ctx context.Context) (map[string]string, error) {
+	contents, err := modeldir.Contents(ctx, s.dir, runtimes.Readers())
+	if err != nil || s.beside == "" {
+		return contents, err
+	}
+	more, err := modeldir.Contents(ctx, s.beside, runtimes.Readers())
+	maps.Copy(contents, more)
+	return contents, err
+}
+
 // Resumed reports whether the latest Push found a mesh that had served the folder before. A broker that has only
 // just started is the folder's own, so any model counts there, as it does if the folder's names cannot be read.
 func (s *Sync) Resumed() bool { return s.resumed }
@@ -77,7 +89,7 @@ func (s *Sync) Resumed() bool { return s.resumed }
 func (s *Sync) notePushed(ctx context.Context, outcomes []Outcome, fingerprint string) error {
 	after := s.contents
 	if current, _ := modeldir.Fingerprint(s.dir, runtimes.Readers()); current != fingerprint {
-		after, _ = modeldir.Contents(ctx, s.dir, runtimes.Readers()) // Without them, every model stays due.
+		after, _ = s.readContents(ctx) // Without them, every model stays due.
 	}
 	var errs []error
 	for _, outcome := range outcomes {
@@ -150,7 +162,7 @@ func (s *Sync) adopt(ctx context.Context, records map[string]registry.Record) er
 		// This only finds out whether the mesh has the same, which must not wait for a network, nor fail a start.
 		n := note{Folder: digest}
 		folders, err := modeldir.Load(ctx, s.dir, runtimes.Readers(), active(records), modeldir.Options{
-			Hub: hub.NewOfflineClient(slog.New(slog.DiscardHandler)), Only: map[string]bool{name: true}, FollowLinks: true, NoCode: true,
+			Hub: hub.NewOfflineClient(slog.New(slog.DiscardHandler)), Only: map[string]bool{name: true}, FollowLinks: true, NoCode: true, Beside: s.beside,
 		})
 		if err == nil && len(folders) == 1 && folders[0].Unchecked == nil {
 			n.Model = identity(folders[0].Model)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -35,6 +36,8 @@ type Options struct {
 	NoCode bool
 	// Only, unless it is nil, names the models to read. The others count as not being in the folder.
 	Only map[string]bool
+	// Beside, unless it is empty, is a second folder, whose models count as being in the first.
+	Beside string
 }
 
 // Folder is one model, ready to be pushed.
@@ -57,18 +60,12 @@ type Folder struct {
 // If any model is broken Load returns none. The error then joins the first
 // mistake of each broken model, as "file:line: message".
 func Load(ctx context.Context, dir string, readers Readers, existing func(name string) (*spec.Model, bool), opts Options) ([]Folder, error) {
-	pushed, err := openRoot(dir, readers, opts.FollowLinks)
+	drafts, err := draftsIn(dir, readers, opts.FollowLinks)
+	if err == nil && opts.Beside != "" {
+		drafts, err = addDrafts(drafts, opts.Beside, readers)
+	}
 	if err != nil {
 		return nil, err
-	}
-	dirs, err := pushed.findModels()
-	if err != nil {
-		return nil, err
-	}
-	drafts := openDrafts(pushed, dirs)
-	if len(drafts) == 0 {
-		return nil, fmt.Errorf("%s holds no model: expected %s, %s, %s or a saved model such as model.joblib in it, in version folders such as 1/, or in a folder for each model",
-			dir, configName, strings.Join(readers.entries(), ", "), tritonName)
 	}
 	if opts.Only != nil {
 		drafts = slices.DeleteFunc(drafts, func(d *draft) bool { return !opts.Only[d.name] })
@@ -87,6 +84,33 @@ func Load(ctx context.Context, dir string, readers Readers, existing func(name s
 		warnOfIgnored(drafts, opts.Log)
 	}
 	return settle(drafts, opts.Refuse)
+}
+
+func draftsIn(dir string, readers Readers, followLinks bool) ([]*draft, error) {
+	pushed, err := openRoot(dir, readers, followLinks)
+	if err != nil {
+		return nil, err
+	}
+	dirs, err := pushed.findModels()
+	if err != nil {
+		return nil, err
+	}
+	drafts := openDrafts(pushed, dirs)
+	if len(drafts) == 0 {
+		return nil, fmt.Errorf("%s holds no model: expected %s, %s, %s or a saved model such as model.joblib in it, in version folders such as 1/, or in a folder for each model",
+			dir, configName, strings.Join(readers.entries(), ", "), tritonName)
+	}
+	return drafts, nil
+}
+
+func addDrafts(drafts []*draft, dir string, readers Readers) ([]*draft, error) {
+	more, err := draftsIn(dir, readers, false)
+	for _, d := range more {
+		if i := slices.IndexFunc(drafts, func(other *draft) bool { return other.name == d.name }); i >= 0 {
+			return nil, fmt.Errorf("%s: %s is already named %s; rename that folder", filepath.Join(d.path, configName), drafts[i].path, d.name)
+		}
+	}
+	return append(drafts, more...), err
 }
 
 // settle returns the models that can be served, unless one that is broken must stop them all.
