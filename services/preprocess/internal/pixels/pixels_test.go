@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/binary"
+	"encoding/json"
 	"hash/crc32"
 	"image"
 	"image/color"
@@ -12,6 +13,7 @@ import (
 	"image/png"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -164,6 +166,14 @@ func FuzzAnyFileGivesPixelsOrABadRequest(f *testing.F) {
 	read := fixtures(f)
 	for _, name := range []string{"turn6.jpg", "progressive.jpg", "cmyk.jpg", "turn5.png", "transparent.gif", "palette.bmp", "cmyk.tiff", "inset.webp", "lossy-alpha.webp"} {
 		f.Add(read(name))
+	}
+	// These reach what is read beyond the standard library's decoders.
+	var cases []struct{ File string }
+	require.NoError(f, json.Unmarshal(read("cases.json"), &cases))
+	for _, c := range cases {
+		if strings.HasPrefix(c.File, "odd-") {
+			f.Add(read(c.File))
+		}
 	}
 	op := load(f, `{"resize": 6, "crop": 5, "filter": "bicubic", "max_pixels": 10000}`)
 	f.Fuzz(func(t *testing.T, file []byte) {
