@@ -52,6 +52,8 @@ func TestForeignRoutes(t *testing.T) {
 			want       []string
 		}{
 			{"/embed", `{"inputs": "a"}`, 422, []string{"search, vectors", "/tei/search", `"error_type":"Validation"`}},
+			{"/tei/search/embed", `{"inputs": []}`, 400, []string{`"error_type":"Empty"`}},
+			{"/tei/listwise/rerank", `{"query": "a", "texts": []}`, 400, []string{`"error_type":"Empty"`}},
 			{"/tei/search/embed", `{"inputs": "a b c d e", "truncate": false}`, 422, []string{"more than 4 tokens"}},
 			{"/v1/embeddings", `{"model": "search", "input": "a b c d e", "truncate": false}`, 400, []string{"more than 4 tokens", "invalid_request_error"}},
 			{"/tei/listwise/rerank", `{"query": "a", "texts": ["a"], "raw_scores": true}`, 422, []string{"does not take"}},

@@ -31,17 +31,22 @@ func TestPretrainedModelsAgreeWithTheirLibraries(t *testing.T) {
 		"pillow==13.0.0", "av==18.1.1", "onnxruntime==1.31.1", "onnx==1.24.0", "soundfile==0.14.0", "soxr==1.2.0",
 	}}, slog.New(slog.NewTextHandler(t.Output(), nil)))
 	require.NoError(t, err)
+	// The models use the references' environment, so that PyTorch is installed once.
+	t.Setenv("JETINFER_PYTHON", python)
+	for _, group := range []string{"embeddings", "cross_encoders", "classifiers", "own_code", "images", "speech"} {
+		t.Run(group, func(t *testing.T) { requireGroup(t, python, group) })
+	}
+}
+
+func requireGroup(t *testing.T, python, group string) {
 	dir := t.TempDir()
-	output, err := mesh.Tie(t, exec.Command(python, mesh.Path("tests/testdata/pretrained/references.py"), dir)).CombinedOutput()
+	output, err := mesh.Tie(t, exec.Command(python, mesh.Path("tests/testdata/pretrained/references.py"), dir, group)).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	text, err := os.ReadFile(filepath.Join(dir, "cases.json"))
 	require.NoError(t, err)
 	var cases []pretrainedCase
 	require.NoError(t, json.Unmarshal(text, &cases))
-	require.Len(t, cases, 20)
-
-	// The models use the references' environment, so that PyTorch is installed once.
-	t.Setenv("JETINFER_PYTHON", python)
+	require.NotEmpty(t, cases)
 	for len(cases) > 0 {
 		name := cases[0].Model
 		own := slices.DeleteFunc(slices.Clone(cases), func(c pretrainedCase) bool { return c.Model != name })

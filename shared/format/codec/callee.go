@@ -151,6 +151,17 @@ func openBody(body []byte, example string) *scanner {
 	return s
 }
 
+const noTextPrefix = "the body has no text in "
+
+func noText(key, example string) error {
+	return invalid("%s%q; send one such as %s", noTextPrefix, key, example)
+}
+
+// IsEmpty reports whether a foreign request was refused for having no texts, which TEI tells apart from other bad input.
+func IsEmpty(failure *infer.Error) bool {
+	return failure.Code == infer.InvalidInput && strings.HasPrefix(failure.Message, noTextPrefix)
+}
+
 // closeBody is finish for a scanner of openBody.
 func closeBody(s *scanner) error {
 	if len(strings.TrimSpace(string(s.text[:min(len(s.text), 1<<10)]))) == 0 && s.err != nil {

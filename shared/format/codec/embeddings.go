@@ -24,6 +24,8 @@ type embeddings struct {
 	// dimensions is 0 unless the caller states the length of a vector.
 	dimensions        int
 	base64, normalize bool
+	// shortens means that the vectors are cut to dimensions here.
+	shortens bool
 
 	embedder embedder
 	callee   string
@@ -67,7 +69,6 @@ func (e *embeddings) read(body []byte, inputKey, example string) error {
 			if e.dimensions == 0 {
 				s.fail(invalid(`"dimensions" is 0; leave it out to get the model's own`))
 			}
-			e.options = append(e.options, option{key, e.dimensions, true}) // The width of the vectors is checked.
 		case "truncate", "truncation_direction":
 			e.options = readTruncation(s, key, e.options)
 		case "prompt_name":
@@ -86,7 +87,7 @@ func (e *embeddings) read(body []byte, inputKey, example string) error {
 	case e.model == "" && !e.tei:
 		return errNoModel
 	case e.texts.count == 0:
-		return invalid(`the body has no text in %q; send one such as %s`, inputKey, example)
+		return noText(inputKey, example)
 	default:
 		return nil
 	}
@@ -116,15 +117,21 @@ func (e *embeddings) Call(callee Callee) (call Call, err error) {
 		return Call{}, err
 	}
 	vector := e.embedder.vector
-	if width := vector.Shape[len(vector.Shape)-1]; width >= 0 {
+	width, options := vector.Shape[len(vector.Shape)-1], e.options
+	// A model whose signature fixes the width cannot shorten its vectors itself, but can allow it.
+	e.shortens = e.dimensions > 0 && e.dimensions < width && callee.takes("dimensions")
+	if width >= 0 && !e.shortens {
 		if err := e.checkDimensions(width); err != nil {
 			return Call{}, err
 		}
 	}
-	return callee.call([]tensor.Tensor{e.embedder.texts.tensor(e.texts)}, e.options, vector.Name)
+	if e.dimensions > 0 && !e.shortens {
+		options = append(slices.Clip(options), option{"dimensions", e.dimensions, true}) // Answer checks the width.
+	}
+	return callee.call([]tensor.Tensor{e.embedder.texts.tensor(e.texts)}, options, vector.Name)
 }
 
-// checkDimensions does not cut vectors short, since that keeps their meaning only in models that were trained for it.
+// checkDimensions is for a model that has not allowed its vectors to be cut, which keeps their meaning only if it was trained for that.
 func (e *embeddings) checkDimensions(width int) error {
 	if e.dimensions != 0 && e.dimensions != width {
 		return invalid(`"dimensions" is %d, but the vectors of model %q have %d, and are not shortened`, e.dimensions, e.callee, width)
@@ -139,6 +146,12 @@ func (e *embeddings) Answer(buf []byte, reply infer.Reply) ([]byte, string, erro
 		return buf, "", infer.Errorf(infer.ModelFailed, "model %q gave output %q the shape %v, which is not one vector for each of %d texts",
 			e.callee, name, vectors.Shape, e.texts.count)
 	}
+	if e.shortens {
+		vectors = shortened(vectors, e.dimensions)
+	}
+	if e.normalize || e.shortens && !e.tei { // OpenAI's shortened vectors have length 1.
+		vectors = normalized(vectors)
+	}
 	if err := e.checkDimensions(vectors.Shape[1]); err != nil {
 		return buf, "", err
 	}
@@ -146,11 +159,18 @@ func (e *embeddings) Answer(buf []byte, reply infer.Reply) ([]byte, string, erro
 	if !e.tei {
 		return e.appendOpenAI(buf, vectors, reply.Usage()), JSONType, nil
 	}
-	if e.normalize {
-		vectors = normalized(vectors)
-	}
 	w := elementWriter{datatype: vectors.Datatype, rest: vectors.Data}
 	return w.appendNested(buf, vectors.Shape), JSONType, nil
+}
+
+// shortened keeps the start of each row.
+func shortened(vectors tensor.Tensor, width int) tensor.Tensor {
+	var data []byte
+	for _, row := range vectors.RowData() {
+		data = append(data, row[:len(row)/vectors.Shape[1]*width]...)
+	}
+	vectors.Shape, vectors.Data = tensor.Shape{vectors.Rows(), width}, data
+	return vectors
 }
 
 // normalized scales each row to length 1. A row of zeros stays as it is.

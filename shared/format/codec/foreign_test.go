@@ -207,6 +207,22 @@ func TestInstancesOfATableGoByPosition(t *testing.T) {
 	requireError(t, err, infer.InvalidInput, `in the order "age", "size"`)
 }
 
+func TestVectorsAreShortenedForAModelThatAllowsIt(t *testing.T) {
+	v := versionOf(textInputs("text"), input("v", tensor.FP32, -1, 3))
+	const openAI = `{"model": "m", "input": ["a", "b"], "dimensions": 2}`
+	_, _, err := fitForeign(codec.DecodeEmbeddings, openAI, v)
+	require.ErrorContains(t, err, "are not shortened")
+
+	v.Parameters = infer.Parameters(`{"dimensions":3}`)
+	vectors := tensor.FromFloat64s("v", tensor.FP32, tensor.Shape{2, 3}, []float64{3, 4, 9, 0, 2, 9})
+	answer := foreignAnswer(t, codec.DecodeEmbeddings, openAI, v, vectors)
+	require.Contains(t, answer, `"embedding":[0.6,0.8]`)
+	require.JSONEq(t, `[[0.6,0.8],[0,1]]`, foreignAnswer(t, codec.DecodeTEIEmbed, `{"inputs": ["a", "b"], "dimensions": 2}`, v, vectors))
+	require.JSONEq(t, `[[3,4],[0,2]]`, foreignAnswer(t, codec.DecodeTEIEmbed, `{"inputs": ["a", "b"], "dimensions": 2, "normalize": false}`, v, vectors))
+	_, _, err = fitForeign(codec.DecodeTEIEmbed, `{"inputs": "a", "dimensions": 4}`, v)
+	require.ErrorContains(t, err, "have 3")
+}
+
 func FuzzForeign(f *testing.F) {
 	f.Add(`{"model": "m", "input": ["a", "\u00e9"], "inputs": "a", "encoding_format": "base64", "dimensions": 1, "user": {}}`)
 	f.Add(`{"model": "m", "query": "q", "documents": ["a", {"text": "b"}], "texts": ["a"], "top_n": 1, "return_documents": true}`)

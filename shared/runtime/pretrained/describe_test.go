@@ -140,13 +140,18 @@ func TestTheRepositoryGivesDefaultsAndModelYAMLOverridesThem(t *testing.T) {
 	v, settings := mustRead(t, embedder, nil)
 	require.Equal(t, []any{"cls", "mean"}, settings["pooling"])
 	require.Equal(t, tensor.Shape{-1, 16}, v.Outputs[0].Shape)
-	require.JSONEq(t, `{"max_length": 256, "normalize": true, "truncate": true, "prompt": "", "prompt_name": ""}`, string(v.Parameters))
+	require.JSONEq(t, `{"max_length": 256, "normalize": true, "truncate": true, "prompt": "", "prompt_name": "", "dimensions": 16}`, string(v.Parameters))
 
 	v, settings = mustRead(t, embedder.with(files{"model.yaml": "pooling: max\nparameters: {max_length: 64, normalize: false, prompt: 'q: '}\n" +
 		"batch: {max_rows: 4}\ngpu: {memory: 1GiB}\nqueue: {timeout: 5s}"}), nil)
 	require.Equal(t, []any{"max"}, settings["pooling"])
-	require.JSONEq(t, `{"max_length": 64, "normalize": false, "truncate": true, "prompt": "q: ", "prompt_name": ""}`, string(v.Parameters))
+	require.JSONEq(t, `{"max_length": 64, "normalize": false, "truncate": true, "prompt": "q: ", "prompt_name": "", "dimensions": 8}`, string(v.Parameters))
 	require.Equal(t, []any{4, spec.GPU{Memory: 1 << 30}, 5 * time.Second}, []any{v.Batch.MaxRows, *v.GPU, v.Timeout})
+
+	v, _ = mustRead(t, embedder.with(files{"model.yaml": "parameters: {dimensions: 4}"}), nil)
+	require.Equal(t, tensor.Shape{-1, 4}, v.Outputs[0].Shape)
+	_, err := read(t, embedder.with(files{"model.yaml": "parameters: {dimensions: 17}"}), nil)
+	require.ErrorContains(t, err, "from 1 to 16")
 
 	v, _ = mustRead(t, saved("RobertaForSequenceClassification", `, "model_type": "roberta", "max_position_embeddings": 514`), nil)
 	require.Contains(t, v.Parameters, `"max_length":512`)

@@ -237,6 +237,19 @@ func (f *folder) setMaxLength() error {
 	return nil
 }
 
+func (f *folder) setDimensions() error {
+	declared, ok := f.b.DeclaredParameters()["dimensions"]
+	if !ok || f.Kind != embeddings {
+		return nil
+	}
+	width, _ := strconv.Atoi(fmt.Sprint(declared))
+	if width < 1 || width > f.Width {
+		return mistake("parameters.dimensions", "is %v; it must be a whole number from 1 to %d", declared, f.Width)
+	}
+	f.Width, f.Shortened = width, true
+	return nil
+}
+
 // setParameters declares all that the class reads, which is how the gateway knows the options that it may pass on.
 func (f *folder) setParameters() (err error) {
 	defaults := map[string]any{}
@@ -253,6 +266,7 @@ func (f *folder) setParameters() (err error) {
 	switch f.Kind {
 	case embeddings:
 		defaults["prompt_name"], defaults["prompt"], defaults["normalize"] = f.library.DefaultPrompt, "", f.normalize
+		defaults["dimensions"] = f.Width
 	case crossEncoder:
 		defaults["prompt_name"], defaults["prompt"], defaults["raw_scores"] = f.library.DefaultPrompt, "", false
 	}

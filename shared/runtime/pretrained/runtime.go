@@ -63,6 +63,8 @@ type settings struct {
 	SkipPrompt bool     `json:"skip_prompt"`
 	Layers     []layer  `json:"layers"`
 	Width      int      `json:"width"`
+	// Shortened means that Width is the `dimensions` of model.yaml.
+	Shortened bool `json:"shortened"`
 }
 
 // Traits implements load.Runtime.
@@ -134,7 +136,7 @@ func (Runtime) Describe(_ context.Context, b *modeldir.Builder) error {
 	}
 	for _, stage := range []func() error{
 		func() error { return python.ChooseVersion(b) },
-		f.chooseKind, f.readModules, f.setActivation, f.setLabels, f.setMaxLength,
+		f.chooseKind, f.readModules, f.setDimensions, f.setActivation, f.setLabels, f.setMaxLength,
 		f.chooseWeights, f.checkRemoteCode, f.requirePreprocessor, f.setParameters,
 	} {
 		if err := stage(); err != nil {

@@ -1,6 +1,6 @@
-"""Writes a folder for each model under the given one, and cases.json, with what the libraries themselves answer.
+"""Takes a folder and a group's name. Writes each of its models there, and cases.json, with what the libraries answer.
 
-The Hub's models have a model.yaml with only `source`. The local ones are tiny, with random weights, and between them
+The Hub's models have a model.yaml that only names them. The local ones are tiny, with random weights, and between them
 use every setting that a save can have. The recordings were spoken by Flite's voices slt and rms.
 """
 
@@ -51,7 +51,7 @@ def case(model, rows, answers, query="", tolerance=1e-4):
 def hub(repo):
     name = repo.split("/")[1]
     (OUT / name).mkdir()
-    (OUT / name / "model.yaml").write_text(f"source: hf://{repo}\n")
+    (OUT / name / "model.yaml").write_text(f"source: hf://{repo}\nruntime: transformers\n")
     return name
 
 
@@ -111,6 +111,11 @@ def export(model, folder, output, **inputs):
 def embeddings():
     repo = "sentence-transformers/all-MiniLM-L6-v2"
     embed(hub(repo), SentenceTransformer(repo))
+    (OUT / "shortened").mkdir()
+    (OUT / "shortened" / "model.yaml").write_text(
+        f"source: hf://{repo}\nruntime: transformers\nparameters: {{dimensions: 32}}\n"
+    )
+    embed("shortened", SentenceTransformer(repo), truncate_dim=32, normalize_embeddings=True)
 
     base = tiny(transformers.BertModel, OUT / ".base")
     for name, include_prompt in (("modules-torch", True), ("modules-onnx", False)):
@@ -248,6 +253,5 @@ def speech():
 
 
 torch.manual_seed(0)
-for write in (embeddings, cross_encoders, classifiers, own_code, images, speech):
-    write()
+globals()[sys.argv[2]]()
 (OUT / "cases.json").write_text(json.dumps(cases, default=float))

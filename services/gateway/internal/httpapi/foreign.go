@@ -162,6 +162,9 @@ func teiError(failure *infer.Error) (status int, body any) {
 	switch failure.Code {
 	case infer.InvalidInput:
 		status = http.StatusUnprocessableEntity
+		if codec.IsEmpty(failure) {
+			status, kind = http.StatusBadRequest, "Empty"
+		}
 	case infer.QueueFull, infer.RateLimited:
 		status, kind = http.StatusTooManyRequests, "Overloaded"
 	case infer.ModelFailed, infer.ModelCrashed, infer.ModelHung:

@@ -32,6 +32,11 @@ class Embedder:
         choose_prompt(self._settings, context.parameters)
 
     def predict_batch(self, text: list[str], parameters: Parameters) -> list[Embedding]:
+        width = self._settings["width"]
+        if parameters["dimensions"] != width:
+            raise ValueError(
+                f"the signature fixes dimensions at {width}; set it in model.yaml, or call /v1/embeddings or /embed"
+            )
         prompt, tokenizer = choose_prompt(self._settings, parameters), self._network.tokenizer
         rows = tokenizer.encode([[prompt + each] for each in text], parameters)
         skipped = tokenizer.prompt_length(prompt, parameters) if prompt and self._settings["skip_prompt"] else 0
@@ -39,10 +44,12 @@ class Embedder:
         vectors = np.stack([pooled[index] for index in range(len(rows))]).astype(np.float32)
         for layer in self._layers:
             vectors = layer(vectors)
+        if self._settings["shortened"]:
+            vectors = vectors[:, :width]
         if flag(parameters, "normalize"):
             vectors = _normalize(vectors)
-        # sentence-transformers, too, shortens a vector after it has normalised it.
-        vectors = vectors[:, : self._settings["width"]]
+        # sentence-transformers, too, applies a repository's truncate_dim after it has normalised.
+        vectors = vectors[:, :width]
         return [Embedding(embedding=v, input_token_count=len(row.ids)) for v, row in zip(vectors, rows, strict=True)]
 
     def _pool(self, vectors: Floats, skipped: int, row: int) -> Any:
