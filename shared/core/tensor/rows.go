@@ -73,7 +73,6 @@ func JoinRows(parts []Tensor) (Tensor, error) {
 	if len(parts) == 1 {
 		return first, nil
 	}
-	const usualParts = 64
 	rows := 0
 	for _, part := range parts {
 		if !first.Stacks(part) {
@@ -83,7 +82,7 @@ func JoinRows(parts []Tensor) (Tensor, error) {
 		rows += part.Rows()
 	}
 	// Unlike make, bytes.Join does not clear the memory first.
-	pieces := make([][]byte, 0, usualParts)
+	pieces := make([][]byte, 0, len(parts))
 	for _, part := range parts {
 		pieces = append(pieces, part.Data)
 	}

@@ -48,7 +48,7 @@ func TestALongErrorFitsInMetadata(t *testing.T) {
 
 func TestStreamingRequestsWaitOnlyWhereOrderIsPromised(t *testing.T) {
 	request := func(v spec.Version, parameters infer.Parameters) *ingress.Request {
-		return &ingress.Request{Version: &v, Request: infer.Request{Parameters: parameters}}
+		return &ingress.Request{Version: &v, Request: infer.Request{Parameters: parameters, Stream: v.Streaming}}
 	}
 	ended, end := context.WithCancel(t.Context())
 	end()
