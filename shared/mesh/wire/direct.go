@@ -16,7 +16,7 @@ import (
 // RoomInterval is how often a caller asks for room while it uses a version. The answers are the replicas' signs of life.
 const RoomInterval = 500 * time.Millisecond
 
-// A bundle is one message of the direct lane with several small requests, or with several answers. It spares a busy mesh
+// A bundle is one message with several small direct requests, or with several answers. It spares a busy mesh
 // most of the cost of each message. Callers put no bundles in a queue, whose bound and lag count messages.
 const (
 	// MaxBundlePart is the most that a request or answer in a bundle takes, and MaxBundleSize the most of a whole message.

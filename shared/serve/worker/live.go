@@ -183,9 +183,9 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 		m.unanswered.Store(true) // The shutdown has cut it short.
 	default:
 		frame := m.frame(j, reply)
-		if p := m.parcel; p != nil && p.near == nil && j.company > 1 && frame.Size() <= wire.MaxBundlePart {
+		if m.bundles(j, frame) {
 			w.unwatch(j)
-			w.answers.Add(m.replySubject, answer{frame, p})
+			w.answers.Add(m.replySubject, answer{frame, m})
 			return
 		}
 		if err := m.send(j, frame); err != nil {

@@ -11,7 +11,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
-	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
@@ -147,39 +146,5 @@ func (d *directLane) close() {
 	d.mu.Unlock()
 	for inbox := range callers {
 		d.sendGrant(inbox, wire.Grant{Gone: true})
-	}
-}
-
-// answer is the final frame of a direct request, on its way to another process.
-type answer struct {
-	frame  wire.Frame
-	parcel *parcel
-}
-
-// sendBundles publishes the answers that were coalesced for one caller, and only then ends their requests.
-func (w *Worker) sendBundles(subject string, answers []answer) {
-	maxSize := min(payload.Room(w.Conn), wire.MaxBundleSize)
-	frames := make(wire.Frames, 0, len(answers))
-	for len(answers) > 0 {
-		frames = frames[:0]
-		var version int
-		var room wire.Room
-		for size := 0; len(frames) < len(answers); {
-			a := answers[len(frames)]
-			size += a.frame.Size()
-			if size > maxSize && len(frames) > 0 {
-				break
-			}
-			if number := a.parcel.target.Version.Number; number != version {
-				version, room = number, w.direct.Room(number)
-			}
-			a.frame.Room = room
-			frames = append(frames, a.frame)
-		}
-		_ = w.Conn.Send(subject, "", frames.EncodeIn) // The caller's audit finds what is lost.
-		for _, a := range answers[:len(frames)] {
-			a.parcel.end()
-		}
-		answers = answers[len(frames):]
 	}
 }

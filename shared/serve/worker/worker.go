@@ -80,7 +80,7 @@ type Worker struct {
 	lastHandle atomic.Uint64
 	renewing   sync.WaitGroup
 	direct     *directLane
-	// answers gathers the answers to direct requests that ran together, by their caller's subject.
+	// answers gathers the answers to requests that ran together, by their caller's subject.
 	answers *coalesce.Buffer[string, answer]
 
 	mu      sync.Mutex // guards the rest
