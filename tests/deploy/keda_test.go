@@ -80,7 +80,7 @@ func (r *release) awaitInFlight(gateway *mesh.Mesh, model string, want float64) 
 	require.NoError(r.t, err)
 	require.Equal(r.t, "demo-jetinfer-gateway."+namespace+".svc:8000", address.Host)
 	mesh.Until(r.t, fmt.Sprintf("%s has %v requests in flight", model, want), func() bool {
-		value := gjson.Get(gateway.Get(address.Path, bearer(key)...).Body, trigger.Get("metadata.valueLocation").String())
+		value := gjson.Get(gateway.Do(http.MethodGet, address.Path, "", bearer(key)...).Body, trigger.Get("metadata.valueLocation").String())
 		return value.Type == gjson.Number && value.Num == want
 	})
 }

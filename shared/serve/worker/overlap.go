@@ -14,7 +14,7 @@ import (
 //
 // Only a full batch goes ahead, since any other would grow by waiting. It comes from where the last one came from, and only
 // while the slot has nothing else to do, so the choice among queues, lines and versions stays that of its source.
-// Answers keep their order. If the run before it takes long after all, the batch is given back, for another replica to take.
+// Jobs end in their order. If the run before it takes long after all, the batch is given back, for another replica to take.
 
 const (
 	// overlapRun is the longest run that is followed so. Beside a longer one, the time between runs does not count.
@@ -29,8 +29,9 @@ type lap struct {
 	jobs    []*job
 	// begun closes when the instance has begun the first run, and ended when Handle has returned.
 	begun, ended chan struct{}
-	// answered is when the first job ended. Other goroutines read it only after ended has closed.
-	answered time.Time
+	// answered is when the first job ended. Only noteAnswer sets it, and it is read after ended has closed.
+	answered   time.Time
+	noteAnswer sync.Once
 	// givenBack belongs to the slot's goroutine.
 	givenBack bool
 }
@@ -129,8 +130,8 @@ func (j *job) ownTime() time.Duration {
 		}
 	}
 	now := time.Now()
-	if j.lap != nil && j.lap.answered.IsZero() {
-		j.lap.answered = now
+	if j.lap != nil {
+		j.lap.noteAnswer.Do(func() { j.lap.answered = now })
 	}
 	return now.Sub(began)
 }

@@ -114,6 +114,10 @@ func TestTheNextBatchIsHandedOverDuringARunAndAnsweredAfterIt(t *testing.T) {
 			require.Len(t, second, 2)
 			echoAll(second)
 			echoAll(first)
+			if from == "queue" { // A bundle of answers may be overtaken on its way.
+				l.requireEchoes(namesOf(append(first, second...))...)
+				return
+			}
 			l.requireEchoes(namesOf(first)...)
 			l.requireEchoes(namesOf(second)...)
 		})
