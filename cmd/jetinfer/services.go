@@ -71,7 +71,7 @@ func (a *app) replicaCommands() []*cobra.Command {
 	})
 	addCallbacksFlag(ensembles.Flags(), &callbacks)
 	return []*cobra.Command{
-		a.replicaCommand("model", "ONNX and Python models", "mlp forest", model.Run),
+		a.replicaCommand("model", "ONNX, Python, transformers and table models", "mlp forest", model.Run),
 		a.replicaCommand("preprocess", "CPU operations", "pixels", preprocess.Run),
 		ensembles,
 	}

@@ -1,18 +1,15 @@
 package models
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
@@ -72,16 +69,7 @@ class Model:
 	}
 	commit := func() []int { return mesh.Output[[]int](t, m.Predict("net", `{"x": [0]}`), "commit") }
 
-	var mu sync.Mutex
-	var traffic bytes.Buffer
-	tap := m.Connect()
-	_, err := tap.Subscribe(">", func(msg *nats.Msg) {
-		mu.Lock()
-		defer mu.Unlock()
-		traffic.Write(msg.Data)
-	})
-	require.NoError(t, err)
-	require.NoError(t, tap.Flush())
+	endTap := m.Tap()
 
 	require.Zero(t, start("push", dir).Wait())
 	require.Zero(t, hub.downloads.Load(), "a push only pins")
@@ -95,10 +83,7 @@ class Model:
 	require.Contains(t, m.Post("/v1/embeddings", `{"model": "acme/net", "input": "a"}`).Body, "gives no embeddings")
 	require.Equal(t, 404, m.Post("/v1/embeddings", `{"model": "other/net", "input": "a"}`).Status)
 
-	require.NoError(t, tap.Drain())
-	mesh.Until(t, "the tap has seen everything", tap.IsClosed)
-	mu.Lock()
-	defer mu.Unlock()
-	require.Contains(t, traffic.String(), "class Model:", "local files do pass through the broker")
-	require.NotContains(t, traffic.String(), hubWeights)
+	traffic := endTap()
+	require.Contains(t, traffic, "class Model:", "local files do pass through the broker")
+	require.NotContains(t, traffic, hubWeights)
 }

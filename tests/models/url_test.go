@@ -1,17 +1,14 @@
 package models
 
 import (
-	"bytes"
 	"encoding/pem"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"testing"
 
-	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
@@ -49,26 +46,14 @@ func TestSourcesAtURLs(t *testing.T) {
 	start := func(args ...string) *mesh.Process {
 		return m.Start(append([]string{"SSL_CERT_FILE=" + filepath.Join(authority, "ca.pem"), "JETINFER_CACHE=" + t.TempDir()}, args...)...)
 	}
-	var mu sync.Mutex
-	var traffic bytes.Buffer
-	tap := m.Connect()
-	_, err := tap.Subscribe(">", func(msg *nats.Msg) {
-		mu.Lock()
-		defer mu.Unlock()
-		traffic.Write(msg.Data)
-	})
-	require.NoError(t, err)
-	require.NoError(t, tap.Flush())
+	endTap := m.Tap()
 
 	push := start("push", dir)
 	require.Zero(t, push.Wait(), push.Output())
-	require.NoError(t, tap.Drain())
-	mesh.Until(t, "the tap has seen everything", tap.IsClosed)
-	mu.Lock()
-	defer mu.Unlock()
-	require.Contains(t, traffic.String(), "private-label", "replicas could not fetch it without the secret")
-	require.NotContains(t, traffic.String(), "pinned-label")
-	require.NotContains(t, traffic.String()+push.Output(), "hush")
+	traffic := endTap()
+	require.Contains(t, traffic, "private-label", "replicas could not fetch it without the secret")
+	require.NotContains(t, traffic, "pinned-label")
+	require.NotContains(t, traffic+push.Output(), "hush")
 
 	content.Store("PINNED-LABEL")
 	refusing := start("preprocess")

@@ -42,7 +42,7 @@ type Version struct {
 	Revision string  `json:"revision"`
 	Runtime  Runtime `json:"runtime"`
 	Service  Service `json:"service"`
-	// Entry is the file that an ONNX or Python runtime loads, relative to the model's folder.
+	// Entry is the file that the runtime loads, relative to the model's folder.
 	Entry   string        `json:"entry,omitempty"`
 	Inputs  []tensor.Info `json:"inputs"`
 	Outputs []tensor.Info `json:"outputs"`

@@ -95,7 +95,8 @@ func (r *rerank) readMember(s *scanner, key string) {
 		}
 	case "rank_fields":
 		var fields []string
-		if json.Unmarshal(s.skip(), &fields) != nil || len(fields) > 0 && !slices.Equal(fields, []string{"text"}) {
+		err := json.Unmarshal(s.skip(), &fields)
+		if err != nil || len(fields) > 0 && !slices.Equal(fields, []string{"text"}) {
 			s.fail(invalid(`%s is not supported, since only "text" is ranked; join the fields into that`, field))
 		}
 	case "relevant_spans":
@@ -113,7 +114,8 @@ func (r *rerank) readDocuments(s *scanner, key string) {
 		}
 		var seen keySet
 		for j := 0; s.more('}', j); j++ {
-			if seen.next(s, "text") != "" {
+			known := seen.next(s, "text")
+			if known != "" {
 				r.documents.add(s.stringField(`a document's "text"`))
 			}
 		}

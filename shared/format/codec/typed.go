@@ -218,7 +218,8 @@ func (c *calls) readCell(s *scanner, index int) (tensor.Cell, *misfit) {
 		text, fault := c.checker.copy(s, schema)
 		return tensor.Cell{Data: text}, fault
 	}
-	if schema = schema.NotNull(); schema.Format == spec.FormatBinary {
+	schema = schema.NotNull()
+	if schema.Format == spec.FormatBinary {
 		file, fault := readFile(s, schema)
 		return c.fileCell(file), fault
 	}

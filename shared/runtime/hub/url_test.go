@@ -40,7 +40,8 @@ func TestAURLIsPinnedToItsBytes(t *testing.T) {
 	var cutShort atomic.Bool
 	content.Store("weights")
 	server := serve(t, httptest.NewTLSServer, func(w http.ResponseWriter, r *http.Request) {
-		if cutShort.Swap(false) {
+		cut := cutShort.Swap(false)
+		if cut {
 			w.Header().Set("Content-Length", "7")
 			fmt.Fprint(w, "wei")
 			return

@@ -38,7 +38,9 @@ func (m *manifest) addLinked(list, target string) string {
 		return target
 	}
 	target = strings.TrimPrefix(target, "file:")
-	if beside := path.Join(path.Dir(list), target); m.addFiles(beside) {
+	beside := path.Join(path.Dir(list), target)
+	found := m.addFiles(beside)
+	if found {
 		return beside
 	}
 	m.addFiles(path.Clean(target))

@@ -171,8 +171,9 @@ func (s *source) listedRequirements(folder fs.FS) (lines []string, err error) {
 	}
 	text, err := readWrapper(folder, s.requirements)
 	for line := range strings.Lines(string(text)) {
+		line = strings.TrimSpace(line)
 		// XGBoost is pinned already, perhaps under its other name.
-		if line = strings.TrimSpace(line); packageName(line) != "" && (s.Format == formatMLflow || !xgboostLine.MatchString(line)) {
+		if packageName(line) != "" && (s.Format == formatMLflow || !xgboostLine.MatchString(line)) {
 			lines = append(lines, line)
 		}
 	}

@@ -110,7 +110,9 @@ func (d *Direct) sendBundles(l *link, passages []*passage) {
 		for size := passages[0].size; n < min(len(passages), wire.MaxRequests) && size+passages[n].size <= maxSize; n++ {
 			size += passages[n].size
 		}
-		if bundle := passages[:n]; d.send(l, bundle...) != nil {
+		bundle := passages[:n]
+		err := d.send(l, bundle...)
+		if err != nil {
 			d.recall(func(p *passage) bool { return slices.Contains(bundle, p) })
 		}
 		passages = passages[n:]

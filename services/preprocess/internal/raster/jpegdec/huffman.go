@@ -142,7 +142,12 @@ var standardTables = sync.OnceValue(func() *decoder {
 	_ = jpeg.Encode(&file, image.NewRGBA(image.Rect(0, 0, 1, 1)), nil) // A buffer takes every write.
 	d := &decoder{rest: file.Bytes()[2:]}
 	for {
-		if marker, body, err := d.next(); err != nil || marker == huffmanTables && d.readHuffman(body) {
+		marker, body, err := d.next()
+		if err != nil {
+			return d
+		}
+		if marker == huffmanTables {
+			d.readHuffman(body)
 			return d
 		}
 	}

@@ -51,7 +51,8 @@ func (d *decoder) readScanHeader(body []byte) (s scan, ok bool) {
 		return s, false
 	}
 	for fields := range slices.Chunk(body[1:len(body)-trailer], entry) {
-		if !d.addPart(&s, fields[0], fields[1]) {
+		added := d.addPart(&s, fields[0], fields[1])
+		if !added {
 			return s, false
 		}
 	}
