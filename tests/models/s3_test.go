@@ -120,6 +120,6 @@ func TestSourcesOnS3(t *testing.T) {
 	require.Zero(t, start(profile, "push", dir).Wait())
 	start(profile, "preprocess").AwaitNth(3, `msg=serving`)
 	for model, label := range map[string]string{"one": `["one"]`, "deep": `["DEEP"]`, "open": `["open"]`} {
-		require.Contains(t, labelOf(t, m, model), label)
+		require.Contains(t, labelOf(m, model), label)
 	}
 }

@@ -19,7 +19,7 @@ func labelled(source, file string) string {
 	return fmt.Sprintf("op: classify\nwith: {labels: %q}\nsource: %s\n", file, source)
 }
 
-func labelOf(t *testing.T, m *mesh.Mesh, model string) string {
+func labelOf(m *mesh.Mesh, model string) string {
 	return m.Predict(model, `{"scores": [[1]]}`).Body
 }
 
@@ -61,6 +61,6 @@ func TestSourcesAtURLs(t *testing.T) {
 	refusing.Kill()
 	content.Store("pinned-label")
 	start("preprocess").AwaitNth(2, `msg=serving`)
-	require.Contains(t, labelOf(t, m, "public"), "pinned-label")
-	require.Contains(t, labelOf(t, m, "private"), "private-label")
+	require.Contains(t, labelOf(m, "public"), "pinned-label")
+	require.Contains(t, labelOf(m, "private"), "private-label")
 }

@@ -1,4 +1,3 @@
-// Package python runs the tests of the Python package in python/, as a wheel with the binary installs it.
 package python
 
 import (
@@ -17,8 +16,6 @@ import (
 	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
-
-func TestMain(m *testing.M) { os.Exit(mesh.Main(m)) }
 
 // TestWheel borrows the package's dependencies from a cached environment. TestInstalling has pip fetch them.
 func TestWheel(t *testing.T) {

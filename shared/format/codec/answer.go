@@ -102,11 +102,12 @@ func appendJSON(buf []byte, call *Call, model string, version int, outputs []ten
 				t.Name, t.Shape, maxEmptyArrays)
 		}
 		size += 64 + len(t.Name)
-		if call.wantsBinary(t.Name) {
+		switch {
+		case call.wantsBinary(t.Name):
 			size += 64 + min(len(t.Data), MaxCopied)
-		} else if call.packs(t) {
+		case call.packs(t):
 			size += 256 + base64.StdEncoding.EncodedLen(len(t.Data))
-		} else {
+		default:
 			size += guessTextSize(t)
 		}
 	}

@@ -46,7 +46,7 @@ func DecodeTEIRerank(body []byte) (Foreign, error) {
 func (r *rerank) Model() string { return r.model }
 
 func (r *rerank) read(body []byte, example, documentsKey string, ownKeys ...string) error {
-	keys := append(ownKeys, "model", "query", documentsKey, "truncate", "truncation_direction", "raw_scores")
+	keys := slices.Concat(ownKeys, []string{"model", "query", documentsKey, "truncate", "truncation_direction", "raw_scores"})
 	var seen keySet
 	s := openBody(body, example)
 	for i := 0; s.more('}', i); i++ {

@@ -74,16 +74,10 @@ func (s *scanner) surroundings() surroundings {
 	})}
 }
 
-// addShared adds to a version the shared code that it imports. What is imported by the name of the folder
-// of models is copied into a folder of that name, which Python then takes for a package.
-func (s *scanner) addShared(version *layer) error {
-	around := s.surroundings()
-	if around.evident && len(around.root().shared) == 0 {
-		return nil
-	}
-	// modules has the Python files that are not followed yet, and own the names that the version has itself.
-	modules, own := map[string][]entry{}, map[string]bool{}
-	inVersion := map[string]bool{}
+// ownModules returns a version's Python files by module, the names of those modules, and for each file
+// whether it is in the version's folder rather than at the top of the model's.
+func (s *scanner) ownModules(version *layer) (modules map[string][]entry, own, inVersion map[string]bool) {
+	modules, own, inVersion = map[string][]entry{}, map[string]bool{}, map[string]bool{}
 	for i, file := range slices.Concat(version.files, s.top.files) {
 		if !isPython(file.name) || inVersion[file.name] {
 			continue
@@ -91,6 +85,18 @@ func (s *scanner) addShared(version *layer) error {
 		inVersion[file.name] = i < len(version.files)
 		modules[moduleOf(file.name)], own[moduleOf(file.name)] = append(modules[moduleOf(file.name)], file), true
 	}
+	return modules, own, inVersion
+}
+
+// addShared adds to a version the shared code that it imports. What is imported by the name of the folder
+// of models is copied into a folder of that name, which Python then takes for a package.
+func (s *scanner) addShared(version *layer) error {
+	around := s.surroundings()
+	if around.evident && len(around.root().shared) == 0 {
+		return nil
+	}
+	// A module leaves modules once it has been followed.
+	modules, own, inVersion := s.ownModules(version)
 	var pending []entry
 	follow := func(name string) {
 		pending = append(pending, modules[name]...)

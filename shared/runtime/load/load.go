@@ -53,11 +53,13 @@ func (e *GPUError) Unwrap() error { return e.Err }
 // Device is where instances compute. The zero value is the CPU.
 type Device = child.Device
 
-// Mesh, Caller and Call are how a model calls others.
 type (
-	Mesh   = child.Mesh
+	// Mesh lets a loaded model call others.
+	Mesh = child.Mesh
+	// Caller makes the calls of one run.
 	Caller = child.Caller
-	Call   = child.Call
+	// Call is one call of another model.
+	Call = child.Call
 )
 
 // Request says what to load, and where.

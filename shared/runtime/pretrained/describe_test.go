@@ -239,7 +239,7 @@ func TestRefusalsSayWhatToDo(t *testing.T) {
 		`no preprocessor_config.json`:                           saved("ViTForImageClassification", ""),
 		`model.yaml:1: pooling is "maen"; did you mean "mean"`:  yaml("pooling: maen"),
 		`did you mean "embeddings"`:                             yaml("kind: embedding"),
-		`did you mean "max_length"`:                             yaml("parameters: {max_lenght: 5}"),
+		`did you mean "max_length"`:                             yaml("parameters: {maxlength: 5}"),
 		`from 1 to 512`:                                         yaml("parameters: {max_length: 513}"),
 		`must be true or false`:                                 yaml("parameters: {normalize: 1}"),
 		`has 3 names, but the model has 2`:                      classifier.with(files{"model.yaml": "labels: [a, b, c]"}),

@@ -86,7 +86,7 @@ func (c choice) first(ctx context.Context) (basePython, error) {
 			usual = append(usual, base)
 		}
 	}
-	all := append(usual, installed(ctx)...)
+	all := slices.Concat(usual, installed(ctx))
 	if ctx.Err() != nil {
 		return basePython{}, context.Cause(ctx)
 	}

@@ -39,19 +39,19 @@ func TestProjectsAsLists(t *testing.T) {
 func TestProjectsThatAreRefused(t *testing.T) {
 	const needsA = projectHead + "dependencies = ['a']\n"
 	for want, files := range map[string]map[string]string{
-		"pyproject.toml:3":                 {projectFile: projectHead + "dependencies = 'a'"},
-		"pyproject.toml:1":                 {projectFile: "[project"},
-		"[tool.poetry.dependencies], whic": {projectFile: "[tool.poetry.dependencies]\na = '^1'"},
-		"[[tool.poetry.source]]":           {projectFile: needsA + "[[tool.poetry.source]]\nname = 'x'"},
-		"pdm export":                       {projectFile: needsA, "pdm.lock": ""},
-		"dynamic dependencies":             {projectFile: projectHead + "dynamic = ['dependencies']"},
-		"does not begin with a package":    {projectFile: projectHead + "dependencies = ['-r x']"},
-		"from a workspace":                 {projectFile: needsA + "[tool.uv.sources]\na = {workspace = true}"},
-		"../a: the file is outside":        {projectFile: needsA + "[tool.uv.sources]\na = {path = '../a'}"},
-		"uv.lock needs the pyproject.toml": {uvLockFile: ""},
-		`"a", which requirements.txt lack`: {projectFile: needsA, uvLockFile: "", requirementsFile: "b"},
-		"[[tool.uv.index]], which does no": {projectFile: needsA + "[[tool.uv.index]]\nurl = 'x'", requirementsFile: "a"},
-		`requires-python in pyproject.tom`: {projectFile: projectHead + "requires-python = '^3.11'"},
+		"pyproject.toml:3":                  {projectFile: projectHead + "dependencies = 'a'"},
+		"pyproject.toml:1":                  {projectFile: "[project"},
+		"[tool.poetry.dependencies], which": {projectFile: "[tool.poetry.dependencies]\na = '^1'"},
+		"[[tool.poetry.source]]":            {projectFile: needsA + "[[tool.poetry.source]]\nname = 'x'"},
+		"pdm export":                        {projectFile: needsA, "pdm.lock": ""},
+		"dynamic dependencies":              {projectFile: projectHead + "dynamic = ['dependencies']"},
+		"does not begin with a package":     {projectFile: projectHead + "dependencies = ['-r x']"},
+		"from a workspace":                  {projectFile: needsA + "[tool.uv.sources]\na = {workspace = true}"},
+		"../a: the file is outside":         {projectFile: needsA + "[tool.uv.sources]\na = {path = '../a'}"},
+		"uv.lock needs the pyproject.toml":  {uvLockFile: ""},
+		`"a", which requirements.txt lack`:  {projectFile: needsA, uvLockFile: "", requirementsFile: "b"},
+		"[[tool.uv.index]], which does no":  {projectFile: needsA + "[[tool.uv.index]]\nurl = 'x'", requirementsFile: "a"},
+		`requires-python in pyproject.tom`:  {projectFile: projectHead + "requires-python = '^3.11'"},
 	} {
 		_, err := manifestOf(t, files)
 		require.ErrorContains(t, err, want)

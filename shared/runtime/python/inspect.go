@@ -124,8 +124,8 @@ func (in inspection) run(ctx context.Context, fields map[string]any, without []s
 	text, err := os.ReadFile(answer)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return d, fmt.Errorf("importing %s to read its signature ended Python (%v), or took over %v; do slow work in load. Its last output:\n%s",
-			in.Entry, ending, importTimeout, in.withOwnPaths(output))
+		return d, fmt.Errorf("importing %s to read its signature ended Python (%w), or took over %v; do slow work in load. Its last output:\n%s",
+			in.Entry, cmp.Or(ending, errors.New("exit status 0")), importTimeout, in.withOwnPaths(output))
 	case len(text) > maxDescription:
 		return d, fmt.Errorf("the signature of %s takes %d bytes, with its docstrings and choices; the limit is %d", in.Entry, len(text), maxDescription)
 	case err == nil:

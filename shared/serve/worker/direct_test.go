@@ -165,7 +165,7 @@ func TestBundledRequestsAndAnswersKeepApart(t *testing.T) {
 }
 
 func TestWhatWaitsBehindALongRunGoesToAnotherReplica(t *testing.T) {
-	bothWays(t, func(t *testing.T, l *lane) {
+	bothWays(t, func(_ *testing.T, l *lane) {
 		target, h := l.target(1)
 		l.open(patience, target, h)
 		held, _ := l.hold(h, 1)
@@ -224,7 +224,7 @@ func TestDirectCallersStarveNeitherTheQueueNorTasks(t *testing.T) {
 }
 
 func TestAWithdrawnRequestNeverRuns(t *testing.T) {
-	bothWays(t, func(t *testing.T, l *lane) {
+	bothWays(t, func(_ *testing.T, l *lane) {
 		target, h := l.target(1)
 		l.open(patience, target, h)
 		held, _ := l.hold(h, 1)
@@ -251,7 +251,7 @@ func TestAWithdrawalStopsAJobThatCanBeStopped(t *testing.T) {
 }
 
 func TestDirectWorkThatOutlastsTheDrainGoesToAnotherReplica(t *testing.T) {
-	bothWays(t, func(t *testing.T, l *lane) {
+	bothWays(t, func(_ *testing.T, l *lane) {
 		target, h := l.target(1)
 		r := l.open(0, target, h)
 		l.hold(h, 0)

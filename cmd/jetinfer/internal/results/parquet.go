@@ -151,10 +151,10 @@ func (f *Format) appendSpooled(buf []byte, kept []table.Cell, values []value, fa
 	buf = append(buf, '[')
 	for _, cell := range kept {
 		buf = append(buf, "0,"...)
-		switch {
-		case cell.Kind == table.JSON:
+		switch cell.Kind {
+		case table.JSON:
 			buf = append(buf, cell.Text...)
-		case cell.Kind == table.Text || cell.Kind == table.Path:
+		case table.Text, table.Path:
 			buf = AppendString(buf, cell.Text)
 		default:
 			buf = append(buf, "null"...)
