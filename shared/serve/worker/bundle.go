@@ -14,7 +14,7 @@ type answer struct {
 // bundles reports whether a job's answer is to share a message with the others of its run. That of a queued request does
 // so under a backlog, where messages are most of a quick model's cost. It might be overtaken, which an ordered model forbids.
 func (m *liveMessage) bundles(j *job, frame wire.Frame) bool {
-	far, queued := m.parcel != nil && m.parcel.near == nil, m.delivery != nil && m.backlog && !m.target.Version.Ordered
+	far, queued := m.direct != nil && m.direct.near == nil, m.delivery != nil && m.backlog && !m.target.Version.Ordered
 	return (far || queued) && j.company > 1 && frame.Size() <= wire.MaxBundlePart
 }
 
@@ -32,7 +32,7 @@ func (w *Worker) sendBundles(subject string, answers []answer) {
 			if size > maxSize && len(frames) > 0 {
 				break
 			}
-			if number := a.message.target.Version.Number; a.message.parcel != nil && number != version {
+			if number := a.message.target.Version.Number; a.message.direct != nil && number != version {
 				version, room = number, w.direct.Room(number)
 			}
 			a.frame.Room = room

@@ -25,15 +25,15 @@ type directLane struct {
 	mu    sync.Mutex // guards the rest, and what the lines say it does
 	lines []*line
 	// held has the requests that were accepted and have not ended.
-	held map[watchKey]*parcel
+	held map[watchKey]*directMessage
 	// callers has those in other processes, by inbox.
 	callers map[string]farCaller
 }
 
 var _ direct.Replica = (*directLane)(nil)
 
-// parcel is a message with one request that came by the direct lane.
-type parcel struct {
+// directMessage is a message with one request that came by the direct lane.
+type directMessage struct {
 	liveMessage
 	request [1]wire.Request
 	line    *line
@@ -46,7 +46,7 @@ type parcel struct {
 
 // newDirectLane returns a lane that stays empty if the worker has no Process.
 func newDirectLane(w *Worker) *directLane {
-	d := &directLane{worker: w, token: nuid.Next(), leave: func() {}, held: map[watchKey]*parcel{}, callers: map[string]farCaller{}}
+	d := &directLane{worker: w, token: nuid.Next(), leave: func() {}, held: map[watchKey]*directMessage{}, callers: map[string]farCaller{}}
 	if w.Process != nil {
 		d.leave = w.Process.Add(w.Model, d)
 	}
@@ -56,7 +56,7 @@ func newDirectLane(w *Worker) *directLane {
 // serve gives each target a line. What waits in the line of one that is no longer served goes to the queue.
 // It is not called concurrently.
 func (d *directLane) serve(targets []*Target, slots []*slot) {
-	var declined []*parcel
+	var declined []*directMessage
 	d.mu.Lock()
 	d.lines = slices.DeleteFunc(d.lines, func(l *line) bool {
 		if slices.Contains(targets, l.target) {
@@ -95,9 +95,9 @@ func (d *directLane) Room(version int) wire.Room {
 }
 
 func (d *directLane) Take(version int, inbox string, request infer.Request, from direct.Caller) bool {
-	p := &parcel{near: from, arrived: time.Now(), bytes: int64(tensor.DataSize(request.Inputs))}
+	p := &directMessage{near: from, arrived: time.Now(), bytes: int64(tensor.DataSize(request.Inputs))}
 	p.request[0].Request = request
-	p.Inbox, p.Requests, p.worker, p.parcel = inbox, p.request[:], d.worker, p
+	p.Inbox, p.Requests, p.worker, p.direct = inbox, p.request[:], d.worker, p
 	p.open.Store(1)
 	if from == nil {
 		p.replySubject = wire.ReplySubject(inbox)
@@ -131,7 +131,7 @@ func (d *directLane) Withdraw(inbox, requestID string) {
 
 // review is called when a slot begins a run. It finds what still waits another slot, or else declines it if none will be free soon.
 func (d *directLane) review() {
-	var declined []*parcel
+	var declined []*directMessage
 	d.mu.Lock()
 	for _, l := range d.lines {
 		switch {
@@ -159,10 +159,10 @@ func (d *directLane) lasting() (count int64) {
 	return count
 }
 
-func (p *parcel) key() watchKey { return watchKey{p.Inbox, p.request[0].ID} }
+func (p *directMessage) key() watchKey { return watchKey{p.Inbox, p.request[0].ID} }
 
 // settle ends a request that a slot has taken.
-func (p *parcel) settle() {
+func (p *directMessage) settle() {
 	if p.unanswered.Load() {
 		p.decline()
 	} else {
@@ -171,7 +171,7 @@ func (p *parcel) settle() {
 }
 
 // decline has the caller queue the request.
-func (p *parcel) decline() {
+func (p *directMessage) decline() {
 	if p.near != nil {
 		p.near.Reply(wire.Frame{Declined: true})
 	} else {
@@ -180,14 +180,14 @@ func (p *parcel) decline() {
 	p.release()
 }
 
-func declineAll(parcels []*parcel) {
-	for _, p := range parcels {
+func declineAll(messages []*directMessage) {
+	for _, p := range messages {
 		p.decline()
 	}
 }
 
 // release forgets a request whose caller has had its reply, or wants none.
-func (p *parcel) release() {
+func (p *directMessage) release() {
 	d := p.worker.direct
 	d.mu.Lock()
 	delete(d.held, p.key())

@@ -71,8 +71,8 @@ func (d *directSource) more(target *Target, _ []*job, rows int, wait time.Durati
 		case <-time.After(wait):
 		}
 	}
-	parcels := d.line.take(rows, true)
-	return d.jobs(target, parcels), len(parcels) > 0 || d.line.length.Load() == 0
+	messages := d.line.take(rows, true)
+	return d.jobs(target, messages), len(messages) > 0 || d.line.length.Load() == 0
 }
 
 func (d *directSource) following(target *Target, rows int, ended <-chan struct{}) []*job {
@@ -92,11 +92,11 @@ func (d *directSource) following(target *Target, rows int, ended <-chan struct{}
 	return nil
 }
 
-func (d *directSource) jobs(target *Target, parcels []*parcel) []*job {
-	jobs, now := make([]*job, 0, len(parcels)), time.Now()
+func (d *directSource) jobs(target *Target, messages []*directMessage) []*job {
+	jobs, now := make([]*job, 0, len(messages)), time.Now()
 	d.line.served.Store(now.UnixNano())
 	backlog := d.line.queued.Load() > 0
-	for _, p := range parcels {
+	for _, p := range messages {
 		p.target, p.backlog = target, backlog
 		jobs = p.appendJobs(jobs, now)
 		if p.withdrawn.Load() { // That came before the job could hear of it.

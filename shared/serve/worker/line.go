@@ -38,7 +38,7 @@ type line struct {
 	behind atomic.Bool
 
 	// The lane's mu guards the rest.
-	waiting []*parcel
+	waiting []*directMessage
 	bytes   int64
 	// watchdog is running if watched is set.
 	watchdog *time.Timer
@@ -54,7 +54,7 @@ func openLine(lane *directLane, target *Target, slots []*slot) *line {
 }
 
 // close returns what was waiting.
-func (l *line) close() []*parcel {
+func (l *line) close() []*directMessage {
 	l.target.line.Store(nil)
 	l.watchdog.Stop()
 	return l.pop(len(l.waiting))
@@ -99,11 +99,11 @@ func (l *line) free() int {
 	return max(min(l.places()-len(l.waiting), allowed)-int(share), 0)
 }
 
-func (l *line) fits(p *parcel) bool {
+func (l *line) fits(p *directMessage) bool {
 	return l.free() > 0 && (len(l.waiting) == 0 || l.bytes+p.bytes <= l.target.Version.Queue.MaxBytes/linePart)
 }
 
-func (l *line) push(p *parcel) {
+func (l *line) push(p *directMessage) {
 	l.waiting = append(l.waiting, p)
 	l.count(1, l.rowsOf(p), p.bytes)
 	if !l.watched {
@@ -114,7 +114,7 @@ func (l *line) push(p *parcel) {
 }
 
 // pop takes out the first n.
-func (l *line) pop(n int) []*parcel {
+func (l *line) pop(n int) []*directMessage {
 	first := slices.Clone(l.waiting[:n])
 	l.waiting = slices.Delete(l.waiting, 0, n)
 	var rows int
@@ -127,7 +127,7 @@ func (l *line) pop(n int) []*parcel {
 }
 
 // remove reports whether the request was still waiting.
-func (l *line) remove(p *parcel) bool {
+func (l *line) remove(p *directMessage) bool {
 	i := slices.Index(l.waiting, p)
 	if i >= 0 {
 		l.waiting = slices.Delete(l.waiting, i, i+1)
@@ -137,7 +137,7 @@ func (l *line) remove(p *parcel) bool {
 }
 
 // rowsOf is 1 where rows are not counted.
-func (l *line) rowsOf(p *parcel) int {
+func (l *line) rowsOf(p *directMessage) int {
 	if inputs := p.request[0].Inputs; l.target.Batch != nil && len(inputs) > 0 {
 		return max(inputs[0].Rows(), 1)
 	}
@@ -171,7 +171,7 @@ func (l *line) rouse() {
 }
 
 // take returns the first requests that together have so many rows. It takes a larger one by itself unless it must fit.
-func (l *line) take(rows int, mustFit bool) []*parcel {
+func (l *line) take(rows int, mustFit bool) []*directMessage {
 	l.lane.mu.Lock()
 	defer l.lane.mu.Unlock()
 	n := 0
@@ -187,7 +187,7 @@ func (l *line) take(rows int, mustFit bool) []*parcel {
 
 // checkStay declines all that waits once the first has waited for maxStay, and takes no more until a slot is back.
 func (l *line) checkStay() {
-	var declined []*parcel
+	var declined []*directMessage
 	l.lane.mu.Lock()
 	l.watched = len(l.waiting) > 0 && time.Since(l.waiting[0].arrived) < maxStay
 	if l.watched {

@@ -27,10 +27,10 @@ type liveMessage struct {
 	worker *Worker
 	// target is the one that its requests are checked against. Their pins may have them run on another.
 	target *Target
-	// delivery is set for a message from the queue, and parcel for one from the direct lane.
+	// delivery is set for a message from the queue, and direct for one from the direct lane.
 	// One that came straight to the owner of its sequence has neither.
 	delivery     *queue.Delivery
-	parcel       *parcel
+	direct       *directMessage
 	replySubject string
 	// open counts the requests that have not ended.
 	open atomic.Int32
@@ -93,8 +93,8 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 	queued := now
 	if m.delivery != nil {
 		queued = m.delivery.Queued()
-	} else if m.parcel != nil {
-		queued = m.parcel.arrived
+	} else if m.direct != nil {
+		queued = m.direct.arrived
 	}
 	for _, request := range m.Requests {
 		request.Stream = m.target.Version.Streams(&request.Request)
@@ -165,7 +165,11 @@ func (m *liveMessage) prepare(j *job, stored wire.Stored) bool {
 func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 	w := m.worker
 	if !reply.Final {
-		if !j.Stream || !j.awaitReader() {
+		if !j.Stream {
+			return
+		}
+		wanted := j.awaitReader()
+		if !wanted {
 			return
 		}
 		if err := m.send(j, m.frame(j, reply)); err != nil {
@@ -213,7 +217,7 @@ func (m *liveMessage) frame(j *job, reply infer.Reply) wire.Frame {
 
 func (m *liveMessage) send(j *job, frame wire.Frame) error {
 	w := m.worker
-	if p := m.parcel; p != nil && p.near != nil {
+	if p := m.direct; p != nil && p.near != nil {
 		p.near.Reply(frame)
 		return nil
 	} else if p != nil {
@@ -275,8 +279,8 @@ func (m *liveMessage) end() {
 	if left > 0 {
 		return
 	}
-	if m.parcel != nil {
-		m.parcel.settle()
+	if m.direct != nil {
+		m.direct.settle()
 		return
 	}
 	w := m.worker
