@@ -45,7 +45,7 @@ func TestLargestTensors(t *testing.T) {
 				require.NoError(t, err)
 				requireLargeResult(t, m.For(t), reply.Data)
 			})
-			fixture.AwaitNoPayloads(t, fixture.JetStreamOf(t, m))
+			fixture.AwaitBucketsEmptied(t, fixture.JetStreamOf(t, m))
 		})
 	}
 }

@@ -56,5 +56,5 @@ func TestSizesAroundTheMessageLimit(t *testing.T) {
 			fixture.RequireScaled(t, api, "chain", 1<<20, 4)
 		})
 	}
-	fixture.AwaitNoPayloads(t, fixture.JetStreamOf(t, m))
+	fixture.AwaitBucketsEmptied(t, fixture.JetStreamOf(t, m))
 }

@@ -101,7 +101,7 @@ func cliStream(t *testing.T, c commandLine) {
 func cliMistakes(_ *testing.T, c commandLine) {
 	c.fails(2, `did you mean "status"?`, "stauts", "--json")
 	c.fails(2, `did you mean "bash"?`, "completion", "bsah")
-	c.fails(2, "usage: jetinfer push DIR", "push")
+	c.fails(2, "usage: jetinfer push [DIR]", "push")
 	c.fails(2, "unknown flag: --force", "infer", "mirror", "--force")
 	c.fails(2, "did you mean --version?", "infer", "mirror", "--versio", "1")
 	c.fails(2, `did you mean "submit"?`, "help", "task", "sumbit")

@@ -99,7 +99,7 @@ func TestStockNATSServer(t *testing.T) {
 	t.Run("payloads above the message limit pass both ways", func(t *testing.T) {
 		fixture.RequireWideRow(t, m.Predict("double", fixture.WideRow(limit)), limit, "2")
 		fixture.RequireWideRow(t, m.Predict("twice", fixture.WideRow(limit)), limit, "4")
-		fixture.AwaitNoPayloads(t, js)
+		fixture.AwaitBucketsEmptied(t, js)
 	})
 
 	t.Run("so do those at the edge of it", func(t *testing.T) {
@@ -107,14 +107,14 @@ func TestStockNATSServer(t *testing.T) {
 			n := (limit - below) / 4
 			fixture.RequireWideRow(t, m.Predict("double", fixture.WideRow(n)), n, "2")
 		}
-		fixture.AwaitNoPayloads(t, js)
+		fixture.AwaitBucketsEmptied(t, js)
 	})
 
 	t.Run("none is left of requests that expire on the way", func(t *testing.T) {
 		for timeout := time.Millisecond; timeout < time.Second; timeout = timeout * 3 / 2 {
 			require.Contains(t, []int{200, 504}, m.Predict("twice?timeout="+timeout.String(), fixture.WideRow(limit/4)).Status)
 		}
-		fixture.AwaitNoPayloads(t, js)
+		fixture.AwaitBucketsEmptied(t, js)
 	})
 	up.Stop()
 }
