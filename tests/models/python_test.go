@@ -194,7 +194,7 @@ func TestPythonSickReplicaBacksOff(t *testing.T) {
 	p.Write("m", "a")
 	m := mesh.New(t)
 	m.Push(p.Dir)
-	m.Gateway()
+	m.Gateway("--direct", "off") // On the direct lane, the sick replica gets nothing more while the other has room.
 	sick := m.Start("PUPPET_SICK="+filepath.Join(p.Control, "sick"), "model")
 	sick.Await(`msg=serving`)
 	for range 10 {

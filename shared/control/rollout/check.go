@@ -55,6 +55,9 @@ func (p *push) checkVersion(ctx context.Context, old *spec.Version, model *spec.
 		return fmt.Errorf("the %s of %v have changed, which would break its callers; %s, or pass --force", changed, old, advice)
 	}
 	backlog, err := queue.TotalBacklog(ctx, p.conn.JS, old)
+	if backlog == 0 && err == nil {
+		backlog, err = countDirect(ctx, p.conn, model)
+	}
 	if backlog > 0 {
 		return fmt.Errorf("the %s of %v have changed, but %d requests are queued for the old ones; %s", changed, old, backlog, advice)
 	}

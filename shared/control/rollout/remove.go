@@ -42,6 +42,13 @@ func Remove(ctx context.Context, conn *broker.Conn, name string, force bool) err
 		}
 	}
 	model := record.States()[0]
+	direct, err := countDirect(ctx, conn, model)
+	if err != nil {
+		return err
+	}
+	if direct > 0 {
+		return fmt.Errorf("model %q has %d unfinished requests; wait for them, or stop their callers", name, direct)
+	}
 	if err = closeIfIdle(ctx, conn, model, force); err == nil {
 		// The record goes first, or replicas would restore the queues.
 		record.Active, record.Staged = nil, nil
