@@ -56,8 +56,8 @@ func startCrowd(t *testing.T, m *mesh.Mesh, js jetstream.JetStream, model string
 	return c
 }
 
+// TestDirectRequests runs alone, since a model that is starved of CPU counts as slow and gets few direct requests.
 func TestDirectRequests(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	fixture.AddProbe(t, dir, "step", "batch: true")
 	fixture.AddChain(t, dir, "chain", "step", "step")
@@ -72,7 +72,7 @@ func TestDirectRequests(t *testing.T) {
 	t.Run("each gets its own answer or error", func(t *testing.T) {
 		m := m.For(t)
 		m.Start("ensemble")
-		m.Start("model", "step")
+		m.Replica("model", "step")
 		require.Empty(t, startCrowd(t, m, js, "chain", 4).Stop())
 		fixture.AwaitLive(t, js, "chain", 0)
 		fixture.AwaitLive(t, js, "step", 0)
@@ -80,7 +80,7 @@ func TestDirectRequests(t *testing.T) {
 
 	t.Run("each is counted when the model stalls", func(t *testing.T) {
 		m := m.For(t)
-		m.Start("model", "stalling")
+		m.Replica("model", "stalling")
 		callers := startCrowd(t, m, js, "stalling", 2)
 		held := m.Send("stalling?param.hold=true", fixture.RowOf(0))
 		mesh.Until(t, "all callers are counted", func() bool {
@@ -107,7 +107,7 @@ func TestDirectRequests(t *testing.T) {
 	for name, harm := range map[string]func(*mesh.Process){"killed": (*mesh.Process).Kill, "frozen": func(p *mesh.Process) { p.Signal(syscall.SIGSTOP) }} {
 		t.Run("none is lost with a replica that is "+name, func(t *testing.T) {
 			m := m.For(t)
-			replica := m.Start("model", "dying")
+			replica := m.Replica("model", "dying")
 			defer replica.Kill()
 			callers := startCrowd(t, m, js, "dying", 2)
 			harm(replica)

@@ -88,7 +88,10 @@ func TestStoredData(t *testing.T) {
 	require.Contains(t, archives, "v1/"+storedArchive)
 	for _, archive := range archives {
 		name := filepath.Dir(archive)
-		t.Run(name, func(t *testing.T) { storedCheck(t, filepath.Join(root, name)) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			storedCheck(t, filepath.Join(root, name))
+		})
 	}
 }
 
