@@ -29,8 +29,10 @@ for name in ["pip", "setuptools"] if sys.version_info < (3, 12) else ["pip"]:
     print(*wheels[:1])`
 	// bytecodeHook runs at each start of an environment's Python. Compiling every module at installation takes minutes, and
 	// most are never imported. So each is compiled by its first import, and that must be kept even where an image has set
-	// PYTHONDONTWRITEBYTECODE. What is outside the environment stays as that variable asks.
-	bytecodeHook = `import sys
+	// PYTHONDONTWRITEBYTECODE. The folder that holds the environments also has jetinfer's own modules, which
+	// every start imports. What is outside it stays as that variable asks.
+	bytecodeHook = `import os
+import sys
 
 if sys.dont_write_bytecode:
     from importlib.machinery import SourceFileLoader
@@ -38,7 +40,7 @@ if sys.dont_write_bytecode:
     write = SourceFileLoader.set_data
 
     def write_inside(self: SourceFileLoader, path: str, *args: object, **kwargs: object) -> None:
-        if path.startswith(sys.prefix + "/"):
+        if path.startswith(os.path.dirname(sys.prefix) + "/"):
             write(self, path, *args, **kwargs)
 
     SourceFileLoader.set_data = write_inside
