@@ -158,7 +158,7 @@ func (p *Process) newTimeout(what string) *timeout {
 	return &timeout{Timer: time.NewTimer(Patience), process: p, what: what, began: time.Now(), seen: len(p.Output())}
 }
 
-// extendOrFail fails the test, unless the process has reported a download or an installation since the timer was set.
+// extendOrFail fails the test, unless the process has reported a download, an installation or an import since the timer was set.
 func (t *timeout) extendOrFail() {
 	t.process.t.Helper()
 	output, waited := t.process.Output(), time.Since(t.began)

@@ -15,7 +15,7 @@ const Patience = 90 * time.Second
 const installPatience = 10 * Patience
 
 // installing matches the lines with which jetinfer reports such work while it lasts.
-var installing = regexp.MustCompile(`msg="?(installing|still installing|building a Python|downloading|waiting for another download)`)
+var installing = regexp.MustCompile(`to read its signature|msg="?(installing|still installing|building a Python|downloading|waiting for another download)`)
 
 // Limit starts a clock, and returns a function that fails the test if Patience has run out.
 // It goes in the header of a loop that only the product can end: `for limit := mesh.Limit(t, what); ; limit()`.
