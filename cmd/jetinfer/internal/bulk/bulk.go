@@ -124,7 +124,7 @@ func (j *job) plan(ctx context.Context) error {
 	j.Reading.Names = wantedNames(j.target.Version, lists, j.Keep)
 	j.Reading.Exclude = results.Files(j.Out)
 	// A model that was fitted on what pandas read knows " Private", and takes "Private" for a new category.
-	j.Reading.KeepSpaces = j.target.Version.Typed != nil && j.target.Version.Typed.Table
+	j.Reading.KeepSpaces = j.target.Typed != nil && j.target.Typed.Table
 	input, err := table.Open(ctx, j.Input, j.Reading)
 	if err != nil {
 		return err
