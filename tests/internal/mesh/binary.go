@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -127,9 +126,20 @@ func Binary() string {
 
 // Path joins elements to the repository's root.
 func Path(elements ...string) string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(append([]string{filepath.Dir(file), "..", "..", ".."}, elements...)...)
+	return filepath.Join(append([]string{root}, elements...)...)
 }
+
+// root is the nearest folder with a go.mod, from where the tests start. A source file's name would not do under -trimpath.
+var root = func() string {
+	dir, _ := os.Getwd()
+	for dir != filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+		dir = filepath.Dir(dir)
+	}
+	return dir
+}()
 
 // dependOnSources makes `go test` forget a cached result when the product changes. It
 // tracks only what a running test opens itself, not what the binary was built from.
