@@ -10,7 +10,7 @@ import (
 )
 
 // These are the messages of the direct lane between processes, which package direct explains. A request is an Envelope,
-// its answer a Frame, and its withdrawal a Signal. A process that does not know the lane answers no RoomQuery and sends
+// its answer a Frame, and its pacing or withdrawal a Signal. A process that does not know the lane answers no RoomQuery and sends
 // none, and so meets the others in the queue.
 
 // RoomInterval is how often a caller asks for room while it uses a version. The answers are the replicas' signs of life.
@@ -78,8 +78,8 @@ func DirectSubject(replica string, version int) string {
 	return DirectPrefix(replica) + strconv.Itoa(version)
 }
 
-// WithdrawSubject is where a replica hears that a caller has left. That cannot overtake the request.
-func WithdrawSubject(replica string) string { return DirectPrefix(replica) + "withdraw" }
+// DirectSignalSubject is where a replica hears how far a caller has read, or that it has left. That cannot overtake the request.
+func DirectSignalSubject(replica string) string { return DirectPrefix(replica) + "withdraw" }
 
 // DecodeRoomQuery reads a query whose inbox is safe to publish to.
 func DecodeRoomQuery(body []byte) (query RoomQuery, err error) {

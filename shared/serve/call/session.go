@@ -14,7 +14,7 @@ import (
 const maxReruns = 2
 
 // session is the Receiver of a request that must not run twice: a stream, whose caller has seen some of it, or a
-// request of a sequence, which changes state. Such a request leaves its queue when a replica takes it and is never sent
+// request of a sequence, which changes state. Once a replica has taken such a request, no transport sends it
 // again, so a loss cannot be mended, only noticed. From then on, the replica sends a heartbeat and the session a signal
 // every wire.KeepAlive, and each gives up after wire.MaxSilence without the other. Frames are numbered, so that
 // a gap shows too. Call.mu guards the fields.
@@ -134,6 +134,7 @@ func (s *session) rerun(failure *infer.Error, answered bool) (replaced bool) {
 		return false
 	}
 	s.reruns++
+	s.request.Again = true
 	s.end(failure)
 	s.delivery.Close(answered)
 	s.openSession()

@@ -95,10 +95,15 @@ func (s *Stream) Next(ctx context.Context) (infer.Reply, error) {
 	}
 }
 
+// Ready reports whether Next would return a response without waiting for the producer. A
+// reader that is behind can then pass several on in one write, which is most of the cost of a small one.
+func (s *Stream) Ready() bool { return len(s.frames) > 0 }
+
 // read completes a response, and tells the producer in time that there is room for more.
 func (s *Stream) read(ctx context.Context, frame transport.Frame) (reply infer.Reply, err error) {
 	c := s.call
 	s.given, s.backlog = weight(frame), frame.Backlog
+	large := frame.Large()
 	if frame.Payload != nil {
 		defer frame.Discard()
 		frame.Outputs, err = frame.Payload.Fetch(ctx)
@@ -117,7 +122,7 @@ func (s *Stream) read(ctx context.Context, frame transport.Frame) (reply infer.R
 	c.moved = time.Now()
 	progress := &c.session.progress
 	progress.Read++
-	if (progress.Read%(wire.StreamWindow/2) == 0 || frame.Payload != nil) && !c.finished {
+	if (progress.Read%(wire.StreamWindow/2) == 0 || large) && !c.finished {
 		c.delivery.Signal(*progress)
 	}
 	return frame.Reply, nil

@@ -2,8 +2,8 @@
 // that has room for it, so that the model's queue holds only a backlog and costs nothing while there is none.
 //
 // The caller's end is transport.Direct, and the replica's is in package worker. Within one process they use the
-// interfaces here, and tensors pass by pointer. Between processes the same four things travel as core NATS messages,
-// which package wire defines: the replica's room, a request, its answer or refusal, and its withdrawal.
+// interfaces here, and tensors pass by pointer. Between processes the same things travel as core NATS messages,
+// which package wire defines: the replica's room, a request, its frames or refusal, and its caller's signals.
 //
 // # Room
 //
@@ -20,7 +20,12 @@
 // The caller keeps a request until it is answered, and queues it whenever the lane fails it: if no replica has room,
 // if the one it chose declines, if that one falls silent, or if a message is lost. A replica also declines requests that
 // it has accepted but not begun, once it sees that they would wait long. So every hard case is the queue's, as it
-// is without the lane. Requests that must not run twice or out of order never take the lane, nor do tasks.
+// is without the lane. Requests that must never run twice or out of order never take the lane, nor do tasks.
+//
+// # Streams
+//
+// A generator's stream takes the lane as any request does, until its replica's first frame says that it has begun. From
+// then on the lane only carries frames and signals, and never queues it. Its session watches it, as it does one from the queue.
 //
 // # Memory
 //
@@ -48,11 +53,14 @@ type Replica interface {
 	Take(version int, inbox string, request infer.Request, from Caller) bool
 	// Withdraw says that nobody waits for a request any more.
 	Withdraw(inbox, requestID string)
+	// Signal says how far the caller of a stream has read.
+	Signal(signal wire.Signal)
 }
 
 // Caller is the caller's end of one request that a Replica has taken.
 type Caller interface {
-	// Reply is called at most once, with the answer or a frame that declines, and with no lock of the worker held.
+	// Reply is called with no lock of the worker held. It gets a frame that declines, or else the answer, or
+	// a stream's responses in order and its final frame. Heartbeats may come at any time, also during another call.
 	Reply(frame wire.Frame)
 }
 

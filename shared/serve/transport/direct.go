@@ -80,7 +80,7 @@ func (d *Direct) Close() {
 
 // Send tries one replica at most. What that declines is better left to the queue, from which any idle replica takes it.
 func (d *Direct) Send(request *Request, to Receiver) Delivery {
-	if request.InSession() || request.Version.Ordered {
+	if request.Again || request.Version.RunsOnce() || request.Version.Ordered {
 		return d.queue.Send(request, to)
 	}
 	p := &passage{Request: request, direct: d, to: to, id: strconv.FormatUint(d.lastID.Add(1), 36)}
@@ -152,7 +152,13 @@ func (d *Direct) receiveFrames(body []byte) {
 		return
 	}
 	for _, frame := range frames {
-		if p := d.land(frame.RequestID, &frame.Room); p != nil {
+		var p *passage
+		if frame.Final || frame.Declined {
+			p = d.land(frame.RequestID, &frame.Room)
+		} else {
+			p = d.begin(frame.RequestID)
+		}
+		if p != nil {
 			p.Reply(frame)
 		} else {
 			d.withPayload(frame).Discard()

@@ -24,6 +24,8 @@ type passage struct {
 	size    int
 	bundled bool
 	shared  bool
+	// begun is set once a far replica has sent a frame of the request's stream. Direct.mu guards it, and size from then on.
+	begun bool
 
 	mu     sync.Mutex // guards the rest
 	closed bool
@@ -79,7 +81,7 @@ func (p *passage) forms() (plain, sharing form) {
 	return plain, form{size: size, fits: !conn.Cut() && payload.Fits(conn, size), shared: true}
 }
 
-// Reply takes the replica's one frame.
+// Reply takes one of the replica's frames.
 func (p *passage) Reply(reply wire.Frame) {
 	if reply.Declined {
 		p.enqueue()
@@ -90,6 +92,7 @@ func (p *passage) Reply(reply wire.Frame) {
 	switch {
 	case !accepted:
 		frame.Discard()
+	case !frame.Final:
 	case frame.Payload != nil:
 		stored := frame // Only this copy moves to the heap.
 		p.direct.queue.spawn(func() { p.fetchAnswer(stored) })
@@ -101,12 +104,15 @@ func (p *passage) Reply(reply wire.Frame) {
 func (p *passage) fetchAnswer(frame Frame) {
 	defer frame.Discard()
 	outputs, err := frame.Payload.Fetch(p.direct.queue.ctx)
-	if err != nil {
+	switch {
+	case err == nil:
+		frame.Outputs = outputs
+		p.to.Answer(frame.Frame)
+	case p.InSession():
+		p.to.Fail(ErrLost)
+	default:
 		p.enqueue() // The broker restarted with the reply in its memory, or the replica gave up waiting for this process to read it.
-		return
 	}
-	frame.Outputs = outputs
-	p.to.Answer(frame.Frame)
 }
 
 // enqueue leaves the request to the queue.
@@ -121,14 +127,25 @@ func (p *passage) enqueue() {
 // withdraw keeps the replica from beginning the request, and stops it if it can be stopped.
 func (p *passage) withdraw() {
 	if d := p.direct; p.far != nil {
-		d.publish(wire.WithdrawSubject(p.far.replica), wire.Signal{Inbox: d.inbox, RequestID: p.id, Stop: true})
+		d.publish(wire.DirectSignalSubject(p.far.replica), wire.Signal{Inbox: d.inbox, RequestID: p.id, Stop: true})
 	} else {
 		p.near.Withdraw(d.inbox, p.id)
 	}
 }
 
-// Signal has nothing to do, since no session takes the lane.
-func (p *passage) Signal(wire.Signal) {}
+func (p *passage) Signal(signal wire.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	signal.Inbox, signal.RequestID = p.direct.inbox, p.id
+	switch {
+	case p.queued != nil:
+		p.queued.Signal(signal)
+	case p.far != nil:
+		p.direct.publish(wire.DirectSignalSubject(p.far.replica), signal)
+	case p.near != nil:
+		p.near.Signal(signal)
+	}
+}
 
 func (p *passage) Status() (arrived bool, obstacle error) {
 	p.mu.Lock()

@@ -125,6 +125,21 @@ func (d *Direct) land(id string, room *wire.Room) *passage {
 	return p
 }
 
+// begin notes that a replica in another process is at work on a stream, and returns nil if that has ended or was recalled before.
+func (d *Direct) begin(id string) *passage {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p := d.abroad[id]
+	if p == nil || !p.Stream {
+		return nil
+	}
+	if !p.begun {
+		p.far.bytes -= p.size
+		p.begun, p.size = true, 0
+	}
+	return p
+}
+
 // forget is called with d.mu held.
 func (d *Direct) forget(p *passage) {
 	delete(d.abroad, p.id)
@@ -206,11 +221,12 @@ func (d *Direct) abandon(gone func(*link) bool) {
 }
 
 // recall takes requests from their replicas in other processes and queues them, the oldest first.
+// It leaves a stream that has begun, which goes on, or is ended by its session when the replica falls silent.
 func (d *Direct) recall(lost func(*passage) bool) {
 	var recalled []*passage
 	d.mu.Lock()
 	for _, p := range d.abroad {
-		if lost(p) {
+		if !p.begun && lost(p) {
 			d.forget(p)
 			recalled = append(recalled, p)
 		}
@@ -230,7 +246,9 @@ func (d *Direct) tend() {
 	queries, overdue := map[spec.VersionKey]*wire.RoomQuery{}, map[*route]bool{}
 	d.mu.Lock()
 	for _, p := range d.abroad {
-		if now.Sub(p.Began) > maxTransit {
+		if p.begun {
+			p.far.route.used = now
+		} else if now.Sub(p.Began) > maxTransit {
 			overdue[p.far.route] = true
 		}
 	}

@@ -48,6 +48,8 @@ type Request struct {
 	Sequence infer.Sequence
 	// WaitForRoom has the transport try again where it would fail with QueueFull.
 	WaitForRoom bool
+	// Again is set once a replica has failed the request. It is then left to the queue, from which the healthy ones take it.
+	Again bool
 	// BeforeSend, if set, must be called before each try. It may be called with any lock held.
 	BeforeSend func()
 	// Gauges are the model's. The transport counts the request as Pending until a queue or a replica has it.
@@ -92,6 +94,11 @@ type Frame struct {
 type Payload interface {
 	Fetch(ctx context.Context) ([]tensor.Tensor, error)
 	Discard()
+}
+
+// Large reports whether the producer of a stream waits for this response to be read before it sends another.
+func (f Frame) Large() bool {
+	return f.Payload != nil || tensor.DataSize(f.Outputs) > wire.MaxMessageSize
 }
 
 // Discard frees the frame's payload, if it has one.

@@ -26,6 +26,8 @@ type directLane struct {
 	lines []*line
 	// held has the requests that were accepted and have not ended.
 	held map[watchKey]*directMessage
+	// streams counts those of them that are streams and have begun. They would have left a queue, and so count against none of its bounds.
+	streams int
 	// callers has those in other processes, by inbox.
 	callers map[string]farCaller
 }
@@ -42,6 +44,8 @@ type directMessage struct {
 	arrived   time.Time
 	bytes     int64
 	withdrawn atomic.Bool
+	// streaming means that the lane counts it among its streams. The lane's mu guards it.
+	streaming bool
 }
 
 // newDirectLane returns a lane that stays empty if the worker has no Process.
@@ -105,7 +109,7 @@ func (d *directLane) Take(version int, inbox string, request infer.Request, from
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	p.line = d.find(version)
-	if p.line == nil || request.Stream || d.held[p.key()] != nil || !p.line.fits(p) {
+	if p.line == nil || d.held[p.key()] != nil || !p.line.fits(p) {
 		return false
 	}
 	d.worker.unsettled.Add(1)
@@ -128,6 +132,8 @@ func (d *directLane) Withdraw(inbox, requestID string) {
 		d.worker.stopJob(key)
 	}
 }
+
+func (d *directLane) Signal(word wire.Signal) { d.worker.hear(word) }
 
 // review is called when a slot begins a run. It finds what still waits another slot, or else declines it if none will be free soon.
 func (d *directLane) review() {
@@ -191,6 +197,9 @@ func (p *directMessage) release() {
 	d := p.worker.direct
 	d.mu.Lock()
 	delete(d.held, p.key())
+	if p.streaming {
+		d.streams--
+	}
 	d.mu.Unlock()
 	p.worker.unsettled.Done()
 }

@@ -278,6 +278,7 @@ func TestAReplicaThatFailsEverythingHasNoRoom(t *testing.T) {
 func TestSomeModelsKeepToTheQueue(t *testing.T) {
 	t.Parallel()
 	t.Run("ordered", func(t *testing.T) { requireQueueOnly(t, func(v *spec.Version) { v.Ordered = true }) })
+	t.Run("streaming", func(t *testing.T) { requireQueueOnly(t, streaming) })
 	t.Run("tightly bounded", func(t *testing.T) { requireQueueOnly(t, func(v *spec.Version) { v.Queue.MaxRequests = 7 }) })
 }
 

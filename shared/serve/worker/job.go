@@ -22,8 +22,8 @@ type job struct {
 	alone bool
 	// frames counts the replies that have been sent.
 	frames int
-	// stored counts the frames up to the last one that went through the bucket.
-	stored int
+	// large counts the frames up to the last one that was too large for a message.
+	large int
 	// watch is set for a live job that has a context of its own.
 	watch *watch
 	// admitted is set if the caller asked for timings.
@@ -92,6 +92,19 @@ func (s *slot) hand(target *Target, jobs []*infer.Job) {
 	}
 	s.call(target, target.Handlers[s.index], jobs)
 	s.keepDeferred(target, target.Handlers[s.index])
+	if target.Pooled {
+		s.recountSeats(target)
+	}
+}
+
+// recountSeats declines what the line has accepted for seats that a pool has just filled. Its runs may last for minutes.
+func (s *slot) recountSeats(target *Target) {
+	if l := target.line.Load(); l != nil && s.index < len(l.seats) {
+		l.seats[s.index].Store(int64(s.room(target, infer.Live)))
+		if l.length.Load() > 0 {
+			s.worker.direct.review()
+		}
+	}
 }
 
 // call fails the jobs that a handler has not ended if it panics.

@@ -95,7 +95,7 @@ func (l *line) free() int {
 	}
 	replicas := max(l.replicas.Load(), 1)
 	share := (l.queued.Load() + replicas - 1) / replicas
-	allowed := int(l.target.Version.Queue.MaxRequests/linePart) - len(l.lane.held)
+	allowed := int(l.target.Version.Queue.MaxRequests/linePart) - (len(l.lane.held) - l.lane.streams)
 	return max(min(l.places()-len(l.waiting), allowed)-int(share), 0)
 }
 
@@ -181,6 +181,10 @@ func (l *line) take(rows int, mustFit bool) []*directMessage {
 			break
 		}
 		rows -= own
+		if p := l.waiting[n]; p.request[0].Stream {
+			p.streaming = true
+			l.lane.streams++
+		}
 	}
 	return l.pop(n)
 }

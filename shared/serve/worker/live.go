@@ -12,6 +12,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
@@ -218,10 +219,16 @@ func (m *liveMessage) frame(j *job, reply infer.Reply) wire.Frame {
 func (m *liveMessage) send(j *job, frame wire.Frame) error {
 	w := m.worker
 	if p := m.direct; p != nil && p.near != nil {
+		j.frames++
+		if j.Stream && tensor.DataSize(frame.Outputs) > wire.MaxMessageSize {
+			j.large = j.frames
+		}
 		p.near.Reply(frame)
 		return nil
-	} else if p != nil {
-		w.direct.share(m.Inbox, &frame)
+	} else if p != nil && frame.Final {
+		if !j.Stream { // Shared memory gives up what is not read soon, and a stream cannot be sent again.
+			w.direct.share(m.Inbox, &frame)
+		}
 		frame.Room = w.direct.Room(m.target.Version.Number)
 	}
 	if frame.Stored.Name == "" && !payload.Fits(w.Conn, frame.Size()) {
@@ -236,7 +243,7 @@ func (m *liveMessage) send(j *job, frame wire.Frame) error {
 	}
 	j.frames++
 	if frame.Stored.Name != "" {
-		j.stored = j.frames
+		j.large = j.frames
 	}
 	return w.Conn.Send(m.replySubject, "", wire.Frames{frame}.EncodeIn)
 }

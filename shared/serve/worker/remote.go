@@ -32,13 +32,17 @@ func (d *directLane) listen() {
 	}
 }
 
-// receive takes requests and their withdrawals.
+// receive takes requests and their callers' signals.
 func (d *directLane) receive(msg *nats.Msg) {
 	version, err := strconv.Atoi(msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:])
 	if err != nil {
 		var word wire.Signal
-		if json.Unmarshal(msg.Data, &word) == nil && word.Stop {
+		switch {
+		case json.Unmarshal(msg.Data, &word) != nil:
+		case word.Stop:
 			d.Withdraw(word.Inbox, word.RequestID)
+		default:
+			d.Signal(word)
 		}
 		return
 	}

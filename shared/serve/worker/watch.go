@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/direct"
 )
 
 // maxStall is how long a stream may go unread while other work waits for its instance.
@@ -23,11 +25,13 @@ type watchKey struct{ inbox, requestID string }
 // watch links a live job to its caller, who signals when it leaves.
 //
 // A session, which is a stream or a request of a sequence, must not run twice. Its message is therefore acked
-// before it runs, and the broker no longer notices if either side dies. So both sides send heartbeats, and each gives
+// before it runs, and neither the broker nor the direct lane steps in if either side dies. So both sides send heartbeats, and each gives
 // the session up when the other falls silent. The caller's also say how far it has read, which paces a stream.
 type watch struct {
 	key     watchKey
 	version *spec.Version
+	// near is set for a caller in this process that came by the direct lane.
+	near direct.Caller
 	// streams and inSession describe the request, since a generator's differ in that.
 	streams, inSession bool
 	cancel             context.CancelCauseFunc
@@ -44,12 +48,16 @@ type watch struct {
 
 // watch gives a job a context of its own, if its caller can stop it, or if its handler wants to hear when the caller leaves.
 func (w *Worker) watch(j *job, v *spec.Version, inbox string) {
-	watches := j.origin.(*liveMessage).target.WatchesCallers // Only a live job has a caller.
+	m := j.origin.(*liveMessage) // Only a live job has a caller.
+	watches := m.target.WatchesCallers
 	if !v.Stoppable() && (watches == nil || !watches()) {
 		return
 	}
 	j.watch = &watch{key: watchKey{inbox, j.ID}, version: v, streams: j.Stream, inSession: v.InSession(&j.Request), moved: newSignal()}
 	j.watch.heard.Store(time.Now().UnixNano())
+	if m.direct != nil {
+		j.watch.near = m.direct.near
+	}
 	if v.Stoppable() {
 		j.Context, j.watch.cancel = context.WithCancelCause(j.Context)
 	} else {
@@ -59,7 +67,7 @@ func (w *Worker) watch(j *job, v *spec.Version, inbox string) {
 	w.watches[j.watch.key] = j.watch
 	w.mu.Unlock()
 	if j.watch.inSession {
-		w.sendHeartbeat(j.watch.key)
+		w.sendHeartbeat(j.watch)
 	}
 }
 
@@ -94,9 +102,12 @@ func (w *Worker) stopJob(key watchKey) {
 
 func (w *Worker) receiveSignal(msg *nats.Msg) {
 	var word wire.Signal
-	if json.Unmarshal(msg.Data, &word) != nil {
-		return
+	if json.Unmarshal(msg.Data, &word) == nil {
+		w.hear(word)
 	}
+}
+
+func (w *Worker) hear(word wire.Signal) {
 	w.mu.Lock()
 	watch := w.watches[watchKey{word.Inbox, word.RequestID}]
 	w.mu.Unlock()
@@ -113,21 +124,29 @@ func (w *Worker) receiveSignal(msg *nats.Msg) {
 	watch.moved.notify()
 }
 
-// checkWatches is called every wire.KeepAlive, with w.mu held.
+// checkWatches is called every wire.KeepAlive.
 func (w *Worker) checkWatches() {
-	for key, watch := range w.watches {
+	w.mu.Lock()
+	watches := slices.Collect(maps.Values(w.watches))
+	w.mu.Unlock()
+	for _, watch := range watches {
 		if !watch.inSession {
 			continue
 		}
-		w.sendHeartbeat(key)
+		w.sendHeartbeat(watch)
 		if time.Since(time.Unix(0, watch.heard.Load())) > wire.MaxSilence {
 			watch.callerLeft()
 		}
 	}
 }
 
-func (w *Worker) sendHeartbeat(key watchKey) {
-	_ = w.Conn.NATS.Publish(wire.ReplySubject(key.inbox), wire.EncodeFrames(wire.Frame{RequestID: key.requestID, Heartbeat: true}))
+func (w *Worker) sendHeartbeat(watch *watch) {
+	frame := wire.Frame{RequestID: watch.key.requestID, Heartbeat: true}
+	if watch.near != nil {
+		watch.near.Reply(frame)
+	} else {
+		_ = w.Conn.NATS.Publish(wire.ReplySubject(watch.key.inbox), wire.EncodeFrames(frame))
+	}
 }
 
 // Interrupt ends the streams that run on a target that is no longer served, and the sequences with the given keys.
@@ -169,10 +188,10 @@ func (j *job) awaitReader() bool {
 	return false
 }
 
-// readerHasRoom lets nothing follow a large response until it has been read, since that waits in a bucket that all models share.
+// readerHasRoom lets nothing follow a large response until it has been read, since that waits in a bucket or in memory that all models share.
 func (j *job) readerHasRoom() bool {
 	read := int(j.watch.read.Load())
-	return j.frames < read+wire.StreamWindow && read >= j.stored
+	return j.frames < read+wire.StreamWindow && read >= j.large
 }
 
 // holdsUpOthers reports whether work waits for the job's place. In a pool it does so only when all places are taken.

@@ -235,7 +235,7 @@ func (w *Worker) renewUnacked() {
 		}
 		w.Gauges.Lasting.Add(lasting - w.lasting)
 		w.lasting = lasting
-		w.checkWatches()
 		w.mu.Unlock()
+		w.checkWatches()
 	}
 }

@@ -60,7 +60,7 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 		allowWrite()
 		_, _ = io.WriteString(w, "data: ") // A failed write shows in Flush.
 		_, _ = w.Write(append(event.Body, "\n\n"...))
-		if err := controller.Flush(); err != nil {
+		if !stream.Ready() && controller.Flush() != nil {
 			return nil
 		}
 		reply, err = stream.Next(r.Context())
