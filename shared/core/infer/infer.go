@@ -75,6 +75,9 @@ type Job struct {
 	Begun func()
 	// Suspect is set by a Concurrent runner whose instance a run with this job has brought down.
 	Suspect bool
+	// Returnable means that the job goes back to its queue, for any replica to take, if it fails with Unavailable.
+	// It is for a model that takes too long to restart for a caller to wait.
+	Returnable bool
 	// RunTimeout is how long one run of the model may take before it counts as hung.
 	RunTimeout time.Duration
 	// Lane is where the job came from. The tasks lane counts attempts, so a handler never retries its jobs.

@@ -109,7 +109,7 @@ type Batch struct {
 // Every run of a dense model reads all of its weights, which for this many takes some hundred microseconds.
 const LargeWeights = 4 << 20
 
-// GPU is what one replica of a version needs of one device.
+// GPU is what one replica of a version needs of each of its devices.
 type GPU struct {
 	// Memory is in bytes, for all instances together. It may be 0 if Exclusive is set.
 	Memory int64 `json:"memory,omitempty"`
@@ -117,7 +117,12 @@ type GPU struct {
 	Exclusive bool `json:"exclusive,omitempty"`
 	// Optional uses the CPU on a host where no device could ever do.
 	Optional bool `json:"optional,omitempty"`
+	// Count is how many devices it needs at once. It is 0 for one.
+	Count int `json:"count,omitempty"`
 }
+
+// Devices is how many are needed at once.
+func (g GPU) Devices() int { return max(g.Count, 1) }
 
 // Triton is what a config.pbtxt tells clients, and no other field holds.
 type Triton struct {
