@@ -2,6 +2,7 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -9,12 +10,15 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/goccy/go-yaml"
 	"golang.org/x/time/rate"
 
 	"github.com/jetinfer/jetinfer/shared/core/charset"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 const (
@@ -27,12 +31,14 @@ const (
 
 // entry is a key as the file has it.
 type entry struct {
-	Name   string   `yaml:"name"`
-	Role   Role     `yaml:"role"`
-	Key    string   `yaml:"key"`
-	SHA256 string   `yaml:"sha256"`
-	Rate   *float64 `yaml:"rate"`
-	Burst  *int     `yaml:"burst"`
+	Name     string   `yaml:"name"`
+	Role     Role     `yaml:"role"`
+	Key      string   `yaml:"key"`
+	SHA256   string   `yaml:"sha256"`
+	Rate     *float64 `yaml:"rate"`
+	Burst    *int     `yaml:"burst"`
+	Priority string   `yaml:"priority"`
+	Models   []string `yaml:"models"`
 }
 
 // Entry is the text for a keys file. It holds the key's digest, and not the key.
@@ -73,26 +79,29 @@ func parse(data []byte) ([]*Key, error) {
 	if len(entries) == 0 {
 		return nil, errors.New("it has no keys; `jetinfer key NAME --role operator` makes one")
 	}
+	markEmptyModels(text, entries)
 	keys := make([]*Key, len(entries))
-	roles, places := map[string]Role{}, map[[sha256.Size]byte]int{}
+	holders, places := map[string]*Key{}, map[[sha256.Size]byte]int{}
 	for i, e := range entries {
 		key, err := e.key()
 		if err != nil {
 			return nil, fmt.Errorf("entry %d: %w", i+1, err)
 		}
-		if role := roles[key.Name]; role != "" && role != key.Role {
-			return nil, fmt.Errorf("entry %d: an earlier entry gives the same name the role %s", i+1, role)
+		if earlier := holders[key.Name]; earlier != nil && earlier.Role != key.Role {
+			return nil, fmt.Errorf("entry %d: an earlier entry gives the same name the role %s", i+1, earlier.Role)
+		} else if earlier != nil && !earlier.Allowance.Equal(key.Allowance) {
+			return nil, fmt.Errorf("entry %d: an earlier entry gives the same name another priority or other models", i+1)
 		}
 		if place := places[key.digest]; place != 0 {
 			return nil, fmt.Errorf("entry %d: entry %d has the same key", i+1, place)
 		}
-		keys[i], roles[key.Name], places[key.digest] = key, key.Role, i+1
+		keys[i], holders[key.Name], places[key.digest] = key, key, i+1
 	}
 	return keys, nil
 }
 
 // decodeNext outlives the decoder's panics, as on a tag before a value that is no list.
-func decodeNext(decoder *yaml.Decoder, into *[]entry) (err error) {
+func decodeNext(decoder *yaml.Decoder, into any) (err error) {
 	defer func() {
 		if recover() != nil {
 			err = errors.New("the decoder gave up")
@@ -103,7 +112,7 @@ func decodeNext(decoder *yaml.Decoder, into *[]entry) (err error) {
 
 // withoutSecrets drops the lines of the file that the parser's errors show.
 func withoutSecrets(err error) error {
-	const form = "the file is a list of entries with name, role, key or sha256, and optionally rate and burst"
+	const form = "the file is a list of entries with name, role, key or sha256, and optionally rate, burst, priority and a list of models"
 	located, ok := errors.AsType[yaml.Error](err)
 	if !ok || located.GetToken() == nil {
 		return errors.New(form)
@@ -132,9 +141,58 @@ func (e entry) key() (*Key, error) {
 	case len(e.Key) < minSecretLength || strings.ContainsFunc(e.Key, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return nil, fmt.Errorf("a key must have at least %d characters, all ASCII and none a space; this one has %d", minSecretLength, len(e.Key))
 	}
-	var err error
-	key.limiter, err = e.limiter()
-	return key, err
+	var badRate, badAllowance error
+	key.limiter, badRate = e.limiter()
+	key.Allowance, badAllowance = NewAllowance(e.Role, e.Priority, e.Models)
+	return key, cmp.Or(badRate, badAllowance)
+}
+
+// NewAllowance checks a key's limits, and quotes none of them. An empty priority and nil models set no limit.
+func NewAllowance(role Role, priority string, models []string) (allowance infer.Allowance, err error) {
+	if priority != "" {
+		parsed, err := infer.ParsePriority(priority)
+		if err != nil {
+			return allowance, errors.New("priority must be high, normal or low")
+		}
+		allowance.Priority = &parsed
+	}
+	switch bad := slices.IndexFunc(models, func(name string) bool { return spec.CheckName(name) != nil }); {
+	case models == nil:
+	case role == Operator:
+		return allowance, errors.New("models is for a client's key, since an operator can push a model that calls any other")
+	case len(models) == 0:
+		return allowance, errors.New("models is empty; name those that the key may use, or leave it out for all")
+	case bad >= 0:
+		return allowance, fmt.Errorf("item %d of models is no model's name; give whole names, without wildcards", bad+1)
+	default:
+		allowance.Models = slices.Compact(slices.Sorted(slices.Values(models)))
+	}
+	return allowance, nil
+}
+
+// Limits is the text that adds an allowance to an Entry.
+func Limits(allowance infer.Allowance) (text string) {
+	if allowance.Priority != nil {
+		text = fmt.Sprintf("  priority: %v\n", *allowance.Priority)
+	}
+	if len(allowance.Models) > 0 {
+		text += fmt.Sprintf("  models: [\"%s\"]\n", strings.Join(allowance.Models, `", "`))
+	}
+	return text
+}
+
+// markEmptyModels tells "models:" without a value, as when its last item was deleted, from no such field, which allows all.
+func markEmptyModels(text []byte, entries []entry) {
+	var fields []map[string]any
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for more := []map[string]any(nil); decodeNext(decoder, &more) == nil; more = nil {
+		fields = append(fields, more...)
+	}
+	for i := range min(len(fields), len(entries)) {
+		if _, given := fields[i]["models"]; given && entries[i].Models == nil {
+			entries[i].Models = []string{}
+		}
+	}
 }
 
 func (e entry) limiter() (*rate.Limiter, error) {

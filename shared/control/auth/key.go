@@ -54,6 +54,8 @@ func Digest(secret string) [sha256.Size]byte { return sha256.Sum256([]byte(secre
 type Key struct {
 	Name string
 	Role Role
+	// Allowance has its models sorted.
+	Allowance infer.Allowance
 
 	digest [sha256.Size]byte
 	// limiter is nil for a key without a rate.
@@ -98,8 +100,11 @@ func (k *Key) Confinement() string {
 
 type contextKey struct{}
 
-// NewContext notes the caller's key.
+// NewContext notes the caller's key. The catalog and ingress then hold the caller to the key's allowance.
 func NewContext(ctx context.Context, key *Key) context.Context {
+	if key != nil {
+		ctx = infer.WithAllowance(ctx, key.Allowance)
+	}
 	return context.WithValue(ctx, contextKey{}, key)
 }
 

@@ -80,7 +80,7 @@ func known(key *Key) (*Key, error) {
 	return key, nil
 }
 
-// Watch follows the file until ctx ends. revoked, if set, gets the names that have lost a key or changed their role.
+// Watch follows the file until ctx ends. revoked, if set, gets the names that have lost a key, or changed their role or allowance.
 // A file that cannot be read changes nothing.
 func (r *Keyring) Watch(ctx context.Context, log *slog.Logger, revoked func(names []string)) {
 	seen, complaint := r.text, ""
@@ -122,7 +122,7 @@ func (r *Keyring) replace(text []byte) (revoked []string, err error) {
 	}
 	for _, old := range *r.keys.Load() {
 		key := byDigest[old.digest]
-		if key == nil || key.Name != old.Name || key.Role != old.Role {
+		if key == nil || key.Name != old.Name || key.Role != old.Role || !key.Allowance.Equal(old.Allowance) {
 			revoked = append(revoked, old.Name)
 		} else if a, b := key.limiter, old.limiter; a != nil && b != nil && a.Limit() == b.Limit() && a.Burst() == b.Burst() {
 			key.limiter = old.limiter // A reload refills nobody's burst.

@@ -20,7 +20,12 @@ type Options struct {
 	// TraceParent and TraceState are the caller's W3C trace context as it came. What is malformed is dropped.
 	TraceParent, TraceState string
 	// Owner is who the API found the caller to be, and empty without keys. Each owner has sequence ids of its own.
+	// Owners also take turns at a model that has a backlog.
 	Owner string
+	// AskedPriority is the caller's text: a priority's name, or one of Triton's numbers. Build makes Priority of it and of the caller's key.
+	AskedPriority string
+	// Priority, unless Normal, stands in for AskedPriority. It is for work whose priority is not the caller's to choose.
+	Priority infer.Priority
 }
 
 // Request joins a decoded body with the options, which win over it.
@@ -36,12 +41,15 @@ func (o Options) Request(body codec.Call) (infer.Request, error) {
 
 // headers is nil for most requests, which then allocate nothing for it.
 func (o Options) headers() map[string]string {
-	if o.TraceParent == "" && !o.Timings && o.Owner == "" {
+	if o.TraceParent == "" && !o.Timings && o.Owner == "" && o.Priority == infer.Normal {
 		return nil
 	}
 	headers := map[string]string{}
 	if o.Owner != "" {
 		headers[infer.HeaderOwner] = o.Owner
+	}
+	if o.Priority != infer.Normal {
+		headers[infer.HeaderPriority] = o.Priority.String()
 	}
 	if o.Timings {
 		headers[infer.HeaderTimings] = "true"
