@@ -210,7 +210,7 @@ func (d *draft) open(pushed *root) (err error) {
 	}
 	// Folders with both files were served by model.yaml alone before config.pbtxt was read, and must stay the same.
 	_, configured := d.layout.tritonFile()
-	d.Triton = d.topConfig.Extends != "" || configured && !d.layout.hasYAML()
+	d.Triton = d.topConfig.Extends != "" || !d.layout.hasYAML() && (configured || d.layout.isTritonPython())
 	if configured && !d.Triton {
 		d.ignore(fmt.Sprintf("%s (to use it, add `extends: %[1]s` to the top %s)", tritonName, configName))
 	}
@@ -255,7 +255,7 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 			doc: doc, Dir: newFileSet(ctx, hub, layout.top.files, folder.files), ownSource: ownConfig.Source != nil,
 		}
 		if base != nil {
-			if err := base.extend(b, folder); err != nil {
+			if err := base.extend(ctx, b, folder); err != nil {
 				return err
 			}
 		}

@@ -31,12 +31,13 @@ func Origins(ctx context.Context, dir string, readers Readers, v *spec.Version) 
 	d := &draft{Folder: Folder{Paths: map[string]string{}}, digests: map[string]spec.File{}}
 	origins := map[string]string{}
 	for _, file := range v.Files {
-		if !isPython(file.Path) || !files.Has(file.Path) {
+		name := inVersion(v, file.Path)
+		if !isPython(name) || !files.Has(name) {
 			continue
 		}
-		local, err := d.digest(ctx, files.byName[file.Path].local)
+		local, err := d.digest(ctx, files.byName[name].local)
 		if err == nil && local.Digest == file.Digest {
-			origins[file.Path] = files.byName[file.Path].local
+			origins[file.Path] = files.byName[name].local
 		}
 	}
 	return origins

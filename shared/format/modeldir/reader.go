@@ -44,6 +44,8 @@ type Traits struct {
 	Keys []string
 	// Sessions allows `streaming` and `sequence`, Reshapes allows `reshape`, and Concurrent allows `concurrency`.
 	Sessions, Reshapes, Concurrent bool
+	// TritonBackends are those whose models it serves. Describe then gets b.Entry, b.TritonConfig, and the config's tensors and batching.
+	TritonBackends []TritonBackend
 }
 
 // Clue is a sign of a version's runtime. The strongest decides, and a tie is an error that asks for `runtime`.

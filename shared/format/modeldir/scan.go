@@ -174,7 +174,8 @@ func (r *root) scanModel(found modelDir) (layout, error) {
 			return layout{}, err
 		}
 	}
-	return s.layout, nil
+	err := s.addRequirements()
+	return s.layout, err
 }
 
 // walk adds what is under dir to a layer. parents are the folders that led here.

@@ -2,7 +2,7 @@ package modeldir
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"path"
 	"slices"
@@ -52,9 +52,9 @@ func (d *draft) readTriton() (*tritonModel, error) {
 	} else if d.topConfig.Extends != "" {
 		return nil, d.top.locate(failf(at("extends"), "names %s, which is not in the model's folder", tritonName))
 	}
-	t.Config, err = triton.Parse(unixLines(charset.Convert(data)))
-	if mistake, ok := errors.AsType[*triton.Error](err); ok {
-		return nil, t.at(mistake.Line).errorf("%s", mistake.Message)
+	t.Config, err = triton.Parse(unixLines(charset.Convert(data)), d.resolveBackend)
+	if err != nil {
+		return nil, t.locate(err)
 	}
 	for _, path := range t.Ignored {
 		d.ignore(path)
@@ -102,16 +102,20 @@ func (t *tritonModel) served(l layout) ([]layer, error) {
 }
 
 // extend lays b's keys from model.yaml over those from config.pbtxt.
-func (t *tritonModel) extend(b *Builder, folder layer) error {
+func (t *tritonModel) extend(ctx context.Context, b *Builder, folder layer) error {
 	runtime := spec.RuntimeONNX
 	if t.Backend == triton.Ensemble {
 		runtime = spec.RuntimeEnsemble
 	}
 	var err error
 	var keys []pair
+	reader, _ := b.draft.readers.serving(t.Served.Name)
 	switch chosen, _ := b.doc.root.find("runtime"); {
 	case runtime == spec.RuntimeEnsemble:
 		keys, err = t.ensembleKeys()
+	case reader != nil && (chosen.value == nil || chosen.value.text == string(reader.Traits().Name)):
+		runtime = reader.Traits().Name
+		t, keys, err = t.backendKeys(ctx, b, reader, folder)
 	case chosen.value != nil && chosen.value.text != string(spec.RuntimeONNX):
 		keys = t.modelKeys(t.Inputs, t.Outputs, t.MaxBatchSize > 0)
 	default:

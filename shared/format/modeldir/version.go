@@ -22,6 +22,8 @@ type Builder struct {
 	NoCode bool
 	// GPUMemory, if a Reader sets it, is what one instance needs of a GPU, which it then uses if there is one. `gpu` overrides it.
 	GPUMemory int64
+	// TritonConfig is set if the runtime was chosen for one of its Traits.TritonBackends.
+	TritonConfig *TritonConfig
 
 	draft  *draft
 	reader Reader

@@ -19,7 +19,9 @@ const (
 type Config struct {
 	Name string
 	// Backend is in the spelling of the field backend, or is Ensemble. It is empty if the model's file decides.
-	Backend  string
+	Backend string
+	// Served is the backend that serves the model, by whose rules the rest is read.
+	Served   Backend
 	Filename string
 	// MaxBatchSize above 0 puts a dimension before every tensor's Dims.
 	MaxBatchSize    int
@@ -29,18 +31,20 @@ type Config struct {
 	// Instances run on a GPU where there is one, if GPU is set.
 	Instances int
 	GPU       bool
-	Steps     []Step
+	// NamesGPU means that a group asks for one by its kind.
+	NamesGPU bool
+	Steps    []Step
+	// Decoupled is read for a backend that streams, and Parameters for all but ONNX.
+	Decoupled  bool
+	Parameters map[string]string
+	// Sequences, and the names of the inputs that are Ragged, are read for Python.
+	Sequences *Sequences
+	Ragged    []string
 	// Ignored has the paths of the other fields, sorted.
 	Ignored []string
 
 	root *field
 }
-
-// The backends that can be served.
-const (
-	ONNX     = "onnxruntime"
-	Ensemble = "ensemble"
-)
 
 // Tensor is an input or output. Datatype is 0, and the shapes are nil, where they are not given.
 type Tensor struct {
@@ -87,11 +91,15 @@ type Link struct {
 }
 
 // Parse reads the text of a config.pbtxt. Its error is an *Error, also for a model that needs what cannot be provided.
-func Parse(text string) (*Config, error) {
+func Parse(text string, resolve Resolver) (*Config, error) {
 	root, err := parseText(text)
 	if err != nil {
 		return nil, err
 	}
+	return read(root, resolve)
+}
+
+func read(root *field, resolve Resolver) (*Config, error) {
 	r := &reader{}
 	c := &Config{
 		Name:         r.text(root, "name"),
@@ -103,12 +111,14 @@ func Parse(text string) (*Config, error) {
 		Versions:     r.versions(r.one(root, "version_policy")),
 		root:         root,
 	}
-	r.refuseFeatures(root)
+	c.Served = resolve(c.Backend, c.Filename)
+	r.refuseFeatures(root, c.Served)
+	r.readBackend(c)
 	if c.Backend == Ensemble {
 		c.Steps = r.steps(root)
 	} else {
 		c.Queue = r.queue(r.one(root, "dynamic_batching"))
-		c.Instances, c.GPU = r.instances(root)
+		r.instances(c)
 	}
 	if r.err != nil {
 		return nil, r.err
@@ -140,7 +150,7 @@ func (r *reader) backend(root *field) string {
 }
 
 // refuseFeatures fails on what would give wrong answers, or none, if it were ignored.
-func (r *reader) refuseFeatures(root *field) {
+func (r *reader) refuseFeatures(root *field, served Backend) {
 	refuse := func(parent *field, name, reason string) {
 		for _, f := range r.all(parent, name) {
 			if !f.isDefault() {
@@ -150,20 +160,24 @@ func (r *reader) refuseFeatures(root *field) {
 	}
 	const stateful, ragged = "keep a sequence's state in a Python model with `sequence`", "ragged batches are not formed; use `batch.pad`"
 	sequences := r.one(root, "sequence_batching")
-	refuse(sequences, "state", stateful)
-	refuse(sequences, "control_input", stateful)
-	refuse(sequences, "iterative_sequence", stateful)
-	if sequences != nil {
+	refuse(sequences, "iterative_sequence", "requests are not rescheduled; send all responses from a loop in a decoupled Python model")
+	if sequences != nil && served.Name != Python {
+		refuse(sequences, "state", stateful)
+		refuse(sequences, "control_input", stateful)
 		sequences.used = false // What is left of it only routes requests, which a model without state cannot notice.
 	}
 	refuse(root, "batch_input", ragged)
 	refuse(root, "batch_output", ragged)
 	for _, input := range r.all(root, "input") {
-		refuse(input, "allow_ragged_batch", ragged)
+		if served.Name != Python { // Its requests are not joined.
+			refuse(input, "allow_ragged_batch", ragged)
+		}
 		refuse(input, "is_shape_tensor", "it is for TensorRT")
 	}
 	refuse(r.one(root, "model_operations"), "op_library_filename", "libraries of custom operators are not loaded")
-	refuse(r.one(root, "model_transaction_policy"), "decoupled", "stream responses from a Python model with `streaming`")
+	if !served.Streams {
+		refuse(r.one(root, "model_transaction_policy"), "decoupled", "stream responses from a Python model with `streaming`")
+	}
 }
 
 func (r *reader) tensors(root *field, kind string) (tensors []Tensor) {
@@ -180,7 +194,7 @@ func (r *reader) tensors(root *field, kind string) (tensors []Tensor) {
 		}
 		if kind == "input" {
 			t.Optional = r.flag(f, "optional")
-			formats := []string{"FORMAT_NONE", "FORMAT_NHWC", "FORMAT_NCHW"}
+			formats := enums["format"]
 			if index := r.enum(f, "format", formats...); index > 0 {
 				t.Format = formats[index]
 			}
@@ -193,8 +207,7 @@ func (r *reader) tensors(root *field, kind string) (tensors []Tensor) {
 }
 
 func (r *reader) datatype(parent *field) tensor.Datatype {
-	index := r.enum(parent, "data_type", "TYPE_INVALID", "TYPE_BOOL", "TYPE_UINT8", "TYPE_UINT16", "TYPE_UINT32", "TYPE_UINT64",
-		"TYPE_INT8", "TYPE_INT16", "TYPE_INT32", "TYPE_INT64", "TYPE_FP16", "TYPE_FP32", "TYPE_FP64", "TYPE_STRING", "TYPE_BF16")
+	index := r.enum(parent, "data_type", enums["datatype"]...)
 	return [...]tensor.Datatype{0, tensor.Bool, tensor.Uint8, tensor.Uint16, tensor.Uint32, tensor.Uint64,
 		tensor.Int8, tensor.Int16, tensor.Int32, tensor.Int64, tensor.FP16, tensor.FP32, tensor.FP64, tensor.Bytes, tensor.BF16}[index]
 }

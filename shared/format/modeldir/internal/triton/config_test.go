@@ -23,7 +23,7 @@ var spellings = []string{
 
 func TestSpellings(t *testing.T) {
 	for _, text := range spellings {
-		c, err := Parse(text)
+		c, err := parse(text)
 		require.NoError(t, err, text)
 		require.Len(t, c.Inputs, 2, text)
 		c.root, c.Inputs[0].Line, c.Inputs[1].Line = nil, 0, 0
@@ -35,7 +35,7 @@ func TestSpellings(t *testing.T) {
 }
 
 func TestIgnoredFields(t *testing.T) {
-	c, err := Parse(`
+	c, err := parse(`
 		instance_group [{count: 2 kind: KIND_GPU gpus: [0, 1]}, {kind: KIND_CPU}, {count: 1}, {count: 5 passive: true}]
 		parameters [{key: "a" value {string_value: "}"}}, {key: "b"}]
 		from_a_later_release: -1.5e-3 [an.extension] { x: 1 }
@@ -73,7 +73,7 @@ var mistakes = map[string]string{
 
 func TestMistakes(t *testing.T) {
 	for text, want := range mistakes {
-		_, err := Parse(text)
+		_, err := parse(text)
 		require.ErrorContains(t, err, want, text)
 	}
 }
@@ -87,7 +87,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Add(`ensemble_scheduling { step [{model_name: "a" model_version: -1 input_map {key: "x" value: "y"}}] }`)
 	f.Fuzz(func(t *testing.T, text string) {
-		c, err := Parse(text)
+		c, err := parse(text)
 		if err != nil {
 			mistake, ok := errors.AsType[*Error](err)
 			require.True(t, ok, err)
@@ -95,8 +95,12 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		// If the outline lost its place, a field that follows would end up inside another.
-		longer, err := Parse(text + "\n" + `output {name: "last"}`)
+		longer, err := parse(text + "\n" + `output {name: "last"}`)
 		require.NoError(t, err)
 		require.Len(t, longer.Outputs, len(c.Outputs)+1)
 	})
+}
+
+func parse(text string) (*Config, error) {
+	return Parse(text, func(string, string) Backend { return Backend{} })
 }

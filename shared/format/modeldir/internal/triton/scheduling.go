@@ -51,29 +51,33 @@ func (r *reader) queue(batching *field) Queue {
 }
 
 // instances adds up the groups of one kind, since a version runs either on a GPU or on the CPU.
-func (r *reader) instances(root *field) (count int, gpu bool) {
-	kinds := []string{"KIND_AUTO", "KIND_GPU", "KIND_CPU", "KIND_MODEL"}
+func (r *reader) instances(c *Config) {
+	kinds, usual := enums["kind"], 1
+	if c.Served.Name == "" {
+		usual = cpuInstances
+	}
 	var cpuGroups []*field
 	onCPU, onGPU := 0, 0
-	for _, group := range r.all(root, "instance_group") {
+	for _, group := range r.all(c.root, "instance_group") {
 		r.text(group, "name") // only a label
 		count := r.number(r.one(group, "count"), 0, maxInstances)
 		switch kind := kinds[r.enum(group, "kind", kinds...)]; {
 		case r.flag(group, "passive"):
 			r.one(group, "passive").used = false
 		case kind == "KIND_CPU":
-			onCPU, cpuGroups = onCPU+cmp.Or(count, cpuInstances), append(cpuGroups, group)
+			onCPU, cpuGroups = onCPU+cmp.Or(count, usual), append(cpuGroups, group)
 		default:
-			onGPU += max(count, 1)
+			onGPU, c.NamesGPU = onGPU+max(count, 1), c.NamesGPU || kind != "KIND_AUTO"
 		}
 	}
 	if onGPU == 0 && onCPU > 0 {
-		return onCPU, false
+		c.Instances = onCPU
+		return
 	}
 	for _, group := range cpuGroups {
 		group.name, group.used = "instance_group (KIND_CPU beside a GPU group)", false
 	}
-	return max(onGPU, 1), true
+	c.Instances, c.GPU = max(onGPU, 1), true
 }
 
 func (r *reader) steps(root *field) (steps []Step) {
