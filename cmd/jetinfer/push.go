@@ -49,6 +49,8 @@ func printOutcome(out io.Writer, outcome rollout.Outcome) {
 	model := outcome.Model
 	var result string
 	switch {
+	case outcome.Unloaded:
+		result = fmt.Sprintf("unchanged, and unloaded (POST /v2/repository/models/%s/load loads it)", model.Name)
 	case !outcome.Changed:
 		result = "unchanged"
 	case outcome.Replicas == 0 && model.Scaled():

@@ -147,7 +147,7 @@ func (u *up) run(cmd *cobra.Command) error {
 		return err
 	}
 	printWelcome(u.out, welcome{
-		dir: u.dir, url: url, grpc: grpc, broker: u.gateway.Broker.String(), dataDir: dataDir,
+		dir: u.dir, url: url, grpc: grpc, broker: u.gateway.Broker.String(), dataDir: dataDir, unloaded: inventory.Unloaded,
 		models: models, kept: inventory.Kept, removed: inventory.Removed, others: inventory.Others, keyed: u.gateway.Access.KeysFile != "",
 	})
 	if u.watch {

@@ -21,6 +21,8 @@ type welcome struct {
 	others []string
 	// kept and removed name the folder's models that a push or a removal has changed since `up` pushed them.
 	kept, removed []string
+	// unloaded names those that an operator has unloaded.
+	unloaded []string
 	// keyed means that callers need a key.
 	keyed bool
 }
@@ -38,6 +40,9 @@ func printWelcome(out io.Writer, w welcome) {
 	}
 	if len(w.removed) > 0 {
 		fmt.Fprintf(&text, "Removed %s (an edit or `jetinfer push` brings one back)\n", strings.Join(w.removed, ", "))
+	}
+	if len(w.unloaded) > 0 {
+		fmt.Fprintf(&text, "Unloaded %s (an edit or POST /v2/repository/models/NAME/load loads one)\n", strings.Join(w.unloaded, ", "))
 	}
 	if len(w.others) > 0 {
 		fmt.Fprintf(&text, "Others  %s (not in this folder; `jetinfer remove NAME` takes one out)\n", strings.Join(w.others, ", "))

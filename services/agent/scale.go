@@ -21,6 +21,13 @@ func (a *agent) scale(ctx context.Context, reports []status.Report) {
 	self.Scaling = status.Scaling{Offers: a.offers(), Plan: map[string]map[string]int{}}
 	queues := a.readQueues(ctx)
 	for name, f := range a.fleets {
+		if a.Catalog.Unloaded()[name] {
+			f.planner = plan.Planner{}
+			if !status.Holds(reports, name) { // Until then, the replicas are finishing what was accepted.
+				f.stopAll()
+			}
+			continue
+		}
 		// Reports come oldest first.
 		leader := slices.IndexFunc(reports, func(r status.Report) bool { return r.Scales(name) })
 		if q, known := queues[name]; reports[leader].ID != self.ID {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/grpcapi"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/httpapi"
+	"github.com/jetinfer/jetinfer/services/gateway/internal/regions"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
 	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
@@ -41,6 +42,8 @@ type Config struct {
 	// WebhookHosts are the only hosts that webhooks may go to. WebhookSecret signs them.
 	WebhookHosts  []string
 	WebhookSecret string
+	// SharedMemory lets callers on this host keep their tensors in shared memory. TritonMetrics adds Triton's names to the metrics.
+	SharedMemory, TritonMetrics bool
 	// Ready, if set, gets the base URL once requests are answered.
 	Ready func(url string)
 	// ReadyGRPC, if set, gets the host:port for gRPC just before that, if there is one.
@@ -75,14 +78,21 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	var shared *regions.Table
+	if config.SharedMemory {
+		shared = regions.NewTable(regions.SystemDir)
+	}
 	// Serving starts first, so that probes are answered while the gateway waits for the broker.
-	routes := httpapi.NewRoutes(httpapi.Options{Keys: keys, Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done()})
+	routes := httpapi.NewRoutes(httpapi.Options{
+		Keys: keys, Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done(),
+		Regions: shared, TritonMetrics: config.TritonMetrics,
+	})
 	server := newServer(routes, config.Log)
 	defer server.Close()
 	served := make(chan error, 2)
 	go func() { served <- server.Serve(listener) }()
 	grpcServer := grpcapi.NewServer(grpcapi.Options{
-		MaxRequestSize: cmp.Or(config.MaxRequestSize, ingress.DefaultMaxRequestSize), Keys: keys, TLS: certified, Log: config.Log,
+		MaxRequestSize: cmp.Or(config.MaxRequestSize, ingress.DefaultMaxRequestSize), Keys: keys, TLS: certified, Regions: shared, Log: config.Log,
 	})
 	defer grpcServer.Close()
 	if grpcListener != nil {

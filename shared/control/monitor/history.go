@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
@@ -104,16 +105,20 @@ func (m *Monitor) Statistics(ctx context.Context) []Statistics {
 	var all []Statistics
 	for _, model := range m.node.Catalog.Models() {
 		for _, v := range model.Versions {
-			t := totals[status.Key{Model: v.Model, Version: v.Number}]
-			succeeded := t.Live[status.OK]
-			all = append(all, Statistics{
-				Model: v.Model, Version: v.Number, Last: t.Last, Runs: t.BatchRows.Count, Rows: int64(t.BatchRows.Sum),
-				Succeeded: timed(succeeded, t.Request.Sum-t.FailedTime), Failed: timed(t.Request.Count-succeeded, t.FailedTime),
-				Queue: timed(t.QueueWait.Count, t.QueueWait.Sum), Compute: timed(t.Handled, t.HandledTime),
-			})
+			all = append(all, StatisticsOf(v, totals[status.Key{Model: v.Model, Version: v.Number}]))
 		}
 	}
 	return all
+}
+
+// StatisticsOf reads a version's tally.
+func StatisticsOf(v *spec.Version, t status.Tally) Statistics {
+	succeeded := t.Live[status.OK]
+	return Statistics{
+		Model: v.Model, Version: v.Number, Last: t.Last, Runs: t.BatchRows.Count, Rows: int64(t.BatchRows.Sum),
+		Succeeded: timed(succeeded, t.Request.Sum-t.FailedTime), Failed: timed(t.Request.Count-succeeded, t.FailedTime),
+		Queue: timed(t.QueueWait.Count, t.QueueWait.Sum), Compute: timed(t.Handled, t.HandledTime),
+	}
 }
 
 func timed(count int64, seconds float64) Timed {

@@ -104,6 +104,9 @@ func (m *Monitor) Queues() (queues []status.Queues, current bool) {
 		d := demands[model.Name]
 		queues[i] = d.Queues
 		queues[i].DesiredReplicas, queues[i].Bottleneck = d.desiredReplicas(demands), d.bottleneck(demands)
+		if m.node.Catalog.Unloaded()[model.Name] {
+			queues[i].Obstacle, queues[i].DesiredReplicas = status.Unloaded, 0
+		}
 	}
 	return queues, depths != nil
 }
@@ -151,6 +154,9 @@ func (m *Monitor) checkReady(ctx context.Context, reports []status.Report, v *sp
 }
 
 func (m *Monitor) checkServed(ctx context.Context, reports []status.Report, v *spec.Version) error {
+	if m.node.Catalog.Unloaded()[v.Model] {
+		return infer.Errorf(infer.Unavailable, "%s", status.Unloaded.Explain(v))
+	}
 	obstacle := status.FindObstacle(reports, v)
 	if obstacle == "" || obstacle == status.HeldByTasks {
 		return nil

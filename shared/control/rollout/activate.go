@@ -151,7 +151,7 @@ func (p *push) activate(ctx context.Context) error {
 	records := map[string]registry.Record{}
 	for _, c := range p.changes {
 		record := c.record
-		record.Active, record.Staged = c.Model, nil
+		record.Active, record.Staged, record.Unloaded = c.Model, nil, false
 		records[c.Model.Name] = record
 	}
 	if err := p.registry.PutAll(ctx, records); err != nil {

@@ -62,6 +62,8 @@ type Options struct {
 type Outcome struct {
 	Model   *spec.Model
 	Changed bool
+	// Unloaded means that an operator has unloaded the model, which a push that leaves it unchanged does not undo.
+	Unloaded bool
 	// Replicas counts those that loaded the change before it became active.
 	Replicas int
 }
@@ -75,7 +77,8 @@ type change struct {
 // fresh lists the versions that replicas have yet to load.
 func (c *change) fresh() []*spec.Version {
 	return slices.DeleteFunc(slices.Clone(c.Model.Versions), func(v *spec.Version) bool {
-		return c.record.Active != nil && slices.ContainsFunc(c.record.Active.Versions, func(old *spec.Version) bool { return old.Revision == v.Revision })
+		return c.record.Active != nil && !c.record.Unloaded &&
+			slices.ContainsFunc(c.record.Active.Versions, func(old *spec.Version) bool { return old.Revision == v.Revision })
 	})
 }
 
@@ -149,7 +152,7 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	outcomes := make([]Outcome, len(folders))
 	for i, folder := range folders {
 		c := &change{Folder: folder, record: p.records[folder.Model.Name]}
-		outcomes[i] = Outcome{Model: c.Model, Changed: c.differs()}
+		outcomes[i] = Outcome{Model: c.Model, Changed: c.differs(), Unloaded: c.record.Unloaded && !c.differs()}
 		if outcomes[i].Changed {
 			p.changes = append(p.changes, c)
 		} else if err := queue.Provision(ctx, conn.JS, c.Model); err != nil {

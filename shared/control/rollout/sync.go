@@ -195,6 +195,8 @@ type Inventory struct {
 	Kept []string
 	// Removed names those that were taken out of the mesh, and whose folders have not changed since.
 	Removed []string
+	// Unloaded names those that an operator has unloaded. They are not among Models.
+	Unloaded []string
 	// Others names those that are not in the folder.
 	Others []string
 }
@@ -226,7 +228,13 @@ func (s *Sync) Inventory(ctx context.Context) (Inventory, error) {
 			inventory.Others = append(inventory.Others, name)
 		}
 	}
-	inventory.Models = stepsFirst(names, records)
+	for _, model := range stepsFirst(names, records) {
+		if records[model.Name].Unloaded {
+			inventory.Unloaded = append(inventory.Unloaded, model.Name)
+		} else {
+			inventory.Models = append(inventory.Models, model)
+		}
+	}
 	return inventory, nil
 }
 

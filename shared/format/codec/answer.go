@@ -68,6 +68,9 @@ func EncodeAnswerApart(spare []byte, call Call, model string, version int, outpu
 	if err != nil {
 		return Answer{}, err
 	}
+	if err := call.WritePlaced(outputs); err != nil {
+		return Answer{}, err
+	}
 	answer := Answer{Body: body}
 	for _, t := range outputs {
 		switch {
@@ -83,7 +86,7 @@ func EncodeAnswerApart(spare []byte, call Call, model string, version int, outpu
 
 func (c *Call) wantsBinary(output string) bool {
 	chosen, ok := c.Binary[output]
-	return c.Form == V2 && (chosen || !ok && c.BinaryOutputs)
+	return c.Form == V2 && (chosen || !ok && c.BinaryOutputs) && !c.IsPlaced(output)
 }
 
 func (c *Call) packs(output tensor.Tensor) bool {
@@ -103,6 +106,7 @@ func appendJSON(buf []byte, call *Call, model string, version int, outputs []ten
 		}
 		size += 64 + len(t.Name)
 		switch {
+		case call.IsPlaced(t.Name):
 		case call.wantsBinary(t.Name):
 			size += 64 + min(len(t.Data), MaxCopied)
 		case call.packs(t):
@@ -189,6 +193,10 @@ func appendV2Answer(buf []byte, call *Call, model string, version int, outputs [
 				buf = append(buf, ',')
 			}
 			buf = strconv.AppendInt(buf, int64(dim), 10)
+		}
+		if call.IsPlaced(t.Name) {
+			buf = append(buf, "]}"...)
+			continue
 		}
 		// Triton's C++ client takes any output that has "parameters" to be binary.
 		if call.wantsBinary(t.Name) {

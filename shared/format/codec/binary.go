@@ -21,6 +21,10 @@ const MaxCopied = 64 << 10
 //
 // Inputs larger than MaxCopied may share the body's memory, so such a body must never be changed or used again.
 func DecodeBinary(v *spec.Version, jsonSize string, body []byte) (Call, error) {
+	return decodeBinary(v, jsonSize, body, nil)
+}
+
+func decodeBinary(v *spec.Version, jsonSize string, body []byte, regions Regions) (Call, error) {
 	size, err := strconv.Atoi(jsonSize)
 	if err != nil || size < 0 || size > len(body) {
 		return Call{}, invalid("%s is %q; it must be the length of the JSON at the start of the body, which has %d bytes in all",
@@ -33,7 +37,7 @@ func DecodeBinary(v *spec.Version, jsonSize string, body []byte) (Call, error) {
 		}
 		return Call{Form: V2, Inputs: []tensor.Tensor{input}, BinaryOutputs: true, OutputInfos: v.Outputs}, nil
 	}
-	part := binaryPart{announced: true, rest: body[size:]}
+	part := binaryPart{announced: true, rest: body[size:], regions: regions}
 	call, err := decodeV2(v, body[:size], &part)
 	if err == nil && len(part.rest) > 0 {
 		return Call{}, invalid(`%d bytes follow the JSON, but the inputs' "binary_data_size" add up to %d`, len(body)-size, len(body)-size-len(part.rest))
@@ -46,6 +50,8 @@ type binaryPart struct {
 	// announced means that the caller said where the JSON ends, and missed that an input needed that in vain.
 	announced, missed bool
 	rest              []byte
+	// regions has the tensors that are not in the body at all. It is nil where there can be none.
+	regions Regions
 }
 
 // keep returns data itself if it is large, and aligned as every runtime needs its elements to be. Otherwise it returns a copy.

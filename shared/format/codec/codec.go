@@ -41,6 +41,8 @@ type Call struct {
 	// BinaryOutputs asks for a V2 answer's tensors as bytes after its JSON. Binary says otherwise for single outputs.
 	BinaryOutputs bool
 	Binary        map[string]bool
+	// Placed has the outputs that a V2 call wants in shared memory.
+	Placed map[string]Placement
 	// Exact asks for a Predict answer that loses nothing: its numeric outputs are packed arrays.
 	Exact bool
 	// Parameters are those of a V2 or Generate body, without the ones that the protocol reserves.
@@ -60,10 +62,16 @@ type Call struct {
 	Report *infer.Report
 }
 
-// Extensions names those of Triton's extensions that work in full. Of model_repository there is only the index, and
-// of schedule_policy only the timeout.
-func Extensions() []string {
-	return []string{"binary_tensor_data", "classification", "model_configuration", "parameters", "sequence", "statistics"}
+// Extensions names those of Triton's extensions that work in full. A load of model_repository takes no config or files.
+func Extensions(sharedMemory bool) []string {
+	names := []string{
+		"binary_tensor_data", "classification", "model_configuration", "model_repository", "model_repository(unload_dependents)",
+		"parameters", "sequence", "statistics",
+	}
+	if sharedMemory {
+		names = append(names, "system_shared_memory")
+	}
+	return names
 }
 
 // Decode reads a Predict or V2 body. It is V2 if it is a JSON object whose

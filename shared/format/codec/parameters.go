@@ -133,6 +133,7 @@ type tensorParameters struct {
 	// binary is "binary_data", if chosen is set.
 	binary, chosen bool
 	classes        int
+	span           Span
 }
 
 func readTensorParameters(s *scanner) (p tensorParameters) {
@@ -149,11 +150,14 @@ func readTensorParameters(s *scanner) (p tensorParameters) {
 			p.binary, p.chosen = s.flag(name), true
 		case "classification":
 			p.classes = s.count(`"classification"`)
-		case "shared_memory_region", "shared_memory_byte_size", "shared_memory_offset":
-			// Clients send a zero value to mean "off".
-			if value := string(s.skip()); value != "0" && value != `""` && value != "false" {
-				s.fail(infer.Errorf(infer.Unsupported, "the parameter %q is set, but shared memory is not supported; tensors travel in the body", name))
+		case RegionKey:
+			if !s.word("false") && !s.word("0") { // Some clients send these to mean "off".
+				p.span.Region = string(s.stringField(`"` + RegionKey + `"`))
 			}
+		case RegionOffsetKey:
+			p.span.Offset = int64(s.count(`"` + RegionOffsetKey + `"`))
+		case RegionSizeKey:
+			p.span.Size = int64(s.count(`"` + RegionSizeKey + `"`))
 		default:
 			s.skip()
 		}

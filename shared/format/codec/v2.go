@@ -35,7 +35,7 @@ func decodeV2(v *spec.Version, body []byte, part *binaryPart) (Call, error) {
 		case "parameters":
 			readRequestParameters(&s, &call)
 		case "outputs":
-			readV2Outputs(v, &s, &call)
+			readV2Outputs(v, &s, &call, part.regions)
 		}
 	}
 	switch err := s.finish(); {
@@ -162,6 +162,12 @@ func readV2Input(v *spec.Version, s *scanner, position int, part *binaryPart) te
 		s.fail(invalid(`input %q has no "datatype"; the model takes %v`, info.Name, info.Datatype))
 	case shape == nil:
 		s.fail(invalid(`input %q has no "shape"; the model takes %v, where -1 is any size`, info.Name, info.Shape))
+	case parameters.span != Span{}:
+		if parameters.size > 0 || early != nil || a.rank >= 0 {
+			s.fail(invalid("input %q has both data and a place in shared memory; give one", info.Name))
+			break
+		}
+		return part.takeSpan(s, info, a.datatype, shape, parameters.span)
 	case parameters.sized && early == nil && a.rank < 0:
 		return part.take(s, info, a.datatype, shape, parameters.size)
 	case parameters.size > 0:
@@ -229,7 +235,7 @@ func checkData(info *tensor.Info, shape tensor.Shape, a *array) error {
 	}
 }
 
-func readV2Outputs(v *spec.Version, s *scanner, call *Call) {
+func readV2Outputs(v *spec.Version, s *scanner, call *Call, regions Regions) {
 	s.opens('[', `"outputs"`, "an array")
 	for i := 0; s.more(']', i); i++ {
 		name, parameters := readV2Output(s)
@@ -242,15 +248,20 @@ func readV2Outputs(v *spec.Version, s *scanner, call *Call) {
 		case slices.Contains(call.Outputs, v.Outputs[index].Name):
 			s.fail(invalid("output %q is requested twice", name))
 		default:
-			if err := call.request(v, v.Outputs[index].Name, parameters); err != nil {
+			if err := call.request(v, v.Outputs[index].Name, parameters, regions); err != nil {
 				s.fail(err)
 			}
 		}
 	}
 }
 
-func (c *Call) request(v *spec.Version, output string, parameters tensorParameters) error {
+func (c *Call) request(v *spec.Version, output string, parameters tensorParameters, regions Regions) error {
 	c.Outputs = append(c.Outputs, output)
+	if parameters.span != (Span{}) {
+		if err := c.PlaceOutput(output, parameters.span, regions); err != nil {
+			return err
+		}
+	}
 	if parameters.chosen {
 		c.Binary = with(c.Binary, output, parameters.binary)
 	}

@@ -36,6 +36,8 @@ type snapshot struct {
 	records map[string]Record
 	// removed is true for the names that had a record and have none now.
 	removed map[string]bool
+	// unloaded is true for the records that say so.
+	unloaded map[string]bool
 	// history has what is active now, and before that what was, the latest first.
 	history  []*State
 	replaced chan struct{}
@@ -169,7 +171,10 @@ func (c *Catalog) follow(ctx context.Context) error {
 	}
 	return c.watch(ctx, take, func() bool {
 		previous := c.current.Load()
-		c.current.Store(&snapshot{records: maps.Clone(records), removed: maps.Clone(removed), history: extend(previous.history, records), replaced: make(chan struct{})})
+		c.current.Store(&snapshot{
+			records: maps.Clone(records), removed: maps.Clone(removed), unloaded: unloadedNames(records),
+			history: extend(previous.history, records), replaced: make(chan struct{}),
+		})
 		close(previous.replaced)
 		return true
 	})

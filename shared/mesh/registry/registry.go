@@ -36,6 +36,8 @@ type Record struct {
 	Active *spec.Model `json:"active,omitempty"`
 	// Staged is what a push wants to make active. Replicas load it and report how that went.
 	Staged *spec.Model `json:"staged,omitempty"`
+	// Unloaded means that an operator has had the replicas drop Active. Its live calls are refused, and its tasks wait.
+	Unloaded bool `json:"unloaded,omitempty"`
 	// sequence is the record's place in the bucket, and 0 for one that is not stored.
 	sequence uint64
 }

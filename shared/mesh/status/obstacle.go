@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
@@ -18,6 +19,8 @@ const (
 	LoadFailed Obstacle = "load_failed"
 	// HeldByTasks means that every instance runs a task that lasts.
 	HeldByTasks Obstacle = "held_by_tasks"
+	// Unloaded means that an operator has unloaded the model. The registry says that, so FindObstacle never does.
+	Unloaded Obstacle = "unloaded"
 )
 
 // FindObstacle judges by all revisions of the version, since any of them may come to take its queue.
@@ -69,6 +72,8 @@ func (o Obstacle) Explain(v *spec.Version) string {
 		return fmt.Sprintf("%v is still loading", v)
 	case LoadFailed:
 		return fmt.Sprintf("%v failed to load; `jetinfer status` and the replica's log say why", v)
+	case Unloaded:
+		return fmt.Sprintf("model %q is unloaded; POST /v2/repository/models/%s/load loads it", v.Model, v.Model)
 	case HeldByTasks:
 		return fmt.Sprintf("every instance of %v is busy with a long task; more `instances` or replicas leave room for live calls", v)
 	default:
@@ -94,4 +99,13 @@ func Failing(reports []Report) map[string]bool {
 		}
 	}
 	return failing
+}
+
+// Holds reports whether some replica has a model in its memory. One that has dropped it keeps it for the jobs
+// that are running, unless it is an ensemble, whose jobs only wait for steps.
+func Holds(reports []Report, model string) bool {
+	return slices.ContainsFunc(reports, func(report Report) bool {
+		held := report.Models[model]
+		return len(held.Revisions) > 0 || held.Running > 0 && report.Service != spec.ServiceEnsemble
+	})
 }

@@ -6,6 +6,7 @@
 package call
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -42,6 +43,8 @@ type Config struct {
 	Observer func() (*status.Observer, error)
 	// EndSequence closes a sequence, if it is open, wherever its state is held. It must not block.
 	EndSequence func(*spec.Version, infer.Sequence)
+	// Unloaded, unless nil, returns the models that an operator has unloaded.
+	Unloaded func() map[string]bool
 	// ExplainWait says what holds up a version's requests, and is empty if the reports show nothing.
 	ExplainWait func([]status.Report, *spec.Version) string
 }
@@ -108,7 +111,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 		sequence, err = request.Sequence()
 	}
 	if err == nil {
-		err = c.checkLoads(v)
+		err = cmp.Or(c.checkUnloaded(v), c.checkLoads(v))
 	}
 	if err != nil {
 		return nil, c.Refuse(v, err)

@@ -30,7 +30,7 @@ type meshView struct {
 // WatchReplicas has the caller listen to the mesh's reports from now on, and not only after its first slow call.
 func (c *Caller) WatchReplicas() { c.eager.Store(true) }
 
-// watchObstacles fails the calls that wait for a model which no replica can load.
+// watchObstacles fails the calls that wait for a model which no replica can load, or will.
 func (c *Caller) watchObstacles(ctx context.Context) {
 	isSlow := func(call *Call) bool { return time.Since(call.request.Began) > slowCall }
 	for !c.eager.Load() && !slices.ContainsFunc(c.open(), isSlow) {
@@ -45,6 +45,7 @@ func (c *Caller) watchObstacles(ctx context.Context) {
 	for pause := status.RollCallTime; broker.Sleep(ctx, pause) == nil; pause = obstaclePoll {
 		view := &meshView{observer: observer, failing: status.Failing(observer.Reports())}
 		c.view.Store(view)
+		c.failStranded(observer)
 		if len(view.failing) == 0 {
 			continue
 		}
@@ -57,6 +58,28 @@ func (c *Caller) watchObstacles(ctx context.Context) {
 			if err := verdicts[v]; err != nil {
 				call.Cancel(err)
 			}
+		}
+	}
+}
+
+func (c *Caller) checkUnloaded(v *spec.Version) error {
+	if c.Unloaded == nil || !c.Unloaded()[v.Model] {
+		return nil
+	}
+	return infer.Errorf(infer.Unavailable, "%s", status.Unloaded.Explain(v))
+}
+
+// failStranded ends the calls that were accepted before their model was unloaded, and that no replica is left to answer.
+func (c *Caller) failStranded(observer *status.Observer) {
+	if c.Unloaded == nil || len(c.Unloaded()) == 0 || !c.hearsEveryone() {
+		return
+	}
+	reports := observer.Reports()
+	for _, call := range c.open() {
+		v := call.request.Version
+		// An ensemble's run outlives its revision, and ends by itself.
+		if err := c.checkUnloaded(v); err != nil && v.Ensemble == nil && !status.Holds(reports, v.Model) {
+			call.Cancel(err)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
@@ -71,7 +72,11 @@ func (in *Ingress) Build(ctx context.Context, incoming Incoming, decode Decoder)
 		return Request{}, err
 	}
 	request := Request{Version: v, Pinned: number != 0, Reservation: incoming.Reservation}
-	err = request.fill(decode, incoming)
+	if !incoming.Task && in.Catalog.Unloaded()[v.Model] {
+		err = infer.Errorf(infer.NotFound, "%s", status.Unloaded.Explain(v)) // As on Triton, whose clients would retry a 503.
+	} else {
+		err = request.fill(decode, incoming)
+	}
 	if err != nil && !incoming.Task && in.Caller != nil {
 		err = in.Caller.Refuse(v, err)
 	}
@@ -95,6 +100,9 @@ func (r *Request) fill(decode Decoder, incoming Incoming) error {
 	r.Body = decoded.Body
 	r.Request, err = decoded.Options.Request(decoded.Body)
 	r.Stream = !incoming.Task && r.Version.Streams(&infer.Request{Stream: incoming.Stream})
+	if r.Stream && len(r.Body.Placed) > 0 {
+		return infer.Errorf(infer.Unsupported, "the outputs of a stream cannot go to shared memory, since each response would overwrite the last")
+	}
 	if r.Stream {
 		r.Body.OutputInfos = r.Version.Responses()
 	}

@@ -130,6 +130,7 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	}
 	n.Caller = call.NewCaller(call.Config{
 		Transport: way, Conn: n.Conn, Announcer: n.Announcer, Tracer: n.Tracer, Observer: n.Observer, EndSequence: n.endSequence,
+		Unloaded: n.Catalog.Unloaded,
 		ExplainWait: func(reports []status.Report, v *spec.Version) string {
 			return explainWait(reports, n.Catalog.State(), v)
 		},

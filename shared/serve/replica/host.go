@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
@@ -29,6 +30,7 @@ const linger = 4 * registry.RetentionInterval
 // serves on if the load is slow or fails. The old one then lingers as a standby, which runs only the jobs that
 // ensembles and sequences have pinned to it. When nothing retains it any more, the host drops it, and its goroutine
 // unloads it after its last job. A version that leaves the record lingers too, and is served until its queues are empty.
+// So does a model that an operator unloads, but only for its live requests: its tasks stay queued until it is loaded again.
 type host struct {
 	replica *replica
 	name    string
@@ -113,7 +115,7 @@ func (h *host) run(ctx context.Context) {
 // unloads what nothing needs. It reports whether a version or a revision lingers.
 func (h *host) reconcile(ctx context.Context) (lingering bool) {
 	wanted := map[string]bool{}
-	for _, model := range h.record.States() {
+	for _, model := range h.loadable().States() {
 		for _, v := range model.Versions {
 			wanted[v.Revision] = true
 			if h.revisions[v.Revision] == nil {
@@ -154,10 +156,19 @@ func (h *host) reconcile(ctx context.Context) (lingering bool) {
 	return lingering
 }
 
+// loadable is the record without a state that has been unloaded.
+func (h *host) loadable() registry.Record {
+	record := h.record
+	if record.Unloaded {
+		record.Active = nil
+	}
+	return record
+}
+
 func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 	active := map[int]*spec.Version{}
-	if h.record.Active != nil {
-		for _, v := range h.record.Active.Versions {
+	if model := h.loadable().Active; model != nil {
+		for _, v := range model.Versions {
 			active[v.Number] = v
 		}
 	}
@@ -181,7 +192,7 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 			h.log.Info("no longer serving; the model has moved to another service", "version", number)
 		case r.retired.IsZero():
 			r.retired, lingering = time.Now(), true
-		case time.Since(r.retired) < linger || h.replica.Retention.Wanted(r.Version.Revision) || h.hasBacklog(ctx, r.Version):
+		case time.Since(r.retired) < linger || h.hasWorkLeft(ctx, r.Version):
 			lingering = true
 		default:
 			delete(h.serving, number)
@@ -194,7 +205,7 @@ func (h *host) chooseServing(ctx context.Context) (lingering bool) {
 // retains reports whether a replaced revision stays for the requests of ensembles that began on it.
 // One that has lost its GPU does not, since it would take turns with its successor.
 func (h *host) retains(r *Revision) bool {
-	if r.state.Target == nil || r.state.Target.AnyRevision || r.replaced.IsZero() {
+	if r.state.Target == nil || r.state.Target.AnyRevision || r.replaced.IsZero() || h.record.Unloaded {
 		return false
 	}
 	return time.Since(r.replaced) < linger || h.replica.Retention.Wanted(r.Version.Revision)
@@ -211,7 +222,15 @@ func (h *host) hasMoved(v *spec.Version) bool {
 	return err == nil
 }
 
-func (h *host) hasBacklog(ctx context.Context, v *spec.Version) bool {
+// hasWorkLeft reports whether a version that is on its way out must still be served.
+func (h *host) hasWorkLeft(ctx context.Context, v *spec.Version) bool {
+	if h.record.Unloaded {
+		backlog, err := queue.Backlog(ctx, h.replica.Conn.JS, infer.Live, v)
+		return backlog > 0 || err != nil
+	}
+	if h.replica.Retention.Wanted(v.Revision) {
+		return true
+	}
 	backlog, err := queue.TotalBacklog(ctx, h.replica.Conn.JS, v)
 	return backlog > 0 || err != nil
 }

@@ -14,7 +14,7 @@ func (r *replica) checkReady() error {
 	report := r.Announcer.Report()
 	for _, record := range records {
 		model := r.own(record).Active
-		if model == nil {
+		if model == nil || record.Unloaded {
 			continue
 		}
 		for _, v := range model.Versions {

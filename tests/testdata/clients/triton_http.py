@@ -140,8 +140,7 @@ def test_errors():
     refused(501, "trace", client.get_trace_settings)
     refused(501, "trace", client.update_trace_settings, "mirror", {"trace_rate": "1"})
     refused(501, "--log-level", client.get_log_settings)
-    refused(501, "jetinfer push", client.load_model, "mirror")
-    refused(501, "jetinfer push", client.unload_model, "mirror")
+    refused(501, "jetinfer push", client.load_model, "mirror", config="{}")
 
 
 def test_async_infer():

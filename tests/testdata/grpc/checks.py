@@ -115,7 +115,7 @@ def check_metadata():
     with fails("NOT_FOUND", 'did you mean "double"'):
         client.get_model_metadata("doubel")
     with fails("UNIMPLEMENTED", "jetinfer push"):
-        client.load_model("double")
+        client.load_model("double", config="{}", files={"file:1/model.onnx": bytes(1 << 20)})
     with fails("UNIMPLEMENTED", "tensors travel in the messages"):
         client.get_system_shared_memory_status()
 

@@ -107,6 +107,9 @@ func waiting(q status.Queues, lanes ...infer.Lane) string {
 
 // remark says why a model's work does not move.
 func (m Mesh) remark(q status.Queues) string {
+	if q.Obstacle == status.Unloaded {
+		return "unloaded"
+	}
 	if q.Obstacle == status.HeldByTasks {
 		return "long tasks hold every instance"
 	}

@@ -64,7 +64,7 @@ func (j *joined) build(ctx context.Context, message *inference.ModelInferRequest
 	}
 	incoming.Model, incoming.Version = message.ModelName, message.ModelVersion
 	request, err := j.Ingress.Build(ctx, incoming, func(v *spec.Version) (ingress.Decoded, error) {
-		body, err := j.decode(v, message)
+		body, err := j.decode(v, message, j.regions.For(auth.FromContext(ctx).Holder(), j.Ingress.Budget, incoming.Reservation))
 		return ingress.Decoded{Body: body, Reserved: int(size), Options: ingress.Options{
 			TraceParent: header(ctx, wire.HeaderTraceParent), TraceState: header(ctx, wire.HeaderTraceState), Owner: auth.FromContext(ctx).Holder(),
 		}}, err
@@ -75,8 +75,8 @@ func (j *joined) build(ctx context.Context, message *inference.ModelInferRequest
 	return decoded{request, message.Id}, inventory.MarkUnknown(err)
 }
 
-func (j *joined) decode(v *spec.Version, message *inference.ModelInferRequest) (body codec.Call, err error) {
-	body.Inputs, err = decodeInputs(v, message)
+func (j *joined) decode(v *spec.Version, message *inference.ModelInferRequest, regions codec.Regions) (body codec.Call, err error) {
+	body.Inputs, err = decodeInputs(v, message, regions)
 	if err != nil {
 		return body, err
 	}
@@ -84,6 +84,9 @@ func (j *joined) decode(v *spec.Version, message *inference.ModelInferRequest) (
 		return body, err
 	}
 	body.Outputs, body.Classes, err = decodeOutputs(v, message.Outputs)
+	if err == nil {
+		err = placeOutputs(&body, message.Outputs, regions)
+	}
 	if err == nil {
 		err = body.SetParameters(parameterValues(message.Parameters))
 	}
@@ -110,7 +113,13 @@ func (in *decoded) response(reply infer.Reply) (response *inference.ModelInferRe
 	if err != nil {
 		return nil, err
 	}
+	if err := in.Body.WritePlaced(outputs); err != nil {
+		return nil, err
+	}
 	for _, t := range outputs {
+		if in.Body.IsPlaced(t.Name) {
+			t.Data = nil
+		}
 		response.Outputs = append(response.Outputs,
 			&inference.ModelInferResponse_InferOutputTensor{Name: t.Name, Datatype: t.Datatype.String(), Shape: inventory.Dims(t.Shape)})
 		response.RawOutputContents = append(response.RawOutputContents, t.Data)

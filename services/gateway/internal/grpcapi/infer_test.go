@@ -93,7 +93,7 @@ func FuzzRequests(f *testing.F) {
 		if newCodec(1<<20).Unmarshal(mem.BufferSlice{mem.SliceBuffer(encoded)}, &message) != nil {
 			return
 		}
-		inputs, inputErr := decodeInputs(v, &message)
+		inputs, inputErr := decodeInputs(v, &message, nil)
 		_, _, outputErr := decodeOutputs(v, message.Outputs)
 		for _, err := range []error{inputErr, outputErr} {
 			require.True(t, err == nil || infer.AsError(err).Code != infer.Internal, err)

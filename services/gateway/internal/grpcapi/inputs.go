@@ -8,25 +8,17 @@ import (
 )
 
 // decodeInputs returns tensors that share the message's memory.
-func decodeInputs(v *spec.Version, message *inference.ModelInferRequest) (inputs []tensor.Tensor, err error) {
-	raw := message.RawInputContents
-	for i, input := range message.Inputs {
-		if err := refuseSharedMemory(input.Name, input.Parameters); err != nil {
-			return nil, err
+func decodeInputs(v *spec.Version, message *inference.ModelInferRequest, regions codec.Regions) (inputs []tensor.Tensor, err error) {
+	// carried counts the inputs that are in the message.
+	raw, carried := message.RawInputContents, 0
+	for _, input := range message.Inputs {
+		data, placed, err := inputInRegion(input, regions)
+		if !placed && err == nil {
+			data, err = inputInMessage(input, raw, carried)
+			carried++
 		}
-		var data []byte
-		switch {
-		case len(raw) == 0:
-			data, err = typedData(input)
-			if err != nil {
-				return nil, err
-			}
-		case typedElements(input.Contents) > 0:
-			return nil, invalid("input %.200q has contents, and the request has raw_input_contents; use one or the other for all inputs", input.Name)
-		case len(raw) != len(message.Inputs):
-			return nil, invalid("the request has %d inputs but %d raw_input_contents", len(message.Inputs), len(raw))
-		default:
-			data = raw[i]
+		if err != nil {
+			return nil, err
 		}
 		t, err := codec.RawInput(v, input.Name, input.Datatype, input.Shape, data)
 		if err != nil {
@@ -37,7 +29,24 @@ func decodeInputs(v *spec.Version, message *inference.ModelInferRequest) (inputs
 		}
 		inputs = append(inputs, t)
 	}
+	if len(raw) > carried {
+		return nil, invalid("the request has %d inputs but %d raw_input_contents", carried, len(raw))
+	}
 	return inputs, nil
+}
+
+// inputInMessage returns the data of an input that has the given place among those in the message.
+func inputInMessage(input *inference.ModelInferRequest_InferInputTensor, raw [][]byte, place int) ([]byte, error) {
+	switch {
+	case len(raw) == 0:
+		return typedData(input)
+	case typedElements(input.Contents) > 0:
+		return nil, invalid("input %.200q has contents, and the request has raw_input_contents; use one or the other for all inputs", input.Name)
+	case place >= len(raw):
+		return nil, invalid("the request has more inputs than its %d raw_input_contents", len(raw))
+	default:
+		return raw[place], nil
+	}
 }
 
 // typedElements counts the elements in all fields.

@@ -23,8 +23,8 @@ func (s *Server) ServerReady(context.Context, *inference.ServerReadyRequest) (*i
 }
 
 // ServerMetadata names the release and the extensions.
-func (*Server) ServerMetadata(context.Context, *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
-	return &inference.ServerMetadataResponse{Name: "jetinfer", Version: wire.Release, Extensions: codec.Extensions()}, nil
+func (s *Server) ServerMetadata(context.Context, *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
+	return &inference.ServerMetadataResponse{Name: "jetinfer", Version: wire.Release, Extensions: codec.Extensions(s.regions != nil)}, nil
 }
 
 // ModelReady is false for an unknown model, and no error, since clients poll it while a model is on its way.
@@ -84,12 +84,9 @@ func (s *Server) ModelStatistics(ctx context.Context, request *inference.ModelSt
 
 // RepositoryIndex lists the versions of all models.
 func (s *Server) RepositoryIndex(ctx context.Context, request *inference.RepositoryIndexRequest) (*inference.RepositoryIndexResponse, error) {
-	mesh, err := s.joined()
+	mesh, err := s.repository(request.RepositoryName)
 	if err != nil {
 		return nil, err
-	}
-	if request.RepositoryName != "" {
-		return nil, infer.Errorf(infer.NotFound, "there is no repository %.200q; a mesh has one, with no name", request.RepositoryName)
 	}
 	index := mesh.inventory.Index(ctx, request.Ready)
 	for _, entry := range index {

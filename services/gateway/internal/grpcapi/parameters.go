@@ -62,9 +62,6 @@ func decodeOutputs(v *spec.Version, outputs []*inference.ModelInferRequest_Infer
 		if slices.Contains(names, output.Name) {
 			return nil, nil, invalid("output %q is requested twice", output.Name)
 		}
-		if err := refuseSharedMemory(output.Name, output.Parameters); err != nil {
-			return nil, nil, err
-		}
 		switch k := parameterValue(output.Parameters["classification"]).(type) {
 		case nil:
 		case int64:
@@ -80,13 +77,6 @@ func decodeOutputs(v *spec.Version, outputs []*inference.ModelInferRequest_Infer
 		names = append(names, output.Name)
 	}
 	return names, classes, nil
-}
-
-func refuseSharedMemory(name string, given parameters) error {
-	if given["shared_memory_region"].GetStringParam() != "" {
-		return infer.Errorf(infer.Unsupported, "tensor %.200q: shared memory is not supported; tensors travel in the messages", name)
-	}
-	return nil
 }
 
 func invalid(format string, args ...any) error {

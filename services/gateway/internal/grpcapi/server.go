@@ -19,6 +19,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
+	"github.com/jetinfer/jetinfer/services/gateway/internal/regions"
 	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -45,16 +46,19 @@ type Options struct {
 	// Keys is nil for a gateway that asks for none, and TLS for one without it.
 	Keys *auth.Keyring
 	TLS  *tls.Config
-	Log  *slog.Logger
+	// Regions is nil unless callers may use shared memory.
+	Regions *regions.Table
+	Log     *slog.Logger
 }
 
 // Server answers gRPC calls. Until Join, it is alive and otherwise unavailable.
 type Server struct {
 	inference.UnimplementedGRPCInferenceServiceServer
-	grpc *grpc.Server
-	keys *auth.Keyring
-	log  *slog.Logger
-	mesh atomic.Pointer[joined]
+	grpc    *grpc.Server
+	keys    *auth.Keyring
+	regions *regions.Table
+	log     *slog.Logger
+	mesh    atomic.Pointer[joined]
 	// stopping closes when the server begins to drain.
 	stopping chan struct{}
 	transit  transit
@@ -64,11 +68,12 @@ type Server struct {
 type joined struct {
 	*node.Node
 	inventory inventory.Inventory
+	regions   *regions.Table
 }
 
 // NewServer does not need the broker yet.
 func NewServer(options Options) *Server {
-	s := &Server{keys: options.Keys, log: options.Log, stopping: make(chan struct{})}
+	s := &Server{keys: options.Keys, regions: options.Regions, log: options.Log, stopping: make(chan struct{})}
 	s.grpc = grpc.NewServer(append(accessOptions(options),
 		grpc.MaxRecvMsgSize(int(min(options.MaxRequestSize, math.MaxInt32))),
 		grpc.ForceServerCodecV2(newCodec(options.MaxRequestSize)),
@@ -97,7 +102,7 @@ func (s *Server) Serve(listener net.Listener) error {
 // Join opens the calls onto the mesh.
 func (s *Server) Join(n *node.Node, mesh *monitor.Monitor) {
 	s.transit.setLimit(n.Ingress.Budget.Limit())
-	s.mesh.Store(&joined{Node: n, inventory: inventory.New(n.Catalog, mesh)})
+	s.mesh.Store(&joined{Node: n, inventory: inventory.New(n.Catalog, mesh), regions: s.regions})
 }
 
 // Drain answers the requests in progress, ends the streams, and cuts off what outlasts the timeout. It may be called once.
@@ -182,11 +187,8 @@ func refuseUnknown(_ any, stream grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(stream)
 	advice := "reflection lists the calls that are"
 	switch path.Base(method) {
-	case "RepositoryModelLoad", "RepositoryModelUnload":
-		advice = "use `jetinfer push` and `jetinfer remove`"
-	case "SystemSharedMemoryStatus", "SystemSharedMemoryRegister", "SystemSharedMemoryUnregister",
-		"CudaSharedMemoryStatus", "CudaSharedMemoryRegister", "CudaSharedMemoryUnregister":
-		advice = "tensors travel in the messages"
+	case "CudaSharedMemoryRegister":
+		return regions.ErrCUDA
 	case "TraceSetting", "LogSettings":
 		advice = "each process takes its settings when it starts"
 	}

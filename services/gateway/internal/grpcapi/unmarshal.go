@@ -35,10 +35,16 @@ func newCodec(maxRequestSize int64) boundedCodec {
 }
 
 func (c boundedCodec) Unmarshal(data mem.BufferSlice, into any) error {
-	request, ok := into.(*inference.ModelInferRequest)
-	if !ok && data.Len() > maxPlainMessage {
-		return fmt.Errorf("it has %d bytes, and the limit for a message without tensors is %d", data.Len(), maxPlainMessage)
-	} else if !ok {
+	var request proto.Message
+	switch message := into.(type) {
+	case *inference.ModelInferRequest:
+		request = message
+	case *inference.RepositoryModelLoadRequest: // It may have a model's files, which are then refused by name.
+		request = message
+	default:
+		if data.Len() > maxPlainMessage {
+			return fmt.Errorf("it has %d bytes, and the limit for a message without tensors is %d", data.Len(), maxPlainMessage)
+		}
 		return c.CodecV2.Unmarshal(data, into)
 	}
 	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())

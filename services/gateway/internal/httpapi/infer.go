@@ -39,28 +39,25 @@ func asAccepted(r *http.Request) bool { return strings.Contains(r.Header.Get("Ac
 // infer is the handler of a live call, whose routes differ in how they read the body and write the answer.
 func (a *api) infer(decode decoder, deliver delivery) handler {
 	return a.withBody(func(w http.ResponseWriter, r *http.Request, b *buffer) error {
-		events := deliver(r)
-		in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name"), Stream: events}, decode)
-		switch {
-		case err != nil:
-			return err
-		case events:
-			return a.answerEvents(w, r, in)
-		default:
-			return a.answerOnce(w, r, in)
-		}
+		return a.inferWith(w, r, b, deliver, decode)
 	})
+}
+
+func (a *api) inferWith(w http.ResponseWriter, r *http.Request, b *buffer, deliver delivery, decode decoder) error {
+	events := deliver(r)
+	in, err := a.build(r, b, ingress.Incoming{Model: chi.URLParam(r, "name"), Stream: events}, decode)
+	switch {
+	case err != nil:
+		return err
+	case events:
+		return a.answerEvents(w, r, in)
+	default:
+		return a.answerOnce(w, r, in)
+	}
 }
 
 func markingUnknown(next handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error { return inventory.MarkUnknown(next(w, r)) }
-}
-
-func decodeV2(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {
-	if jsonSize := header.Get(wire.HeaderJSONSize); jsonSize != "" {
-		return codec.DecodeBinary(v, jsonSize, body)
-	}
-	return codec.DecodeV2(v, body)
 }
 
 func decodeGenerate(v *spec.Version, header http.Header, body []byte) (codec.Call, error) {

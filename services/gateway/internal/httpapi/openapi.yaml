@@ -5,8 +5,8 @@ info:
   title: jetinfer
   description: >-
     Serves models and ensembles of models. A request's body may have the Content-Encoding gzip or deflate, and a model's
-    answer of 32 KiB or more follows Accept-Encoding. Triton's routes for shared memory, trace and log settings,
-    and loading and unloading answer 501.
+    answer of 32 KiB or more follows Accept-Encoding. Triton's routes for CUDA's shared memory, and for trace and log
+    settings, answer 501. So do those for system shared memory, unless the gateway has --shared-memory.
 security: [{}, {key: []}]
 tags:
   - {name: predict, description: Calls without tensor metadata}
@@ -233,6 +233,49 @@ paths:
         "200":
           description: One entry for each version.
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/IndexEntry"}}}}
+  /v2/repository/models/{name}/load:
+    post:
+      operationId: loadModel
+      tags: [v2]
+      summary: Load a model that was unloaded, and wait until it is ready
+      responses: &done {"200": {description: It is done., content: {application/json: {schema: {type: object}}}}}
+  /v2/repository/models/{name}/unload:
+    post:
+      operationId: unloadModel
+      tags: [v2]
+      summary: Free a model's memory, refuse its live calls, and keep its tasks waiting
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                parameters: {type: object, properties: {unload_dependents: {type: boolean, description: Also the steps that no loaded ensemble needs.}}}
+      responses: *done
+  /v2/systemsharedmemory/region/{region}/register:
+    post:
+      operationId: registerRegion
+      tags: [v2]
+      summary: Register a part of a shared memory object on the gateway's host
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Region"}}}}
+      responses: *done
+  /v2/systemsharedmemory/region/{region}/unregister:
+    post: {operationId: unregisterRegion, tags: [v2], summary: Unregister a region, responses: *done}
+  /v2/systemsharedmemory/unregister:
+    post: {operationId: unregisterRegions, tags: [v2], summary: Unregister all of the caller's regions, responses: *done}
+  /v2/systemsharedmemory/status:
+    get:
+      operationId: regions
+      tags: [v2]
+      summary: List the caller's regions
+      responses: &regions
+        "200": {description: One entry for each region., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Region"}}}}}
+  /v2/systemsharedmemory/region/{region}/status:
+    get: {operationId: region, tags: [v2], summary: Describe a region, responses: *regions}
+  /v2/cudasharedmemory/status:
+    get: {operationId: cudaRegions, tags: [v2], summary: "List CUDA regions, of which there are none", responses: *regions}
+  /v2/cudasharedmemory/unregister:
+    post: {operationId: unregisterCUDARegions, tags: [v2], summary: "Unregister CUDA regions, of which there are none", responses: *done}
 
   /v1/embeddings:
     post:
@@ -568,6 +611,14 @@ components:
               inference_stats:
                 type: object
                 additionalProperties: {type: object, properties: {count: {type: integer, format: int64}, ns: {type: integer, format: int64}}}
+    Region:
+      type: object
+      required: [key, byte_size]
+      properties:
+        name: {type: string, readOnly: true}
+        key: {type: string, description: The name that shm_open was given.}
+        offset: {type: integer, format: int64, minimum: 0}
+        byte_size: {type: integer, format: int64, minimum: 1}
     IndexEntry:
       type: object
       required: [name, version, state]

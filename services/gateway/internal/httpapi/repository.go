@@ -40,6 +40,30 @@ func (a *api) repositoryIndex(w http.ResponseWriter, r *http.Request, b *buffer)
 	return writeJSON(w, http.StatusOK, index)
 }
 
+func (a *api) loadModel(w http.ResponseWriter, r *http.Request, b *buffer) error {
+	parameters, err := codec.DecodeLoad(b.bytes)
+	if err != nil {
+		return err
+	}
+	return answerDone(w, a.inventory().Load(r.Context(), chi.URLParam(r, "name"), parameters, a.options.Stopping))
+}
+
+func (a *api) unloadModel(w http.ResponseWriter, r *http.Request, b *buffer) error {
+	parameters, err := codec.DecodeLoad(b.bytes)
+	if err != nil {
+		return err
+	}
+	return answerDone(w, a.inventory().Unload(r.Context(), chi.URLParam(r, "name"), parameters))
+}
+
+// answerDone answers a request that has no result, unless it has failed.
+func answerDone(w http.ResponseWriter, err error) error {
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, struct{}{})
+}
+
 // messageJSON gives a message the form that Triton's HTTP clients read, which protojson has no options for: 64-bit
 // integers are bare numbers, zeros and empty lists are written, and a message that is not set has no key.
 func messageJSON(message protoreflect.Message) map[string]any {

@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"github.com/go-chi/chi/v5"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/dashboard"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/metrics"
+	"github.com/jetinfer/jetinfer/services/gateway/internal/regions"
 	"github.com/jetinfer/jetinfer/services/gateway/internal/webhook"
 	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
@@ -39,6 +41,10 @@ type Options struct {
 	Local        bool
 	AllowedHosts []string
 	Webhooks     *webhook.Sender
+	// Regions is nil unless callers may use shared memory.
+	Regions *regions.Table
+	// TritonMetrics adds Triton's names to the metrics.
+	TritonMetrics bool
 	// Stopping closes when the gateway begins to drain, which ends long polls.
 	Stopping <-chan struct{}
 }
@@ -89,7 +95,11 @@ func (routes *Routes) serve(w http.ResponseWriter, r *http.Request) error {
 // Join opens the routes onto the mesh.
 func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
 	a := &api{Node: n, mesh: mesh, options: routes.options}
-	routes.router.Store(a.router(metrics.Handler(mesh, n.Catalog)))
+	var more []prometheus.Collector
+	if a.options.TritonMetrics {
+		more = append(more, metrics.Triton(mesh, n.Catalog))
+	}
+	routes.router.Store(a.router(metrics.Handler(mesh, n.Catalog, more...)))
 }
 
 // route is all that the gateway knows of one route.
@@ -117,10 +127,17 @@ func (a *api) routes(scrape http.Handler) []route {
 		{"GET " + modelPath, auth.Client, a.modelMetadata, nil},
 		{"GET " + modelPath + "/ready", auth.Client, a.modelReady, nil},
 		{"GET " + modelPath + "/config", auth.Client, a.modelConfig, nil},
-		{"POST " + modelPath + "/infer", auth.Client, markingUnknown(a.infer(decodeV2, once)), nil},
+		{"POST " + modelPath + "/infer", auth.Client, markingUnknown(a.withBody(a.inferV2)), nil},
 		{"POST " + modelPath + "/generate", auth.Client, a.infer(decodeGenerate, once), nil},
 		{"POST " + modelPath + "/generate_stream", auth.Client, a.infer(decodeGenerate, asEvents), nil},
 		{"POST /v2/repository/index", auth.Client, a.withBody(a.repositoryIndex), nil},
+		{"GET " + systemMemoryPath + "/status", auth.Client, a.regionStatus, nil},
+		{"GET " + systemMemoryPath + "/region/{region}/status", auth.Client, a.regionStatus, nil},
+		{"POST " + systemMemoryPath + "/region/{region}/register", auth.Client, a.withBody(a.registerRegion), nil},
+		{"POST " + systemMemoryPath + "/region/{region}/unregister", auth.Client, a.unregisterRegions, nil},
+		{"POST " + systemMemoryPath + "/unregister", auth.Client, a.unregisterRegions, nil},
+		{"GET " + cudaMemoryPath + "/status", auth.Client, a.cudaStatus, nil},
+		{"POST " + cudaMemoryPath + "/unregister", auth.Client, a.unregisterCUDA, nil},
 		{"POST /v1/embeddings", auth.Client, a.foreign(fromJSON(codec.DecodeEmbeddings), nil), nil},
 		{"POST /v1/audio/transcriptions", auth.Client, a.foreign(decodeTranscription, nil), nil},
 		{"POST /v1/rerank", auth.Client, a.foreign(fromJSON(codec.DecodeRerank), nil), nil},
@@ -142,6 +159,10 @@ func (a *api) routes(scrape http.Handler) []route {
 		{"GET /api/tasks/{id}/result", auth.Client, a.taskResult, []string{"wait", "output", "binary", "exact"}},
 		{"POST /api/tasks/{id}/cancel", auth.Client, a.changeTask(task.Scope.Cancel, http.StatusOK), nil},
 		{"POST /api/tasks/{id}/retry", auth.Client, a.changeTask(task.Scope.Retry, http.StatusAccepted), nil},
+
+		// These change what all callers get.
+		{"POST /v2/repository/models/{name}/load", auth.Operator, a.withBody(a.loadModel), nil},
+		{"POST /v2/repository/models/{name}/unload", auth.Operator, a.withBody(a.unloadModel), nil},
 
 		// These show hosts, and the traffic of all callers.
 		{"GET /metrics", auth.Operator, infallible(scrape), nil},

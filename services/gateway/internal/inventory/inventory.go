@@ -72,7 +72,7 @@ func (i Inventory) Index(ctx context.Context, onlyReady bool) []*inference.Repos
 				if onlyReady {
 					continue
 				}
-				entry.State, entry.Reason = "UNAVAILABLE", infer.AsError(err).Shortened().Message
+				entry.State, entry.Reason = i.whyNotReady(v, err)
 			}
 			index = append(index, entry)
 		}

@@ -15,11 +15,12 @@ import (
 // maxScrapes bounds those in progress, each of which holds all metrics until its client has read them.
 const maxScrapes = 32
 
-// Handler serves the whole mesh's metrics from memory, and this process's own figures.
-func Handler(mesh *monitor.Monitor, catalog *registry.Catalog) http.Handler {
+// Handler serves the whole mesh's metrics from memory, this process's own figures, and those of more.
+func Handler(mesh *monitor.Monitor, catalog *registry.Catalog, more ...prometheus.Collector) http.Handler {
 	all := prometheus.NewRegistry()
 	all.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(queueMetrics(mesh)), collector(tallyMetrics(mesh, catalog)), collector(callbackMetrics(mesh)), collector(gpuMetrics(mesh)))
+	all.MustRegister(more...)
 	return promhttp.HandlerFor(all, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 }
 
