@@ -72,11 +72,16 @@ func (c Callee) declared(name string) (value any, ok bool) {
 	return nil, false
 }
 
+// Declares reports whether the model, or a step of it, has a parameter of that name.
+func (c Callee) Declares(name string) bool {
+	_, declared := c.declared(name)
+	return declared
+}
+
 // takes reports whether the model has an optional input, or declares a parameter, for an option.
 func (c Callee) takes(name string) bool {
 	info, _ := tensor.FindInfo(c.Inputs, name)
-	_, declared := c.declared(name)
-	return info.Optional || declared
+	return info.Optional || c.Declares(name)
 }
 
 // option is a key of a foreign request that only the model can honour.
