@@ -20,6 +20,10 @@ type Report struct {
 	Timings []Timing `json:"timings,omitempty"`
 	// Usage is that of this reply alone, so a stream's is the sum over its responses. An ensemble's is the sum over its steps.
 	Usage Usage `json:"usage,omitzero"`
+	// Sources is set if the request asked for it with HeaderSources.
+	Sources Sources `json:"sources,omitzero"`
+	// Cached means that the caller's own cache gave the answer.
+	Cached bool `json:"-"`
 }
 
 // Usage counts the tokens that models have read and written. It is zero for models that do not count.

@@ -34,6 +34,8 @@ type Model struct {
 	// Traffic weighs the versions that calls without a version go to. Empty means the highest.
 	Traffic map[int]int `json:"traffic,omitempty"`
 	Scale   Scale       `json:"scale,omitzero"`
+	// Shadow is set only together with Traffic.
+	Shadow Shadow `json:"shadow,omitzero"`
 }
 
 // Scale bounds the replicas that agents keep for a model. The zero value leaves that to the operator.
@@ -123,7 +125,7 @@ func (m *Model) Equal(other *Model) bool {
 	if m == nil || other == nil {
 		return m == other
 	}
-	return m.Scale == other.Scale && maps.Equal(m.Traffic, other.Traffic) &&
+	return m.Scale == other.Scale && m.Shadow == other.Shadow && maps.Equal(m.Traffic, other.Traffic) &&
 		slices.EqualFunc(m.Versions, other.Versions, func(a, b *Version) bool { return a.Revision == b.Revision })
 }
 

@@ -70,6 +70,8 @@ type Version struct {
 	Streaming bool `json:"streaming,omitempty"`
 	// Sequence is set if requests belong to sequences. An ensemble has these three from its steps.
 	Sequence *Sequence `json:"sequence,omitempty"`
+	// Cache is nil unless callers are to keep the answers.
+	Cache *Cache `json:"cache,omitempty"`
 	// Python is the version of Python that the model asks for, such as "3.12" or ">=3.11". Empty means any.
 	Python string `json:"python,omitempty"`
 	// Warmup is a file with a request body that each instance answers before it takes work.

@@ -20,6 +20,7 @@ type State struct {
 	revisions map[string]*spec.Version
 	digest    sync.Once
 	id        string
+	trials    sync.Map // model name to what Trial gives
 }
 
 // ID is the same in every process that has seen this state.

@@ -115,7 +115,7 @@ func (a *Announcer) SetScaling(scaling Scaling) {
 	}
 }
 
-// SetRegistry reports how far the replica has followed the registry, and which models in it are left to an agent.
+// SetRegistry reports how far the process has followed the registry, and which models in it are left to an agent.
 func (a *Announcer) SetRegistry(sequence uint64, skips []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -186,6 +186,7 @@ func (a *Announcer) current() message {
 		name, gauges := key.(string), value.(*Gauges)
 		model := ModelReport{Revisions: a.revisions[name], Counts: gauges.read(), CallsReport: gauges.Calls.read()}
 		m.Tallies, model.Places = gauges.appendTallies(m.Tallies, name)
+		m.Tallies, m.Trials = gauges.addApart(&model.Counts, m.Tallies, name), gauges.Trials.appendReport(m.Trials, name)
 		if model.Counts != (Counts{}) || model.Places > 0 || len(model.Calls) > 0 {
 			m.Models[name] = model
 		}
@@ -197,7 +198,7 @@ func (a *Announcer) current() message {
 func (a *Announcer) publish(subject string, m message) {
 	body, err := json.Marshal(m)
 	if err == nil && int64(len(body)) > a.conn.NATS.MaxPayload() {
-		m.Tallies = nil // With thousands of versions, being seen at all matters more.
+		m.Tallies, m.Trials = nil, nil // With thousands of versions, being seen at all matters more.
 		body, err = json.Marshal(m)
 	}
 	if err == nil {

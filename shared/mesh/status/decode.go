@@ -16,7 +16,8 @@ func decodeMessage(body []byte) (m message, ok bool) {
 	if json.Unmarshal(body, &m) != nil || m.ID == "" || m.Service == "" || !writable(m.Started) {
 		return message{}, false
 	}
-	return m, !slices.ContainsFunc(m.Tallies, func(t keyedTally) bool { return !t.plausible() })
+	return m, !slices.ContainsFunc(m.Tallies, func(t keyedTally) bool { return !t.plausible() }) &&
+		!slices.ContainsFunc(m.Trials, func(t trialReport) bool { return !t.plausible() })
 }
 
 func (t Tally) plausible() bool {
@@ -30,7 +31,8 @@ func (t Tally) plausible() bool {
 			return false
 		}
 	}
-	return tallied(float64(t.Arrived), float64(t.Handled), t.FailedTime, t.HandledTime, t.BusyTime, t.OpenTime) && writable(t.Last)
+	return tallied(float64(t.CacheHits), float64(t.CacheMisses), float64(t.Copies)) &&
+		tallied(float64(t.Arrived), float64(t.Handled), t.FailedTime, t.HandledTime, t.BusyTime, t.OpenTime) && writable(t.Last)
 }
 
 func tallied(figures ...float64) bool {

@@ -15,6 +15,7 @@ type ledger struct {
 	// earlier is what processes had counted before the ledger opened, and seen what they have since.
 	earlier, seen map[Key]*Tally
 	accounts      map[string]account
+	trials        trialBook
 }
 
 type account struct {
@@ -24,7 +25,7 @@ type account struct {
 }
 
 func newLedger() *ledger {
-	return &ledger{opened: time.Now(), earlier: map[Key]*Tally{}, seen: map[Key]*Tally{}, accounts: map[string]account{}}
+	return &ledger{opened: time.Now(), earlier: map[Key]*Tally{}, seen: map[Key]*Tally{}, accounts: map[string]account{}, trials: trialBook{}}
 }
 
 // enter reports false for a message that a later one has overtaken.
@@ -50,6 +51,9 @@ func (l *ledger) enter(m message) bool {
 		}
 		totals[t.Key].Add(t.Since(tallies[t.Key]))
 		tallies[t.Key] = t.Tally
+	}
+	for _, trial := range m.Trials {
+		l.trials.enter(m.ID, trial)
 	}
 	if m.Gone {
 		tallies, m.Serial = nil, math.MaxUint64

@@ -32,6 +32,17 @@ func (m *Meter) Answered(version int, failure *infer.Error, arrived time.Time) {
 	})
 }
 
+// Cached counts a live request for a version with a cache.
+func (m *Meter) Cached(version int, result infer.CacheResult) {
+	m.count(version, func(t *Tally) {
+		if result == infer.Hit {
+			t.CacheHits++
+		} else {
+			t.CacheMisses++
+		}
+	})
+}
+
 // Waited counts a job that reaches its handler.
 func (m *Meter) Waited(version int, wait time.Duration) {
 	m.count(version, func(t *Tally) { t.QueueWait.observe(Seconds, max(wait, 0).Seconds()) })

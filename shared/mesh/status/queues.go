@@ -31,6 +31,25 @@ type Queues struct {
 	Calls []string `json:"calls,omitempty"`
 	// Bottleneck is set for an ensemble that has had work lately.
 	Bottleneck *Bottleneck `json:"bottleneck,omitempty"`
+	// Versions has an entry for each of the model's, in rising order.
+	Versions []VersionLoad `json:"versions"`
+	// Shadow is nil for a model without one. Copies are the requests in flight that serve only a shadow, this model's or another's.
+	Shadow *ShadowReport `json:"shadow,omitempty"`
+	Copies int64         `json:"copies,omitempty"`
+	// CacheBytes is what all callers keep of the model's answers.
+	CacheBytes int64 `json:"cache_bytes,omitempty"`
+}
+
+// VersionLoad is one version's part of a Load.
+type VersionLoad struct {
+	Version      int     `json:"version"`
+	Rate         float64 `json:"rate"`
+	ErrorRate    float64 `json:"error_rate"`
+	LatencyP50MS float64 `json:"latency_p50_ms"`
+	LatencyP99MS float64 `json:"latency_p99_ms"`
+	ComputeMS    float64 `json:"compute_ms"`
+	// CacheHits is the share of live requests that the cache has answered, from 0 to 1. It is nil for a version without one.
+	CacheHits *float64 `json:"cache_hits,omitempty"`
 }
 
 // Load is how a model has fared in the last seconds. Times are 0 where nothing was measured.
@@ -79,7 +98,7 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 	queues := Queues{
 		Model: model.Name, Service: model.Service(), Replicas: replicas, Lanes: map[infer.Lane]Lane{},
 		Pending: counts.Pending, BatchWaiting: counts.BatchWaiting, Running: counts.Running,
-		CallbacksWaiting: counts.CallbacksWaiting, InFlight: counts.InFlight,
+		CallbacksWaiting: counts.CallbacksWaiting, InFlight: counts.InFlight, Copies: counts.Copies, CacheBytes: counts.CacheBytes,
 	}
 	for _, report := range reports {
 		queues.Calls = append(queues.Calls, report.Models[model.Name].Calls...)

@@ -35,7 +35,7 @@ type Report struct {
 	// GPUs are the devices that the process may use.
 	GPUs    []GPU   `json:"gpus,omitempty"`
 	Scaling Scaling `json:"scaling,omitzero"`
-	// Registry is the sequence number of the latest write to the registry that a replica knows of.
+	// Registry is the sequence number of the latest write to the registry that a replica or a gateway knows of.
 	Registry uint64 `json:"registry,omitempty"`
 	// Gone marks the last report.
 	Gone bool `json:"gone,omitempty"`
@@ -45,8 +45,9 @@ type Report struct {
 type message struct {
 	Report
 	// Serial orders one process's messages, which come by two ways.
-	Serial  uint64       `json:"serial"`
-	Tallies []keyedTally `json:"tallies,omitempty"`
+	Serial  uint64        `json:"serial"`
+	Tallies []keyedTally  `json:"tallies,omitempty"`
+	Trials  []trialReport `json:"trials,omitempty"`
 }
 
 type keyedTally struct {
@@ -119,6 +120,9 @@ type Gauges struct {
 	Calls                                                      Calls
 	Pending, InFlight, BatchWaiting, Running, CallbacksWaiting atomic.Int64
 	CallbacksPooled, CallbacksInline, CallbacksOrdered         atomic.Int64
+	CacheBytes                                                 atomic.Int64
+	Trials                                                     Trials
+	copies, aside                                              apart
 	unackedLive, unackedTasks                                  atomic.Int64
 }
 
@@ -142,6 +146,10 @@ type Counts struct {
 	Running int64 `json:"running"`
 	// CallbacksWaiting are finished ensemble steps that wait for the callback pool.
 	CallbacksWaiting int64 `json:"callbacks_waiting"`
+	// Copies are in flight for a shadow's sake, and are not among those that are Pending or InFlight.
+	Copies int64 `json:"copies,omitempty"`
+	// CacheBytes is what the model's kept answers take.
+	CacheBytes int64 `json:"cache_bytes,omitempty"`
 	// Lasting is the work that stopping the replica might cut short: open sequences, and jobs that have taken over a second.
 	Lasting int64 `json:"lasting,omitempty"`
 	// LongTasks counts the instances that have been running the same tasks for over a second.
@@ -158,7 +166,7 @@ func (g *Gauges) read() Counts {
 	return Counts{
 		Pending: g.Pending.Load(), InFlight: g.InFlight.Load(), BatchWaiting: g.BatchWaiting.Load(),
 		Running: g.Running.Load(), CallbacksWaiting: g.CallbacksWaiting.Load(),
-		Lasting: g.Lasting.Load(), LongTasks: g.LongTasks.Load(),
+		CacheBytes: g.CacheBytes.Load(), Lasting: g.Lasting.Load(), LongTasks: g.LongTasks.Load(),
 		UnackedLive: g.unackedLive.Load(), UnackedTasks: g.unackedTasks.Load(),
 		CallbacksPooled: g.CallbacksPooled.Load(), CallbacksInline: g.CallbacksInline.Load(), CallbacksOrdered: g.CallbacksOrdered.Load(),
 	}
@@ -169,6 +177,8 @@ func (c *Counts) add(other Counts) {
 	c.InFlight += other.InFlight
 	c.BatchWaiting += other.BatchWaiting
 	c.Running += other.Running
+	c.Copies += other.Copies
+	c.CacheBytes += other.CacheBytes
 	c.CallbacksWaiting += other.CallbacksWaiting
 	c.UnackedLive += other.UnackedLive
 	c.UnackedTasks += other.UnackedTasks

@@ -22,6 +22,10 @@ type Tally struct {
 	Live       map[infer.Code]int64 `json:"live,omitempty"`
 	Request    Histogram            `json:"request,omitzero"`
 	FailedTime float64              `json:"failed_time,omitempty"`
+	// CacheHits and CacheMisses are among those that came. Copies, which came for a shadow's sake, are not.
+	CacheHits   int64 `json:"cache_hits,omitempty"`
+	CacheMisses int64 `json:"cache_misses,omitempty"`
+	Copies      int64 `json:"copies,omitempty"`
 
 	// Replicas count how each attempt at a task ended, and how long jobs of both lanes waited and were handled.
 	Tasks       map[infer.Code]int64 `json:"tasks,omitempty"`
@@ -57,6 +61,9 @@ func (t *Tally) add(other Tally, sign int64) {
 		t.Tasks = increase(t.Tasks, code, sign*count)
 	}
 	t.Arrived += sign * other.Arrived
+	t.CacheHits += sign * other.CacheHits
+	t.CacheMisses += sign * other.CacheMisses
+	t.Copies += sign * other.Copies
 	t.Handled += sign * other.Handled
 	t.Request.add(other.Request, sign)
 	t.QueueWait.add(other.QueueWait, sign)

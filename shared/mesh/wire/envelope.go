@@ -220,6 +220,9 @@ func reportSize(report *infer.Report) int {
 			size += perByte * (len(member) + 1)
 		}
 	}
+	for _, source := range report.Sources.Models {
+		size += perEntry + perByte*(len(source.Model)+len(source.Revision))
+	}
 	for _, timing := range report.Timings {
 		size += perEntry + perByte*len(timing.Step) + len(timing.Model)
 	}
