@@ -69,7 +69,7 @@ func (s *Store) FlushReceipts() {
 }
 
 // Uncollected counts a model's tasks that have succeeded and whose results no caller has fetched, and gives the
-// id of the oldest. It leaves out the steps of ensemble tasks, which no caller expects.
+// id of the oldest. It leaves out the steps of ensemble tasks and the lines of batches, which no caller expects.
 // It reads all of the model's records.
 func Uncollected(ctx context.Context, js jetstream.JetStream, model string) (count int, oldest string, err error) {
 	type result struct {
@@ -79,7 +79,7 @@ func Uncollected(ctx context.Context, js jetstream.JetStream, model string) (cou
 	waiting := map[string]result{}
 	err = scan(ctx, js, wire.RecordsName(model), wire.RecordSubject(model, wire.Any), func(msg jetstream.Msg) error {
 		record, err := decodeDocument(msg.Data(), 0)
-		if err == nil && record.State == Succeeded && record.Parent == "" {
+		if err == nil && record.State == Succeeded && !record.part() {
 			waiting[record.receiptSubject()] = result{record.ID, record.FinishedAt}
 		}
 		return err

@@ -38,6 +38,8 @@ type document struct {
 	Claim string `json:"claim,omitempty"`
 	// Enqueued is the sequence number of the published message that the task was made from, if any.
 	Enqueued uint64 `json:"enqueued,omitempty"`
+	// KeepUntil is the earliest that the task may expire, if it has to outlast its model's tasks.keep.
+	KeepUntil time.Time `json:"keep_until,omitzero"`
 
 	id id
 	// content is an entry's envelope, or the reply frame of a record that succeeded.
@@ -93,6 +95,7 @@ func (d *document) finished(state State, failure *infer.Error, keep time.Duratio
 	record := d.next(state)
 	record.setError(failure)
 	record.FinishedAt = now()
+	keep = max(keep, d.KeepUntil.Sub(record.FinishedAt))
 	// The broker counts a time to live in whole seconds.
 	record.ExpiresAt = record.FinishedAt.Add((keep + time.Second - 1).Truncate(time.Second))
 	return record
@@ -144,16 +147,18 @@ const (
 func (d *document) checkEntry(model string) error {
 	fresh := d.State == Queued && d.Attempts == 0 && d.Losses == 0 && d.Owner == "" && d.Claim == "" && d.Result == wire.Stored{} &&
 		d.StartedAt.IsZero() && d.FinishedAt.IsZero() && d.ExpiresAt.IsZero() && d.FirstFailure.IsZero() && d.Generation >= 0
-	texts := []string{d.Error, string(d.Code), d.Key, d.Parent, d.Digest, d.Webhook}
+	texts := []string{d.Error, string(d.Code), d.Key, d.Parent, d.Batch, d.Digest, d.Webhook}
 	switch {
 	case d.id.model != model || d.Model != model:
 		return errors.New("it is another model's")
 	case !fresh:
 		return errors.New("it is not that of a new task")
-	case !inUTC(d.SubmittedAt, d.DueAt, d.StartedAt, d.FinishedAt, d.ExpiresAt, d.FirstFailure):
+	case !inUTC(d.SubmittedAt, d.DueAt, d.StartedAt, d.FinishedAt, d.ExpiresAt, d.FirstFailure, d.KeepUntil):
 		return errors.New("its times are not in UTC")
 	case time.Until(d.DueAt) > maxDelay+clockSkew:
 		return fmt.Errorf("it is due in %d; the limit for a delay is %v", d.DueAt.Year(), maxDelay)
+	case time.Until(d.KeepUntil) > maxDelay:
+		return fmt.Errorf("it asks to be kept until %d", d.KeepUntil.Year())
 	case len(d.Input.Name) > wire.MaxNameLength || slices.ContainsFunc(texts, func(text string) bool { return len(text) > maxFieldSize }):
 		return errors.New("a field of its description is too long")
 	case len(d.content) > wire.MaxMessageSize-descriptionRoom:

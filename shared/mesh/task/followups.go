@@ -91,7 +91,7 @@ func (s *Store) conclude(ctx context.Context, record *document) error {
 			return err
 		}
 	}
-	if record.Parent != "" {
+	if record.part() {
 		return nil // Nobody submitted it, so nobody expects to hear of it.
 	}
 	announcement, err := json.Marshal(record.Status)

@@ -241,7 +241,7 @@ func (l *listing) consider(ctx context.Context, from partition, msg *jetstream.R
 }
 
 // RetryFailed retries every failed task of a model, or of all models, and returns how many it
-// queued. It passes over the steps of ensembles, and tasks that cannot run again.
+// queued. It passes over the steps of ensembles, the lines of batches, and tasks that cannot run again.
 func (s *Store) RetryFailed(ctx context.Context, model string) (retried int, err error) {
 	return s.retryAll(ctx, Query{Model: model, State: Failed})
 }
@@ -253,7 +253,7 @@ func (s *Store) retryAll(ctx context.Context, query Query) (retried int, err err
 			return retried, err
 		}
 		for _, status := range page.Tasks {
-			if status.Parent != "" || status.FinishedAt.After(began) {
+			if status.part() || status.FinishedAt.After(began) {
 				continue
 			}
 			if _, err := s.Retry(ctx, status.ID); err == nil {

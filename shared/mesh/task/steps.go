@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync"
 	"time"
-
-	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 // An ensemble task needs room for the inputs and results of its steps before it can finish and free any. If many began
@@ -114,18 +112,7 @@ func (p *Steps) dropIfCrowded(ctx context.Context) {
 	finished := p.finished
 	p.mu.Unlock()
 	for _, step := range finished {
-		stream := wire.RecordsName(step.id.model)
-		if s.deleteMessage(ctx, stream, step.sequence) != nil {
-			continue // It may have been retried.
-		}
-		s.payloads.DeleteTensors(ctx, step.Result)
-		s.payloads.DeleteTensors(ctx, step.Input)
-		if !step.State.retryable() {
-			continue
-		}
-		if kept, _ := s.readLast(ctx, stream, wire.KeptSubject(step.id.model, step.id.token)); kept != nil {
-			_ = s.deleteMessage(ctx, stream, kept.sequence)
-		}
+		s.discard(ctx, &step)
 	}
 }
 

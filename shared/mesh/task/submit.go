@@ -50,9 +50,12 @@ type Submission struct {
 	// makes no second task, even if it is delivered again after the first has expired.
 	Enqueued uint64
 	// Parent is the ensemble task of which this is a step. A step with other inputs is another task.
-	Parent  string
-	Delay   time.Duration
-	Webhook string
+	Parent string
+	// Batch is the batch of which this is a line. KeepUntil is the earliest that the task may then expire.
+	Batch     string
+	KeepUntil time.Time
+	Delay     time.Duration
+	Webhook   string
 }
 
 func (sub *Submission) entry() (*document, error) {
@@ -78,6 +81,7 @@ func (sub *Submission) entry() (*document, error) {
 	entry := newDocument(sub.Version, seed)
 	entry.Client, entry.Enqueued, entry.Single = sub.Client, sub.Enqueued, sub.Single
 	entry.Key, entry.Parent, entry.Digest, entry.Webhook = sub.Key, sub.Parent, digest, sub.Webhook
+	entry.Batch, entry.KeepUntil = sub.Batch, sub.KeepUntil.UTC()
 	if sub.Delay > 0 {
 		entry.DueAt = entry.SubmittedAt.Add(sub.Delay)
 	}

@@ -59,7 +59,9 @@ type Status struct {
 	// Client is the name of the key that submitted it.
 	Client string `json:"client,omitempty"`
 	// Parent is the ensemble task of which this is a step.
-	Parent      string    `json:"parent,omitempty"`
+	Parent string `json:"parent,omitempty"`
+	// Batch is the batch of which this is a line.
+	Batch       string    `json:"batch,omitempty"`
 	SubmittedAt time.Time `json:"submitted_at"`
 	// DueAt is when a delay or a back-off ends.
 	DueAt      time.Time `json:"due_at,omitzero"`
