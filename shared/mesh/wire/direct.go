@@ -31,7 +31,7 @@ type Room struct {
 	Held int `json:"held"`
 }
 
-// RoomQuery asks every replica of a model for a Grant.
+// RoomQuery asks every replica of a model for a Grant, or on a TurnSubject one of them.
 type RoomQuery struct {
 	// Inbox is the token of the caller's GrantSubject, and Process the ID of its process.
 	Inbox   string `json:"inbox"`
@@ -41,6 +41,8 @@ type RoomQuery struct {
 	Replicas int `json:"replicas"`
 	// Audit, unless 0, asks which of the caller's requests the replica has. It is a time by the caller's clock.
 	Audit time.Duration `json:"audit,omitempty"`
+	// Seeker is the ID of the request that waits for the answer, on a TurnSubject.
+	Seeker string `json:"seeker,omitempty"`
 	// Memory is the caller's shared memory, and Reads has the IDs of the replicas' that it has opened.
 	Memory shm.Address `json:"memory,omitzero"`
 	Reads  []string    `json:"reads,omitempty"`
@@ -56,6 +58,9 @@ type Grant struct {
 	// Audit repeats the query's, and Requests has the IDs that this asked for.
 	Audit    time.Duration `json:"audit,omitempty"`
 	Requests []string      `json:"requests,omitempty"`
+	// Seeker repeats the query's. Only such a query is answered by a replica in the caller's own process, which sets Near.
+	Seeker string `json:"seeker,omitempty"`
+	Near   bool   `json:"near,omitempty"`
 	// Memory is the replica's shared memory, and Reads means that it has opened the caller's. Only to one that
 	// reads it may a handle of that memory be sent, which then stands in the Stored of a request or a frame.
 	Memory shm.Address `json:"memory,omitzero"`
@@ -66,6 +71,14 @@ type Grant struct {
 
 // RoomSubject takes a RoomQuery to every replica of a model.
 func RoomSubject(model string) string { return internalPrefix + "room." + Escape(model) }
+
+// TurnSubject takes a RoomQuery to one of the replicas that have run the turn of a conversation with the given key.
+func TurnSubject(model, key string) string {
+	return internalPrefix + "turn." + Escape(model) + "." + key
+}
+
+// TurnGroup is the queue group of those replicas.
+const TurnGroup = "replicas"
 
 // GrantSubject is where the caller with the given token takes grants. They keep their order with its frames.
 func GrantSubject(inbox string) string { return InboxPrefix(inbox) + "_grants" }

@@ -20,6 +20,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/affinity"
 	"github.com/jetinfer/jetinfer/shared/serve/transport"
 )
 
@@ -119,8 +120,9 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	now, gauges := time.Now(), c.Announcer.Gauges(v.Model)
 	setLimits(v, &request, now)
 	gauges.Arrived(v.Number)
+	previousTurn := affinity.Mark(v, &request)
 	call := &Call{caller: c, done: done, reservation: reservation, request: transport.Request{
-		Request: request, Version: v, Began: now, Sequence: sequence, WaitForRoom: whenFull == Wait, Gauges: gauges,
+		Request: request, Version: v, Began: now, Sequence: sequence, PreviousTurn: previousTurn, WaitForRoom: whenFull == Wait, Gauges: gauges,
 	}}
 
 	// Others can find the call once it has entered. The lock has them wait until it is complete.

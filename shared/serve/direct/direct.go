@@ -27,6 +27,11 @@
 // A generator's stream takes the lane as any request does, until its replica's first frame says that it has begun. From
 // then on the lane only carries frames and signals, and never queues it. Its session watches it, as it does one from the queue.
 //
+// # Conversations
+//
+// A later turn of a conversation first asks for the room of the replica that ran the turn before, and goes there if that
+// has any. Otherwise it is a request like any other. Package affinity explains how turns are named.
+//
 // # Memory
 //
 // Within a process, a request's tensors and an answer's belong to nobody alone. Nothing may write to them or reuse

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,13 +43,15 @@ type Direct struct {
 	routes map[spec.VersionKey]*route
 	// abroad has the requests that replicas in other processes have not answered yet.
 	abroad map[string]*passage
+	// seeking has the turns of conversations that wait to hear which replica ran the one before.
+	seeking map[string]*passage
 }
 
 // NewDirect subscribes to an inbox of its own. It must be closed before the queue is.
 func NewDirect(queue *Queue, process *direct.Process) (*Direct, error) {
 	d := &Direct{
 		queue: queue, conn: queue.conn, process: process, inbox: nuid.Next(), started: time.Now(),
-		routes: map[spec.VersionKey]*route{}, abroad: map[string]*passage{},
+		routes: map[spec.VersionKey]*route{}, abroad: map[string]*passage{}, seeking: map[string]*passage{},
 	}
 	d.replySubject, d.grantSubject = wire.ReplySubject(d.inbox), wire.GrantSubject(d.inbox)
 	d.outbox = coalesce.New(d.sendBundles)
@@ -86,7 +89,8 @@ func (d *Direct) Send(request *Request, to Receiver) Delivery {
 	p := &passage{Request: request, direct: d, to: to, id: strconv.FormatUint(d.lastID.Add(1), 36)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.depart() {
+	underWay := p.seek() || p.depart(preference{})
+	if !underWay {
 		return d.queue.Send(request, to)
 	}
 	return p
@@ -141,7 +145,11 @@ func (d *Direct) receive(msg *nats.Msg) {
 	case msg.Subject == d.grantSubject:
 		d.receiveGrant(msg.Data)
 	case broker.NoResponders(msg):
-		d.abandon(func(l *link) bool { return l.bounceSubject == msg.Subject })
+		if id, sought := strings.CutPrefix(msg.Subject, wire.InboxPrefix(d.inbox)+seekBounce); sought {
+			d.endSeek(id, preference{})
+		} else {
+			d.abandon(func(l *link) bool { return l.bounceSubject == msg.Subject })
+		}
 	}
 }
 

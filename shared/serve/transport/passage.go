@@ -2,6 +2,7 @@ package transport
 
 import (
 	"sync"
+	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/shm"
@@ -30,6 +31,8 @@ type passage struct {
 	mu     sync.Mutex // guards the rest
 	closed bool
 	queued Delivery
+	// seekLimit is set if the request has had to seek its conversation's replica.
+	seekLimit *time.Timer
 }
 
 // named is the request as a replica gets it.
@@ -40,10 +43,10 @@ func (p *passage) named() infer.Request {
 }
 
 // depart reports whether the request is on its way to a replica. p.mu is held.
-func (p *passage) depart() bool {
+func (p *passage) depart(preferred preference) bool {
 	d := p.direct
 	near, room := d.nearest(p.Version)
-	query := d.choose(p, room)
+	query := d.choose(p, room, preferred)
 	if query != nil {
 		d.publish(wire.RoomSubject(p.Version.Model), query)
 	}
@@ -128,7 +131,7 @@ func (p *passage) enqueue() {
 func (p *passage) withdraw() {
 	if d := p.direct; p.far != nil {
 		d.publish(wire.DirectSignalSubject(p.far.replica), wire.Signal{Inbox: d.inbox, RequestID: p.id, Stop: true})
-	} else {
+	} else if p.near != nil {
 		p.near.Withdraw(d.inbox, p.id)
 	}
 }

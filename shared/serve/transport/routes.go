@@ -6,6 +6,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/affinity"
 )
 
 const (
@@ -27,9 +28,11 @@ const (
 
 // route is what a caller knows of a version's replicas in other processes.
 type route struct {
-	key         spec.VersionKey
-	links       []*link
-	used, asked time.Time
+	key                 spec.VersionKey
+	links               []*link
+	opened, used, asked time.Time
+	// nearUsed is a link's used, for the replica in this process.
+	nearUsed time.Time
 }
 
 // link is one of those replicas.
@@ -39,7 +42,8 @@ type link struct {
 	// bounceSubject is where the broker says that nobody listens to subject.
 	bounceSubject string
 	// room is the replica's last word, less what has been sent since.
-	room        wire.Room
+	room wire.Room
+	// used is when the replica was last chosen for its load.
 	heard, used time.Time
 	// requests and bytes are out.
 	requests, bytes int
@@ -51,36 +55,65 @@ type link struct {
 // compareLoads compares the parts of two replicas' room that are in use.
 func compareLoads(a, b wire.Room) int { return a.Held*(b.Held+b.Free) - b.Held*(a.Held+a.Free) }
 
-// choose sets p.far if a replica elsewhere is less loaded than the one in this process, which has the given room.
-// It returns a query if one is due.
-func (d *Direct) choose(p *passage, near wire.Room) *wire.RoomQuery {
-	key, now := p.Version.Key(), p.Began
-	d.mu.Lock()
-	defer d.mu.Unlock()
+// useRoute is called with d.mu held.
+func (d *Direct) useRoute(key spec.VersionKey, now time.Time) *route {
 	r := d.routes[key]
 	if r == nil {
-		r = &route{key: key}
+		r = &route{key: key, opened: now}
 		d.routes[key] = r
 	}
 	r.used = now
-	if len(r.links) > 0 && (near.Free == 0 || near.Held > 0) {
-		if l, f := r.leastLoaded(p, now); l != nil && (near.Free == 0 || compareLoads(l.room, near) < 0) {
-			l.room.Free, l.room.Held, l.used = l.room.Free-1, l.room.Held+1, now
-			p.shared, p.bundled = f.shared, !f.shared && l.requests >= bundleAfter && f.size <= wire.MaxBundlePart
-			l.requests, l.bytes = l.requests+1, l.bytes+f.size
-			p.far, p.size, d.abroad[p.id] = l, f.size, p
-		}
+	return r
+}
+
+// choose sets p.far if a replica elsewhere suits better than the one in this process, which has the given room.
+// It returns a query if one is due.
+func (d *Direct) choose(p *passage, near wire.Room, preferred preference) *wire.RoomQuery {
+	now := p.Began
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	r := d.useRoute(p.Version.Key(), now)
+	if l, f := r.pick(p, near, preferred); l != nil {
+		l.room.Free, l.room.Held = l.room.Free-1, l.room.Held+1
+		p.shared, p.bundled = f.shared, !f.shared && l.requests >= bundleAfter && f.size <= wire.MaxBundlePart
+		l.requests, l.bytes = l.requests+1, l.bytes+f.size
+		p.far, p.size, d.abroad[p.id] = l, f.size, p
 	}
 	if r.asked.IsZero() || p.far == nil && near.Free == 0 && now.Sub(r.asked) > urgentQuery {
-		return d.query(r, now)
+		r.asked = now
+		return d.query(r)
 	}
 	return nil
 }
 
+// pick returns nil to leave the request to the replica in this process, or to the queue. That replica wins a tie, as it is
+// the cheapest to reach. But a conversation stays where it begins, so for one it only takes its turn among the others.
+func (r *route) pick(p *passage, near wire.Room, preferred preference) (*link, form) {
+	now, converses := p.Began, affinity.Key(&p.Request.Request) != ""
+	if len(r.links) == 0 || near.Free > 0 && (preferred.near || near.Held == 0 && !converses) {
+		return nil, form{}
+	}
+	if i := slices.Index(r.links, preferred.far); i >= 0 {
+		if l, f := leastLoaded(r.links[i:i+1], p, now); l != nil {
+			return l, f
+		}
+	}
+	l, f := leastLoaded(r.links, p, now)
+	if l == nil {
+		return nil, form{}
+	}
+	if order := compareLoads(l.room, near); near.Free == 0 || order < 0 || order == 0 && converses && l.used.Before(r.nearUsed) {
+		l.used = now
+		return l, f
+	}
+	r.nearUsed = now
+	return nil, form{}
+}
+
 // leastLoaded lets replicas that are equally loaded alternate. It returns nil if none has room.
-func (r *route) leastLoaded(p *passage, now time.Time) (best *link, bestForm form) {
+func leastLoaded(links []*link, p *passage, now time.Time) (best *link, bestForm form) {
 	plain, sharing := p.forms()
-	for _, l := range r.links {
+	for _, l := range links {
 		f := plain
 		if l.reads {
 			f = sharing
@@ -98,8 +131,7 @@ func (r *route) leastLoaded(p *passage, now time.Time) (best *link, bestForm for
 }
 
 // query is called with d.mu held.
-func (d *Direct) query(r *route, now time.Time) *wire.RoomQuery {
-	r.asked = now
+func (d *Direct) query(r *route) *wire.RoomQuery {
 	query := &wire.RoomQuery{Inbox: d.inbox, Process: d.process.ID(), Version: r.key.Number, Replicas: len(r.links) + len(d.process.Replicas(r.key.Model))}
 	query.Memory = d.process.Memory.Address()
 	for _, l := range r.links {
@@ -162,7 +194,14 @@ func (d *Direct) receiveGrant(body []byte) {
 		d.abandon(func(l *link) bool { return l.replica == grant.Replica })
 		return
 	}
+	if grant.Near {
+		d.endSeek(grant.Seeker, preference{near: true})
+		return
+	}
 	l := d.noteGrant(grant)
+	if grant.Seeker != "" {
+		d.endSeek(grant.Seeker, preference{far: l})
+	}
 	if grant.Audit == 0 {
 		return
 	}
@@ -257,7 +296,7 @@ func (d *Direct) tend() {
 			delete(d.routes, key)
 			continue
 		}
-		queries[key] = d.query(r, now)
+		r.asked, queries[key] = now, d.query(r)
 		if overdue[r] {
 			queries[key].Audit = now.Sub(d.started)
 		}

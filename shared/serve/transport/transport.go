@@ -46,6 +46,8 @@ type Request struct {
 	Began   time.Time
 	// Sequence has no ID for a model without sequences.
 	Sequence infer.Sequence
+	// PreviousTurn is what affinity.Mark has returned for it.
+	PreviousTurn string
 	// WaitForRoom has the transport try again where it would fail with QueueFull.
 	WaitForRoom bool
 	// Again is set once a replica has failed the request. It is then left to the queue, from which the healthy ones take it.

@@ -21,6 +21,7 @@ type directLane struct {
 	// token names the replica to callers in other processes, and leave takes it from those in this one.
 	token string
 	leave func()
+	turns turns
 
 	mu    sync.Mutex // guards the rest, and what the lines say it does
 	lines []*line
@@ -51,6 +52,7 @@ type directMessage struct {
 // newDirectLane returns a lane that stays empty if the worker has no Process.
 func newDirectLane(w *Worker) *directLane {
 	d := &directLane{worker: w, token: nuid.Next(), leave: func() {}, held: map[watchKey]*directMessage{}, callers: map[string]farCaller{}}
+	d.turns.lane = d
 	if w.Process != nil {
 		d.leave = w.Process.Add(w.Model, d)
 	}

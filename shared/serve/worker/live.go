@@ -17,6 +17,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/affinity"
 )
 
 // storePause is the time between tries to store a reply.
@@ -115,9 +116,13 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 			continue
 		}
 		ready := m.prepare(j, request.Stored)
-		if ready {
-			jobs = append(jobs, j)
+		if !ready {
+			continue
 		}
+		if key := affinity.Key(&j.Request); key != "" && m.worker.Process != nil {
+			m.worker.direct.turns.remember(key)
+		}
+		jobs = append(jobs, j)
 	}
 	return jobs
 }

@@ -28,7 +28,7 @@ type farCaller struct {
 func (d *directLane) listen() {
 	if w := d.worker; w.Process != nil {
 		w.subscribe(wire.DirectPrefix(d.token)+"*", d.receive)
-		w.subscribe(wire.RoomSubject(w.Model), d.receiveQuery)
+		w.subscribe(wire.RoomSubject(w.Model), func(msg *nats.Msg) { d.grant(msg.Data) })
 	}
 }
 
@@ -92,15 +92,15 @@ func (d *directLane) decline(inbox, requestID string) {
 	_ = d.worker.Conn.Send(wire.ReplySubject(inbox), "", wire.Frames{{RequestID: requestID, Declined: true}}.EncodeIn)
 }
 
-// receiveQuery answers even without room, since the answer keeps the caller from giving up the requests that run here.
-func (d *directLane) receiveQuery(msg *nats.Msg) {
-	query, err := wire.DecodeRoomQuery(msg.Data)
+// grant answers a query even without room, since that keeps the caller from giving up the requests that run here.
+func (d *directLane) grant(body []byte) wire.Room {
+	query, err := wire.DecodeRoomQuery(body)
 	if err != nil {
 		d.worker.Log.Warn("ignoring a query for room", "error", err)
-		return
+		return wire.Room{}
 	}
-	grant := wire.Grant{Version: query.Version, Audit: query.Audit}
 	near := query.Process == d.worker.Process.ID()
+	grant := wire.Grant{Version: query.Version, Audit: query.Audit, Seeker: query.Seeker, Near: near}
 	if memory := &d.worker.Process.Memory; !near {
 		grant.Memory, grant.Reads = memory.Address(), memory.Open(query.Memory)
 	}
@@ -119,10 +119,11 @@ func (d *directLane) receiveQuery(msg *nats.Msg) {
 		}
 	}
 	d.mu.Unlock()
-	if !near {
-		grant.Room = d.Room(query.Version)
+	grant.Room = d.Room(query.Version)
+	if !near || query.Seeker != "" {
 		d.sendGrant(query.Inbox, grant)
 	}
+	return grant.Room
 }
 
 // remember is called with d.mu held.
@@ -145,6 +146,7 @@ func (d *directLane) sendGrant(inbox string, grant wire.Grant) {
 // close is called when the worker holds nothing and no longer listens. It has callers queue at once what was on its way here.
 func (d *directLane) close() {
 	d.leave()
+	d.turns.close()
 	d.mu.Lock()
 	callers := maps.Clone(d.callers)
 	d.mu.Unlock()

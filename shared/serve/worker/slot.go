@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 )
 
 // stallPoll is how often a pooled handler without room is asked again. It has room after a stall, though no job has ended.
@@ -162,7 +163,8 @@ func (s *slot) demand(target *Target, lane infer.Lane) (rows int, rest time.Dura
 	if rows > 0 {
 		target.stats(lane).lastDemand.Store(time.Now().UnixNano())
 	}
-	if probing {
+	// An engine's requests are long, and their conversations stay where they begin. So replicas share a burst one by one.
+	if probing || lane == infer.Live && target.Version.Runtime == spec.RuntimeEngine {
 		return min(rows, 1), 0
 	}
 	return rows, 0

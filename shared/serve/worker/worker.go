@@ -8,10 +8,10 @@
 //
 // # Lock order
 //
-// The package has four locks: Worker.mu, sequences.mu, directLane.mu and breaker.mu. Only the last two are ever held
+// The package has five locks: Worker.mu, sequences.mu, turns.mu, directLane.mu and breaker.mu. Only the last two are ever held
 // together, in that order, and none is held while a handler is called, a reply is delivered, or the broker is waited for.
 // So a handler may emit from any goroutine. A reply to a caller in this process runs that caller's callback on the
-// same stack, which may give any worker a request but never calls a handler. Below the four come only locks that never
+// same stack, which may give any worker a request but never calls a handler. Below the five come only locks that never
 // call back: those of the gauges, the logger, contexts, and the NATS connection while it buffers a publish.
 // A queue.Puller calls its feed with no lock held.
 // All else belongs to one slot's goroutine or is atomic, as its comment says.
