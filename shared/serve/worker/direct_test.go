@@ -188,12 +188,18 @@ func TestABacklogClosesTheLaneAndItsEndOpensIt(t *testing.T) {
 	l.call(names...)
 	target, h := l.target(1)
 	l.startIn(l.own, patience, target)
-	h.run(names[:3]...)
-	running := h.next(names[3])[0]
+	// A pull that was sent ahead is handed back if a run takes long, so the order is not certain.
+	for range 3 {
+		receive(t, h.handed)[0].echo()
+	}
+	running := receive(t, h.handed)[0]
 	require.Zero(t, room(l.own).Free)
 	l.send("late")
+	l.await(func() bool { return l.queued() == uint64(len(names))+1 })
 	running.echo()
-	h.run(append(names[4:], "late")...)
+	for range len(names) - 3 {
+		receive(t, h.handed)[0].echo()
+	}
 	l.requireEchoes(append(names, "late")...)
 	l.await(func() bool { return room(l.own).Free > 0 })
 }

@@ -209,7 +209,7 @@ func (l *line) checkStay() {
 // isBehind reports whether the direct lane waits to hear that a queue is empty, which a waiting pull would not tell for a second.
 func (t *Target) isBehind(lane infer.Lane) bool {
 	l := t.line.Load()
-	return lane == infer.Live && l != nil && l.behind.Load()
+	return lane == infer.Live && l != nil && (l.behind.Load() || l.queued.Load() > 0)
 }
 
 // sawQueue notes what a pull from the target's live queue has shown: how many requests it left there, and whether it took any.
