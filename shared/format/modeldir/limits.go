@@ -6,6 +6,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/openai"
 )
 
 const (
@@ -16,6 +17,8 @@ const (
 	maxAttempts      = 1000
 
 	defaultQueueTimeout = time.Minute
+	// chatQueueTimeout is how long OpenAI's clients wait. A caller may be behind several answers that each take a minute.
+	chatQueueTimeout = 10 * time.Minute
 
 	// largestQueued is the most that one request takes in a queue; a larger one travels outside it.
 	largestQueued = mebibyte
@@ -28,7 +31,11 @@ const (
 
 // setLimits fills in instances, timeouts and queue bounds. It needs the signature.
 func (b *Builder) setLimits() error {
-	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: cmp.Or(b.Queue.Timeout, defaultQueueTimeout)}
+	timeout := defaultQueueTimeout
+	if b.Typed != nil && openai.ChatInput(b.Version) != "" {
+		timeout = chatQueueTimeout
+	}
+	b.Queue = spec.Queue{MaxRequests: 10_000, Timeout: cmp.Or(b.Queue.Timeout, timeout)}
 	b.Tasks = spec.Tasks{Attempts: 5, Lenient: b.config.Tasks.Attempts == nil, Timeout: 6 * time.Hour, Keep: day, MaxQueued: 1_000_000}
 	queue, tasks, maxBytes := b.config.Queue, b.config.Tasks, defaultQueueBytes(b.Inputs)
 	maxEnqueued := 128 * mebibyte

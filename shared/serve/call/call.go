@@ -97,6 +97,11 @@ func (c *Call) finish(frame wire.Frame, answered bool) {
 		breaksSequence = c.session.end(frame.Err)
 	}
 	request, reply := &c.request, frame.Reply
+	// Whoever stops a stream that has begun, as the reader of a chat does, has had an answer and has not lost patience with the queue.
+	outcome := reply.Err
+	if outcome != nil && outcome.Code == infer.Cancelled && !c.moved.IsZero() {
+		outcome = nil
+	}
 	if c.delivery != nil {
 		c.delivery.Close(answered) // Under the lock, so that no Cancel returns while the transport may still publish the inputs.
 	} else {
@@ -110,7 +115,7 @@ func (c *Call) finish(frame wire.Frame, answered bool) {
 	request.Gauges.InFlight.Add(-1)
 	request.Gauges.Answered(request.Version.Number, reply.Err, request.Began)
 	c.span.End(reply.Err)
-	next := c.caller.leave(c, reply.Err, breaksSequence)
+	next := c.caller.leave(c, outcome, breaksSequence)
 	if next != nil {
 		next.proceed()
 	}

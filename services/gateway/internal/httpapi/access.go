@@ -16,7 +16,7 @@ func (a *api) requiring(role auth.Role, route string, next handler) handler {
 		return next
 	}
 	return func(w http.ResponseWriter, r *http.Request) error {
-		key, err := keys.Authenticate(r.Header.Get("Authorization"))
+		key, err := keys.Authenticate(authorization(r))
 		if err != nil {
 			w.Header().Set("WWW-Authenticate", `Bearer realm="jetinfer"`)
 			return err
@@ -30,6 +30,15 @@ func (a *api) requiring(role auth.Role, route string, next handler) handler {
 		}
 		return key.Screen(next(w, r.WithContext(auth.NewContext(r.Context(), key))), a.Log)
 	}
+}
+
+// authorization also takes a key from the header that Anthropic's clients use.
+func authorization(r *http.Request) string {
+	given := r.Header.Get("Authorization")
+	if key := r.Header.Get("X-Api-Key"); given == "" && key != "" {
+		return "Bearer " + key
+	}
+	return given
 }
 
 // tasks are those that the caller may see.

@@ -34,14 +34,9 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	w.Header().Set("Content-Type", eventStream+"; charset=utf-8")
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Accel-Buffering", "no") // Or nginx holds the events back.
+	setEventHeaders(w.Header())
 	controller := http.NewResponseController(w)
-	// A reader that has stalled is not waited for much longer than its stream is.
-	allowWrite := func() {
-		_ = controller.SetWriteDeadline(infer.Earlier(time.Now().Add(in.Version.Queue.Timeout), in.Deadline).Add(writeGrace))
-	}
+	allowWrite := func() { _ = controller.SetWriteDeadline(eventsDue(in.Request)) }
 	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only when the client has left.
 	var event codec.Answer
 	charged := int64(ingress.RequestOverhead)
@@ -71,6 +66,17 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 	allowWrite()
 	_, _ = io.WriteString(w, lastEvent(in.Body.Form, err))
 	return nil
+}
+
+func setEventHeaders(header http.Header) {
+	header.Set("Content-Type", eventStream+"; charset=utf-8")
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Accel-Buffering", "no") // Or nginx holds the events back.
+}
+
+// eventsDue is the deadline of a write. A reader that has stalled is not waited for much longer than its stream is.
+func eventsDue(request ingress.Request) time.Time {
+	return infer.Earlier(time.Now().Add(request.Version.Queue.Timeout), request.Deadline).Add(writeGrace)
 }
 
 // lastEvent keeps to what Triton's clients expect of generate_stream, where every data line is a response or an error.

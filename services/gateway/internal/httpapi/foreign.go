@@ -12,6 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/format/openai"
 	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 )
 
@@ -31,20 +32,10 @@ func decodeTranscription(header http.Header, body []byte) (codec.Foreign, error)
 // foreign is the handler of such a route. fits is set for one that need not name a model, and says which could be meant.
 func (a *api) foreign(decode foreignDecoder, fits func(*spec.Version) error) handler {
 	return a.withBody(func(w http.ResponseWriter, r *http.Request, b *buffer) error {
-		// The body may name the model, so it is read first. Its fault still goes through ingress, to be counted for that model.
 		request, unreadable := decode(r.Header, b.bytes)
-		name, err := a.meantModel(r, cmp.Or(chi.URLParam(r, "name"), request.Model()), fits)
+		in, err := a.buildForeign(r, b, request, unreadable, fits, ingress.Incoming{})
 		if err != nil {
-			return cmp.Or(unreadable, err)
-		}
-		in, err := a.build(r, b, ingress.Incoming{Model: name}, func(v *spec.Version, _ http.Header, _ []byte) (codec.Call, error) {
-			if unreadable != nil {
-				return codec.Call{}, unreadable
-			}
-			return a.fit(request, v, b.reservation)
-		})
-		if err != nil {
-			return cmp.Or(unreadable, err)
+			return err
 		}
 		reply, err := a.Ingress.Do(r.Context(), in.Request)
 		if err != nil {
@@ -61,6 +52,24 @@ func (a *api) foreign(decode foreignDecoder, fits func(*spec.Version) error) han
 		write(w, http.StatusOK, contentType, answer)
 		return nil
 	})
+}
+
+// buildForeign is build for a body that may name the model, and so has been read first.
+// Its fault, unreadable, still goes through ingress, to be counted for that model.
+func (a *api) buildForeign(
+	r *http.Request, b *buffer, request codec.Foreign, unreadable error, fits func(*spec.Version) error, incoming ingress.Incoming,
+) (in decoded, err error) {
+	incoming.Model, err = a.meantModel(r, cmp.Or(chi.URLParam(r, "name"), request.Model()), fits)
+	if err != nil {
+		return in, cmp.Or(unreadable, err)
+	}
+	in, err = a.build(r, b, incoming, func(v *spec.Version, _ http.Header, _ []byte) (codec.Call, error) {
+		if unreadable != nil {
+			return codec.Call{}, unreadable
+		}
+		return a.fit(request, v, b.reservation)
+	})
+	return in, cmp.Or(unreadable, err)
 }
 
 // fit lets the request grow only within the gateway's limits. Ingress then charges the inputs that have come of it.
@@ -138,6 +147,8 @@ func errorSchema(path string) string {
 		return "TEIError"
 	case kserveV1Path.MatchString(path):
 		return "Error"
+	case openai.IsAnthropic(path):
+		return "AnthropicError"
 	case strings.HasPrefix(path, "/v1/") || path == "/v2/rerank":
 		return "OpenAIError"
 	default:
@@ -150,8 +161,8 @@ func errorAnswer(path string, failure *infer.Error) (status int, body any) {
 	switch errorSchema(path) {
 	case "TEIError":
 		return teiError(failure)
-	case "OpenAIError":
-		return failure.Code.Status(), openAIError(failure)
+	case "OpenAIError", "AnthropicError":
+		return openai.Failure(path, failure)
 	default:
 		return failure.Code.Status(), failure
 	}

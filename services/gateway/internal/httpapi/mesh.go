@@ -7,6 +7,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/format/openai"
 )
 
 // modelListing describes a model by its highest default version.
@@ -22,6 +23,7 @@ type modelListing struct {
 	Streaming bool              `json:"streaming,omitempty"`
 	Generator bool              `json:"generator,omitempty"`
 	Sequence  bool              `json:"sequence,omitempty"`
+	Chat      string            `json:"chat,omitempty"`
 	Steps     []stepListing     `json:"steps,omitempty"`
 	From      map[string]string `json:"from,omitempty"`
 }
@@ -45,7 +47,7 @@ func (a *api) models(w http.ResponseWriter, _ *http.Request) error {
 		listing := modelListing{
 			modelMetadata: describe(model, v), Service: v.Service, Version: v.Number, Traffic: model.Traffic, Scale: model.Scale,
 			GPU: v.GPU, Batch: v.Batch != nil, Streaming: v.Streaming, Generator: len(v.Yields) > 0, Sequence: v.Sequence != nil,
-			Typed: v.Typed != nil,
+			Typed: v.Typed != nil, Chat: openai.ChatInput(v),
 		}
 		if v.Ensemble != nil {
 			listing.From = v.Ensemble.From

@@ -9,6 +9,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/format/openai"
 )
 
 // OpenAI's API and KServe's V1 protocol both have /v1/models. Their keys differ, so one answer serves both.
@@ -34,7 +35,7 @@ type v1Model struct {
 
 // answersByName reports whether a version fits any of the routes whose body names the model.
 func answersByName(v *spec.Version) bool {
-	return codec.CheckEmbeds(v) == nil || codec.CheckReranks(v) == nil || codec.CheckTranscribes(v) == nil
+	return openai.ChatInput(v) != "" || codec.CheckEmbeds(v) == nil || codec.CheckReranks(v) == nil || codec.CheckTranscribes(v) == nil
 }
 
 func (a *api) v1Models(w http.ResponseWriter, _ *http.Request) error {
@@ -63,13 +64,4 @@ func (a *api) v1Model(w http.ResponseWriter, r *http.Request) error {
 	}
 	ready := a.inventory().CheckReady(r.Context(), name, "") == nil
 	return writeJSON(w, http.StatusOK, v1Model{newOpenAIModel(given), given, ready})
-}
-
-// openAIError also has the message at the top, where Cohere's clients look.
-func openAIError(failure *infer.Error) map[string]any {
-	kind := "invalid_request_error"
-	if failure.Code.Status() >= http.StatusInternalServerError {
-		kind = "server_error"
-	}
-	return map[string]any{"message": failure.Message, "error": map[string]any{"message": failure.Message, "type": kind, "param": nil, "code": failure.Code}}
 }

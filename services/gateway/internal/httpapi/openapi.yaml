@@ -13,6 +13,7 @@ tags:
   - {name: tasks, description: Requests that are stored until they are done}
   - {name: v2, description: "The Open Inference Protocol, with Triton's extensions"}
   - {name: openai, description: OpenAI's API}
+  - {name: anthropic, description: Anthropic's Messages API}
   - {name: cohere, description: Cohere's rerank API}
   - {name: tei, description: The API of Text Embeddings Inference}
   - {name: kserve, description: KServe's V1 protocol}
@@ -277,6 +278,50 @@ paths:
   /v2/cudasharedmemory/unregister:
     post: {operationId: unregisterCUDARegions, tags: [v2], summary: "Unregister CUDA regions, of which there are none", responses: *done}
 
+  /v1/chat/completions:
+    post:
+      operationId: chatCompletions
+      tags: [openai]
+      summary: Answer a conversation, with an engine or a chat model
+      parameters: [*version, *timeout, *parameters, *traceparent, *tracestate]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ChatRequest"}}}}
+      responses: &completion
+        "200":
+          description: "The answer, or with `stream` its chunks and then `data: [DONE]`. A chunk with `error` ends a stream that has failed."
+          headers:
+            Jetinfer-Ignored: {description: The keys of the body that a chat model does not take., schema: {type: string}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Completion"}}
+            text/event-stream: {schema: {type: string}}
+  /v1/completions:
+    post:
+      operationId: completions
+      tags: [openai]
+      summary: Continue a text, with an engine or a chat model
+      parameters: [*version, *timeout, *parameters, *traceparent, *tracestate]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/CompletionRequest"}}}}
+      responses: *completion
+  /v1/responses:
+    post:
+      operationId: responses
+      tags: [openai]
+      summary: Pass a request of the Responses API to an engine
+      parameters: [*version, *timeout, *parameters, *traceparent, *tracestate]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/EngineRequest"}}}}
+      responses: &engineAnswer
+        "200":
+          description: The engine's answer, or with `stream` its events. The event `error` ends a stream that has failed.
+          content:
+            application/json: {schema: {type: object}}
+            text/event-stream: {schema: {type: string}}
+  /v1/messages:
+    post:
+      operationId: messages
+      tags: [anthropic]
+      summary: Pass a request of Anthropic's Messages API to an engine
+      parameters: [*version, *timeout, *parameters, *traceparent, *tracestate]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ChatRequest"}}}}
+      responses: *engineAnswer
   /v1/embeddings:
     post:
       operationId: embeddings
@@ -304,7 +349,7 @@ paths:
       summary: List the models
       responses:
         "200":
-          description: "`data` has the models that embed, rerank or transcribe, and `models` names all."
+          description: "`data` has the models that chat, embed, rerank or transcribe, and `models` names all."
           content:
             application/json:
               schema:
@@ -469,10 +514,63 @@ components:
     OpenAIError:
       description: What is wrong. A 503 sets Retry-After.
       content: {application/json: {schema: {$ref: "#/components/schemas/OpenAIError"}}}
+    AnthropicError:
+      description: What is wrong. A 503 sets Retry-After.
+      content: {application/json: {schema: {$ref: "#/components/schemas/AnthropicError"}}}
     TEIError:
       description: What is wrong, with TEI's status. Bad input is 422, a failure of the model 424, and overload 429.
       content: {application/json: {schema: {$ref: "#/components/schemas/TEIError"}}}
   schemas:
+    AnthropicError:
+      type: object
+      required: [type, error]
+      properties:
+        type: {type: string, enum: [error]}
+        error: {type: object, required: [type, message], properties: {type: {type: string}, message: {type: string}}}
+    EngineRequest:
+      type: object
+      description: An engine gets all keys, also those that are not named here.
+      required: [model]
+      additionalProperties: true
+      properties: {model: {type: string}, stream: {type: boolean, nullable: true}}
+    ChatRequest:
+      allOf:
+        - {$ref: "#/components/schemas/EngineRequest"}
+        - type: object
+          required: [messages]
+          properties:
+            messages:
+              type: array
+              minItems: 1
+              items:
+                type: object
+                required: [role]
+                additionalProperties: true
+                properties: {role: {type: string}, content: {description: "A text, or a list of parts.", nullable: true}}
+    CompletionRequest:
+      allOf:
+        - {$ref: "#/components/schemas/EngineRequest"}
+        - {type: object, required: [prompt], properties: {prompt: {description: "A text. An engine may also take several, or token ids."}}}
+    Completion:
+      type: object
+      required: [id, object, created, model, choices]
+      additionalProperties: true
+      properties:
+        id: {type: string}
+        object: {type: string, enum: [chat.completion, text_completion]}
+        created: {type: integer}
+        model: {type: string}
+        choices:
+          type: array
+          items:
+            type: object
+            required: [index]
+            properties:
+              index: {type: integer}
+              message: {type: object, properties: {role: {type: string}, content: {type: string, nullable: true}, tool_calls: {type: array, items: {type: object}}}}
+              text: {type: string}
+              finish_reason: {type: string, nullable: true}
+        usage: {$ref: "#/components/schemas/Usage"}
     TEIError:
       type: object
       required: [error, error_type, code]
@@ -484,12 +582,12 @@ components:
         message: {type: string}
         error:
           type: object
-          required: [message, type, code]
+          required: [message]
           properties:
             message: {type: string}
-            type: {type: string, enum: [invalid_request_error, server_error]}
+            type: {type: string, description: "`invalid_request_error` or `server_error`, unless an engine has refused."}
             param: {type: string, nullable: true}
-            code: {type: string}
+            code: {description: "A stable code, or an engine's own.", nullable: true}
     Value:
       description: 'An element, or nested arrays of them. NaN is null, and BYTES that are not text are {"b64": "..."}.'
       nullable: true
@@ -705,7 +803,7 @@ components:
     Usage:
       type: object
       description: 0 for a model that does not count tokens.
-      properties: {prompt_tokens: {type: integer}, total_tokens: {type: integer}}
+      properties: {prompt_tokens: {type: integer}, completion_tokens: {type: integer}, total_tokens: {type: integer}}
     Embeddings:
       type: object
       required: [object, model, data, usage]

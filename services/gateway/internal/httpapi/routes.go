@@ -23,6 +23,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
+	"github.com/jetinfer/jetinfer/shared/format/openai"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
@@ -138,10 +139,14 @@ func (a *api) routes(scrape http.Handler) []route {
 		{"POST " + systemMemoryPath + "/unregister", auth.Client, a.unregisterRegions, nil},
 		{"GET " + cudaMemoryPath + "/status", auth.Client, a.cudaStatus, nil},
 		{"POST " + cudaMemoryPath + "/unregister", auth.Client, a.unregisterCUDA, nil},
-		{"POST /v1/embeddings", auth.Client, a.foreign(fromJSON(codec.DecodeEmbeddings), nil), nil},
+		{"POST /v1/chat/completions", auth.Client, a.withBody(a.chat), nil},
+		{"POST /v1/completions", auth.Client, a.withBody(a.chat), nil},
+		{"POST /v1/responses", auth.Client, a.withBody(a.chat), nil},
+		{"POST /v1/messages", auth.Client, a.withBody(a.chat), nil},
+		{"POST /v1/embeddings", auth.Client, a.foreign(passedOn(openai.Embeddings), nil), nil},
 		{"POST /v1/audio/transcriptions", auth.Client, a.foreign(decodeTranscription, nil), nil},
-		{"POST /v1/rerank", auth.Client, a.foreign(fromJSON(codec.DecodeRerank), nil), nil},
-		{"POST /v2/rerank", auth.Client, a.foreign(fromJSON(codec.DecodeRerank), nil), nil},
+		{"POST /v1/rerank", auth.Client, a.foreign(passedOn(openai.Rerank), nil), nil},
+		{"POST /v2/rerank", auth.Client, a.foreign(passedOn(openai.Rerank), nil), nil},
 		{"POST /embed", auth.Client, a.foreign(fromJSON(codec.DecodeTEIEmbed), codec.CheckEmbeds), nil},
 		{"POST /rerank", auth.Client, a.foreign(fromJSON(codec.DecodeTEIRerank), codec.CheckReranks), nil},
 		{"POST /tei/{name}/embed", auth.Client, a.foreign(fromJSON(codec.DecodeTEIEmbed), nil), nil},
@@ -212,6 +217,9 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Retry-After", "1")
 	}
 	status, body := errorAnswer(r.URL.Path, failure)
+	if status == http.StatusNotImplemented {
+		w.Header().Set("X-Should-Retry", "false") // OpenAI's and Anthropic's clients would repeat any 5xx.
+	}
 	_ = writeJSON(w, status, body) // Strings always encode.
 }
 
