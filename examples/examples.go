@@ -12,7 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/suggest"
 )
 
-//go:embed cascade digits embeddings generate iris number photos rag
+//go:embed cascade chat digits embeddings generate iris number photos rag
 var embedded embed.FS
 
 // Names lists the examples in alphabetical order.

@@ -1,0 +1,1 @@
+source: hf://sentence-transformers/all-MiniLM-L6-v2

@@ -1,0 +1,1 @@
+source: hf://cross-encoder/ms-marco-MiniLM-L6-v2

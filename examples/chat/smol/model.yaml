@@ -1,0 +1,1 @@
+source: hf://HuggingFaceTB/SmolLM2-135M-Instruct
