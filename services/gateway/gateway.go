@@ -111,6 +111,7 @@ func Run(ctx context.Context, config Config) error {
 	mesh.Sample(ctx)
 	n.Caller.WatchReplicas()
 	n.Go(mesh.Run)
+	n.Go(n.ReportRegistry)
 	if keys != nil {
 		n.Go(func(ctx context.Context) error {
 			keys.Watch(ctx, n.Log, nil)

@@ -29,16 +29,16 @@ type demand struct {
 	status.Queues
 	model  *spec.Model
 	recent recent
-	// backlog leaves out postponed tasks, on which no replica could work.
+	// backlog leaves out postponed tasks, on which no replica could work, and the copies for shadows.
 	backlog int64
 	// places is how much the serving replicas can work on at once.
 	places int
 }
 
 func newDemand(model *spec.Model, reports []status.Report, depths map[string]queue.Depth, r recent) *demand {
-	d := &demand{Queues: status.Summarize(model, reports, depths), model: model, recent: r}
-	d.Load = r.load()
-	d.backlog = d.Lanes[infer.Live].Waiting + d.Pending +
+	d := &demand{Queues: status.Summarize(model, reports, depths), model: model, recent: r.forScaling(model)}
+	d.Load, d.Versions = r.load(), r.versionLoads(model)
+	d.backlog = max(d.Lanes[infer.Live].Waiting-d.Copies, 0) + d.Pending +
 		depths[wire.StreamName(infer.Tasks, model.Name)].Undelivered + depths[wire.IntakeName(model.Name)].Undelivered
 	for _, report := range reports {
 		if report.Serves(model.Name, 0) {

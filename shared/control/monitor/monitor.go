@@ -103,6 +103,7 @@ func (m *Monitor) Queues() (queues []status.Queues, current bool) {
 	for i, model := range models {
 		d := demands[model.Name]
 		queues[i] = d.Queues
+		queues[i].Shadow = m.shadow(model.Name)
 		queues[i].DesiredReplicas, queues[i].Bottleneck = d.desiredReplicas(demands), d.bottleneck(demands)
 		if m.node.Catalog.Unloaded()[model.Name] {
 			queues[i].Obstacle, queues[i].DesiredReplicas = status.Unloaded, 0

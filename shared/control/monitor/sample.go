@@ -18,13 +18,20 @@ import (
 type sample struct {
 	at      time.Time
 	tallies map[string]status.Tally
+	// versions has the same counts apart.
+	versions map[status.Key]status.Tally
 	// submitted counts the tasks that each queue has ever taken. It is empty if that could not be read.
 	submitted map[string]uint64
 }
 
 func newSample(models []*spec.Model, tallies map[status.Key]status.Tally, depths map[string]queue.Depth) sample {
 	s := sample{at: time.Now(), tallies: ByModel(tallies), submitted: map[string]uint64{}}
+	s.versions = map[status.Key]status.Tally{}
 	for _, model := range models {
+		for _, v := range model.Versions {
+			key := status.Key{Model: v.Model, Version: v.Number}
+			s.versions[key] = tallies[key]
+		}
 		if depth, ok := depths[wire.StreamName(infer.Tasks, model.Name)]; ok {
 			s.submitted[model.Name] = depth.Received
 		}
@@ -46,14 +53,20 @@ func ByModel(tallies map[status.Key]status.Tally) map[string]status.Tally {
 // recent is what a model has counted within the window. Its Arrived includes tasks.
 type recent struct {
 	status.Tally
-	seconds float64
+	seconds  float64
+	versions map[int]status.Tally
 }
 
 func (s sample) since(earlier sample) map[string]recent {
 	seconds := s.at.Sub(earlier.at).Seconds()
 	changes := map[string]recent{}
 	for model, tally := range s.tallies {
-		changes[model] = recent{tally.Since(earlier.tallies[model]), seconds}
+		changes[model] = recent{tally.Since(earlier.tallies[model]), seconds, map[int]status.Tally{}}
+	}
+	for key, tally := range s.versions {
+		if change, counted := changes[key.Model]; counted {
+			change.versions[key.Version] = tally.Since(earlier.versions[key])
+		}
 	}
 	for model, submitted := range s.submitted {
 		if before, ok := earlier.submitted[model]; ok && submitted > before {

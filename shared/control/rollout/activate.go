@@ -167,17 +167,17 @@ func (p *push) activate(ctx context.Context) error {
 	return nil
 }
 
-// awaitSwitch returns once a new request gets what was pushed: the replicas of the versions serve
-// them, and those of ensembles, which choose the revisions of their steps, have heard of the push.
+// awaitSwitch returns once a new request gets what was pushed: the replicas of the versions serve them, and all
+// who choose revisions or keep answers have heard of the push. A gateway of an earlier release keeps none, and does not say.
 func (p *push) awaitSwitch(ctx context.Context, observer *status.Observer, versions []*spec.Version) error {
 	if err := awaitState(ctx, observer, versions, status.Serving, p.Log); err != nil {
 		return err
 	}
 	behind := func(report status.Report) bool {
-		return report.Service == spec.ServiceEnsemble && !report.Draining && report.Registry < p.changes[0].record.Sequence()
+		return (report.Service == spec.ServiceEnsemble || report.Registry > 0) && !report.Draining && report.Registry < p.changes[0].record.Sequence()
 	}
 	if err := observer.Await(ctx, func(reports []status.Report) bool { return !slices.ContainsFunc(reports, behind) }); err != nil {
-		return fmt.Errorf("stopped waiting for the replicas of ensembles: %w", err)
+		return fmt.Errorf("stopped waiting for the processes that call these models: %w", err)
 	}
 	return nil
 }

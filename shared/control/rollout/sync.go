@@ -281,6 +281,9 @@ func identity(model *spec.Model) string {
 		fmt.Fprintf(hash, "%d %s %d\n", v.Number, v.Revision, model.Traffic[v.Number])
 	}
 	fmt.Fprintf(hash, "%d %d\n", model.Scale.Min, model.Scale.Max)
+	if model.Shadowed() {
+		fmt.Fprintln(hash, model.Shadow)
+	}
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }
 

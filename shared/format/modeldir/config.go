@@ -35,6 +35,9 @@ type config struct {
 	Streaming bool           `json:"streaming"`
 	Sequence  sequenceConfig `json:"sequence"`
 
+	Cache  cacheConfig   `json:"cache"`
+	Shadow *shadowConfig `json:"shadow"`
+
 	GPU   *gpuConfig   `json:"gpu"`
 	Scale *scaleConfig `json:"scale"`
 }

@@ -240,6 +240,9 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 		if ownConfig.Traffic != nil {
 			return own.locate(failf(at("traffic"), "is about all versions, so it belongs in the model's top %s", configName))
 		}
+		if ownConfig.Shadow != nil {
+			return own.locate(failf(at("shadow"), "is about all versions, so it belongs in the model's top %s", configName))
+		}
 		if ownConfig.Scale != nil {
 			return own.locate(failf(at("scale"), "counts replicas, which hold all versions, so it belongs in the model's top %s", configName))
 		}
@@ -263,7 +266,7 @@ func (d *draft) read(ctx context.Context, hub Hub) (err error) {
 			return b.doc.locate(err)
 		}
 	}
-	return top.locate(cmp.Or(setTraffic(d.Model, topConfig.Traffic), setScale(d.Model, topConfig.Scale)))
+	return top.locate(cmp.Or(setTraffic(d.Model, topConfig.Traffic), setShadow(d.Model, topConfig.Shadow), setScale(d.Model, topConfig.Scale)))
 }
 
 func (d *draft) add(ctx context.Context, b *Builder) error {
@@ -294,27 +297,5 @@ func (d *draft) add(ctx context.Context, b *Builder) error {
 	}
 	d.Model.Versions = append(d.Model.Versions, b.Version)
 	d.documents[b.Number] = b.doc
-	return nil
-}
-
-func setTraffic(model *spec.Model, traffic map[int]int) error {
-	if traffic == nil {
-		return nil
-	}
-	sum := 0
-	for _, number := range slices.Sorted(maps.Keys(traffic)) {
-		path, weight := at("traffic", fmt.Sprint(number)), traffic[number]
-		if _, err := model.Version(number); err != nil {
-			return failf(path, "names a version that does not exist: %v", err)
-		}
-		if err := checkRange(path, weight, 0, maxTrafficWeight); err != nil {
-			return err
-		}
-		sum += weight
-	}
-	if sum == 0 {
-		return failf(at("traffic"), "adds up to 0; give at least one version a weight above 0")
-	}
-	model.Traffic = traffic
 	return nil
 }

@@ -129,6 +129,9 @@ func (t *tritonModel) extend(ctx context.Context, b *Builder, folder layer) erro
 	if err != nil {
 		return err
 	}
+	if cache := t.at(t.Line("response_cache")); t.Cache {
+		keys = append(keys, cache.key("cache", cache.scalar(true)))
+	}
 	start := t.at(t.Line("platform", "backend"))
 	root := start.mapping(append(keys, start.key("runtime", start.scalar(runtime)))...)
 	version := b.doc.version

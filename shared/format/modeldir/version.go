@@ -53,6 +53,7 @@ func (b *Builder) build(ctx context.Context) error {
 		b.setLabels,
 		b.setBatch,
 		b.setLimits,
+		b.setCache,
 		b.setGPU,
 		b.setRequestDefaults,
 	} {

@@ -27,8 +27,10 @@ type Catalog struct {
 	*Registry
 	log     *slog.Logger
 	current atomic.Pointer[snapshot]
-	stop    context.CancelFunc
-	stopped chan struct{}
+	// following is the context of the watch that has made current. It ends when that may have missed a write.
+	following atomic.Pointer[context.Context]
+	stop      context.CancelFunc
+	stopped   chan struct{}
 }
 
 // snapshot is never changed; replaced closes when there is a newer one.
@@ -67,6 +69,12 @@ func Watch(ctx context.Context, conn *broker.Conn, log *slog.Logger) (*Catalog, 
 func (c *Catalog) Close() {
 	c.stop()
 	<-c.stopped
+}
+
+// Current reports whether the copy would show a push as soon as it is made. It does not from when the broker is lost until all has been read again.
+func (c *Catalog) Current() bool {
+	watch := c.following.Load()
+	return watch != nil && (*watch).Err() == nil && !c.conn.Cut()
 }
 
 // Records returns all records, which must not be changed, and a channel that closes when they are outdated.
@@ -175,6 +183,7 @@ func (c *Catalog) follow(ctx context.Context) error {
 			records: maps.Clone(records), removed: maps.Clone(removed), unloaded: unloadedNames(records),
 			history: extend(previous.history, records), replaced: make(chan struct{}),
 		})
+		c.following.Store(&ctx)
 		close(previous.replaced)
 		return true
 	})

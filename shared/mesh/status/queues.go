@@ -40,6 +40,11 @@ type Queues struct {
 	CacheBytes int64 `json:"cache_bytes,omitempty"`
 }
 
+// HasCache reports whether any version has one.
+func (q Queues) HasCache() bool {
+	return slices.ContainsFunc(q.Versions, func(v VersionLoad) bool { return v.CacheHits != nil })
+}
+
 // VersionLoad is one version's part of a Load.
 type VersionLoad struct {
 	Version      int     `json:"version"`

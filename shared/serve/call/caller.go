@@ -46,6 +46,8 @@ type Config struct {
 	EndSequence func(*spec.Version, infer.Sequence)
 	// Unloaded, unless nil, returns the models that an operator has unloaded.
 	Unloaded func() map[string]bool
+	// Cached, unless nil, reports whether the transport would answer a request from memory.
+	Cached func(*transport.Request) bool
 	// ExplainWait says what holds up a version's requests, and is empty if the reports show nothing.
 	ExplainWait func([]status.Report, *spec.Version) string
 }
@@ -114,10 +116,14 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	if err == nil {
 		err = cmp.Or(c.checkUnloaded(v), c.checkLoads(v))
 	}
-	if err != nil {
-		return nil, c.Refuse(v, err)
-	}
 	now, gauges := time.Now(), c.Announcer.Gauges(v.Model)
+	if request.IsCopy() {
+		gauges = gauges.ForCopies()
+	}
+	if err != nil {
+		gauges.Answered(v.Number, infer.AsError(err), now)
+		return nil, err
+	}
 	setLimits(v, &request, now)
 	gauges.Arrived(v.Number)
 	previousTurn := affinity.Mark(v, &request)
@@ -128,9 +134,13 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	// Others can find the call once it has entered. The lock has them wait until it is complete.
 	call.mu.Lock()
 	defer call.mu.Unlock()
-	first, err := c.enter(call)
+	first, err := c.enter(call, whenFull == Refuse)
+	if err != nil && c.Cached != nil && c.Cached(&call.request) {
+		first, err = c.enter(call, false)
+	}
 	if err != nil {
-		return nil, c.Refuse(v, err)
+		gauges.Answered(v.Number, infer.AsError(err), now)
+		return nil, err
 	}
 	gauges.InFlight.Add(1)
 	call.span = c.Tracer.Start(telemetry.Call, v, request.Headers, now)
@@ -150,12 +160,12 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	return call, nil
 }
 
-// enter counts a call as open unless its model is overloaded, and reports whether it may be sent now.
-func (c *Caller) enter(call *Call) (first bool, err error) {
+// enter counts a call as open unless it is refusable and its model is overloaded, and reports whether it may be sent now.
+func (c *Caller) enter(call *Call, refusable bool) (first bool, err error) {
 	r := &call.request
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	call.ticket, err = c.backlogs.enter(r.Version, !r.WaitForRoom && r.Version.Sequence == nil, r.Due().Sub(r.Began), r.Began)
+	call.ticket, err = c.backlogs.enter(r.Version, refusable && r.Version.Sequence == nil, r.Due().Sub(r.Began), r.Began)
 	if err != nil {
 		return false, err
 	}

@@ -22,6 +22,8 @@ type Options struct {
 	// Owner is who the API found the caller to be, and empty without keys. Each owner has sequence ids of its own.
 	// Owners also take turns at a model that has a backlog.
 	Owner string
+	// Cache is what ParseCacheControl has made of the caller's header.
+	Cache infer.CacheUse
 	// AskedPriority is the caller's text: a priority's name, or one of Triton's numbers. Build makes Priority of it and of the caller's key.
 	AskedPriority string
 	// Priority, unless Normal, stands in for AskedPriority. It is for work whose priority is not the caller's to choose.
@@ -41,7 +43,7 @@ func (o Options) Request(body codec.Call) (infer.Request, error) {
 
 // headers is nil for most requests, which then allocate nothing for it.
 func (o Options) headers() map[string]string {
-	if o.TraceParent == "" && !o.Timings && o.Owner == "" && o.Priority == infer.Normal {
+	if o.TraceParent == "" && !o.Timings && o.Owner == "" && o.Cache == "" && o.Priority == infer.Normal {
 		return nil
 	}
 	headers := map[string]string{}
@@ -50,6 +52,9 @@ func (o Options) headers() map[string]string {
 	}
 	if o.Priority != infer.Normal {
 		headers[infer.HeaderPriority] = o.Priority.String()
+	}
+	if o.Cache != "" {
+		headers[infer.HeaderCache] = string(o.Cache)
 	}
 	if o.Timings {
 		headers[infer.HeaderTimings] = "true"

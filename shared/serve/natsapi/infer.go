@@ -89,6 +89,9 @@ func (c liveCall) next(ctx context.Context) (*nats.Msg, error) {
 	}
 	answer, err := c.EncodeAnswer(nil, reply)
 	msg := &nats.Msg{Data: answer.Body}
+	if result := c.CacheResult(reply); result != "" {
+		setHeader(msg, infer.HeaderCache, string(result))
+	}
 	if answer.JSONSize > 0 {
 		setHeader(msg, wire.HeaderContentType, answer.ContentType())
 		setHeader(msg, wire.HeaderJSONSize, strconv.Itoa(answer.JSONSize))
@@ -198,6 +201,7 @@ func (x *exchange) options() (ingress.Options, error) {
 		// Anyone can name another's inbox, so this must differ from the name that a key proves, which holds no space.
 		options.Owner = "inbox " + client
 	}
+	options.Cache = ingress.ParseCacheControl(x.header(ingress.HeaderCacheControl))
 	var badTimings, badTimeout, badParameters error
 	options.Timings, badTimings = ingress.ParseSwitch(infer.HeaderTimings, x.header(infer.HeaderTimings))
 	options.Timeout, badTimeout = ingress.ParseDuration(wire.HeaderTimeout, x.header(wire.HeaderTimeout))

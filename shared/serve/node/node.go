@@ -128,14 +128,15 @@ func (n *Node) open(ctx context.Context, service spec.Service, names []string) (
 	if err != nil {
 		return err
 	}
+	answers, shadows := n.wrapTransport(way, service)
 	n.Caller = call.NewCaller(call.Config{
-		Transport: way, Conn: n.Conn, Announcer: n.Announcer, Tracer: n.Tracer, Observer: n.Observer, EndSequence: n.endSequence,
+		Transport: answers, Cached: answers.Holds, Conn: n.Conn, Announcer: n.Announcer, Tracer: n.Tracer, Observer: n.Observer, EndSequence: n.endSequence,
 		Unloaded: n.Catalog.Unloaded,
 		ExplainWait: func(reports []status.Report, v *spec.Version) string {
 			return explainWait(reports, n.Catalog.State(), v)
 		},
 	})
-	n.closers = append(n.closers, n.Caller.Close)
+	n.closers = append(n.closers, n.Caller.Close, shadows.Close)
 	n.Ingress = &ingress.Ingress{Catalog: n.Catalog, Budget: ingress.NewBudget(n.MaxRequestSize, n.RequestMemory), Caller: n.Caller}
 	n.Tasks = task.NewStore(n.Conn, n.Catalog, n.Log)
 	n.Tasks.Tracer = n.Tracer

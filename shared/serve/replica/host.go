@@ -38,7 +38,10 @@ type host struct {
 	worker  *worker.Worker
 	records chan registry.Record
 	events  chan event
-	cancel  context.CancelFunc
+	// aside is the worker of a shadow version, if there is one, and moved has the revisions that are ready to change workers.
+	aside  *worker.Worker
+	moved  chan *Revision
+	cancel context.CancelFunc
 	// running counts run and the goroutine of each revision.
 	running sync.WaitGroup
 
@@ -51,13 +54,10 @@ type host struct {
 func startHost(r *replica, name string) *host {
 	h := &host{
 		replica: r, name: name, log: r.Log.With("model", name),
-		records: make(chan registry.Record, 1), events: make(chan event),
+		records: make(chan registry.Record, 1), events: make(chan event), moved: make(chan *Revision),
 		revisions: map[string]*Revision{}, serving: map[int]*Revision{},
 	}
-	h.worker = worker.Start(worker.Config{
-		Model: name, Conn: r.Conn, Process: r.Process, Requests: r.requests, Replies: r.replies, Claimer: r.claimer, Retention: r.Retention,
-		Gauges: r.Announcer.Gauges(name), Tracer: r.Tracer, RestoreQueues: h.restoreQueues, DrainTimeout: r.DrainTimeout, Log: h.log,
-	})
+	h.worker = h.startWorker(r.Announcer.Gauges(name))
 	var ctx context.Context
 	ctx, h.cancel = context.WithCancel(context.Background())
 	h.running.Go(func() { h.run(ctx) })
@@ -100,8 +100,11 @@ func (h *host) run(ctx context.Context) {
 		case h.record = <-h.records:
 		case e := <-h.events:
 			e.revision.state, applied = e.state, e.applied
+		case r := <-h.moved:
+			r.moving = false
 		case <-recheck:
 		case <-ctx.Done():
+			h.serveAside(lineup{}, false)
 			h.worker.Stop()
 			for _, r := range h.revisions {
 				r.drop()
@@ -124,23 +127,14 @@ func (h *host) reconcile(ctx context.Context) (lingering bool) {
 		}
 	}
 	lingering = h.chooseServing(ctx)
-	var targets, standbys []*worker.Target
 	for digest, r := range h.revisions {
-		serves := h.serving[r.Version.Number] == r
-		if serves {
+		if h.serving[r.Version.Number] == r {
 			wanted[digest] = true
 		} else if !wanted[digest] && h.retains(r) {
 			wanted[digest], lingering = true, true
 		}
-		switch {
-		case r.state.Target == nil:
-		case serves:
-			targets = append(targets, r.state.Target)
-		case wanted[digest]:
-			standbys = append(standbys, r.state.Target)
-		}
 	}
-	h.worker.Serve(targets, standbys)
+	h.assign(ctx, wanted)
 	maps.DeleteFunc(h.revisions, func(digest string, r *Revision) bool {
 		if !wanted[digest] {
 			r.drop()

@@ -36,7 +36,7 @@ type Placer interface {
 type Revision struct {
 	Version *spec.Version
 	Node    *node.Node
-	// Worker serves all revisions of the model.
+	// Worker serves all revisions of the model, except those of a shadow version.
 	Worker *worker.Worker
 	Log    *slog.Logger
 
@@ -48,6 +48,8 @@ type Revision struct {
 	state State
 	// retired is when its version left the registry, and replaced when another revision took over its version.
 	retired, replaced time.Time
+	// assigned is set once a worker has had it, aside if that is the shadow's, and moving while it waits to go to the other.
+	assigned, aside, moving bool
 }
 
 // State is how far a revision's goroutine has got. The zero value means that it is loading.

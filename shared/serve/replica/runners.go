@@ -42,7 +42,7 @@ func Batching(runtimes load.List, device load.Device) Loader {
 				}
 			}
 		}
-		target := &worker.Target{Version: v, Batch: batch.Decide(ctx, v, dir, runners[0], log)}
+		target := &worker.Target{Version: v, Batch: batch.Decide(ctx, v, dir, runners[0], log), StraySources: link.StraySources}
 		handlers := addHandlers(target, runners, log)
 		if err := warmUp(ctx, target, dir); err != nil {
 			unload()

@@ -137,7 +137,7 @@ func (j *job) occupy() (vacate func()) {
 }
 
 func (j *job) emit(reply infer.Reply) {
-	reply = j.withUsage(reply)
+	reply = j.withSources(j.withUsage(reply))
 	if !reply.Final {
 		if !j.ended.Load() {
 			j.origin.deliver(j, reply)

@@ -28,6 +28,8 @@ type Target struct {
 	Pooled bool
 	// WatchesCallers, unless nil, reports whether a live job is to have infer.Job.Wanted.
 	WatchesCallers func() bool
+	// StraySources, unless nil, gives what a job that began at the given time may owe to calls that were made for no job.
+	StraySources func(began time.Time) infer.Sources
 	// AnyRevision is set for a handler that follows a job's pins by itself.
 	AnyRevision bool
 	// Delegates is set for a handler that has other models do the work. Its failures then say

@@ -46,6 +46,7 @@ func (m Mesh) String() string {
 		if model.Service() == spec.ServiceEnsemble {
 			parts = append(parts, m.ensemble(model))
 		}
+		parts = append(parts, m.versions(model), shadow(m.queues(model.Name).Shadow))
 	}
 	parts = append(parts, m.replicas(), m.loadErrors(), m.gpus())
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n")

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -32,6 +33,7 @@ type run struct {
 	unwatch    func() bool
 	timings    []infer.Timing
 	usage      infer.Usage
+	sources    infer.Sources
 	// irrevocable counts the calls of streams and sequences that a replica may have taken.
 	// Only a run without any can be abandoned, for the request to start over.
 	irrevocable int
@@ -82,6 +84,10 @@ func (r *run) answer(result engine.Result) (infer.Reply, error) {
 		reply.Report = &infer.Report{Members: result.Members, Timings: r.timings, Usage: r.usage}
 		r.timings, r.usage = nil, infer.Usage{}
 	}
+	if r.job.WantsSources() && r.source == nil {
+		reply.Report = cmp.Or(reply.Report, &infer.Report{})
+		reply.Report.Sources = r.sources.With(infer.Source{Model: r.version.Model, Revision: r.version.Revision})
+	}
 	return reply, nil
 }
 
@@ -123,6 +129,7 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 	callback := func(reply infer.Reply) {
 		r.pool.Run(v, r.gauges, func() {
 			defer r.abortOnPanic()
+			r.addSources(s, reply)
 			if reply.Err != nil {
 				done(nil, reply.Err)
 				return
@@ -140,7 +147,25 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 	case r.job.Lane == infer.Tasks:
 		return r.startChild(s, request, callback), nil
 	default:
-		return r.startLive(s, request, callback)
+		cancel, err = r.startLive(s, request, callback)
+		if err != nil {
+			r.addSources(s, infer.Reply{Err: infer.AsError(err)})
+		}
+		return cancel, err
+	}
+}
+
+// addSources notes how a step has ended, for a cache. An answer that has done without a failed step is fleeting. One that no longer needed a step is not.
+func (r *run) addSources(s *step, reply infer.Reply) {
+	if !r.job.WantsSources() {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if reply.Err == nil {
+		r.sources = r.sources.WithCall(infer.Source{Model: s.version.Model, Revision: s.version.Revision, Drawn: s.node.Version == 0}, reply.Report)
+	} else if reply.Err.Code != infer.Cancelled {
+		r.sources.Fleeting = true
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"strconv"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
@@ -45,6 +46,9 @@ func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRe
 	if err != nil {
 		return nil, err
 	}
+	if result := in.CacheResult(reply); result != "" {
+		_ = grpc.SetHeader(ctx, metadata.Pairs(infer.HeaderCache, string(result))) // It fails only when the caller has left.
+	}
 	return in.response(reply)
 }
 
@@ -67,6 +71,7 @@ func (j *joined) build(ctx context.Context, message *inference.ModelInferRequest
 		body, err := j.decode(v, message, j.regions.For(auth.FromContext(ctx).Holder(), j.Ingress.Budget, incoming.Reservation))
 		return ingress.Decoded{Body: body, Reserved: int(size), Options: ingress.Options{
 			TraceParent: header(ctx, wire.HeaderTraceParent), TraceState: header(ctx, wire.HeaderTraceState), Owner: auth.FromContext(ctx).Holder(),
+			Cache: ingress.ParseCacheControl(metadata.ValueFromIncomingContext(ctx, "cache-control")...),
 		}}, err
 	})
 	if deadline, ok := ctx.Deadline(); ok && (request.Deadline.IsZero() || deadline.Before(request.Deadline)) {
@@ -108,6 +113,9 @@ func (in *decoded) response(reply infer.Reply) (response *inference.ModelInferRe
 	if report := reply.Report; report != nil && len(report.Members) > 0 {
 		members, _ := json.Marshal(report.Members) // Lists of strings always encode.
 		response.Parameters["members"] = textParameter(string(members))
+	}
+	if result := in.CacheResult(reply); result != "" {
+		response.Parameters["jetinfer_cache"] = textParameter(string(result)) // A stream's messages have no headers.
 	}
 	outputs, err := in.Body.Classified(in.Version, codec.Requested(reply.Outputs, in.Outputs))
 	if err != nil {

@@ -87,6 +87,7 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 	if err != nil {
 		return err
 	}
+	noteCache(w, in, reply)
 	if raw != "" {
 		outputs, err := in.Body.Classified(in.Version, reply.Outputs)
 		if err != nil {
@@ -99,6 +100,13 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 		return err
 	}
 	return a.writeAnswer(w, r, in.Reservation, answer)
+}
+
+// noteCache says whether the model ran for an answer, if it has a cache.
+func noteCache(w http.ResponseWriter, in decoded, reply infer.Reply) {
+	if result := in.CacheResult(reply); result != "" {
+		w.Header()[infer.HeaderCache] = []string{string(result)}
+	}
 }
 
 // build passes a request whose body is in b to ingress. The version and the options come from its path, query and headers.
@@ -130,6 +138,7 @@ func (a *api) build(r *http.Request, b *buffer, incoming ingress.Incoming, decod
 func readOptions(r *http.Request, query url.Values) (ingress.Options, error) {
 	// These spellings spare every request the allocation of a canonical key.
 	options := ingress.Options{Owner: auth.FromContext(r.Context()).Holder(), TraceParent: r.Header.Get("Traceparent")}
+	options.Cache = ingress.ParseCacheControl(r.Header[ingress.HeaderCacheControl]...)
 	if options.TraceParent != "" {
 		options.TraceState = strings.Join(r.Header["Tracestate"], ",")
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
+var secondsBounds = []float64{0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3000}
+
 type histogram struct {
 	desc  *prometheus.Desc
 	scale status.Scale
@@ -20,22 +22,21 @@ type histogram struct {
 	read   func(status.Tally) status.Histogram
 }
 
-func (h histogram) metric(tally status.Tally, model string) prometheus.Metric {
+func (h histogram) metric(tally status.Tally, labels ...string) prometheus.Metric {
 	counts, buckets := h.read(tally), make(map[float64]uint64, len(h.bounds))
 	for _, bound := range h.bounds {
 		buckets[bound] = uint64(counts.AtMost(h.scale, bound))
 	}
-	return prometheus.MustNewConstHistogram(h.desc, uint64(counts.Count), counts.Sum, buckets, model)
+	return prometheus.MustNewConstHistogram(h.desc, uint64(counts.Count), counts.Sum, buckets, labels...)
 }
 
 func tallyMetrics(mesh *monitor.Monitor, catalog *registry.Catalog) func(chan<- prometheus.Metric) {
-	seconds := []float64{0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3000}
 	histograms := []histogram{
-		{describe("request_duration_seconds", "Time from accepting a live request to answering it.", "model"), status.Seconds, seconds,
+		{describe("request_duration_seconds", "Time from accepting a live request to answering it.", "model"), status.Seconds, secondsBounds,
 			func(t status.Tally) status.Histogram { return t.Request }},
-		{describe("queue_wait_seconds", "Time from a request or task being queued and due to reaching an instance.", "model"), status.Seconds, seconds,
+		{describe("queue_wait_seconds", "Time from a request or task being queued and due to reaching an instance.", "model"), status.Seconds, secondsBounds,
 			func(t status.Tally) status.Histogram { return t.QueueWait }},
-		{describe("compute_duration_seconds", "Time of one run of the model.", "model"), status.Seconds, seconds,
+		{describe("compute_duration_seconds", "Time of one run of the model.", "model"), status.Seconds, secondsBounds,
 			func(t status.Tally) status.Histogram { return t.Compute }},
 		{describe("batch_rows", "Rows in one run of the model.", "model"), status.Rows, status.Rows,
 			func(t status.Tally) status.Histogram { return t.BatchRows }},

@@ -1,6 +1,7 @@
 package callees
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -22,8 +23,6 @@ import (
 const (
 	// headerCallers lists the models whose code has led to a request, outermost first, with spaces between them.
 	headerCallers = "Jetinfer-Callers"
-	// headerPush is the registry.State.ID of the push that they see.
-	headerPush = "Jetinfer-Push"
 
 	// maxDepth bounds that list.
 	maxDepth = 32
@@ -55,6 +54,9 @@ type caller struct {
 	waiting  int
 	timings  []infer.Timing
 	usage    infer.Usage
+	// sources are those of the calls that have succeeded, and unanswered counts the others.
+	sources    infer.Sources
+	unanswered int
 }
 
 // Begin implements load.Mesh.
@@ -66,7 +68,7 @@ func (l *Link) Begin(jobs []*infer.Job, began time.Time) load.Caller {
 	}
 	c.callers = append(strings.Fields(c.headers[headerCallers]), l.version.Model)
 	c.headers[headerCallers] = strings.Join(c.callers, " ")
-	c.view = view{l.push(c.headers[headerPush], infer.Pins(c.headers[infer.HeaderPins])), map[string]*spec.Version{}}
+	c.view = view{l.push(c.headers[infer.HeaderPush], infer.Pins(c.headers[infer.HeaderPins])), map[string]*spec.Version{}}
 	c.retained = l.callable(c.view.state)
 	l.node.Retention.Retain(c.retained)
 	return c
@@ -77,6 +79,7 @@ func (l *Link) Begin(jobs []*infer.Job, began time.Time) load.Caller {
 func inherit(jobs []*infer.Job) map[string]string {
 	headers := map[string]string{}
 	if len(jobs) == 0 {
+		headers[infer.HeaderSources] = "true" // See strayCall.
 		return headers
 	}
 	maps.Copy(headers, jobs[0].Headers)
@@ -92,6 +95,7 @@ func inherit(jobs []*infer.Job) map[string]string {
 			headers[headerCallers] = callers
 		}
 	}
+	inheritCacheUse(headers, jobs)
 	// These describe one message, and a run may make many calls.
 	delete(headers, infer.HeaderAdmission)
 	delete(headers, task.HeaderSubmitted)
@@ -102,6 +106,7 @@ func inherit(jobs []*infer.Job) map[string]string {
 func (c *caller) End() {
 	c.end()
 	c.node.Retention.Release(c.retained)
+	c.passSources()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, j := range c.jobs {
@@ -116,6 +121,9 @@ func (c *caller) End() {
 
 // Call implements load.Caller.
 func (c *caller) Call(ctx context.Context, what load.Call) error {
+	c.mu.Lock()
+	c.unanswered++
+	c.mu.Unlock()
 	deadline := c.deadline
 	if what.Timeout > 0 {
 		deadline = infer.Earlier(deadline, time.Now().Add(what.Timeout))
@@ -147,12 +155,12 @@ func (c *caller) address(ctx context.Context, what load.Call) (*spec.Version, ma
 	headers := maps.Clone(c.headers)
 	c.mu.Lock()
 	v, pins, err := c.view.pin(what.Model, what.Version)
-	headers[headerPush], headers[infer.HeaderPins] = c.view.state.ID(), string(pins)
+	headers[infer.HeaderPush], headers[infer.HeaderPins] = c.view.state.ID(), string(pins)
 	c.mu.Unlock()
 	if err != nil {
 		// The catalog knows the nearest name, and a model that is newer than the run's push.
 		v, err = c.node.Catalog.Resolve(ctx, what.Model, what.Version)
-		delete(headers, headerPush)
+		delete(headers, infer.HeaderPush)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -215,6 +223,7 @@ func (c *caller) try(ctx context.Context, v *spec.Version, request infer.Request
 		defer context.AfterFunc(c.ongoing, func() { stream.SetBusy(false) })()
 	}
 	reply, err := c.awaitFirst(ctx, v.Model, stream)
+	first := reply.Report
 	for ; err == nil; reply, err = stream.Next(ctx) {
 		c.record(v.Model, pins, began, reply.Report)
 		if err := what.Respond(v, reply.Outputs); err != nil {
@@ -225,6 +234,7 @@ func (c *caller) try(ctx context.Context, v *spec.Version, request infer.Request
 		return err
 	}
 	c.record(v.Model, pins, began, stream.Report())
+	c.noteSources(infer.Source{Model: v.Model, Revision: v.Revision, Drawn: what.Version == 0}, cmp.Or(stream.Report(), first))
 	return nil
 }
 

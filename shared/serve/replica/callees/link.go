@@ -46,6 +46,9 @@ type Link struct {
 	// known is the result of pinsOf for knownIn and all that is named.
 	known   infer.Pins
 	knownIn *registry.State
+	// strays has the latest call of each model that was made outside any run, and strayFleeting is when one last went wrong.
+	strays        map[string]strayCall
+	strayFleeting time.Time
 }
 
 var _ load.Mesh = (*Link)(nil)
@@ -59,7 +62,7 @@ type wait struct {
 
 // NewLink returns a link that must be closed after the revision's last instance.
 func NewLink(n *node.Node, v *spec.Version) *Link {
-	l := &Link{node: n, version: v, counts: &n.Announcer.Gauges(v.Model).Calls, waits: map[*wait]struct{}{}}
+	l := &Link{node: n, version: v, counts: &n.Announcer.Gauges(v.Model).Calls, waits: map[*wait]struct{}{}, strays: map[string]strayCall{}}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	return l
 }

@@ -40,6 +40,8 @@ type Config struct {
 	// Sequences, and the names of the inputs that are Ragged, are read for Python.
 	Sequences *Sequences
 	Ragged    []string
+	// Cache is response_cache.enable.
+	Cache bool
 	// Ignored has the paths of the other fields, sorted.
 	Ignored []string
 
@@ -109,6 +111,7 @@ func read(root *field, resolve Resolver) (*Config, error) {
 		Inputs:       r.tensors(root, "input"),
 		Outputs:      r.tensors(root, "output"),
 		Versions:     r.versions(r.one(root, "version_policy")),
+		Cache:        r.flag(r.one(root, "response_cache"), "enable"),
 		root:         root,
 	}
 	c.Served = resolve(c.Backend, c.Filename)

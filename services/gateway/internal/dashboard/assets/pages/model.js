@@ -2,12 +2,13 @@
 
 import { h } from '../lib/dom.js';
 import { findings, health } from '../lib/findings.js';
-import { count, duration, percent, rate, shape, sum } from '../lib/format.js';
+import { count, duration, percent, rate, shape } from '../lib/format.js';
 import { link } from '../lib/links.js';
 import { chart } from '../parts/chart.js';
 import { ensembleCard, hasGraph } from '../parts/graph.js';
 import { deviceName, drainingBadge, revisionState } from '../parts/revision.js';
-import { badge, card, empty, facts, findingNotice, gauge, heading, table } from '../parts/widgets.js';
+import { shadowCard, versionsCard } from '../parts/versions.js';
+import { badge, card, empty, facts, findingNotice, heading, table } from '../parts/widgets.js';
 
 const CHARTS = [
   {
@@ -42,7 +43,9 @@ export function modelPage({ mesh, item: name, draw, width }) {
       figures(model),
       hasGraph(model) && ensembleCard(model, mesh, width()),
       h('div.columns', charts.map((kind) => chart(kind, mesh.history(name), pointed, point))),
-      h('div.columns', card('Versions', versions(model)), card(`Signature of version ${model.version}`, signature(model))),
+      versionsCard(model),
+      shadowCard(model),
+      card(`Signature of version ${model.version}`, signature(model)),
       card('Replicas', replicas(model, mesh)),
     ];
   }
@@ -66,17 +69,6 @@ function figures({ load, steps }) {
     ['Tasks waiting', count(load.lanes?.tasks?.waiting)],
     ['Replicas', [count(load.replicas), load.desired_replicas > load.replicas && h('span.aside', `needs ${load.desired_replicas}`)]],
   ]);
-}
-
-function versions(model) {
-  const weights = model.traffic ?? { [model.version]: 1 };
-  const total = sum(Object.values(weights), Number);
-  const serving = (version) => model.revisions.filter((revision) => String(revision.version) === version && revision.state === 'serving');
-  return table([
-    { title: 'Version', class: 'lead', cell: (version) => h('a.name', { href: link('try', model.name, { version }), title: 'Try this version' }, `v${version}`) },
-    { title: 'Default traffic', class: 'number double', cell: (version) => gauge((weights[version] ?? 0) / total, 'active') },
-    { title: 'Replicas', class: 'number', cell: (version) => count(serving(version).length) },
-  ], model.versions.map(String).toReversed(), String);
 }
 
 function signature({ inputs, outputs }) {
