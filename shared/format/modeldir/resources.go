@@ -8,12 +8,13 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
-const maxReplicas = 1000
+const maxReplicas, maxDevices = 1000, 64
 
 type gpuConfig struct {
 	Memory    *byteSize `json:"memory"`
 	Exclusive bool      `json:"exclusive"`
 	Optional  bool      `json:"optional"`
+	Count     *int      `json:"count"`
 }
 
 type scaleConfig struct {
@@ -40,9 +41,20 @@ func (b *Builder) setGPU() error {
 		return failf(at("instances"), "is %d, but gpu.exclusive runs one batch at a time", b.Instances)
 	}
 	var memory byteSize
-	err := setWithin(&memory, c.Memory, at("gpu", "memory"), mebibyte, 4096*gibibyte)
+	var count int
+	err := cmp.Or(
+		setWithin(&memory, c.Memory, at("gpu", "memory"), mebibyte, 4096*gibibyte),
+		setWithin(&count, c.Count, at("gpu", "count"), 1, maxDevices),
+	)
 	b.GPU = &spec.GPU{Memory: int64(memory), Exclusive: c.Exclusive, Optional: c.Optional}
-	return err
+	if err != nil || count <= 1 {
+		return err
+	}
+	if b.Runtime != spec.RuntimePython && b.Runtime != spec.RuntimeEngine {
+		return failf(at("gpu", "count"), "is %d, but a model of runtime %s computes on one GPU; run more replicas to use more", count, b.Runtime)
+	}
+	b.GPU.Count = count
+	return nil
 }
 
 // guessGPUMemory is for a Triton model, which asks for a GPU without saying how much of it.

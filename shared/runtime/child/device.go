@@ -2,9 +2,9 @@ package child
 
 // Device is where a model computes. The zero value is the CPU.
 type Device struct {
-	// UUID names a GPU as NVML does.
+	// UUID names a GPU as NVML does, or for `gpu.count` several, separated by commas.
 	UUID string
-	// Memory is how many bytes of it may be used. 0 means no limit.
+	// Memory is how many bytes of each may be used. 0 means no limit.
 	Memory int64
 }
 
@@ -16,5 +16,5 @@ func (d Device) Share(n int) Device {
 	return d
 }
 
-// Variable is the environment variable that makes CUDA show a process this device alone, and for the CPU none.
+// Variable is the environment variable that makes CUDA show a process these devices alone, and for the CPU none.
 func (d Device) Variable() string { return "CUDA_VISIBLE_DEVICES=" + d.UUID }

@@ -108,7 +108,7 @@ func (h *Host) Devices() []Device {
 		}
 		d.sensors.activity(&gpus[i])
 		for _, e := range entries {
-			if e.Holds == d.uuid {
+			if e.on(d.uuid).Holds == d.uuid {
 				gpus[i].Holders = append(gpus[i].Holders, Holder{Request: e.Request, Reserved: reserved(e.Need, d.total)})
 			}
 		}
@@ -116,9 +116,10 @@ func (h *Host) Devices() []Device {
 	return gpus
 }
 
-// CouldFit returns nil if some device is large enough for need when it is empty. It does not look at need.Optional.
+// CouldFit returns nil if enough devices are large enough for need when they are empty. It does not look at need.Optional.
 func (h *Host) CouldFit(need spec.GPU) error {
-	if slices.ContainsFunc(h.devices, func(d device) bool { return d.total >= need.Memory }) {
+	large := slices.DeleteFunc(slices.Clone(h.devices), func(d device) bool { return d.total < need.Memory })
+	if len(large) >= need.Devices() {
 		return nil
 	}
 	if len(h.devices) == 0 {
@@ -137,11 +138,11 @@ func (h *Host) Room(need spec.GPU) int {
 	if err != nil {
 		return 0
 	}
-	room := 0
+	var rooms []int
 	for _, b := range h.survey(entries) {
-		room += b.room(need)
+		rooms = append(rooms, b.room(need))
 	}
-	return room
+	return countSets(rooms, need.Devices())
 }
 
 // survey joins the entries with what each device has in use now. A device that does not answer counts as full.

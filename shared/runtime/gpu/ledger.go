@@ -47,6 +47,50 @@ type entry struct {
 	Phase Phase  `json:"phase,omitempty"`
 	// Outside is how much of the device's memory belonged to no reservation when this one got it.
 	Outside int64 `json:"outside,omitempty"`
+
+	// Further has the other devices of a reservation that holds or awaits several.
+	Further []furtherDevice `json:"further,omitempty"`
+}
+
+// furtherDevice has what an entry's own fields say of its first device.
+type furtherDevice struct {
+	UUID    string `json:"uuid"`
+	Outside int64  `json:"outside,omitempty"`
+}
+
+// on returns the entry as one device sees it.
+func (e entry) on(uuid string) entry {
+	i := slices.IndexFunc(e.Further, func(d furtherDevice) bool { return d.UUID == uuid })
+	switch {
+	case i < 0:
+	case e.Holds != "":
+		e.Holds, e.Outside = uuid, e.Further[i].Outside
+	default:
+		e.Awaits = uuid
+	}
+	return e
+}
+
+// holding returns the entry of a reservation that has just got the devices.
+func (e entry) holding(boards []board) entry {
+	e.Awaits, e.Asks, e.Further = "", nil, nil
+	e.Holds, e.Phase, e.Outside = boards[0].uuid, Loading, boards[0].outside
+	for _, b := range boards[1:] {
+		e.Further = append(e.Further, furtherDevice{b.uuid, b.outside})
+	}
+	return e
+}
+
+// held lists the devices that the reservation has, separated by commas.
+func (e entry) held() string {
+	if e.Holds == "" {
+		return ""
+	}
+	uuids := []string{e.Holds}
+	for _, d := range e.Further {
+		uuids = append(uuids, d.UUID)
+	}
+	return strings.Join(uuids, ",")
 }
 
 // ledger is a folder with a file for each reservation. A file counts for as long as its

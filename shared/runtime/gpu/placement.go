@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
@@ -29,6 +30,7 @@ type board struct {
 // enter adds the entries that concern the device.
 func (b *board) enter(entries []entry) {
 	for _, e := range entries {
+		e = e.on(b.uuid)
 		if e.Holds == b.uuid {
 			b.holders = append(b.holders, e)
 		} else if e.Awaits == b.uuid {
@@ -106,6 +108,50 @@ func vacancy(boards []board, me entry) (best board, found bool) {
 	return best, found
 }
 
+// vacancies picks all the devices that a reservation needs, or none. One that held some while it waited for
+// others could wait for ever. They are in the host's order, so that a model finds its devices as it did before.
+func vacancies(boards []board, me entry) []board {
+	left := slices.Clone(boards)
+	for range me.Need.Devices() {
+		best, found := vacancy(left, me)
+		if !found {
+			return nil
+		}
+		left = without(left, best.uuid)
+	}
+	chosen := slices.Clone(boards)
+	for _, b := range left {
+		chosen = without(chosen, b.uuid)
+	}
+	return chosen
+}
+
+func without(boards []board, uuid string) []board {
+	return slices.DeleteFunc(boards, func(b board) bool { return b.uuid == uuid })
+}
+
+// wouldFit reports whether enough devices would have room if all holders left.
+func wouldFit(boards []board, need spec.GPU) bool {
+	roomy := slices.DeleteFunc(slices.Clone(boards), func(b board) bool { return b.spare(need, nil) < 0 })
+	return len(roomy) >= need.Devices()
+}
+
+// countSets is how many sets of so many different devices can be made, when each device has room for some.
+func countSets(rooms []int, devices int) int {
+	total := 0
+	for _, room := range rooms {
+		total += room
+	}
+	// A set takes a device only once, so the room of one device beyond the number of sets is of no use.
+	return sort.Search(total, func(n int) bool {
+		usable := 0
+		for _, room := range rooms {
+			usable += min(room, n+1)
+		}
+		return usable < (n+1)*devices
+	})
+}
+
 // isExtra reports whether another replica of a reservation's queue has a device, or will get one first.
 func isExtra(boards []board, me entry) bool {
 	works := func(e entry) bool { return e.Queue == me.Queue && e.Phase != Leaving }
@@ -139,11 +185,30 @@ func (b board) obstacles(me entry, extra bool) (leave []entry, possible bool) {
 	return leave, true
 }
 
+// enterLines returns the entry standing in the lines of as many devices as it needs, or of none. All lines go by the
+// same tickets, so the earliest reservation is first in each of its own, and two never wait for each other.
+func enterLines(boards []board, me entry) entry {
+	me.Awaits, me.Further, me.Asks = "", nil, nil
+	lined, left, extra := me, slices.Clone(boards), isExtra(boards, me)
+	for range me.Need.Devices() {
+		uuid, asks := chooseLine(left, me, extra)
+		switch {
+		case uuid == "":
+			return me
+		case lined.Awaits == "":
+			lined.Awaits = uuid
+		default:
+			lined.Further = append(lined.Further, furtherDevice{UUID: uuid})
+		}
+		lined.Asks, left = append(lined.Asks, asks...), without(left, uuid)
+	}
+	return lined
+}
+
 // chooseLine picks the device that a reservation will get soonest, and the holders to ask for it.
 // Only the first in a line asks. The device is "" if no yielding would make room.
-func chooseLine(boards []board, me entry) (uuid string, asks []string) {
+func chooseLine(boards []board, me entry, extra bool) (uuid string, asks []string) {
 	var lowest []int64
-	extra := isExtra(boards, me)
 	for _, b := range boards {
 		leave, possible := b.obstacles(me, extra)
 		if !possible {
@@ -168,6 +233,9 @@ func chooseLine(boards []board, me entry) (uuid string, asks []string) {
 // shortage says what was needed, and what each device has.
 func shortage(need spec.GPU, boards []board) error {
 	parts := []string{"needs " + describeNeed(need) + ", but no device has that"}
+	if need.Devices() > 1 {
+		parts[0] = "needs " + describeNeed(need) + ", but there are not so many"
+	}
 	for _, b := range boards {
 		parts = append(parts, b.describe())
 	}
@@ -188,6 +256,11 @@ func (b board) describe() string {
 
 func describeNeed(need spec.GPU) string {
 	switch {
+	case need.Devices() > 1:
+		if need.Exclusive {
+			return fmt.Sprintf("%d GPUs to itself", need.Count)
+		}
+		return fmt.Sprintf("%s on each of %d GPUs", amount(need.Memory), need.Count)
 	case !need.Exclusive:
 		return amount(need.Memory) + " on a GPU"
 	case need.Memory == 0:

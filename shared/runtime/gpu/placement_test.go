@@ -58,7 +58,7 @@ func TestWhoIsAskedToLeave(t *testing.T) {
 	full := board{uuid: "full", total: 12 * gib, holders: []entry{
 		entryOf("old", needing(4), 1, Busy), entryOf("new", needing(4), 2, Busy), entryOf("idle", needing(4), 3, Idle),
 	}}
-	asks := func(me entry, boards ...board) string { return fmt.Sprint(chooseLine(boards, me)) }
+	asks := func(me entry, boards ...board) string { return fmt.Sprint(chooseLine(boards, me, isExtra(boards, me))) }
 	require.Equal(t, "full[idle]", asks(entryOf("me", needing(4), 9, ""), full))
 	require.Equal(t, "full[old idle]", asks(entryOf("me", needing(8), 9, ""), full))
 	require.Equal(t, "full[new old idle]", asks(entryOf("me", spec.GPU{Exclusive: true}, 9, ""), full))
@@ -94,13 +94,14 @@ func (s *simulation) step(e *entry) {
 	if e.Holds != "" {
 		if asked {
 			s.tickets++
-			e.Holds, e.Phase, e.Ticket = "", "", s.tickets
+			e.Holds, e.Further, e.Phase, e.Ticket = "", nil, "", s.tickets
 		}
-	} else if b, found := vacancy(s.boards(), *e); found {
+	} else if free := vacancies(s.boards(), *e); free != nil {
 		s.tickets++
-		e.Holds, e.Phase, e.Ticket, e.Awaits, e.Asks = b.uuid, Busy, s.tickets, "", nil
+		*e = e.holding(free)
+		e.Phase, e.Ticket = Busy, s.tickets
 	} else {
-		e.Awaits, e.Asks = chooseLine(s.boards(), *e)
+		*e = enterLines(s.boards(), *e)
 	}
 }
 

@@ -40,7 +40,7 @@ func (p Phase) readiness() int { return slices.Index([]Phase{Loading, Busy, Idle
 
 // Answer is how a try to get a device went.
 type Answer struct {
-	// Device is the UUID of the one that the reservation now holds, or "".
+	// Device is the UUID of the one that the reservation now holds, or "". Several are separated by commas.
 	Device string
 	// Covered means that another replica on the host has loaded the same revision.
 	Covered bool
@@ -76,12 +76,12 @@ func (r *Reservation) TakeFree() (Answer, error) {
 	r.Release()
 	err := r.host.ledger.update(func(entries []entry) error {
 		me := r.newEntry(entries)
-		if b, found := vacancy(r.host.survey(entries), me); found {
-			return r.take(b, entries)
+		if free := vacancies(r.host.survey(entries), me); free != nil {
+			return r.write(r.newEntry(entries).holding(free), entries)
 		}
 		return nil
 	})
-	return Answer{Device: r.written.Holds}, err
+	return Answer{Device: r.written.held()}, err
 }
 
 // Demand gets a device if it is the reservation's turn and the memory is free. If not, it keeps
@@ -93,13 +93,13 @@ func (r *Reservation) Demand() (answer Answer, err error) {
 			me = r.newEntry(entries)
 		}
 		boards := r.host.survey(entries)
-		if b, found := vacancy(boards, me); found {
-			return r.take(b, entries)
+		if free := vacancies(boards, me); free != nil {
+			return r.write(r.newEntry(entries).holding(free), entries)
 		}
 		answer.Covered = slices.ContainsFunc(entries, func(e entry) bool { return e.Queue == me.Queue && (e.Phase == Busy || e.Phase == Idle) })
-		me.Awaits, me.Asks = chooseLine(boards, me)
+		me = enterLines(boards, me)
 		switch {
-		case slices.ContainsFunc(boards, func(b board) bool { return b.spare(me.Need, nil) >= 0 }):
+		case wouldFit(boards, me.Need):
 			r.blockedSince = time.Time{}
 			if me.Awaits == "" {
 				me.Ticket = r.newEntry(entries).Ticket // Its own revision has the device, and so has had the turn.
@@ -108,13 +108,13 @@ func (r *Reservation) Demand() (answer Answer, err error) {
 			r.blockedSince = time.Now()
 			fallthrough
 		case time.Since(r.blockedSince) < freeingTime:
-			me.Awaits = r.written.Awaits // Or the holder that has just left could be back first.
+			me.Awaits, me.Further = r.written.Awaits, r.written.Further // Or the holder that has just left could be back first.
 		default:
 			answer.Shortage = shortage(me.Need, boards)
 		}
 		return r.write(me, entries)
 	})
-	answer.Device = r.written.Holds
+	answer.Device = r.written.held()
 	return answer, err
 }
 
@@ -146,12 +146,6 @@ func (r *Reservation) newEntry(entries []entry) entry {
 		me.Ticket += entries[len(entries)-1].Ticket
 	}
 	return me
-}
-
-func (r *Reservation) take(b board, entries []entry) error {
-	me := r.newEntry(entries)
-	me.Holds, me.Phase, me.Outside = b.uuid, Loading, b.outside
-	return r.write(me, entries)
 }
 
 // write makes a new file if there is none, or if something has cleaned the folder.
