@@ -18,7 +18,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this host and the broker, and say how to mend what is missing",
-		Long: "Check the broker, JetStream's limits and syncing, the cache folder, ONNX Runtime, Python and the GPUs.\n" +
+		Long: "Check the broker, JetStream's limits and syncing, the cache folder, ONNX Runtime, Python, llama.cpp and the GPUs.\n" +
 			"Nothing is installed without --install. The exit code is 1 if a check fails, and 0 after warnings.",
 		Example: "  jetinfer doctor\n  jetinfer doctor --nats nats://broker:4222 --json",
 		Args:    exactly(0),
@@ -29,7 +29,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			}
 			findings := slices.Concat(
 				doctor.Broker(ctx, address, cmd.Flags().Changed("nats")),
-				[]doctor.Finding{doctor.Cache(), checkONNX(ctx, a.log), doctor.Python(ctx)},
+				[]doctor.Finding{doctor.Cache(), checkONNX(ctx, a.log), doctor.Python(ctx), doctor.Llama()},
 				doctor.GPUs(),
 			)
 			if ctx.Err() != nil {

@@ -14,23 +14,39 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/runtime/engine"
 	"github.com/jetinfer/jetinfer/shared/runtime/pretrained"
 )
 
 const hubScheme = "hf://"
 
-var hubIDPattern = regexp.MustCompile(`^hf://[^/@\s]+/([^/@\s]+)/?(@\S+)?$`)
+var (
+	// hubIDPattern finds the repository, its name, a GGUF file in it, and the revision.
+	hubIDPattern = regexp.MustCompile(`^(hf://[^/@\s]+/([^/@\s]+))(?:/|/([^@]+\.(?i:gguf)))?(@\S+)?$`)
+	// unfitPattern matches what a file's name may have and a model's may not.
+	unfitPattern = regexp.MustCompile(`(?:[^\w.-]|\.{2,})+`)
+)
 
-// models is what up, push and check are given: a folder, Hub ids, or both. For the ids it makes
-// a temporary folder with a model.yaml for each, so that nothing else knows the difference.
+// models is what up, push and check are given: a folder, Hub ids and GGUF files, or both. For the ids and files it makes
+// a temporary folder with a model's folder for each, so that nothing else knows the difference.
 type models struct {
 	// dir is the user's folder, or else the temporary one. With both, that is beside.
 	dir, beside string
-	// ids are by the models' names.
+	// ids are by the models' names. That of a file is its absolute path.
 	ids map[string]string
 }
 
-func isID(arg string) bool { return strings.HasPrefix(arg, hubScheme) }
+// isID reports whether an argument is one model that has no folder: a Hub id, or a GGUF file.
+func isID(arg string) bool {
+	if strings.HasPrefix(arg, hubScheme) {
+		return true
+	}
+	info, err := os.Stat(arg)
+	return engine.IsGGUF(arg) && (err != nil || !info.IsDir())
+}
+
+// onlyIDs reports that dir is the temporary folder, whose links to the user's files are to be followed.
+func (m models) onlyIDs() bool { return m.ids != nil && m.beside == "" }
 
 // folderOrIDs is the cobra.PositionalArgs of those commands.
 func folderOrIDs(cmd *cobra.Command, args []string) error {
@@ -38,7 +54,7 @@ func folderOrIDs(cmd *cobra.Command, args []string) error {
 		return exactly(1)(cmd, args)
 	}
 	if folders := slices.DeleteFunc(slices.Clone(args), isID); len(folders) > 1 {
-		return usagef("%s are no Hub ids, and only one folder can be given; it may have a folder for each model", strings.Join(folders, " and "))
+		return usagef("%s are no Hub ids or GGUF files, and only one folder can be given; it may have a folder for each model", strings.Join(folders, " and "))
 	}
 	return nil
 }
@@ -65,12 +81,15 @@ func withModels(args []string, use func(models) error) error {
 }
 
 func (m models) add(id string) error {
+	if !strings.HasPrefix(id, hubScheme) {
+		return m.addFile(id)
+	}
 	match := hubIDPattern.FindStringSubmatch(id)
 	if match == nil {
-		return fmt.Errorf("%s is no model's id: write hf://owner/repo[@revision]; one file of a repository goes in `source` of a model.yaml", id)
+		return fmt.Errorf("%s is no model's id: write hf://owner/repo[/file.gguf][@revision]; another file of a repository goes in `source` of a model.yaml", id)
 	}
 	const elsewhere = "give it a folder of another name, whose model.yaml has `source: %s`"
-	name := match[1]
+	name := match[2]
 	if err := spec.CheckName(name); err != nil {
 		return fmt.Errorf("%w; "+elsewhere, err, id)
 	}
@@ -80,6 +99,48 @@ func (m models) add(id string) error {
 	m.ids[name] = id
 	// Naming the runtime keeps a repository's model.py or pickle from being run.
 	config := fmt.Sprintf("source: %q\nruntime: %s\n", id, pretrained.Name)
+	if file := match[3]; file != "" {
+		// The whole repository is the source, since the file may have further parts and a projector.
+		config = fmt.Sprintf("source: %q\nruntime: %s\nweights: %q\n", match[1]+match[4], spec.RuntimeEngine, file)
+	}
+	return m.writeConfig(name, config)
+}
+
+// addFile links to a GGUF file, or to all parts of one that is split. The model has its name.
+func (m models) addFile(path string) error {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	stem, parts := engine.GGUFParts(path)
+	name := strings.Trim(unfitPattern.ReplaceAllString(filepath.Base(stem), "-"), ".-")
+	const elsewhere = "put it in a folder, whose name is then the model's"
+	if err := spec.CheckName(name); err != nil {
+		return fmt.Errorf("%s: %w; %s", path, err, elsewhere)
+	}
+	switch other := m.ids[name]; {
+	case other == parts[0]: // A pattern in the shell has named each part.
+		return nil
+	case other != "":
+		return fmt.Errorf("%s is already named %s; for %s, %s", other, name, path, elsewhere)
+	}
+	m.ids[name] = parts[0]
+	if err := m.writeConfig(name, fmt.Sprintf("runtime: %s\n", spec.RuntimeEngine)); err != nil {
+		return err
+	}
+	for _, part := range parts {
+		if _, err := os.Stat(part); err != nil {
+			return fmt.Errorf("reading models: %w", err)
+		}
+		// A push would pass over a name that starts with a dot.
+		if err := os.Symlink(part, filepath.Join(m.temporary(), name, name+strings.TrimPrefix(part, stem))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m models) writeConfig(name, config string) error {
 	return cmp.Or(os.MkdirAll(filepath.Dir(m.configOf(name)), 0o700), os.WriteFile(m.configOf(name), []byte(config), 0o600))
 }
 
@@ -108,5 +169,11 @@ func (m models) identity() (string, error) {
 	if m.ids == nil || m.beside != "" {
 		return filepath.Abs(m.dir)
 	}
-	return strings.Join(slices.Sorted(maps.Keys(m.ids)), " ") + "/hub", nil
+	names := slices.Sorted(maps.Keys(m.ids))
+	for i, name := range names {
+		if filepath.IsAbs(m.ids[name]) {
+			names[i] = m.ids[name] // Unrelated files often have one name.
+		}
+	}
+	return strings.Join(names, " ") + "/hub", nil
 }

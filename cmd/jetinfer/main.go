@@ -11,9 +11,13 @@ import (
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/runtime/engine"
 )
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == engine.KeeperCommand {
+		os.Exit(engine.Keep(os.Args[2:])) // Its arguments and its status are the engine's.
+	}
 	paceCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal drains. With the handler gone, a second one ends the process at once.

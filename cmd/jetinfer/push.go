@@ -21,7 +21,7 @@ import (
 func (a *app) pushCommand() *cobra.Command {
 	var options rollout.Options
 	cmd := &cobra.Command{
-		Use:   "push [DIR] [hf://OWNER/REPO...]",
+		Use:   "push [DIR] [FILE.gguf...] [hf://OWNER/REPO...]",
 		Short: "Check the models in a folder and have the mesh serve them",
 		Long: "Check the models in DIR, store their specs and files, and create their queues.\n" +
 			"Running replicas load a change before it takes effect. If one cannot, nothing changes.\n" +
@@ -35,7 +35,7 @@ func (a *app) pushCommand() *cobra.Command {
 	return a.withBroker(cmd, func(cmd *cobra.Command, conn *broker.Conn, args []string) error {
 		options.Log = a.log
 		return withModels(args, func(given models) error {
-			options.Beside = given.beside
+			options.Beside, options.FollowLinks = given.beside, options.FollowLinks || given.onlyIDs()
 			outcomes, err := rollout.Push(cmd.Context(), conn, given.dir, options)
 			for _, outcome := range outcomes {
 				printOutcome(cmd.OutOrStdout(), outcome)
@@ -88,7 +88,7 @@ func (a *app) removeCommand() *cobra.Command {
 func (a *app) checkCommand() *cobra.Command {
 	var followLinks bool
 	cmd := &cobra.Command{
-		Use:   "check [DIR] [hf://OWNER/REPO...]",
+		Use:   "check [DIR] [FILE.gguf...] [hf://OWNER/REPO...]",
 		Short: "Check the models in a folder, without a broker",
 		Long: "Check the models in DIR as a push would, and print their signatures.\n" +
 			"None of the folder's code runs, so a typed Python class has no signature here. The steps of an ensemble must be in DIR too.\n" +
@@ -106,7 +106,7 @@ func (a *app) checkCommand() *cobra.Command {
 func (a *app) check(cmd *cobra.Command, given models, followLinks bool) error {
 	var refusals []error
 	folders, err := modeldir.Load(cmd.Context(), given.dir, runtimes.Readers(), nil, modeldir.Options{
-		Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks, NoCode: true, Beside: given.beside,
+		Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks || given.onlyIDs(), NoCode: true, Beside: given.beside,
 		Refuse: func(model string, reason error) {
 			refusals = append(refusals, fmt.Errorf("model %s would be left out: %w", model, reason))
 		},

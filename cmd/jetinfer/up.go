@@ -52,11 +52,11 @@ type up struct {
 func (a *app) upCommand() *cobra.Command {
 	u := &up{}
 	cmd := &cobra.Command{
-		Use:   "up [DIR] [hf://OWNER/REPO...]",
+		Use:   "up [DIR] [FILE.gguf...] [hf://OWNER/REPO...]",
 		Short: "Serve the models in a folder, with the broker and all services in one process",
-		Long: "Serve the models in DIR, and those of the Hugging Face Hub that are named, with the broker and all services in one process.\n" +
+		Long: "Serve the models in DIR, and the GGUF files and models of the Hugging Face Hub that are named, with the broker and all services in one process.\n" +
 			"A model is pushed only if its folder has changed since `up` last pushed it, so a restart keeps later pushes.",
-		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch\n  jetinfer up hf://sentence-transformers/all-MiniLM-L6-v2 hf://openai/whisper-tiny",
+		Example: "  jetinfer up examples/digits\n  jetinfer up my-model --watch\n  jetinfer up model.gguf\n  jetinfer up hf://sentence-transformers/all-MiniLM-L6-v2 hf://openai/whisper-tiny",
 		Args:    folderOrIDs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			u.out, u.log = cmd.OutOrStdout(), a.logFor(cmd, u.inWorkspace())
@@ -208,7 +208,7 @@ func (u *up) startServices(fail context.CancelCauseFunc) (stop func()) {
 
 func (u *up) push(ctx context.Context, newBroker bool) ([]rollout.Outcome, error) {
 	// The data folder outlives edits to DIR, so an edit may change a signature that the mesh has stored.
-	return u.folder.Push(ctx, rollout.Options{Force: true, FollowLinks: u.follow, Beside: u.beside, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
+	return u.folder.Push(ctx, rollout.Options{Force: true, FollowLinks: u.follow || u.onlyIDs(), Beside: u.beside, NewBroker: newBroker, Copies: u.gateway.Copies, Log: u.log})
 }
 
 // awaitModels returns those that loaded. The others' errors are in the log, and their replicas keep trying.

@@ -36,7 +36,9 @@ func For(v *spec.Version) Request {
 	described := codec.Describe(v)
 	var request Request
 	for _, property := range described.Inputs.Properties {
-		if slices.Contains(described.Inputs.Required, property.Name) {
+		// An engine needs one of several inputs, none of which is required by itself.
+		needed := v.Runtime == spec.RuntimeEngine && property.Name == spec.EngineMessages
+		if needed || slices.Contains(described.Inputs.Required, property.Name) {
 			m := maker{defs: described.Defs, steps: maxSteps}
 			request = append(request, Input{Name: property.Name, Schema: property.Schema, JSON: m.value(property.Schema)})
 		}

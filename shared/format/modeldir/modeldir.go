@@ -36,7 +36,7 @@ type Options struct {
 	NoCode bool
 	// Only, unless it is nil, names the models to read. The others count as not being in the folder.
 	Only map[string]bool
-	// Beside, unless it is empty, is a second folder, whose models count as being in the first.
+	// Beside, unless it is empty, is a second folder, whose models count as being in the first. It is jetinfer's own, so its links are followed.
 	Beside string
 }
 
@@ -104,7 +104,7 @@ func draftsIn(dir string, readers Readers, followLinks bool) ([]*draft, error) {
 }
 
 func addDrafts(drafts []*draft, dir string, readers Readers) ([]*draft, error) {
-	more, err := draftsIn(dir, readers, false)
+	more, err := draftsIn(dir, readers, true)
 	for _, d := range more {
 		if i := slices.IndexFunc(drafts, func(other *draft) bool { return other.name == d.name }); i >= 0 {
 			return nil, fmt.Errorf("%s: %s is already named %s; rename that folder", filepath.Join(d.path, configName), drafts[i].path, d.name)

@@ -13,6 +13,13 @@ import (
 // maxPull leaves a part of every burst to other replicas.
 const maxPull = 64
 
+// Restarter is a Concurrent runner whose restart takes so long that its work should go to other replicas meanwhile.
+// It needs a Pool even for one run at a time.
+type Restarter interface {
+	// Restarting reports that the instance has ended, and its replacement has neither loaded nor failed yet.
+	Restarting() bool
+}
+
 // Pool is the infer.Handler for an infer.Concurrent runner. It has a Handler for each run that may be in progress, and gives
 // each batch to a free one, on a goroutine of its own. So batches are formed, split and blamed just as they are one at a time.
 type Pool struct {
@@ -48,6 +55,9 @@ func NewPool(v *spec.Version, merge *spec.Batch, runner infer.Runner, log *slog.
 // Room may be called from any goroutine. It is the rows of one batch, or a request for each free handler if rows are not counted. A stalled runner has room only
 // while it has no work at all: that is how a replica notices that its instance is gone for good, and refuses the requests.
 func (p *Pool) Room(lane infer.Lane) int {
+	if restarter, ok := p.runner.(Restarter); ok && restarter.Restarting() {
+		return 0
+	}
 	stalled := p.runner.Stalled()
 	p.mu.Lock()
 	defer p.mu.Unlock()

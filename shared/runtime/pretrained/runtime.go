@@ -23,6 +23,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/suggest"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/runtime/engine"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
 )
 
@@ -89,7 +90,7 @@ func marks(file string) bool {
 
 // Recognize yields to whatever serves the folder without this runtime, unless that is only a local onnx/ folder.
 func (Runtime) Recognize(b *modeldir.Builder) modeldir.Clue {
-	if !isSaved(b.Dir) {
+	if !isSaved(b.Dir) || engine.Serves(b) {
 		return modeldir.Clue{}
 	}
 	clue := modeldir.Clue{Evidence: configFile, Strength: modeldir.Layout}
@@ -123,8 +124,11 @@ func hasKnownKind(b *modeldir.Builder) bool {
 	return err == nil
 }
 
-// Describe implements load.Runtime.
-func (Runtime) Describe(_ context.Context, b *modeldir.Builder) error {
+// Describe passes a language model on to its own runtime, since a Hub id names this one before its files are known.
+func (Runtime) Describe(ctx context.Context, b *modeldir.Builder) error {
+	if engine.Serves(b) {
+		return engine.Runtime{}.Describe(ctx, b)
+	}
 	for _, key := range []string{"inputs", "outputs"} {
 		if b.Declares(key) {
 			return mistake(key, "cannot be declared, since the model's kind gives them; for another signature, %s", writeAClass)

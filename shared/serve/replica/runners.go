@@ -60,7 +60,7 @@ func Batching(runtimes load.List, device load.Device) Loader {
 // addHandlers gives the target a handler for each runner. It returns those that do the runs, of which a pool has many.
 func addHandlers(target *worker.Target, runners []infer.Runner, log *slog.Logger) (handlers []*batch.Handler) {
 	v, concurrency := target.Version, infer.Concurrency(runners[0])
-	if concurrency > 1 {
+	if _, restarts := runners[0].(batch.Restarter); concurrency > 1 || restarts {
 		target.Admits, target.Pooled = concurrency*len(runners), true
 	}
 	for _, runner := range runners {

@@ -107,6 +107,8 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 		j := &job{origin: m, queued: queued, Job: infer.Job{
 			Request: request.Request, Context: m.worker.work, RunTimeout: m.target.Version.Timeout, Lane: infer.Live,
 		}}
+		// Only a first delivery may go back, so that a request which kills engines cannot reach them all.
+		j.Returnable = m.target.Version.Runtime == spec.RuntimeEngine && !j.Stream && (m.delivery == nil || !m.delivery.Redelivered())
 		if j.Headers[infer.HeaderTimings] != "" {
 			j.admitted = now
 		}
@@ -191,6 +193,8 @@ func (m *liveMessage) deliver(j *job, reply infer.Reply) {
 		_ = m.send(j, m.frame(j, reply)) // The silence that follows tells the caller.
 	case reply.Err != nil && w.work.Err() != nil:
 		m.unanswered.Store(true) // The shutdown has cut it short.
+	case reply.Err != nil && reply.Err.Code == infer.Unavailable && j.Returnable:
+		m.unanswered.Store(true)
 	default:
 		frame := m.frame(j, reply)
 		if m.bundles(j, frame) {

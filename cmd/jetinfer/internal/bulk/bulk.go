@@ -84,7 +84,7 @@ func Run(ctx context.Context, n *node.Node, config Config) (rows, failed int64, 
 	if err := j.plan(ctx); err != nil {
 		return 0, 0, infer.Classify(err, infer.InvalidInput)
 	}
-	j.format, err = results.NewFormat(j.Out, j.mapping.keptNames(j.Keep), j.target.Outputs, j.Whole)
+	j.format, err = results.NewFormat(j.Out, j.mapping.keptNames(j.Keep), j.mapping.outputs(), j.Whole)
 	if err != nil {
 		return 0, 0, err
 	}

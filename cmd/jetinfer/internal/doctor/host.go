@@ -14,6 +14,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/picture"
 	"github.com/jetinfer/jetinfer/shared/runtime/cache"
+	"github.com/jetinfer/jetinfer/shared/runtime/engine"
 	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
@@ -79,6 +80,19 @@ func Python(ctx context.Context) Finding {
 		finding.Verdict, finding.Fix = Fail, cmp.Or(finding.Fix, "correct JETINFER_PYTHON, or unset it")
 	}
 	return finding
+}
+
+// Llama only notes a missing one, since only GGUF files need it, unless the user has named it.
+func Llama() Finding {
+	const check = "llama.cpp"
+	path, err := engine.FindLlama()
+	switch named := os.Getenv(engine.LlamaVariable); {
+	case err == nil:
+		return Finding{Check: check, Verdict: OK, Detail: path}
+	case named != "":
+		return Finding{check, Fail, named + " is no program that this user can run", "correct " + engine.LlamaVariable + ", or unset it"}
+	}
+	return Finding{check, Note, "llama-server is not on the PATH, so GGUF files will not load", engine.LlamaAdvice}
 }
 
 // GPUs has a finding for each device, and one for whatever keeps a device from being used.

@@ -1,0 +1,205 @@
+package engine
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"unicode/utf8"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/openai"
+)
+
+// promptTokens is the default max_tokens of a `prompt`. The engines' own go from 16 to the end of the context, which a continued text often reaches.
+const promptTokens = 256
+
+type fields = map[string]json.RawMessage
+
+// request is what the engine is asked for one row. Its fields keep their text, since the order of a schema's keys steers a model.
+type request struct {
+	route  openai.Route
+	fields fields
+	// passes means that the caller wrote the body, and gets the engine's own answer.
+	passes bool
+}
+
+// rows are the calls of one run.
+type rows struct {
+	count   int
+	columns map[string][]tensor.Cell
+	// defaults are the parameters, which are further fields of a request for a chat or a completion.
+	defaults fields
+}
+
+func newRows(batch infer.Batch) (*rows, error) {
+	r := &rows{count: 1, columns: map[string][]tensor.Cell{}}
+	for _, input := range batch.Inputs {
+		r.count, r.columns[input.Name] = input.Rows(), input.Cells()
+	}
+	if batch.Parameters == "" {
+		return r, nil
+	}
+	if err := json.Unmarshal([]byte(batch.Parameters), &r.defaults); err != nil {
+		return nil, invalid("the parameters cannot be read: %v", err)
+	}
+	// These are for the mesh.
+	delete(r.defaults, "priority")
+	delete(r.defaults, "timeout")
+	return r, nil
+}
+
+func invalid(format string, args ...any) error {
+	return infer.Errorf(infer.InvalidInput, format, args...)
+}
+
+// raw encodes a value that always can be, or else gives nil.
+func raw(value any) json.RawMessage {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if encoder.Encode(value) != nil {
+		return nil
+	}
+	return bytes.TrimSpace(text.Bytes())
+}
+
+// values gives a row's inputs as JSON. Callers with tensors have had no check of them but for their types.
+func (r *rows) values(row int) (fields, error) {
+	values := fields{}
+	for name, cells := range r.columns {
+		cell := cells[row]
+		numbers := tensor.Tensor{Datatype: cell.Datatype, Shape: tensor.Shape{1}, Data: cell.Data}
+		var value json.RawMessage
+		switch {
+		case cell.Kind == tensor.CellAbsent || cell.Kind == tensor.CellNull:
+			continue
+		case cell.Kind == tensor.CellNumbers && cell.Datatype == tensor.Int64:
+			value = raw(tensor.Values[int64](numbers)[0])
+		case cell.Kind == tensor.CellNumbers:
+			value = raw(numbers.Float64s()[0])
+		case !utf8.Valid(cell.Data):
+			return nil, invalid("%q is not UTF-8", name)
+		case name == spec.EnginePrompt || name == spec.EngineRoute:
+			value = raw(string(cell.Data))
+		case json.Valid(cell.Data):
+			value = cell.Data
+		}
+		if value == nil {
+			return nil, invalid("%q is not a finite number or valid JSON", name)
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+func (r *rows) request(row int, s *settings) (*request, error) {
+	values, err := r.values(row)
+	if err != nil {
+		return nil, err
+	}
+	q := &request{fields: values}
+	prompt, messages := values[spec.EnginePrompt] != nil, values[spec.EngineMessages] != nil
+	switch {
+	case values[spec.EngineBody] != nil || values[spec.EngineRoute] != nil:
+		q, err = passedThrough(values)
+	case prompt == messages:
+		err = invalid(`give either %q, as in [{"role": "user", "content": "Hello"}], or %q, a text to continue`, spec.EngineMessages, spec.EnginePrompt)
+	case prompt:
+		q.route = openai.Completions
+	default:
+		q.route = openai.Chat
+	}
+	if err != nil {
+		return nil, err
+	}
+	if q.route == openai.Chat || q.route == openai.Completions {
+		q.addDefaults(r.defaults)
+	}
+	if prompt && q.fields["max_tokens"] == nil {
+		q.fields["max_tokens"] = raw(promptTokens)
+	}
+	if !q.passes && q.isSet("n", "1") {
+		return nil, invalid("%q is one text, so n must be 1; send several rows, or use OpenAI's route", spec.EngineText)
+	}
+	if err := guard(q.fields, s.FetchURLs); err != nil {
+		return nil, err
+	}
+	if s.Engine == transformers {
+		return q, q.suitTransformers()
+	}
+	return q, nil
+}
+
+func passedThrough(values fields) (q *request, err error) {
+	q = &request{passes: true}
+	var route string
+	if len(values) != 2 || json.Unmarshal(values[spec.EngineRoute], &route) != nil || values[spec.EngineBody] == nil {
+		return nil, invalid("%q and %q go together, and with no other input", spec.EngineRoute, spec.EngineBody)
+	}
+	if json.Unmarshal(values[spec.EngineBody], &q.fields) != nil || q.fields == nil {
+		return nil, invalid("the request must be a JSON object")
+	}
+	q.route, err = openai.ParseRoute(route)
+	return q, err
+}
+
+func (q *request) addDefaults(defaults fields) {
+	for name, value := range defaults {
+		if !q.isSet(name) && (name != "max_tokens" || !q.isSet("max_completion_tokens")) {
+			q.fields[name] = value
+		}
+	}
+}
+
+// isSet reports whether a field has a value other than null and the given ones, which are compact JSON.
+func (q *request) isSet(name string, neutral ...string) bool {
+	if q.fields[name] == nil {
+		return false
+	}
+	value := string(raw(q.fields[name]))
+	for _, other := range neutral {
+		if value == other {
+			return false
+		}
+	}
+	return value != "null"
+}
+
+// suitTransformers refuses what that engine would ignore, which would give an answer that looks right and is not what was asked for.
+func (q *request) suitTransformers() error {
+	for _, field := range [][]string{
+		{"response_format", `{"type":"text"}`}, {"n", "1"}, {"best_of", "1"}, {"tool_choice", `"auto"`}, {"logprobs", "false"}, {"echo", "false"}, {"functions"},
+	} {
+		if q.isSet(field[0], field[1:]...) {
+			return invalid("the engine transformers does not implement %q; leave it out, or serve the model with %s, %s or %s", field[0], llamaCpp, vllm, sglang)
+		}
+	}
+	// It samples only if the model's own config says so, whatever the temperature.
+	var temperature float64
+	if json.Unmarshal(q.fields["temperature"], &temperature) == nil && temperature > 0 {
+		q.fields["generation_config"] = raw(`{"do_sample": true}`)
+	}
+	return nil
+}
+
+// encode asks for a stream wherever the route has one, since only then does an engine notice at once that its caller has left.
+func (q *request) encode(model string) ([]byte, error) {
+	body := maps.Clone(q.fields)
+	body["model"] = raw(model)
+	if q.route.Streams() {
+		body["stream"] = raw(true)
+	} else {
+		delete(body, "stream")
+	}
+	if q.route == openai.Chat || q.route == openai.Completions {
+		options := fields{}
+		if q.isSet("stream_options") && json.Unmarshal(body["stream_options"], &options) != nil {
+			return nil, invalid(`"stream_options" must be an object`)
+		}
+		options["include_usage"] = raw(true)
+		body["stream_options"] = raw(options)
+	}
+	return raw(body), nil
+}
