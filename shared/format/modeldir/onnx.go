@@ -68,7 +68,7 @@ func (ONNX) Describe(_ context.Context, b *Builder) error {
 	if err != nil {
 		return err
 	}
-	b.Inputs, err = b.narrowInputs(model.Inputs)
+	b.Inputs, err = b.narrowInputs(model.InputsWith(func(name string) bool { return slices.Contains(tensor.NameList(b.Inputs), name) }))
 	if err != nil {
 		return err
 	}

@@ -100,7 +100,7 @@ func (t *tritonModel) backendKeys(ctx context.Context, b *Builder, reader Reader
 	}
 	_, decided := b.doc.root.find("gpu")
 	// Most Python models that name no device are tokenizers and the like, which must not take a share of one.
-	b.guessGPU = t.GPU && !decided && (t.Served.Name != triton.Python || t.NamesGPU)
+	b.guessGPU = t.GPU && !decided && !t.Served.ChoosesDevice && (t.Served.Name != triton.Python || t.NamesGPU)
 	b.TritonConfig = t.Config
 	keys := t.modelKeys(t.Inputs, t.Outputs, t.MaxBatchSize > 0)
 	if t.Served.Name == triton.Python {

@@ -39,6 +39,9 @@ func (t *tritonModel) onnxKeys(file string) ([]pair, error) {
 	if err != nil {
 		return nil, err
 	}
+	model.Inputs = model.InputsWith(func(name string) bool {
+		return slices.ContainsFunc(t.Inputs, func(given triton.Tensor) bool { return given.Name == name })
+	})
 	batched := t.MaxBatchSize > 0
 	if !batched && (len(t.Inputs) == 0 || len(t.Outputs) == 0) {
 		batched = leavesRows(t.Inputs, model.Inputs) && leavesRows(t.Outputs, model.Outputs)

@@ -6,15 +6,22 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
 const lfsPointer = "version https://git-lfs"
 
+// firstWithDefaults is the first version of the format in which a weight that is listed as an input can be replaced.
+const firstWithDefaults = 4
+
 // Model is the outside of an ONNX file.
 type Model struct {
 	Inputs, Outputs []tensor.Info
+	// Defaults are the inputs that have a weight of their name, which a run may replace. They are not among Inputs,
+	// since some exporters list every weight so.
+	Defaults []tensor.Info
 	// ExternalFiles hold weights. They are sorted, relative to the file's folder
 	// and inside it, with forward slashes.
 	ExternalFiles []string
@@ -24,6 +31,11 @@ type Model struct {
 	ZipMaps map[string][]int
 	// NeedsLocale means that ONNX Runtime would ask the host for a locale. See CopyWithoutLocales.
 	NeedsLocale bool
+}
+
+// InputsWith returns the Inputs, and after them those of the Defaults that are wanted.
+func (m Model) InputsWith(wanted func(name string) bool) []tensor.Info {
+	return append(slices.Clip(m.Inputs), slices.DeleteFunc(slices.Clone(m.Defaults), func(info tensor.Info) bool { return !wanted(info.Name) })...)
 }
 
 // Read describes the ONNX file at path. It refuses a model with an input or
@@ -73,9 +85,12 @@ func readModel(root field) (Model, error) {
 	if err != nil {
 		return Model{}, err
 	}
-	model.Inputs, err = readInputs(graph)
+	model.Inputs, model.Defaults, err = readInputs(graph)
 	if err != nil {
 		return Model{}, err
+	}
+	if root.get(modelIRVersion).varint < firstWithDefaults {
+		model.Defaults = nil
 	}
 	model.Outputs, model.ZipMaps, err = readOutputs(graph)
 	if err != nil {

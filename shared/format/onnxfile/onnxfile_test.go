@@ -65,6 +65,10 @@ func TestShapesWithoutWeights(t *testing.T) {
 			{Name: "optional", Datatype: tensor.FP32, Shape: tensor.Shape{}, Optional: true},
 		},
 		Outputs: []tensor.Info{{Name: "y", Datatype: tensor.FP32, Shape: tensor.Shape{1}}},
+		Defaults: []tensor.Info{
+			{Name: "dense_weight", Datatype: tensor.FP32, Shape: tensor.Shape{1}, Optional: true},
+			{Name: "sparse_weight", Datatype: tensor.FP32, Shape: tensor.Shape{1}, Optional: true},
+		},
 	}, read(t, "shapes"))
 }
 

@@ -9,31 +9,35 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
-func readInputs(graph field) ([]tensor.Info, error) {
-	// Old exporters list every weight as an input too.
-	skip := map[string]bool{}
+func readInputs(graph field) (inputs, defaults []tensor.Info, err error) {
+	weights := map[string]bool{}
 	for f := range graph.fields() {
 		switch f.number {
 		case graphInitializer:
-			skip[f.get(tensorName).text()] = true
+			weights[f.get(tensorName).text()] = true
 		case graphSparseInitializer:
-			skip[f.get(sparseValues).get(tensorName).text()] = true
+			weights[f.get(sparseValues).get(tensorName).text()] = true
 		}
 	}
-	var inputs []tensor.Info
+	seen := map[string]bool{}
 	for value := range graph.all(graphInput) {
 		name := value.get(valueName).text()
-		if skip[name] {
+		if seen[name] {
 			continue
 		}
-		skip[name] = true
-		info, err := describe(name, value.get(valueType))
-		if err != nil {
-			return nil, fmt.Errorf("input %q %w", name, err)
+		seen[name] = true
+		switch info, err := describe(name, value.get(valueType)); {
+		case weights[name] && err == nil:
+			info.Optional = true
+			defaults = append(defaults, info)
+		case weights[name]: // No caller could replace it.
+		case err != nil:
+			return nil, nil, fmt.Errorf("input %q %w", name, err)
+		default:
+			inputs = append(inputs, info)
 		}
-		inputs = append(inputs, info)
 	}
-	return inputs, nil
+	return inputs, defaults, nil
 }
 
 func readOutputs(graph field) (outputs []tensor.Info, zipMaps map[string][]int, err error) {

@@ -16,6 +16,9 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/onnxfile/rowflow"
 )
 
+// TorchScript is the runtime of Triton's pytorch backend. Nothing shows whether its models keep rows apart, so only their configs can ask for merging.
+const TorchScript spec.Runtime = "triton_pytorch"
+
 // Decide returns the batching in effect for a version that is loaded from dir, or nil if each
 // request must arrive whole. It logs the reason for anything less than the version's own Batch.
 func Decide(ctx context.Context, v *spec.Version, dir string, runner infer.Runner, log *slog.Logger) *spec.Batch {
@@ -24,6 +27,10 @@ func Decide(ctx context.Context, v *spec.Version, dir string, runner infer.Runne
 	}
 	if reporter, ok := runner.(interface{ TakesProgress() bool }); ok && reporter.TakesProgress() {
 		log.Info("requests will run one by one, because predict takes progress")
+		return nil
+	}
+	if v.Runtime == TorchScript && !v.Triton.Merges {
+		log.Info("requests will run one by one, because config.pbtxt has no dynamic_batching")
 		return nil
 	}
 	file := filepath.Join(dir, filepath.FromSlash(v.Entry))

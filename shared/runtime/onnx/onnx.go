@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"unsafe"
@@ -76,6 +77,7 @@ func openSession(ctx context.Context, v *spec.Version, dir string, threads int, 
 			return nil, fmt.Errorf("%s has no output %q; it has %s", v.Entry, output.Name, tensor.Names(file.Outputs))
 		}
 	}
+	file.Inputs = file.InputsWith(func(name string) bool { return slices.Contains(tensor.NameList(v.Inputs), name) })
 	s := &session{model: v.Model, file: file, outputs: v.Outputs}
 	s.api, err = startRuntime(ctx, log)
 	if err != nil {

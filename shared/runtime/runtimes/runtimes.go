@@ -3,6 +3,7 @@ package runtimes
 
 import (
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/runtime/backends"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 	"github.com/jetinfer/jetinfer/shared/runtime/pretrained"
@@ -17,6 +18,8 @@ func All() load.List {
 		python.Runtime{},
 		tabular.Runtime{},
 		pretrained.Runtime{},
+		backends.PyTorch{},
+		backends.FIL{},
 		load.ByService{Reader: modeldir.Operation{}},
 		load.ByService{Reader: modeldir.Ensemble{}},
 	}

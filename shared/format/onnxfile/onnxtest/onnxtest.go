@@ -52,6 +52,12 @@ func (g *Graph) Input(name string, datatype tensor.Datatype, dims ...any) string
 	return name
 }
 
+// Default is Input for one that has a value where a run gives it none.
+func (g *Graph) Default(name string, value tensor.Tensor, dims ...any) string {
+	g.weights += nested(5, nested(8, name), constant(value))
+	return g.Input(name, value.Datatype, dims...)
+}
+
 // Output serves a value under a name. Its dimensions are as for Input.
 func (g *Graph) Output(name, value string, datatype tensor.Datatype, dims ...any) *Graph {
 	g.nodes = append(slices.Clip(g.nodes), nested(1, value)+nested(2, name)+nested(4, "Identity"))

@@ -22,6 +22,7 @@ import (
 	"iter"
 	"maps"
 	"runtime"
+	"slices"
 
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/onnxfile"
@@ -37,6 +38,12 @@ func Check(path string, inputs, outputs []tensor.Info) error {
 	var verdict error
 	err := onnxfile.Inspect(path, func(file onnxfile.File) error {
 		verdict = check(file, inputs, outputs)
+		// Requests that leave out an input with a default are merged too, and then share that weight.
+		for name := range file.Graph().Initializers() {
+			if i := slices.IndexFunc(inputs, func(info tensor.Info) bool { return info.Name == name }); i >= 0 && verdict == nil {
+				verdict = check(file, slices.Delete(slices.Clone(inputs), i, i+1), outputs)
+			}
+		}
 		return nil
 	})
 	return cmp.Or(err, verdict)

@@ -24,6 +24,8 @@ type Backend struct {
 	Files []string
 	// Streams allows decoupled, which is then left to the runtime.
 	Streams bool
+	// ChoosesDevice means that instance_group does not ask for a GPU.
+	ChoosesDevice bool
 }
 
 // Resolver says what serves a config with this backend and default_model_filename, either of which may be empty.
