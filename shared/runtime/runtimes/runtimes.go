@@ -4,6 +4,7 @@ package runtimes
 import (
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/runtime/backends"
+	"github.com/jetinfer/jetinfer/shared/runtime/engine"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 	"github.com/jetinfer/jetinfer/shared/runtime/pretrained"
@@ -18,6 +19,7 @@ func All() load.List {
 		python.Runtime{},
 		tabular.Runtime{},
 		pretrained.Runtime{},
+		engine.Runtime{},
 		backends.PyTorch{},
 		backends.FIL{},
 		load.ByService{Reader: modeldir.Operation{}},
