@@ -55,6 +55,7 @@ func TestDashboard(t *testing.T) {
 		"tables":     dashboard.keepsTheRowsOfATable,
 		"stream":     dashboard.triesAStream,
 		"typed":      dashboard.triesTypedModels,
+		"chat":       dashboard.holdsAConversation,
 		"prefix":     dashboard.worksBelowAPrefix,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -35,8 +35,10 @@ type Monitor struct {
 	// samples reach back one window, oldest first.
 	samples []sample
 	// depths is nil if the latest sample could not read them.
-	depths  map[string]queue.Depth
-	recent  map[string]recent
+	depths map[string]queue.Depth
+	recent map[string]recent
+	// ever is each model's counts so far, as of the latest sample.
+	ever    map[string]status.Tally
 	history map[string]*History
 }
 
@@ -78,8 +80,9 @@ func (m *Monitor) Sample(ctx context.Context) {
 		m.node.Log.Debug("cannot read the queues", "error", err)
 	}
 	latest := newSample(m.node.Catalog.Models(), m.observer.Seen(), depths)
+	ever := ByModel(m.observer.Totals())
 	m.mu.Lock()
-	m.depths, m.samples = depths, append(m.samples, latest)
+	m.depths, m.samples, m.ever = depths, append(m.samples, latest), ever
 	for len(m.samples) > 2 && latest.at.Sub(m.samples[1].at) >= window-Interval/2 {
 		m.samples = slices.Delete(m.samples, 0, 1)
 	}
@@ -92,7 +95,7 @@ func (m *Monitor) Sample(ctx context.Context) {
 // Queues describes every model, by name. current is false if JetStream's state could not be read.
 func (m *Monitor) Queues() (queues []status.Queues, current bool) {
 	m.mu.Lock()
-	depths, recent := m.depths, m.recent
+	depths, recent, ever := m.depths, m.recent, m.ever
 	m.mu.Unlock()
 	models, reports := m.node.Catalog.Models(), m.observer.Reports()
 	demands := make(map[string]*demand, len(models))
@@ -103,6 +106,7 @@ func (m *Monitor) Queues() (queues []status.Queues, current bool) {
 	for i, model := range models {
 		d := demands[model.Name]
 		queues[i] = d.Queues
+		queues[i].Tokens = recent[model.Name].tokenLoad(ever[model.Name].Tokens)
 		queues[i].Shadow = m.shadow(model.Name)
 		queues[i].DesiredReplicas, queues[i].Bottleneck = d.desiredReplicas(demands), d.bottleneck(demands)
 		if m.node.Catalog.Unloaded()[model.Name] {

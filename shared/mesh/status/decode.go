@@ -26,12 +26,12 @@ func (t Tally) plausible() bool {
 			return false
 		}
 	}
-	for _, h := range []Histogram{t.Request, t.QueueWait, t.Compute, t.BatchRows} {
+	for _, h := range []Histogram{t.Request, t.QueueWait, t.Compute, t.BatchRows, t.Tokens.First, t.Tokens.Gap} {
 		if !allTallied(h.Buckets) || !tallied(float64(h.Count), h.Sum) {
 			return false
 		}
 	}
-	return tallied(float64(t.CacheHits), float64(t.CacheMisses), float64(t.Copies)) &&
+	return t.Tokens.plausible() && tallied(float64(t.CacheHits), float64(t.CacheMisses), float64(t.Copies)) &&
 		tallied(float64(t.Arrived), float64(t.Handled), t.FailedTime, t.HandledTime, t.BusyTime, t.OpenTime) && writable(t.Last)
 }
 

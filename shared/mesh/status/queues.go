@@ -29,6 +29,8 @@ type Queues struct {
 	Obstacle Obstacle `json:"obstacle,omitempty"`
 	// Calls are the models that the model's own code has been seen to call, sorted.
 	Calls []string `json:"calls,omitempty"`
+	// Tokens is set for a model that has read or written any.
+	Tokens *TokenLoad `json:"tokens,omitempty"`
 	// Bottleneck is set for an ensemble that has had work lately.
 	Bottleneck *Bottleneck `json:"bottleneck,omitempty"`
 	// Versions has an entry for each of the model's, in rising order.

@@ -38,6 +38,7 @@ type Tally struct {
 	// BusyTime is how long places for work were taken, out of OpenTime.
 	BusyTime float64 `json:"busy_time,omitempty"`
 	OpenTime float64 `json:"open_time,omitempty"`
+	Tokens   Tokens  `json:"tokens,omitzero"`
 
 	// Last is when a request last ended.
 	Last time.Time `json:"last,omitzero"`
@@ -69,6 +70,7 @@ func (t *Tally) add(other Tally, sign int64) {
 	t.QueueWait.add(other.QueueWait, sign)
 	t.Compute.add(other.Compute, sign)
 	t.BatchRows.add(other.BatchRows, sign)
+	t.Tokens.add(other.Tokens, sign)
 	t.FailedTime += float64(sign) * other.FailedTime
 	t.HandledTime += float64(sign) * other.HandledTime
 	t.BusyTime += float64(sign) * other.BusyTime

@@ -36,6 +36,7 @@ type job struct {
 	// counts is set if outputs count tokens, and unasked names those of them that the caller did not ask for.
 	counts  bool
 	unasked []string
+	tokens  tokenAccount
 	// failure is the code that the job ended with, if any.
 	failure infer.Code
 
@@ -137,7 +138,9 @@ func (j *job) occupy() (vacate func()) {
 }
 
 func (j *job) emit(reply infer.Reply) {
-	reply = j.withSources(j.withUsage(reply))
+	reply, own := j.withUsage(reply)
+	j.measureTokens(reply, own)
+	reply = j.withSources(reply)
 	if !reply.Final {
 		if !j.ended.Load() {
 			j.origin.deliver(j, reply)

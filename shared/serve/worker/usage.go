@@ -22,10 +22,10 @@ func (j *job) askForCounts() {
 	}
 }
 
-// withUsage moves the counts into the reply's report, and takes out the outputs that only askForCounts wanted.
-func (j *job) withUsage(reply infer.Reply) infer.Reply {
+// withUsage moves the counts into the reply's report and returns them. It takes out the outputs that only askForCounts wanted.
+func (j *job) withUsage(reply infer.Reply) (infer.Reply, infer.Usage) {
 	if !j.counts || len(reply.Outputs) == 0 {
-		return reply
+		return reply, infer.Usage{}
 	}
 	var report infer.Report
 	if reply.Report != nil {
@@ -34,5 +34,5 @@ func (j *job) withUsage(reply infer.Reply) infer.Reply {
 	report.Usage = j.target.Version.Usage(reply.Outputs)
 	reply.Report = &report
 	reply.Outputs = slices.DeleteFunc(slices.Clone(reply.Outputs), func(t tensor.Tensor) bool { return slices.Contains(j.unasked, t.Name) })
-	return reply
+	return reply, report.Usage
 }

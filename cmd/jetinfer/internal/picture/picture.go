@@ -48,7 +48,7 @@ func (m Mesh) String() string {
 		}
 		parts = append(parts, m.versions(model), shadow(m.queues(model.Name).Shadow))
 	}
-	parts = append(parts, m.replicas(), m.loadErrors(), m.gpus())
+	parts = append(parts, m.tokens(), m.replicas(), m.loadErrors(), m.gpus())
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n")
 }
 

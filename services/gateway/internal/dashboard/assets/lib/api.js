@@ -34,27 +34,49 @@ export async function post(path, query, options) {
 
 /** Posts, and yields the responses of a stream. One that is cut short is an error. */
 export async function* stream(path, query, options) {
+  for await (const event of events(path, query, options)) {
+    if (event.startsWith('event: end')) return;
+    const data = dataOf(event);
+    if (event.startsWith('event: error')) throw refusal(data, 200);
+    yield data;
+  }
+}
+
+/** It is stream() for the chunks of OpenAI's API. */
+export async function* chatStream(path, query, options) {
+  for await (const event of events(path, query, options)) {
+    if (event === 'data: [DONE]') return;
+    const data = dataOf(event);
+    if (data.error) throw refusal(data, 200);
+    yield data;
+  }
+}
+
+// Yields server-sent events, without comments, until its reader has seen the last.
+async function* events(path, query, options) {
   const response = await send(address(path, query), { ...options, method: 'POST', headers: { Accept: 'text/event-stream' } });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ''; ;) {
     const { value } = await reader.read().catch(() => ({}));
     if (value === undefined) throw new ApiError('The connection was lost before the stream ended.', 0);
-    const events = (rest + value).split('\n\n');
-    rest = events.pop();
-    for (const event of events) {
-      if (event.startsWith('event: end')) return;
-      const data = parse(event.slice(event.indexOf('data: ') + 'data: '.length));
-      if (event.startsWith('event: error')) throw new ApiError(data.error, response.status, data.code);
-      yield data;
-    }
+    const whole = (rest + value).split('\n\n');
+    rest = whole.pop();
+    yield* whole.filter((event) => !event.startsWith(':'));
   }
+}
+
+const dataOf = (event) => parse(event.slice(event.indexOf('data: ') + 'data: '.length));
+
+// OpenAI's routes have the message and the code within `error`.
+function refusal(failure, status) {
+  const { message, code } = failure?.error?.message ? failure.error : { message: failure?.error, code: failure?.code };
+  return new ApiError(message ?? `The server answered with status ${status}.`, status, code);
 }
 
 async function send(url, options) {
   const response = await fetch(url, { ...options, headers: { ...options.headers, ...keyHeaders() }, cache: 'no-store' }).catch(unanswered);
   if (response.ok) return response;
-  const failure = await response.json().catch(() => null);
-  throw new ApiError(failure?.error ?? `The server answered with status ${response.status}.`, response.status, failure?.code);
+  throw refusal(await response.json().catch(() => null), response.status);
 }
 
 async function read(response) {

@@ -8,6 +8,7 @@ import { chart } from '../parts/chart.js';
 import { ensembleCard, hasGraph } from '../parts/graph.js';
 import { deviceName, drainingBadge, revisionState } from '../parts/revision.js';
 import { shadowCard, versionsCard } from '../parts/versions.js';
+import { tokenFigures, tokensByKey } from '../parts/tokens.js';
 import { badge, card, empty, facts, findingNotice, heading, table } from '../parts/widgets.js';
 
 const CHARTS = [
@@ -41,11 +42,13 @@ export function modelPage({ mesh, item: name, draw, width }) {
         h('a.button', { href: link('tasks', '', { model: name }) }, 'Tasks'), h('a.button.primary', { href: link('try', name) }, 'Try it')),
       h('div.findings', findings(mesh).filter(({ models }) => models.includes(name)).map(findingNotice)),
       figures(model),
+      model.load.tokens && tokenFigures(model.load.tokens),
       hasGraph(model) && ensembleCard(model, mesh, width()),
       h('div.columns', charts.map((kind) => chart(kind, mesh.history(name), pointed, point))),
       versionsCard(model),
       shadowCard(model),
       card(`Signature of version ${model.version}`, signature(model)),
+      model.load.tokens && tokensByKey(model.load.tokens),
       card('Replicas', replicas(model, mesh)),
     ];
   }

@@ -2,7 +2,8 @@
 
 import { remember } from '../lib/links.js';
 import { spelled } from '../parts/outputs.js';
-import { empty, failure, heading, noModels, select } from '../parts/widgets.js';
+import { empty, failure, heading, noModels, segments, select } from '../parts/widgets.js';
+import { chatBox } from '../try/chat.js';
 import { tryForm } from '../try/form.js';
 import { signatureOf } from '../try/signature.js';
 
@@ -15,6 +16,9 @@ export function tryPage({ mesh, item, query, draw }) {
   let pinned = null;
   let form = null;
   let formFor = '';
+  /** 'chat' or 'form', or empty for whichever suits the model. A conversation outlasts a look at the form. */
+  let view = '';
+  let chat = null;
 
   const needsReading = () => Boolean(version || mesh.models.get(name)?.typed);
 
@@ -32,15 +36,19 @@ export function tryPage({ mesh, item, query, draw }) {
   }
 
   async function choose(nextName, nextVersion) {
-    [name, version, pinned] = [nextName, nextVersion, null];
+    chat?.close();
+    [name, version, pinned, chat, view] = [nextName, nextVersion, null, null, ''];
     remember('try', name, { version });
     draw();
     await refresh();
     draw();
   }
 
+  const viewOf = (model) => (model?.chat ? view || (model.chat === 'messages' ? 'chat' : 'form') : 'form');
+
   function content(model) {
     if (!model) return empty(`There is no model “${name}”`);
+    if (viewOf(model) === 'chat') return (chat ??= chatBox(model, version, draw)).render();
     const signature = needsReading() ? pinned : model;
     if (!signature) return empty('Reading the signature…');
     if (signature.error) return failure(version ? `Could not read version ${version}` : 'Could not read the signature', signature.error);
@@ -59,12 +67,13 @@ export function tryPage({ mesh, item, query, draw }) {
     const model = mesh.models.get(name);
     const names = new Set([...mesh.models.keys(), name]);
     return [
-      heading('Try it', 'Call a model with a form made from its signature',
+      heading('Try it', viewOf(model) === 'chat' ? 'Talk to a model, as a chat client would' : 'Call a model with a form made from its signature',
+        model?.chat && segments('View', [['chat', 'Chat'], ['form', 'Form']], viewOf(model), (chosen) => { view = chosen; draw(); }),
         select('try-model', 'Model', [...names].map((each) => [each, each]), name, (chosen) => choose(chosen, '')),
         select('try-version', 'Version', [['', 'Default'], ...(model?.versions ?? []).map((each) => [String(each), `v${each}`])], version, (chosen) => choose(name, chosen))),
       content(model),
     ];
   }
 
-  return { title: 'Try it', render, refresh, close: () => form?.close() };
+  return { title: 'Try it', render, refresh, close() { form?.close(); chat?.close(); } };
 }

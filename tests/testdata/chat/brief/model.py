@@ -1,0 +1,3 @@
+class Model:
+    def predict(self, prompt: str) -> str:
+        return prompt.upper()
