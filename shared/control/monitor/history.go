@@ -88,6 +88,8 @@ type Statistics struct {
 	Last time.Time
 	// Runs counts batches, and Rows what was in them.
 	Runs, Rows int64
+	// CacheHits and CacheMisses count the live requests for a version with a cache.
+	CacheHits, CacheMisses int64
 	// Succeeded and Failed time whole live requests. Queue and Compute time the wait and the work of each request or task.
 	Succeeded, Failed, Queue, Compute Timed
 }
@@ -115,7 +117,7 @@ func (m *Monitor) Statistics(ctx context.Context) []Statistics {
 func StatisticsOf(v *spec.Version, t status.Tally) Statistics {
 	succeeded := t.Live[status.OK]
 	return Statistics{
-		Model: v.Model, Version: v.Number, Last: t.Last, Runs: t.BatchRows.Count, Rows: int64(t.BatchRows.Sum),
+		Model: v.Model, Version: v.Number, Last: t.Last, Runs: t.BatchRows.Count, Rows: int64(t.BatchRows.Sum), CacheHits: t.CacheHits, CacheMisses: t.CacheMisses,
 		Succeeded: timed(succeeded, t.Request.Sum-t.FailedTime), Failed: timed(t.Request.Count-succeeded, t.FailedTime),
 		Queue: timed(t.QueueWait.Count, t.QueueWait.Sum), Compute: timed(t.Handled, t.HandledTime),
 	}

@@ -35,8 +35,8 @@ type Call struct {
 	reruns  int
 	crashed bool
 	// delivery is nil while the call waits for an earlier one of its sequence.
-	delivery          transport.Delivery
-	finished, backlog bool
+	delivery                  transport.Delivery
+	finished, backlog, cached bool
 }
 
 // plain is the Receiver of a request that has one answer and may run twice. A transport can
@@ -83,6 +83,12 @@ func (c *Call) Cancel(cause error) {
 // Backlog reports whether others were left waiting when a replica took the request. It is for use once the call is done.
 func (c *Call) Backlog() bool { return c.backlog }
 
+// Cached reports whether the answer that Next has given is an infer.Hit.
+func (s *Stream) Cached() bool { return s.call.cached }
+
+// errUntimed is the outcome of a call that never came near its model's queue. It says nothing about the backlog, and no caller sees it.
+var errUntimed = infer.Errorf(infer.Internal, "the cache has answered")
+
 // finish ends the call, unless it has ended. answered says whether the frame is a replica's.
 func (c *Call) finish(frame wire.Frame, answered bool) {
 	c.mu.Lock()
@@ -90,7 +96,7 @@ func (c *Call) finish(frame wire.Frame, answered bool) {
 		c.mu.Unlock()
 		return
 	}
-	c.finished, c.backlog = true, frame.Backlog
+	c.finished, c.backlog, c.cached = true, frame.Backlog, frame.Cached()
 	c.deadline.Stop()
 	breaksSequence := false
 	if c.session != nil {
@@ -101,6 +107,8 @@ func (c *Call) finish(frame wire.Frame, answered bool) {
 	outcome := reply.Err
 	if outcome != nil && outcome.Code == infer.Cancelled && !c.moved.IsZero() {
 		outcome = nil
+	} else if c.cached && !c.backlog {
+		outcome = errUntimed
 	}
 	if c.delivery != nil {
 		c.delivery.Close(answered) // Under the lock, so that no Cancel returns while the transport may still publish the inputs.

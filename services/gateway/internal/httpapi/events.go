@@ -35,6 +35,7 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 		return err
 	}
 	setEventHeaders(w.Header())
+	noteCache(w, in, reply)
 	controller := http.NewResponseController(w)
 	allowWrite := func() { _ = controller.SetWriteDeadline(eventsDue(in.Request)) }
 	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only when the client has left.

@@ -174,6 +174,7 @@ func (a *api) routes(scrape http.Handler) []route {
 		{"GET /v2/models/stats", auth.Operator, a.allStatistics, nil},
 		{"GET " + modelPath + "/stats", auth.Operator, a.modelStatistics, nil},
 		{"GET /api/queues", auth.Operator, a.queues, nil},
+		{"GET /api/models/{name}/shadow", auth.Operator, a.shadow, nil},
 		{"GET /api/replicas", auth.Operator, a.replicas, nil},
 		{"GET /api/gpus", auth.Operator, a.gpus, nil},
 		{"GET /api/history", auth.Operator, a.history, []string{"model", "since"}},

@@ -105,7 +105,7 @@ func modelStatistics(s monitor.Statistics) *inference.ModelStatistics {
 		InferenceStats: &inference.InferStatistics{
 			Success: duration(s.Succeeded), Fail: duration(s.Failed), Queue: duration(s.Queue),
 			ComputeInput: duration(untimed), ComputeInfer: duration(s.Compute), ComputeOutput: duration(untimed),
-			CacheHit: &inference.StatisticDuration{}, CacheMiss: &inference.StatisticDuration{},
+			CacheHit: duration(monitor.Timed{Count: s.CacheHits}), CacheMiss: duration(monitor.Timed{Count: s.CacheMisses}),
 		},
 	}
 	if !s.Last.IsZero() {

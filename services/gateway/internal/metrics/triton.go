@@ -60,6 +60,14 @@ func collectTritonCounters(out chan<- prometheus.Metric, v *spec.Version, tally 
 	duration("compute_input", "Always 0: this time is part of compute_infer.", 0)
 	duration("compute_output", "Always 0: this time is part of compute_infer.", 0)
 
+	if v.Cache != nil {
+		for name, n := range map[string]int64{"hits": tally.CacheHits, "misses": tally.CacheMisses} {
+			labels := prometheus.Labels{"model": v.Model, "version": strconv.Itoa(v.Number)}
+			desc := prometheus.NewDesc("nv_cache_num_"+name+"_per_model", "Live requests that were cache "+name+".", nil, labels)
+			out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(n))
+		}
+	}
+
 	failures := map[string]int64{"REJECTED": 0, "CANCELED": 0, "BACKEND": 0, "OTHER": 0}
 	for code, n := range tally.Live {
 		if code != status.OK {
