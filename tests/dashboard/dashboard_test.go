@@ -56,6 +56,7 @@ func TestDashboard(t *testing.T) {
 		"stream":     dashboard.triesAStream,
 		"typed":      dashboard.triesTypedModels,
 		"chat":       dashboard.holdsAConversation,
+		"versions":   dashboard.comparesVersions,
 		"prefix":     dashboard.worksBelowAPrefix,
 	} {
 		t.Run(name, func(t *testing.T) {

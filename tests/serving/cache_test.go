@@ -38,7 +38,7 @@ const askingSource = `class Model:
 
     def predict(self, text: str) -> str:
         try:
-            return str(self.model("leaf")(text=text))
+            return str(self.model("leaf").predict(text=text))
         except Exception as error:
             return f"fell back: {error}"
 `

@@ -41,7 +41,7 @@ func TestShadow(t *testing.T) {
 	m := mesh.Up(t, dir)
 	first := *m
 	m.Gateway()
-	body := func(text string) string { return fmt.Sprintf(`{"text": [%q]}`, text) }
+	body := func(text string) string { return fmt.Sprintf(`{"text": %q}`, text) }
 	served := func(answer mesh.Answer) {
 		t.Helper()
 		require.Equal(t, http.StatusOK, answer.Status, answer.Body)
@@ -62,7 +62,7 @@ func TestShadow(t *testing.T) {
 
 	served(first.Predict("pets", body("same")))
 	served(m.Predict("pets", body("differs")))
-	served(m.Predict("chain", body("same")))
+	served(m.Predict("chain", `{"text": ["same"]}`))
 	served(m.Predict("pets", body(fixture.Canary+" fails")))
 	require.Contains(t, m.Predict("pets?version=2", body("differs")).Body, "0.75")
 	r := await(4)

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -155,6 +156,8 @@ func TestEveryPartOfARequestIsInItsKey(t *testing.T) {
 			"name":       func(q *transport.Request) { q.Inputs[0].Name = "y" },
 			"datatype":   func(q *transport.Request) { q.Inputs[0].Datatype = tensor.Uint8 },
 			"shape":      func(q *transport.Request) { q.Inputs[0].Shape = tensor.Shape{1, 1} },
+			"long data":  func(q *transport.Request) { q.Inputs = text(strings.Repeat("i", longData) + "a") },
+			"its end":    func(q *transport.Request) { q.Inputs = text(strings.Repeat("i", longData) + "b") },
 			"data":       func(q *transport.Request) { q.Inputs = text("j") },
 		} {
 			request := r.request("i")

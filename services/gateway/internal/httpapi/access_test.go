@@ -16,7 +16,7 @@ func TestWhichRoutesAreOpenAndWhichAreAnOperators(t *testing.T) {
 	require.Len(t, byRole, 3)
 	require.ElementsMatch(t, byRole[auth.Anyone], []string{"GET /v2/health/live", "GET /v2/health/ready", "GET /openapi.json", "GET /", "GET /assets/*"})
 	require.ElementsMatch(t, byRole[auth.Operator], []string{
-		"GET /metrics", "GET /api/queues", "GET /api/replicas", "GET /api/gpus", "GET /api/history", "GET /v2/models/stats", "GET /v2/models/{name}/stats",
+		"GET /metrics", "GET /api/queues", "GET /api/replicas", "GET /api/gpus", "GET /api/history", "GET /api/models/{name}/shadow", "GET /v2/models/stats", "GET /v2/models/{name}/stats",
 		"POST /v2/repository/models/{name}/load", "POST /v2/repository/models/{name}/unload",
 	})
 }

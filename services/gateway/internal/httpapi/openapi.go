@@ -137,6 +137,7 @@ func reflectedSchemas() object {
 		"Models":        under("models", []modelListing{}),
 		"Queues":        under("queues", []status.Queues{}),
 		"Replicas":      under("replicas", []status.Report{}),
+		"Shadow":        schemaOf(reflect.TypeFor[status.ShadowReport]()),
 		"GPUs":          under("gpus", []status.GPU{}),
 		"History":       under("models", map[string]monitor.History{}),
 	}

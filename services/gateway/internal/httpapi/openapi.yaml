@@ -440,6 +440,13 @@ paths:
       summary: Get each model's backlog and load
       responses:
         "200": {description: One entry for each model., content: {application/json: {schema: {$ref: "#/components/schemas/Queues"}}}}
+  /api/models/{name}/shadow:
+    get:
+      operationId: shadow
+      tags: [mesh]
+      summary: Get how a model's shadow version compares with the real one
+      responses:
+        "200": {description: The counts since either's revision changed., content: {application/json: {schema: {$ref: "#/components/schemas/Shadow"}}}}
   /api/replicas:
     get:
       operationId: replicas

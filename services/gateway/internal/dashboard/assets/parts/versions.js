@@ -11,7 +11,7 @@ export function versionsCard(model) {
   const loads = new Map((model.load.versions ?? []).map((load) => [load.version, load]));
   const rows = model.versions.map(Number).toReversed().map((version) => ({ ...loads.get(version), version }));
   const serving = ({ version }) => model.revisions.filter((revision) => revision.version === version && revision.state === 'serving');
-  const traffic = ({ version }) => (model.shadow?.version === version ? badge('Shadow', 'quiet') : gauge((weights[version] ?? 0) / total, 'active'));
+  const traffic = ({ version }) => (model.load.shadow?.version === version ? badge('Shadow', 'quiet') : gauge((weights[version] ?? 0) / total, 'active'));
   return card('Versions', table([
     { title: 'Version', class: 'lead', cell: ({ version }) => h('a.name', { href: link('try', model.name, { version }), title: 'Try this version' }, `v${version}`) },
     { title: 'Default traffic', class: 'number double', cell: traffic },
