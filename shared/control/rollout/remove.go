@@ -11,6 +11,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/suggest"
+	"github.com/jetinfer/jetinfer/shared/mesh/batches"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
@@ -40,6 +41,9 @@ func Remove(ctx context.Context, conn *broker.Conn, name string, force bool) err
 				return fmt.Errorf("model %q is a step of ensemble %q; remove or change that first", name, other)
 			}
 		}
+	}
+	if err := checkNoBatch(ctx, conn, name); err != nil {
+		return err
 	}
 	model := record.States()[0]
 	direct, err := countDirect(ctx, conn, model)
@@ -111,6 +115,15 @@ func closeIfIdle(ctx context.Context, conn *broker.Conn, model *spec.Model, forc
 		return err
 	}
 	return checkQuiet()
+}
+
+// checkNoBatch refuses a model that a batch has lines for, which need not be in its queue.
+func checkNoBatch(ctx context.Context, conn *broker.Conn, name string) error {
+	batch, err := batches.NewStore(conn).Using(ctx, name)
+	if batch != "" {
+		return fmt.Errorf("model %q has the unfinished batch %s; wait for it, or cancel it with POST /v1/batches/%[2]s/cancel", name, batch)
+	}
+	return err
 }
 
 // checkIdle refuses a model that has work to do.
