@@ -20,9 +20,9 @@ tasks:
     cmd: go test -race -timeout 60m ./...
 
   test:full:
-    desc: Run the tests, with those that download gigabytes or take minutes, such as torch, kserve, perf_analyzer and ONNX's own models; S3's need micromamba
+    desc: Run the tests, with those that download gigabytes or take minutes, such as torch, kserve, perf_analyzer and ONNX's own models; those of S3 and llama.cpp need micromamba
     cmds:
-      - .ci/install seaweedfs
+      - .ci/install seaweedfs llama
       - go test -tags full -timeout 120m ./...
 
   test:browser:

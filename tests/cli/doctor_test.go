@@ -34,7 +34,7 @@ func TestDoctorChecksTheHost(t *testing.T) {
 	require.Equal(t, findings["onnxruntime"], diagnose(c, 0, "PATH=", "doctor")["onnxruntime"], "an installed library needs no installer")
 
 	cache := t.TempDir()
-	fresh := []string{"JETINFER_CACHE=" + cache, "JETINFER_ONNXRUNTIME=", "JETINFER_PYTHON="}
+	fresh := []string{"JETINFER_CACHE=" + cache, "JETINFER_ONNXRUNTIME=", "JETINFER_PYTHON=", "JETINFER_LLAMA_SERVER="}
 	findings = diagnose(c, 0, append(fresh, "doctor")...)
 	require.Regexp(t, `^note: .* not installed yet.*--install`, findings["onnxruntime"])
 	require.Regexp(t, `^ok: 0 streams`, findings["jetstream"], "earlier runs left no stream behind")
@@ -45,6 +45,7 @@ func TestDoctorChecksTheHost(t *testing.T) {
 	findings = diagnose(c, 1, append(fresh, "PATH=", "doctor")...)
 	require.Regexp(t, `^fail: .*apt install python3-pip`, findings["onnxruntime"])
 	require.Regexp(t, `^warn: Python models need Python 3.*uv python install`, findings["python"])
+	require.Regexp(t, `^note: llama-server is not on the PATH.*conda install`, findings["llama.cpp"])
 
 	file := filepath.Join(mesh.Folder(t, map[string]string{"file": "text"}), "file")
 	findings = diagnose(c, 1, "JETINFER_CACHE="+file+"/cache", "JETINFER_ONNXRUNTIME="+file, "JETINFER_PYTHON="+file, "doctor")

@@ -51,7 +51,7 @@ func FuzzReservationFile(f *testing.F) {
 		b.outside = b.estimateOutside(nil)
 		_, found := vacancy([]board{b}, me)
 		require.False(t, found)
-		chooseLine([]board{b}, me)
+		chooseLine([]board{b}, me, false)
 		require.Error(t, shortage(me.Need, []board{b}))
 	})
 }

@@ -204,8 +204,8 @@ func (m Mesh) replicas() string {
 				name += fmt.Sprintf(" (version %d %s)", revision.Version, state)
 			}
 			models = append(models, name)
-			if revision.Device != "" {
-				devices = append(devices, shortDevice(revision.Device))
+			for device := range strings.FieldsFuncSeq(revision.Device, func(r rune) bool { return r == ',' }) {
+				devices = append(devices, shortDevice(device))
 			}
 		}
 		slices.Sort(devices)

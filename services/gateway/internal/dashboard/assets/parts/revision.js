@@ -11,9 +11,11 @@ export function revisionState({ state, awaits_gpu: awaitsGPU }) {
 
 export const drainingBadge = () => badge('Draining', 'warn');
 
-/** The name of the GPU that a revision holds, with the start of its UUID, or "CPU". */
+/** The name of each GPU that a revision holds, with the start of its UUID, or "CPU". */
 export function deviceName({ device }, mesh) {
   if (!device || device === 'cpu') return device ? 'CPU, for lack of a GPU' : 'CPU';
-  const gpu = mesh.gpus.find(({ uuid }) => uuid === device);
-  return gpu ? `${gpu.name} (${device.slice(0, 12)})` : device;
+  return device.split(',').map((id) => {
+    const gpu = mesh.gpus.find(({ uuid }) => uuid === id);
+    return gpu ? `${gpu.name} (${id.slice(0, 12)})` : id;
+  }).join(', ');
 }
