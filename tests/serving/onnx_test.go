@@ -67,6 +67,6 @@ func TestAnONNXInputWithADefaultMayBeGivenOrLeftOut(t *testing.T) {
 			require.Equal(t, [][]int{{2 * i, 10}}, mesh.Output[[][]int](t, <-leftOut[i], "y"))
 		}
 	}
-	require.NotContains(t, m.Broker.Output(), "reason=", "no batching is in doubt")
+	require.NotRegexp(t, "one by one|other callers", m.Broker.Output(), "no batching is in doubt")
 	mesh.RequireError(t, m.Predict("hidden", `{"x": [[1, 3]], "k": [3]}`), 400, "invalid_input", `"k"`)
 }

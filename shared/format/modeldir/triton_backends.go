@@ -102,6 +102,10 @@ func (t *tritonModel) backendKeys(ctx context.Context, b *Builder, reader Reader
 	// Most Python models that name no device are tokenizers and the like, which must not take a share of one.
 	b.guessGPU = t.GPU && !decided && !t.Served.ChoosesDevice && (t.Served.Name != triton.Python || t.NamesGPU)
 	b.TritonConfig = t.Config
+	if t.Served.Name == TritonVLLM {
+		keys, err := t.vllmKeys(b)
+		return t, keys, err
+	}
 	keys := t.modelKeys(t.Inputs, t.Outputs, t.MaxBatchSize > 0)
 	if t.Served.Name == triton.Python {
 		b.modelFiles, keys = b.Dir.Names(), t.sessionKeys(keys)

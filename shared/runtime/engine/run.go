@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,9 @@ type result struct {
 
 // Run makes a request of each row.
 func (i *instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor, error) {
+	if slices.ContainsFunc(batch.Inputs, isTritonInput) {
+		return i.runTriton(ctx, batch)
+	}
 	ctx, release := infer.WhileWanted(ctx, batch.Jobs)
 	defer release()
 	rows, err := newRows(batch)

@@ -58,7 +58,8 @@ type settings struct {
 func (Runtime) Traits() modeldir.Traits {
 	return modeldir.Traits{
 		Name: spec.RuntimeEngine, Services: []spec.Service{spec.ServiceModel}, Extensions: []string{GGUFSuffix}, Concurrent: true,
-		Keys: []string{engineKey, commandKey, argsKey, healthKey, weightsKey, fetchKey, trustKey, python.VersionKey},
+		Keys:           []string{engineKey, commandKey, argsKey, healthKey, weightsKey, fetchKey, trustKey, python.VersionKey},
+		TritonBackends: []modeldir.TritonBackend{tritonBackend},
 	}
 }
 
@@ -113,6 +114,9 @@ func (Runtime) Describe(_ context.Context, b *modeldir.Builder) error {
 	}
 	b.Runtime, b.Queue.Timeout = spec.RuntimeEngine, queueTimeout
 	b.SetEngineSignature()
+	if b.TritonConfig != nil {
+		addTritonSignature(b.Version)
+	}
 	b.Typed.Inputs.Examples = []json.RawMessage{json.RawMessage(`{"messages": [{"role": "user", "content": "Hello"}]}`)}
 	b.With, err = json.Marshal(s)
 	return err

@@ -38,10 +38,10 @@ def check_loading(api: ModuleType, client: Any) -> None:
     client.unload_model("double", headers=OPERATOR)
     assert not client.is_model_ready("double", headers=CLIENT)
     with fails("404 NOT_FOUND", 'Request for unknown model: model "double" is unloaded'):
-        client.infer("double", [x], headers=CLIENT)
+        client.infer("double", [x], headers=dict(CLIENT))
     client.load_model("double", headers=OPERATOR)
     assert client.is_model_ready("double", headers=CLIENT)
-    np.testing.assert_equal(client.infer("double", [x], headers=CLIENT).as_numpy("y"), 2 * X)
+    np.testing.assert_equal(client.infer("double", [x], headers=dict(CLIENT)).as_numpy("y"), 2 * X)
 
 
 def check_shared_memory(api: ModuleType, client: Any, key: str, handle: Any) -> None:
@@ -52,7 +52,7 @@ def check_shared_memory(api: ModuleType, client: Any, key: str, handle: Any) -> 
         x.set_shared_memory(*source) if source else x.set_data_from_numpy(X)
         if target:
             y.set_shared_memory(*target)
-        return client.infer("double", [x], outputs=[y], headers=headers)
+        return client.infer("double", [x], outputs=[y], headers=dict(headers))  # It adds to them.
 
     client.unregister_system_shared_memory(headers=CLIENT)
     client.unregister_cuda_shared_memory(headers=CLIENT)
@@ -78,7 +78,7 @@ def check_shared_memory(api: ModuleType, client: Any, key: str, handle: Any) -> 
     with fails("403 PERMISSION_DENIED", "another key"):
         client.register_system_shared_memory("theirs", key, 8, headers=OPERATOR)
     with fails("501 UNIMPLEMENTED", "CUDA"):
-        client.register_cuda_shared_memory("gpu", b"AAAA", 0, 8, headers=CLIENT)
+        client.register_cuda_shared_memory("gpu", b"AAAA", 0, 8, headers=OPERATOR)
     client.unregister_system_shared_memory("my data", headers=CLIENT)
     with fails("404 NOT_FOUND", "my data"):
         client.get_system_shared_memory_status("my data", headers=CLIENT)

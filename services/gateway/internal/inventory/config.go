@@ -20,7 +20,7 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 	}
 	v := versions[len(versions)-1]
 	config := &inference.ModelConfig{
-		Name: v.Model, Platform: Platform(v), Backend: backend(v),
+		Name: v.Model, Platform: Platform(v), Backend: cmp.Or(backend(v), shippedBackend(v)),
 		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: v.CanStream()},
 	}
 	rows, skipped := i.maxRows(ctx, i.mesh.Reports(), v), 0
@@ -53,6 +53,9 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 
 // Platform is a version's runtime, in Triton's spelling if the version comes from there.
 func Platform(v *spec.Version) string {
+	if name := shippedBackend(v); name != "" {
+		return cmp.Or(map[string]string{"pytorch": "pytorch_libtorch"}[name], name)
+	}
 	if v.Triton != nil && v.Runtime == spec.RuntimeONNX {
 		return "onnxruntime_onnx"
 	}
@@ -61,6 +64,14 @@ func Platform(v *spec.Version) string {
 
 func backend(v *spec.Version) string {
 	return map[spec.Runtime]string{spec.RuntimeONNX: "onnxruntime", spec.RuntimePython: "python"}[v.Runtime]
+}
+
+// shippedBackend names the backend that a runtime of jetinfer's stands in for, if the version comes from such a config.
+func shippedBackend(v *spec.Version) string {
+	if v.Triton == nil {
+		return ""
+	}
+	return map[spec.Runtime]string{"triton_pytorch": "pytorch", "triton_fil": "fil", spec.RuntimeEngine: "vllm"}[v.Runtime]
 }
 
 func format(v *spec.Version, input string) inference.ModelInput_Format {
