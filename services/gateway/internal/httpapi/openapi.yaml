@@ -342,6 +342,101 @@ paths:
         "200":
           description: The text, in the format that was asked for.
           content: {application/json: {schema: {$ref: "#/components/schemas/Transcription"}}, text/plain: *text}
+  /v1/files:
+    post:
+      operationId: uploadFile
+      tags: [openai]
+      summary: Upload the input of a batch
+      requestBody:
+        required: true
+        content:
+          multipart/form-data:
+            schema:
+              type: object
+              required: [file, purpose]
+              properties:
+                file: {type: string, format: binary, description: "JSON Lines, of up to 200 MiB."}
+                purpose: {type: string, enum: [batch]}
+                "expires_after[anchor]": &anchor {type: string, enum: [created_at]}
+                "expires_after[seconds]": &life {type: integer, minimum: 3600, maximum: 2592000, default: 2592000}
+      responses: &storedFile
+        "200": {description: The file., content: {application/json: {schema: {$ref: "#/components/schemas/StoredFile"}}}}
+    get:
+      operationId: listFiles
+      tags: [openai]
+      summary: List the caller's files
+      parameters:
+        - &after {name: after, in: query, description: The last id of the page before., schema: {type: string}}
+        - &newestFirst {name: order, in: query, schema: {type: string, enum: [asc, desc], default: desc}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 10000}}
+        - {name: purpose, in: query, schema: {type: string}, example: batch_output}
+      responses:
+        "200": {description: A page., content: {application/json: {schema: {$ref: "#/components/schemas/FilePage"}}}}
+  /v1/files/{id}:
+    get:
+      operationId: getFile
+      tags: [openai]
+      summary: Describe a file
+      responses: *storedFile
+    delete:
+      operationId: deleteFile
+      tags: [openai]
+      summary: Delete a file, which does not disturb a batch that reads it
+      responses:
+        "200":
+          description: It is deleted.
+          content:
+            application/json:
+              schema: {type: object, required: [id, object, deleted], properties: {id: {type: string}, object: {type: string}, deleted: {type: boolean}}}
+  /v1/files/{id}/content:
+    get:
+      operationId: fileContent
+      tags: [openai]
+      summary: Download a file
+      responses:
+        "200": {description: Its bytes., content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+  /v1/batches:
+    post:
+      operationId: createBatch
+      tags: [openai]
+      summary: Run a file of requests behind live traffic
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [input_file_id, endpoint]
+              properties:
+                input_file_id: {type: string}
+                endpoint: {type: string, enum: [/v1/chat/completions, /v1/completions, /v1/embeddings, /v1/responses]}
+                completion_window: {type: string, description: From 1s to 7d., default: 24h}
+                metadata: {type: object, nullable: true, maxProperties: 16, additionalProperties: {type: string, maxLength: 512}}
+                output_expires_after: {type: object, required: [seconds], properties: {anchor: *anchor, seconds: *life}}
+      responses: &batch
+        "200": {description: The batch., content: {application/json: {schema: {$ref: "#/components/schemas/Batch"}}}}
+    get:
+      operationId: listBatches
+      tags: [openai]
+      summary: List the caller's batches
+      parameters:
+        - *after
+        - *newestFirst
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 20}}
+      responses:
+        "200": {description: A page., content: {application/json: {schema: {$ref: "#/components/schemas/BatchPage"}}}}
+  /v1/batches/{id}:
+    get:
+      operationId: getBatch
+      tags: [openai]
+      summary: Get a batch's status and counts
+      responses: *batch
+  /v1/batches/{id}/cancel:
+    post:
+      operationId: cancelBatch
+      tags: [openai]
+      summary: Cancel a batch, and keep the answers that it has
+      responses: *batch
   /v1/models:
     get:
       operationId: listEmbeddingModels

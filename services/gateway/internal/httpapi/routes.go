@@ -24,6 +24,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/format/openai"
+	"github.com/jetinfer/jetinfer/shared/mesh/batches"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
@@ -53,6 +54,7 @@ type Options struct {
 type api struct {
 	*node.Node
 	mesh        *monitor.Monitor
+	batches     *batches.Store
 	options     Options
 	buffers     sync.Pool
 	compressors compressorPools
@@ -93,13 +95,14 @@ func (routes *Routes) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 }
 
-// Join opens the routes onto the mesh.
+// Join opens the routes onto the mesh, and has the gateway take part in running batches.
 func (routes *Routes) Join(n *node.Node, mesh *monitor.Monitor) {
-	a := &api{Node: n, mesh: mesh, options: routes.options}
+	a := &api{Node: n, mesh: mesh, batches: batches.NewStore(n.Conn), options: routes.options}
 	var more []prometheus.Collector
 	if a.options.TritonMetrics {
 		more = append(more, metrics.Triton(mesh, n.Catalog))
 	}
+	n.Go(a.runBatches)
 	routes.router.Store(a.router(metrics.Handler(mesh, n.Catalog, more...)))
 }
 
@@ -154,6 +157,15 @@ func (a *api) routes(scrape http.Handler) []route {
 		{"POST /v1/models/{name}:predict", auth.Client, a.foreign(fromJSON(codec.DecodeInstances), nil), nil},
 		{"GET /v1/models", auth.Client, a.v1Models, nil},
 		{"GET /v1/models/{name}", auth.Client, a.v1Model, nil},
+		{"POST /v1/files", auth.Client, a.transferring(a.uploadFile), nil},
+		{"GET /v1/files", auth.Client, a.listFiles, nil},
+		{"GET /v1/files/{id}", auth.Client, a.getFile, nil},
+		{"GET /v1/files/{id}/content", auth.Client, a.transferring(a.fileContent), nil},
+		{"DELETE /v1/files/{id}", auth.Client, a.deleteFile, nil},
+		{"POST /v1/batches", auth.Client, a.withBody(a.createBatch), nil},
+		{"GET /v1/batches", auth.Client, a.listBatches, nil},
+		{"GET /v1/batches/{id}", auth.Client, a.oneBatch((*batches.Store).Batch), nil},
+		{"POST /v1/batches/{id}/cancel", auth.Client, a.oneBatch((*batches.Store).Cancel), nil},
 		{"GET /api/me", auth.Client, me, nil},
 		{"GET /api/models", auth.Client, a.models, nil},
 		{"POST /api/models/{name}/predict", auth.Client, a.infer(decodePredict, asAccepted), []string{"version", "timeout", "output", "timings", "exact", anyParameter}},
@@ -195,12 +207,12 @@ func (a *api) router(scrape http.Handler) *chi.Mux {
 		if explainPath.MatchString(r.URL.Path) {
 			return errExplain
 		}
-		for _, method := range []string{http.MethodGet, http.MethodPost} {
+		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
 			if router.Match(chi.NewRouteContext(), method, r.URL.Path) {
 				w.Header().Add("Allow", method)
 			}
 		}
-		return infer.Errorf(infer.MethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, w.Header().Get("Allow"), r.Method)
+		return infer.Errorf(infer.MethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(w.Header().Values("Allow"), " or "), r.Method)
 	}).ServeHTTP)
 	return router
 }
