@@ -64,11 +64,13 @@ func (t *Target) AwaitIdle() { t.users.Wait() }
 type laneStats struct {
 	// lastDemand is when it last asked for work, in Unix nanoseconds.
 	lastDemand atomic.Int64
-	// meanRun is a moving mean of how long its successful jobs took.
+	// meanRun is a moving mean of how long its successful runs took.
 	meanRun atomic.Int64
-	// meanShare is the same, with each time divided among the jobs that ran together.
-	meanShare atomic.Int64
+	// meanJobs is the same of how many jobs ran together, in units of 1/oneJob.
+	meanJobs atomic.Int64
 }
+
+const oneJob = 1 << 20
 
 func (t *Target) stats(lane infer.Lane) *laneStats {
 	if lane == infer.Tasks {
@@ -87,20 +89,25 @@ func (s *laneStats) quick(wait time.Duration) bool {
 
 // finishedIn is how many jobs one handler gets through in the given time, and 0 if that is not known.
 func (s *laneStats) finishedIn(period time.Duration) int64 {
-	share := s.meanShare.Load()
-	if share <= 0 {
+	usual := s.meanRun.Load()
+	if usual <= 0 {
 		return 0
 	}
-	return int64(period) / share
+	return int64(float64(period) / float64(usual) * float64(s.meanJobs.Load()) / oneJob)
 }
 
+// recordRun is called for each job. For a quick model, those that ran together count as one. Otherwise a single batch that lost
+// its CPU for a moment would make the model seem slow, and send all callers to the queue, which needs several times the CPU for each.
 func (s *laneStats) recordRun(took time.Duration, jobs int) {
-	updateMean(&s.meanRun, int64(took))
-	updateMean(&s.meanShare, int64(took)/int64(jobs))
+	weight := int64(8)
+	if s.quick(0) {
+		weight *= int64(jobs)
+	}
+	updateMean(&s.meanRun, int64(took), weight)
+	updateMean(&s.meanJobs, oneJob*int64(jobs), weight)
 }
 
-func updateMean(mean *atomic.Int64, value int64) {
-	const weight = 8
+func updateMean(mean *atomic.Int64, value, weight int64) {
 	if old := mean.Load(); old != 0 {
 		value = old + (value-old)/weight
 	}
