@@ -163,9 +163,13 @@ func (s *slot) demand(target *Target, lane infer.Lane) (rows int, rest time.Dura
 	if rows > 0 {
 		target.stats(lane).lastDemand.Store(time.Now().UnixNano())
 	}
-	// An engine's requests are long, and their conversations stay where they begin. So replicas share a burst one by one.
-	if probing || lane == infer.Live && target.Version.Runtime == spec.RuntimeEngine {
+	if probing {
 		return min(rows, 1), 0
+	}
+	if l := target.line.Load(); l != nil && lane == infer.Live && target.Version.Runtime == spec.RuntimeEngine {
+		// An engine's requests are long, and their conversations stay where they begin. So replicas share a burst in small parts.
+		const parts = 16
+		return min(rows, 1+int(l.queued.Load())/parts), 0
 	}
 	return rows, 0
 }
