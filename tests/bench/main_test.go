@@ -10,6 +10,7 @@
 //	BENCH_CALLERS  serving: numbers of callers; 1,128
 //	BENCH_TIME     the length of a round; 2s
 //	BENCH_PLOT     peers: where the plot of latencies goes; bin/latency.svg
+//	BENCH_GGUF     engines: the file of a small chat model
 //	BENCH_TASKS    tasks: how many make a round; 4000
 //	BENCH_BACKLOG  tasks: the length of the long queue; 100000
 package bench
