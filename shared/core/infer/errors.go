@@ -32,6 +32,13 @@ const (
 	QueueFull        Code = "queue_full"
 	Unavailable      Code = "unavailable"
 	DeadlineExceeded Code = "deadline_exceeded"
+	// A model of Triton's Python backend may answer with these, which have the statuses that Triton gives.
+	// They are codes of their own so that the mesh never takes them for its own verdicts, such as that a model does not exist.
+	ItemNotFound      Code = "item_not_found"
+	AlreadyExists     Code = "already_exists"
+	ModelUnsupported  Code = "model_unsupported"
+	ModelCancelled    Code = "model_cancelled"
+	ModelUnknownError Code = "model_unknown_error"
 	// Superseded is for an ensemble, whose step has not run. See Pins.
 	Superseded Code = "superseded"
 )
@@ -39,13 +46,13 @@ const (
 // Status is the HTTP status for the code, which NATS callers get in a header.
 func (c Code) Status() int {
 	switch c {
-	case InvalidInput:
+	case InvalidInput, AlreadyExists, ModelCancelled, ModelUnknownError:
 		return http.StatusBadRequest
 	case Unauthenticated:
 		return http.StatusUnauthorized
 	case Forbidden:
 		return http.StatusForbidden
-	case NotFound:
+	case NotFound, ItemNotFound:
 		return http.StatusNotFound
 	case MethodNotAllowed:
 		return http.StatusMethodNotAllowed
@@ -55,7 +62,7 @@ func (c Code) Status() int {
 		return http.StatusRequestEntityTooLarge
 	case RateLimited:
 		return http.StatusTooManyRequests
-	case Unsupported:
+	case Unsupported, ModelUnsupported:
 		return http.StatusNotImplemented
 	case QueueFull, Unavailable, Superseded:
 		return http.StatusServiceUnavailable
@@ -67,7 +74,9 @@ func (c Code) Status() int {
 }
 
 // BadRequest reports whether the same request would fail again on a healthy model.
-func (c Code) BadRequest() bool { return c == InvalidInput || c == TooLarge }
+func (c Code) BadRequest() bool {
+	return c.Status() == http.StatusBadRequest || c == TooLarge || c == ItemNotFound || c == ModelUnsupported
+}
 
 // Error is a failure as callers see it. Its JSON form is the error body of every API.
 type Error struct {

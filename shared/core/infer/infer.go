@@ -73,6 +73,8 @@ type Job struct {
 	Occupy func() (vacate func())
 	// Begun, if set, is called by an Overlapper for the first job of a run, when that is the one that its instance works on.
 	Begun func()
+	// Released is set for the job of a Pacer, which may call it more than once and from any goroutine.
+	Released func()
 	// Suspect is set by a Concurrent runner whose instance a run with this job has brought down.
 	Suspect bool
 	// Returnable means that the job goes back to its queue, for any replica to take, if it fails with Unavailable.
@@ -136,6 +138,8 @@ type Batch struct {
 	Inputs []tensor.Tensor
 	// Parameters are the model's, overlaid with the request's.
 	Parameters Parameters
+	// Items stands in for those two where several requests share a run of a version that takes lists. It has one for each job.
+	Items []Item
 	// Jobs are those that the rows belong to, and none for a run that nobody asked for. The slice is valid until Run returns.
 	Jobs []*Job
 	// Timeout is how long the model may compute before it counts as hung. Time

@@ -37,7 +37,9 @@ func (v *Version) Stoppable() bool {
 
 // HearsLeaving reports whether a caller tells the replica that it has left. Beside what is Stoppable, that is so for
 // Python, where only the loaded class shows whether it is async or calls other models.
-func (v *Version) HearsLeaving() bool { return v.Stoppable() || v.Runtime == RuntimePython }
+func (v *Version) HearsLeaving() bool {
+	return v.Stoppable() || v.Runtime == RuntimePython || v.TakesLists()
+}
 
 // Streams reports whether the step takes the responses of v, its model, one by one.
 func (s *Step) Streams(v *Version) bool { return v.Streams(&infer.Request{Stream: s.Stream}) }

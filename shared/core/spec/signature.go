@@ -24,7 +24,11 @@ func (v *Version) CheckRequest(request *infer.Request) error {
 	if err := cmp.Or(v.checkLimits(inputs), request.Parameters.Check()); err != nil {
 		return err
 	}
-	if v.Typed == nil && (v.Batch == nil || v.Batch.Probe) {
+	if v.TakesLists() && v.ListRows() > 0 {
+		if err := v.checkListed(inputs); err != nil {
+			return err
+		}
+	} else if v.Typed == nil && (v.Batch == nil || v.Batch.Probe) {
 		return nil
 	}
 	for _, input := range inputs {
@@ -52,6 +56,9 @@ func (v *Version) checkReturned(infos []tensor.Info, outputs []tensor.Tensor) ([
 		if err := output.Validate(); err != nil {
 			return nil, infer.Errorf(infer.ModelFailed, "model %q: %v", v.Model, err)
 		}
+	}
+	if v.TakesLists() {
+		return declaredOnly(infos, outputs), nil
 	}
 	outputs, err := v.conform("output", infos, outputs)
 	if err != nil {

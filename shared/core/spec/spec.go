@@ -134,6 +134,8 @@ type Triton struct {
 	Formats map[string]string `json:"formats,omitempty"`
 	// Merges means that dynamic_batching, or `batch` in model.yaml, asks for requests to be merged.
 	Merges bool `json:"merges,omitempty"`
+	// Ragged names the inputs whose shapes may differ within a list.
+	Ragged []string `json:"ragged,omitempty"`
 }
 
 // Sequence bounds a model's open sequences. An ensemble's is empty, since its steps hold the state.

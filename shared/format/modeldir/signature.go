@@ -45,7 +45,7 @@ func (b *Builder) declareReshapes(key string, configs []tensorConfig) (reshapes 
 		case reshape == nil, shape != nil && slices.Equal(shape, reshape):
 			continue
 		case !b.reader.Traits().Reshapes:
-			return nil, failf(path, "belongs to an ONNX model or an ensemble, but the runtime is %s", b.Runtime)
+			return nil, failf(path, "belongs to an ONNX or Python model or an ensemble, but the runtime is %s", b.Runtime)
 		case shape == nil:
 			return nil, failf(path, "needs a shape beside it, which is what callers see")
 		case len(reshape) > tensor.MaxRank:

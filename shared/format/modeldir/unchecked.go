@@ -11,6 +11,9 @@ import (
 // What rests on the signature is then not checked, here or in the ensembles above, and the version cannot be pushed.
 func (b *Builder) LeaveUnchecked(reason string) { b.draft.leaveUnchecked(b.Number, reason) }
 
+// IsUnchecked reports whether LeaveUnchecked has been called.
+func (b *Builder) IsUnchecked() bool { return b.draft.Unchecked[b.Number] != "" }
+
 func (d *draft) leaveUnchecked(version int, reason string) {
 	if d.Unchecked == nil {
 		d.Unchecked = map[int]string{}

@@ -26,6 +26,9 @@ const (
 // Announcer publishes a report every second, on every change of state and on
 // request. It also registers the process with NATS's service discovery.
 type Announcer struct {
+	// Custom has the metrics that models keep.
+	Custom Custom
+
 	conn     *broker.Conn
 	service  micro.Service
 	rollCall *nats.Subscription
@@ -178,7 +181,7 @@ func (a *Announcer) current() message {
 	defer a.mu.Unlock()
 	a.serial++
 	m := message{Report: a.report, Serial: a.serial}
-	m.Models = map[string]ModelReport{}
+	m.Models, m.Custom = map[string]ModelReport{}, a.Custom.read()
 	for model, revisions := range a.revisions {
 		m.Models[model] = ModelReport{Revisions: revisions}
 	}

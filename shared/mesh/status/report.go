@@ -37,6 +37,8 @@ type Report struct {
 	Scaling Scaling `json:"scaling,omitzero"`
 	// Registry is the sequence number of the latest write to the registry that a replica or a gateway knows of.
 	Registry uint64 `json:"registry,omitempty"`
+	// Custom has the metrics that its models keep.
+	Custom []Series `json:"custom,omitempty"`
 	// Gone marks the last report.
 	Gone bool `json:"gone,omitempty"`
 }

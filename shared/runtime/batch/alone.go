@@ -21,6 +21,8 @@ func (h *Handler) answerAlone(m member) error {
 	switch {
 	case h.version.Streams(&m.Request):
 		err = h.stream(m)
+	case h.version.TakesLists():
+		outputs, err = job.run(m.Inputs, m.rows, m.Progress)
 	case m.rows == 0:
 		outputs = m.keepWanted(tensor.Empty(h.version.Outputs))
 	case m.rows > h.limit.rows:

@@ -225,6 +225,9 @@ func (r *Rule) merges(m member) bool { return m.rows > 0 && m.rows < r.maxRows }
 // alike reports whether two members may share a run. Their timeouts must agree,
 // or a live request could hang for as long as a task may.
 func (r *Rule) alike(a, b member) bool {
+	if r.version.TakesLists() {
+		return r.merges(a) && r.merges(b) && a.RunTimeout == b.RunTimeout && r.listsWith(a, b)
+	}
 	if !r.merges(a) || !r.merges(b) || a.parameters != b.parameters || a.RunTimeout != b.RunTimeout || (a.length == unpadded) != (b.length == unpadded) {
 		return false
 	}

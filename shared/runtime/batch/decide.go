@@ -22,7 +22,7 @@ const TorchScript spec.Runtime = "triton_pytorch"
 // Decide returns the batching in effect for a version that is loaded from dir, or nil if each
 // request must arrive whole. It logs the reason for anything less than the version's own Batch.
 func Decide(ctx context.Context, v *spec.Version, dir string, runner infer.Runner, log *slog.Logger) *spec.Batch {
-	if v.Batch == nil {
+	if v.Batch == nil || v.TakesLists() && !v.Triton.Merges { // Such a model may count on lists of one.
 		return nil
 	}
 	if reporter, ok := runner.(interface{ TakesProgress() bool }); ok && reporter.TakesProgress() {

@@ -56,8 +56,9 @@ func (h *Handler) usual(members []member, basis time.Duration, mostRows int) tim
 }
 
 // allowance is how long a batch may run before it is broken up, or 0 for no limit.
+// A model that takes lists cannot be interrupted, so a wrong guess would cost its process.
 func (h *Handler) allowance(members []member) time.Duration {
-	if len(h.waiting) == 1 || members[0].Deferred || !h.rule.merges(members[0]) {
+	if len(h.waiting) == 1 || h.version.TakesLists() || members[0].Deferred || !h.rule.merges(members[0]) {
 		return 0
 	}
 	past := h.History.of(members[0].Lane)
@@ -70,7 +71,7 @@ func (h *Handler) allowance(members []member) time.Duration {
 // outgrows reports whether a live batch has so many more rows than any before that a hang in it would be noticed too late.
 // Its halves show how the time grows with the rows.
 func (h *Handler) outgrows(members []member) bool {
-	if members[0].Lane != infer.Live || members[0].Deferred {
+	if members[0].Lane != infer.Live || members[0].Deferred || h.version.TakesLists() {
 		return false
 	}
 	past, latest := h.History.of(infer.Live), overrunFactor*h.floor(members[0])

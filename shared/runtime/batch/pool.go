@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
@@ -29,6 +30,9 @@ type Pool struct {
 	runner infer.Concurrent
 	// packer only forms batches, on the goroutine that calls Handle.
 	packer *Handler
+	// paced is set for an infer.Pacer, and held while Handle waits for that.
+	paced bool
+	held  atomic.Bool
 
 	mu sync.Mutex // guards the rest
 	// free is used from its end, so that few handlers do most of the work and know the current row limit.
@@ -42,7 +46,7 @@ var _ infer.Handler = (*Pool)(nil)
 
 // NewPool is New for a runner that implements infer.Concurrent.
 func NewPool(v *spec.Version, merge *spec.Batch, runner infer.Runner, log *slog.Logger) *Pool {
-	p := &Pool{runner: runner.(infer.Concurrent), packer: New(v, merge, runner, log)}
+	p := &Pool{runner: runner.(infer.Concurrent), packer: New(v, merge, runner, log), paced: infer.Paces(runner)}
 	for range p.runner.Concurrency() {
 		h := New(v, merge, runner, log)
 		h.History = p.packer.History
@@ -62,20 +66,21 @@ func (p *Pool) Room(lane infer.Lane) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case len(p.free) == 0, stalled && len(p.free) < len(p.Handlers):
+	case len(p.free) == 0, p.held.Load(), stalled && len(p.free) < len(p.Handlers):
 		return 0
 	case p.packer.rule.maxRows > 0:
 		return p.free[len(p.free)-1].Room(lane)
-	case stalled:
+	case stalled, p.paced:
 		return 1
 	default:
 		return min(len(p.free), maxPull)
 	}
 }
 
-// Handle starts the jobs and returns.
+// Handle starts the jobs and returns. It waits for an infer.Pacer to release each.
 func (p *Pool) Handle(jobs []*infer.Job) {
 	for _, batch := range p.packer.pack(jobs) {
+		await := p.pace(batch[0])
 		p.mu.Lock()
 		if last := len(p.free) - 1; last >= 0 {
 			go p.run(p.free[last], batch, occupy(batch))
@@ -84,6 +89,21 @@ func (p *Pool) Handle(jobs []*infer.Job) {
 			p.waiting = append(p.waiting, batch)
 		}
 		p.mu.Unlock()
+		await()
+	}
+}
+
+// pace returns what waits until the runner could begin another run after the job's.
+func (p *Pool) pace(job *infer.Job) (await func()) {
+	if !p.paced {
+		return func() {}
+	}
+	released := make(chan struct{})
+	job.Released = sync.OnceFunc(func() { close(released) })
+	p.held.Store(true)
+	return func() {
+		<-released
+		p.held.Store(false)
 	}
 }
 
@@ -113,7 +133,11 @@ func occupy(batch []*infer.Job) (vacate func()) {
 // run keeps one handler at work until no batch waits.
 func (p *Pool) run(h *Handler, batch []*infer.Job, vacate func()) {
 	for batch != nil {
+		released := batch[0].Released
 		h.finish(batch)
+		if released != nil {
+			released()
+		}
 		ended := vacate
 		batch, vacate = p.next(h)
 		ended()

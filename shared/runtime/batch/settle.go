@@ -42,6 +42,9 @@ func (h *Handler) answer(members []member, allowed time.Duration) error {
 	if len(members) == 1 {
 		return h.answerAlone(members[0])
 	}
+	if h.version.TakesLists() {
+		return h.answerListed(members)
+	}
 	return h.answerMerged(members)
 }
 
@@ -218,7 +221,7 @@ func (h *Handler) compute(ctx context.Context, batch infer.Batch, rows int) ([]t
 		return nil, infer.Classify(err, infer.ModelFailed)
 	}
 	outputs, err = h.version.CheckOutputs(outputs)
-	if err != nil || rows == uncounted {
+	if err != nil || rows == uncounted || h.version.TakesLists() {
 		return outputs, err
 	}
 	for _, output := range outputs {
@@ -238,7 +241,7 @@ func (h *Handler) runGuarded(ctx context.Context, batch infer.Batch) (outputs []
 		}
 	}()
 	rows := 1
-	if counted := countRows(batch.Inputs); h.rule.maxRows > 0 && counted != uncounted {
+	if counted := batchRows(batch); h.rule.maxRows > 0 && counted != uncounted {
 		rows = counted
 	}
 	batch.Jobs = h.running

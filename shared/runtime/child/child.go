@@ -144,6 +144,8 @@ type request struct {
 	// awaitLoad and jobs are as in infer.Batch.
 	awaitLoad func() (loaded func())
 	jobs      []*infer.Job
+	// listed means that the jobs are the items of a list, of which the host hears when one is left.
+	listed bool
 	// respond takes the body of each response. It is nil unless the call streams.
 	respond func(body []byte)
 }

@@ -38,6 +38,8 @@ const (
 	kindInterrupted                      // the call was cancelled
 	kindStopping                         // empty: the child has heard the stop
 	kindBlocked                          // a blockage as JSON, with call number 0
+	kindLeft                             // from the parent, a uint32: the caller of the item with that index has left
+	kindMetrics                          // on descriptor 5, with call number 0: what Mesh.Record takes
 )
 
 const (

@@ -71,6 +71,7 @@ func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor,
 		i.states.flush()
 	}
 	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress, awaitLoad: batch.AwaitLoad, jobs: batch.Jobs, patience: i.version.Timeout}
+	r.listed = batch.Items != nil
 	r.message, r.rest = i.encode(batch)
 	if message := r.message; i.traits.Concurrency == 0 && r.rest == nil {
 		defer i.buffer.Store(&message)

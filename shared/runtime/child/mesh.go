@@ -16,6 +16,8 @@ type Mesh interface {
 	// Begin returns the Caller for one run, which began at that time. Work that belongs to no request has no jobs.
 	// The jobs may be used until End returns.
 	Begin(jobs []*infer.Job, began time.Time) Caller
+	// Record takes changes to the metrics that the code keeps, as status.Custom reads them.
+	Record(changes []byte)
 }
 
 // Caller makes the calls of one run.
@@ -33,6 +35,9 @@ type Call struct {
 	Version    int
 	Stream     bool
 	Parameters infer.Parameters
+	// ID is what the callee sees as its caller's own id. Outputs names those that are wanted, and is empty for all.
+	ID      string
+	Outputs []string
 	// Timeout is 0 if only the run's deadline and the callee's own limits apply.
 	Timeout time.Duration
 	// Inputs is called again if a push makes the call go to another revision.

@@ -111,9 +111,9 @@ func (m *mux) send(call *openCall, r request) {
 	m.post(share(m.child.window, pieces...)...)
 }
 
-// tell sends a frame without a body.
-func (m *mux) tell(call *openCall, kind frameKind) {
-	message := make([]byte, headerSize)
+// tell sends a small frame.
+func (m *mux) tell(call *openCall, kind frameKind, body ...byte) {
+	message := append(make([]byte, headerSize), body...)
 	putHeader(message, kind, call.number)
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -2,6 +2,7 @@ package child
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"os"
 	"time"
@@ -34,6 +35,11 @@ func (m *mux) call(ctx context.Context, r request) (answer frame, err error) {
 		defer func() { outgoing.end(call.number, answer.kind != kindDone) }()
 	}
 	m.send(call, r)
+	for i, job := range r.jobs {
+		if r.listed && job.Wanted != nil {
+			defer context.AfterFunc(job.Wanted, func() { m.tell(call, kindLeft, binary.LittleEndian.AppendUint32(nil, uint32(i))...) })()
+		}
+	}
 	w := waiter{mux: m, openCall: call, request: r, alarm: time.NewTimer(time.Hour)}
 	defer w.alarm.Stop()
 	w.allow(r.timeout)

@@ -36,6 +36,10 @@ type description struct {
 	// For is the number of the parent's call that this one serves, or 0.
 	For   uint32            `json:"for,omitempty"`
 	Files map[string]string `json:"files,omitempty"`
+	// Tensors means that the inputs and outputs are just the tensors, as in a V2 request, whatever the callee is.
+	Tensors bool     `json:"tensors,omitempty"`
+	ID      string   `json:"id,omitempty"`
+	Outputs []string `json:"outputs,omitempty"`
 }
 
 // outgoing serves the calls that one process makes.
@@ -84,7 +88,7 @@ func serveOutgoing(mesh Mesh, conn *net.UnixConn, used *atomic.Bool, broken func
 			if err != nil {
 				return
 			}
-			if h.kind >= kindDone || h.size > MaxReply {
+			if h.kind >= kindDone && h.kind != kindMetrics || h.size > MaxReply {
 				broken()
 				return
 			}
@@ -144,6 +148,10 @@ func (o *outgoing) origin(number uint32) (run, bool) {
 }
 
 func (o *outgoing) receive(f frame) {
+	if f.kind == kindMetrics {
+		o.mesh.Record(f.body)
+		return
+	}
 	o.used.Store(true)
 	if f.kind == kindLoad {
 		o.mesh.Expect(string(f.body))
@@ -207,7 +215,7 @@ func (o *outgoing) start(f frame) error {
 
 // perform returns the done frame, which is sent only once the call has its place in the run's timings.
 func (o *outgoing) perform(ctx context.Context, caller Caller, f frame, about description, values codec.Values, next <-chan struct{}) ([][]byte, error) {
-	call := Call{Model: about.Model, Version: about.Version, Stream: f.kind == kindStream, Timeout: about.Timeout}
+	call := Call{Model: about.Model, Version: about.Version, Stream: f.kind == kindStream, Timeout: about.Timeout, ID: about.ID, Outputs: about.Outputs}
 	var err error
 	call.Parameters, err = infer.ParseParameters(about.Parameters)
 	if err != nil {
@@ -215,6 +223,9 @@ func (o *outgoing) perform(ctx context.Context, caller Caller, f frame, about de
 	}
 	var form codec.Call
 	call.Inputs = func(v *spec.Version) (_ []tensor.Tensor, err error) {
+		if about.Tensors {
+			return values.Tensors, nil
+		}
 		form, err = codec.DecodeValues(v, values)
 		if call.Stream && v.CanStream() {
 			form.OutputInfos = v.Responses()

@@ -24,6 +24,7 @@ func reshaping(v *spec.Version, load func(*spec.Version) ([]infer.Runner, error)
 	return runners, err
 }
 
+// reshaper passes on all that a runner may be besides.
 type reshaper struct {
 	infer.Runner
 	outer, inner *spec.Version
@@ -38,16 +39,55 @@ func (r *reshaper) Stalled() bool {
 	return ok && concurrent.Stalled()
 }
 
+func (r *reshaper) Paces() bool { return infer.Paces(r.Runner) }
+
+func (r *reshaper) WatchesCallers() bool {
+	watcher, ok := r.Runner.(infer.CallerWatcher)
+	return ok && watcher.WatchesCallers()
+}
+
+func (r *reshaper) TakesProgress() bool {
+	reporter, ok := r.Runner.(interface{ TakesProgress() bool })
+	return ok && reporter.TakesProgress()
+}
+
+func (r *reshaper) Forget(handle uint64) {
+	if forgetter, ok := r.Runner.(infer.Forgetter); ok {
+		forgetter.Forget(handle)
+	}
+}
+
 func (r *reshaper) Run(ctx context.Context, batch infer.Batch) (outputs []tensor.Tensor, err error) {
 	batch.Inputs, err = reshapeAll(batch.Inputs, r.outer.Inputs, r.inner.Inputs)
+	for i := 0; err == nil && i < len(batch.Items); i++ {
+		batch.Items[i].Inputs, err = reshapeAll(batch.Items[i].Inputs, r.outer.Inputs, r.inner.Inputs)
+	}
 	if err != nil {
 		return nil, infer.Errorf(infer.InvalidInput, "model %q: input %v", r.outer.Model, err)
+	}
+	if yield := batch.Yield; yield != nil {
+		batch.Yield = func(outputs []tensor.Tensor) error {
+			outputs, err := r.toCaller(outputs)
+			if err != nil {
+				return err
+			}
+			return yield(outputs)
+		}
 	}
 	outputs, err = r.Runner.Run(ctx, batch)
 	if err != nil {
 		return nil, err
 	}
-	outputs, err = reshapeAll(outputs, r.inner.Outputs, r.outer.Outputs)
+	for i := range batch.Items {
+		if item := &batch.Items[i]; item.Err == nil {
+			item.Outputs, item.Err = r.toCaller(item.Outputs)
+		}
+	}
+	return r.toCaller(outputs)
+}
+
+func (r *reshaper) toCaller(outputs []tensor.Tensor) ([]tensor.Tensor, error) {
+	outputs, err := reshapeAll(outputs, r.inner.Outputs, r.outer.Outputs)
 	if err != nil {
 		return nil, infer.Errorf(infer.ModelFailed, "model %q: output %v", r.outer.Model, err)
 	}

@@ -24,6 +24,7 @@ func guardCommand(python string) *exec.Cmd {
 }
 
 //go:embed host/*.py host/workers/*.py host/jetinfer_host/*.py host/jetinfer_host/typed/*.py
+//go:embed host/jetinfer_host/triton/*.py host/jetinfer_host/triton/public/*.py
 var hostFiles embed.FS
 
 // unpackHost puts the host's files in the cache and returns the script to run.

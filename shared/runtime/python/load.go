@@ -45,6 +45,8 @@ type loadConfig struct {
 	// Typed is nil for a class whose predict takes tensors.
 	Typed     *typedConfig `json:"typed"`
 	Sequences bool         `json:"sequences"`
+	// Triton is nil unless the class is a TritonPythonModel.
+	Triton *Triton `json:"triton"`
 	// Responses is the signature of one streamed response.
 	Responses []outputConfig `json:"responses"`
 	// Concurrency is how many calls an async predict has at once. With Threads, so has a plain one.
@@ -106,6 +108,9 @@ func start(ctx context.Context, v *spec.Version, config loadConfig, requirements
 	config.Streaming, config.Sequences = v.Streaming, v.Sequence != nil
 	config.Outputs, config.Responses = describeOutputs(v.Outputs), describeOutputs(v.Responses())
 	config.Concurrency, config.Threads = cmp.Or(v.Concurrency, defaultConcurrency), v.Concurrency > 1
+	if config.Triton != nil {
+		config.Concurrency = config.Triton.Concurrency
+	}
 	if config.Sequences {
 		config.Concurrency = 1
 	}

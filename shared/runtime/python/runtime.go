@@ -20,7 +20,7 @@ type Runtime struct{}
 func (Runtime) Traits() modeldir.Traits {
 	return modeldir.Traits{
 		Name: spec.RuntimePython, Services: []spec.Service{spec.ServiceModel, spec.ServicePreprocess},
-		Entry: entry, Keys: []string{typedKey, VersionKey}, Sessions: true, Concurrent: true,
+		Entry: entry, Keys: []string{typedKey, VersionKey}, Sessions: true, Reshapes: true, Concurrent: true,
 	}
 }
 
@@ -43,6 +43,8 @@ func (Runtime) Describe(ctx context.Context, b *modeldir.Builder) error {
 	b.Entry = entry
 	if typed, err := isTyped(b); err != nil {
 		return err
+	} else if typed && len(b.Reshapes.Inputs)+len(b.Reshapes.Outputs) > 0 {
+		return errors.New("reshape does not apply to a typed model, whose hints give the shapes")
 	} else if typed {
 		return describeTyped(ctx, b)
 	}
@@ -61,5 +63,7 @@ func (Runtime) Prepare(ctx context.Context, r load.Request) error {
 
 // Load starts a child process for each instance, which sees only its device, and is told how much of that is its own.
 func (Runtime) Load(ctx context.Context, r load.Request) ([]infer.Runner, error) {
-	return r.Each(func(share load.Device) (infer.Runner, error) { return loadInstance(ctx, r, share) })
+	return r.Each(func(share load.Device) (infer.Runner, error) {
+		return loadInstance(ctx, r, share, nil, pyenv.Requirements{Dir: r.Dir, Python: r.Version.Python})
+	})
 }

@@ -23,13 +23,13 @@ type workspaceConfig struct {
 }
 
 // loadInstance is Load with the request's mesh and workspace, if it has them.
-func loadInstance(ctx context.Context, r load.Request, device load.Device) (infer.Runner, error) {
+func loadInstance(ctx context.Context, r load.Request, device load.Device, triton *Triton, requirements pyenv.Requirements) (Runner, error) {
 	v := r.Version
-	config := loadConfig{Dir: r.Dir, Entry: v.Entry, Parameters: v.Parameters, mesh: r.Mesh}
+	config := loadConfig{Dir: r.Dir, Entry: v.Entry, Parameters: v.Parameters, Triton: triton, mesh: r.Mesh}
 	if r.Workspace.Dir != "" {
 		config.Workspace = &workspaceConfig{Origins: r.Workspace.Origins, Console: r.Workspace.Console}
 	}
-	instance, err := start(ctx, v, config, pyenv.Requirements{Dir: r.Dir, Python: v.Python}, device, r.Log)
+	instance, err := start(ctx, v, config, requirements, device, r.Log)
 	if err != nil || config.Workspace == nil || !hasBreakpoint(v, r.Dir) {
 		return instance, err
 	}

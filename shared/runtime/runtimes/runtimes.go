@@ -10,6 +10,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/runtime/pretrained"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
 	"github.com/jetinfer/jetinfer/shared/runtime/tabular"
+	"github.com/jetinfer/jetinfer/shared/runtime/tritonpython"
 )
 
 // All returns every runtime.
@@ -17,6 +18,7 @@ func All() load.List {
 	return load.List{
 		onnx.Runtime{},
 		python.Runtime{},
+		tritonpython.Runtime{},
 		tabular.Runtime{},
 		pretrained.Runtime{},
 		engine.Runtime{},

@@ -99,6 +99,12 @@ func (r *Request) fill(decode Decoder, incoming Incoming) error {
 	}
 	r.Body = decoded.Body
 	r.Request, err = decoded.Options.Request(decoded.Body)
+	if id := decoded.Body.ID; id != "" && r.Version.Triton != nil && (r.Version.TakesLists() || r.Version.Ensemble != nil) {
+		if r.Headers == nil {
+			r.Headers = map[string]string{}
+		}
+		r.Headers[infer.HeaderCallerID] = id
+	}
 	r.Stream = !incoming.Task && r.Version.Streams(&infer.Request{Stream: incoming.Stream})
 	if r.Stream && len(r.Body.Placed) > 0 {
 		return infer.Errorf(infer.Unsupported, "the outputs of a stream cannot go to shared memory, since each response would overwrite the last")

@@ -73,7 +73,8 @@ func (r *run) answer(result engine.Result) (infer.Reply, error) {
 	}
 	for _, output := range result.Outputs {
 		info, _ := tensor.FindInfo(r.version.Outputs, output.Name)
-		if err := info.Check(output); err != nil {
+		// Triton passes on whatever its Python models give.
+		if err := info.Check(output); err != nil && !r.version.Ensemble.FitRows {
 			return infer.Reply{}, infer.Errorf(infer.ModelFailed, "ensemble %q: output %v", r.version.Model, err)
 		}
 	}

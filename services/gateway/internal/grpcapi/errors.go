@@ -36,8 +36,13 @@ func asStatus(ctx context.Context, err error) error {
 
 // statusCode follows the HTTP status, so that the APIs agree on every code.
 func statusCode(code infer.Code) codes.Code {
-	if code == infer.Cancelled {
+	switch code {
+	case infer.Cancelled, infer.ModelCancelled:
 		return codes.Canceled
+	case infer.AlreadyExists:
+		return codes.AlreadyExists
+	case infer.ModelUnknownError:
+		return codes.Unknown
 	}
 	switch code.Status() {
 	case http.StatusBadRequest:

@@ -43,7 +43,7 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 		config.SchedulingChoice = &inference.ModelConfig_SequenceBatching{SequenceBatching: &inference.ModelSequenceBatching{
 			MaxSequenceIdleMicroseconds: uint64(v.Sequence.Idle.Microseconds()),
 		}}
-	case config.MaxBatchSize > 0:
+	case config.MaxBatchSize > 0 && v.Batch != nil && (!v.TakesLists() || v.Triton.Merges):
 		config.SchedulingChoice = &inference.ModelConfig_DynamicBatching{DynamicBatching: &inference.ModelDynamicBatching{
 			MaxQueueDelayMicroseconds: uint64(v.Batch.MaxWait.Microseconds()), PreserveOrdering: v.Ordered,
 		}}
@@ -59,11 +59,14 @@ func Platform(v *spec.Version) string {
 	if v.Triton != nil && v.Runtime == spec.RuntimeONNX {
 		return "onnxruntime_onnx"
 	}
+	if v.TakesLists() {
+		return backend(v)
+	}
 	return string(v.Runtime)
 }
 
 func backend(v *spec.Version) string {
-	return map[spec.Runtime]string{spec.RuntimeONNX: "onnxruntime", spec.RuntimePython: "python"}[v.Runtime]
+	return map[spec.Runtime]string{spec.RuntimeONNX: "onnxruntime", spec.RuntimePython: "python", spec.RuntimeTritonPython: "python"}[v.Runtime]
 }
 
 // shippedBackend names the backend that a runtime of jetinfer's stands in for, if the version comes from such a config.
@@ -84,6 +87,9 @@ func format(v *spec.Version, input string) inference.ModelInput_Format {
 // maxRows is how many rows a version computes at once, and 0 if it takes requests whole.
 // An ensemble has what its config.pbtxt says, or else the least of its steps.
 func (i Inventory) maxRows(ctx context.Context, reports []status.Report, v *spec.Version) int {
+	if v.TakesLists() {
+		return v.ListRows()
+	}
 	if v.Ensemble == nil {
 		if v.Batch == nil || v.Batch.Probe && failedProbe(reports, v) {
 			return 0

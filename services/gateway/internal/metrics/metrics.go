@@ -20,7 +20,7 @@ func Handler(mesh *monitor.Monitor, catalog *registry.Catalog, more ...prometheu
 	all := prometheus.NewRegistry()
 	all.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector(queueMetrics(mesh)), collector(tallyMetrics(mesh, catalog)), collector(callbackMetrics(mesh)), collector(gpuMetrics(mesh)))
-	all.MustRegister(collector(versionMetrics(mesh, catalog)), collector(trafficMetrics(mesh)), collector(tokenMetrics(mesh, catalog)))
+	all.MustRegister(collector(versionMetrics(mesh, catalog)), collector(trafficMetrics(mesh)), collector(tokenMetrics(mesh, catalog)), collector(customMetrics(mesh.Reports)))
 	all.MustRegister(more...)
 	return promhttp.HandlerFor(all, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 }

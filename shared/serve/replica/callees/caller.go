@@ -98,6 +98,7 @@ func inherit(jobs []*infer.Job) map[string]string {
 	inheritCacheUse(headers, jobs)
 	// These describe one message, and a run may make many calls.
 	delete(headers, infer.HeaderAdmission)
+	delete(headers, infer.HeaderCallerID)
 	delete(headers, task.HeaderSubmitted)
 	return headers
 }
@@ -136,7 +137,7 @@ func (c *caller) Call(ctx context.Context, what load.Call) error {
 		if err != nil {
 			return infer.Classify(err, infer.Unavailable)
 		}
-		err = c.try(ctx, v, infer.Request{Deadline: deadline, Parameters: what.Parameters, Headers: headers, Stream: what.Stream}, what)
+		err = c.try(ctx, v, infer.Request{Deadline: deadline, Parameters: what.Parameters, Headers: headers, Outputs: what.Outputs, Stream: what.Stream}, what)
 		if infer.HasCode(err, infer.Superseded) {
 			err = c.pause(ctx, v, infer.Pins(headers[infer.HeaderPins]), time.Since(first))
 			if err == nil {
@@ -153,6 +154,9 @@ func (c *caller) Call(ctx context.Context, what load.Call) error {
 // address finds a call's version, and completes its headers.
 func (c *caller) address(ctx context.Context, what load.Call) (*spec.Version, map[string]string, error) {
 	headers := maps.Clone(c.headers)
+	if what.ID != "" {
+		headers[infer.HeaderCallerID] = what.ID
+	}
 	c.mu.Lock()
 	v, pins, err := c.view.pin(what.Model, what.Version)
 	headers[infer.HeaderPush], headers[infer.HeaderPins] = c.view.state.ID(), string(pins)
@@ -200,7 +204,7 @@ func (c *caller) checkCycle(callee string) error {
 // try sends a request once, and passes on its responses.
 func (c *caller) try(ctx context.Context, v *spec.Version, request infer.Request, what load.Call) (err error) {
 	if v.Streaming && !what.Stream {
-		return infer.Errorf(infer.Unsupported, "%v streams its responses; call it with stream or astream", v)
+		return infer.Errorf(infer.Unsupported, "%v streams its responses; call it with stream, astream or decoupled=True", v)
 	}
 	request.Inputs, err = what.Inputs(v)
 	if err != nil {

@@ -36,6 +36,7 @@ type Link struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	looking sync.WaitGroup
+	warn    sync.Once
 
 	mu sync.Mutex // guards the rest
 	// loaded is set once the revision can take work.
@@ -78,8 +79,18 @@ func (l *Link) Loaded() {
 func (l *Link) Close() {
 	l.stop()
 	l.looking.Wait()
+	l.node.Announcer.Custom.Release(l)
 	for _, model := range l.names() {
 		l.counts.Name(model, -1)
+	}
+}
+
+// Record implements load.Mesh.
+func (l *Link) Record(changes []byte) {
+	if err := l.node.Announcer.Custom.Record(l, changes); err != nil {
+		l.warn.Do(func() {
+			l.node.Log.Warn("leaving out a metric of the model's", "model", l.version.Model, "reason", err)
+		})
 	}
 }
 

@@ -57,17 +57,26 @@ class Link:
     def expect(self, name: str) -> None:
         if name not in self._named and len(self._named) < MAX_NAMES:
             self._named.add(name)
-            self._outbox.put(wire.HEADER.pack(wire.LOAD, 0, len(name.encode())) + name.encode())
+            self.tell(wire.LOAD, name.encode())
+
+    def tell(self, kind: int, body: bytes) -> None:
+        """Sends a frame that belongs to no call."""
+        self._outbox.put(wire.HEADER.pack(kind, 0, len(body)) + body)
 
     @contextlib.contextmanager
     def call(
-        self, kind: int, about: dict[str, Any], inputs: dict[str, Any], deliver: Callable[[Frame], None]
+        self,
+        kind: int,
+        about: dict[str, Any],
+        inputs: Any,
+        deliver: Callable[[Frame], None],
+        write: Callable[[int, int, dict[str, Any], Any], bytes] = values.write,
     ) -> Iterator[None]:
         """Keeps a call open, and stops it if it has not ended by then."""
         if os.getpid() != self._process:
             raise RuntimeError("a model can be called only from the model's own process, not from one that it started")
         number = next(self._numbers) % 0xFFFFFFFF + 1
-        frame = values.write(kind, number, {**about, "for": self._origin()}, inputs)
+        frame = write(kind, number, {**about, "for": self._origin()}, inputs)
         if len(frame) > MAX_FRAME:
             raise ModelError(f'calling "{about["model"]}": the inputs take more than {MAX_FRAME} bytes', "too_large")
         try:
@@ -79,7 +88,7 @@ class Link:
             if self._open.pop(number, None) is not None:
                 self._outbox.put(wire.HEADER.pack(wire.STOP, number, 0))
 
-    def take(self, name: str, frame: Frame) -> Outputs | None:
+    def take(self, name: str, frame: Frame, read: Callable[[bytearray], Any] = values.read) -> Any:
         """Returns None at the end of a stream. Taking a response lets the next one come."""
         kind, number, content = frame
         if kind == wire.FAILED:
@@ -87,7 +96,7 @@ class Link:
             raise ModelError(f'calling "{name}": {failure["error"]}', failure["code"])
         if kind == wire.RESPONSE:
             self._outbox.put(wire.HEADER.pack(wire.NEXT, number, 0))
-        return values.read(content) if len(content) > wire.HEADER.size else None
+        return read(content) if len(content) > wire.HEADER.size else None
 
 
 def _pass_call_to_pools() -> None:
@@ -151,7 +160,7 @@ class Callee:
                 yield outputs
 
     def _answer(self, frame: Frame) -> Outputs:
-        outputs = self._link.take(self.name, frame)
+        outputs: Outputs | None = self._link.take(self.name, frame)
         assert outputs is not None
         return outputs
 

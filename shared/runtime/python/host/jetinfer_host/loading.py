@@ -89,6 +89,8 @@ def _keep_bytecode_out(folder: Path) -> None:
 
 def create_model(module: types.ModuleType, entry: str) -> Any:
     if not callable(getattr(module, "Model", None)):
+        if hasattr(module, "TritonPythonModel"):
+            raise ContractError(f"{entry} is for Triton, so model.yaml needs `extends: config.pbtxt` and no `runtime`")
         raise ContractError(f"{entry} must define a class named Model")
     return module.Model()
 

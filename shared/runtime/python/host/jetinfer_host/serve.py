@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .callees import Callee, Link
     from .eventloop import Loop, Tasks
     from .threads import Threads
+    from .triton.serving import Server
 
 SOCKET_DESCRIPTOR, CANCEL_DESCRIPTOR, CALLS_DESCRIPTOR, WINDOW_DESCRIPTOR = 3, 4, 5, 6
 
@@ -33,7 +34,7 @@ class Host:
         self._cancelled = 0
         self._loop: Loop | None = None
         # What takes over the socket from the load to the unload, if the model has many calls open.
-        self._many: Tasks | Threads | None = None
+        self._many: Tasks | Threads | Server | None = None
         # The socket for calls of other models is there only in a replica, and is served once the model names one.
         self._calls: wire.Channel | None = None
         self._link: Link | None = None
@@ -79,6 +80,8 @@ class Host:
         if config["calls"]:
             self._calls = wire.Channel(CALLS_DESCRIPTOR)
         os.chdir(config["dir"])
+        if config["triton"]:
+            return self._load_triton(call, config)
         folder = Path.cwd()
         if config["source"]:
             module = loading.import_source(config["source"])
@@ -90,7 +93,7 @@ class Host:
 
             model = adapt(model, config["typed"])
         arguments = loading.declared_arguments(model, config["streaming"], config["sequences"])
-        self._predictor = Predictor(model, arguments, config)
+        self._model, self._predictor = model, Predictor(model, arguments, config)
         self._is_async = is_async = loading.is_async(model.predict)
         if is_async:
             from .eventloop import Loop
@@ -112,6 +115,14 @@ class Host:
             # A step of a sequence runs to its end, so that it does not leave the state half changed.
             cancels=is_async and not config["sequences"],
         )
+
+    def _load_triton(self, call: int, config: dict[str, Any]) -> bytes:
+        from .triton.serving import Server
+
+        server = Server(self._channel, self._calls, config)
+        self._many, self._model = server, server.model
+        faulthandler.register(signal.SIGUSR1)
+        return wire.json_frame(wire.DONE, call, concurrency=config["concurrency"], cancels=not config["sequences"])
 
     def _callee(
         self,
@@ -156,7 +167,7 @@ class Host:
 
     def _unload(self, call: int) -> bytes:
         self._is_async = False  # No call is left to be held up.
-        self._complete(getattr(self._predictor.model, "unload", lambda: None)())
+        self._complete(getattr(self._model, "unload", lambda: None)())
         if self._loop:
             self._loop.cancel_tasks()
         return wire.json_frame(wire.DONE, call)

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 Frame = bytes | list[memoryview]
 
 LOAD, PREDICT, STREAM, UNLOAD, FORGET, NEXT, STOP = range(1, 8)
-DONE, PROGRESS, RESPONSE, LOST, REFUSED, FAILED, INTERRUPTED, STOPPING, BLOCKED = range(8, 17)
+DONE, PROGRESS, RESPONSE, LOST, REFUSED, FAILED, INTERRUPTED, STOPPING, BLOCKED, LEFT, METRICS = range(8, 19)
 # A header that stands for a frame in the window, with its offset in place of a call number.
 SHARED = 1 << 31
 
@@ -169,7 +169,7 @@ def read_tensors(frame: bytearray, at: int) -> dict[str, Array]:
         if datatype < BYTES:
             tensors[name] = np.ndarray(shape, DATATYPES[datatype][1], frame, at)
         elif datatype == BYTES:
-            tensors[name] = _read_elements(bytes(memoryview(frame)[at : at + size])).reshape(shape)
+            tensors[name] = read_elements(bytes(memoryview(frame)[at : at + size])).reshape(shape)
         else:
             halves = np.frombuffer(frame, np.uint16, size // 2, at)
             tensors[name] = (halves.astype(np.uint32) << 16).view(np.float32).reshape(shape)
@@ -177,7 +177,7 @@ def read_tensors(frame: bytearray, at: int) -> dict[str, Array]:
     return tensors
 
 
-def _read_elements(data: bytes) -> Array:
+def read_elements(data: bytes) -> Array:
     elements = []
     end = 0
     while end < len(data):

@@ -1,5 +1,6 @@
 """Answers a push's question about a model's file."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,11 @@ def describe(request: dict[str, Any]) -> dict[str, Any]:
     os.chdir(request["dir"])
     entry = request["entry"]
     try:
+        if "triton" in request:
+            from ..triton.model import complete_config, import_class
+
+            config = complete_config(import_class(Path.cwd(), entry), request["triton"])
+            return {"answer": json.loads(json.dumps(config, allow_nan=False))}
         if "source" in request:
             # A class that jetinfer ships describes a saved file in a way of its own.
             return {"answer": loading.import_source(request["source"]).Model.describe(request["question"])}

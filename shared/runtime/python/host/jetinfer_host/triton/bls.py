@@ -1,0 +1,120 @@
+"""Triton's business logic scripting: a model's requests go through the mesh, as those of context.model do."""
+
+import contextlib
+import json
+import queue
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .. import wire
+from ..loading import ModelError
+from . import tensors
+from .errors import from_code
+from .requests import InferenceRequest, sent_parameters
+from .responses import InferenceResponse
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from ..callees import Frame, Link
+
+
+class Calls:
+    """The requests.Mesh of a replica."""
+
+    def __init__(self, channel: wire.Channel, origin: Callable[[], int]) -> None:
+        """origin gives the number of the parent's call that the running code works for."""
+        self._channel, self._origin = channel, origin
+        self._link: Link | None = None
+        self._linking = threading.Lock()
+
+    def link(self) -> "Link":
+        """Most models call no other, and need none of its threads."""
+        from ..callees import Link
+
+        with self._linking:
+            self._link = self._link or Link(self._channel, self._origin, lambda: False)
+            return self._link
+
+    def call(self, request: InferenceRequest) -> InferenceResponse:
+        return next(Responses(self.link(), wire.PREDICT, request))
+
+    def stream(self, request: InferenceRequest) -> "Responses":
+        return Responses(self.link(), wire.STREAM, request)
+
+    def call_soon(self, request: InferenceRequest, answer: "asyncio.Future[Any]") -> None:
+        def arrive() -> None:
+            if not answer.done():
+                answer.set_result(next(responses))
+
+        responses = Responses(
+            self.link(), wire.PREDICT, request, lambda: answer.get_loop().call_soon_threadsafe(arrive)
+        )
+        answer.add_done_callback(lambda _: responses.cancel())
+
+
+class Responses:
+    """A call that has begun, as an iterator. Dropping it stops the call."""
+
+    def __init__(
+        self, link: "Link", kind: int, request: InferenceRequest, notify: Callable[[], Any] = lambda: None
+    ) -> None:
+        self._link, self._name, self._open = link, request.model_name, contextlib.ExitStack()
+        # None marks the end.
+        frames: queue.SimpleQueue[Frame | ModelError | None] = queue.SimpleQueue()
+        self._frames = frames
+
+        def deliver(frame: "Frame | ModelError") -> None:
+            frames.put(frame)
+            notify()
+
+        about = {
+            "model": request.model_name,
+            "version": max(int(request.model_version), 0),
+            "timeout": min(int(request.timeout()) * 1000, 1 << 62),
+            "parameters": sent_parameters(request),
+            "tensors": True,
+            "id": request.request_id(),
+            "outputs": sorted(request.requested_output_names()),
+        }
+        try:
+            self._open.enter_context(link.call(kind, about, request.inputs(), deliver, _write))
+        except ModelError as error:
+            deliver(error)
+
+    def __iter__(self) -> "Responses":
+        return self
+
+    def __next__(self) -> InferenceResponse:
+        frame = self._frames.get()
+        try:
+            if isinstance(frame, ModelError):
+                raise frame
+            response: InferenceResponse | None = frame and self._link.take(self._name, frame, _read)
+        except ModelError as error:
+            self.cancel()
+            return InferenceResponse(error=from_code(error.code, str(error)))
+        if frame is None or frame[0] != wire.RESPONSE:
+            self.cancel()
+        if response is None:
+            raise StopIteration
+        return response
+
+    def cancel(self) -> None:
+        self._open.close()
+        self._frames.put(None)
+
+    __del__ = cancel
+
+
+def _write(kind: int, call: int, about: dict[str, Any], inputs: list[tensors.Tensor]) -> bytes:
+    text = json.dumps(about).encode()
+    return tensors.whole(tensors.write(kind, call, inputs, wire.UINT32.pack(len(text)) + text + wire.UINT32.pack(0)))
+
+
+def _read(frame: bytearray) -> InferenceResponse:
+    at = wire.HEADER.size
+    for _ in range(2):
+        at += 4 + wire.UINT32.unpack_from(frame, at)[0]
+    return InferenceResponse(tensors.read(frame, at))
