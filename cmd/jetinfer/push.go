@@ -16,6 +16,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/runtime/hub"
 	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
+	"github.com/jetinfer/jetinfer/shared/runtime/tritonpython"
 )
 
 func (a *app) pushCommand() *cobra.Command {
@@ -86,7 +87,7 @@ func (a *app) removeCommand() *cobra.Command {
 }
 
 func (a *app) checkCommand() *cobra.Command {
-	var followLinks bool
+	var followLinks, tritonConfig bool
 	cmd := &cobra.Command{
 		Use:   "check [DIR] [FILE.gguf...] [hf://OWNER/REPO...]",
 		Short: "Check the models in a folder, without a broker",
@@ -96,14 +97,15 @@ func (a *app) checkCommand() *cobra.Command {
 		Example: "  jetinfer check examples/digits\n  jetinfer check hf://openai/whisper-tiny",
 		Args:    folderOrIDs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withModels(args, func(given models) error { return a.check(cmd, given, followLinks) })
+			return withModels(args, func(given models) error { return a.check(cmd, given, followLinks, tritonConfig) })
 		},
 	}
+	cmd.Flags().BoolVar(&tritonConfig, "triton-config", false, "print, in place of signatures, the config that each model of Triton's Python backend is given, as JSON lines")
 	addFollowLinksFlag(cmd.Flags(), &followLinks)
 	return cmd
 }
 
-func (a *app) check(cmd *cobra.Command, given models, followLinks bool) error {
+func (a *app) check(cmd *cobra.Command, given models, followLinks, tritonConfig bool) error {
 	var refusals []error
 	folders, err := modeldir.Load(cmd.Context(), given.dir, runtimes.Readers(), nil, modeldir.Options{
 		Hub: hub.NewClient(a.log), Log: a.log, FollowLinks: followLinks || given.onlyIDs(), NoCode: true, Beside: given.beside,
@@ -113,6 +115,10 @@ func (a *app) check(cmd *cobra.Command, given models, followLinks bool) error {
 	})
 	for _, folder := range folders {
 		for _, v := range folder.Model.Versions {
+			if tritonConfig {
+				refusals = append(refusals, tritonpython.WriteConfig(cmd.OutOrStdout(), v))
+				continue
+			}
 			if reason := folder.Unchecked[v.Number]; reason != "" {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s version %d (%s): not fully checked, since %s; push or up checks the rest\n", v.Model, v.Number, v.Runtime, reason)
 				continue

@@ -147,7 +147,7 @@ func TestTritonRepository(t *testing.T) {
 			require.Equal(t, 1, strings.Count(output, "preferred_batch_size"), output)
 			require.Contains(t, output, "ignored: dynamic_batching.preferred_batch_size in classifier, lookup;")
 			require.Regexp(t, `model resnet_trt .*left out: .*config.pbtxt:2: .*tensorrt.* backend is not supported`, output)
-			require.Regexp(t, `model tokenizer .*left out: .*model.py: .*python.* backend is not supported`, output)
+			require.Regexp(t, `model tokenizer .*left out: .*has no inputs and no outputs`, output)
 			require.Regexp(t, `model encode .*left out: .*needs model .*tokenizer`, output)
 		}
 		mesh.RequireError(t, m.Get("/v2/models/resnet_trt"), 404, "not_found", "resnet_trt")

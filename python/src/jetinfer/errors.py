@@ -122,6 +122,36 @@ class DeadlineExceeded(Error, TimeoutError):
     code = "deadline_exceeded"
 
 
+class ItemNotFound(Error):
+    """A Triton model answered NOT_FOUND."""
+
+    code = "item_not_found"
+
+
+class AlreadyExists(Error):
+    """A Triton model answered ALREADY_EXISTS."""
+
+    code = "already_exists"
+
+
+class ModelUnsupported(Error):
+    """A Triton model answered UNSUPPORTED."""
+
+    code = "model_unsupported"
+
+
+class ModelCancelled(Error):
+    """A Triton model answered CANCELLED."""
+
+    code = "model_cancelled"
+
+
+class ModelUnknownError(Error):
+    """A Triton model answered UNKNOWN."""
+
+    code = "model_unknown_error"
+
+
 _CLASSES = {kind.code: kind for kind in Error.__subclasses__()}
 
 

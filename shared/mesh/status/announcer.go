@@ -201,7 +201,7 @@ func (a *Announcer) current() message {
 func (a *Announcer) publish(subject string, m message) {
 	body, err := json.Marshal(m)
 	if err == nil && int64(len(body)) > a.conn.NATS.MaxPayload() {
-		m.Tallies, m.Trials = nil, nil // With thousands of versions, being seen at all matters more.
+		m.Tallies, m.Trials, m.Custom = nil, nil, nil // With thousands of versions, being seen at all matters more.
 		body, err = json.Marshal(m)
 	}
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -38,8 +39,8 @@ type Runtime struct{}
 
 var _ modeldir.TritonCompleter = Runtime{}
 
-// Options is a version's With.
-type Options struct {
+// options is a version's With.
+type options struct {
 	// Config is what initialize gets as model_config.
 	Config json.RawMessage `json:"config"`
 }
@@ -102,7 +103,7 @@ func (Runtime) Describe(_ context.Context, b *modeldir.Builder) error {
 	if len(text) > maxConfig {
 		return fmt.Errorf("the config takes %d bytes as JSON; the limit is %d, so move long parameters into files", len(text), maxConfig)
 	}
-	b.With, _ = json.Marshal(Options{Config: text}) // It is valid JSON.
+	b.With, _ = json.Marshal(options{Config: text}) // It is valid JSON.
 	b.Triton.Ragged = config.Ragged
 	switch {
 	case b.IsUnchecked():
@@ -122,11 +123,11 @@ func (Runtime) Prepare(ctx context.Context, r load.Request) error {
 // Load starts a child process for each instance.
 func (Runtime) Load(ctx context.Context, r load.Request) ([]infer.Runner, error) {
 	v := r.Version
-	var options Options
-	if err := json.Unmarshal(v.With, &options); err != nil {
+	var with options
+	if err := json.Unmarshal(v.With, &with); err != nil {
 		return nil, fmt.Errorf("reading the config of %v: %w", v, err)
 	}
-	host := python.Triton{Config: options.Config, Version: v.Number, Instance: -1, Concurrency: max(v.Concurrency, 1), Requirements: requirements(r)}
+	host := python.Triton{Config: with.Config, Version: v.Number, Instance: -1, Concurrency: max(v.Concurrency, 1), Requirements: requirements(r)}
 	if v.Streaming && v.Sequence == nil {
 		host.Concurrency = cmp.Or(v.Concurrency, max(openStreams, v.Triton.MaxBatchSize))
 		host.Gathers = v.Triton.Merges && v.Triton.MaxBatchSize > 1
@@ -139,6 +140,18 @@ func (Runtime) Load(ctx context.Context, r load.Request) ([]infer.Runner, error)
 		}
 		return &runner{Runner: instance, version: v, paces: v.Streaming && !host.Gathers}, nil
 	})
+}
+
+// WriteConfig writes a line of JSON with what jetinfer.testing needs to load a version, and nothing for one of another runtime.
+func WriteConfig(w io.Writer, v *spec.Version) error {
+	if !v.TakesLists() {
+		return nil
+	}
+	var with options
+	if err := json.Unmarshal(v.With, &with); err != nil {
+		return err
+	}
+	return json.NewEncoder(w).Encode(map[string]any{"version": v.Number, "entry": v.Entry, "config": with.Config})
 }
 
 func requirements(r load.Request) pyenv.Requirements {

@@ -5,5 +5,6 @@ assert model.predict(question="Why?")["output"] == "Because."
 """
 
 from ._loaded import LoadedModel, load
+from ._triton import TritonModel, load_triton
 
-__all__ = ["LoadedModel", "load"]
+__all__ = ["LoadedModel", "TritonModel", "load", "load_triton"]

@@ -87,7 +87,7 @@ class Scope:
         # The host replaces __import__ for a folder whose files are named like standard modules.
         self.importer: Any = None
 
-    def import_model(self) -> types.ModuleType:
+    def import_model(self, entry_file: str = ENTRY) -> types.ModuleType:
         """Imports the entry file. The scope must have been entered."""
         folder = self._folder
         with _lock:
@@ -99,7 +99,7 @@ class Scope:
             ours = builtins.__import__
             builtins.__import__ = getattr(ours, "ordinary", ours)
             try:
-                return importing.import_model(folder.dir / ENTRY, folder.name)
+                return importing.import_model(folder.dir / entry_file, folder.name)
             finally:
                 self.importer, builtins.__import__ = builtins.__import__, ours
 
