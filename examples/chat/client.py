@@ -8,7 +8,10 @@ url = sys.argv[1] if len(sys.argv) > 1 else "http://127.0.0.1:8000"
 client = OpenAI(base_url=f"{url}/v1", api_key="unused")
 print("models:", *(model.id for model in client.models.list()))
 
-for model, question in [("smol", "What is the capital of France?"), ("helpdesk", "How long is the warranty on a frame?")]:
+for model, question in [
+    ("smol", "What is the capital of France?"),
+    ("helpdesk", "How long is the warranty on a frame?"),
+]:
     print(f"{model}: ", end="")
     stream = client.chat.completions.create(
         model=model, messages=[{"role": "user", "content": question}], temperature=0, max_tokens=40, stream=True

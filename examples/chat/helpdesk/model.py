@@ -17,7 +17,9 @@ class Model:
         self.notes = (context.dir / "notes.txt").read_text(encoding="utf-8").splitlines()
         self.index = np.array((await self.embed.apredict(text=self.notes))["embedding"])
 
-    async def predict(self, messages: list[Message], temperature: float = 0, max_tokens: int = 64) -> AsyncIterator[str]:
+    async def predict(
+        self, messages: list[Message], temperature: float = 0, max_tokens: int = 64
+    ) -> AsyncIterator[str]:
         """Answers a customer of a bicycle shop from the shop's notes."""
         *history, last = messages
         question = last["content"]

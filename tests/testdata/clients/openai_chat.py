@@ -13,7 +13,10 @@ SETTINGS: dict[str, Any] = {"base_url": sys.argv[1] + "/v1", "api_key": sys.argv
 client = openai.OpenAI(**SETTINGS)
 chat = client.chat.completions
 TOOLS: Any = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
-PICTURE: Any = [{"type": "text", "text": "say=body"}, {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+PICTURE: Any = [
+    {"type": "text", "text": "say=body"},
+    {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+]
 
 
 def ask(model: str, content: Any, **options: Any) -> Any:
@@ -37,7 +40,12 @@ def raises(kind: type[Exception], reason: str) -> Iterator[None]:
 def any_chat_model(model: str, question: str, ending: str) -> None:
     answer = ask(model, question, temperature=0.7, user="u", n=1)
     choice = answer.choices[0]
-    assert (answer.object, answer.model, choice.message.role, choice.finish_reason) == ("chat.completion", model, "assistant", "stop"), answer
+    assert (answer.object, answer.model, choice.message.role, choice.finish_reason) == (
+        "chat.completion",
+        model,
+        "assistant",
+        "stop",
+    ), answer
     assert choice.message.content.endswith(ending), answer
     assert (answer.usage.prompt_tokens, answer.usage.completion_tokens, answer.usage.total_tokens) == (3, 3, 6), answer
 
@@ -50,7 +58,10 @@ def any_chat_model(model: str, question: str, ending: str) -> None:
     assert ask(model, question, max_tokens=2).choices[0].finish_reason == "length"
 
     assert client.completions.create(model=model, prompt=question).choices[0].text == choice.message.content
-    assert "".join(chunk.choices[0].text for chunk in client.completions.create(model=model, prompt=question, stream=True)) == choice.message.content
+    assert (
+        "".join(chunk.choices[0].text for chunk in client.completions.create(model=model, prompt=question, stream=True))
+        == choice.message.content
+    )
     assert ask(model, question + " word" * 200_000, max_tokens=1).usage.prompt_tokens == 200_003
 
 
@@ -81,18 +92,28 @@ def engine() -> None:
 def python_models() -> None:
     assert ask("parrot", "one two three", stop="o th").choices[0].message.content == "one tw"
     assert text_of(ask("parrot", "one two three fail", stop=["o th"], stream=True)) == "one tw"
-    raw = chat.with_raw_response.create(model="brief", messages=[{"role": "user", "content": "hi"}], temperature=0.5, max_tokens=9)
+    raw = chat.with_raw_response.create(
+        model="brief", messages=[{"role": "user", "content": "hi"}], temperature=0.5, max_tokens=9
+    )
     assert sorted(raw.headers["jetinfer-ignored"].split(", ")) == ["max_tokens", "temperature"], raw.headers
     assert raw.parse().choices[0].message.content == text_of(ask("brief", "hi", stream=True)) == "HI"
     assert ask("viewer", PICTURE).choices[0].message.content == "text and image_url"
 
     # The client's own helper assembles a stream, and its message goes back as it is.
     history: Any = [{"role": "user", "content": "Oslo"}]
-    with chat.stream(model="agent", messages=history, tools=[{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]) as events:
+    with chat.stream(
+        model="agent",
+        messages=history,
+        tools=[{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}],
+    ) as events:
         streamed: Any = events.get_final_completion().choices[0]
     for choice in (streamed, ask("agent", "Oslo", tools=TOOLS).choices[0]):
         call = choice.message.tool_calls[0]
-        assert (choice.finish_reason, call.function.name, json.loads(call.function.arguments)) == ("tool_calls", "weather", {"city": "Oslo"}), choice
+        assert (choice.finish_reason, call.function.name, json.loads(call.function.arguments)) == (
+            "tool_calls",
+            "weather",
+            {"city": "Oslo"},
+        ), choice
         turns = [*history, choice.message, {"role": "tool", "tool_call_id": call.id, "content": "Snow"}]
         assert chat.create(model="agent", messages=turns).choices[0].message.content == "Snow, for the call: True"
 
@@ -112,7 +133,10 @@ async def at_once() -> None:
     async with openai.AsyncOpenAI(**SETTINGS) as other:
 
         async def count_words(model: str, count: int) -> tuple[int, int]:
-            request: Any = {"model": model, "messages": [{"role": "user", "content": f"tokens={count}" + " a" * (count - 1)}]}
+            request: Any = {
+                "model": model,
+                "messages": [{"role": "user", "content": f"tokens={count}" + " a" * (count - 1)}],
+            }
             whole = await other.chat.completions.create(**request)
             chunks = [chunk async for chunk in await other.chat.completions.create(**request, stream=True)]
             return len(whole.choices[0].message.content.split()), len(text_of(chunks).split())

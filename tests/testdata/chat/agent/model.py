@@ -11,6 +11,9 @@ class Model:
         """Calls the first tool with the last message, and then repeats what the tool has said."""
         last = messages[-1]
         if tools and last["role"] == "user":
-            return {"text": "", "tool_calls": [{"name": tools[0]["function"]["name"], "arguments": {"city": last["content"]}}]}
+            return {
+                "text": "",
+                "tool_calls": [{"name": tools[0]["function"]["name"], "arguments": {"city": last["content"]}}],
+            }
         asked = messages[-2]["tool_calls"][0]["id"]
         return {"text": f"{last['content']}, for the call: {last['tool_call_id'] == asked}", "tool_calls": []}
