@@ -139,7 +139,7 @@ func (m *Monitor) GPUs() []status.GPU {
 
 // CheckReady says what a version, or a step of it, lacks to answer.
 func (m *Monitor) CheckReady(ctx context.Context, v *spec.Version) error {
-	return m.checkReady(ctx, m.Reports(), v)
+	return m.checkReady(infer.WithAllowance(ctx, infer.Allowance{}), m.Reports(), v) // A key's limits do not hold for steps.
 }
 
 func (m *Monitor) checkReady(ctx context.Context, reports []status.Report, v *spec.Version) error {

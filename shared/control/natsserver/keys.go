@@ -21,8 +21,16 @@ const maxAcknowledgements = 1024
 //
 // It leaves out enqueue, whose tasks have no owner. Another broker would also send the stream's acknowledgement
 // to whatever reply subject the publisher names, with no regard to permissions, and so into any other stream.
-func ClientPermissions(name string) *server.Permissions {
-	return confined([]string{wire.InferPrefix + ">", wire.SubmitPrefix + ">", wire.ResultPrefix + ">"}, wire.ClientInboxPrefix+name+".>")
+// With models, it may call only those.
+func ClientPermissions(name string, models ...string) *server.Permissions {
+	if len(models) == 0 {
+		models = []string{">"}
+	}
+	var subjects []string
+	for _, model := range models {
+		subjects = append(subjects, wire.InferPrefix+model, wire.SubmitPrefix+model)
+	}
+	return confined(append(subjects, wire.ResultPrefix+">"), wire.ClientInboxPrefix+name+".>")
 }
 
 // confined permits requests to some subjects, one inbox, and the acknowledgement of a stream's responses.
@@ -54,8 +62,8 @@ func (k *keyCheck) Check(client server.ClientAuthentication) bool {
 	}
 	user := &server.User{Username: key.Name}
 	if key.Role != auth.Operator {
-		user.Permissions = ClientPermissions(key.Name)
-		return k.relays.admit(client, user, wire.ClientInboxPrefix+key.Name)
+		user.Permissions = ClientPermissions(key.Name, key.Allowance.Models...)
+		return k.relays.admit(client, user, wire.ClientInboxPrefix+key.Name, key.Allowance.Priority)
 	}
 	client.RegisterUser(user)
 	return true

@@ -56,7 +56,7 @@ func (l localCheck) Check(client server.ClientAuthentication) bool {
 		name = nuid.Next() // It shares its inboxes with no other connection.
 	}
 	user := &server.User{Username: fmt.Sprintf("(guest %s)", name), Permissions: guestPermissions()}
-	return l.relays.admit(client, user, wire.GuestInboxPrefix+name)
+	return l.relays.admit(client, user, wire.GuestInboxPrefix+name, nil)
 }
 
 // guestPermissions lets a guest choose any inbox, since its account holds nobody else's. The subjects that it is denied

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -18,6 +19,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
@@ -68,8 +70,8 @@ func (all *relays) serve(running *server.Server) {
 	all.server, all.open, all.spare = running, map[string]*relay{}, nil
 }
 
-// admit puts a connection into the account of the caller whose replies start with inbox.
-func (all *relays) admit(client server.ClientAuthentication, user *server.User, inbox string) bool {
+// admit puts a connection into the account of the caller whose replies start with inbox. priority is that of its key, or nil.
+func (all *relays) admit(client server.ClientAuthentication, user *server.User, inbox string, priority *infer.Priority) bool {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.open[inbox] == nil {
@@ -78,6 +80,7 @@ func (all *relays) admit(client server.ClientAuthentication, user *server.User, 
 			return false
 		}
 	}
+	all.open[inbox].priority.Store(priority)
 	user.Account = all.open[inbox].account
 	client.RegisterUser(user)
 	return true
@@ -165,6 +168,8 @@ type relay struct {
 	prefix       string
 	caller, mesh *nats.Conn
 	log          *slog.Logger
+	// priority is that of the caller's key. A change of the key cuts off the connections that knew the earlier one.
+	priority atomic.Pointer[infer.Priority]
 }
 
 // start returns once both subscriptions are in place. In the mesh the relay has only the rights that it passes on.
@@ -191,10 +196,17 @@ func (r *relay) toMesh(msg *nats.Msg) {
 	if msg.Reply != "" {
 		out.Reply = r.prefix + msg.Reply
 	}
-	// These headers are orders to the server or to a stream, such as to purge it.
+	// These headers are orders to the server or to a stream, such as to purge it, or they are the relay's own word.
 	maps.DeleteFunc(out.Header, func(name string, _ []string) bool {
-		return strings.HasPrefix(strings.ToLower(name), "nats-") && !strings.EqualFold(name, jetstream.MsgIDHeader)
+		return strings.HasPrefix(strings.ToLower(name), "nats-") && !strings.EqualFold(name, jetstream.MsgIDHeader) ||
+			strings.EqualFold(name, wire.HeaderKeyPriority)
 	})
+	if priority := r.priority.Load(); priority != nil && msg.Reply != "" {
+		if out.Header == nil {
+			out.Header = nats.Header{}
+		}
+		out.Header.Set(wire.HeaderKeyPriority, priority.String())
+	}
 	if wire.Header(out.Header, wire.HeaderObject) != "" {
 		out.Header[wire.HeaderRelayed] = []string{"true"}
 	}

@@ -136,6 +136,8 @@ type Triton struct {
 	Merges bool `json:"merges,omitempty"`
 	// Ragged names the inputs whose shapes may differ within a list.
 	Ragged []string `json:"ragged,omitempty"`
+	// Levels are priority_levels and default_priority_level.
+	Levels Levels `json:"levels,omitzero"`
 }
 
 // Sequence bounds a model's open sequences. An ensemble's is empty, since its steps hold the state.

@@ -49,6 +49,8 @@ type Call struct {
 	Parameters infer.Parameters
 	// Timeout is the V2 parameter "timeout". Zero means that none was given.
 	Timeout time.Duration
+	// Priority is the V2 parameter "priority" as it was written: one of Triton's numbers, or a name.
+	Priority string
 	// OutputInfos is the version's Outputs, whose content types say which are
 	// written as base64. Whoever builds a Call to answer a stored request sets it.
 	OutputInfos []tensor.Info
@@ -66,7 +68,7 @@ type Call struct {
 func Extensions(sharedMemory bool) []string {
 	names := []string{
 		"binary_tensor_data", "classification", "model_configuration", "model_repository", "model_repository(unload_dependents)",
-		"parameters", "sequence", "statistics",
+		"parameters", "schedule_policy", "sequence", "statistics",
 	}
 	if sharedMemory {
 		names = append(names, "system_shared_memory")

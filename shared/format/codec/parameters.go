@@ -42,7 +42,7 @@ func QueryParameters(query url.Values) (infer.Parameters, error) {
 }
 
 // SetParameters takes the request parameters of an API that has them as Go values, as DecodeV2 takes those of a body:
-// "timeout" sets Timeout; "priority", "headers", "binary_data_output" and "triton_*" do not reach the model; and the
+// "timeout" and "priority" set their fields; "headers", "binary_data_output" and "triton_*" do not reach the model; and the
 // rest, with "sequence_*", become Parameters.
 func (c *Call) SetParameters(values map[string]any) error {
 	if len(values) == 0 {
@@ -98,7 +98,11 @@ func (o *parameterObject) read(s *scanner, name []byte, call *Call) {
 		}
 	case "binary_data_output":
 		call.BinaryOutputs = !s.word("null") && s.flag(name)
-	case "priority", "headers":
+	case "priority":
+		if !s.word("null") {
+			call.Priority = string(bytes.Trim(s.skip(), `"`))
+		}
+	case "headers":
 		s.skip()
 	default:
 		value := s.skip()

@@ -144,6 +144,7 @@ func (t *tritonModel) extend(ctx context.Context, b *Builder, folder layer) erro
 
 func (t *tritonModel) forClients() *spec.Triton {
 	kept := &spec.Triton{MaxBatchSize: t.MaxBatchSize, Formats: map[string]string{}}
+	kept.Levels = spec.Levels{Count: t.Queue.Levels, Default: t.Queue.DefaultLevel}
 	for _, input := range t.Inputs {
 		if input.Format != "" {
 			kept.Formats[input.Name] = input.Format

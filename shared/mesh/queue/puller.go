@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -17,6 +18,9 @@ const (
 	// pullExpiry is short because a pull cannot be cancelled without stranding
 	// messages, so stopping means waiting for it.
 	pullExpiry = time.Second
+	// idleExpiry follows a waiting pull that brought nothing, since renewing pulls is most of what an idle model costs.
+	// With nothing on its way, such a pull can be interrupted. It must stay short beside a cluster's election.
+	idleExpiry = 6 * time.Second
 	// watchdogMargin is how long past its expiry a pull may go without a closing status.
 	watchdogMargin = time.Second
 	// troublePause keeps a missing consumer or broker from causing a busy loop.
@@ -34,13 +38,15 @@ type Pull struct {
 	// noWait ends the pull once nothing more is ready. With an expiry, it first waits for one message.
 	noWait bool
 	expiry time.Duration
+	// patient allows for idleExpiry.
+	patient bool
 }
 
 // Poll takes up to n messages that are ready now.
 func Poll(n int) Pull { return Pull{messages: n, noWait: true} }
 
-// Await waits up to a second for one message, and then takes up to n that are ready.
-func Await(n int) Pull { return AwaitFor(n, pullExpiry) }
+// Await waits for one message, up to a second or for longer at an idle queue, and then takes up to n that are ready.
+func Await(n int) Pull { return Pull{messages: n, noWait: true, expiry: pullExpiry, patient: true} }
 
 // AwaitFor is Await with a shorter wait.
 func AwaitFor(n int, wait time.Duration) Pull {
@@ -69,6 +75,10 @@ type Puller struct {
 	sent     time.Time
 	overdue  time.Time
 	request  []byte
+	// idle means that the latest waiting pull has expired, and nothing has come since.
+	idle bool
+	// unwatch is set while a pull with idleExpiry is open.
+	unwatch func()
 }
 
 // NewPuller makes a puller for a source. ended is called once
@@ -94,11 +104,48 @@ func NewPuller(conn *broker.Conn, source Source, ended func([]*Delivery), repair
 func (p *Puller) Open(pull Pull) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if pull.patient && p.idle {
+		pull.expiry = idleExpiry
+		// A broker that restarts has forgotten the pull, and the watchdog would take long to notice.
+		undisturbed, done := p.conn.UntilDisturbed(context.Background(), p.source.Stream)
+		stop := context.AfterFunc(undisturbed, p.cutShort)
+		p.unwatch = func() {
+			stop()
+			done()
+		}
+	}
 	p.send(pull)
+}
+
+// Interrupt has the open pull end within a second or so. The puller must not be opened again.
+func (p *Puller) Interrupt() {
+	p.mu.Lock()
+	long := p.unwatch != nil
+	p.mu.Unlock()
+	if long { // The broker offers a message again if its pull's subscriber has gone.
+		p.sub.SetClosedHandler(func(string) { p.cutShort() })
+		p.conn.Drain(p.sub)
+	}
+}
+
+// cutShort ends the open pull if it is a long one.
+func (p *Puller) cutShort() {
+	p.mu.Lock()
+	if p.unwatch == nil {
+		p.mu.Unlock()
+		return
+	}
+	p.idle = false
+	got := p.finish()
+	p.mu.Unlock()
+	p.ended(got)
 }
 
 // Close releases the puller. What an open pull still brings is redelivered only after wire.AckWait.
 func (p *Puller) Close() {
+	p.mu.Lock()
+	p.stopWatching()
+	p.mu.Unlock()
 	p.watchdog.Stop()
 	_ = p.sub.Unsubscribe()
 }
@@ -154,6 +201,7 @@ func (p *Puller) collect(msg *nats.Msg) bool {
 		return false
 	}
 	delivery.metadata, _ = msg.Metadata()
+	p.idle = false
 	p.got = append(p.got, delivery)
 	// When max_bytes is met exactly, the broker sends no closing status.
 	p.gotBytes += msg.Size()
@@ -171,6 +219,7 @@ func (p *Puller) readStatus(msg *nats.Msg) bool {
 		p.send(Pull{messages: 1, expiry: p.pull.expiry})
 		return false
 	case status == "404" || status == "408":
+		p.idle = p.idle || p.pull.patient
 		return true
 	default:
 		p.watch(troublePause)
@@ -185,6 +234,7 @@ func (p *Puller) expire() {
 		p.mu.Unlock()
 		return
 	}
+	p.idle = false
 	got := p.finish()
 	p.mu.Unlock()
 	if len(got) == 0 && p.conn.NATS.IsConnected() {
@@ -195,8 +245,16 @@ func (p *Puller) expire() {
 
 func (p *Puller) finish() []*Delivery {
 	got := p.got
+	p.stopWatching()
 	p.open, p.got, p.gotBytes = false, nil, 0
 	return got
+}
+
+func (p *Puller) stopWatching() {
+	if p.unwatch != nil {
+		p.unwatch()
+		p.unwatch = nil
+	}
 }
 
 // Delivery is a message that stays unacked with this process until that settles it. Its methods

@@ -22,7 +22,7 @@ type Source struct {
 	Stream, Consumer string
 }
 
-// LaneSource is a version's work in a lane.
+// LaneSource is a version's plain subqueue in a lane.
 func LaneSource(lane infer.Lane, v *spec.Version) Source {
 	return Source{Stream: wire.StreamName(lane, v.Model), Consumer: wire.ConsumerName(v.Number)}
 }
@@ -125,10 +125,10 @@ func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeS
 
 // Prune deletes the empty consumers of versions that none of the given states of one model has.
 func Prune(ctx context.Context, js jetstream.JetStream, states ...*spec.Model) error {
-	keep := map[string]bool{}
+	keep := map[int]bool{}
 	for _, model := range states {
 		for _, v := range model.Versions {
-			keep[wire.ConsumerName(v.Number)] = true
+			keep[v.Number] = true
 		}
 	}
 	for _, lane := range Lanes() {
@@ -138,7 +138,7 @@ func Prune(ctx context.Context, js jetstream.JetStream, states ...*spec.Model) e
 			return err
 		}
 		for _, consumer := range consumers {
-			if keep[consumer.Name] || unsettled(consumer) > 0 {
+			if s, _ := wire.SubqueueOfConsumer(consumer.Name); keep[s.Version] || unsettled(consumer) > 0 {
 				continue
 			}
 			if err := js.DeleteConsumer(ctx, name, consumer.Name); err != nil {

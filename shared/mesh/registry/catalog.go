@@ -98,8 +98,18 @@ func (c *Catalog) Models() []*spec.Model {
 	return models
 }
 
+// Visible is Models for a caller, and leaves out those that the allowance in ctx does.
+func (c *Catalog) Visible(ctx context.Context) []*spec.Model {
+	allowance := infer.AllowanceOf(ctx)
+	return slices.DeleteFunc(c.Models(), func(model *spec.Model) bool { return !allowance.Allows(model.Name) })
+}
+
 // Model returns an active model. The error is NotFound if there is none, and Unavailable if the broker cannot say for sure.
+// It is Forbidden for a name that the allowance in ctx leaves out, so every route that finds a model here keeps to a key's limits.
 func (c *Catalog) Model(ctx context.Context, name string) (*spec.Model, error) {
+	if err := infer.AllowanceOf(ctx).Permit(name); err != nil {
+		return nil, err
+	}
 	if model := c.current.Load().records[name].Active; model != nil {
 		return model, nil
 	}
@@ -107,7 +117,7 @@ func (c *Catalog) Model(ctx context.Context, name string) (*spec.Model, error) {
 		return model, err
 	}
 	var names []string
-	for _, model := range c.Models() {
+	for _, model := range c.Visible(ctx) {
 		names = append(names, model.Name)
 	}
 	if nearest, ok := suggest.Nearest(name, names); ok {

@@ -90,6 +90,9 @@ type Lane struct {
 	Waiting          int64   `json:"waiting"`
 	Bytes            int64   `json:"bytes"`
 	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+	// WaitingHigh and WaitingLow are parts of Waiting. Delayed tasks, and enqueued messages that are no tasks yet, count as normal.
+	WaitingHigh int64 `json:"waiting_high"`
+	WaitingLow  int64 `json:"waiting_low"`
 }
 
 // Summarize joins the reports with JetStream's state, which is nil if it could not be read.
@@ -125,6 +128,7 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 		}
 		// JetStream counts messages that were handed back or postponed together with running ones.
 		lane := Lane{Waiting: depth.Undelivered + max(depth.Unsettled-counts.unacked(name), 0), Bytes: depth.Bytes}
+		lane.WaitingHigh, lane.WaitingLow = depth.High, depth.Low
 		if lane.Waiting > 0 {
 			lane.OldestAgeSeconds = max(time.Since(depth.Oldest).Seconds(), 0)
 		}

@@ -279,9 +279,14 @@ const dueBatch = 32
 // AnyDue reports whether a replica of v would find a task to run now. The broker's counts cannot tell, since they
 // include postponed tasks too. So it pulls as a replica would, hands back what could run, and settles the rest.
 func (c *Claimer) AnyDue(ctx context.Context, v *spec.Version) bool {
+	sources, _ := queue.Sources(ctx, c.store.conn.JS, infer.Tasks, v) // The plain one is always among them.
+	return slices.ContainsFunc(sources, func(source queue.Source) bool { return c.anyDueIn(ctx, v, source) })
+}
+
+func (c *Claimer) anyDueIn(ctx context.Context, v *spec.Version, source queue.Source) bool {
 	pulled := make(chan []*queue.Delivery, 1)
 	repair := func() { _ = c.store.catalog.RestoreQueues(v.Model) } // The next look asks again.
-	puller, err := queue.NewPuller(c.store.conn, queue.LaneSource(infer.Tasks, v), func(got []*queue.Delivery) { pulled <- got }, repair)
+	puller, err := queue.NewPuller(c.store.conn, source, func(got []*queue.Delivery) { pulled <- got }, repair)
 	if err != nil {
 		return false
 	}

@@ -40,8 +40,12 @@ type document struct {
 	Enqueued uint64 `json:"enqueued,omitempty"`
 	// KeepUntil is the earliest that the task may expire, if it has to outlast its model's tasks.keep.
 	KeepUntil time.Time `json:"keep_until,omitzero"`
+	// Subqueue names the one that the task's entries go to, unless that is its version's plain one.
+	Subqueue string `json:"subqueue,omitempty"`
 
 	id id
+	// tried is set once this process may have published the entry.
+	tried bool
 	// content is an entry's envelope, or the reply frame of a record that succeeded.
 	content []byte
 	// sequence is its place in its stream, and 0 if it is not stored.
@@ -80,7 +84,7 @@ func (d *document) encode() ([]byte, error) {
 }
 
 func (d *document) entrySubject() string {
-	return wire.EntrySubject(d.id.model, strconv.Itoa(d.Version), d.id.token, strconv.Itoa(d.Generation))
+	return wire.EntrySubject(d.id.model, d.address().Name(), d.id.token, strconv.Itoa(d.Generation))
 }
 
 // next returns a record in another state, without content.
@@ -151,6 +155,8 @@ func (d *document) checkEntry(model string) error {
 	switch {
 	case d.id.model != model || d.Model != model:
 		return errors.New("it is another model's")
+	case d.Subqueue != "" && (d.address().Plain() || d.address().Version != d.Version):
+		return errors.New("it names no subqueue of its version")
 	case !fresh:
 		return errors.New("it is not that of a new task")
 	case !inUTC(d.SubmittedAt, d.DueAt, d.StartedAt, d.FinishedAt, d.ExpiresAt, d.FirstFailure, d.KeepUntil):

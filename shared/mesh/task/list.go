@@ -258,7 +258,7 @@ func (s *Store) retryAll(ctx context.Context, query Query) (retried int, err err
 			}
 			if _, err := s.Retry(ctx, status.ID); err == nil {
 				retried++
-			} else if !infer.HasCode(err, infer.Conflict) && !infer.HasCode(err, infer.NotFound) {
+			} else if !infer.HasCode(err, infer.Conflict) && !infer.HasCode(err, infer.NotFound) && !infer.HasCode(err, infer.Forbidden) {
 				return retried, fmt.Errorf("after retrying %d tasks: %w", retried, err)
 			}
 		}

@@ -169,7 +169,7 @@ func valuesOf(v *spec.Version) *values {
 
 // versionOf returns a task's version, or its model's latest if that one is gone.
 func (s *Store) versionOf(ctx context.Context, task Status) (*spec.Version, error) {
-	model, err := s.catalog.Model(ctx, task.Model)
+	model, err := s.catalog.Model(infer.WithAllowance(ctx, infer.Allowance{}), task.Model) // A key keeps its results when it loses the model.
 	if err != nil {
 		return nil, err
 	}

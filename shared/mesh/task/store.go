@@ -53,6 +53,7 @@ type Store struct {
 	committers sync.Map
 	// admissions holds one for each ensemble.
 	admissions sync.Map
+	subqueues  subqueues
 	// receipts has an element for each receipt that is being stored.
 	receipts chan struct{}
 }

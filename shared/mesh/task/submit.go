@@ -82,6 +82,10 @@ func (sub *Submission) entry() (*document, error) {
 	entry.Client, entry.Enqueued, entry.Single = sub.Client, sub.Enqueued, sub.Single
 	entry.Key, entry.Parent, entry.Digest, entry.Webhook = sub.Key, sub.Parent, digest, sub.Webhook
 	entry.Batch, entry.KeepUntil = sub.Batch, sub.KeepUntil.UTC()
+	entry.Priority = sub.Request.Priority()
+	if s := wire.NewSubqueue(entry.Version, sub.Version.ShareOf(&sub.Request)); !s.Plain() {
+		entry.Subqueue = s.Name()
+	}
 	if sub.Delay > 0 {
 		entry.DueAt = entry.SubmittedAt.Add(sub.Delay)
 	}
@@ -92,8 +96,10 @@ func (sub *Submission) entry() (*document, error) {
 func storedHeaders(request *infer.Request) map[string]string {
 	headers := map[string]string{}
 	maps.Copy(headers, telemetry.Context(request.Headers))
-	if pins := request.Pins(); pins != "" {
-		headers[infer.HeaderPins] = string(pins)
+	for _, name := range []string{infer.HeaderPins, infer.HeaderPriority, infer.HeaderOwner} {
+		if value := request.Headers[name]; value != "" {
+			headers[name] = value
+		}
 	}
 	return headers
 }
@@ -230,6 +236,11 @@ func (s *Store) fillReserve(ctx context.Context) error {
 
 // publishEntry queues an entry, unless the task has one of the given generation under any version.
 func (s *Store) publishEntry(ctx context.Context, entry *document, v *spec.Version, generation string) error {
+	announce, err := s.openSubqueue(ctx, entry, v)
+	if err != nil {
+		return err
+	}
+	defer announce()
 	body, err := entry.encode()
 	if err != nil {
 		return err
@@ -294,7 +305,7 @@ func (s *Store) retry(ctx context.Context, task id) (Status, error) {
 		return Status{}, infer.Errorf(infer.Conflict, "task %s has no input to run again; submit a new task", task)
 	}
 	v, err := s.catalog.Resolve(ctx, task.model, entry.Version)
-	if infer.HasCode(err, infer.Unavailable) {
+	if infer.HasCode(err, infer.Unavailable) || infer.HasCode(err, infer.Forbidden) {
 		return Status{}, err
 	}
 	if err != nil {

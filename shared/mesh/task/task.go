@@ -58,6 +58,8 @@ type Status struct {
 	Key   string     `json:"key,omitempty"`
 	// Client is the name of the key that submitted it.
 	Client string `json:"client,omitempty"`
+	// Priority is left out if it is normal.
+	Priority infer.Priority `json:"priority,omitempty"`
 	// Parent is the ensemble task of which this is a step.
 	Parent string `json:"parent,omitempty"`
 	// Batch is the batch of which this is a line.

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"strconv"
 	"strings"
 	"time"
 
@@ -46,8 +45,8 @@ func StreamName(lane infer.Lane, model string) string {
 	return "jetinfer-" + string(lane) + "-" + Escape(model)
 }
 
-// ConsumerName names the consumer that all replicas of a version share.
-func ConsumerName(version int) string { return "v" + strconv.Itoa(version) }
+// ConsumerName names the consumer of a version's plain Subqueue.
+func ConsumerName(version int) string { return Subqueue{Version: version}.ConsumerName() }
 
 // IsQueue reports whether a stream is one that StreamName or IntakeName names.
 func IsQueue(stream string) bool {
@@ -85,14 +84,9 @@ func liveStream(model *spec.Model) jetstream.StreamConfig {
 	return config
 }
 
-// Consumer is the durable consumer of one version in one lane.
+// Consumer is the durable consumer of a version's plain Subqueue in one lane.
 func Consumer(lane infer.Lane, v *spec.Version) jetstream.ConsumerConfig {
-	if lane == infer.Tasks {
-		return pullConsumer(ConsumerName(v.Number), lanePrefix(lane, v.Model)+strconv.Itoa(v.Number)+".>")
-	}
-	config := pullConsumer(ConsumerName(v.Number), LiveSubject(v.Model, v.Number))
-	config.MemoryStorage = true
-	return config
+	return Subqueue{Version: v.Number}.Consumer(lane, v.Model)
 }
 
 func pullConsumer(name, filter string) jetstream.ConsumerConfig {

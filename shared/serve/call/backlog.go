@@ -23,14 +23,15 @@ const (
 // callers' patience serves nobody: whoever reaches its head is about to leave. Each process judges by its
 // own calls, of which it knows how many are out and how fast they return, so there is nothing to agree on.
 //
-// A new request is expected to take as long as the calls that are out, and itself, need at the pace of recent answers.
+// A new request is expected to take as long as the calls that will go before it, and itself, need at the pace of recent answers.
 // Only answers from a model with a backlog count, since an idle model's say how often it is asked, not what it can do.
 // The request is refused if that time is more than most of its timeout, or more than half of what callers have lately
 // waited before they left. The map has the versions with calls out, so nothing is remembered of a backlog that has ended.
 type backlogs map[spec.VersionKey]*backlog
 
 type backlog struct {
-	out int
+	// shares has those with calls out.
+	shares map[infer.Share]*share
 	pace
 	// patience is how long callers have turned out to wait before they leave, and 0 if they stay.
 	patience time.Duration
@@ -41,6 +42,11 @@ type backlog struct {
 	pressed time.Time
 	// refused is when a call was last refused.
 	refused time.Time
+}
+
+// share is the part of a backlog that has one priority and key.
+type share struct {
+	out int
 	// perPlace is how long the latest answer took, divided by its ticket's place. It is a floor under the pace. Processes
 	// that share a queue get their answers in clumps, so the pace of each swings. Judging by that alone, each would accept
 	// at its best moments, and together they would grow the queue beyond the timeout. What a whole wait took does not swing.
@@ -50,7 +56,8 @@ type backlog struct {
 // ticket is a call's entry in its backlog.
 type ticket struct {
 	began time.Time
-	// place is how many of this process's calls were out when this one was accepted, counting itself. It is recorded
+	share infer.Share
+	// place is how many of this process's calls were ahead when this one was accepted, counting itself. It is recorded
 	// only while calls are being refused, since only then does the length of the queue come from this rule. Otherwise it is 0.
 	place int
 }
@@ -65,28 +72,52 @@ type pace struct {
 }
 
 // enter counts a call in, unless it may be refused and would not be answered within timeout.
-func (all backlogs) enter(v *spec.Version, refusable bool, timeout time.Duration, now time.Time) (ticket, error) {
+func (all backlogs) enter(v *spec.Version, own infer.Share, refusable bool, timeout time.Duration, now time.Time) (ticket, error) {
 	key := v.Key()
 	b := all[key]
 	if b == nil {
-		b = &backlog{}
+		b = &backlog{shares: map[infer.Share]*share{}}
 		all[key] = b
 	}
-	if expected, allowed := b.judge(timeout, now); refusable && b.out > 0 && expected > max(allowed, 0) {
+	s := b.shares[own]
+	if s == nil {
+		s = &share{}
+	}
+	ahead := b.ahead(own, s.out)
+	if expected, allowed := b.judge(ahead, s.perPlace, timeout, now); refusable && ahead > 0 && expected > max(allowed, 0) {
 		b.pressed, b.refused = now, now
 		return ticket{}, infer.Errorf(infer.QueueFull, "%v is overloaded: behind %d other requests this one would take about %v, and there is time for %v",
-			v, b.out, expected.Round(time.Millisecond), allowed.Round(time.Millisecond))
+			v, ahead, expected.Round(time.Millisecond), allowed.Round(time.Millisecond))
 	}
-	b.out++
-	t := ticket{began: now}
+	s.out++
+	b.shares[own] = s
+	t := ticket{began: now, share: own}
 	if now.Sub(b.refused) < timeout {
-		t.place = b.out
+		t.place = ahead + 1
 	}
 	return t, nil
 }
 
+// ahead counts the calls that replicas will take before a new one of a share that has so many out.
+// Its own all go first, and each of its turns follows one of every other key, and a streak of each higher priority.
+func (b *backlog) ahead(own infer.Share, out int) int {
+	if out > 0 && len(b.shares) == 1 {
+		return out
+	}
+	ahead, higher := 0, 0
+	for other, s := range b.shares {
+		switch {
+		case other.Priority == own.Priority:
+			ahead += min(s.out, out+1)
+		case other.Priority > own.Priority:
+			higher += s.out
+		}
+	}
+	return ahead + min(higher, infer.Precedence*(ahead+1))
+}
+
 // judge gives the time that one more request would take, which is 0 if nothing is known, and the time that it may.
-func (b *backlog) judge(timeout time.Duration, now time.Time) (expected, allowed time.Duration) {
+func (b *backlog) judge(ahead int, perPlace, timeout time.Duration, now time.Time) (expected, allowed time.Duration) {
 	if now.Sub(b.pressed) > 2*b.patience {
 		b.patience = 0
 	}
@@ -100,25 +131,29 @@ func (b *backlog) judge(timeout time.Duration, now time.Time) (expected, allowed
 	if answers == 0 || now.Sub(b.latest) > timeout { // Then its replicas are gone, and requests wait for the next.
 		return 0, allowed
 	}
-	return time.Duration(b.out+1) * max(time.Duration(seconds/answers*float64(time.Second)), b.perPlace), allowed
+	return time.Duration(ahead+1) * max(time.Duration(seconds/answers*float64(time.Second)), perPlace), allowed
 }
 
 // leave counts a call out, and learns from how it ended. backlogged says whether its answer told of a backlog.
 func (all backlogs) leave(v *spec.Version, failure *infer.Error, backlogged bool, t ticket, now time.Time) {
 	b := all[v.Key()]
-	b.out--
-	if b.out == 0 {
+	s := b.shares[t.share]
+	s.out--
+	if s.out == 0 {
+		delete(b.shares, t.share)
+	}
+	if len(b.shares) == 0 {
 		delete(all, v.Key())
 		return
 	}
 	switch took := now.Sub(t.began); {
 	case failure == nil || failure.Code == infer.ModelFailed || failure.Code == infer.InvalidInput:
-		b.leavers, b.longest, b.perPlace = 0, 0, 0
+		b.leavers, b.longest, s.perPlace = 0, 0, 0
 		if took > b.patience {
 			b.patience = 0
 		}
 		if t.place >= minPlace {
-			b.perPlace = took / time.Duration(t.place)
+			s.perPlace = took / time.Duration(t.place)
 		}
 		if backlogged {
 			b.answered(now)

@@ -64,7 +64,7 @@ func (s simulation) play(length time.Duration) (p played) {
 		now := start.Add(elapsed)
 		if elapsed%s.between == 0 {
 			caller := callers[dice.IntN(len(callers))]
-			if t, err := caller.enter(simulated, true, s.timeout, now); err != nil {
+			if t, err := caller.enter(simulated, infer.Share{}, true, s.timeout, now); err != nil {
 				p.refused++
 			} else {
 				waiting = append(waiting, arrival{caller, t})
@@ -130,4 +130,28 @@ func TestNothingIsRefusedThatWouldBeAnswered(t *testing.T) {
 	} {
 		require.Zero(t, s.play(time.Minute).refused, name)
 	}
+}
+
+func TestAFloodGetsOnlyItselfAndLowerPrioritiesRefused(t *testing.T) {
+	t.Parallel()
+	all, now, flood := backlogs{}, time.Unix(1, 0), infer.Share{Key: "flood"}
+	var first ticket
+	for range 600 {
+		first, _ = all.enter(simulated, flood, true, time.Second, now)
+	}
+	for range 100 { // Answers at 50 a second show the pace.
+		now = now.Add(20 * time.Millisecond)
+		all.leave(simulated, nil, true, first, now)
+	}
+	accepted := func(share infer.Share) (count int) {
+		for ; ; count++ {
+			if _, err := all.enter(simulated, share, true, time.Second, now); err != nil {
+				return count
+			}
+		}
+	}
+	require.Zero(t, accepted(flood))
+	require.InDelta(t, 4, accepted(infer.Share{Priority: infer.Low}), 1)
+	require.InDelta(t, 20, accepted(infer.Share{Key: "other"}), 1)
+	require.InDelta(t, 40, accepted(infer.Share{Priority: infer.High}), 1)
 }

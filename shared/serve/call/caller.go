@@ -165,7 +165,7 @@ func (c *Caller) enter(call *Call, refusable bool) (first bool, err error) {
 	r := &call.request
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	call.ticket, err = c.backlogs.enter(r.Version, refusable && r.Version.Sequence == nil, r.Due().Sub(r.Began), r.Began)
+	call.ticket, err = c.backlogs.enter(r.Version, r.Version.ShareOf(&r.Request), refusable && r.Version.Sequence == nil, r.Due().Sub(r.Began), r.Began)
 	if err != nil {
 		return false, err
 	}

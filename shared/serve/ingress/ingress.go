@@ -6,6 +6,7 @@
 package ingress
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -60,6 +61,7 @@ type Request struct {
 }
 
 // Build resolves the version, decodes the request, charges its inputs to the reservation and applies its options.
+// It holds the caller to the allowance in ctx, in the model and in the priority.
 // After an error, the request has its Version if that was found, and the refusal of a live request has been counted
 // for that version. A refused task is not counted, since the metrics of tasks count attempts.
 func (in *Ingress) Build(ctx context.Context, incoming Incoming, decode Decoder) (Request, error) {
@@ -75,7 +77,7 @@ func (in *Ingress) Build(ctx context.Context, incoming Incoming, decode Decoder)
 	if !incoming.Task && in.Catalog.Unloaded()[v.Model] {
 		err = infer.Errorf(infer.NotFound, "%s", status.Unloaded.Explain(v)) // As on Triton, whose clients would retry a 503.
 	} else {
-		err = request.fill(decode, incoming)
+		err = request.fill(decode, incoming, infer.AllowanceOf(ctx))
 	}
 	if err != nil && !incoming.Task && in.Caller != nil {
 		err = in.Caller.Refuse(v, err)
@@ -83,7 +85,7 @@ func (in *Ingress) Build(ctx context.Context, incoming Incoming, decode Decoder)
 	return request, err
 }
 
-func (r *Request) fill(decode Decoder, incoming Incoming) error {
+func (r *Request) fill(decode Decoder, incoming Incoming, allowance infer.Allowance) error {
 	decoded, err := decode(r.Version)
 	if err != nil {
 		return err
@@ -96,6 +98,12 @@ func (r *Request) fill(decode Decoder, incoming Incoming) error {
 	}
 	if incoming.Task && len(decoded.Body.Classes) > 0 { // A task's result is stored as the model gave it.
 		return infer.Errorf(infer.Unsupported, `a task takes no "classification"; call the model live, or use the classify operation in an ensemble`)
+	}
+	if options := &decoded.Options; options.Priority == infer.Normal {
+		options.Priority, err = choosePriority(cmp.Or(options.AskedPriority, decoded.Body.Priority), r.Version.Levels(), allowance.Priority)
+		if err != nil {
+			return err
+		}
 	}
 	r.Body = decoded.Body
 	r.Request, err = decoded.Options.Request(decoded.Body)

@@ -13,12 +13,12 @@ const ownPrefix = "jetinfer-"
 
 // requestHeaders are those with jetinfer's prefix that a caller may send.
 var requestHeaders = []string{
-	wire.HeaderVersion, wire.HeaderTimeout, wire.HeaderParameters, infer.HeaderTimings,
+	wire.HeaderVersion, wire.HeaderTimeout, infer.HeaderPriority, wire.HeaderParameters, infer.HeaderTimings,
 	wire.HeaderObject, wire.HeaderStream, wire.HeaderWindow, wire.HeaderDelay, wire.HeaderWait,
 }
 
-// knownHeaders also has the one that the broker's relay adds, which is never suggested.
-var knownHeaders = append(slices.Clone(requestHeaders), wire.HeaderRelayed)
+// knownHeaders also has those that the broker's relay adds, which are never suggested.
+var knownHeaders = append(slices.Clone(requestHeaders), wire.HeaderRelayed, wire.HeaderKeyPriority)
 
 // checkHeaders refuses a header of ours that is misspelt or has two values, since the caller would take the answer
 // for that of another request. All others are left alone: brokers and tracing add their own.

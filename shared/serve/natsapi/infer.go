@@ -168,7 +168,15 @@ func (x *exchange) build(model string, isTask bool) (ingress.Request, error) {
 	}
 	stream, _ := x.asksForStream() // decode reports a bad value, which then counts for the model.
 	incoming := ingress.Incoming{Model: model, Version: x.header(wire.HeaderVersion), Task: isTask, Stream: stream, Reservation: x.reservation}
-	return x.server.node.Ingress.Build(x.server.ctx, incoming, x.decode)
+	ctx := x.server.ctx
+	if text := x.header(wire.HeaderKeyPriority); text != "" {
+		priority, err := infer.ParsePriority(text)
+		if err != nil {
+			return ingress.Request{}, err
+		}
+		ctx = infer.WithAllowance(ctx, infer.Allowance{Priority: &priority})
+	}
+	return x.server.node.Ingress.Build(ctx, incoming, x.decode)
 }
 
 func (x *exchange) asksForStream() (bool, error) {
@@ -198,9 +206,9 @@ func (x *exchange) decode(v *spec.Version) (ingress.Decoded, error) {
 func (x *exchange) options() (ingress.Options, error) {
 	options := ingress.Options{TraceParent: x.header(wire.HeaderTraceParent), TraceState: x.header(wire.HeaderTraceState)}
 	if client := x.client(); client != "" {
-		// Anyone can name another's inbox, so this must differ from the name that a key proves, which holds no space.
-		options.Owner = "inbox " + client
+		options.Owner = infer.InboxOwner + client
 	}
+	options.AskedPriority = x.header(infer.HeaderPriority)
 	options.Cache = ingress.ParseCacheControl(x.header(ingress.HeaderCacheControl))
 	var badTimings, badTimeout, badParameters error
 	options.Timings, badTimings = ingress.ParseSwitch(infer.HeaderTimings, x.header(infer.HeaderTimings))

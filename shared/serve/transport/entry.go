@@ -15,6 +15,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
@@ -42,11 +43,14 @@ type entry struct {
 	queue          *Queue
 	to             Receiver
 	id, ackSubject string
+	address        queue.Address
 
 	mu      sync.Mutex // guards the rest
 	state   state
 	retries int
 	resent  bool
+	// displacements counts its tries to take another's place in a full queue.
+	displacements int
 	// obstacle is what last kept the request out of the queue.
 	obstacle error
 	// epoch is that of the connection when the request was last published.
@@ -110,6 +114,10 @@ func (e *entry) send() {
 		e.retry(errors.New("the broker cannot be reached"))
 		return
 	}
+	if e.queue.holdsBack(e.address) {
+		e.queue.spawn(func() { e.refused(e.errGaveWay()) })
+		return
+	}
 	envelope := wire.Envelope{Inbox: e.queue.inbox, Requests: []wire.Request{e.encodable()}}
 	if e.stored.Name == "" && !payload.Fits(conn, envelope.Size()) {
 		e.queue.spawn(e.storeInputs)
@@ -119,7 +127,7 @@ func (e *entry) send() {
 	if e.BeforeSend != nil {
 		e.BeforeSend()
 	}
-	subject := wire.LiveSubject(e.Version.Model, e.Version.Number)
+	subject := e.address.Subject(infer.Live, e.Version.Model)
 	if e.ToOwner() {
 		subject = wire.SequenceSubject(e.Version.Model, e.Sequence.Key())
 	}
@@ -127,6 +135,7 @@ func (e *entry) send() {
 		e.retry(fmt.Errorf("the broker cannot be reached (%w)", err))
 		return
 	}
+	e.queue.bell.Ring(conn, e.address)
 	e.setState(sent)
 }
 
@@ -147,9 +156,11 @@ func (e *entry) acknowledged(msg *nats.Msg) {
 		e.to.Fail(e.Sequence.Lost(v.Model))
 	case broker.NoResponders(msg):
 		e.queue.spawn(e.restoreQueue)
+	case msg.Header.Get(wire.HeaderDisplaced) != "":
+		e.displaced()
 	case isRefusal(msg.Data) && json.Unmarshal(msg.Data, &ack) == nil && ack.Error != nil:
 		if broker.Full(ack.Error) {
-			e.refused(infer.Errorf(infer.QueueFull, "the queue of model %q is full (%s; it holds %d requests or %d bytes)",
+			e.foundFull(infer.Errorf(infer.QueueFull, "the queue of model %q is full (%s; it holds %d requests or %d bytes)",
 				v.Model, ack.Error.Description, v.Queue.MaxRequests, v.Queue.MaxBytes))
 		} else {
 			e.refused(ack.Error)

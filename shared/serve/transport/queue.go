@@ -10,12 +10,15 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nuid"
 
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
+	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
@@ -37,6 +40,11 @@ type Queue struct {
 	lastID                           atomic.Uint64
 	ctx                              context.Context
 	stop                             context.CancelFunc
+
+	bell queue.Bell
+	// crowds has a *crowd for each model whose queue has been full, and heldBack the subqueues that have just lost a place. See displace.go.
+	crowds   sync.Map
+	heldBack atomic.Pointer[map[queue.Address]time.Time]
 
 	mu         sync.Mutex // guards entries, and orders background's Go before its Wait
 	entries    map[string]*entry
@@ -77,6 +85,8 @@ func (q *Queue) Close() {
 // Send publishes the request at once.
 func (q *Queue) Send(request *Request, to Receiver) Delivery {
 	e := &entry{Request: request, queue: q, to: to}
+	v := request.Version
+	e.address = queue.Address{Lane: infer.Live, Model: v.Model, Subqueue: wire.NewSubqueue(v.Number, v.ShareOf(&request.Request))}
 	e.ackSubject, e.id = q.newToken()
 	e.Gauges.Pending.Add(1)
 	q.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -67,7 +68,7 @@ func (q *Queue) resendAfterReconnects(reconnected <-chan struct{}) {
 // auditQueues finds what a cluster has lost without cutting this process's link: a request or its acknowledgement with
 // a leader, a reply with a route, a whole queue with its servers. A queue that counts from 1 again even lets an old ack
 // delete a new request. All of these leave an open entry whose message is not between the first and the last of its
-// queue, so that is what the audit looks for. It costs one request a second for each model that keeps a call waiting.
+// subqueue, so that is what the audit looks for. It costs a request a second for each model and subqueue that keeps a call waiting.
 //
 // A single server loses nothing in those ways. But with any broker, a replica may die after it has taken a session's
 // message and before its first heartbeat has left. Nothing else would notice that until the request's deadline.
@@ -75,7 +76,11 @@ func (q *Queue) auditQueues() {
 	for broker.Sleep(q.ctx, auditInterval) == nil {
 		waiting := map[string][]*entry{}
 		for _, e := range q.open() {
-			if time.Since(e.Began) > auditInterval && (q.conn.Clustered() || e.awaitsReplica()) {
+			if time.Since(e.Began) <= auditInterval {
+				continue
+			}
+			q.bell.Ring(q.conn, e.address) // A replica may have missed the first.
+			if q.conn.Clustered() || e.awaitsReplica() {
 				waiting[e.Version.Model] = append(waiting[e.Version.Model], e)
 			}
 		}
@@ -89,11 +94,13 @@ func (q *Queue) auditQueues() {
 
 func (q *Queue) audit(model string, entries []*entry) {
 	var queue jetstream.StreamInfo
+	firsts := map[wire.Subqueue]uint64{}
 	name := wire.StreamName(infer.Live, model)
 	err := q.conn.Exchange(q.ctx, name, auditTimeout, func(ctx context.Context) error {
 		stream, err := q.conn.JS.Stream(ctx, name)
 		if err == nil {
 			queue = *stream.CachedInfo()
+			err = findFirsts(ctx, stream, entries, firsts)
 		}
 		return err
 	})
@@ -102,11 +109,36 @@ func (q *Queue) audit(model string, entries []*entry) {
 		return
 	}
 	for _, e := range entries {
-		misses := e.countMisses(queue.State)
+		state := queue.State
+		state.FirstSeq = max(state.FirstSeq, firsts[e.address.Subqueue])
+		misses := e.countMisses(state)
 		if misses >= missesToLose || misses >= missesToResend && !e.InSession() {
 			e.resend()
 		}
 	}
+}
+
+// findFirsts notes where the entries' subqueues begin. The stream's own first message may be a low one, which many others pass.
+func findFirsts(ctx context.Context, stream jetstream.Stream, entries []*entry, firsts map[wire.Subqueue]uint64) error {
+	if stream.CachedInfo().State.Msgs == 0 {
+		return nil
+	}
+	for _, e := range entries {
+		a := e.address
+		if firsts[a.Subqueue] != 0 {
+			continue
+		}
+		first, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(a.Subject(infer.Live, a.Model)))
+		switch {
+		case err == nil:
+			firsts[a.Subqueue] = first.Sequence
+		case errors.Is(err, jetstream.ErrMsgNotFound):
+			firsts[a.Subqueue] = math.MaxUint64
+		default:
+			return err
+		}
+	}
+	return nil
 }
 
 // awaitsReplica reports whether the request is a session that no replica has been heard to take.

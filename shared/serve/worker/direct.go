@@ -45,6 +45,8 @@ type directMessage struct {
 	arrived   time.Time
 	bytes     int64
 	withdrawn atomic.Bool
+	// turn is its place in the line.
+	turn lineTurn
 	// streaming means that the lane counts it among its streams. The lane's mu guards it.
 	streaming bool
 }

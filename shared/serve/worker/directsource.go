@@ -15,6 +15,8 @@ type directSource struct {
 	line *line
 	// admitted is the queue's count of arrivals when a line was last served.
 	admitted int
+	// priority is that of the requests that were served then.
+	priority infer.Priority
 }
 
 func (d *directSource) closed() bool { return d.queue.closed() }
@@ -29,7 +31,7 @@ func (d *directSource) ask(targets []*Target, mayWait bool) (retry time.Duration
 	}
 	// Queued requests are the older ones. They always go first where a run is so long that the line will be declined.
 	if d.queue.admitted == d.admitted || next.target.Admits == 0 && !next.target.live.quick(0) {
-		retry = d.queue.askAheadOfLive(targets)
+		retry = d.queue.askAheadOfLive(targets, d.priority)
 	}
 	d.line = next
 	d.slot.offer(d) // If the queue has brought work, the line waits.
@@ -59,8 +61,12 @@ func (d *directSource) decline() {}
 
 func (d *directSource) admit(target *Target) []*job {
 	d.admitted = d.queue.admitted
-	d.queue.liveInARow++
-	return d.jobs(target, d.line.take(d.slot.room(target, infer.Live), false))
+	messages := d.line.take(d.slot.room(target, infer.Live), false)
+	if len(messages) > 0 {
+		d.priority = messages[0].turn.Priority
+	}
+	d.queue.count(d.queue.feeds, d.priority, infer.Live, false)
+	return d.jobs(target, messages)
 }
 
 func (d *directSource) more(target *Target, _ []*job, rows int, wait time.Duration) ([]*job, bool) {

@@ -39,6 +39,7 @@ type line struct {
 
 	// The lane's mu guards the rest.
 	waiting []*directMessage
+	order   lineOrder
 	bytes   int64
 	// watchdog is running if watched is set.
 	watchdog *time.Timer
@@ -104,7 +105,7 @@ func (l *line) fits(p *directMessage) bool {
 }
 
 func (l *line) push(p *directMessage) {
-	l.waiting = append(l.waiting, p)
+	l.waiting = l.order.insert(l.waiting, p)
 	l.count(1, l.rowsOf(p), p.bytes)
 	if !l.watched {
 		l.watched = true
@@ -189,13 +190,17 @@ func (l *line) take(rows int, mustFit bool) []*directMessage {
 	return l.pop(n)
 }
 
-// checkStay declines all that waits once the first has waited for maxStay, and takes no more until a slot is back.
+// checkStay declines all that waits once the oldest has waited for maxStay, and takes no more until a slot is back.
 func (l *line) checkStay() {
 	var declined []*directMessage
 	l.lane.mu.Lock()
-	l.watched = len(l.waiting) > 0 && time.Since(l.waiting[0].arrived) < maxStay
+	var stay time.Duration
+	for _, p := range l.waiting {
+		stay = max(stay, time.Since(p.arrived))
+	}
+	l.watched = len(l.waiting) > 0 && stay < maxStay
 	if l.watched {
-		l.watchdog.Reset(maxStay - time.Since(l.waiting[0].arrived))
+		l.watchdog.Reset(maxStay - stay)
 	} else if len(l.waiting) > 0 {
 		declined = l.pop(len(l.waiting))
 		for _, s := range l.slots {

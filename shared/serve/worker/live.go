@@ -53,7 +53,7 @@ func (m *liveMessage) standsAlone(batch *spec.Batch) bool {
 
 func (w *Worker) admitLive(target *Target, deliveries []*queue.Delivery, room int) []*job {
 	v, batch := target.Version, target.Batch
-	backlog := len(deliveries) > 0 && deliveries[len(deliveries)-1].Followed()
+	backlog := len(deliveries) > 0 && (deliveries[len(deliveries)-1].Followed() || w.othersWait(target))
 	jobs := make([]*job, 0, len(deliveries))
 	now := time.Now()
 	for _, delivery := range deliveries {

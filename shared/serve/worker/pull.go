@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -9,13 +10,11 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 )
 
-// liveStreak is how many arrivals in a row may be live before tasks are asked for first.
-const liveStreak = 8
-
-// queueSource gets a slot's work from JetStream, through one feed for each version and lane.
+// queueSource gets a slot's work from JetStream, through one feed for each subqueue: the plain one of each version
+// and lane, and those of the priorities and keys that the worker's roster lists. urgency.go says which goes first.
 //
 // While the slot is free, every feed keeps a waiting pull open, and the first to deliver wins. A pull cannot be
-// cancelled, so the others stay open for up to a second, and what they bring to the busy slot is handed back.
+// cancelled, so the others stay open for a while, and what they bring to the busy slot is handed back.
 //
 // That race would be a poor way to choose among backlogs. But a pull that is still open shows that its queue is
 // empty, so only the feeds without one can have a backlog. Those are polled one after another, the most urgent
@@ -25,21 +24,35 @@ const liveStreak = 8
 type queueSource struct {
 	slot  *slot
 	feeds []*feed
-	// admitted counts the arrivals so far, and liveInARow the live ones since the last of tasks.
-	admitted, liveInARow int
+	urgency
+	// targets and listing are what the feeds were made for.
+	targets []*Target
+	listing *queue.Listing
+	// joining takes a feed with its deliveries, but only while the slot waits for more to fill a batch.
+	joining chan *feed
 }
 
-// feed pulls from one version's consumer in one lane. It is itself the arrival that it offers.
+// feedKey says what a feed pulls from.
+type feedKey struct {
+	lane     infer.Lane
+	number   int
+	priority infer.Priority
+	// member is nil for the plain subqueue.
+	member *queue.Member
+}
+
+// feed pulls from one subqueue's consumer. It is itself the arrival that it offers.
 type feed struct {
+	feedKey
 	source *queueSource
-	lane   infer.Lane
-	number int
 	puller *queue.Puller
+	// retired is set for one that sends no more pulls.
+	retired bool
 	// rowsEach is the mean size of the latest messages. It keeps a pull to about one batch.
 	rowsEach int
 	// left is how many messages the latest that were admitted left in the queue.
 	left int
-	// lastAdmitted orders the feeds of a lane, so that versions alternate.
+	// lastAdmitted orders the feeds of a lane, so that keys and versions alternate.
 	lastAdmitted int
 
 	// open is set while a waiting pull is out, and until what it brought has been admitted or declined.
@@ -57,15 +70,16 @@ type feed struct {
 func (q *queueSource) closed() bool { return len(q.feeds) == 0 }
 
 func (q *queueSource) ask(targets []*Target, mayWait bool) (retry time.Duration) {
-	return q.pull(targets, mayWait, true)
+	return q.pull(targets, mayWait, math.MaxInt)
 }
 
-// askAheadOfLive is ask for a slot that has live work from elsewhere. It gets only what may go before that.
-func (q *queueSource) askAheadOfLive(targets []*Target) (retry time.Duration) {
-	return q.pull(targets, false, q.liveInARow >= liveStreak)
+// askAheadOfLive is ask for a slot that has live work of some priority from elsewhere. It gets only the tasks that may go before that.
+func (q *queueSource) askAheadOfLive(targets []*Target, priority infer.Priority) (retry time.Duration) {
+	return q.pull(targets, false, q.place(priority, infer.Live))
 }
 
-func (q *queueSource) pull(targets []*Target, mayWait, tasks bool) (retry time.Duration) {
+// pull leaves out the tasks whose place is not before tasksBefore.
+func (q *queueSource) pull(targets []*Target, mayWait bool, tasksBefore int) (retry time.Duration) {
 	q.matchFeeds(targets)
 	slices.SortFunc(q.feeds, q.byUrgency)
 	// Each feed is pulled from only when the next has been found, since the last is treated differently.
@@ -73,7 +87,7 @@ func (q *queueSource) pull(targets []*Target, mayWait, tasks bool) (retry time.D
 	var size int
 	for _, f := range q.feeds {
 		target := f.target(targets)
-		if target == nil || f.open.Load() || f.lane == infer.Tasks && !tasks {
+		if f.retired || f.open.Load() || f.lane == infer.Tasks && q.place(f.priority, f.lane) >= tasksBefore {
 			continue
 		}
 		rows, rest := q.slot.demand(target, f.lane)
@@ -85,7 +99,7 @@ func (q *queueSource) pull(targets []*Target, mayWait, tasks bool) (retry time.D
 		}
 		if last != nil {
 			last.poll(size)
-			if q.slot.busy.Load() {
+			if q.slot.busy.Load() || q.outdated() { // A change of the roster wakes the slot.
 				return 0
 			}
 		}
@@ -101,9 +115,11 @@ func (q *queueSource) pull(targets []*Target, mayWait, tasks bool) (retry time.D
 	return retry
 }
 
+func (q *queueSource) outdated() bool { return q.listing != q.slot.worker.roster.Listing() }
+
 // onlyHas reports whether all of the slot's queues and lines are known to be empty, but for one of either.
 func (q *queueSource) onlyHas(own *feed, ownLine *line) bool {
-	if slices.ContainsFunc(q.feeds, func(f *feed) bool { return f != own && !f.open.Load() }) {
+	if q.outdated() || slices.ContainsFunc(q.feeds, func(f *feed) bool { return f != own && !f.open.Load() }) {
 		return false
 	}
 	return !slices.ContainsFunc(q.slot.worker.served(), func(t *Target) bool {
@@ -112,10 +128,15 @@ func (q *queueSource) onlyHas(own *feed, ownLine *line) bool {
 	})
 }
 
-// matchFeeds adds feeds for new versions, and drops those of old ones once their pulls have ended.
+// matchFeeds adds feeds for new versions and subqueues, and drops those of old ones once their pulls have ended.
 func (q *queueSource) matchFeeds(targets []*Target) {
+	listing := q.slot.worker.roster.Listing()
+	if listing != q.listing || !slices.Equal(targets, q.targets) {
+		q.listing, q.targets = listing, targets
+		q.renewFeeds()
+	}
 	q.feeds = slices.DeleteFunc(q.feeds, func(f *feed) bool {
-		if f.target(targets) != nil || f.open.Load() {
+		if !f.retired || f.open.Load() {
 			return false
 		}
 		if f.early {
@@ -124,21 +145,48 @@ func (q *queueSource) matchFeeds(targets []*Target) {
 		f.puller.Close()
 		return true
 	})
-	for _, target := range targets {
+}
+
+// renewFeeds retires the feeds that the targets and the listing do not call for, and adds those that are missing.
+func (q *queueSource) renewFeeds() {
+	missing := map[feedKey]*Target{}
+	for _, target := range q.targets {
+		if q.slot.index >= len(target.Handlers) {
+			continue
+		}
+		number := target.Version.Number
 		for _, lane := range queue.Lanes() {
-			// A version that was away for a moment, as from its GPU, may have lost one feed and kept the other.
-			exists := slices.ContainsFunc(q.feeds, func(f *feed) bool { return f.number == target.Version.Number && f.lane == lane })
-			if !exists && q.slot.index < len(target.Handlers) {
-				q.addFeed(target, lane)
+			missing[feedKey{lane: lane, number: number}] = target
+		}
+		for _, m := range q.listing.Members {
+			if m.Version == number {
+				missing[feedKey{lane: m.Lane, number: number, priority: m.Priority, member: m}] = target
 			}
 		}
 	}
+	for _, f := range q.feeds {
+		switch {
+		case f.retired:
+		case missing[f.feedKey] != nil:
+			delete(missing, f.feedKey)
+		default:
+			f.retired = true
+			f.puller.Interrupt()
+		}
+	}
+	for key, target := range missing {
+		q.addFeed(key, target)
+	}
 }
 
-func (q *queueSource) addFeed(target *Target, lane infer.Lane) {
+func (q *queueSource) addFeed(key feedKey, target *Target) {
 	w := q.slot.worker
-	f := &feed{source: q, lane: lane, number: target.Version.Number, rowsEach: 1, fetched: make(chan []*queue.Delivery, 1)}
-	puller, err := queue.NewPuller(w.Conn, queue.LaneSource(lane, target.Version), f.pullEnded, w.RestoreQueues)
+	f := &feed{source: q, feedKey: key, rowsEach: 1, fetched: make(chan []*queue.Delivery, 1)}
+	source, repair := queue.LaneSource(key.lane, target.Version), w.RestoreQueues
+	if m := key.member; m != nil {
+		source, repair = m.Source(), func() { w.roster.Doubt(m) }
+	}
+	puller, err := queue.NewPuller(w.Conn, source, f.pullEnded, repair)
 	if err != nil {
 		w.Log.Error("cannot take work", "error", err) // Only a closed connection refuses a subscription.
 		return
@@ -146,31 +194,6 @@ func (q *queueSource) addFeed(target *Target, lane infer.Lane) {
 	f.puller, f.unclaimed = puller, time.AfterFunc(time.Hour, f.handBackEarly)
 	f.unclaimed.Stop()
 	q.feeds = append(q.feeds, f)
-}
-
-// countAdmitted lets suspects, which run one by one, alternate with live work.
-// With a whole streak after each, a lost batch would take many times as long.
-func (q *queueSource) countAdmitted(f *feed, suspect bool) {
-	q.admitted++
-	f.lastAdmitted = q.admitted
-	switch {
-	case f.lane == infer.Live:
-		q.liveInARow++
-	case suspect:
-		q.liveInARow = liveStreak - 1
-	default:
-		q.liveInARow = 0
-	}
-}
-
-func (q *queueSource) byUrgency(a, b *feed) int {
-	if a.lane == b.lane {
-		return a.lastAdmitted - b.lastAdmitted
-	}
-	if tasksFirst := q.liveInARow >= liveStreak; (a.lane == infer.Tasks) == tasksFirst {
-		return -1
-	}
-	return 1
 }
 
 func (f *feed) target(targets []*Target) *Target {
@@ -203,9 +226,27 @@ func (f *feed) poll(size int) {
 
 // report tells the direct lane how many requests a pull has left in the live queue, and whether the slot took any.
 func (f *feed) report(left int, took bool) {
-	if target := f.target(f.source.slot.worker.served()); target != nil && f.lane == infer.Live {
-		target.sawQueue(left, took)
+	w := f.source.slot.worker
+	target := f.target(w.served())
+	if target == nil || f.lane != infer.Live {
+		return
 	}
+	if f.member != nil {
+		f.member.Left.Store(int64(left))
+	} else {
+		target.plainLeft.Store(int64(left))
+	}
+	target.sawQueue(w.queued(target), took)
+}
+
+// queued is how many live requests of a target were last seen waiting, in all of its subqueues.
+func (w *Worker) queued(target *Target) int {
+	return int(target.plainLeft.Load() + w.roster.Listing().Left(target.Version.Number))
+}
+
+// othersWait reports a backlog that a delivery does not tell of, since that knows only its own subqueue.
+func (w *Worker) othersWait(target *Target) bool {
+	return len(w.roster.Listing().Members) > 0 && w.queued(target) > 0
 }
 
 // pollEarly has the next batch on its way while this one runs, if the run is so short that no other replica misses those requests.
@@ -230,7 +271,7 @@ func (f *feed) handBackEarly() {
 	}
 }
 
-// collect waits for the result of the early poll.
+// collect waits for the result of a poll that has been sent.
 func (f *feed) collect() []*queue.Delivery {
 	f.early = false
 	f.unclaimed.Stop()
@@ -254,8 +295,16 @@ func (f *feed) pullEnded(deliveries []*queue.Delivery) {
 		return
 	}
 	f.deliveries = deliveries
-	accepted := len(deliveries) > 0 && f.source.slot.offer(f)
-	if !accepted {
+	if len(deliveries) == 0 {
+		f.decline()
+		return
+	}
+	if f.source.slot.offer(f) {
+		return
+	}
+	select {
+	case f.source.joining <- f:
+	default:
 		f.decline()
 	}
 }
@@ -280,7 +329,9 @@ func (f *feed) admit(target *Target) []*job {
 	f.left = followers(deliveries)
 	f.report(f.left+len(deliveries)-taken, taken > 0)
 	jobs := s.worker.admit(f.lane, target, deliveries[:taken], nil, room)
-	f.source.countAdmitted(f, target.Batch != nil && len(jobs) == 1 && jobs[0].alone)
+	q := f.source
+	q.served(f)
+	q.count(q.feeds, f.priority, f.lane, target.Batch != nil && len(jobs) == 1 && jobs[0].alone)
 	switch {
 	case len(jobs) == 0, target.Version.KeepsState():
 	case target.Batch != nil && f.lane == infer.Tasks && len(jobs) < taken:
@@ -291,7 +342,11 @@ func (f *feed) admit(target *Target) []*job {
 	case target.Admits > 0:
 		f.rowsEach = len(jobs) / countMessages(jobs)
 	}
-	if f.lane == infer.Live && f.left > 0 && len(jobs) > 0 {
+	if f.hasPeers(target) && len(jobs) > 0 && !jobs[0].alone {
+		more, _ := f.topUp(target, jobs, room-max(countRows(jobs), len(jobs)), false)
+		jobs = append(jobs, more...)
+	}
+	if f.lane == infer.Live && f.left > 0 && len(jobs) > 0 && !f.retired {
 		f.pollEarly(target, jobs, room)
 	}
 	return jobs
@@ -299,6 +354,15 @@ func (f *feed) admit(target *Target) []*job {
 
 // more gives up when messages bring no job, since they may have been handed back and would only come again.
 func (f *feed) more(target *Target, forming []*job, rows int, wait time.Duration) ([]*job, bool) {
+	if q := f.source; q.outdated() {
+		q.matchFeeds(q.targets)
+	}
+	if f.retired {
+		return nil, false
+	}
+	if len(f.source.listing.Members) > 0 && !target.Version.KeepsState() {
+		return f.gather(target, forming, rows, wait)
+	}
 	deliveries := f.fetch(queue.AwaitFor(max(rows/f.rowsEach, 1), wait))
 	jobs := f.source.slot.worker.admit(f.lane, target, deliveries, forming, rows)
 	return jobs, len(jobs) > 0 || len(deliveries) == 0

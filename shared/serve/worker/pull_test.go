@@ -11,12 +11,13 @@ import (
 
 func TestLanesAlternateWhenBothHaveABacklog(t *testing.T) {
 	t.Parallel()
-	q, feeds := &queueSource{}, []*feed{{lane: infer.Tasks}, {lane: infer.Live}}
+	q, feeds := &urgency{}, []*feed{{feedKey: feedKey{lane: infer.Tasks}}, {feedKey: feedKey{lane: infer.Live}}}
 	order := ""
 	for suspects := 2; len(order) < 22; {
 		f := slices.MinFunc(feeds, q.byUrgency)
 		suspect := f.lane == infer.Tasks && suspects > 0
-		q.countAdmitted(f, suspect)
+		q.served(f)
+		q.count(feeds, f.priority, f.lane, suspect)
 		switch {
 		case suspect:
 			order, suspects = order+"S", suspects-1

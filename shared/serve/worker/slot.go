@@ -78,7 +78,7 @@ func (s signal) notify() {
 
 func newSlot(w *Worker, index int) *slot {
 	s := &slot{worker: w, index: index, arrivals: make(chan arrival, 1), wake: newSignal(), jobEnded: newSignal()}
-	s.source = &directSource{slot: s, queue: &queueSource{slot: s}}
+	s.source = &directSource{slot: s, queue: &queueSource{slot: s, joining: make(chan *feed)}}
 	s.sequences = sequences{slot: s, open: map[uint64]*sequence{}}
 	return s
 }

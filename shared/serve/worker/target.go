@@ -42,6 +42,8 @@ type Target struct {
 	users       sync.WaitGroup
 	breaker     breaker
 	live, tasks laneStats
+	// plainLeft is how many live requests the latest pull has left in the plain subqueue.
+	plainLeft atomic.Int64
 	// line is set while the target takes direct requests.
 	line atomic.Pointer[line]
 }

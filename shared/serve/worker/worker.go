@@ -80,6 +80,7 @@ type Worker struct {
 	lastHandle atomic.Uint64
 	renewing   sync.WaitGroup
 	direct     *directLane
+	roster     *queue.Roster
 	// answers gathers the answers to requests that ran together, by their caller's subject.
 	answers *coalesce.Buffer[string, answer]
 
@@ -105,6 +106,8 @@ func Start(config Config) *Worker {
 	w.subscribe(wire.SignalSubject(w.Model), w.receiveSignal)
 	w.subscribe(wire.StandInSubject(w.Model), w.receiveStandIn)
 	w.subscribe(w.inbox, w.receiveStandIn)
+	w.roster = queue.NewRoster(w.Conn, w.Model, w.Log, w.wakeSlots)
+	w.renewing.Go(func() { w.roster.Run(w.pulling) })
 	w.direct = newDirectLane(w)
 	w.direct.listen()
 	context.AfterFunc(w.work, w.wakeSlots)

@@ -94,14 +94,14 @@ func (s *Server) spend(ctx context.Context) error {
 	return err
 }
 
-// spendOnStream counts one request of a stream, whose key may have been revoked since it began.
-func (s *Server) spendOnStream(ctx context.Context) error {
+// spendOnStream counts one request of a stream, whose key may have been revoked or changed since it began. The context has the key as it is now.
+func (s *Server) spendOnStream(ctx context.Context) (context.Context, error) {
 	if s.keys == nil {
-		return nil
+		return ctx, nil
 	}
 	key, err := s.keys.Renew(auth.FromContext(ctx))
 	if err == nil {
 		_, err = key.Spend()
 	}
-	return err
+	return auth.NewContext(ctx, key), err
 }

@@ -71,7 +71,8 @@ func (j *joined) build(ctx context.Context, message *inference.ModelInferRequest
 		body, err := j.decode(v, message, j.regions.For(auth.FromContext(ctx).Holder(), j.Ingress.Budget, incoming.Reservation))
 		return ingress.Decoded{Body: body, Reserved: int(size), Options: ingress.Options{
 			TraceParent: header(ctx, wire.HeaderTraceParent), TraceState: header(ctx, wire.HeaderTraceState), Owner: auth.FromContext(ctx).Holder(),
-			Cache: ingress.ParseCacheControl(metadata.ValueFromIncomingContext(ctx, "cache-control")...),
+			AskedPriority: header(ctx, infer.HeaderPriority),
+			Cache:         ingress.ParseCacheControl(metadata.ValueFromIncomingContext(ctx, "cache-control")...),
 		}}, err
 	})
 	if deadline, ok := ctx.Deadline(); ok && (request.Deadline.IsZero() || deadline.Before(request.Deadline)) {

@@ -100,9 +100,10 @@ func (s *inferStream) admit(message *inference.ModelInferRequest) error {
 	}
 	request := &streamed{emptyFinal: message.Parameters["triton_enable_empty_final_response"].GetBoolParam()}
 	reservation := s.mesh.Ingress.Reserve(message.ModelName)
-	request.id, request.refusal = message.Id, s.server.spendOnStream(s.ctx)
+	ctx, refusal := s.server.spendOnStream(s.ctx)
+	request.id, request.refusal = message.Id, refusal
 	if request.refusal == nil {
-		request.decoded, request.refusal = s.mesh.build(s.ctx, message, size, ingress.Incoming{Stream: true, Reservation: reservation})
+		request.decoded, request.refusal = s.mesh.build(ctx, message, size, ingress.Incoming{Stream: true, Reservation: reservation})
 	}
 	if request.refusal == nil {
 		request.replies, request.refusal = s.mesh.Ingress.Serve(request.Request)

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/jetinfer/jetinfer/shared/control/auth"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 )
 
@@ -48,7 +49,11 @@ func (a *api) tasks(r *http.Request) task.Scope {
 
 func me(w http.ResponseWriter, r *http.Request) error {
 	if key := auth.FromContext(r.Context()); key != nil {
-		return writeJSON(w, http.StatusOK, map[string]any{"name": key.Name, "role": key.Role})
+		return writeJSON(w, http.StatusOK, struct {
+			Name string    `json:"name"`
+			Role auth.Role `json:"role"`
+			infer.Allowance
+		}{key.Name, key.Role, key.Allowance})
 	}
 	return writeJSON(w, http.StatusOK, map[string]any{"role": auth.Operator})
 }

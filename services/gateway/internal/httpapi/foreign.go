@@ -100,7 +100,7 @@ func (a *api) meantModel(r *http.Request, given string, fits func(*spec.Version)
 		return a.meshName(r.Context(), given)
 	}
 	var names []string
-	for _, model := range a.Catalog.Models() {
+	for _, model := range a.Catalog.Visible(r.Context()) {
 		if fits(defaultVersion(model)) == nil {
 			names = append(names, model.Name)
 		}

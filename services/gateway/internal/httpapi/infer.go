@@ -142,6 +142,7 @@ func readOptions(r *http.Request, query url.Values) (ingress.Options, error) {
 	if options.TraceParent != "" {
 		options.TraceState = strings.Join(r.Header["Tracestate"], ",")
 	}
+	options.AskedPriority = cmp.Or(query.Get("priority"), r.Header.Get(infer.HeaderPriority))
 	if query == nil {
 		return options, nil
 	}

@@ -39,9 +39,9 @@ type stepListing struct {
 	Quorum  int               `json:"quorum,omitempty"`
 }
 
-func (a *api) models(w http.ResponseWriter, _ *http.Request) error {
+func (a *api) models(w http.ResponseWriter, r *http.Request) error {
 	models := []modelListing{}
-	for _, model := range a.Catalog.Models() {
+	for _, model := range a.Catalog.Visible(r.Context()) {
 		defaults := model.Defaults()
 		v := defaults[len(defaults)-1]
 		listing := modelListing{

@@ -38,9 +38,9 @@ func answersByName(v *spec.Version) bool {
 	return openai.ChatInput(v) != "" || codec.CheckEmbeds(v) == nil || codec.CheckReranks(v) == nil || codec.CheckTranscribes(v) == nil
 }
 
-func (a *api) v1Models(w http.ResponseWriter, _ *http.Request) error {
+func (a *api) v1Models(w http.ResponseWriter, r *http.Request) error {
 	fitting, names := []openAIModel{}, []string{}
-	for _, model := range a.Catalog.Models() {
+	for _, model := range a.Catalog.Visible(r.Context()) {
 		names = append(names, model.Name)
 		if answersByName(defaultVersion(model)) {
 			fitting = append(fitting, newOpenAIModel(model.Name))

@@ -75,7 +75,7 @@ func (a *api) describeModels(w http.ResponseWriter, r *http.Request, general ope
 		return infer.Errorf(infer.InvalidInput, "version picks one of a model's versions, so give model too")
 	}
 	var versions []*spec.Version
-	for _, model := range a.Catalog.Models() {
+	for _, model := range a.Catalog.Visible(r.Context()) {
 		defaults := model.Defaults()
 		versions = append(versions, defaults[len(defaults)-1])
 	}

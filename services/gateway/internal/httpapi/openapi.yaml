@@ -28,6 +28,11 @@ paths:
       parameters:
         - &version {name: version, in: query, description: Picks a version., schema: {type: integer, minimum: 1}}
         - &timeout {name: timeout, in: query, description: Shortens the deadline., schema: {type: string}, example: 500ms}
+        - &priority
+          name: priority
+          in: query
+          description: Which waiting request goes first. The header Jetinfer-Priority says the same. A key's priority is its default and its ceiling.
+          schema: {type: string, enum: [high, normal, low]}
         - &output {name: output, in: query, description: Returns this one-element output as the whole body., schema: {type: string}}
         - &timings {name: timings, in: query, description: Adds the time that each step took., schema: {type: boolean}}
         - &exact {name: exact, in: query, description: "Gives numeric outputs as {datatype, shape, b64}, which loses nothing.", schema: {type: boolean}}
@@ -60,6 +65,7 @@ paths:
       parameters:
         - *version
         - *parameters
+        - *priority
         - {name: delay, in: query, description: The task starts no sooner., schema: {type: string}, example: 10m}
         - {name: webhook, in: query, description: A URL that is told when the task has finished., schema: {type: string}}
         - {name: Idempotency-Key, in: header, description: A repeat gets the task that exists., schema: {type: string, maxLength: 256}}
@@ -192,7 +198,7 @@ paths:
       operationId: infer
       tags: [v2]
       summary: Call a model
-      parameters: [*timeout, *output, *timings, *parameters, *jsonSize, *traceparent, *tracestate]
+      parameters: [*timeout, *priority, *output, *timings, *parameters, *jsonSize, *traceparent, *tracestate]
       requestBody:
         required: true
         content:
@@ -210,7 +216,7 @@ paths:
       operationId: generate
       tags: [v2]
       summary: Call a model with a flat object
-      parameters: [*timeout, *output, *parameters, *traceparent, *tracestate]
+      parameters: [*timeout, *priority, *output, *parameters, *traceparent, *tracestate]
       requestBody: &generate {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/GenerateRequest"}}}}
       responses:
         "200": {description: The outputs., content: {application/json: {schema: {$ref: "#/components/schemas/GenerateAnswer"}}}}
@@ -219,7 +225,7 @@ paths:
       operationId: generateStream
       tags: [v2]
       summary: Call a model with a flat object, and get each response as an event
-      parameters: [*timeout, *parameters, *traceparent, *tracestate]
+      parameters: [*timeout, *priority, *parameters, *traceparent, *tracestate]
       requestBody: *generate
       responses:
         "200": {description: Each event's data is a GenerateAnswer or an Error., content: {text/event-stream: *text}}
@@ -283,7 +289,7 @@ paths:
       operationId: chatCompletions
       tags: [openai]
       summary: Answer a conversation, with an engine or a chat model
-      parameters: [*version, *timeout, *parameters, *traceparent, *tracestate]
+      parameters: [*version, *timeout, *priority, *parameters, *traceparent, *tracestate]
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ChatRequest"}}}}
       responses: &completion
         "200":
@@ -336,7 +342,7 @@ paths:
       operationId: transcribe
       tags: [openai]
       summary: Turn a recording into text
-      parameters: &call [*version, *timeout, *parameters, *traceparent, *tracestate]
+      parameters: &call [*version, *timeout, *priority, *parameters, *traceparent, *tracestate]
       requestBody: {required: true, content: {multipart/form-data: {schema: {$ref: "#/components/schemas/TranscriptionRequest"}}}}
       responses:
         "200":
@@ -553,13 +559,20 @@ paths:
     get:
       operationId: me
       tags: [mesh]
-      summary: Get the name and role of the caller's key
+      summary: Get the name, role and limits of the caller's key
       responses:
         "200":
           description: Where the gateway has no keys, everyone is an operator without a name.
           content:
             application/json:
-              schema: {type: object, required: [role], properties: {name: {type: string}, role: {type: string, enum: [client, operator]}}}
+              schema:
+                type: object
+                required: [role]
+                properties:
+                  name: {type: string}
+                  role: {type: string, enum: [client, operator]}
+                  priority: {type: string, enum: [high, normal, low]}
+                  models: {type: array, items: {type: string}}
   /api/gpus:
     get:
       operationId: gpus
@@ -752,6 +765,7 @@ components:
           additionalProperties: true
           properties:
             timeout: {type: integer, format: int64, minimum: 0, description: In microseconds.}
+            priority: {oneOf: [{type: integer, minimum: 0}, {type: string, enum: [high, normal, low]}], description: "1 is the most urgent, and 0 the default."}
             binary_data_output: {type: boolean}
             sequence_id: {oneOf: [{type: integer}, {type: string}]}
             sequence_start: {type: boolean}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
@@ -122,7 +123,7 @@ func failedProbe(reports []status.Report, v *spec.Version) bool {
 
 // member returns the version of a step that metadata describes, where Resolve would draw one.
 func (i Inventory) member(ctx context.Context, step spec.Step) (*spec.Version, bool) {
-	model, err := i.catalog.Model(ctx, step.Model)
+	model, err := i.catalog.Model(infer.WithAllowance(ctx, infer.Allowance{}), step.Model) // A key's limits do not hold for steps.
 	if err != nil {
 		return nil, false
 	}

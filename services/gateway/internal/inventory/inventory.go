@@ -65,7 +65,7 @@ func (i Inventory) CheckReady(ctx context.Context, name, version string) error {
 // Index lists every version of every model, or only those that are ready.
 func (i Inventory) Index(ctx context.Context, onlyReady bool) []*inference.RepositoryIndexResponse_ModelIndex {
 	var index []*inference.RepositoryIndexResponse_ModelIndex
-	for _, model := range i.catalog.Models() {
+	for _, model := range i.catalog.Visible(ctx) {
 		for _, v := range model.Versions {
 			entry := &inference.RepositoryIndexResponse_ModelIndex{Name: v.Model, Version: strconv.Itoa(v.Number), State: "READY"}
 			if err := i.mesh.CheckReady(ctx, v); err != nil {

@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/jetinfer/jetinfer/shared/control/monitor"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
@@ -34,6 +35,7 @@ func queueMetrics(mesh *monitor.Monitor) func(chan<- prometheus.Metric) {
 		{describe("queue_oldest_age_seconds", "Age of the oldest unfinished request, while any waits.", "model", "lane"),
 			func(l status.Lane) float64 { return l.OldestAgeSeconds }},
 	}
+	byPriority := describe("queue_waiting_by_priority", "The parts of jetinfer_queue_waiting.", "model", "lane", "priority")
 	up := describe("queue_state_up", "1 if JetStream's state could be read; the queue gauges are absent otherwise.")
 	bottleneck := describe("ensemble_bottleneck", "The step that limits an ensemble: 1 if it holds requests up now, 0 if it would be the first to.",
 		"model", "step", "step_model")
@@ -44,6 +46,9 @@ func queueMetrics(mesh *monitor.Monitor) func(chan<- prometheus.Metric) {
 			collectGauges(out, models, q, q.Model)
 			for name, lane := range q.Lanes {
 				collectGauges(out, lanes, lane, q.Model, string(name))
+				for rank, waiting := range [...]int64{lane.WaitingHigh, lane.Waiting - lane.WaitingHigh - lane.WaitingLow, lane.WaitingLow} {
+					out <- prometheus.MustNewConstMetric(byPriority, prometheus.GaugeValue, float64(waiting), q.Model, string(name), infer.Priorities()[rank].String())
+				}
 			}
 			if b := q.Bottleneck; b != nil {
 				out <- prometheus.MustNewConstMetric(bottleneck, prometheus.GaugeValue, flag(b.Saturated), q.Model, b.Step, b.Model)

@@ -75,7 +75,7 @@ func (l *Link) Begin(jobs []*infer.Job, began time.Time) load.Caller {
 }
 
 // inherit gives the headers on which all of a run's requests agree, so that no call is made with the key of only some.
-// The trace is that of the first that has one, and the list of callers is the longest.
+// The trace is that of the first that has one, the list of callers is the longest, and the priority is the highest.
 func inherit(jobs []*infer.Job) map[string]string {
 	headers := map[string]string{}
 	if len(jobs) == 0 {
@@ -85,6 +85,9 @@ func inherit(jobs []*infer.Job) map[string]string {
 	maps.Copy(headers, jobs[0].Headers)
 	for _, j := range jobs[1:] {
 		maps.DeleteFunc(headers, func(key, value string) bool { return j.Headers[key] != value })
+	}
+	if priority := slices.MaxFunc(jobs, func(a, b *infer.Job) int { return int(a.Priority() - b.Priority()) }).Priority(); priority != infer.Normal {
+		headers[infer.HeaderPriority] = priority.String()
 	}
 	for _, j := range slices.Backward(jobs) {
 		maps.Copy(headers, telemetry.Context(j.Headers))

@@ -75,6 +75,8 @@ type Queue struct {
 	Delay, Timeout time.Duration
 	MaxSize        int
 	Ordered        bool
+	// Levels is 0 without priorities.
+	Levels, DefaultLevel int
 }
 
 // Step is one call in an ensemble. Its maps lead from the model's tensors to the ensemble's.

@@ -43,6 +43,14 @@ func (r *reader) queue(batching *field) Queue {
 		MaxSize: r.number(r.one(policy, "max_queue_size"), 0, math.MaxUint32),
 		Ordered: r.flag(batching, "preserve_ordering"),
 	}
+	levels, standard := r.one(batching, "priority_levels"), r.one(batching, "default_priority_level")
+	queue.Levels = r.number(levels, 0, math.MaxInt64)
+	if queue.Levels > 0 {
+		queue.DefaultLevel = r.number(standard, 0, math.MaxInt64)
+	}
+	if queue.Levels > 0 && (queue.DefaultLevel < 1 || queue.DefaultLevel > queue.Levels) {
+		r.fail(cmp.Or(standard, levels), "with priority_levels %d, default_priority_level must be from 1 to %[1]d", queue.Levels)
+	}
 	// With DELAY a request that is late still runs, so its timeout is no deadline.
 	if r.enum(policy, "timeout_action", "REJECT", "DELAY") == 0 {
 		queue.Timeout = microseconds(policy, "default_timeout_microseconds")

@@ -1,0 +1,4 @@
+package worker
+
+// Listed counts the subqueues that the worker has heard of.
+func (w *Worker) Listed() int { return len(w.roster.Listing().Members) }
