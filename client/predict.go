@@ -19,6 +19,8 @@ type PredictOptions struct {
 	// Timeout is how long the mesh may take before it answers "deadline_exceeded".
 	// 0 leaves that to the model's queue.timeout, which for a stream bounds only the wait for each response.
 	Timeout time.Duration
+	// Priority is empty for the default of the key or the model. One above the key's own is lowered to that.
+	Priority Priority
 }
 
 // Predict calls a model and waits for its answer. The package's overview says what inputs may be.
@@ -34,17 +36,20 @@ func liveCall(model string, inputs any, options *PredictOptions) (call, error) {
 	if options == nil {
 		options = &PredictOptions{}
 	}
-	call, err := modelCall(model, "predict", inputs, options.Version, options.Parameters)
+	call, err := modelCall(model, "predict", inputs, options.Version, options.Priority, options.Parameters)
 	if err == nil && options.Timeout != 0 {
 		call.query.Set("timeout", options.Timeout.String())
 	}
 	return call, err
 }
 
-func modelCall(model, route string, inputs any, version int, parameters map[string]any) (call, error) {
+func modelCall(model, route string, inputs any, version int, priority Priority, parameters map[string]any) (call, error) {
 	query := url.Values{}
 	if version != 0 {
 		query.Set("version", strconv.Itoa(version))
+	}
+	if priority != "" {
+		query.Set("priority", string(priority))
 	}
 	for name, value := range parameters {
 		text, err := json.Marshal(value)
@@ -59,6 +64,16 @@ func modelCall(model, route string, inputs any, version int, parameters map[stri
 	}
 	return call{method: http.MethodPost, path: []string{"models", model, route}, query: query, body: body, contentType: contentType}, nil
 }
+
+// Priority says which of the calls and tasks that wait for a model goes first.
+type Priority string
+
+// The priorities.
+const (
+	High   Priority = "high"
+	Normal Priority = "normal"
+	Low    Priority = "low"
+)
 
 // answer is the JSON of a Result.
 type answer struct {

@@ -41,6 +41,8 @@ type Task struct {
 	Key string `json:"key,omitempty"`
 	// Client is the name of the API key that submitted it.
 	Client string `json:"client,omitempty"`
+	// Priority is empty for a normal task.
+	Priority Priority `json:"priority,omitempty"`
 	// Parent is the id of the ensemble task of which this is a step.
 	Parent      string    `json:"parent,omitempty"`
 	SubmittedAt time.Time `json:"submitted_at"`
@@ -61,6 +63,8 @@ type SubmitOptions struct {
 	// Key is an idempotency key of up to 256 bytes. Submitting it again gives the same
 	// task for as long as that is kept, or the error "conflict" if the request differs.
 	Key string
+	// Priority is empty for the default of the key or the model. One above the key's own is lowered to that.
+	Priority Priority
 	// Delay is how long the task waits before it may start.
 	Delay time.Duration
 	// Webhook is a URL to post the final status to. The gateway must allow its host.
@@ -73,7 +77,7 @@ func (c *Client) Submit(ctx context.Context, model string, inputs any, options *
 	if options == nil {
 		options = &SubmitOptions{}
 	}
-	call, err := modelCall(model, "tasks", inputs, options.Version, options.Parameters)
+	call, err := modelCall(model, "tasks", inputs, options.Version, options.Priority, options.Parameters)
 	if err != nil {
 		return Task{}, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/bulk"
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/table"
 	"github.com/jetinfer/jetinfer/shared/core/charset"
+	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/serve/ingress"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
@@ -22,6 +23,7 @@ const defaultBatchWait = 5 * time.Minute
 type batchJob struct {
 	config                     bulk.Config
 	version, decimal, encoding string
+	priority                   string
 	parameters                 []string
 }
 
@@ -58,6 +60,7 @@ func (b *batchJob) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&c.Keep, "keep", nil, "`COLUMNS` to copy to the output, such as an id")
 	flags.StringVar(&b.version, "version", "", "`number` of the model's version (default: the highest that gets traffic)")
 	flags.StringArrayVar(&b.parameters, "param", nil, "`NAME=VALUE` overlays one of the model's parameters; VALUE is JSON or else a string")
+	flags.StringVar(&b.priority, "priority", infer.Normal.String(), "`level` at which to wait for a busy model: high, normal or low")
 	flags.BoolVar(&c.Whole, "whole", false, "write each output as one JSON value with all its dimensions")
 	flags.BoolVar(&c.Reading.NoHeader, "no-header", false, "the first line is a row")
 	flags.IntVar(&c.Reading.HeaderLine, "header-line", 0, "`number` of the line that names the columns (default: found in the file)")
@@ -78,6 +81,10 @@ func (b *batchJob) complete(cmd *cobra.Command, args []string) (err error) {
 	c.Version, err = ingress.ParseVersion(b.version)
 	if err != nil {
 		return fmt.Errorf("--version: %w", err)
+	}
+	c.Priority, err = infer.ParsePriority(b.priority)
+	if err != nil {
+		return fmt.Errorf("--%w", err)
 	}
 	c.Decimal, err = table.ParseDecimal(b.decimal)
 	if err != nil {

@@ -23,6 +23,7 @@ const (
 	inputsHelp = "Give each input as NAME=VALUE: JSON for numbers, plain text for BYTES, or @FILE. A repeated NAME adds rows.\n" +
 		"Or give one whole body, which is JSON or a raw file as over HTTP. With neither, or with -, it is standard input."
 	encodingUsage = "`name` of the encoding of text files, such as windows-1252 or shift_jis (default: UTF-8, or what a byte order mark says)"
+	priorityUsage = "`level` at which to wait for a busy model: high, normal or low (default: the model's, which is usually normal)"
 )
 
 // requestFlags are what `infer` and `task submit` both ask for.
@@ -39,6 +40,7 @@ func (f *requestFlags) add(flags *pflag.FlagSet) {
 	f.reader.MaxSize = ingress.DefaultMaxRequestSize
 	flags.StringVar(&f.version, "version", "", "`number` of the model's version (default: the model's default)")
 	flags.StringArrayVar(&f.parameters, "param", nil, "`NAME=VALUE` overlays one of the model's parameters; VALUE is JSON or else a string")
+	flags.StringVar(&f.options.AskedPriority, "priority", "", priorityUsage)
 	flags.BoolVar(&f.reader.Raw, "raw", false, "take the body as a raw file even if it looks like JSON or NAME=VALUE")
 	flags.StringVar(&f.encoding, "encoding", "", encodingUsage)
 	flags.Var((*sizeFlag)(&f.reader.MaxSize), "max-request-size", "largest body to read")
@@ -59,6 +61,9 @@ func (f *requestFlags) read(ctx context.Context, catalog *registry.Catalog, args
 	}
 	if _, err := ingress.ParseVersion(f.version); err != nil {
 		return r, usagef("--version: %w", err)
+	}
+	if err := ingress.CheckPriority(f.options.AskedPriority); err != nil {
+		return r, usagef("--%w", err)
 	}
 	f.reader.Stdin, f.reader.Warnings = os.Stdin, warnings
 	in := ingress.Ingress{Catalog: catalog}

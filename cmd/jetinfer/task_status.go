@@ -51,6 +51,7 @@ func printTaskStatus(out io.Writer, status task.Status) error {
 		{"ID", status.ID},
 		{"Model", fmt.Sprintf("%s (version %d)", status.Model, status.Version)},
 		{"State", describeState(status)},
+		{"Priority", status.Priority.String()},
 		{"Attempts", strconv.Itoa(status.Attempts)},
 		{"Key", safe.Line(status.Key)},
 		{"Parent", status.Parent},

@@ -7,11 +7,11 @@ import ssl
 import uuid
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from ._http import Gateway, duration, segment
 from ._retries import PASSING, Request
-from ._tasks import Task, read_status
+from ._tasks import Priority, Task, read_status
 from ._values import Outputs, decode, dumps, encode
 from .errors import Error, QueueFull, RateLimited
 
@@ -50,9 +50,11 @@ class Client:
         version: int | None = None,
         parameters: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        priority: Priority | None = None,
     ) -> "Model":
         """Names a model, and sends nothing. Model.options describes the other arguments."""
-        return Model(self._gateway, name).options(version=version, parameters=parameters, timeout=timeout)
+        model = Model(self._gateway, name)
+        return model.options(version=version, parameters=parameters, timeout=timeout, priority=priority)
 
     def task(self, id: str) -> Task:
         """Names a task that was submitted earlier, and sends nothing."""
@@ -90,6 +92,7 @@ class Model:
     key: str | None = None
     delay: float | None = None
     webhook: str | None = None
+    priority: Priority | None = None
 
     def options(
         self,
@@ -100,17 +103,22 @@ class Model:
         key: str | None = None,
         delay: float | None = None,
         webhook: str | None = None,
+        priority: Priority | None = None,
     ) -> "Model":
         """Returns a copy with these options changed, and `parameters` laid over the present ones.
 
         `timeout` is the seconds that a call may take, with its retries. For submit, `key` is the idempotency key,
         `delay` the seconds before the task may start, and `webhook` a URL that is told of its end.
+        A `priority` above that of the client's key is lowered to the key's.
         """
+        if priority is not None and priority not in get_args(Priority):
+            raise ValueError(f"priority is {priority!r}; give 'high', 'normal' or 'low'")
         if timeout is not None and not 0 < timeout < math.inf:
             raise ValueError(f"timeout is {timeout}; give a number of seconds above 0")
         if key is not None and not (key and key == key.strip() and key.isprintable()):
             raise ValueError(f"key is {key!r}; give printable text with no space at either end")
         given: dict[str, Any] = {"version": version, "timeout": timeout, "key": key, "delay": delay, "webhook": webhook}
+        given["priority"] = priority
         changes = {name: value for name, value in given.items() if value is not None}
         return dataclasses.replace(self, parameters={**self.parameters, **(parameters or {})}, **changes)
 
@@ -177,6 +185,8 @@ class Model:
 
     def _query(self) -> dict[str, str]:
         query = {} if self.version is None else {"version": str(self.version)}
+        if self.priority is not None:
+            query["priority"] = self.priority
         for name, value in self.parameters.items():
             # The gateway would take NaN for a text.
             query[f"param.{name}"] = dumps(value, allow_nan=False)

@@ -14,6 +14,7 @@ from ._retries import PASSING, Request
 from ._values import Outputs, decode
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Priority = Literal["high", "normal", "low"]
 
 # It stays under the idle limit of common proxies.
 _POLL_TIME = 25.0
@@ -33,6 +34,7 @@ class Status:
     progress: float
     # Why the last attempt failed.
     error: errors.Error | None
+    priority: Priority = "normal"
 
     @property
     def finished(self) -> bool:
@@ -44,7 +46,8 @@ def read_status(response: httpx.Response) -> Status:
         task = response.json()
         error = errors.from_code(task.get("code", ""), task["error"]) if "error" in task else None
         counts = task.get("attempts", 0), task.get("progress", 0.0)
-        return Status(task["id"], task["model"], task["version"], task["state"], *counts, error)
+        priority = task.get("priority", "normal")
+        return Status(task["id"], task["model"], task["version"], task["state"], *counts, error, priority)
     except (ValueError, LookupError, TypeError):
         raise errors.Error(f"this is not the answer of a jetinfer gateway: {response.content[:200]!r}") from None
 

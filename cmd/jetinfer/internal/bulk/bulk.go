@@ -24,6 +24,7 @@ type Config struct {
 	// Version is 0 for the highest that calls without a version go to.
 	Version    int
 	Parameters infer.Parameters
+	Priority   infer.Priority
 	Input, Out string
 	// Inputs have the form NAME=COLUMNS, and Keep the form COLUMNS.
 	Inputs, Keep []string

@@ -63,7 +63,7 @@ func (j *job) run(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	p := &pipeline{
 		job: j, stop: stop, inOrder: make(chan *chunk, 2*MaxConcurrency), buffered: semaphore.NewWeighted(maxBuffered),
-		sender: &sender{target: j.target, parameters: j.Parameters, window: newWindow(j.Concurrency, j.target.Queue)},
+		sender: &sender{target: j.target, parameters: j.Parameters, priority: j.Priority, window: newWindow(j.Concurrency, j.target.Queue)},
 	}
 	defer p.running.Wait()
 	defer stop(nil)

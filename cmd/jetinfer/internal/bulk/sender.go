@@ -28,6 +28,7 @@ const (
 type sender struct {
 	target     *target
 	parameters infer.Parameters
+	priority   infer.Priority
 	window     *window
 	// canary is the inputs of a row that the model answers. It shows whether the mesh works.
 	canary atomic.Pointer[[]tensor.Tensor]
@@ -160,7 +161,7 @@ func (s *sender) send(ctx context.Context, inputs []tensor.Tensor) (reply infer.
 	if ctx.Err() != nil {
 		return infer.Reply{Err: infer.ErrCallerLeft}
 	}
-	request := infer.Request{Inputs: inputs, Parameters: s.parameters, Headers: map[string]string{infer.HeaderTimings: "true"}}
+	request := infer.Request{Inputs: inputs, Parameters: s.parameters, Headers: infer.WithPriority(map[string]string{infer.HeaderTimings: "true"}, s.priority)}
 	replies := make(chan infer.Reply, 1)
 	open, err := s.target.node.Caller.Start(s.target.Version, request, call.Wait, func(reply infer.Reply) { replies <- reply })
 	if err != nil {
