@@ -51,17 +51,34 @@ func lag(t *testing.T, endpoint string, trigger gjson.Result) int64 {
 	return consumer.Get("num_pending").Int() + consumer.Get("num_ack_pending").Int()
 }
 
+// read asks one broker for a trigger's value: a consumer's lag, or as KEDA's metrics-api scaler does, a stream's length.
+func (r *release) read(broker string, trigger gjson.Result) int64 {
+	at := func(endpoint string) string {
+		_, port, err := net.SplitHostPort(r.resolve(broker, endpoint))
+		require.NoError(r.t, err)
+		return net.JoinHostPort(r.hosts[broker], port)
+	}
+	if !trigger.Get("url").Exists() {
+		return lag(r.t, at(trigger.Get("natsServerMonitoringEndpoint").String()), trigger)
+	}
+	address, err := url.Parse(trigger.Get("url").String())
+	require.NoError(r.t, err)
+	value := gjson.Get(mesh.At(r.t, "").Get("http://"+at(address.Host)+address.RequestURI()).Body, trigger.Get("valueLocation").String())
+	if value.Type != gjson.Number {
+		return -1
+	}
+	return value.Int()
+}
+
 // awaitLags asks through each broker, since their Service may pick any. The model's other triggers must read 0.
 func (r *release) awaitLags(brokers []string, model string, want map[string]int64) {
 	r.t.Helper()
-	triggers := r.all.named(r.t, "ScaledObject", nameOf(r.all.deployments()[model])).Get(`spec.triggers.#(type=="nats-jetstream")#`).Array()
+	triggers := r.all.named(r.t, "ScaledObject", nameOf(r.all.deployments()[model])).Get(`spec.triggers.#(name!="in-flight")#`).Array()
 	for _, broker := range brokers {
 		mesh.Until(r.t, fmt.Sprintf("the lags of %s at %s are %v", model, broker, want), func() bool {
 			got := map[string]int64{}
 			for _, trigger := range triggers {
-				_, port, err := net.SplitHostPort(r.resolve(broker, trigger.Get("metadata.natsServerMonitoringEndpoint").String()))
-				require.NoError(r.t, err)
-				if n := lag(r.t, net.JoinHostPort(r.hosts[broker], port), trigger.Get("metadata")); n != 0 {
+				if n := r.read(broker, trigger.Get("metadata")); n != 0 {
 					got[trigger.Get("name").String()] = n
 				}
 			}
@@ -73,7 +90,7 @@ func (r *release) awaitLags(brokers []string, model string, want map[string]int6
 // awaitInFlight reads the trigger that counts the direct lane too, as KEDA's metrics-api scaler does.
 func (r *release) awaitInFlight(gateway *mesh.Mesh, model string, want float64) {
 	r.t.Helper()
-	trigger := r.all.named(r.t, "ScaledObject", nameOf(r.all.deployments()[model])).Get(`spec.triggers.#(type=="metrics-api")`)
+	trigger := r.all.named(r.t, "ScaledObject", nameOf(r.all.deployments()[model])).Get(`spec.triggers.#(name=="in-flight")`)
 	token := r.all.named(r.t, "TriggerAuthentication", trigger.Get("authenticationRef.name").String()).Get(`spec.secretTargetRef.#(parameter=="token")`)
 	key := r.all.secret(r.t, token.Get("name").String(), token.Get("key").String())
 	address, err := url.Parse(trigger.Get("metadata.url").String())
@@ -92,7 +109,7 @@ func TestScaledPodsKeepTheDirectLaneIfKEDACanAskAGateway(t *testing.T) {
 		all := render(t, everything("--set", values)...)
 		deployment := all.deployments()[gpuModel]
 		require.Equal(t, !asks, slices.Contains(texts(deployment.Get("spec.template.spec.containers.0.args")), "--direct"), values)
-		require.Equal(t, asks, all.named(t, "ScaledObject", nameOf(deployment)).Get(`spec.triggers.#(type=="metrics-api")`).Exists(), values)
+		require.Equal(t, asks, all.named(t, "ScaledObject", nameOf(deployment)).Get(`spec.triggers.#(name=="in-flight")`).Exists(), values)
 	}
 }
 
@@ -143,7 +160,7 @@ func TestChartServesAndShowsKEDATheLagWithNoReplica(t *testing.T) {
 			answers <- gateway.Post("/api/models/"+gpuModel+"/predict?version="+version, body, bearer(key)...)
 		}()
 	}
-	r.awaitLags(brokers, gpuModel, map[string]int64{"live-v1": 1, "live-v2": 2, "tasks-v1": 3, "tasks-v2": 4})
+	r.awaitLags(brokers, gpuModel, map[string]int64{"all-live": 3, "all-tasks": 7, "tasks-v2": 4})
 	r.awaitInFlight(gateway, gpuModel, 3)
 
 	deployments := r.all.deployments()

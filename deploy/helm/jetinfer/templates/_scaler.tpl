@@ -46,6 +46,15 @@ spec:
         consumer: {{ index . 1 }}
         lagThreshold: {{ index . 2 | int | quote }}
     {{- end }}
+    {{- /* Keys and priorities have consumers that come and go, so the streams are counted whole. A server without the stream says 0. */}}
+    {{- range $lane, $each := dict "live" $scale.livePerReplica "tasks" $scale.tasksPerReplica }}
+    - type: metrics-api
+      name: all-{{ $lane }}
+      metadata:
+        url: {{ printf "http://%s/jsz?acc=%s&streams=true" $endpoint (urlquery $keda.account) | quote }}
+        valueLocation: {{ printf "[account_details.0.stream_detail.#(name==\"jetinfer-%s-%s\").state.messages,!0].0" $lane (replace "." "~" $.model) | quote }}
+        targetValue: {{ int $each | quote }}
+    {{- end }}
     {{- with include "jetinfer.kedaGateway" .root }}
     {{- /* A request on the direct lane is in no stream. */}}
     - type: metrics-api
