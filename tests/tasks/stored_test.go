@@ -64,6 +64,8 @@ func storedTasks() map[string]storedTask {
 		"queued":             {"scale", 1, x(7, 8), client.Queued, y(14, 16)},
 		"queued large":       {"scale", 1, x(wide(3, 4)...), client.Queued, y(wide(6, 8)...)},
 		"queued ensemble":    {"best", 0, x(1, 2, 5, 4), client.Queued, best("c", 10)},
+		"queued high":        {"scale", 1, x(9, 10), client.Queued, y(18, 20)},
+		"queued low":         {"best", 0, x(6, 2, 5, 4), client.Queued, best("a", 12)},
 		"delayed":            {"label", 0, map[string]any{"scores": []float32{0, 0, 0, 1}}, client.Queued, best("d", 1)},
 	}
 }
@@ -74,6 +76,7 @@ func (s storedTask) submit(t *testing.T, c *client.Client, key string) client.Ta
 	if key == "delayed" {
 		options.Delay = time.Second
 	}
+	options.Priority = map[string]client.Priority{"queued high": client.High, "queued low": client.Low}[key]
 	return fixture.ClientSubmit(t, c, s.model, s.inputs, options)
 }
 
@@ -146,6 +149,9 @@ func storedCheck(t *testing.T, folder string) {
 	storedRequireResult(t, c, storedList(t, c)["enqueued"].ID, map[string]any{"value": []float32{30}})
 	if name := filepath.Base(folder); name != "v1" && name != "v2" {
 		storedCheckTyped(t, m, listed)
+	}
+	if _, hasSubqueues := statuses["queued high"]; hasSubqueues {
+		storedRequireResult(t, c, listed["a client's"].ID, map[string]any{"value": []float32{30}})
 	}
 
 	// The ensemble's results include one that was stored in the fixture, and all have been fetched by now.
@@ -237,6 +243,7 @@ outputs: [{name: label, from: label.label}, {name: score, from: label.score}]
 	var err error
 	statuses["cancelled"], err = c.Cancel(t.Context(), statuses["cancelled"].ID)
 	require.NoError(t, err)
+	fixture.RequestNATS(t, fixture.NATSClient(t, m.NATS, "shop"), "jetinfer.submit.lookup", `{"index": [2]}`, nats.Header{"Idempotency-Key": {"a client's"}})
 	gateway.Stop()
 
 	conn := m.Connect()
