@@ -26,11 +26,6 @@ import (
 )
 
 const (
-	// maxCopies bounds one model's copies that are out, and queuePart the part of its queue that they may take.
-	maxCopies = 16
-	queuePart = 8
-	// maxBytes bounds the inputs and real answers that all copies hold, unless there is only one.
-	maxBytes = 64 << 20
 	// owner is no key's name. With it, a copy touches neither its caller's sequences nor its caller's fair share.
 	owner = "a shadow"
 	// readyLife is how long reports that showed a replica are taken at their word.
@@ -54,10 +49,8 @@ type Transport struct {
 	stop    context.CancelFunc
 	copying sync.WaitGroup
 
-	mu sync.Mutex // guards the rest, and orders copying's Go before its Wait
-	// out counts the copies by model, and bytes what they hold.
-	out   map[string]int
-	bytes int
+	mu   sync.Mutex // guards the rest, and orders copying's Go before its Wait
+	room room
 	// ready has the revisions that were found with a replica since asked.
 	ready map[string]bool
 	asked time.Time
@@ -65,7 +58,7 @@ type Transport struct {
 
 // New returns a transport that must be closed before the caller that makes its calls.
 func New(config Config) *Transport {
-	t := &Transport{Config: config, out: map[string]int{}, ready: map[string]bool{}}
+	t := &Transport{Config: config, room: newRoom(), ready: map[string]bool{}}
 	t.ctx, t.stop = context.WithCancel(context.Background())
 	return t
 }
@@ -146,32 +139,20 @@ func (p *tap) Answer(frame wire.Frame) {
 
 // begin starts a copy unless too many are out.
 func (t *Transport) begin(p *tap) bool {
-	name, queue := p.model.Name, p.request.Version.Queue
-	inputs := tensor.DataSize(p.request.Inputs)
-	size := inputs + tensor.DataSize(p.outputs)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	others := t.out[name]
-	crowded := others > 0 && (int64(others) >= min(maxCopies, queue.MaxRequests/queuePart) || int64((others+1)*inputs) > queue.MaxBytes/queuePart)
-	if crowded || len(t.out) > 0 && t.bytes+size > maxBytes || t.ctx.Err() != nil {
+	c := claim{model: p.model.Name, inputs: tensor.DataSize(p.request.Inputs), outputs: tensor.DataSize(p.outputs)}
+	if t.ctx.Err() != nil || !t.room.take(&c, p.request.Version.Queue, p.took) {
 		return false
 	}
-	t.out[name], t.bytes = others+1, t.bytes+size
 	t.copying.Go(func() {
-		comparison := p.copy(others == 0)
-		t.leave(name, size)
+		comparison := p.copy(c.others == 0)
+		t.mu.Lock()
+		t.room.give(c, comparison.Shadow)
+		t.mu.Unlock()
 		p.count(comparison)
 	})
 	return true
-}
-
-func (t *Transport) leave(name string, size int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.out[name], t.bytes = t.out[name]-1, t.bytes-size
-	if t.out[name] == 0 {
-		delete(t.out, name)
-	}
 }
 
 // copy calls the shadow version. A timeout is the version's failure only if the copy was alone, and not behind others.

@@ -20,7 +20,7 @@ export function versionsCard(model) {
     { title: 'p50', class: 'number', cell: (row) => duration(row.latency_p50_ms) },
     { title: 'p99', class: 'number', cell: (row) => duration(row.latency_p99_ms) },
     { title: 'Compute', class: 'number', cell: (row) => duration(row.compute_ms) },
-    rows.some((row) => row.cache_hits !== undefined) && { title: 'Cached', class: 'number', cell: (row) => percent(row.cache_hits) },
+    rows.some((row) => row.cache_hits !== undefined) && { title: 'Cached', class: 'number', cell: (row) => (row.rate ? percent(row.cache_hits) : UNKNOWN) },
     { title: 'Replicas', class: 'number', cell: (row) => count(serving(row).length) },
   ].filter(Boolean), rows, ({ version }) => String(version)));
 }
