@@ -78,6 +78,7 @@ func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {
 	config.GRPC, config.GRPCOptional = gateway.DefaultGRPC, true
 	flags.Var(grpcFlag{config}, "grpc", "`host:port` for gRPC, or off; port 0 picks a free one")
 	flags.StringSliceVar(&config.AllowedHosts, "allow-host", nil, "further host `names` to answer to, as behind a proxy")
+	flags.BoolVar(&config.AllowUnload, "allow-unload", false, "let anyone load and unload models, though there is --insecure or --allow-host and no --keys")
 	flags.BoolVar(&config.SharedMemory, "shared-memory", false, "let callers keep tensors in /dev/shm, where each can then read and write all that the gateway can")
 	flags.BoolVar(&config.TritonMetrics, "triton-metrics", false, "add Triton's nv_inference_* and nv_gpu_* names to /metrics")
 	flags.StringSliceVar(&config.WebhookHosts, "webhook-host", nil, "`hosts`, with their ports if any, that tasks' webhooks may go to")

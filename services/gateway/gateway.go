@@ -44,10 +44,17 @@ type Config struct {
 	WebhookSecret string
 	// SharedMemory lets callers on this host keep their tensors in shared memory. TritonMetrics adds Triton's names to the metrics.
 	SharedMemory, TritonMetrics bool
+	// AllowUnload lets anyone load and unload models through a gateway that has no keys, even if other hosts may reach it.
+	AllowUnload bool
 	// Ready, if set, gets the base URL once requests are answered.
 	Ready func(url string)
 	// ReadyGRPC, if set, gets the host:port for gRPC just before that, if there is one.
 	ReadyGRPC func(address string)
+}
+
+// locked reports whether callers on other hosts might unload models unasked. Further host names mean that there is a proxy.
+func (c Config) locked() bool {
+	return c.Access.KeysFile == "" && !c.AllowUnload && (c.Access.Insecure || len(c.AllowedHosts) > 0)
 }
 
 // Run serves until ctx ends, and then answers the requests that it has accepted.
@@ -85,14 +92,14 @@ func Run(ctx context.Context, config Config) error {
 	// Serving starts first, so that probes are answered while the gateway waits for the broker.
 	routes := httpapi.NewRoutes(httpapi.Options{
 		Keys: keys, Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done(),
-		Regions: shared, TritonMetrics: config.TritonMetrics,
+		Regions: shared, TritonMetrics: config.TritonMetrics, Locked: config.locked(),
 	})
 	server := newServer(routes, config.Log)
 	defer server.Close()
 	served := make(chan error, 2)
 	go func() { served <- server.Serve(listener) }()
 	grpcServer := grpcapi.NewServer(grpcapi.Options{
-		MaxRequestSize: cmp.Or(config.MaxRequestSize, ingress.DefaultMaxRequestSize), Keys: keys, TLS: certified, Regions: shared, Log: config.Log,
+		MaxRequestSize: cmp.Or(config.MaxRequestSize, ingress.DefaultMaxRequestSize), Keys: keys, TLS: certified, Regions: shared, Locked: config.locked(), Log: config.Log,
 	})
 	defer grpcServer.Close()
 	if grpcListener != nil {

@@ -52,6 +52,10 @@ func TestUnloadingFreesAModelAndLosesNoTask(t *testing.T) {
 	mesh.Write(t, dir, map[string]string{"errand/model.py": mesh.Read(t, "tests/testdata/errand/model.py") + "\n    def unload(self): print('freed')\n"})
 	m := mesh.Up(t, dir)
 	require.NotContains(t, m.Get("/metrics").Body, "nv_inference")
+	proxied := mesh.At(t, m.NATS)
+	gateway := proxied.Gateway("--allow-host", "models.example")
+	mesh.RequireError(t, proxied.Post("/v2/repository/models/errand/unload", ""), 403, "forbidden", "--allow-unload")
+	gateway.Stop()
 
 	running := fixture.TaskSubmit(t, m, "errand", "hold")
 	errand.Await(t, "hold", 1)

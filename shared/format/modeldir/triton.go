@@ -189,7 +189,10 @@ func backendOf(file string) string {
 }
 
 func unsupported(backend string) string {
-	advice := "export the model to ONNX, or call it from a Python class"
+	advice := cmp.Or(map[string]string{
+		"tensorrt":   `serve the ONNX file that the engine was built from, as model.onnx with backend: "onnxruntime"`,
+		"tensorflow": "convert the model with `python -m tf2onnx.convert --saved-model model.savedmodel --output model.onnx` (or --graphdef), " + `and set backend: "onnxruntime" in place of the platform`,
+	}[backend], "export the model to ONNX, or call it from a Python class")
 	if backend == "python" {
 		advice = "rewrite TritonPythonModel as a class Model with predict, and add a " + configName
 	}

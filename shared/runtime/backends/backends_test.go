@@ -70,3 +70,10 @@ func TestTorchScriptNeedsItsTensorsListed(t *testing.T) {
 	_, err := read(t, `backend: "pytorch"`, []string{"model.pt"})
 	require.ErrorContains(t, err, "must list the inputs and outputs")
 }
+
+func TestOtherBackendsSayHowToConvert(t *testing.T) {
+	for platform, text := range map[string]string{"tensorrt_plan": "ONNX file that the engine was built from", "tensorflow_savedmodel": "tf2onnx"} {
+		_, err := read(t, fmt.Sprintf("platform: %q ", platform)+tensors, []string{"model.plan"})
+		require.ErrorContains(t, err, text)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
+	"github.com/jetinfer/jetinfer/services/gateway/internal/inventory"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
@@ -15,9 +16,17 @@ func (s *Server) repository(name string) (*joined, error) {
 	return s.joined()
 }
 
+// changeable is repository for a load or an unload.
+func (s *Server) changeable(name string) (*joined, error) {
+	if s.locked {
+		return nil, inventory.ErrLocked
+	}
+	return s.repository(name)
+}
+
 // RepositoryModelLoad returns once the model is ready.
 func (s *Server) RepositoryModelLoad(ctx context.Context, request *inference.RepositoryModelLoadRequest) (*inference.RepositoryModelLoadResponse, error) {
-	mesh, err := s.repository(request.RepositoryName)
+	mesh, err := s.changeable(request.RepositoryName)
 	if err == nil {
 		err = mesh.inventory.Load(ctx, request.ModelName, repositoryParameters(request.Parameters), s.stopping)
 	}
@@ -26,7 +35,7 @@ func (s *Server) RepositoryModelLoad(ctx context.Context, request *inference.Rep
 
 // RepositoryModelUnload returns once new calls are refused.
 func (s *Server) RepositoryModelUnload(ctx context.Context, request *inference.RepositoryModelUnloadRequest) (*inference.RepositoryModelUnloadResponse, error) {
-	mesh, err := s.repository(request.RepositoryName)
+	mesh, err := s.changeable(request.RepositoryName)
 	if err == nil {
 		err = mesh.inventory.Unload(ctx, request.ModelName, repositoryParameters(request.Parameters))
 	}

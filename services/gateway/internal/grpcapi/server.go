@@ -48,7 +48,9 @@ type Options struct {
 	TLS  *tls.Config
 	// Regions is nil unless callers may use shared memory.
 	Regions *regions.Table
-	Log     *slog.Logger
+	// Locked refuses loads and unloads.
+	Locked bool
+	Log    *slog.Logger
 }
 
 // Server answers gRPC calls. Until Join, it is alive and otherwise unavailable.
@@ -57,6 +59,7 @@ type Server struct {
 	grpc    *grpc.Server
 	keys    *auth.Keyring
 	regions *regions.Table
+	locked  bool
 	log     *slog.Logger
 	mesh    atomic.Pointer[joined]
 	// stopping closes when the server begins to drain.
@@ -73,7 +76,7 @@ type joined struct {
 
 // NewServer does not need the broker yet.
 func NewServer(options Options) *Server {
-	s := &Server{keys: options.Keys, regions: options.Regions, log: options.Log, stopping: make(chan struct{})}
+	s := &Server{keys: options.Keys, regions: options.Regions, locked: options.Locked, log: options.Log, stopping: make(chan struct{})}
 	s.grpc = grpc.NewServer(append(accessOptions(options),
 		grpc.MaxRecvMsgSize(int(min(options.MaxRequestSize, math.MaxInt32))),
 		grpc.ForceServerCodecV2(newCodec(options.MaxRequestSize)),

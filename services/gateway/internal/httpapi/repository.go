@@ -41,7 +41,7 @@ func (a *api) repositoryIndex(w http.ResponseWriter, r *http.Request, b *buffer)
 }
 
 func (a *api) loadModel(w http.ResponseWriter, r *http.Request, b *buffer) error {
-	parameters, err := codec.DecodeLoad(b.bytes)
+	parameters, err := a.loadParameters(b)
 	if err != nil {
 		return err
 	}
@@ -49,11 +49,18 @@ func (a *api) loadModel(w http.ResponseWriter, r *http.Request, b *buffer) error
 }
 
 func (a *api) unloadModel(w http.ResponseWriter, r *http.Request, b *buffer) error {
-	parameters, err := codec.DecodeLoad(b.bytes)
+	parameters, err := a.loadParameters(b)
 	if err != nil {
 		return err
 	}
 	return answerDone(w, a.inventory().Unload(r.Context(), chi.URLParam(r, "name"), parameters))
+}
+
+func (a *api) loadParameters(b *buffer) (map[string]any, error) {
+	if a.options.Locked {
+		return nil, inventory.ErrLocked
+	}
+	return codec.DecodeLoad(b.bytes)
 }
 
 // answerDone answers a request that has no result, unless it has failed.

@@ -45,6 +45,8 @@ type Options struct {
 	Webhooks     *webhook.Sender
 	// Regions is nil unless callers may use shared memory.
 	Regions *regions.Table
+	// Locked refuses loads and unloads.
+	Locked bool
 	// TritonMetrics adds Triton's names to the metrics.
 	TritonMetrics bool
 	// Stopping closes when the gateway begins to drain, which ends long polls.

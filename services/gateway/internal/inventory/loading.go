@@ -22,6 +22,9 @@ const (
 	reportLag = 2 * time.Second
 )
 
+// ErrLocked refuses a load or an unload on a gateway that others can reach, and that cannot tell an operator from them.
+var ErrLocked = infer.Errorf(infer.Forbidden, "this gateway is open to anyone, so it loads and unloads no model; start it with --keys, or with --allow-unload")
+
 // Load brings back a model that was unloaded, with its steps, and returns once all its versions are ready.
 // It gives up when stopping closes, though the replicas go on.
 func (i Inventory) Load(ctx context.Context, name string, parameters map[string]any, stopping <-chan struct{}) error {
