@@ -6,6 +6,9 @@ import numpy as np
 import torch
 import torchvision
 from cases import expect, version_folder
+from torch.jit._freeze import freeze
+from torch.jit._script import script
+from torch.jit._trace import trace
 
 A, B = torch.arange(6.0).reshape(2, 3), torch.tensor([[5.0, 1, 9], [2, 8, 3]])
 BATCHED = 'platform: "pytorch_libtorch" max_batch_size: 4 dynamic_batching {}'
@@ -44,15 +47,15 @@ def case(name: str, module: Any, config: str, inputs: dict[str, Any], outputs: d
 
 
 pair = Pair()
-training = torch.jit.script(pair)
+training = script(pair)
 scores, best = pair.eval()(A, B)
 case("indexed", training, BATCHED, {"IN__1": B, "IN__0": A}, {"BEST__1": best, "SCORES__0": scores})
-case("named", torch.jit.trace(pair, (A, B)), BATCHED, {"right": B, "left": A}, {"only__1": best})
-frozen = torch.jit.freeze(torch.jit.script(pair))
+case("named", trace(pair, (A, B)), BATCHED, {"right": B, "left": A}, {"only__1": best})
+frozen = freeze(script(pair))
 case("ordered", frozen, BATCHED, {"z__1": A, "y": B}, {"scores": scores, "best__0": best})
-case("keyed", torch.jit.script(Keyed()), 'backend: "pytorch"', {"b": B, "a": A}, {"difference": A - B})
+case("keyed", script(Keyed()), 'backend: "pytorch"', {"b": B, "a": A}, {"difference": A - B})
 words, boxes = ["één", "two"], torch.tensor([[0.0, 0, 4, 4], [0, 0, 5, 4], [9, 9, 10, 10]])
 loud, kept = Words()(words, boxes)
-case("words", torch.jit.script(Words()), "", {"words": words, "boxes": boxes}, {"loud": loud, "kept": kept})
+case("words", script(Words()), "", {"words": words, "boxes": boxes}, {"loud": loud, "kept": kept})
 # Without dynamic_batching, requests must not share a run.
-case("centred", torch.jit.script(Centred()), "max_batch_size: 8", {"x": B}, {"y": Centred()(B)})
+case("centred", script(Centred()), "max_batch_size: 8", {"x": B}, {"y": Centred()(B)})

@@ -1,4 +1,4 @@
-"""Streams from the stand-in behind the model llm as clients of Triton's vllm backend do. argv[1] is the gRPC address."""
+"""Streams from the stand-in behind the model llm as clients of Triton's vllm backend do. argv[1] is the address."""
 
 import json
 import queue

@@ -2,10 +2,14 @@
 
 import importlib
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
+
+# PyTorch 2.16 no longer exports this as torch.jit.load. Earlier releases have it here too.
+from torch.jit._serialization import load
 
 from jetinfer_host.loading import Context, ContractError
 
@@ -33,14 +37,15 @@ def _bind(names: list[str], arguments: list[Any]) -> dict[str, str]:
 
 
 def _open(file: Path, device: str) -> Any:
+    warnings.filterwarnings("ignore", ".torch.jit.load. is ", FutureWarning)
     try:
-        return torch.jit.load(file, map_location=device)
+        return load(file, map_location=device)
     except RuntimeError as error:
         if "torchvision::" not in str(error):
             raise
     # The import registers its operators, and takes seconds that most models need not spend.
     importlib.import_module("torchvision")
-    return torch.jit.load(file, map_location=device)
+    return load(file, map_location=device)
 
 
 class Model:
