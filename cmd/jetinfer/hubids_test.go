@@ -36,6 +36,27 @@ func TestHubIDsStandForAFolder(t *testing.T) {
 	require.ErrorContains(t, folderOrIDs(nil, []string{"hf://a/b", "one", "two"}), "only one folder")
 }
 
+func TestAGGUFFileStandsForAFolder(t *testing.T) {
+	dir := t.TempDir()
+	parts := []string{filepath.Join(dir, "my model-00001-of-00002.gguf"), filepath.Join(dir, "my model-00002-of-00002.gguf")}
+	for _, part := range parts {
+		require.NoError(t, os.WriteFile(part, append([]byte("GGUF\x03"), make([]byte, 19)...), 0o600))
+	}
+	require.NoError(t, withModels(parts, func(m models) error {
+		folders, err := modeldir.Load(t.Context(), m.dir, runtimes.Readers(), nil, modeldir.Options{FollowLinks: m.onlyIDs()})
+		require.NoError(t, err)
+		require.Equal(t, "my-model", folders[0].Model.Name)
+		require.Len(t, folders[0].Model.Versions[0].Files, 2)
+		return nil
+	}))
+	require.ErrorIs(t, withModels([]string{filepath.Join(dir, "typo.gguf")}, nil), os.ErrNotExist)
+	require.NoError(t, withModels([]string{"hf://a/b/q8/b.gguf@v1"}, func(m models) error {
+		config, err := os.ReadFile(m.configOf("b"))
+		require.Equal(t, "source: \"hf://a/b@v1\"\nruntime: engine\nweights: \"q8/b.gguf\"\n", string(config))
+		return err
+	}))
+}
+
 func TestAFolderMayStandBesideIDs(t *testing.T) {
 	own := filepath.Join(t.TempDir(), "mine")
 	require.NoError(t, os.Mkdir(own, 0o700))

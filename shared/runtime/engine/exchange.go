@@ -194,6 +194,9 @@ func (x *exchange) receive(data []byte) error {
 	if event.Model != "" && event.Model != x.version.Model {
 		data = renamed(data, event.Model, x.version.Model)
 	}
+	if x.request.cutter != nil {
+		data = x.request.cutter.cut(x.request.route, data, &event)
+	}
 	r := &x.result
 	r.finishReason, x.ended = cmp.Or(r.finishReason, event.FinishReason), x.ended || event.Ends
 	r.usage = infer.Usage{InputTokens: max(event.Usage.InputTokens, r.usage.InputTokens), OutputTokens: max(event.Usage.OutputTokens, r.usage.OutputTokens)}

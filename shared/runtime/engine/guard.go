@@ -25,8 +25,8 @@ var (
 	quotedKeys = []string{"tool_calls", "function_call", "function", "parameters", "input_schema", "input_examples", "annotations", "citations", "action"}
 )
 
-// guard checks a request's fields. fetch allows media at http and https URLs.
-func guard(body fields, fetch bool) error {
+// guard checks a request's fields.
+func (s *settings) guard(body fields) error {
 	for key, text := range body {
 		if slices.Contains(ownKeys, key) {
 			continue
@@ -35,23 +35,26 @@ func guard(body fields, fetch bool) error {
 		if err := json.Unmarshal(text, &value); err != nil {
 			return invalid("%.64q cannot be read: %v", key, err)
 		}
-		if err := guardValue(strings.ToLower(key), value, fetch); err != nil {
+		if err := s.guardValue(strings.ToLower(key), value); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func guardValue(key string, value any, fetch bool) error {
+func (s *settings) guardValue(key string, value any) error {
+	if value != nil && key == "input_audio" && s.TextOnly {
+		return s.guardText(key, "")
+	}
 	if value != nil && slices.Contains(hostKeys, key) {
 		return invalid("%q would act on the engine's host, so a request cannot have it; the model's `%s` can set up the engine instead", key, argsKey)
 	}
 	switch value := value.(type) {
 	case string:
-		return guardText(key, value, fetch)
+		return s.guardText(key, value)
 	case []any:
 		for _, item := range value {
-			if err := guardValue(key, item, fetch); err != nil {
+			if err := s.guardValue(key, item); err != nil {
 				return err
 			}
 		}
@@ -62,7 +65,7 @@ func guardValue(key string, value any, fetch bool) error {
 			if quoted {
 				continue
 			}
-			if err := guardValue(strings.ToLower(inner), item, fetch); err != nil {
+			if err := s.guardValue(strings.ToLower(inner), item); err != nil {
 				return err
 			}
 		}
@@ -70,14 +73,16 @@ func guardValue(key string, value any, fetch bool) error {
 	return nil
 }
 
-func guardText(key, text string, fetch bool) error {
+func (s *settings) guardText(key, text string) error {
 	// `data` is base64, but some engines would also take a URL or a path there. Base64 has neither a colon nor a dot.
 	if !slices.Contains(mediaKeys, key) && (key != "data" || !strings.ContainsAny(text, ":.")) {
 		return nil
 	}
 	web := strings.HasPrefix(text, "https://") || strings.HasPrefix(text, "http://")
 	switch {
-	case strings.HasPrefix(text, "data:"), web && fetch:
+	case s.TextOnly:
+		return invalid("the request has %q, but the model reads only text", key)
+	case strings.HasPrefix(text, "data:"), web && s.FetchURLs:
 		return nil
 	case web:
 		return invalid("%q is a URL that the engine would fetch from inside its network; send the content as a data: URL, or set `%s: true` in the model's model.yaml", key, fetchKey)

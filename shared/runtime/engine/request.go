@@ -23,6 +23,8 @@ type request struct {
 	fields fields
 	// passes means that the caller wrote the body, and gets the engine's own answer.
 	passes bool
+	// cutter is nil unless the engine leaves the stop text in its answer.
+	cutter *stopCutter
 }
 
 // rows are the calls of one run.
@@ -84,7 +86,7 @@ func (r *rows) values(row int) (fields, error) {
 		case name == spec.EnginePrompt || name == spec.EngineRoute:
 			value = raw(string(cell.Data))
 		case json.Valid(cell.Data):
-			value = cell.Data
+			value = bytes.TrimSpace(cell.Data)
 		}
 		if value == nil {
 			return nil, invalid("%q is not a finite number or valid JSON", name)
@@ -106,6 +108,8 @@ func (r *rows) request(row int, s *settings) (*request, error) {
 		q, err = passedThrough(values)
 	case prompt == messages:
 		err = invalid(`give either %q, as in [{"role": "user", "content": "Hello"}], or %q, a text to continue`, spec.EngineMessages, spec.EnginePrompt)
+	case string(values[spec.EnginePrompt]) == `""`:
+		err = invalid("%q is empty, so there is nothing to continue", spec.EnginePrompt)
 	case prompt:
 		q.route = openai.Completions
 	default:
@@ -123,7 +127,7 @@ func (r *rows) request(row int, s *settings) (*request, error) {
 	if !q.passes && q.isSet("n", "1") {
 		return nil, invalid("%q is one text, so n must be 1; send several rows, or use OpenAI's route", spec.EngineText)
 	}
-	if err := guard(q.fields, s.FetchURLs); err != nil {
+	if err := s.guard(q.fields); err != nil {
 		return nil, err
 	}
 	if s.Engine == transformers {
@@ -176,6 +180,7 @@ func (q *request) suitTransformers() error {
 			return invalid("the engine transformers does not implement %q; leave it out, or serve the model with %s, %s or %s", field[0], llamaCpp, vllm, sglang)
 		}
 	}
+	q.cutter = newStopCutter(q.fields["stop"])
 	// It samples only if the model's own config says so, whatever the temperature.
 	var temperature float64
 	if json.Unmarshal(q.fields["temperature"], &temperature) == nil && temperature > 0 {
@@ -194,6 +199,9 @@ func (q *request) encode(model string) ([]byte, error) {
 		delete(body, "stream")
 	}
 	if q.route == openai.Chat || q.route == openai.Completions {
+		if bytes.HasPrefix(body["stop"], []byte(`"`)) {
+			body["stop"] = raw([]json.RawMessage{body["stop"]}) // For a completion, llama.cpp ignores one that is not in a list.
+		}
 		options := fields{}
 		if q.isSet("stream_options") && json.Unmarshal(body["stream_options"], &options) != nil {
 			return nil, invalid(`"stream_options" must be an object`)

@@ -50,8 +50,10 @@ type settings struct {
 	Weights     string `json:"weights,omitempty"`
 	Projector   string `json:"projector,omitempty"`
 	WeightBytes int64  `json:"weight_bytes,omitempty"`
-	FetchURLs   bool   `json:"fetch_urls,omitempty"`
-	Trusted     bool   `json:"trust_remote_code,omitempty"`
+	// TextOnly is set where the engine would drop a message's images without a word.
+	TextOnly  bool `json:"text_only,omitempty"`
+	FetchURLs bool `json:"fetch_urls,omitempty"`
+	Trusted   bool `json:"trust_remote_code,omitempty"`
 }
 
 // Traits implements load.Runtime.

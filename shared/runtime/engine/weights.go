@@ -151,6 +151,7 @@ func (s *settings) chooseFolder(b *modeldir.Builder) error {
 	}) {
 		return fmt.Errorf("the model has no tokenizer, such as tokenizer.json; save that beside %s with tokenizer.save_pretrained", configFile)
 	}
+	s.TextOnly = s.Engine == transformers && !b.Dir.Has(path.Join(s.Weights, "preprocessor_config.json")) && !b.Dir.Has(path.Join(s.Weights, "processor_config.json"))
 	return s.keep(b, weights, func(name string) bool {
 		suffixes := []string{".json", ".txt", ".jinja", ".model", ".spm", ".tiktoken"}
 		if s.Trusted {
