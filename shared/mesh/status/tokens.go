@@ -93,7 +93,7 @@ type TokenLoad struct {
 	// InputRate and OutputRate are the tokens of all requests in a second, lately.
 	InputRate  float64 `json:"input_rate"`
 	OutputRate float64 `json:"output_rate"`
-	// These are of recent streams, and 0 where there were none. StreamRate is the tokens that one of them got in a second.
+	// These are of recent streams, or else of all so far. StreamRate is the tokens that one of them got in a second.
 	FirstTokenP50MS float64 `json:"first_token_p50_ms"`
 	FirstTokenP99MS float64 `json:"first_token_p99_ms"`
 	StreamRate      float64 `json:"stream_rate"`

@@ -3,6 +3,7 @@ package picture
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 )
 
@@ -32,10 +33,11 @@ func (m Mesh) tokens() string {
 		if load.StreamRate > 0 {
 			speed = number(load.StreamRate)
 		}
-		t = append(t, []string{
-			q.Model, strconv.FormatInt(input, 10), strconv.FormatInt(output, 10), number(load.InputRate), number(load.OutputRate),
-			speed, milliseconds(load.FirstTokenP50MS), milliseconds(load.FirstTokenP99MS),
-		})
+		counts := []string{strconv.FormatInt(input, 10), strconv.FormatInt(output, 10), number(load.InputRate), number(load.OutputRate)}
+		if len(load.Keys) == 0 { // The model streams, but does not count.
+			counts = []string{none, none, none, none}
+		}
+		t = append(t, slices.Concat([]string{q.Model}, counts, []string{speed, milliseconds(load.FirstTokenP50MS), milliseconds(load.FirstTokenP99MS)}))
 		t = append(t, keys...)
 	}
 	if len(t) == 1 {
