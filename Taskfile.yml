@@ -88,6 +88,13 @@ tasks:
     dir: tests/bench
     cmd: go test -tags bench -timeout 60m -run '^TestBusy$'
 
+  bench:engines:
+    desc: Measure streams beside llama-server called directly, and 1,000 of a stand-in; needs micromamba, and a small chat model's file in BENCH_GGUF (BENCH_ROUNDS, BENCH_TIME)
+    dir: tests/bench
+    cmds:
+      - ../../.ci/install llama
+      - go test -tags bench -timeout 60m -run '^TestEngines$/{{.CLI_ARGS}}'
+
   bench:scaling:
     desc: Measure 1 to 8 replicas of a model that sleeps, and a slow one among them (BENCH_ROUNDS, BENCH_TIME)
     dir: tests/bench
