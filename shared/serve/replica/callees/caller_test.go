@@ -16,6 +16,6 @@ func TestWhatAMergedRunsCallsInherit(t *testing.T) {
 	ada := job(map[string]string{infer.HeaderOwner: "ada", headerCallers: "a", infer.HeaderAdmission: "1 true"})
 	bob := job(map[string]string{infer.HeaderOwner: "bob", headerCallers: "b c", infer.HeaderTimings: "true", wire.HeaderTraceParent: "trace"})
 	require.Equal(t, map[string]string{infer.HeaderOwner: "ada", headerCallers: "a"}, inherit([]*infer.Job{ada, ada}))
-	require.Equal(t, map[string]string{headerCallers: "b c", infer.HeaderTimings: "true", wire.HeaderTraceParent: "trace"}, inherit([]*infer.Job{ada, bob}))
-	require.Empty(t, inherit(nil))
+	require.Equal(t, map[string]string{infer.HeaderCache: string(infer.SharedOnly), headerCallers: "b c", infer.HeaderTimings: "true", wire.HeaderTraceParent: "trace"}, inherit([]*infer.Job{ada, bob}))
+	require.Equal(t, map[string]string{infer.HeaderSources: "true"}, inherit(nil))
 }
