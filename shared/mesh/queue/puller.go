@@ -21,6 +21,8 @@ const (
 	// idleExpiry follows a waiting pull that brought nothing, since renewing pulls is most of what an idle model costs.
 	// With nothing on its way, such a pull can be interrupted. It must stay short beside a cluster's election.
 	idleExpiry = 6 * time.Second
+	// idleStep gathers the ends of such pulls, so that many are renewed for the cost of waking once.
+	idleStep = 500 * time.Millisecond
 	// watchdogMargin is how long past its expiry a pull may go without a closing status.
 	watchdogMargin = time.Second
 	// troublePause keeps a missing consumer or broker from causing a busy loop.
@@ -105,7 +107,7 @@ func (p *Puller) Open(pull Pull) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if pull.patient && p.idle {
-		pull.expiry = idleExpiry
+		pull.expiry = idleExpiry - idleStep + UntilMultiple(idleStep)
 		// A broker that restarts has forgotten the pull, and the watchdog would take long to notice.
 		undisturbed, done := p.conn.UntilDisturbed(context.Background(), p.source.Stream)
 		stop := context.AfterFunc(undisturbed, p.cutShort)
@@ -115,6 +117,11 @@ func (p *Puller) Open(pull Pull) {
 		}
 	}
 	p.send(pull)
+}
+
+// UntilMultiple is the time, above 0, until the clock next shows a multiple of step.
+func UntilMultiple(step time.Duration) time.Duration {
+	return step - time.Duration(time.Now().UnixNano())%step
 }
 
 // Interrupt has the open pull end within a second or so. The puller must not be opened again.

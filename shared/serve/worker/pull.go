@@ -7,8 +7,12 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 )
+
+// freshlyEmpty is how long the end of a waiting pull is as good as a poll that finds nothing.
+const freshlyEmpty = 5 * time.Millisecond
 
 // queueSource gets a slot's work from JetStream, through one feed for each subqueue: the plain one of each version
 // and lane, and those of the priorities and keys that the worker's roster lists. urgency.go says which goes first.
@@ -48,6 +52,8 @@ type feed struct {
 	puller *queue.Puller
 	// retired is set for one that sends no more pulls.
 	retired bool
+	// inOrder is set for a version that keeps order.
+	inOrder bool
 	// rowsEach is the mean size of the latest messages. It keeps a pull to about one batch.
 	rowsEach int
 	// left is how many messages the latest that were admitted left in the queue.
@@ -59,6 +65,8 @@ type feed struct {
 	// During that time, deliveries belongs to the puller's goroutine, and passes to the slot with the offer.
 	open       atomic.Bool
 	deliveries []*queue.Delivery
+	// expired is when a waiting pull last ended with nothing. It passes to the slot in the same way.
+	expired time.Time
 	// fetched takes the result of a pull that the slot's goroutine waits for.
 	fetched chan []*queue.Delivery
 	// early is set from when a poll is sent ahead of a run until the slot has its result.
@@ -168,6 +176,7 @@ func (q *queueSource) renewFeeds() {
 		switch {
 		case f.retired:
 		case missing[f.feedKey] != nil:
+			f.inOrder = keepsOrder(missing[f.feedKey].Version)
 			delete(missing, f.feedKey)
 		default:
 			f.retired = true
@@ -179,9 +188,11 @@ func (q *queueSource) renewFeeds() {
 	}
 }
 
+func keepsOrder(v *spec.Version) bool { return v.Ordered || v.Sequence != nil }
+
 func (q *queueSource) addFeed(key feedKey, target *Target) {
 	w := q.slot.worker
-	f := &feed{source: q, feedKey: key, rowsEach: 1, fetched: make(chan []*queue.Delivery, 1)}
+	f := &feed{source: q, feedKey: key, inOrder: keepsOrder(target.Version), rowsEach: 1, fetched: make(chan []*queue.Delivery, 1)}
 	source, repair := queue.LaneSource(key.lane, target.Version), w.RestoreQueues
 	if m := key.member; m != nil {
 		source, repair = m.Source(), func() { w.roster.Doubt(m) }
@@ -207,12 +218,21 @@ func (f *feed) target(targets []*Target) *Target {
 
 // await opens a waiting pull, whose result is offered to the slot.
 func (f *feed) await(size int) {
+	f.expired = time.Time{}
 	f.open.Store(true)
-	f.puller.Open(queue.Await(size))
+	if f.inOrder { // A session that comes late in a long pull is handed back, and the next might pass it.
+		f.puller.Open(queue.AwaitFor(size, time.Second))
+	} else {
+		f.puller.Open(queue.Await(size))
+	}
 }
 
 // poll offers what is ready now. If the slot is still without work after that, it leaves a waiting pull open.
 func (f *feed) poll(size int) {
+	if time.Since(f.expired) < freshlyEmpty {
+		f.await(size)
+		return
+	}
 	if deliveries := f.fetch(queue.Poll(size)); len(deliveries) > 0 {
 		f.open.Store(true)
 		f.pullEnded(deliveries)
@@ -296,6 +316,7 @@ func (f *feed) pullEnded(deliveries []*queue.Delivery) {
 	}
 	f.deliveries = deliveries
 	if len(deliveries) == 0 {
+		f.expired = time.Now()
 		f.decline()
 		return
 	}

@@ -218,13 +218,17 @@ func (w *Worker) settle(lane infer.Lane, delivery *queue.Delivery, verdict func(
 
 // renewUnacked keeps the broker from giving unacked messages to another replica, however long their jobs take.
 func (w *Worker) renewUnacked() {
-	ticker := time.NewTicker(wire.KeepAlive)
+	// The workers of a process tick together, which wakes it once and not once for each model.
+	ticker := time.NewTicker(queue.UntilMultiple(wire.KeepAlive))
 	defer ticker.Stop()
-	for {
+	for aligned := false; ; aligned = true {
 		select {
 		case <-w.storing.Done():
 			return
 		case <-ticker.C:
+		}
+		if !aligned {
+			ticker.Reset(wire.KeepAlive)
 		}
 		lasting := w.direct.lasting()
 		// Under the lock, so that no renewal follows a verdict and undoes a postponement.
