@@ -17,6 +17,12 @@ def test_a_task_is_found_by_its_id(client: Client) -> None:
         client.task(f"{task.id}/result").result()
 
 
+def test_a_task_has_its_priority(client: Client) -> None:
+    mirror = client.model("mirror", priority="low")
+    assert mirror.submit(text="a").status().priority == "low"
+    assert mirror.options(priority="normal").submit(text="a").status().priority == "normal"
+
+
 def test_a_failed_task_raises_its_error(client: Client) -> None:
     task = client.model("mirror", parameters={"fail": "refuse"}).submit()
     with pytest.raises(errors.InvalidInput, match="as asked"):

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/client"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/tests/internal/fixture"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
@@ -58,6 +59,10 @@ func TestTrafficShares(t *testing.T) {
 			progress("%s", c.name)
 			waits, floodRate := c.measure(t, gateways, s.length)
 			rows = append(rows, row(c.name, waits, floodRate))
+			mesh.Until(t, "the flood has left", func() bool {
+				queues := m.Do(http.MethodGet, "/api/queues", "", fixture.Bearer("admin")...)
+				return mesh.Decode[struct{ Queues []status.Queues }](t, queues).Queues[0].InFlight == 0
+			})
 		}
 	}
 	if name := fmt.Sprintf("Another key's task behind %d", s.backlog); s.rows.MatchString(name) {

@@ -90,6 +90,12 @@ func TestTritonScheduling(t *testing.T) {
 	require.Equal(t, &spec.GPU{Memory: 1280 << 20, Optional: true}, v.GPU)
 }
 
+func TestTritonPriorityLevels(t *testing.T) {
+	v := triton("max_batch_size: 4 dynamic_batching {priority_levels: 5 default_priority_level: 3}").version(t)
+	require.Equal(t, spec.Levels{Count: 5, Default: 3}, v.Levels())
+	require.Contains(t, triton("max_batch_size: 4 dynamic_batching {priority_levels: 2}").failure(t), "default_priority_level must be from 1 to 2")
+}
+
 func TestTritonVersionPolicies(t *testing.T) {
 	versions := tree{"m/2/model.onnx": dynamicONNX(), "m/10/model.onnx": dynamicONNX(), "m/0/model.onnx": ""}
 	for policy, want := range map[string]string{"": "10", "latest {num_versions: 2}": "2 10", "all {}": "1 2 10", "specific {versions: [10, 1]}": "1 10"} {

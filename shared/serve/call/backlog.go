@@ -33,6 +33,13 @@ type backlog struct {
 	// shares has those with calls out.
 	shares map[infer.Share]*share
 	pace
+	// refused is when a call was last refused.
+	refused time.Time
+}
+
+// share is the part of a backlog that has one priority and key. One key's impatient callers say nothing about another's.
+type share struct {
+	out int
 	// patience is how long callers have turned out to wait before they leave, and 0 if they stay.
 	patience time.Duration
 	// leavers have left since the last answer, after longest at most.
@@ -40,13 +47,6 @@ type backlog struct {
 	longest time.Duration
 	// pressed is when a caller last left or was refused.
 	pressed time.Time
-	// refused is when a call was last refused.
-	refused time.Time
-}
-
-// share is the part of a backlog that has one priority and key.
-type share struct {
-	out int
 	// perPlace is how long the latest answer took, divided by its ticket's place. It is a floor under the pace. Processes
 	// that share a queue get their answers in clumps, so the pace of each swings. Judging by that alone, each would accept
 	// at its best moments, and together they would grow the queue beyond the timeout. What a whole wait took does not swing.
@@ -84,8 +84,8 @@ func (all backlogs) enter(v *spec.Version, own infer.Share, refusable bool, time
 		s = &share{}
 	}
 	ahead := b.ahead(own, s.out)
-	if expected, allowed := b.judge(ahead, s.perPlace, timeout, now); refusable && ahead > 0 && expected > max(allowed, 0) {
-		b.pressed, b.refused = now, now
+	if expected, allowed := b.judge(s, ahead, timeout, now); refusable && ahead > 0 && expected > max(allowed, 0) {
+		s.pressed, b.refused = now, now
 		return ticket{}, infer.Errorf(infer.QueueFull, "%v is overloaded: behind %d other requests this one would take about %v, and there is time for %v",
 			v, ahead, expected.Round(time.Millisecond), allowed.Round(time.Millisecond))
 	}
@@ -117,21 +117,21 @@ func (b *backlog) ahead(own infer.Share, out int) int {
 }
 
 // judge gives the time that one more request would take, which is 0 if nothing is known, and the time that it may.
-func (b *backlog) judge(ahead int, perPlace, timeout time.Duration, now time.Time) (expected, allowed time.Duration) {
-	if now.Sub(b.pressed) > 2*b.patience {
-		b.patience = 0
+func (b *backlog) judge(s *share, ahead int, timeout time.Duration, now time.Time) (expected, allowed time.Duration) {
+	if now.Sub(s.pressed) > 2*s.patience {
+		s.patience = 0
 	}
 	allowed = time.Duration(usableShare * float64(timeout))
 	seconds, answers := b.seconds, b.answers
-	if b.patience > 0 {
-		allowed = min(allowed, b.patience/2)
+	if s.patience > 0 {
+		allowed = min(allowed, s.patience/2)
 		// Callers who leave early get so few answers that no window may have closed.
 		seconds, answers = seconds+b.latest.Sub(b.began).Seconds(), answers+float64(b.count)
 	}
 	if answers == 0 || now.Sub(b.latest) > timeout { // Then its replicas are gone, and requests wait for the next.
 		return 0, allowed
 	}
-	return time.Duration(ahead+1) * max(time.Duration(seconds/answers*float64(time.Second)), perPlace), allowed
+	return time.Duration(ahead+1) * max(time.Duration(seconds/answers*float64(time.Second)), s.perPlace), allowed
 }
 
 // leave counts a call out, and learns from how it ended. backlogged says whether its answer told of a backlog.
@@ -148,9 +148,9 @@ func (all backlogs) leave(v *spec.Version, failure *infer.Error, backlogged bool
 	}
 	switch took := now.Sub(t.began); {
 	case failure == nil || failure.Code == infer.ModelFailed || failure.Code == infer.InvalidInput:
-		b.leavers, b.longest, s.perPlace = 0, 0, 0
-		if took > b.patience {
-			b.patience = 0
+		s.leavers, s.longest, s.perPlace = 0, 0, 0
+		if took > s.patience {
+			s.patience = 0
 		}
 		if t.place >= minPlace {
 			s.perPlace = took / time.Duration(t.place)
@@ -161,9 +161,9 @@ func (all backlogs) leave(v *spec.Version, failure *infer.Error, backlogged bool
 			b.pace = pace{}
 		}
 	case failure.Code == infer.Cancelled:
-		b.leavers, b.longest, b.pressed = b.leavers+1, max(b.longest, took), now
-		if b.leavers >= leaversInARow {
-			b.patience = b.longest
+		s.leavers, s.longest, s.pressed = s.leavers+1, max(s.longest, took), now
+		if s.leavers >= leaversInARow {
+			s.patience = s.longest
 		}
 	}
 }

@@ -57,6 +57,11 @@ func (l *load) draw(random *rand.Rand) request {
 	return r
 }
 
+// query puts two requests in five into subqueues, whose consumers come and go.
+func (r request) query() string {
+	return "?priority=" + [...]string{"high", "low", "normal", "normal", "normal"}[r.serial%5]
+}
+
 func (r request) body() string {
 	return fmt.Sprintf(`{"x": [[%d%s]]}`, r.serial, strings.Repeat(",1", r.width-1))
 }
@@ -89,7 +94,7 @@ func (l *load) callPatiently(op *operation, r request) {
 		if r.serial%4 == 0 {
 			return l.overGRPC(m, r)
 		}
-		return m.Predict(r.model, r.body())
+		return m.Predict(r.model+r.query(), r.body())
 	})
 	switch {
 	case answer.Status == http.StatusOK:
@@ -195,7 +200,7 @@ func (l *load) runTask(op *operation, r request, keyed bool) {
 		headers = []string{wire.HeaderKey, strconv.FormatInt(r.serial, 10)}
 	}
 	for began := time.Now(); time.Since(began) < mesh.Patience; {
-		answer, harmed := l.send(op, r.gateway, func(m *mesh.Mesh) mesh.Answer { return m.Post("/api/models/"+r.model+"/tasks", r.body(), headers...) })
+		answer, harmed := l.send(op, r.gateway, func(m *mesh.Mesh) mesh.Answer { return m.Post("/api/models/"+r.model+"/tasks"+r.query(), r.body(), headers...) })
 		var status task.Status
 		if answer.Status == http.StatusAccepted && json.Unmarshal([]byte(answer.Body), &status) == nil {
 			l.awaitResult(op, r, status.ID)

@@ -47,7 +47,7 @@ func TestARefusedQueryNamesWhatWasMeant(t *testing.T) {
 		predict + "version=1&version=2":       "?version is given 2 times",
 		predict + "timings=true;version=2":    "the query cannot be read",
 		predict + "version=%zz":               "the query cannot be read",
-		"POST /api/models/m/tasks?timeout=1s": "This route takes version, delay, webhook, param.NAME",
+		"POST /api/models/m/tasks?timeout=1s": "This route takes version, priority, delay, webhook, param.NAME",
 		"POST /api/tasks/retry?modle=m":       `did you mean "model"?`,
 		"GET /api/tasks?param.k=1":            `choose from "model", "state"`,
 		"GET /api/models?name=m":              "this route takes no query",
