@@ -105,6 +105,11 @@ tasks:
     dir: tests/bench
     cmd: go test -tags bench -timeout 60m -run '^TestOverload$'
 
+  bench:traffic:
+    desc: Measure priorities, fair shares and the cache (BENCH_TIME, BENCH_BACKLOG, BENCH_ROWS)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestTraffic'
+
   bench:soak:
     desc: Send a million requests through all APIs, and compare what stays behind (BENCH_REQUESTS)
     dir: tests/bench
