@@ -22,7 +22,7 @@ tasks:
   test:full:
     desc: Run the tests, with those that download gigabytes or take minutes, such as torch, kserve, perf_analyzer and ONNX's own models; those of S3 and llama.cpp need micromamba
     cmds:
-      - .ci/install seaweedfs llama
+      - .ci/install seaweedfs llama triton
       - go test -tags full -timeout 120m ./...
 
   test:browser:

@@ -25,6 +25,7 @@ func TestPeers(t *testing.T) {
 	// Like the peers, jetinfer gets the interpreter itself, and not a version manager's script.
 	t.Setenv("PATH", mesh.Path("bin", "bare", "bin")+string(os.PathListSeparator)+os.Getenv("PATH"))
 	t.Run("noop", c.noop)
+	t.Run("triton-model", c.tritonModel)
 	t.Run("typed", c.typed)
 	t.Run("pipeline", c.pipeline)
 	t.Run("table", c.table)

@@ -1,13 +1,11 @@
 """Triton's own binary with its Python backend: a model for each step, and an ensemble if there are several."""
 
-import os
 import shutil
-import site
 import sys
-import sysconfig
 from pathlib import Path
 
 import plan
+import triton_server
 
 MODEL = """
 import numpy as np
@@ -52,16 +50,7 @@ def write_models():
         write_model("model", f'platform: "ensemble" ensemble_scheduling {{ {steps} }}')
 
 
-packages = Path(site.getsitepackages()[0])
-server = packages / "pytriton" / "tritonserver"
-stub = server / "backends" / "python" / "triton_python_backend_stub"
-if not stub.exists():
-    stub.symlink_to(server / "python_backend_stubs" / sysconfig.get_python_version() / stub.name)
 write_models()
-os.environ["LD_LIBRARY_PATH"] = f"{sysconfig.get_config_var('LIBDIR')}:{packages / 'nvidia_pytriton.libs'}"
-os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-os.environ["PYTHONPATH"] = str(packages)
-flags = f"--http-address={plan.ADDRESS} --http-port={plan.PORT} --allow-grpc=false --allow-metrics=false"
-flags += " --log-info=false --model-repository=models --disable-auto-complete-config --exit-timeout-secs=1"
-program = server / "bin" / "tritonserver"
-os.execv(program, [program, f"--backend-directory={server / 'backends'}", *flags.split()])
+if "--write-only" not in sys.argv:
+    flags = f"--http-address={plan.ADDRESS} --http-port={plan.PORT} --allow-grpc=false --allow-metrics=false"
+    triton_server.become(f"{flags} --log-info=false --model-repository=models --disable-auto-complete-config".split())

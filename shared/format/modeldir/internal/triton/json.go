@@ -80,7 +80,9 @@ func (c *Config) JSON(model string) (json.RawMessage, error) {
 	if c.Sequences != nil {
 		root.child("sequence_batching").set("max_sequence_idle_microseconds", strconv.FormatInt(c.Sequences.Idle.Microseconds(), 10))
 	}
-	root.child("instance_group")
+	if len(r.all(root, "instance_group")) == 0 {
+		root.child("instance_group").set("name", strconv.Quote(model))
+	}
 	for i, group := range r.all(root, "instance_group") {
 		group.set("name", strconv.Quote(cmp.Or(r.text(group, "name"), fmt.Sprintf("%s_%d", model, i))))
 		group.set("count", strconv.Itoa(max(r.number(r.one(group, "count"), 0, maxInstances), 1)))

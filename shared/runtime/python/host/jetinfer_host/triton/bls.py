@@ -55,12 +55,14 @@ class Calls:
 
 
 class Responses:
-    """A call that has begun, as an iterator. Dropping it stops the call."""
+    """A call that has begun, as an iterator. As in Triton, it can be read again, and dropping it does not stop the call."""
 
     def __init__(
         self, link: "Link", kind: int, request: InferenceRequest, notify: Callable[[], Any] = lambda: None
     ) -> None:
         self._link, self._name, self._open = link, request.model_name, contextlib.ExitStack()
+        self._taken: list[InferenceResponse] = []
+        self._at, self._ended = 0, False
         # None marks the end.
         frames: queue.SimpleQueue[Frame | ModelError | None] = queue.SimpleQueue()
         self._frames = frames
@@ -69,24 +71,29 @@ class Responses:
             frames.put(frame)
             notify()
 
-        about = {
-            "model": request.model_name,
-            "version": max(int(request.model_version), 0),
-            "timeout": min(int(request.timeout()) * 1000, 1 << 62),
-            "parameters": sent_parameters(request),
-            "tensors": True,
-            "id": request.request_id(),
-            "outputs": sorted(request.requested_output_names()),
-        }
         try:
-            self._open.enter_context(link.call(kind, about, request.inputs(), deliver, _write))
+            self._open.enter_context(link.call(kind, _about(request), request.inputs(), deliver, _write))
         except ModelError as error:
             deliver(error)
+        except BaseException:
+            self._ended = True
+            raise
 
     def __iter__(self) -> "Responses":
+        if self._ended and self._at == len(self._taken):
+            self._at = 0
         return self
 
     def __next__(self) -> InferenceResponse:
+        if self._at == len(self._taken):
+            response = None if self._ended else self._take()
+            if response is None:
+                raise StopIteration
+            self._taken.append(response)
+        self._at += 1
+        return self._taken[self._at - 1]
+
+    def _take(self) -> InferenceResponse | None:
         frame = self._frames.get()
         try:
             if isinstance(frame, ModelError):
@@ -97,15 +104,33 @@ class Responses:
             return InferenceResponse(error=from_code(error.code, str(error)))
         if frame is None or frame[0] != wire.RESPONSE:
             self.cancel()
-        if response is None:
-            raise StopIteration
         return response
 
     def cancel(self) -> None:
+        self._ended = True
         self._open.close()
         self._frames.put(None)
 
-    __del__ = cancel
+    def _drain(self) -> None:
+        while self._take() is not None:
+            pass
+
+    def __del__(self) -> None:
+        if not self._ended:
+            with contextlib.suppress(RuntimeError):  # The process is ending.
+                threading.Thread(target=self._drain, name="unread-responses", daemon=True).start()
+
+
+def _about(request: InferenceRequest) -> dict[str, Any]:
+    return {
+        "model": request.model_name,
+        "version": max(int(request.model_version), 0),
+        "timeout": min(int(request.timeout()) * 1000, 1 << 62),
+        "parameters": sent_parameters(request),
+        "tensors": True,
+        "id": request.request_id(),
+        "outputs": sorted(request.requested_output_names()),
+    }
 
 
 def _write(kind: int, call: int, about: dict[str, Any], inputs: list[tensors.Tensor]) -> bytes:

@@ -1,6 +1,13 @@
 """Triton's errors, and the mesh's codes for them."""
 
 
+def as_text(value: object, what: str) -> str:
+    """Triton takes bytes wherever it takes text, and models pass it names straight from a tensor."""
+    if not isinstance(value, str | bytes):
+        raise TypeError(f"{what} must be text, not {type(value).__name__}")
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
 class TritonModelException(Exception):
     """Fails the load, or every request of a call of execute."""
 
@@ -11,10 +18,9 @@ class TritonError:
     UNKNOWN, INTERNAL, NOT_FOUND, INVALID_ARG, UNAVAILABLE, UNSUPPORTED, ALREADY_EXISTS, CANCELLED = range(8)
 
     def __init__(self, message: str, code: int = INTERNAL) -> None:
-        if not isinstance(message, str | bytes) or code not in CODES:
-            raise TypeError("TritonError takes a message as text, and a code such as TritonError.INVALID_ARG")
-        self._message = message if isinstance(message, str) else message.decode(errors="replace")
-        self._code = code
+        if code not in CODES:
+            raise TypeError(f"code must be one such as TritonError.INVALID_ARG, not {code!r}")
+        self._message, self._code = as_text(message, "the message"), code
 
     def message(self) -> str:
         return self._message

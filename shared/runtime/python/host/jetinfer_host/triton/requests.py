@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from .errors import TritonModelException, unsupported
+from .errors import TritonModelException, as_text, unsupported
 from .responses import InferenceResponse, ResponseSender
 from .tensors import Tensor
 
@@ -63,13 +63,17 @@ class InferenceRequest:
         trace: InferenceTrace | None = None,
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
-        if inputs is None or requested_output_names is None or not isinstance(model_name, str):
+        if inputs is None or requested_output_names is None or model_name is None:
             raise TypeError("InferenceRequest needs model_name, inputs and requested_output_names")
-        self._inputs, self._outputs = list(inputs), frozenset(requested_output_names)
+        self._inputs, self._outputs = (
+            list(inputs),
+            frozenset(as_text(name, "an output's name") for name in requested_output_names),
+        )
         if not all(isinstance(tensor, Tensor) for tensor in self._inputs):
             raise TypeError("inputs must be a list of Tensor")
-        self._id, self._correlation_id, self._flags, self._timeout = request_id, correlation_id, flags, timeout
-        self.model_name, self.model_version, self._parameters = model_name, model_version, dict(parameters or {})
+        self._id, self.model_name = as_text(request_id, "request_id"), as_text(model_name, "model_name")
+        self._correlation_id, self._flags, self._timeout = correlation_id, flags, timeout
+        self.model_version, self._parameters = model_version, dict(parameters or {})
 
     def __repr__(self) -> str:
         return f"InferenceRequest({self._inputs!r})"

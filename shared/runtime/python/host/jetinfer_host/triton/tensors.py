@@ -7,7 +7,7 @@ import numpy as np
 
 from ..window import MIN_SIZE, as_bytes
 from ..wire import BF16, BYTES, DATATYPES, HEADER, LAYOUTS, MAX_RANK, UINT32, Array, Frame, read_elements
-from .errors import TritonModelException
+from .errors import TritonModelException, as_text
 
 # Triton numbers its datatypes as the mesh does.
 NUMBERS = {dtype: number for number, (_, dtype) in DATATYPES.items() if number <= BYTES}
@@ -21,10 +21,10 @@ class Tensor:
     __slots__ = ("_array", "_datatype", "_name")
 
     def __init__(self, name: str, array: Array) -> None:
-        if not isinstance(name, str) or not isinstance(array, np.ndarray):
-            raise TypeError(
-                f"Tensor takes a name and a numpy array, not {type(name).__name__} and {type(array).__name__}"
-            )
+        if type(name) is not str:
+            name = as_text(name, "a tensor's name")
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f'tensor "{name}" needs a numpy array, not {type(array).__name__}')
         datatype = NUMBERS.get(array.dtype) or (BYTES if array.dtype.kind == "S" else 0)
         if not datatype:
             hint = "; for text, use dtype=object" if array.dtype.kind == "U" else ""

@@ -1,0 +1,29 @@
+"""Counts to n from a thread, and fails at the end if n is negative. 1000 waits for the next request."""
+
+import threading
+
+import numpy as np
+import triton_python_backend_utils as pb
+
+FINAL = pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+
+
+class TritonPythonModel:
+    def initialize(self, _args):
+        self.next = threading.Event()
+
+    def execute(self, requests):
+        for request in requests:
+            self.next.set()
+            self.next = threading.Event()
+            n = int(pb.get_input_tensor_by_name(request, "n").as_numpy()[0])
+            threading.Thread(target=self.count, args=[request.get_response_sender(), n, self.next]).start()
+
+    def count(self, sender, n, another):
+        reused = np.zeros(1, np.int32)
+        for i in range(abs(n)):
+            reused[0] = i
+            sender.send(pb.InferenceResponse([pb.Tensor("i", reused)]))
+            if n == 1000:
+                another.wait()
+        sender.send(pb.InferenceResponse(error=pb.TritonError("as asked")) if n < 0 else None, FINAL)

@@ -1,0 +1,2 @@
+def shout(text, suffix):
+    return text.upper() + suffix.encode()
