@@ -166,14 +166,22 @@ func TotalBacklog(ctx context.Context, js jetstream.JetStream, v *spec.Version) 
 	return total, nil
 }
 
-// LastDelivered returns the highest sequence number that any consumer of a stream has delivered.
-func LastDelivered(ctx context.Context, js jetstream.JetStream, stream string) (uint64, error) {
+// LastDelivered returns the highest sequence number that any consumer of a stream has delivered. Unless the stream has only plain
+// subqueues, much before that may still wait. begun then has that number for each consumer with unsettled deliveries, by its filter.
+func LastDelivered(ctx context.Context, js jetstream.JetStream, stream string) (last uint64, begun map[string]uint64, err error) {
 	consumers, err := listConsumers(ctx, js, stream)
-	var last uint64
+	plain, begun := true, map[string]uint64{}
 	for _, consumer := range consumers {
-		last = max(last, consumer.Delivered.Stream)
+		s, _ := wire.SubqueueOfConsumer(consumer.Name)
+		last, plain = max(last, consumer.Delivered.Stream), plain && s.Plain()
+		if consumer.NumAckPending > 0 {
+			begun[consumer.Config.FilterSubject] = consumer.Delivered.Stream
+		}
 	}
-	return last, err
+	if plain {
+		return last, nil, err
+	}
+	return last, begun, err
 }
 
 func unsettled(consumer *jetstream.ConsumerInfo) int64 {

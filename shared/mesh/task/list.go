@@ -162,6 +162,8 @@ type partition struct {
 	finished       bool
 	stream, filter string
 	last           uint64
+	// begun, unless nil, narrows it to these filters, each up to a sequence number.
+	begun map[string]uint64
 }
 
 func (l *listing) partition(ctx context.Context, model string, finished bool) (s partition, err error) {
@@ -174,14 +176,30 @@ func (l *listing) partition(ctx context.Context, model string, finished bool) (s
 	case finished:
 		s.stream = wire.RecordsName(model)
 	case l.State == Running:
-		s.last, err = queue.LastDelivered(ctx, l.conn.JS, s.stream)
+		s.last, s.begun, err = queue.LastDelivered(ctx, l.conn.JS, s.stream)
 	}
 	return s, err
 }
 
 // next gives a partition's first message from a sequence on, or nil.
 func (l *listing) next(ctx context.Context, from partition, sequence uint64) (*jetstream.RawStreamMsg, error) {
-	return l.readAt(ctx, from.stream, max(sequence, 1), jetstream.WithGetMsgSubject(from.filter))
+	if from.begun == nil {
+		return l.readAt(ctx, from.stream, max(sequence, 1), jetstream.WithGetMsgSubject(from.filter))
+	}
+	var first *jetstream.RawStreamMsg
+	for filter, last := range from.begun {
+		if sequence > last {
+			continue
+		}
+		msg, err := l.readAt(ctx, from.stream, max(sequence, 1), jetstream.WithGetMsgSubject(filter))
+		if err != nil {
+			return nil, err
+		}
+		if msg != nil && msg.Sequence <= last && (first == nil || msg.Sequence < first.Sequence) {
+			first = msg
+		}
+	}
+	return first, nil
 }
 
 // walk adds tasks from one partition, from a cursor on. It sets the page's Next if it stops before the end.

@@ -128,6 +128,22 @@ func TestANewReplicaFindsEveryKeysTasksEvenWithoutTheirConsumer(t *testing.T) {
 	m.awaitBacklog(0)
 }
 
+func TestARunningTaskIsListedAtOnceBehindAnothersBacklog(t *testing.T) {
+	m := newMesh(t)
+	target, h := m.target(1)
+	m.behindARun(target, h, 4, 2, func() { m.submitKeyed("a0- a1- a2- b0") })
+	running := h.next("b0")[0]
+	for _, order := range []task.Order{task.ByModel, task.Newest} {
+		page, err := m.tasks.List(t.Context(), task.Query{State: task.Running, Order: order, Limit: 1})
+		require.NoError(t, err)
+		require.Len(t, page.Tasks, 1)
+		require.Equal(t, running.ID, page.Tasks[0].ID)
+		require.Empty(t, page.Next, "the waiting tasks are no part of the listing")
+	}
+	running.echo()
+	h.run("a0-", "a1-", "a2-")
+}
+
 func TestKeysShareABatch(t *testing.T) {
 	for _, wait := range []time.Duration{0, time.Hour} {
 		t.Run(wait.String(), func(t *testing.T) {
