@@ -27,11 +27,11 @@ func ParseCacheControl(values ...string) (use infer.CacheUse) {
 }
 
 // CacheResult is the value of infer.HeaderCache for an answer. It is empty for a stream, and for a version without a cache.
-func (r Request) CacheResult(reply infer.Reply) infer.CacheResult {
+func (r Request) CacheResult(cached bool) infer.CacheResult {
 	switch {
 	case r.Version.Cache == nil || r.Stream:
 		return ""
-	case reply.Cached():
+	case cached:
 		return infer.Hit
 	default:
 		return infer.Miss

@@ -89,7 +89,7 @@ func (c liveCall) next(ctx context.Context) (*nats.Msg, error) {
 	}
 	answer, err := c.EncodeAnswer(nil, reply)
 	msg := &nats.Msg{Data: answer.Body}
-	if result := c.CacheResult(reply); result != "" {
+	if result := c.CacheResult(reply.Cached()); result != "" {
 		setHeader(msg, infer.HeaderCache, string(result))
 	}
 	if answer.JSONSize > 0 {

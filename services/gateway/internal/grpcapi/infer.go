@@ -46,7 +46,7 @@ func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRe
 	if err != nil {
 		return nil, err
 	}
-	if result := in.CacheResult(reply); result != "" {
+	if result := in.CacheResult(reply.Cached()); result != "" {
 		_ = grpc.SetHeader(ctx, metadata.Pairs(infer.HeaderCache, string(result))) // It fails only when the caller has left.
 	}
 	return in.response(reply)
@@ -115,7 +115,7 @@ func (in *decoded) response(reply infer.Reply) (response *inference.ModelInferRe
 		members, _ := json.Marshal(report.Members) // Lists of strings always encode.
 		response.Parameters["members"] = textParameter(string(members))
 	}
-	if result := in.CacheResult(reply); result != "" {
+	if result := in.CacheResult(reply.Cached()); result != "" {
 		response.Parameters["jetinfer_cache"] = textParameter(string(result)) // A stream's messages have no headers.
 	}
 	outputs, err := in.Body.Classified(in.Version, codec.Requested(reply.Outputs, in.Outputs))

@@ -51,7 +51,7 @@ func (a *api) chat(w http.ResponseWriter, r *http.Request, b *buffer) error {
 		if err != nil {
 			return err
 		}
-		noteCache(w, in, infer.Reply{Report: &infer.Report{Cached: stream.Cached()}})
+		noteCache(w, in, stream.Cached())
 		return a.writeAnswer(w, r, in.Reservation, codec.Answer{Body: body})
 	}
 

@@ -35,7 +35,7 @@ func (a *api) answerEvents(w http.ResponseWriter, r *http.Request, in decoded) e
 		return err
 	}
 	setEventHeaders(w.Header())
-	noteCache(w, in, reply)
+	noteCache(w, in, reply.Cached())
 	controller := http.NewResponseController(w)
 	allowWrite := func() { _ = controller.SetWriteDeadline(eventsDue(in.Request)) }
 	defer controller.SetWriteDeadline(time.Time{}) //nolint:errcheck // It fails only when the client has left.

@@ -41,7 +41,7 @@ func (a *api) foreign(decode foreignDecoder, fits func(*spec.Version) error) han
 		if err != nil {
 			return err
 		}
-		noteCache(w, in, reply)
+		noteCache(w, in, reply.Cached())
 		answer, contentType, err := request.Answer(in.spare, reply)
 		if err != nil {
 			return err

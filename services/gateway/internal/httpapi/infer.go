@@ -87,7 +87,7 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 	if err != nil {
 		return err
 	}
-	noteCache(w, in, reply)
+	noteCache(w, in, reply.Cached())
 	if raw != "" {
 		outputs, err := in.Body.Classified(in.Version, reply.Outputs)
 		if err != nil {
@@ -103,8 +103,8 @@ func (a *api) answerOnce(w http.ResponseWriter, r *http.Request, in decoded) err
 }
 
 // noteCache says whether the model ran for an answer, if it has a cache.
-func noteCache(w http.ResponseWriter, in decoded, reply infer.Reply) {
-	if result := in.CacheResult(reply); result != "" {
+func noteCache(w http.ResponseWriter, in decoded, cached bool) {
+	if result := in.CacheResult(cached); result != "" {
 		w.Header()[infer.HeaderCache] = []string{string(result)}
 	}
 }
