@@ -9,13 +9,22 @@ import (
 
 // decodeInputs returns tensors that share the message's memory.
 func decodeInputs(v *spec.Version, message *inference.ModelInferRequest, regions codec.Regions) (inputs []tensor.Tensor, err error) {
-	// carried counts the inputs that are in the message.
-	raw, carried := message.RawInputContents, 0
+	// carried counts the inputs that are in the message, and read those of them that have been read.
+	carried, read := 0, 0
+	for _, input := range message.Inputs {
+		if input.Parameters[codec.RegionKey].GetStringParam() == "" {
+			carried++
+		}
+	}
+	raw := message.RawInputContents
+	if len(raw) > 0 && len(raw) != carried {
+		return nil, invalid("the request has %d inputs but %d raw_input_contents, and needs one for each that is not in shared memory", carried, len(raw))
+	}
 	for _, input := range message.Inputs {
 		data, placed, err := inputInRegion(input, regions)
 		if !placed && err == nil {
-			data, err = inputInMessage(input, raw, carried)
-			carried++
+			data, err = inputInMessage(input, raw, read)
+			read++
 		}
 		if err != nil {
 			return nil, err
@@ -29,9 +38,6 @@ func decodeInputs(v *spec.Version, message *inference.ModelInferRequest, regions
 		}
 		inputs = append(inputs, t)
 	}
-	if len(raw) > carried {
-		return nil, invalid("the request has %d inputs but %d raw_input_contents", carried, len(raw))
-	}
 	return inputs, nil
 }
 
@@ -42,8 +48,6 @@ func inputInMessage(input *inference.ModelInferRequest_InferInputTensor, raw [][
 		return typedData(input)
 	case typedElements(input.Contents) > 0:
 		return nil, invalid("input %.200q has contents, and the request has raw_input_contents; use one or the other for all inputs", input.Name)
-	case place >= len(raw):
-		return nil, invalid("the request has more inputs than its %d raw_input_contents", len(raw))
 	default:
 		return raw[place], nil
 	}
