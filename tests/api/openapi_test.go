@@ -38,6 +38,9 @@ func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 			if operation.OperationID == "transcribe" || slices.Contains(operation.Tags, "tei") || slices.Contains(operation.Tags, "cohere") {
 				continue // TestForeignRoutes has models for these.
 			}
+			if strings.HasPrefix(path, "/v2/repository/models/") || strings.Contains(path, "sharedmemory/") {
+				continue // TestTritonClientsLoadAndShareMemory has a mesh of its own for these.
+			}
 			body := bodies[strings.TrimSuffix(operation.OperationID, "OfVersion")]
 			if operation.RequestBody != nil {
 				requireFits(t, operation.RequestBody.Value.Content, body, path)

@@ -22,7 +22,7 @@ func TestDeliveryKeys(t *testing.T) {
 	onnx := func(yaml string) tree { return tree{"m/model.onnx": dynamicONNX(), "m/model.yaml": yaml} }
 	require.True(t, onnx("ordered: true").version(t).Ordered)
 	for _, key := range []string{"streaming", "sequence"} {
-		require.Equal(t, "m/model.yaml:1: "+key+" belongs to runtime python, but the runtime is onnx", onnx(key+": true").failure(t))
+		require.Equal(t, "m/model.yaml:1: "+key+" belongs to runtime python or triton_python, but the runtime is onnx", onnx(key+": true").failure(t))
 	}
 }
 

@@ -115,7 +115,7 @@ func TestTritonMistakes(t *testing.T) {
 		`there is no other.onnx in m/1`:                                            triton("default_model_filename: 'other.onnx'"),
 		`version_policy names version 3, but there is no folder 3/`:                triton("version_policy {specific {versions: 3}}"),
 		`m/1700000000 cannot be a version`:                                         triton("").with(tree{"m/1700000000/model.onnx": ""}),
-		`m/config.pbtxt:1: Triton's "pytorch" backend is not supported`:            triton("platform: 'pytorch_libtorch'"),
+		`m/config.pbtxt:1: Triton's "openvino" backend is not supported`:           triton("backend: 'openvino'"),
 		`m/1/model.savedmodel/saved_model.pb: Triton's "tensorflow" backend`:       {"m/config.pbtxt": "", "m/1/model.savedmodel/saved_model.pb": ""},
 		`m/model.yaml:1: extends names config.pbtxt, which is not in`:              {"m/model.yaml": "extends: config.pbtxt"},
 		`e/config.pbtxt:3: "lost" is neither an input of the ensemble nor a value`: triton("").with(tree{"e/config.pbtxt": tritonEnsemble(tritonStep("m", "lost", "OUT"))}),
@@ -151,7 +151,7 @@ func TestTritonEnsembles(t *testing.T) {
 func TestOwnModelsStayAllOrNothing(t *testing.T) {
 	options := modeldir.Options{Refuse: func(string, error) { t.Error("a model was left out") }}
 	require.Contains(t, failure(t, triton("").with(tree{"own/model.yaml": "bach: true"}).write(t), options), "unknown key")
-	require.Contains(t, failure(t, triton("backend: 'vllm'").write(t), options), "vllm")
+	require.Contains(t, failure(t, triton("backend: 'dali'").write(t), options), "dali")
 }
 
 func TestModelYAMLBesideConfig(t *testing.T) {
