@@ -3,6 +3,7 @@
 package tasks
 
 import (
+	"net/http"
 	"strings"
 	"syscall"
 	"testing"
@@ -59,6 +60,7 @@ func TestABatchLeavesRoomAndItsResultsWaitForAGateway(t *testing.T) {
 	ids := []string{fixture.StartBatch(t, m, lines, "a"), fixture.StartBatch(t, m, lines, "b")}
 	mesh.Until(t, "the window is full", func() bool { return len(tasks(client.Queued)) >= window })
 	lineIDs := tasks(client.Queued)
+	require.Contains(t, m.Get("/api/tasks/"+lineIDs[0].ID).Body, `"priority":"low"`)
 	own := mesh.Decode[client.Task](t, m.Post("/api/models/shout/tasks", `{"prompt": "mine"}`))
 	require.Len(t, tasks(client.Queued), window+1)
 
@@ -83,4 +85,30 @@ func TestABatchLeavesRoomAndItsResultsWaitForAGateway(t *testing.T) {
 	m.Replica("model", "shout")
 	fixture.RequireAnsweredOnce(t, m, ids[0], lines, "a")
 	fixture.RequireAnsweredOnce(t, m, ids[1], lines, "b")
+}
+
+func TestABatchWaitsForStorageAndTasksGoOn(t *testing.T) {
+	t.Parallel()
+	// Files may take 128 MiB of this broker. The input and each output have some 48 MiB.
+	const lines = 1000
+	prefix := "sleep 0.05 " + strings.Repeat("x", 50_000)
+	m := taskMeshWith(t, "jetstream: {max_file_store: 512MiB}")
+	m.Push(mesh.Path(batchModels, "shout"))
+	m.Gateway()
+	m.Replica("model", "shout")
+	id := fixture.StartBatch(t, m, lines, prefix)
+	fixture.RequireAnsweredOnce(t, m, id, lines, prefix)
+	first := fixture.GetBatch(t, m, id)
+
+	id = mesh.Decode[fixture.Batch](t, m.Post("/v1/batches", `{"endpoint": "/v1/completions", "input_file_id": "`+first.Input+`"}`)).ID
+	mesh.Until(t, "the batch waits", func() bool { return strings.Contains(fixture.GetBatch(t, m, id).Waiting, "delete files") })
+	refused := m.Post("/v1/files", "--b\r\nContent-Disposition: form-data; name=file\r\n\r\n{}\r\n--b--", "Content-Type", "multipart/form-data; boundary=b")
+	require.Equal(t, http.StatusServiceUnavailable, refused.Status, refused.Body)
+	own := mesh.Decode[client.Task](t, m.Post("/api/models/shout/tasks", `{"prompt": "mine"}`))
+	require.Contains(t, m.Get("/api/tasks/"+own.ID+"/result?wait=1m").Body, "MINE")
+	require.Less(t, fixture.GetBatch(t, m, id).Counts.Completed, lines)
+
+	require.Equal(t, http.StatusOK, m.Do(http.MethodDelete, "/v1/files/"+first.Output, "").Status)
+	fixture.RequireAnsweredOnce(t, m, id, lines, prefix)
+	require.Empty(t, fixture.GetBatch(t, m, id).Waiting)
 }

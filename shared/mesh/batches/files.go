@@ -85,10 +85,10 @@ func (s *Store) Upload(ctx context.Context, owner string, source io.Reader, expe
 }
 
 func (u *Upload) fill(ctx context.Context, source io.Reader) error {
-	var checked int64
+	var read, checked int64
 	chunks := u.store.newAppender(&u.content, func(ctx context.Context, subject string, chunk []byte) error {
-		err := CheckFileSize(u.content.Bytes + int64(len(chunk)))
-		if err == nil && u.content.Bytes-checked >= roomStep {
+		var err error
+		if u.content.Bytes-checked >= roomStep {
 			checked = u.content.Bytes
 			err = u.store.checkUpload(ctx, u.owner, checked, 0)
 		}
@@ -100,6 +100,10 @@ func (u *Upload) fill(ctx context.Context, source io.Reader) error {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := source.Read(buffer)
 		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		read += int64(n)
+		if err := CheckFileSize(read); err != nil {
 			return err
 		}
 		if err := chunks.append(ctx, buffer[:n]); err != nil {

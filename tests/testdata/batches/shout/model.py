@@ -11,7 +11,7 @@ class Answer(TypedDict):
 class Model:
     async def predict(self, prompt: str) -> Answer:
         """Repeats a prompt in capitals. One that begins with "sleep" and a number takes that many seconds."""
-        words = prompt.split()
+        words = prompt.split() or [""]
         if words[0] == "refuse":
             raise ValueError("that cannot be shouted")
         if words[0] == "sleep":
