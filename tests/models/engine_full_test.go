@@ -21,6 +21,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/runtime/hub"
 	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+	"github.com/jetinfer/jetinfer/tests/internal/pyclient"
 )
 
 const (
@@ -56,6 +57,7 @@ func TestLlamaCpp(t *testing.T) {
 	m, model := mesh.Up(t, convertSmol(t)), "smol-f16"
 	m.Broker.Await(`engine=llama.cpp concurrency=4`)
 	requireRealEngine(t, m, model, 4)
+	require.Contains(t, pyclient.Run(t, mesh.Path("tests/testdata/clients/openai_llama.py"), m.HTTP, model), "passed")
 
 	answer := passThrough(t, m, model, "messages", "{"+capital+"}")
 	require.Equal(t, paris, answer.Get("content.0.text").Str, answer.Raw)
@@ -71,6 +73,7 @@ func TestTransformersEngine(t *testing.T) {
 	t.Setenv("CUDA_VISIBLE_DEVICES", "")
 	m := mesh.Up(t, smolID)
 	requireRealEngine(t, m, smolName, 1)
+	require.Contains(t, m.Post("/v1/chat/completions", `{"model": "HuggingFaceTB/`+smolName+`", `+capital+"}").Body, paris)
 	mesh.RequireError(t, m.Predict(smolName, "{"+capital+`, "response_format": {"type": "json_object"}}`), http.StatusBadRequest, "invalid_input", "does not implement")
 	const image = `{"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]}`
 	mesh.RequireError(t, m.Predict(smolName, image), http.StatusBadRequest, "invalid_input", "reads only text")
