@@ -54,6 +54,8 @@ type child struct {
 	lastCall uint32
 	// answered is set once a host without a mux has answered a predict.
 	answered bool
+	// listens is as in traits.
+	listens bool
 	// broken is set once the conversation cannot go on.
 	broken atomic.Bool
 	// mux is nil for a host that has one call open at a time.
@@ -205,15 +207,19 @@ func (c *child) converse(ctx context.Context, r request, call posted, own *place
 		call.number = c.number(ctx, r)
 	}
 	defer func() { c.forget(call, answer.kind != kindDone) }()
-	_ = c.conn.SetDeadline(r.deadline())
+	due := r.deadline()
+	_ = c.conn.SetDeadline(due)
 	if ctx.Done() != nil {
 		ended, acted := make(chan struct{}), make(chan struct{})
 		stop := context.AfterFunc(ctx, func() {
 			defer close(acted)
-			if r.predicts() {
-				c.interrupt(call.number, ended)
-			} else {
+			switch {
+			case !r.predicts():
 				c.kill()
+			case c.listens:
+				c.askToStop(call.number, r, due, context.Cause(ctx))
+			default:
+				c.interrupt(call.number, ended)
 			}
 		})
 		defer func() {
@@ -226,6 +232,10 @@ func (c *child) converse(ctx context.Context, r request, call posted, own *place
 	}
 	if unsent {
 		call.err = c.send(r)
+	}
+	if r.listed {
+		number := call.number
+		defer watchLeaving(r, func(index []byte) { c.tell(kindLeft, number, index) })()
 	}
 	if own != nil && call.err == nil {
 		own.begun(c, r)

@@ -47,7 +47,9 @@ func (i *Instance) TakesProgress() bool { return i.traits.TakesProgress }
 func (i *Instance) Concurrency() int { return max(i.traits.Concurrency, 1) }
 
 // Overlaps is true of a host that takes one call at a time, and keeps no states.
-func (i *Instance) Overlaps() bool { return i.traits.Concurrency == 0 && i.states == nil }
+func (i *Instance) Overlaps() bool {
+	return i.traits.Concurrency == 0 && i.states == nil && !i.traits.Listens
+}
 
 // Stalled reports whether the process is being replaced, or its event loop is blocked.
 func (i *Instance) Stalled() bool {
@@ -57,7 +59,7 @@ func (i *Instance) Stalled() bool {
 
 // WatchesCallers reports whether the instance has a use for infer.Job.Wanted.
 func (i *Instance) WatchesCallers() bool {
-	return i.traits.Cancels || i.supervisor.launcher.calls.Load()
+	return i.traits.Cancels || i.traits.Listens || i.supervisor.launcher.calls.Load()
 }
 
 // Run calls predict, after waiting for a replacement process if one is on its way.
@@ -71,7 +73,7 @@ func (i *Instance) Run(ctx context.Context, batch infer.Batch) ([]tensor.Tensor,
 		i.states.flush()
 	}
 	r := request{kind: kindPredict, timeout: batch.Timeout, progress: batch.Progress, awaitLoad: batch.AwaitLoad, jobs: batch.Jobs, patience: i.version.Timeout}
-	r.listed = batch.Items != nil
+	r.listed = batch.Items != nil || i.traits.Listens
 	r.message, r.rest = i.encode(batch)
 	if message := r.message; i.traits.Concurrency == 0 && r.rest == nil {
 		defer i.buffer.Store(&message)

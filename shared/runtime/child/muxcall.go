@@ -2,12 +2,9 @@ package child
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"os"
 	"time"
-
-	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
 
 // errTimedOut marks a call that ran past its timeout, and stopped when it was told to. The process is well.
@@ -35,11 +32,7 @@ func (m *mux) call(ctx context.Context, r request) (answer frame, err error) {
 		defer func() { outgoing.end(call.number, answer.kind != kindDone) }()
 	}
 	m.send(call, r)
-	for i, job := range r.jobs {
-		if r.listed && job.Wanted != nil {
-			defer context.AfterFunc(job.Wanted, func() { m.tell(call, kindLeft, binary.LittleEndian.AppendUint32(nil, uint32(i))...) })()
-		}
-	}
+	defer watchLeaving(r, func(index []byte) { m.tell(call, kindLeft, index...) })()
 	w := waiter{mux: m, openCall: call, request: r, alarm: time.NewTimer(time.Hour)}
 	defer w.alarm.Stop()
 	w.allow(r.timeout)
@@ -115,7 +108,7 @@ func (w *waiter) passOn(ctx context.Context, body []byte) {
 // that cannot be interrupted. That is no reason to kill the process under all other calls, so it has the rest of its timeout.
 // When it is the replica that needs the call to end, as at a shutdown, it has no longer than a lone call has.
 func (w *waiter) abandon(cause error) {
-	w.urgent = !infer.HasCode(cause, infer.Cancelled) && !infer.HasCode(cause, infer.DeadlineExceeded)
+	w.urgent = isUrgent(cause)
 	switch {
 	case w.urgent:
 		w.stop(interruptWait)

@@ -71,6 +71,8 @@ type traits struct {
 	Concurrency int `json:"concurrency"`
 	// Cancels means that stopping a call is cheap and safe, so that it is done whenever the caller leaves.
 	Cancels bool `json:"cancels"`
+	// Listens is for a host without a mux. See listening.go.
+	Listens bool `json:"listens"`
 }
 
 // launch returns a child that has loaded the model.
@@ -96,7 +98,7 @@ func (l *launcher) launch(ctx context.Context) (c *child, err error) {
 	case l.traits != nil && loaded.Concurrency != l.traits.Concurrency:
 		err = l.failed(ctx, "predict was async in one process and plain in another")
 	default:
-		l.traits = &loaded
+		l.traits, c.listens = &loaded, loaded.Listens
 		if loaded.Concurrency > 0 {
 			_ = c.conn.SetDeadline(time.Time{})
 			c.mux = startMux(c, l.log)

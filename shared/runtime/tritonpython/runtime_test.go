@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -90,6 +91,27 @@ type leavesOnceAsked struct {
 func (c leavesOnceAsked) Done() <-chan struct{} {
 	c.leave()
 	return c.Context.Done()
+}
+
+func TestACancelledTaskKeepsItsProcess(t *testing.T) {
+	t.Parallel()
+	_, runner, _ := start(t, "", `
+    self.calls = getattr(self, "calls", 0) + 1
+    if self.calls == 1: open(requests[0].request_id(), "w").close()
+    while self.calls == 1 and not requests[0].is_cancelled(): time.sleep(0.005)
+    return [same(requests[0])]`)
+	begun := filepath.Join(t.TempDir(), "begun")
+	require.NoError(t, syscall.Mkfifo(begun, 0o600))
+	ctx, cancel := context.WithCancelCause(t.Context())
+	go func() {
+		_, _ = os.ReadFile(begun) // It waits for the model.
+		cancel(infer.ErrCallerLeft)
+	}()
+	j, _ := job(t, begun)
+	_, err := runner.Run(ctx, infer.Batch{Inputs: j.Inputs, Jobs: []*infer.Job{j}, Timeout: time.Minute})
+	require.ErrorIs(t, err, infer.ErrCallerLeft)
+	_, err = runner.Run(t.Context(), infer.Batch{Inputs: j.Inputs, Timeout: time.Minute})
+	require.NoError(t, err)
 }
 
 func TestADecoupledModelTakesWorkOnlyOnceExecuteHasReturned(t *testing.T) {

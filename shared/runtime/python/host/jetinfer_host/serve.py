@@ -122,6 +122,8 @@ class Host:
         server = Server(self._channel, self._calls, config)
         self._many, self._model = server, server.model
         faulthandler.register(signal.SIGUSR1)
+        if not server.multiplexed:
+            return wire.json_frame(wire.DONE, call, listens=True)
         return wire.json_frame(wire.DONE, call, concurrency=config["concurrency"], cancels=not config["sequences"])
 
     def _callee(

@@ -26,6 +26,8 @@ from .warmup import warm_up
 
 # The body of the progress frame which says that execute has returned, though its stream goes on.
 RETURNED = struct.pack("<d", 1.0)
+# Is json.loads without its searches for white space.
+_parse = json.JSONDecoder().raw_decode
 
 
 class Server(Line):
@@ -49,6 +51,8 @@ class Server(Line):
         self.model = Model(model_class, triton["config"], folder, triton["version"], triton["instance"], on_gpu)
         self._sequences = Sequences(self.model) if config["sequences"] else None
         self._gathers: bool = triton["gathers"]
+        # Otherwise the parent has no mux, which is quicker, and the host only listens.
+        self.multiplexed = self.model.decoupled or not self._alone
         warm_up(self.model)
 
     def serve(self) -> int:
@@ -100,14 +104,15 @@ class Server(Line):
             elif kind == wire.LEFT:
                 call.left += wire.UINT32.unpack_from(frame, wire.HEADER.size)
             elif kind == wire.STOP:
-                self.channel.send(wire.HEADER.pack(wire.STOPPING, number, 0))
+                if self.multiplexed:
+                    self.channel.send(wire.HEADER.pack(wire.STOPPING, number, 0))
                 call.stop()
             elif isinstance(call, Stream):
                 call.next()
 
     def _open(self, kind: int, number: int, frame: bytearray) -> None:
         end = PARAMETERS_AT + wire.UINT32.unpack_from(frame, wire.HEADER.size)[0]
-        listed, inputs, model = json.loads(frame[PARAMETERS_AT:end].decode()), tensors.read(frame, end), self.model
+        listed, inputs, model = _parse(frame[PARAMETERS_AT:end].decode())[0], tensors.read(frame, end), self.model
         call = self.open[number] = Stream(self, number) if kind == wire.STREAM else Answer(self, number, len(listed))
         start = 0
         for place, (count, request_id, parameters, outputs) in enumerate(listed):
