@@ -22,7 +22,7 @@ func TestTritonsVLLMBackendIsAnEngine(t *testing.T) {
 	generate := func(body string) mesh.Answer { return m.Post("/v2/models/llm/generate", body) }
 	sent := mesh.Decode[map[string]any](t, generate(`{"text_input": "say=body", "exclude_input_in_output": true,
 		"sampling_parameters": "{\"top_k\": 5}", "parameters": {"stream": false, "temperature": 0, "stop": "\n", "min_p": 0.5}}`))
-	require.JSONEq(t, `{"model": "llm", "prompt": "say=body", "max_tokens": 16, "temperature": 0, "stop": "\n", "min_p": 0.5, "top_k": 5,
+	require.JSONEq(t, `{"model": "llm", "prompt": "say=body", "max_tokens": 16, "temperature": 0, "stop": ["\n"], "min_p": 0.5, "top_k": 5,
 		"stream": true, "stream_options": {"include_usage": true}}`, sent["text_output"].(string))
 	require.Regexp(t, `^data: .*"text_output":"pid=\d+"}\s+data: .*"text_output":" 1"}`,
 		m.Post("/v2/models/llm/generate_stream", `{"text_input": "hi", "stream": true}`).Body)
