@@ -89,7 +89,7 @@ func (d *Direct) Send(request *Request, to Receiver) Delivery {
 	p := &passage{Request: request, direct: d, to: to, id: strconv.FormatUint(d.lastID.Add(1), 36)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	underWay := p.seek() || p.depart(preference{})
+	underWay := p.awaitGrants() || p.seek() || p.depart(preference{})
 	if !underWay {
 		return d.queue.Send(request, to)
 	}

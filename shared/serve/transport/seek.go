@@ -5,12 +5,15 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/shared/serve/affinity"
 )
 
 const (
 	// maxSeek is how long a turn waits to hear of the replica that ran the one before. It passes only if that
 	// is frozen or a message is lost, and is short beside the time that another needs to read the conversation anew.
 	maxSeek = 200 * time.Millisecond
+	// grantTime is how long after a version's first call its replicas are expected to have answered.
+	grantTime = 20 * time.Millisecond
 	// seekBounce follows the inbox's prefix, and precedes a request's ID, where the broker says that no replica remembers its turn.
 	seekBounce = "_seek"
 )
@@ -19,6 +22,36 @@ const (
 type preference struct {
 	near bool
 	far  *link
+}
+
+// awaitGrants holds back a turn that follows a version's first call closely, and reports whether it has. A burst
+// would otherwise go to whichever replica answers first, and its conversations would stay there. p.mu is held.
+func (p *passage) awaitGrants() bool {
+	if affinity.Key(&p.Request.Request) == "" {
+		return false
+	}
+	d := p.direct
+	var wait time.Duration
+	d.mu.Lock()
+	if r := d.routes[p.Version.Key()]; r != nil {
+		wait = grantTime - time.Since(r.opened)
+	}
+	d.mu.Unlock()
+	if wait <= 0 {
+		return false
+	}
+	time.AfterFunc(wait, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.closed {
+			return
+		}
+		underWay := p.seek() || p.depart(preference{})
+		if !underWay {
+			p.queued = d.queue.Send(p.Request, p.to)
+		}
+	})
+	return true
 }
 
 // seek asks which replica has run the turn before the request's, and reports whether the request now waits for that. p.mu is held.
