@@ -269,7 +269,13 @@ func (h *handler) Handle(jobs []*infer.Job) {
 	var running sync.WaitGroup
 	var batch []*pending
 	for _, j := range jobs {
-		final := make(chan infer.Reply, 1)
+		final, emit := make(chan infer.Reply, 1), j.Emit
+		var emitting sync.Mutex // The test may be emitting a response when the job's context ends.
+		j.Emit = func(reply infer.Reply) {
+			emitting.Lock()
+			defer emitting.Unlock()
+			emit(reply)
+		}
 		batch = append(batch, &pending{j, func(reply infer.Reply) { final <- reply }})
 		running.Go(func() {
 			var reply infer.Reply
