@@ -78,6 +78,11 @@ tasks:
       - ../../.ci/install celery
       - go test -tags bench -timeout 60m -run '^Test(Tasks|Backlog)$'
 
+  bench:batches:
+    desc: Measure a gateway's memory and lines/s with an OpenAI batch of 2,000 and of 50,000 lines (BENCH_LINES)
+    dir: tests/bench
+    cmd: go test -tags bench -timeout 60m -run '^TestBatches$'
+
   bench:callbacks:
     desc: Measure ensembles with --callbacks pool against inline (BENCH_ROWS, BENCH_ROUNDS, BENCH_TIME)
     dir: tests/bench

@@ -44,7 +44,9 @@ type Task struct {
 	// Priority is empty for a normal task.
 	Priority Priority `json:"priority,omitempty"`
 	// Parent is the id of the ensemble task of which this is a step.
-	Parent      string    `json:"parent,omitempty"`
+	Parent string `json:"parent,omitempty"`
+	// Batch is the id of the batch of which this is a line.
+	Batch       string    `json:"batch,omitempty"`
 	SubmittedAt time.Time `json:"submitted_at"`
 	// DueAt is when a delay, or the pause before the next attempt, ends.
 	DueAt      time.Time `json:"due_at,omitzero"`

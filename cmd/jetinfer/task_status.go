@@ -55,6 +55,7 @@ func printTaskStatus(out io.Writer, status task.Status) error {
 		{"Attempts", strconv.Itoa(status.Attempts)},
 		{"Key", safe.Line(status.Key)},
 		{"Parent", status.Parent},
+		{"Batch", status.Batch},
 		{"Submitted", localTime(status.SubmittedAt)},
 		{"Due", localTime(status.DueAt)},
 		{"Started", localTime(status.StartedAt)},
