@@ -151,7 +151,7 @@ func TestAnAddedRuntimeGetsTheChecksOfModelYAML(t *testing.T) {
 		"bais: 1":                  `model.yaml:1: unknown key "bais"; did you mean "bias"?`,
 		"runtime: dots":            `did you mean "dot"?`,
 		"runtime: python\nbias: 1": "model.yaml:2: bias belongs to runtime dot, but the runtime is python",
-		"streaming: true":          "streaming belongs to runtime python, but the runtime is dot",
+		"streaming: true":          "streaming belongs to runtime python or triton_python, but the runtime is dot",
 		"service: preprocess":      "for runtime dot it must be model",
 	} {
 		dir := writeFiles(t, map[string]string{"m/w.dot": "[1]", "m/model.yaml": yaml})
