@@ -55,7 +55,7 @@ class Calls:
 
 
 class Responses:
-    """A call that has begun, as an iterator. As in Triton, it can be read again, and dropping it does not stop the call."""
+    """A call that has begun, as an iterator. As in Triton, it can be read again, and dropping it stops nothing."""
 
     def __init__(
         self, link: "Link", kind: int, request: InferenceRequest, notify: Callable[[], Any] = lambda: None
