@@ -46,12 +46,16 @@ func (a *app) taskStatusCommand() *cobra.Command {
 
 func printTaskStatus(out io.Writer, status task.Status) error {
 	const indent = "           "
+	priority := ""
+	if status.Priority != infer.Normal {
+		priority = status.Priority.String()
+	}
 	var text strings.Builder
 	for _, field := range [][2]string{
 		{"ID", status.ID},
 		{"Model", fmt.Sprintf("%s (version %d)", status.Model, status.Version)},
 		{"State", describeState(status)},
-		{"Priority", status.Priority.String()},
+		{"Priority", priority},
 		{"Attempts", strconv.Itoa(status.Attempts)},
 		{"Key", safe.Line(status.Key)},
 		{"Parent", status.Parent},
