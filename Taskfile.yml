@@ -35,7 +35,7 @@ tasks:
 
   test:gpu:
     desc: Test on real GPUs, which must be free
-    cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/load ./tests/models
+    cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/runtimes ./tests/models
 
   test:deploy:
     desc: Check deploy/; docs/operate/deploy.md lists the tools that it needs
@@ -53,6 +53,10 @@ tasks:
   dist:
     desc: Build the release archive and the wheel into bin/dist
     cmd: scripts/dist
+
+  cross:
+    desc: Compile for linux/arm64 and darwin/arm64, C code included, which takes minutes; `task cross -- PLATFORM` picks one
+    cmd: scripts/cross {{.CLI_ARGS}}
 
   lint:
     desc: Check Go with golangci-lint, and Python with ruff and mypy
