@@ -12,11 +12,15 @@ import (
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/runtime/engine"
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 )
 
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == engine.KeeperCommand {
 		os.Exit(engine.Keep(os.Args[2:])) // Its arguments and its status are the engine's.
+	}
+	if len(os.Args) == 2 && os.Args[1] == gpu.CheckCommand {
+		os.Exit(gpu.Check(os.Stdout))
 	}
 	paceCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

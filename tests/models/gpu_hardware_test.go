@@ -88,5 +88,22 @@ func TestRealGPUAgreesWithTheCPU(t *testing.T) {
 	input := mesh.Decode[struct{ Inputs []struct{ Name string } }](t, m.Get("/v2/models/cpu")).Inputs[0].Name
 	body := fixture.GraphJSON(t, map[string]any{input: [][][][]float64{{slices.Repeat([][]float64{{0, 0, 0.5, 1, 1, 0.5, 0, 0}}, 8)}}})
 	want := mesh.Output[[][]float64](t, m.Predict("cpu", body), "probabilities")[0]
-	require.InDeltaSlice(t, want, mesh.Output[[][]float64](t, m.Predict("cuda", body), "probabilities")[0], 1e-2)
+	require.InDeltaSlice(t, want, mesh.Output[[][]float64](t, m.Predict("cuda", body), "probabilities")[0], 1e-5)
+}
+
+func TestRealGPUPassesTheDoctor(t *testing.T) {
+	realGPU(t)
+	report, exitCode := mesh.Run(t, "doctor", "--gpu")
+	t.Log(report)
+	require.Zero(t, exitCode)
+	require.Contains(t, report, "gave the right answer")
+}
+
+func TestRealGPURefusesBadIndicesAndKeepsToItsMemory(t *testing.T) {
+	device, only := realGPU(t)
+	m, up := gpuUp(t, only, mesh.Folder(t, map[string]string{"lookup/model.onnx": gpuLookup(), "lookup/model.yaml": "gpu: {memory: 2GiB}"}))
+	require.Equal(t, device.UUID, gpuAwaitRevision(t, m, up, "lookup", gpuHolds).Device)
+	gpuRequireLookups(t, m, "lookup")
+	now, _ := realGPU(t)
+	require.Less(t, *now.MemoryUsed-*device.MemoryUsed, int64(2<<30))
 }

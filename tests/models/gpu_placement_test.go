@@ -87,11 +87,11 @@ func TestGPUThatONNXRuntimeCannotUse(t *testing.T) {
 	fixture.AddONNX(t, dir, "double")
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "needy"), os.DirFS(filepath.Join(dir, "double"))))
 	mesh.Write(t, dir, map[string]string{"double/model.yaml": "gpu: {memory: 1GiB, optional: true}", "needy/model.yaml": "gpu: {memory: 1GiB}"})
-	m, up := gpuUp(t, gpus.With(), dir)
+	m, up := gpuUp(t, gpus.With("JETINFER_ONNXRUNTIME="), dir)
 
 	require.Equal(t, "cpu", gpuAwaitRevision(t, m, up, "double", gpuHolds).Device)
 	fixture.RequireRow(t, m.Predict("double", fixture.RowOf(2)), 4)
-	require.Contains(t, up.Stdout(), "libcuda.so.1 was not found")
+	require.Contains(t, up.Stdout(), "needs CUDA 13, but the NVIDIA driver has 12.8")
 	mesh.RequireError(t, m.Predict("needy", fixture.RowOf(2)), 503, "unavailable", "failed to load")
 }
 

@@ -25,7 +25,7 @@ type ONNX struct{}
 func (ONNX) Traits() Traits {
 	return Traits{
 		Name: spec.RuntimeONNX, Services: []spec.Service{spec.ServiceModel, spec.ServicePreprocess},
-		Entry: onnxEntry, Extensions: []string{".onnx"}, Reshapes: true,
+		Entry: onnxEntry, Extensions: []string{".onnx"}, Reshapes: true, Keys: []string{onnxKey},
 	}
 }
 
@@ -64,6 +64,9 @@ func (b *Builder) onnxCandidates() []string {
 
 // Describe reads the signature from the file, and narrows it to what model.yaml declares.
 func (ONNX) Describe(_ context.Context, b *Builder) error {
+	if err := b.setONNXOptions(); err != nil {
+		return err
+	}
 	model, err := b.readONNX()
 	if err != nil {
 		return err

@@ -117,15 +117,13 @@ func rewrite(out []byte, message field, at place) []byte {
 }
 
 func settingsOf(node field) (attribute []byte) {
-	const attributeType, typeString = 20, 3
 	attributes := readAttributes(node, nodeAttribute)
 	get := func(name string) Attribute { return cmp.Or(attributes[name], Attribute{field{source: node.source}}) }
 	settings, _ := json.Marshal(Normalizer{ // Strings and a boolean always encode.
 		Action: cmp.Or(get("case_change_action").Text(), "NONE"), CaseSensitive: get("is_case_sensitive").Int() != 0,
 		Locale: get("locale").Text(), Stopwords: get("stopwords").message.texts(attributeStrings),
 	})
-	attribute = appendBytes(appendBytes(nil, attributeName, []byte(NormalizerSettings)), attributeString, settings)
-	return appendNumber(attribute, attributeType, typeString)
+	return textAttribute(NormalizerSettings, settings)
 }
 
 func appendBytes(out []byte, number protowire.Number, value []byte) []byte {

@@ -155,5 +155,10 @@ func FuzzRead(f *testing.F) {
 		for _, file := range model.ExternalFiles {
 			require.True(t, filepath.IsLocal(file), file)
 		}
+		if checked := filepath.Join(t.TempDir(), "checked.onnx"); err == nil && onnxfile.CopyWithIndexChecks(write(t, data), checked) == nil {
+			again, err := onnxfile.Read(checked)
+			require.NoError(t, err)
+			require.Equal(t, model, again)
+		}
 	})
 }

@@ -50,6 +50,7 @@ const (
 	attributeStrings       = 9
 	attributeTensors       = 10
 	attributeGraphs        = 11
+	attributeType          = 20
 	attributeReference     = 21
 	attributeSparseTensor  = 22
 	attributeSparseTensors = 23
@@ -86,6 +87,9 @@ const (
 	dimensionValue  = 1
 	dimensionName   = 2
 )
+
+// The values of attributeType.
+const attributeIsString, attributeIsTensor = 3, 4
 
 // locationExternal is the data location of a tensor whose values are in another file.
 const locationExternal = 1

@@ -25,7 +25,19 @@ var (
 		`RESOURCE_EXHAUSTED: .*([Oo]ut of memory|[Ff]ailed to allocate)|(?i:cuda).*out of memory|CUDA_ERROR_OUT_OF_MEMORY|` +
 		`CU(BLAS|DNN)_STATUS_\w*ALLOC(ATION)?_FAILED|CUFFT_ALLOC_FAILED|` +
 		`Failed to allocate memory for requested buffer|Available memory of \d+ is smaller than requested bytes`)
+	// unusableGPU matches what CUDA, PyTorch and ONNX Runtime say when they, the driver and the device do not go together.
+	unusableGPU = regexp.MustCompile(CannotComputeOn + ` GPU-|no kernel image is available|cudaErrorNoKernelImageForDevice|CUDA_ERROR_NO_BINARY_FOR_GPU|` +
+		`CUDA driver version is insufficient|cudaErrorInsufficientDriver|NVIDIA driver on your system is too old|Found no NVIDIA driver|` +
+		`no CUDA-capable device is detected|No CUDA GPUs are available|CUDA-capable device\(s\) is/are busy or unavailable|` +
+		`PTX was compiled with an unsupported toolchain|CU(BLAS|DNN)_STATUS_\w*ARCH_MISMATCH|Torch not compiled with CUDA enabled|` +
+		`on a CUDA device but torch\.cuda\.is_available\(\) is False`)
 )
+
+// CannotComputeOn, before a device's UUID, is how a host of jetinfer's own says what UnusableGPU looks for.
+const CannotComputeOn = "cannot compute on"
+
+// UnusableGPU reports whether the message of a failed load says that its library cannot use the device at all.
+func UnusableGPU(message string) bool { return unusableGPU.MatchString(message) }
 
 // OutOfMemory reports whether a library's message says that an allocation on the device failed.
 func OutOfMemory(message string) bool { return outOfMemory.MatchString(message) }

@@ -22,6 +22,7 @@ const (
 // Device is the state of one GPU at one moment. A reading that the driver does not give is nil.
 type Device struct {
 	UUID, Name, Host string
+	Capability       Capability
 	// MemoryTotal and MemoryUsed are in bytes. The latter counts every process, also those that are not jetinfer's.
 	MemoryTotal int64
 	MemoryUsed  *int64
@@ -41,6 +42,7 @@ type Holder struct {
 type device struct {
 	uuid, name string
 	total      int64
+	capability Capability
 	// unusable is why models cannot be placed on it, or nil.
 	unusable error
 	sensors  sensors
@@ -94,6 +96,31 @@ func (h *Host) Count() int { return len(h.devices) }
 // CheckLocks reports whether this process can make reservations.
 func (h *Host) CheckLocks() error { return h.ledger.check() }
 
+// Where returns the host with only the devices that suit. Its Problem also says why the others do not. suits gets no readings.
+func (h *Host) Where(suits func(Device) error) *Host {
+	part := &Host{name: h.name, problem: h.problem, ledger: h.ledger}
+	for _, d := range h.devices {
+		if err := suits(h.describe(d)); err != nil {
+			part.problem = errors.Join(part.problem, fmt.Errorf("%s (%s) is left out, since %w", d.uuid, d.name, err))
+		} else {
+			part.devices = append(part.devices, d)
+		}
+	}
+	return part
+}
+
+// OwnMemory is what this very process has of the devices' memory, or 0 if the driver does not tell.
+func (h *Host) OwnMemory() (bytes int64) {
+	for _, d := range h.devices {
+		bytes += d.sensors.processes()[os.Getpid()]
+	}
+	return bytes
+}
+
+func (h *Host) describe(d device) Device {
+	return Device{UUID: d.uuid, Name: d.name, Host: h.name, Capability: d.capability, MemoryTotal: d.total}
+}
+
 // Devices reads every device, with the reservations of the whole host.
 func (h *Host) Devices() []Device {
 	if len(h.devices) == 0 {
@@ -102,7 +129,7 @@ func (h *Host) Devices() []Device {
 	entries, _ := h.ledger.read()
 	gpus := make([]Device, len(h.devices))
 	for i, d := range h.devices {
-		gpus[i] = Device{UUID: d.uuid, Name: d.name, Host: h.name, MemoryTotal: d.total}
+		gpus[i] = h.describe(d)
 		if used, err := d.sensors.used(); err == nil {
 			gpus[i].MemoryUsed = &used
 		}
@@ -126,7 +153,7 @@ func (h *Host) CouldFit(need spec.GPU) error {
 		return fmt.Errorf("needs %s, but %s has none to use: %w", describeNeed(need), h.name, h.problem)
 	}
 	entries, _ := h.ledger.read()
-	return shortage(need, h.survey(entries))
+	return errors.Join(shortage(need, h.survey(entries)), h.problem)
 }
 
 // Room says how many more replicas with this need would fit now, without any model giving up its device.

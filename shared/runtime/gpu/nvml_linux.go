@@ -32,6 +32,15 @@ var driverDevices = sync.OnceValues(func() ([]device, error) {
 	return devices, nil
 })
 
+// DriverVersion is that of NVIDIA's driver, such as "580.65.06", or empty if it is not known.
+func DriverVersion() string {
+	if _, err := driverDevices(); err != nil || !offers("nvmlSystemGetDriverVersion") {
+		return ""
+	}
+	version, _ := nvml.SystemGetDriverVersion()
+	return version
+}
+
 // offers must be asked before any call that a driver may lack: the dynamic linker would end the process.
 func offers(function string) bool { return nvml.Extensions().LookupSymbol(function) == nil }
 
@@ -56,6 +65,11 @@ func openDevice(index int) (d device) {
 	}
 	if offers("nvmlDeviceGetName") {
 		d.name, _ = handle.GetName()
+	}
+	if offers("nvmlDeviceGetCudaComputeCapability") {
+		if major, minor, ret := handle.GetCudaComputeCapability(); ret == nvml.SUCCESS {
+			d.capability = Capability(10*major + minor)
+		}
 	}
 	d.total, d.sensors = int64(memory.Total), nvmlSensors{handle}
 	return d

@@ -12,6 +12,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/runtime/child"
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 )
 
 // Runtime is one way to compute a model. To add one, implement this in a package of its own, and add a line to
@@ -42,6 +43,12 @@ type Runtime interface {
 	// share weights, or a process. Once the last is closed, the device's memory must be free. ctx bounds only the load.
 	// Where the version leaves their number to the CPUs, one infer.Concurrent may stand for all.
 	Load(ctx context.Context, r Request) ([]infer.Runner, error)
+}
+
+// Selective is a Runtime that cannot compute on every GPU. Its models are placed only on those that suit it.
+type Selective interface {
+	// Suits returns nil, or a reason that continues "the device is left out, since".
+	Suits(device gpu.Capability) error
 }
 
 // GPUError is a failure of Prepare after which a model whose GPU is optional uses the CPU.
@@ -133,6 +140,15 @@ func (l List) Prepare(ctx context.Context, r Request) error {
 		return err
 	}
 	return chosen.Prepare(ctx, r)
+}
+
+// Suits is that of the version's runtime, if that is Selective.
+func (l List) Suits(v *spec.Version, device gpu.Capability) error {
+	chosen, _ := l.find(v) // Prepare and Load report that.
+	if selective, ok := chosen.(Selective); ok {
+		return selective.Suits(device)
+	}
+	return nil
 }
 
 // Load is that of the version's runtime. It takes care of `reshape`, which the runtime never sees.

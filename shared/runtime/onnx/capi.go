@@ -11,22 +11,20 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 	"unsafe"
 
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/onnxfile"
-	"github.com/jetinfer/jetinfer/shared/runtime/child"
 )
 
 // capi is the C API of the loaded library.
 type capi struct {
 	c       *C.api
 	version string
-	// domain has our own operator, for sessions to add.
-	domain unsafe.Pointer
+	// domains have our own operators, for sessions to add.
+	domains []unsafe.Pointer
 }
 
 // openAPI loads the library at path for good, and makes the one environment that a process may have.
@@ -45,37 +43,13 @@ func openAPI(path string) (*capi, error) {
 	if err := a.check(C.start_environment(a.c)); err != nil {
 		return nil, err
 	}
-	if err := a.defineNormalizer(); err != nil {
+	if err := errors.Join(a.defineNormalizer(), a.defineIndexCheck()); err != nil {
 		return nil, err
 	}
 	return a, nil
 }
 
-// newSession loads a model. threads includes the one that calls a run.
-func (a *capi) newSession(path string, threads int, device child.Device) (unsafe.Pointer, error) {
-	options := C.new_options(a.c, C.int(threads))
-	defer C.release_options(a.c, options.handle)
-	if err := a.check(options.status); err != nil {
-		return nil, err
-	}
-	if err := a.check(C.add_domain(a.c, options.handle, a.domain)); err != nil {
-		return nil, err
-	}
-	if device.UUID != "" {
-		if err := a.check(C.use_cuda(a.c, options.handle, C.longlong(device.Memory))); err != nil {
-			return nil, fmt.Errorf("the CUDA provider of %s cannot be used: %w", os.Getenv(libraryVariable), err)
-		}
-	}
-	cPath := C.CString(path)
-	defer C.free(unsafe.Pointer(cPath))
-	made := C.new_session(a.c, cPath, options.handle)
-	return made.handle, a.check(made.status)
-}
-
 func (a *capi) releaseSession(session unsafe.Pointer) { C.release_session(a.c, session) }
-
-// driverVersion is the newest CUDA that the driver supports, as 1000 * major + 10 * minor. It is 0 without a driver.
-func driverVersion() int { return int(C.driver_version()) }
 
 // check consumes a status.
 func (a *capi) check(status *C.status) error {

@@ -3,10 +3,11 @@
 // is as stable as a symbol. Positions and signatures are those of OrtApi in
 // onnxruntime_c_api.h. Functions that can fail return a status, NULL on success.
 
+#pragma once
+
 #include <dlfcn.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,10 +23,12 @@ enum {
   at_CreateEnv = 3,
   at_DisableTelemetryEvents = 6,
   at_CreateSession = 7,
+  at_CreateSessionFromArray = 8,
   at_Run = 9,
   at_CreateSessionOptions = 10,
   at_DisableMemPattern = 17,
   at_SetSessionLogSeverityLevel = 22,
+  at_SetSessionGraphOptimizationLevel = 23,
   at_SetIntraOpNumThreads = 24,
   at_CreateCustomOpDomain = 26,
   at_CustomOpDomain_Add = 27,
@@ -109,13 +112,11 @@ static inline status *start_environment(api *a) {
 }
 
 // new_options returns options that must be released even if there is a status.
-static inline handle_result new_options(const api *a, int threads) {
+static inline handle_result new_options(const api *a, int threads, int optimization) {
   handle_result r = {0};
   r.status = FUNCTION(CreateSessionOptions, status *, void **)(&r.handle);
   if (!r.status) r.status = FUNCTION(SetIntraOpNumThreads, status *, void *, int)(r.handle, threads);
-  // Helper threads that spin between runs take the CPU from the broker and from other models.
-  if (!r.status) r.status = FUNCTION(AddSessionConfigEntry, status *, void *, const char *, const char *)(
-      r.handle, "session.intra_op.allow_spinning", "0");
+  if (!r.status) r.status = FUNCTION(SetSessionGraphOptimizationLevel, status *, void *, int)(r.handle, optimization);
   // Errors are returned. ONNX Runtime would also print each one.
   if (!r.status) r.status = FUNCTION(SetSessionLogSeverityLevel, status *, void *, int)(r.handle, log_fatal);
   return r;
@@ -123,18 +124,18 @@ static inline handle_result new_options(const api *a, int threads) {
 
 static inline void release_options(const api *a, void *options) { FUNCTION(ReleaseSessionOptions, void, void *)(options); }
 
-// use_cuda makes a session compute on the one device that this process sees, in at most memory bytes unless that is 0.
-static inline status *use_cuda(const api *a, void *options, long long memory) {
-  char limit[24];
-  snprintf(limit, sizeof limit, "%lld", memory);
-  // By default the arena doubles, which soon takes all that the limit allows, and
-  // cuDNN tries every algorithm anew for each size of batch.
-  const char *keys[] = {"arena_extend_strategy", "cudnn_conv_algo_search", "gpu_mem_limit"};
-  const char *values[] = {"kSameAsRequested", "HEURISTIC", limit};
+static inline status *add_entries(const api *a, void *options, char **keys, char **values, size_t count) {
+  status *s = NULL;
+  for (size_t i = 0; !s && i < count; i++) s = FUNCTION(AddSessionConfigEntry, status *, void *, const char *, const char *)(options, keys[i], values[i]);
+  return s;
+}
+
+// use_cuda makes a session compute on the one device that this process sees. The provider's options are all set at once, since each update resets the others.
+static inline status *use_cuda(const api *a, void *options, char **keys, char **values, size_t count) {
   void *cuda = NULL;
   status *s = FUNCTION(CreateCUDAProviderOptions, status *, void **)(&cuda);
   if (s) return s;
-  s = FUNCTION(UpdateCUDAProviderOptions, status *, void *, const char **, const char **, size_t)(cuda, keys, values, memory > 0 ? 3 : 2);
+  s = FUNCTION(UpdateCUDAProviderOptions, status *, void *, char **, char **, size_t)(cuda, keys, values, count);
   // A pattern is one more block for each shape of input, on top of those that the first such run took.
   if (!s) s = FUNCTION(DisableMemPattern, status *, void *)(options);
   if (!s) s = FUNCTION(SessionOptionsAppendExecutionProvider_CUDA_V2, status *, void *, void *)(options, cuda);
@@ -145,6 +146,12 @@ static inline status *use_cuda(const api *a, void *options, long long memory) {
 static inline handle_result new_session(const api *a, const char *path, void *options) {
   handle_result r = {0};
   r.status = FUNCTION(CreateSession, status *, void *, const char *, void *, void **)(a->env, path, options, &r.handle);
+  return r;
+}
+
+static inline handle_result new_session_from(const api *a, const void *model, size_t size, void *options) {
+  handle_result r = {0};
+  r.status = FUNCTION(CreateSessionFromArray, status *, void *, const void *, size_t, void *, void **)(a->env, model, size, options, &r.handle);
   return r;
 }
 
@@ -289,6 +296,33 @@ enum {
   operator_KernelComputeV2 = 18,
 };
 
+typedef struct {
+  // The table is longer than OrtCustomOp, so that the members of later versions read as NULL.
+  void *table[64];
+  api api;
+  const char *name;
+} custom_operator;
+
+static inline const char *name_of_operator(const custom_operator *op) { return op->name; }
+static inline const char *on_the_cpu(const custom_operator *op) { return NULL; }
+static inline size_t one_value(const custom_operator *op) { return 1; }
+// 0 stands for a required value, and for the provider's own memory.
+static inline int plain_value(const custom_operator *op, size_t index) { return 0; }
+
+// new_operator returns one for the CPU, with one input and one output. The caller adds their types, and the kernel.
+static inline custom_operator *new_operator(const api *a, const char *name) {
+  custom_operator *op = calloc(1, sizeof *op);
+  uint32_t version = operator_version;
+  memcpy(op->table, &version, sizeof version);
+  op->api = *a;
+  op->name = name;
+  op->table[operator_GetName] = name_of_operator;
+  op->table[operator_GetExecutionProviderType] = on_the_cpu;
+  op->table[operator_GetInputTypeCount] = op->table[operator_GetOutputTypeCount] = one_value;
+  op->table[operator_GetInputCharacteristic] = op->table[operator_GetOutputCharacteristic] = op->table[operator_GetInputMemoryType] = plain_value;
+  return op;
+}
+
 // new_domain returns a domain with one operator. Both, and the name, must outlive every session that has the domain.
 static inline handle_result new_domain(const api *a, const char *name, void *op) {
   handle_result r = {0};
@@ -315,9 +349,9 @@ static inline buffer_result text_attribute(const api *a, void *info, const char 
   return r;
 }
 
-static inline value_result kernel_input(const api *a, void *context) {
+static inline value_result kernel_input(const api *a, void *context, size_t index) {
   value_result r = {0};
-  r.status = FUNCTION(KernelContext_GetInput, status *, void *, size_t, value **)(context, 0, &r.value);
+  r.status = FUNCTION(KernelContext_GetInput, status *, void *, size_t, value **)(context, index, &r.value);
   return r;
 }
 
@@ -325,13 +359,4 @@ static inline value_result kernel_output(const api *a, void *context, const int6
   value_result r = {0};
   r.status = FUNCTION(KernelContext_GetOutput, status *, void *, size_t, const int64_t *, size_t, value **)(context, 0, shape, rank, &r.value);
   return r;
-}
-
-// driver_version asks the NVIDIA driver's library, which for this neither starts CUDA nor touches a device.
-static inline int driver_version(void) {
-  void *library = dlopen("libcuda.so.1", RTLD_LAZY);
-  void *get = library ? dlsym(library, "cuDriverGetVersion") : NULL;
-  int version = 0;
-  if (get) ((int (*)(int *))get)(&version);
-  return version;
 }

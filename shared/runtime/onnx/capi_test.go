@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	_ "github.com/yalue/onnxruntime_go" // Its module has the official header.
+
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 )
 
 // The C compiler compares the numbers and the calls in capi.h with the official header.
@@ -26,6 +28,9 @@ func TestNumbersMatchTheOfficialHeader(t *testing.T) {
 		"api_version == ORT_API_VERSION", "code_invalid_argument == (int)ORT_INVALID_ARGUMENT",
 		"log_error == (int)ORT_LOGGING_LEVEL_ERROR", "log_fatal == (int)ORT_LOGGING_LEVEL_FATAL",
 		"arena_allocator == (int)OrtArenaAllocator", "default_memory == (int)OrtMemTypeDefault",
+	}
+	for level, name := range map[string]string{"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"} {
+		checks = append(checks, fmt.Sprintf("%d == (int)ORT_%s", modeldir.ONNXOptimizations[level], name))
 	}
 	for _, name := range []string{"Alloc", "Free"} {
 		checks = append(checks, fmt.Sprintf("allocator_%s * sizeof(void *) == offsetof(OrtAllocator, %[1]s)", name))

@@ -2,14 +2,16 @@ package onnx
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 	"github.com/jetinfer/jetinfer/shared/runtime/pyenv"
 )
 
@@ -22,6 +24,9 @@ const (
 		"nvidia-cufft==12.5.0.65 nvidia-curand==10.4.5.76 nvidia-cudnn-cu13==9.29.0.40"
 )
 
+// kernels are the compute capabilities that gpuPackage is built for, by processor. It has no PTX, from which a driver could make others.
+var kernels = map[string][]gpu.Capability{"amd64": {75, 80, 86, 89, 90, 120}}
+
 // findGPULibrary returns the variables with which a child finds ONNX Runtime and CUDA.
 // Unless the user named a library, it installs both into the cache.
 func findGPULibrary(ctx context.Context, log *slog.Logger) ([]string, error) {
@@ -29,22 +34,41 @@ func findGPULibrary(ctx context.Context, log *slog.Logger) ([]string, error) {
 		return []string{libraryVariable + "=" + path}, nil
 	}
 	// Before gigabytes are fetched in vain.
-	if err := checkDriver(driverVersion()); err != nil {
+	version, err := gpu.Open().CheckCUDA(ctx)
+	if err == nil {
+		err = CheckDriver(version)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return installGPULibrary(ctx, log)
 }
 
-func checkDriver(version int) error {
-	switch major, minor := version/1000, version%1000/10; {
-	case version == 0:
-		return errors.New("ONNX Runtime cannot use the GPU, since the NVIDIA driver's libcuda.so.1 was not found; " +
-			"in a container, NVIDIA_DRIVER_CAPABILITIES must include compute")
-	case major < cudaMajor:
-		return fmt.Errorf("%s %s needs CUDA %d, but the NVIDIA driver has %d.%d; install driver %d or later, or set %s to a build for CUDA %d",
-			gpuPackage, libraryVersion, cudaMajor, major, minor, oldestDriver, libraryVariable, major)
+// InstallForGPU fetches what the first model on a GPU would.
+func InstallForGPU(ctx context.Context, log *slog.Logger) error {
+	_, err := findGPULibrary(ctx, log)
+	return err
+}
+
+// CheckDriver refuses a driver that is too old for the build that jetinfer installs. Of a user's own, only a run tells.
+func CheckDriver(version gpu.CUDAVersion) error {
+	if os.Getenv(libraryVariable) != "" || version >= cudaMajor*1000 {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("%s %s needs CUDA %d, but the NVIDIA driver has %v; install driver %d or later, or set %s to a build for CUDA %d",
+		gpuPackage, libraryVersion, cudaMajor, version, oldestDriver, libraryVariable, version/1000)
+}
+
+// Suits refuses a device for which the build that jetinfer installs has no kernels. A session would
+// open on it all the same. A kernel also runs on the later minor versions of its compute capability.
+func (Runtime) Suits(device gpu.Capability) error {
+	built := kernels[runtime.GOARCH]
+	runs := func(kernel gpu.Capability) bool { return kernel/10 == device/10 && kernel <= device }
+	if os.Getenv(libraryVariable) != "" || device == 0 || built == nil || slices.ContainsFunc(built, runs) {
+		return nil
+	}
+	return fmt.Errorf("its compute capability is %v, and %s %s has kernels only for %s; set %s to a build for this GPU",
+		device, gpuPackage, libraryVersion, strings.Trim(fmt.Sprint(built), "[]"), libraryVariable)
 }
 
 func installGPULibrary(ctx context.Context, log *slog.Logger) ([]string, error) {

@@ -55,3 +55,8 @@ func explain(model string, err error) *infer.Error {
 	}
 	return infer.Errorf(infer.ModelFailed, "model %q failed%s: %s", model, place, reason)
 }
+
+// plainReason is the message of a failed load, without the C++ around what CUDA said.
+func plainReason(err error) string {
+	return strings.TrimSpace(cudaCall.ReplaceAllString(err.Error(), ""))
+}

@@ -31,4 +31,6 @@ var LoadConcurrent = loadConcurrent
 
 const LargeRun = largeRun
 
-var CheckDriver, InstallGPULibrary, StartChild = checkDriver, installGPULibrary, startChild
+var InstallGPULibrary, StartChild, ArenaFor, WithIndexChecks = installGPULibrary, startChild, arenaSize, gather
+
+var ProofModel, CheckProof, Kernels = proofModel, checkProof, kernels

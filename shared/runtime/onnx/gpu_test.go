@@ -221,10 +221,11 @@ func TestWhatTheCUDAProviderReports(t *testing.T) {
 
 func TestNoFallingBackToTheCPU(t *testing.T) {
 	_, err := onnx.LoadInChild(t.Context(), version(t, "fixed"), "testdata", child.Device{UUID: "GPU-a", Memory: 5}, logger(t))
-	require.ErrorContains(t, err, "cannot load fixed.onnx on GPU-a, where each instance has 5 bytes")
+	require.ErrorContains(t, err, "ONNX Runtime cannot compute on GPU-a")
+	require.True(t, child.UnusableGPU(err.Error()))
 	require.ErrorContains(t, err, "the CUDA provider of ")
 
-	require.ErrorContains(t, onnx.CheckDriver(0), "libcuda.so.1 was not found")
+	t.Setenv("JETINFER_ONNXRUNTIME", "")
 	require.ErrorContains(t, onnx.CheckDriver(12080), "needs CUDA 13, but the NVIDIA driver has 12.8")
 	require.NoError(t, onnx.CheckDriver(13000))
 }

@@ -15,8 +15,14 @@ import (
 // weights, and a function to call once it has. ONNX Runtime follows a symbolic
 // link to weights only into the model's folder, or that of the model's own link
 // target. Files that lie elsewhere are brought together in a temporary folder.
-// A model that needs a locale goes there too, as a copy that does not.
-func gather(model string, about onnxfile.Model) (path string, cleanUp func(), err error) {
+// So does a model that needs a locale, or checks of its indices, as a copy with that change.
+func gather(model string, about onnxfile.Model, checkIndices bool) (path string, cleanUp func(), err error) {
+	if checkIndices {
+		checkIndices, err = onnxfile.HasUncheckedIndices(model)
+		if err != nil {
+			return "", nil, err
+		}
+	}
 	folder, name := filepath.Dir(model), filepath.Base(model)
 	realFolder, folderErr := realPath(folder)
 	realModel, modelErr := realPath(model)
@@ -32,7 +38,7 @@ func gather(model string, about onnxfile.Model) (path string, cleanUp func(), er
 		files[file] = target
 		scattered = scattered || !contains(realFolder, target) && !contains(filepath.Dir(realModel), target)
 	}
-	if !scattered && !about.NeedsLocale {
+	if !scattered && !about.NeedsLocale && !checkIndices {
 		return model, func() {}, nil
 	}
 	temporary, err := temporaryFolder()
@@ -43,8 +49,14 @@ func gather(model string, about onnxfile.Model) (path string, cleanUp func(), er
 	cleanUp = func() { _ = os.RemoveAll(temporary) }
 	for file, target := range files {
 		bring := linkOrCopy
-		if file == name && about.NeedsLocale {
+		switch {
+		case file != name:
+		case about.NeedsLocale && checkIndices:
+			bring = copyWithBothChanges
+		case about.NeedsLocale:
 			bring = onnxfile.CopyWithoutLocales
+		case checkIndices:
+			bring = onnxfile.CopyWithIndexChecks
 		}
 		if err := bring(target, filepath.Join(temporary, file)); err != nil {
 			cleanUp()
@@ -52,6 +64,14 @@ func gather(model string, about onnxfile.Model) (path string, cleanUp func(), er
 		}
 	}
 	return filepath.Join(temporary, name), cleanUp, nil
+}
+
+func copyWithBothChanges(from, to string) error {
+	halfway := to + ".without-locales"
+	if err := onnxfile.CopyWithoutLocales(from, halfway); err != nil {
+		return err
+	}
+	return onnxfile.CopyWithIndexChecks(halfway, to)
 }
 
 func realPath(path string) (string, error) {

@@ -6,7 +6,6 @@ import "C"
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"runtime/cgo"
@@ -28,23 +27,13 @@ type normalizer struct {
 	stopwords    map[string]bool
 }
 
-// defineNormalizer makes the domain, which lasts as long as the process.
 func (a *capi) defineNormalizer() error {
-	made := C.new_domain(a.c, C.CString(onnxfile.NormalizerDomain), C.new_normalizer(a.c, C.CString(onnxfile.NormalizerOperator)))
-	a.domain = made.handle
-	return a.check(made.status)
+	return a.addDomain(onnxfile.NormalizerDomain, C.new_normalizer(a.c, C.CString(onnxfile.NormalizerOperator)))
 }
 
 func newNormalizer(a *capi, info unsafe.Pointer) (*normalizer, error) {
-	name := C.CString(onnxfile.NormalizerSettings)
-	defer C.free(unsafe.Pointer(name))
-	text := C.text_attribute(a.c, info, name)
-	defer C.free(unsafe.Pointer(text.data))
-	if err := a.check(text.status); err != nil {
-		return nil, err
-	}
 	var settings onnxfile.Normalizer
-	if err := json.Unmarshal([]byte(C.GoString(text.data)), &settings); err != nil {
+	if err := a.readSettings(info, onnxfile.NormalizerSettings, &settings); err != nil {
 		return nil, err
 	}
 	// Turkish, and the languages that share its two kinds of i, are the only ones whose locales change case in their own way.
@@ -71,11 +60,7 @@ func newNormalizer(a *capi, info unsafe.Pointer) (*normalizer, error) {
 }
 
 func (n *normalizer) run(context unsafe.Pointer) error {
-	given := C.kernel_input(n.api.c, context)
-	if err := n.api.check(given.status); err != nil {
-		return err
-	}
-	input, err := n.api.readTensor(given.value)
+	input, err := n.api.kernelInput(context, 0)
 	if err != nil {
 		return err
 	}
@@ -100,16 +85,6 @@ func (n *normalizer) run(context unsafe.Pointer) error {
 	return n.api.writeStrings(output.value, kept)
 }
 
-// statusOf turns an error into a status, which ONNX Runtime releases.
-func (a *capi) statusOf(err error) *C.status {
-	if err == nil {
-		return nil
-	}
-	message := C.CString(err.Error())
-	defer C.free(unsafe.Pointer(message))
-	return C.refuse(a.c, message)
-}
-
 //export createNormalizer
 func createNormalizer(table *C.api, info unsafe.Pointer, kernel *C.uintptr_t) *C.status {
 	a := &capi{c: table}
@@ -123,6 +98,3 @@ func runNormalizer(kernel C.uintptr_t, context unsafe.Pointer) *C.status {
 	n := cgo.Handle(kernel).Value().(*normalizer)
 	return n.api.statusOf(n.run(context))
 }
-
-//export destroyNormalizer
-func destroyNormalizer(kernel C.uintptr_t) { cgo.Handle(kernel).Delete() }

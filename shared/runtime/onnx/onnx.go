@@ -9,15 +9,14 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/format/onnxfile"
-	"github.com/jetinfer/jetinfer/shared/runtime/child"
 )
 
 // session is one loaded copy of a model's weights, which its instances share.
@@ -42,7 +41,11 @@ func Load(ctx context.Context, v *spec.Version, dir string, n int, log *slog.Log
 }
 
 func loadRunners(ctx context.Context, v *spec.Version, dir string, n, threads int, log *slog.Logger) ([]infer.Runner, error) {
-	s, err := openSession(ctx, v, dir, threads, child.Device{}, log)
+	options, err := modeldir.ReadONNXOptions(v)
+	if err != nil {
+		return nil, err
+	}
+	s, err := openSession(ctx, v, dir, setup{ONNXOptions: options, threads: threads}, log)
 	if err != nil {
 		return nil, err
 	}
@@ -65,8 +68,8 @@ func closeAll(runners []infer.Runner) (err error) {
 	return err
 }
 
-// openSession returns a session that has the caller as its one user. threads is the most that compute one run, with its caller's.
-func openSession(ctx context.Context, v *spec.Version, dir string, threads int, device child.Device, log *slog.Logger) (*session, error) {
+// openSession returns a session that has the caller as its one user.
+func openSession(ctx context.Context, v *spec.Version, dir string, how setup, log *slog.Logger) (*session, error) {
 	path := filepath.Join(dir, filepath.FromSlash(v.Entry))
 	file, err := onnxfile.Read(path)
 	if err != nil {
@@ -83,7 +86,7 @@ func openSession(ctx context.Context, v *spec.Version, dir string, threads int, 
 	if err != nil {
 		return nil, err
 	}
-	path, cleanUp, err := gather(path, file)
+	path, cleanUp, err := gather(path, file, how.checksIndices())
 	if err != nil {
 		return nil, err
 	}
@@ -92,25 +95,13 @@ func openSession(ctx context.Context, v *spec.Version, dir string, threads int, 
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	s.handle, err = s.api.newSession(path, threads, device)
+	s.handle, err = s.api.openFile(path, how)
 	if err != nil {
-		reason := strings.TrimSpace(cudaCall.ReplaceAllString(err.Error(), ""))
-		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s%s: %s", s.api.version, v.Entry, describe(device), reason)
+		return nil, fmt.Errorf("ONNX Runtime %s cannot load %s: %s", s.api.version, v.Entry, plainReason(err))
 	}
 	_, _ = s.touchArena() // If that fails, more memory stays after a large run.
 	s.users.Store(1)
 	return s, nil
-}
-
-func describe(device child.Device) string {
-	switch {
-	case device.UUID == "":
-		return ""
-	case device.Memory == 0:
-		return " on " + device.UUID
-	default:
-		return fmt.Sprintf(" on %s, where each instance has %d bytes of `gpu.memory`", device.UUID, device.Memory)
-	}
 }
 
 func (s *session) release() {

@@ -14,7 +14,7 @@ type Runtime struct{ modeldir.ONNX }
 
 // Prepare installs the libraries for CUDA, without which the model can still run on the CPU.
 func (Runtime) Prepare(ctx context.Context, r load.Request) error {
-	if _, err := findGPULibrary(ctx, r.Log); err != nil {
+	if err := InstallForGPU(ctx, r.Log); err != nil {
 		return &load.GPUError{Err: err}
 	}
 	return nil

@@ -50,9 +50,8 @@ type settings struct {
 	// Folder has config.json and the tokenizer. It is "." except in old saves of sentence-transformers.
 	Folder string `json:"folder"`
 	// Weights is an ONNX file, a file of PyTorch's weights, or the index of several.
-	Weights     string `json:"weights"`
-	Trusted     bool   `json:"trust_remote_code"`
-	GPUOptional bool   `json:"gpu_optional"`
+	Weights string `json:"weights"`
+	Trusted bool   `json:"trust_remote_code"`
 	// Activation turns logits into scores.
 	Activation string `json:"activation"`
 	// Labels stand in for those of config.json.
@@ -151,7 +150,6 @@ func (Runtime) Describe(ctx context.Context, b *modeldir.Builder) error {
 	f.kind.describe(b.Version, f.Width)
 	// The estimate has room for CUDA itself and a run's activations, and for weights in half precision to be widened.
 	b.GPUMemory = 3<<30 + 2*f.weightBytes()
-	f.GPUOptional = !b.Declares("gpu")
 	b.With, err = json.Marshal(f.settings)
 	return err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/onnxfile"
 	"github.com/jetinfer/jetinfer/shared/runtime/batch"
+	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 )
@@ -26,7 +27,9 @@ const models = "../onnx/testdata/"
 
 // TestMain is also the child that a load starts.
 func TestMain(m *testing.M) {
-	if len(os.Args) < 2 || os.Args[1] != onnx.Command {
+	if len(os.Args) == 2 && os.Args[1] == gpu.CheckCommand {
+		gpu.Check(os.Stdout)
+	} else if len(os.Args) < 2 || os.Args[1] != onnx.Command {
 		m.Run()
 	} else if err := onnx.Serve(); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -43,6 +43,10 @@ func Batching(runtimes load.List, device load.Device) Loader {
 			}
 		}
 		target := &worker.Target{Version: v, Batch: batch.Decide(ctx, v, dir, runners[0], log), StraySources: link.StraySources}
+		if err := batch.Try(ctx, v, dir, target.Batch, runners[0], log); err != nil {
+			unload()
+			return nil, nil, err
+		}
 		handlers := addHandlers(target, runners, log)
 		if err := warmUp(ctx, target, dir); err != nil {
 			unload()

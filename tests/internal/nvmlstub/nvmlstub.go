@@ -1,4 +1,4 @@
-// Package nvmlstub compiles a stand-in for NVIDIA's libnvidia-ml.so.1, so that
+// Package nvmlstub compiles a stand-in for NVIDIA's libnvidia-ml.so.1 and libcuda.so.1, so that
 // tests drive the real go-nvml path on a machine that has no GPU.
 //
 //	gpus := nvmlstub.New(t, nvmlstub.Device{Memory: 8 * nvmlstub.GiB})
@@ -52,6 +52,8 @@ type Device struct {
 	ForeignPIDs bool
 	// NoSensors makes utilisation, power and temperature unsupported.
 	NoSensors bool
+	// Capability is 8.6 unless it is set.
+	Capability gpu.Capability
 }
 
 // Host is a set of devices, with a folder of reservations of its own.
@@ -70,18 +72,29 @@ func New(t testing.TB, devices ...Device) *Host {
 	h := &Host{t: t, dir: t.TempDir(), devices: len(devices)}
 	var rows strings.Builder
 	for i, d := range devices {
-		fmt.Fprintf(&rows, "{%q, %q, %d, %t, %t, %t},", UUID(i), Name, d.Memory, d.MIG, d.ForeignPIDs, d.NoSensors)
+		fmt.Fprintf(&rows, "{%q, %q, %d, %t, %t, %t, %d},", UUID(i), Name, d.Memory, d.MIG, d.ForeignPIDs, d.NoSensors, cmp.Or(d.Capability, 86))
 		require.NoError(t, os.WriteFile(filepath.Join(h.dir, "total."+UUID(i)), []byte(strconv.FormatInt(d.Memory, 10)), 0o644))
 	}
-	compile := exec.Command(cmp.Or(os.Getenv("CC"), "cc"), "-shared", "-fPIC", "-w", "-include", "stdbool.h",
-		"-DSTATE="+strconv.Quote(h.dir), "-DDEVICES="+rows.String(), "-o", filepath.Join(h.dir, "libnvidia-ml.so.1"), "-x", "c", "-")
-	compile.Stdin = strings.NewReader(source)
-	output, err := compile.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	// An empty file hides a real driver's CUDA, which would not know these devices.
-	require.NoError(t, os.WriteFile(filepath.Join(h.dir, "libcuda.so.1"), nil, 0o644))
+	library := h.compile("libnvidia-ml.so.1", source, "-DDEVICES="+rows.String())
+	require.NoError(t, os.Symlink(library, filepath.Join(h.dir, "libcuda.so.1")))
 	return h
 }
+
+// compile makes a library in the host's folder, and returns its path.
+func (h *Host) compile(name, source, define string) string {
+	h.t.Helper()
+	path := filepath.Join(h.dir, name)
+	compile := exec.Command(cmp.Or(os.Getenv("CC"), "cc"), "-shared", "-fPIC", "-w", "-include", "stdbool.h",
+		"-DSTATE="+strconv.Quote(h.dir), define, "-o", path, "-x", "c", "-", "-ldl")
+	compile.Stdin = strings.NewReader(source)
+	output, err := compile.CombinedOutput()
+	require.NoError(h.t, err, "%s", output)
+	return path
+}
+
+// CUDAFails is the variable with which CUDA's start fails with a CUresult. Without it, the driver has
+// CUDA 12.8, which is too old for the ONNX Runtime that jetinfer would otherwise download.
+func CUDAFails(code int) string { return "NVMLSTUB_CUDA_ERROR=" + strconv.Itoa(code) }
 
 // With puts the variables that give a process these devices before the arguments of mesh.Start.
 func (h *Host) With(args ...string) []string {

@@ -63,13 +63,17 @@ func (p *Placer) Place(ctx context.Context, r *replica.Revision) error {
 	if need == nil {
 		return r.KeepLoaded(ctx, "")
 	}
-	err := p.GPUs.CouldFit(*need)
+	gpus := p.GPUs.Where(func(d gpu.Device) error { return p.Runtimes.Suits(r.Version, d.Capability) })
+	err := gpus.CouldFit(*need)
 	if err == nil {
-		err = (&tenant{Revision: r, placer: p}).takeTurns(ctx)
+		_, err = p.GPUs.CheckCUDA(ctx)
+	}
+	if err == nil {
+		err = (&tenant{Revision: r, runtimes: p.Runtimes, gpus: gpus}).takeTurns(ctx)
 		if !errors.Is(err, errNoGPU) {
 			return err
 		}
-	} else if !need.Optional {
+	} else if !need.Optional || ctx.Err() != nil {
 		return err
 	}
 	level := slog.LevelWarn
@@ -81,12 +85,12 @@ func (p *Placer) Place(ctx context.Context, r *replica.Revision) error {
 }
 
 // newReservation tells meshes that share a host apart by when their registries were made.
-func (p *Placer) newReservation(ctx context.Context, n *node.Node, v *spec.Version) (*gpu.Reservation, error) {
+func newReservation(ctx context.Context, gpus *gpu.Host, n *node.Node, v *spec.Version) (*gpu.Reservation, error) {
 	registry, err := n.Conn.JS.Stream(ctx, wire.ModelsStream)
 	if err != nil {
 		return nil, fmt.Errorf("reading the registry: %w", err)
 	}
-	return p.GPUs.NewReservation(gpu.Request{
+	return gpus.NewReservation(gpu.Request{
 		Model: v.Model, Version: v.Number, Replica: n.Announcer.ID(), Need: *v.GPU,
 		Queue: fmt.Sprintf("%d/%s/%d/%s", registry.CachedInfo().Created.UnixNano(), v.Model, v.Number, v.Revision),
 	}), nil

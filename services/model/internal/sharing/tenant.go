@@ -8,6 +8,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/runtime/child"
 	"github.com/jetinfer/jetinfer/shared/runtime/gpu"
 	"github.com/jetinfer/jetinfer/shared/runtime/load"
 	"github.com/jetinfer/jetinfer/shared/serve/replica"
@@ -35,7 +36,9 @@ var errNoGPU = errors.New("no GPU would do")
 // turns, between the old revision and the new.
 type tenant struct {
 	*replica.Revision
-	placer      *Placer
+	runtimes load.List
+	// gpus are the devices that suit its runtime.
+	gpus        *gpu.Host
 	reservation *gpu.Reservation
 	// dir has its files. They are checked once, since that takes long and a turn should not.
 	dir string
@@ -51,7 +54,7 @@ func (t *tenant) takeTurns(ctx context.Context) error {
 	v := t.Version
 	err := t.WithFiles(ctx, func(dir string) error {
 		t.dir = dir
-		err := t.placer.Runtimes.Prepare(ctx, load.Request{Version: v, Dir: dir, Log: t.Log})
+		err := t.runtimes.Prepare(ctx, load.Request{Version: v, Dir: dir, Log: t.Log})
 		if _, onlyGPU := errors.AsType[*load.GPUError](err); onlyGPU && v.GPU.Optional && ctx.Err() == nil {
 			return fmt.Errorf("%w: %w", errNoGPU, err)
 		}
@@ -60,7 +63,7 @@ func (t *tenant) takeTurns(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.reservation, err = t.placer.newReservation(ctx, t.Node, v)
+	t.reservation, err = newReservation(ctx, t.gpus, t.Node, v)
 	if err != nil {
 		return err
 	}
@@ -70,7 +73,10 @@ func (t *tenant) takeTurns(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := t.haveTurn(ctx, device); err != nil {
+		err = t.haveTurn(ctx, device)
+		if err != nil && v.GPU.Optional && child.UnusableGPU(err.Error()) {
+			return fmt.Errorf("%w: %w", errNoGPU, err)
+		} else if err != nil {
 			return err
 		}
 		t.reservation.Release()
@@ -127,7 +133,7 @@ func (t *tenant) hasWork(ctx context.Context) bool {
 // haveTurn loads the revision on a device that the reservation holds, and has unloaded it when it returns.
 func (t *tenant) haveTurn(ctx context.Context, device string) error {
 	began := time.Now()
-	loader := replica.Batching(t.placer.Runtimes, load.Device{UUID: device, Memory: t.Version.GPU.Memory})
+	loader := replica.Batching(t.runtimes, load.Device{UUID: device, Memory: t.Version.GPU.Memory})
 	target, unload, err := loader(ctx, t.Node, t.Version, t.dir)
 	t.tried, t.sawWork = true, time.Time{}
 	if err != nil {

@@ -1,4 +1,4 @@
-// A stand-in for libnvidia-ml.so.1. The build defines STATE, a folder, and DEVICES, the rows of the table below.
+// A stand-in for libnvidia-ml.so.1, and for the start of libcuda.so.1. The build defines STATE, a folder, and DEVICES, the rows of the table below.
 // A file STATE/UUID.PID.* holds a number of bytes, which are in use for as long as the file is locked.
 #include <dirent.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 
 enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, TOO_SMALL = 7, MAX_USERS = 256 };
 typedef unsigned long long bytes;
-typedef struct { const char *uuid, *name; bytes total; unsigned mig, foreign_pids, no_sensors; } device;
+typedef struct { const char *uuid, *name; bytes total; unsigned mig, foreign_pids, no_sensors, capability; } device;
 typedef struct { unsigned pid; bytes used; unsigned gpu_instance, compute_instance; } process;
 
 static const device devices[] = {DEVICES{0}};
@@ -32,6 +32,12 @@ static unsigned users(const device *d, process *into) {
   return n;
 }
 
+int cuInit(unsigned flags) { return atoi(getenv("NVMLSTUB_CUDA_ERROR") ?: "0"); }
+int cuDriverGetVersion(int *version) { return *version = 12080, OK; }
+int cuGetErrorString(int code, const char **text) { return *text = "unknown error", OK; }
+
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { return snprintf(text, size, "570.0"), OK; }
+int nvmlDeviceGetCudaComputeCapability(const device *d, int *major, int *minor) { return *major = d->capability / 10, *minor = d->capability % 10, OK; }
 int nvmlInit_v2(void) { return OK; }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return code == UNSUPPORTED ? "Not Supported" : "Unknown Error"; }

@@ -54,6 +54,9 @@ class Model:
         self._settings, self._device = given["settings"], context.device
         torch.set_num_threads(self._settings["threads"] or given["cpus"])
         torch.backends.cudnn.enabled = self._settings["cudnn"]
+        torch.backends.cudnn.allow_tf32 = False
+        # A build without kernels for the device finds it all the same, and fails only when it computes.
+        torch.ones(1, device=context.device).add(1).cpu()
         try:
             self._module = _open(context.dir / given["file"], context.device)
         except torch.OutOfMemoryError:

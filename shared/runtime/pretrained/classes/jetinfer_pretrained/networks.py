@@ -1,6 +1,6 @@
 """Runs a network on ONNX Runtime or PyTorch, from arrays to an array."""
 
-import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +21,8 @@ ENCODERS = {
     "longt5": "LongT5EncoderModel",
 }
 
-log = logging.getLogger(__name__)
+CUDA_OVERHEAD = 512 << 20
+LEAST_MEMORY = 128 << 20
 
 
 def load_network(saved: Saved, auto_class: str) -> Network:
@@ -68,20 +69,42 @@ def load_torch(saved: Saved, auto_class: str) -> Any:
         )
     if saved.device == "cpu":
         return model.eval()
-    if not torch.cuda.is_available():
-        _do_without_gpu(saved, f"PyTorch {torch.__version__}")
-        return model.eval()
+    try:
+        torch.ones(1, device=saved.device).add(1).cpu()
+    except Exception as error:
+        raise _cannot_compute(f"PyTorch {torch.__version__}", error) from None
     if saved.gpu_memory:
         total = torch.cuda.get_device_properties(0).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(saved.gpu_memory / total, 1.0))
+        torch.cuda.set_per_process_memory_fraction(min(_beside_cuda(saved.gpu_memory) / total, 1.0))
     return model.to(saved.device).eval()
 
 
-def _do_without_gpu(saved: Saved, library: str) -> None:
-    problem = f"{library} cannot use the GPU; update the NVIDIA driver, or pin an older build in requirements.txt"
-    if not saved.settings["gpu_optional"]:
-        raise RuntimeError(problem)
-    log.warning("using the CPU, since %s", problem)
+def _beside_cuda(share: int) -> int:
+    """What is left of an instance's share for a library's allocator, whose limit does not count CUDA's own memory."""
+    return max(share - CUDA_OVERHEAD, min(share, LEAST_MEMORY))
+
+
+def _prove_onnx(providers: list[Any]) -> None:
+    """Runs one of ONNX Runtime's samples, since a session opens even on a device for which it has no kernels."""
+    import onnxruntime
+    from onnxruntime.datasets import get_example
+
+    try:
+        session = onnxruntime.InferenceSession(get_example("sigmoid.onnx"), providers=providers)
+        session.disable_fallback()
+        if "CUDAExecutionProvider" not in session.get_providers():
+            raise RuntimeError("its CUDA provider does not start")
+        session.run(None, {"x": np.zeros((3, 4, 5), np.float32)})
+    except Exception as error:
+        raise _cannot_compute(f"ONNX Runtime {onnxruntime.__version__}", error) from None
+
+
+def _cannot_compute(library: str, cause: Exception) -> RuntimeError:
+    """The replica knows these words, and loads a model whose GPU is optional on the CPU."""
+    return RuntimeError(
+        f"{library} cannot compute on {os.environ['CUDA_VISIBLE_DEVICES']}: {cause}; "
+        "update the NVIDIA driver, or pin another build in requirements.txt"
+    )
 
 
 def _load_onnx(saved: Saved, wanted: tuple[str, ...]) -> Network:
@@ -94,12 +117,11 @@ def _load_onnx(saved: Saved, wanted: tuple[str, ...]) -> Network:
     providers: list[Any] = ["CPUExecutionProvider"]
     if saved.device != "cpu":
         onnxruntime.preload_dlls()
-        limit = {"gpu_mem_limit": saved.gpu_memory} if saved.gpu_memory else {}
+        limit = {"gpu_mem_limit": _beside_cuda(saved.gpu_memory)} if saved.gpu_memory else {}
         providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0, **limit}))
+        _prove_onnx(providers)
     name = saved.settings["weights"]
     session = onnxruntime.InferenceSession(str(saved.root / name), options, providers)
-    if saved.device != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
-        _do_without_gpu(saved, f"ONNX Runtime {onnxruntime.__version__}")
     # The push has made sure of these names.
     output = next(each.name for each in session.get_outputs() if each.name in wanted)
     types = {each.name: ONNX_TYPES[each.type.removeprefix("tensor(")[:-1]] for each in session.get_inputs()}
