@@ -74,15 +74,27 @@ func (c *Client) fetch(ctx context.Context, file spec.HubFile) (string, error) {
 		return path, nil
 	}
 	if !hasSize(blob, file.Size) {
-		location := url.URL{Path: fmt.Sprintf("/%s/resolve/%s/%s", file.Repo, file.Commit, file.RepoPath)}
-		open := func(ctx context.Context, offset int64) (*http.Response, error) {
-			return c.get(ctx, location.EscapedPath(), offset)
-		}
-		if err := c.download(ctx, file, open, blob+".incomplete", blob); err != nil {
+		if err := c.downloadBlob(ctx, file, blob); err != nil {
 			return "", err
 		}
 	}
 	return path, store.link(file)
+}
+
+func (c *Client) downloadBlob(ctx context.Context, file spec.HubFile, blob string) error {
+	location, huge := url.URL{Path: fmt.Sprintf("/%s/resolve/%s/%s", file.Repo, file.Commit, file.RepoPath)}, file.Size > c.wholeSize
+	open := func(ctx context.Context, offset int64) (*http.Response, error) {
+		if !huge {
+			return c.get(ctx, location.EscapedPath(), offset, 0)
+		}
+		response, err := c.get(ctx, location.EscapedPath(), offset, min(c.rangeSize, file.Size-offset))
+		if _, coded := errors.AsType[*infer.Error](err); err != nil && !coded && ctx.Err() == nil {
+			err = fmt.Errorf("%w; a file of this size may need Xet, so run `hf download %s '%s' --revision %s --cache-dir '%s'` on this host, and try again",
+				err, file.Repo, file.RepoPath, file.Commit, c.cacheDir)
+		}
+		return response, err
+	}
+	return c.download(ctx, file, open, blob+".incomplete", blob)
 }
 
 // download fills a partial file, which gets the blob's name only once it is verified.
@@ -149,7 +161,7 @@ func (d *transfer) complete(ctx context.Context) error {
 	for failures, furthest := 0, d.written; d.written < d.file.Size; {
 		err := d.attempt(ctx)
 		if err == nil {
-			break
+			continue
 		}
 		if d.written > furthest {
 			failures, furthest = 0, d.written
@@ -163,6 +175,7 @@ func (d *transfer) complete(ctx context.Context) error {
 	return d.verify(ctx)
 }
 
+// attempt gets all that is missing, or the whole of a range.
 func (d *transfer) attempt(ctx context.Context) error {
 	response, err := d.open(ctx, d.written)
 	if err != nil {
@@ -180,10 +193,11 @@ func (d *transfer) attempt(ctx context.Context) error {
 		return fmt.Errorf("%w: it has %d bytes, not %d", errWrongContent, d.written+response.ContentLength, d.file.Size)
 	}
 	// One byte more than is due shows a file that is too long.
-	if _, err := io.Copy(d, io.LimitReader(response.Body, d.file.Size-d.written+1)); err != nil {
+	got, err := io.Copy(d, io.LimitReader(response.Body, d.file.Size-d.written+1))
+	if err != nil {
 		return err
 	}
-	if d.written < d.file.Size {
+	if wholeRange := response.StatusCode == http.StatusPartialContent && got == d.client.rangeSize; d.written < d.file.Size && !wholeRange {
 		return infer.Errorf(infer.Unavailable, "the download ended after %d of %d bytes", d.written, d.file.Size)
 	}
 	return nil

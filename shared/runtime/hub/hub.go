@@ -8,10 +8,8 @@ package hub
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -29,6 +27,8 @@ const (
 	defaultEndpoint = "https://huggingface.co"
 	defaultStall    = 10 * time.Second
 	firstBackoff    = 500 * time.Millisecond
+	// The Hub's servers may refuse to send a file above 50 GB in one answer, and still send any range of it.
+	wholeSize, rangeSize = 50_000_000_000, 1 << 30
 )
 
 // Client talks to one Hub, to S3 and to web servers. It is safe for concurrent use, also by several
@@ -37,14 +37,17 @@ type Client struct {
 	log *slog.Logger
 	// invalid is a mistake in the environment. It is reported on use, so that it
 	// does not stop models that need no Hub.
-	invalid  error
-	endpoint *url.URL
-	cacheDir string
-	hasToken bool
-	offline  bool
+	invalid    error
+	endpoint   *url.URL
+	cacheDir   string
+	authorizer *authorizer
+	offline    bool
 	// stall is how long the Hub may stay silent during a request.
 	stall   time.Duration
 	backoff time.Duration
+	after   func(time.Duration) <-chan time.Time
+	// A file of the Hub above wholeSize comes in ranges of rangeSize.
+	wholeSize, rangeSize int64
 	// http is for the Hub, and web for other servers.
 	http, web *http.Client
 	// cacheOnly forbids every kind of source the network, where offline is about the Hub alone.
@@ -64,7 +67,8 @@ type Client struct {
 
 // NewClient reads the Hub's standard environment variables and its token file.
 func NewClient(log *slog.Logger) *Client {
-	c := &Client{log: log, offline: isSet("HF_HUB_OFFLINE"), stall: defaultStall, backoff: firstBackoff}
+	c := &Client{log: log, offline: isSet("HF_HUB_OFFLINE"), stall: defaultStall, backoff: firstBackoff, after: time.After}
+	c.wholeSize, c.rangeSize = wholeSize, rangeSize
 	c.web, c.held = &http.Client{CheckRedirect: checkRedirect}, map[string]func(){}
 	if term.IsTerminal(int(os.Stderr.Fd())) && !isSet("HF_HUB_DISABLE_PROGRESS_BARS") {
 		c.terminal = os.Stderr
@@ -98,26 +102,11 @@ func (c *Client) configure() (err error) {
 	if err != nil {
 		return fmt.Errorf("finding the Hub's cache folder (set HF_HOME): %w", err)
 	}
-	token := strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN")))
-	if token == "" {
-		token = c.readToken(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token")))
+	c.authorizer = &authorizer{
+		origin: c.endpoint, log: c.log, disabled: isSet(noTokenVariable), file: cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token")),
 	}
-	c.hasToken = token != ""
-	c.http = &http.Client{Transport: authorizer{origin: c.endpoint, token: token}, CheckRedirect: checkRedirect}
+	c.http = &http.Client{Transport: c.authorizer, CheckRedirect: checkRedirect}
 	return nil
-}
-
-// readToken returns "" if there is no token to be had, since public files need none.
-func (c *Client) readToken(path string) string {
-	path, err := expandPath(path)
-	if err != nil {
-		return ""
-	}
-	token, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		c.log.Warn("cannot read the Hugging Face token", "error", err)
-	}
-	return strings.TrimSpace(string(token))
 }
 
 // expandPath reads "~" and variables as the Hub's tools do.

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -17,27 +16,10 @@ import (
 )
 
 const (
-	maxAttempts   = 5
-	maxRedirects  = 10
-	maxRetryAfter = time.Minute
-	maxJSONSize   = 32 << 20
-	gatedAdvice   = "if the repository is gated, accept its terms on the Hub and set HF_TOKEN to a token that may read it"
+	maxRedirects = 10
+	maxJSONSize  = 32 << 20
+	gatedAdvice  = "if the repository is gated, accept its terms on the Hub and set HF_TOKEN to a token that may read it"
 )
-
-// authorizer adds the token to requests for the Hub itself. net/http alone would
-// also pass it on to a redirect's subdomain, other port or other scheme.
-type authorizer struct {
-	origin *url.URL
-	token  string
-}
-
-func (a authorizer) RoundTrip(request *http.Request) (*http.Response, error) {
-	if a.token != "" && request.URL.Scheme == a.origin.Scheme && request.URL.Host == a.origin.Host {
-		request = request.Clone(request.Context())
-		request.Header.Set("Authorization", "Bearer "+a.token)
-	}
-	return http.DefaultTransport.RoundTrip(request)
-}
 
 // finalError is a failed request that the connection is not to blame for, so watch passes it on as it is.
 type finalError struct{ error }
@@ -82,12 +64,15 @@ func watch(ctx context.Context, host string, stall time.Duration, hint string, s
 	return response, nil
 }
 
-// get asks for a path of the Hub from offset on. The response is 200 or 206.
+// get asks for a path of the Hub from offset on, and for length bytes at most unless that is 0. The response is 200 or 206.
 // Failures that may pass, also in reading the body, are Unavailable.
-func (c *Client) get(ctx context.Context, path string, offset int64) (*http.Response, error) {
+func (c *Client) get(ctx context.Context, path string, offset, length int64) (*http.Response, error) {
 	request, err := newRequest(c.endpoint.String()+path, offset)
 	if err != nil {
 		return nil, err
+	}
+	if length > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
 	}
 	response, err := watch(ctx, c.endpoint.Host, c.stall, " (HF_HUB_DOWNLOAD_TIMEOUT)", func(ctx context.Context) (*http.Response, error) {
 		return c.http.Do(request.WithContext(ctx))
@@ -103,7 +88,7 @@ func (c *Client) get(ctx context.Context, path string, offset int64) (*http.Resp
 }
 
 func (c *Client) getJSON(ctx context.Context, path string, into any) (http.Header, error) {
-	response, err := c.get(ctx, path, 0)
+	response, err := c.get(ctx, path, 0, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -160,62 +145,21 @@ func (b *watchedBody) explain(err error) error {
 	return infer.Errorf(infer.Unavailable, "the connection to %s failed: %v", b.host, err)
 }
 
-// busyError is a failure for which the server has named a time to wait.
-type busyError struct {
-	error
-	wait time.Duration
-}
-
-func (e busyError) Unwrap() error { return e.error }
-
 func (c *Client) refusal(response *http.Response) error {
 	answer := fmt.Sprintf("%s answered %d %s", c.endpoint.Host, response.StatusCode, http.StatusText(response.StatusCode))
 	if reason := response.Header.Get("X-Error-Message"); reason != "" {
 		answer += fmt.Sprintf(" (%.300q)", reason)
 	}
 	switch status := response.StatusCode; {
-	case status == http.StatusUnauthorized && c.hasToken:
-		return infer.Errorf(infer.Forbidden, "%s; check the repository's name, and that the token (HF_TOKEN or `hf auth login`) is valid", answer)
 	case status == http.StatusUnauthorized:
-		// The Hub also answers so for a repository that does not exist.
-		return infer.Errorf(infer.Forbidden, "%s; check the repository's name, and set HF_TOKEN if it is private or gated", answer)
+		return infer.Errorf(infer.Forbidden, "%s; %s", answer, c.authorizer.advice())
+	case status == http.StatusTooManyRequests && response.Request.Header.Get("Authorization") == "":
+		return otherRefusal(response, answer+"; the Hub allows more requests with a valid HF_TOKEN")
 	case status == http.StatusForbidden:
 		return infer.Errorf(infer.Forbidden, "%s; %s", answer, gatedAdvice)
 	case status == http.StatusNotFound:
 		return infer.Errorf(infer.NotFound, "%s; check the repository's name and the revision", answer)
 	default:
 		return otherRefusal(response, answer)
-	}
-}
-
-// otherRefusal is Unavailable for the statuses that may pass.
-func otherRefusal(response *http.Response, answer string) error {
-	switch status := response.StatusCode; {
-	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
-		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-		return busyError{infer.Errorf(infer.Unavailable, "%s", answer), time.Duration(seconds) * time.Second}
-	default:
-		return errors.New(answer)
-	}
-}
-
-// awaitRetry waits before the next attempt, or returns the error to give up with.
-func (c *Client) awaitRetry(ctx context.Context, failures int, cause error) error {
-	if !infer.HasCode(cause, infer.Unavailable) || ctx.Err() != nil {
-		return cause
-	}
-	if failures >= maxAttempts {
-		return fmt.Errorf("giving up after %d attempts: %w", failures, cause)
-	}
-	wait := c.backoff << (failures - 1)
-	if busy, ok := errors.AsType[busyError](cause); ok {
-		wait = max(wait, min(busy.wait, maxRetryAfter))
-	}
-	c.log.Warn("trying the download again", "in", wait, "error", cause)
-	select {
-	case <-time.After(wait):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -95,7 +96,11 @@ func TestRefusalsAreFinalAndSayWhatToDo(t *testing.T) {
 		{http.StatusNotFound, "", "check the repository's name", infer.NotFound},
 	} {
 		t.Setenv("HF_TOKEN", test.token)
-		s.inject(status(test.status), status(test.status))
+		requests := 2
+		if test.status == http.StatusUnauthorized && test.token != "" {
+			requests = 4 // Each is tried again without the token.
+		}
+		s.inject(slices.Repeat([]http.HandlerFunc{status(test.status)}, requests)...)
 		_, resolving := newClient().Resolve(t.Context(), modelSource, nil)
 		_, fetching := newClient().Fetch(t.Context(), s.pinned("config.json"))
 		for _, err := range []error{resolving, fetching} {
@@ -104,7 +109,7 @@ func TestRefusalsAreFinalAndSayWhatToDo(t *testing.T) {
 			require.NotContains(t, err.Error(), "secret")
 			require.True(t, infer.HasCode(err, test.code))
 		}
-		require.Equal(t, 2, s.requestCount())
+		require.Equal(t, requests, s.requestCount())
 	}
 }
 
