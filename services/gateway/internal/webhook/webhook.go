@@ -54,9 +54,10 @@ func NewSender(hosts []string, secret string, log *slog.Logger) (*Sender, error)
 	key := []byte(secret)
 	if encoded, ok := strings.CutPrefix(secret, secretPrefix); ok {
 		var err error
-		key, err = base64.StdEncoding.DecodeString(encoded)
+		// Tools that make secrets often leave the padding out.
+		key, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "=\r\n"))
 		if err != nil {
-			return nil, fmt.Errorf("--webhook-secret starts with %s, but the rest is not base64", secretPrefix)
+			return nil, fmt.Errorf("--webhook-secret starts with %s, but the rest is not base64 with + and /; `openssl rand -base64 32` makes some", secretPrefix)
 		}
 	}
 	if len(hosts) > 0 && len(key) < minSecret {
