@@ -106,7 +106,7 @@ func (c *Call) finish(frame wire.Frame, answered bool) {
 	// Whoever stops a stream that has begun, as the reader of a chat does, has had an answer and has not lost patience with the queue.
 	outcome := reply.Err
 	if outcome != nil && outcome.Code == infer.Cancelled && !c.moved.IsZero() {
-		outcome = nil
+		outcome, c.backlog = nil, c.session.behind
 	} else if c.cached && !c.backlog {
 		outcome = errUntimed
 	}

@@ -31,6 +31,8 @@ type session struct {
 	complete bool
 	// received counts the responses of a stream that have arrived.
 	received int
+	// behind is what the latest of them said of the model's backlog.
+	behind bool
 	// progress is what the next signal says.
 	progress wire.Signal
 }
@@ -85,7 +87,7 @@ func (s *session) record(frame transport.Frame) (accepted, inOrder bool) {
 		return true, true
 	}
 	s.received++
-	s.moved = s.heard
+	s.moved, s.behind = s.heard, frame.Backlog
 	select {
 	case s.frames <- frame:
 		return true, true

@@ -244,3 +244,21 @@ func TestTheQueuesTimeoutBoundsOnlyThePausesOfAStream(t *testing.T) {
 		require.ErrorContains(t, err, "was not read for 1s")
 	})
 }
+
+func TestStoppingABegunStreamCountsAsAnAnswer(t *testing.T) {
+	f := newFixture(t, withYields)
+	begun := f.openGenerator(infer.Request{})
+	first := response(0)
+	first.Backlog = true
+	f.reply(f.next(f.published), first)
+	requireResponse(t, begun, 0)
+	f.openGenerator(infer.Request{})
+
+	f.openGenerator(infer.Request{}).Close()
+	_, leavers := f.Learned(f.version)
+	require.Equal(t, 1, leavers, "that one has lost patience")
+	begun.Close()
+	paced, leavers := f.Learned(f.version)
+	require.Zero(t, leavers)
+	require.True(t, paced, "the backlog is still there")
+}
