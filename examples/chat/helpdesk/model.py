@@ -12,17 +12,15 @@ class Message(TypedDict):
 
 
 class Model:
-    def load(self, context: Any) -> None:
+    async def load(self, context: Any) -> None:
         self.embed, self.rerank, self.smol = (context.model(name) for name in ("embed", "rerank", "smol"))
         self.notes = (context.dir / "notes.txt").read_text(encoding="utf-8").splitlines()
-        self.index: Any = None
+        self.index = np.array((await self.embed.apredict(text=self.notes))["embedding"])
 
     async def predict(
         self, messages: list[Message], temperature: float = 0, max_tokens: int = 64
     ) -> AsyncIterator[str]:
         """Answers a customer of a bicycle shop from the shop's notes."""
-        if self.index is None:
-            self.index = np.array((await self.embed.apredict(text=self.notes))["embedding"])
         *history, last = messages
         question = last["content"]
         vector = (await self.embed.apredict(text=question))["embedding"]

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
@@ -132,6 +133,11 @@ func (c *caller) Call(ctx context.Context, what load.Call) error {
 	if what.Timeout > 0 {
 		deadline = infer.Earlier(deadline, time.Now().Add(what.Timeout))
 	}
+	respond, responded := what.Respond, false
+	what.Respond = func(v *spec.Version, outputs []tensor.Tensor) error {
+		responded = true
+		return respond(v, outputs)
+	}
 	for first := time.Now(); ; {
 		v, headers, err := c.address(ctx, what)
 		if err == nil {
@@ -140,7 +146,13 @@ func (c *caller) Call(ctx context.Context, what load.Call) error {
 		if err != nil {
 			return infer.Classify(err, infer.Unavailable)
 		}
+		// A first start may take far longer than a queue.timeout, and no request is waiting for the load that makes this call.
+		patient := deadline.IsZero() && !c.isLoaded()
+		early := patient && !v.RunsOnce() && c.stillLoads(v)
 		err = c.try(ctx, v, infer.Request{Deadline: deadline, Parameters: what.Parameters, Headers: headers, Outputs: what.Outputs, Stream: what.Stream}, what)
+		if patient && infer.HasCode(err, infer.DeadlineExceeded) && !responded && (early || c.stillLoads(v)) {
+			continue
+		}
 		if infer.HasCode(err, infer.Superseded) {
 			err = c.pause(ctx, v, infer.Pins(headers[infer.HeaderPins]), time.Since(first))
 			if err == nil {
@@ -191,11 +203,8 @@ func (c *caller) checkCycle(callee string) error {
 	if taken == 0 {
 		return nil
 	}
-	c.Link.mu.Lock()
-	loaded := c.loaded
-	c.Link.mu.Unlock()
 	switch places, _ := c.graph().Places(callee); {
-	case !loaded && callee == c.version.Model:
+	case !c.isLoaded() && callee == c.version.Model:
 		return infer.Errorf(infer.ModelFailed, "model %q cannot call itself while it loads or warms up", callee)
 	case places > 0 && taken >= places:
 		return infer.Errorf(infer.ModelFailed, "the calls wait for each other: %s, and %q runs only %d at a time; make its predict async, "+

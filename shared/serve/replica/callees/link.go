@@ -75,6 +75,23 @@ func (l *Link) Loaded() {
 	l.loaded = true
 }
 
+func (l *Link) isLoaded() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.loaded
+}
+
+// stillLoads reports whether a callee, or a model that it calls, is on its way to being loaded. One that leads back to this model may never get there.
+func (l *Link) stillLoads(callee *spec.Version) bool {
+	g := l.graph()
+	reached := g.Reached(callee.Model)
+	loading := func(v *spec.Version) bool { return status.FindObstacle(g.Reports, v) == status.StillLoading }
+	return !slices.Contains(reached, l.version.Model) && (loading(callee) || slices.ContainsFunc(reached[1:], func(name string) bool {
+		model, known := g.Lookup(name)
+		return known && slices.ContainsFunc(model.Defaults(), loading)
+	}))
+}
+
 // Close withdraws what the link has reported and retained.
 func (l *Link) Close() {
 	l.stop()
