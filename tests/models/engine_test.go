@@ -40,7 +40,13 @@ func TestEngine(t *testing.T) {
 		"chain/model.yaml":  "inputs: [{name: q, datatype: BYTES, shape: [-1]}]\nsteps:\n  ask: {model: llm, inputs: {prompt: q}}\noutputs: [{name: a, from: ask.text}]\n",
 		"caller/model.py":   engineCaller,
 		"caller/model.yaml": "typed: true\n",
+		// A call from load outwaits the queue.timeout of a callee that is still loading.
+		"late/model.yaml": standin.Config(t, "--load-time", "3s") + "queue: {timeout: 1s}\n",
+		"early/model.py": "class Model:\n    def load(self, context):\n        self.said = context.model('late').predict(prompt='hi')['text']\n" +
+			"    def predict(self, x: int) -> str:\n        return self.said\n",
 	}))
+	require.Contains(t, m.Predict("early", `{"x": 1}`).Body, " 1 2 3")
+	require.NotContains(t, m.Broker.Output(), "did not answer within")
 	for name, run := range map[string]func(*testing.T, *mesh.Mesh){
 		"is an ordinary model": engineIsOrdinary, "passes through": enginePassesThrough, "keeps to its slots": engineKeepsToSlots,
 		"dies": engineDies, "hangs": engineHangs,
@@ -135,6 +141,8 @@ func engineDies(t *testing.T, m *mesh.Mesh) {
 	_, last = openEngineStream(t, m, "frail", promptOf("cut-after=1")).rest()
 	require.Contains(t, last.Get("error").Str, "before its answer was whole")
 	mesh.RequireError(t, m.Predict("frail", promptOf("die-after=1")), http.StatusInternalServerError, "model_crashed", "killed by SIGKILL")
+	engineFamily(t, m, "frail")
+	require.Equal(t, 1+2, strings.Count(m.Broker.Output(), "replacing the engine, which was killed"), "one crash is forgiven, and no more")
 }
 
 func engineHangs(t *testing.T, m *mesh.Mesh) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 )
 
@@ -17,7 +18,8 @@ const maxJoinedBytes = 512 << 20
 func (h *Handler) answerAlone(m member) error {
 	var outputs []tensor.Tensor
 	var err error
-	job := lone{handler: h, member: m, mayRetry: m.Lane != infer.Tasks && !h.version.RunsOnce()}
+	// An engine's second try is left to the queue, since it takes long to restart.
+	job := lone{handler: h, member: m, mayRetry: m.Lane != infer.Tasks && !h.version.RunsOnce() && h.version.Runtime != spec.RuntimeEngine}
 	switch {
 	case h.version.Streams(&m.Request):
 		err = h.stream(m)

@@ -108,3 +108,6 @@ func (p *Process) Replicas(model string) []Replica {
 	defer p.mu.RUnlock()
 	return p.replicas[model]
 }
+
+// HeaderRetried marks a queued request that an engine has already failed on the direct lane. No replica hands it back again.
+const HeaderRetried = "Jetinfer-Retried"

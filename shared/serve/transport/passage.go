@@ -1,11 +1,13 @@
 package transport
 
 import (
+	"maps"
 	"sync"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/shm"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
@@ -87,7 +89,14 @@ func (p *passage) forms() (plain, sharing form) {
 // Reply takes one of the replica's frames.
 func (p *passage) Reply(reply wire.Frame) {
 	if reply.Declined {
-		p.enqueue()
+		p.enqueue(p.Request)
+		return
+	}
+	if p.engineFailed(reply.Err) {
+		again := *p.Request
+		again.Headers = map[string]string{direct.HeaderRetried: "true"}
+		maps.Copy(again.Headers, p.Headers)
+		p.enqueue(&again)
 		return
 	}
 	frame := p.direct.withPayload(reply)
@@ -114,16 +123,21 @@ func (p *passage) fetchAnswer(frame Frame) {
 	case p.InSession():
 		p.to.Fail(ErrLost)
 	default:
-		p.enqueue() // The broker restarted with the reply in its memory, or the replica gave up waiting for this process to read it.
+		p.enqueue(p.Request) // The broker restarted with the reply in its memory, or the replica gave up waiting for this process to read it.
 	}
 }
 
+// engineFailed reports whether another replica should try, since this one's engine may take minutes to restart. A session sees to that itself.
+func (p *passage) engineFailed(failure *infer.Error) bool {
+	return failure != nil && (failure.Code == infer.ModelCrashed || failure.Code == infer.Unavailable) && p.Version.Runtime == spec.RuntimeEngine && !p.InSession()
+}
+
 // enqueue leaves the request to the queue.
-func (p *passage) enqueue() {
+func (p *passage) enqueue(request *Request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.closed && p.queued == nil {
-		p.queued = p.direct.queue.Send(p.Request, p.to)
+		p.queued = p.direct.queue.Send(request, p.to)
 	}
 }
 

@@ -274,7 +274,7 @@ func (d *Direct) recall(lost func(*passage) bool) {
 	slices.SortFunc(recalled, func(a, b *passage) int { return a.Began.Compare(b.Began) })
 	for _, p := range recalled {
 		p.withdraw()
-		p.enqueue()
+		p.enqueue(p.Request)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/affinity"
+	"github.com/jetinfer/jetinfer/shared/serve/direct"
 )
 
 // storePause is the time between tries to store a reply.
@@ -107,8 +108,9 @@ func (m *liveMessage) appendJobs(jobs []*job, now time.Time) []*job {
 		j := &job{origin: m, queued: queued, Job: infer.Job{
 			Request: request.Request, Context: m.worker.work, RunTimeout: m.target.Version.Timeout, Lane: infer.Live,
 		}}
-		// Only a first delivery may go back, so that a request which kills engines cannot reach them all.
-		j.Returnable = m.target.Version.Runtime == spec.RuntimeEngine && !j.Stream && (m.delivery == nil || !m.delivery.Redelivered())
+		// Only a first try may go back, so that a request which kills engines cannot reach them all. On the direct lane, the caller queues it.
+		j.Returnable = m.target.Version.Runtime == spec.RuntimeEngine && !j.Stream &&
+			m.delivery != nil && !m.delivery.Redelivered() && j.Headers[direct.HeaderRetried] == ""
 		if j.Headers[infer.HeaderTimings] != "" {
 			j.admitted = now
 		}
