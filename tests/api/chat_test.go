@@ -70,6 +70,15 @@ func TestChatRoutes(t *testing.T) {
 		require.JSONEq(t, "[1, 0]", gjson.Get(ranking.Body, "results.#.index").Raw, ranking.Body)
 	})
 
+	fixture.ShareMesh(t, m, "a stream that ends early is counted too", func(t *testing.T, m *mesh.Mesh) {
+		m.Post("/v1/chat/completions", chatBody("llm", "fail-after=2", `, "stream": true, "tools": [{"function": {"name": "four"}}]`), admin...)
+		mesh.Until(t, "the counts of its prompt and its tool call", func() bool {
+			scraped := m.Do(http.MethodGet, "/metrics", "", admin...).Body
+			return strings.Contains(scraped, `jetinfer_input_tokens_total{key="admin",model="llm"} 5`+"\n") &&
+				strings.Contains(scraped, `jetinfer_output_tokens_total{key="admin",model="llm"} 3`+"\n")
+		})
+	})
+
 	fixture.ShareMesh(t, m, "tokens are counted for each model and key, on every API", func(t *testing.T, m *mesh.Mesh) {
 		lab := fixture.Bearer("lab")
 		for _, model := range []string{"llm", "parrot"} {

@@ -18,8 +18,8 @@ import (
 type chatPlan struct {
 	model chatModel
 	stops []string
-	// maxTokens is the bound that the model was given, or 0.
-	maxTokens int64
+	// maxTokens is the bound that the model was given, and cutAt one that it does not take. 0 is none.
+	maxTokens, cutAt int64
 }
 
 // completion is the Relay of a chat model. It writes OpenAI's objects around the model's text.
@@ -28,7 +28,8 @@ type completion struct {
 	streams bool
 	// head opens every object: its id, kind, time and model.
 	head    []byte
-	stopper stopper
+	stopper Stopper
+	length  lengthBound
 	// begun is set once the chunk with the role has been written, and stopped once a stop text has come.
 	begun, stopped bool
 	// text and toolCalls are kept for a caller who does not stream. calls counts the latter in any case.
@@ -46,20 +47,25 @@ func newCompletion(r *Request, streams bool) *completion {
 		object += ".chunk"
 	}
 	head := fmt.Appendf(nil, `{"id":"%s%s","object":%q,"created":%d,"model":`, prefix, rand.Text(), object, time.Now().Unix())
-	return &completion{request: r, streams: streams, head: appendQuoted(head, r.model), stopper: stopper{stops: r.chat.stops}}
+	return &completion{request: r, streams: streams, head: appendQuoted(head, r.model), stopper: Stopper{Stops: r.chat.stops}, length: lengthBound{most: r.chat.cutAt}}
 }
 
 func (c *completion) Held() int { return len(c.text) + len(c.toolCalls) }
 
 func (c *completion) Add(buf []byte, reply infer.Reply) (_ []byte, done bool, err error) {
+	reported := c.usage.OutputTokens
 	c.usage = c.usage.Plus(reply.Usage())
 	piece, err := c.output(reply, c.request.chat.model.text)
 	if err != nil {
 		return buf, false, err
 	}
-	piece, c.stopped = c.stopper.pass(piece)
+	piece, cut := c.length.pass(piece, reported)
+	piece, c.stopped = c.stopper.Pass(piece)
 	buf = c.addText(buf, piece)
-	if c.stopped {
+	if cut {
+		c.reason = "length"
+	}
+	if c.stopped || cut {
 		return buf, true, nil
 	}
 	reason, err := c.output(reply, "finish_reason")
@@ -155,7 +161,7 @@ func (c *completion) End(buf []byte, last *infer.Report) ([]byte, error) {
 	if last != nil && !slices.ContainsFunc(v.Outputs, func(info tensor.Info) bool { return v.CountsTokens(info.Name) }) {
 		c.usage = c.usage.Plus(last.Usage)
 	}
-	buf = c.addText(buf, c.stopper.held)
+	buf = c.addText(buf, c.stopper.Held)
 	reason := string(appendQuoted(nil, c.finishReason()))
 	if !c.streams {
 		return c.appendUsage(c.appendChoice(buf, c.whole(), reason)), nil

@@ -17,10 +17,10 @@ import (
 //
 //   - The answer to another question, as without tools or a JSON schema: the request is refused.
 //   - The same answer, as without "user": nothing.
-//   - An answer that is as valid, as with another temperature or no bound on its length: the key is listed as ignored.
+//   - An answer that is as valid, as with another temperature: the key is listed as ignored.
 //     Chat clients send these with every request, so a refusal would shut them all out.
 //
-// "stop" needs no model, and is applied to the text.
+// "stop" and "max_tokens" need no model, and are applied to the text.
 
 // lengthKeys are the names of the one bound on an answer's tokens.
 func lengthKeys() []string { return []string{"max_completion_tokens", "max_tokens", "max_new_tokens"} }
@@ -195,7 +195,7 @@ func (c *chatCall) addLength(key string, value gjson.Result) error {
 	case slices.ContainsFunc(lengthKeys(), func(name string) bool { return c.give(name, value.Raw) }):
 		c.chat.maxTokens = count
 	default:
-		c.ignore(key)
+		c.chat.cutAt = count
 	}
 	return nil
 }

@@ -189,3 +189,41 @@ func FuzzRequest(f *testing.F) {
 		}
 	})
 }
+
+func TestAModelThatTakesNoBoundIsCutAtIt(t *testing.T) {
+	long := strings.Repeat("語", 11)
+	for pieces, want := range map[string][2]string{
+		"one two three four": {"one two ", "length"}, "o|n|e| |t|w|o| |t": {"one two ", "length"}, "one| two|.\n|": {"one two.\n", "stop"},
+		long + "|" + long + long: {long + long, "length"},
+	} {
+		request, _, err := fitRequest(openai.Chat, chatVersion(anyMessage), hello+`, "max_tokens": 2`)
+		require.NoError(t, err)
+		require.Empty(t, request.Ignored())
+		relay, done := request.Relay(), false
+		for piece := range strings.SplitSeq(pieces, "|") {
+			require.False(t, done, pieces)
+			_, done, err = relay.Add(nil, textReply(piece))
+			require.NoError(t, err)
+		}
+		body, err := relay.End(nil, nil)
+		require.NoError(t, err)
+		require.Equal(t, want, [2]string{gjson.GetBytes(body, "choices.0.message.content").Str, gjson.GetBytes(body, "choices.0.finish_reason").Str})
+	}
+}
+
+func TestTokensWithoutUsage(t *testing.T) {
+	for event, generated := range map[string]bool{
+		`{"choices": [{"delta": {"role": "assistant", "content": null}}]}`: false,
+		`{"choices": [{"delta": {}, "finish_reason": "stop"}]}`:            false,
+		`{"choices": [], "usage": {}}`:                                     false,
+		`{"type": "message_delta", "delta": {"stop_reason": "end_turn"}}`:  false,
+		`{"data": [{"embedding": [1]}]}`:                                   false,
+		`{"choices": [{"delta": {"reasoning_content": "Hm"}}]}`:            true,
+		`{"choices": [{"index": 1, "text": "a"}]}`:                         true,
+		`{"type": "response.function_call_arguments.delta", "delta": "{"}`: true,
+	} {
+		require.Equal(t, generated, openai.HasOutput([]byte(event)), event)
+	}
+	body := `{"model": "a long name", "messages": [{"role": "user", "content": [{"text": "twelve bytes"}, {"image_url": {"url": "data:,AAAAAAAA"}}]}]}`
+	require.EqualValues(t, 4, openai.EstimatePrompt(openai.EngineInputs(openai.Chat, []byte(body))))
+}

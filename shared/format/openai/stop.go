@@ -24,34 +24,35 @@ func readStops(value gjson.Result) (stops []string, err error) {
 	return stops, nil
 }
 
-// stopper ends a text before the first stop text that it completes, however it is cut into pieces.
-type stopper struct {
-	stops []string
-	// held may be the beginning of a stop text, and so waits for the next piece.
-	held string
+// Stopper ends a text before the first stop text that it completes, however it is cut into pieces.
+type Stopper struct {
+	// Stops has no empty text.
+	Stops []string
+	// Held may be the beginning of a stop text, and so waits for the next piece.
+	Held string
 }
 
-// pass returns the text that is now known to come before any stop, and whether one follows it.
-func (s *stopper) pass(piece string) (text string, stopped bool) {
-	text = s.held + piece
+// Pass returns the text that is now known to come before any stop, and whether one follows it.
+func (s *Stopper) Pass(piece string) (text string, stopped bool) {
+	text = s.Held + piece
 	start, end := -1, len(text)+1
-	for _, stop := range s.stops {
+	for _, stop := range s.Stops {
 		if i := strings.Index(text, stop); i >= 0 && (i+len(stop) < end || i+len(stop) == end && i < start) {
 			start, end = i, i+len(stop)
 		}
 	}
 	if start >= 0 {
-		s.held = ""
+		s.Held = ""
 		return text[:start], true
 	}
 	open := 0
-	for _, stop := range s.stops {
+	for _, stop := range s.Stops {
 		for n := min(len(stop)-1, len(text)); n > open; n-- {
 			if strings.HasSuffix(text, stop[:n]) {
 				open = n
 			}
 		}
 	}
-	text, s.held = text[:len(text)-open], text[len(text)-open:]
+	text, s.Held = text[:len(text)-open], text[len(text)-open:]
 	return text, false
 }

@@ -2,30 +2,30 @@ package engine
 
 import (
 	"encoding/json"
-	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/jetinfer/jetinfer/shared/format/openai"
 )
 
 // stopCutter takes the stop text off an answer, for transformers, which ends there but leaves it in.
 type stopCutter struct {
-	stops []string
-	// held may be the start of a stop text.
-	held    string
+	openai.Stopper
 	stopped bool
 }
 
 // newStopCutter returns nil if the field has no stop text.
 func newStopCutter(field json.RawMessage) *stopCutter {
-	var one string
-	var several []string
-	switch {
-	case json.Unmarshal(field, &several) == nil && len(several) > 0:
-		return &stopCutter{stops: several}
-	case json.Unmarshal(field, &one) == nil && one != "":
-		return &stopCutter{stops: []string{one}}
+	c := &stopCutter{}
+	for _, stop := range gjson.ParseBytes(field).Array() {
+		if stop.Str != "" {
+			c.Stops = append(c.Stops, stop.Str)
+		}
 	}
-	return nil
+	if c.Stops == nil {
+		return nil
+	}
+	return c
 }
 
 // next returns as much of the text so far as is known to be before any stop text.
@@ -33,22 +33,11 @@ func (c *stopCutter) next(text string, last bool) string {
 	if c.stopped {
 		return ""
 	}
-	text = c.held + text
-	for _, stop := range c.stops {
-		if at := strings.Index(text, stop); at >= 0 && stop != "" {
-			text, c.stopped = text[:at], true
-		}
+	text, c.stopped = c.Pass(text)
+	if last {
+		text, c.Held = text+c.Held, ""
 	}
-	sure := len(text)
-	for _, stop := range c.stops {
-		for at := max(len(text)-len(stop)+1, 0); at < sure && !last && !c.stopped; at++ {
-			if strings.HasPrefix(stop, text[at:]) {
-				sure = at
-			}
-		}
-	}
-	c.held = text[sure:]
-	return text[:sure]
+	return text
 }
 
 // cut rewrites a chunk with one choice, if its text must change.

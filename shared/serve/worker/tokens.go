@@ -16,6 +16,8 @@ type tokenAccount struct {
 	first, last time.Time
 	// written is the output tokens so far, of which ahead have been counted before the model has reported them.
 	written, ahead int64
+	// read is set once an engine has reported the tokens of the prompt.
+	read bool
 }
 
 // measureTokens counts a reply's tokens for the mesh's metrics. own is what the version has counted in it, without the models that it called.
@@ -33,14 +35,8 @@ func (j *job) measureTokens(reply infer.Reply, own infer.Usage) {
 			}
 		}
 	}
-	// An engine reports at the end. Each piece of its text is at least one token, and counts as one at
-	// once, so that the rate is steady and a caller who leaves before the end is counted too.
 	if j.Stream && v.Runtime == spec.RuntimeEngine {
-		settled := min(own.OutputTokens, account.ahead)
-		own.OutputTokens, account.ahead = own.OutputTokens-settled, account.ahead-settled
-		if own.OutputTokens+settled == 0 && hasText(reply.Outputs) {
-			own.OutputTokens, account.ahead = 1, account.ahead+1
-		}
+		own = j.engineTokens(reply, own)
 	}
 	if own != (infer.Usage{}) {
 		account.written += own.OutputTokens
@@ -51,9 +47,25 @@ func (j *job) measureTokens(reply infer.Reply, own infer.Usage) {
 	}
 }
 
-func hasText(outputs []tensor.Tensor) bool {
+// engineTokens is what to count for a reply in an engine's stream, which reports its usage at the end. Each piece of output is at least one token,
+// and counts as one at once, so that the rate is steady. If the report never comes, the prompt is estimated. So leaving early makes nothing free.
+func (j *job) engineTokens(reply infer.Reply, own infer.Usage) infer.Usage {
+	account := &j.tokens
+	settled := min(own.OutputTokens, account.ahead)
+	own.OutputTokens, account.ahead = own.OutputTokens-settled, account.ahead-settled
+	if own.OutputTokens+settled == 0 && hasOutput(reply.Outputs) {
+		own.OutputTokens, account.ahead = 1, account.ahead+1
+	}
+	account.read = account.read || own.InputTokens > 0
+	if reply.Final && !account.read && !account.first.IsZero() {
+		own.InputTokens = openai.EstimatePrompt(j.Inputs)
+	}
+	return own
+}
+
+func hasOutput(outputs []tensor.Tensor) bool {
 	text, found := tensor.Find(outputs, spec.EngineText)
-	return found && text.Rows() == 1 && len(text.Cells()[0].Data) > 0
+	return found && text.Rows() == 1 && len(text.Cells()[0].Data) > 0 || openai.HasOutput(openai.EngineAnswer(outputs))
 }
 
 // keyName is the name of the caller's key. A NATS caller goes by the name in its inbox, which is any text.

@@ -95,7 +95,7 @@ def python_models() -> None:
     raw = chat.with_raw_response.create(
         model="brief", messages=[{"role": "user", "content": "hi"}], temperature=0.5, max_tokens=9
     )
-    assert sorted(raw.headers["jetinfer-ignored"].split(", ")) == ["max_tokens", "temperature"], raw.headers
+    assert raw.headers["jetinfer-ignored"] == "temperature", raw.headers
     assert raw.parse().choices[0].message.content == text_of(ask("brief", "hi", stream=True)) == "HI"
     assert ask("viewer", PICTURE).choices[0].message.content == "text and image_url"
 
