@@ -65,6 +65,7 @@ func TestLlamaCpp(t *testing.T) {
 	const schema = `{"type": "json_schema", "json_schema": {"name": "x", "schema": {"enum": ["Oslo"]}}}`
 	require.Contains(t, engineText(t, m, model, "{"+capital+`, "response_format": `+schema+"}"), `"Oslo"`)
 	mesh.RequireError(t, m.Predict(model, `{"openai_route": "embeddings", "openai_body": {"input": "a"}}`), http.StatusBadRequest, "invalid_input", "answered 501")
+	mesh.RequireError(t, m.Predict(model, `{"openai_route": "chat/completions", "openai_body": {`+capital+`, "tools": [{}]}}`), http.StatusBadRequest, "invalid_input", "no place for")
 	requireEnginesEnd(t, m)
 }
 

@@ -62,6 +62,32 @@ func TestStopTextsAreCutOff(t *testing.T) {
 	}
 }
 
+func TestWhatAnEngineWouldDisregardIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(dir+"/"+tokenizerFile, []byte(`{"eos_token": "<tool>", "chat_template": "{{ messages }}"}`), 0o600))
+	require.True(t, (&plan{settings: settings{Engine: transformers}, dir: dir}).dropsTools(&process{}))
+	require.False(t, (&plan{}).dropsTools(&process{templates: "{{ tools }}"}))
+	require.False(t, (&plan{}).dropsTools(&process{}))
+	for body, want := range map[string]string{
+		`{"tools": [{}]}`: "no place for", `{"messages": [ ]}`: "is empty", `{"tools": [ ]}`: "", `{"tools": [{}], "tool_choice": "none"}`: "",
+		`{"dimensions": 1}`: "gives 2", `{"dimensions": 2}`: "",
+	} {
+		for _, vector := range []string{`[1, 2]`, `"AAAAAAAAAAA="`} {
+			rows, err := newRows(infer.Batch{Inputs: openai.EngineInputs(openai.Embeddings, []byte(body))})
+			require.NoError(t, err)
+			r, err := rows.request(0, &settings{noTools: true})
+			if err == nil {
+				err = r.checkDimensions([]byte(`{"data": [{"embedding": ` + vector + `}]}`))
+			}
+			if want == "" {
+				require.NoError(t, err, body)
+			} else {
+				require.ErrorContains(t, err, want, body)
+			}
+		}
+	}
+}
+
 func FuzzRequest(f *testing.F) {
 	for text := range guarded {
 		f.Add([]byte(text))

@@ -135,6 +135,9 @@ func (x *exchange) readWhole(body io.Reader) error {
 	case route == openai.Responses || route == openai.Messages:
 		return infer.Errorf(infer.ModelFailed, "the engine of %v did not stream its answer on %s", x.version, route.Path())
 	}
+	if err := x.request.checkDimensions(data); err != nil {
+		return err
+	}
 	for _, event := range asEvents(x.request.route, data) {
 		if err := x.receive(event); err != nil {
 			return err

@@ -46,6 +46,7 @@ func startInstance(ctx context.Context, p *plan) (infer.Runner, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.noTools = p.dropsTools(first)
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	i := &instance{plan: p, places: make(chan struct{}, p.concurrency(first.slots)), cancel: cancel, stopped: make(chan struct{})}
 	i.current.Store(&generation{first, make(chan struct{})})

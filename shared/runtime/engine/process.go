@@ -52,6 +52,8 @@ type process struct {
 	// model is the engine's name for the model, and slots how many requests it says that it runs at once, or 0.
 	model string
 	slots int
+	// templates has its chat templates, if it tells them.
+	templates string
 	// progressed is when the engine last sent a part of an answer, in Unix nanoseconds.
 	progressed atomic.Int64
 	// fault is why the engine is being ended, if that is for a fault.
@@ -201,8 +203,10 @@ func (e *process) introduce(ctx context.Context, p *plan) {
 	type model struct{ ID string }
 	var told struct {
 		Data       []model
-		TotalSlots int `json:"total_slots"`
-		Running    int `json:"max_running_requests"`
+		TotalSlots int    `json:"total_slots"`
+		Running    int    `json:"max_running_requests"`
+		Template   string `json:"chat_template"`
+		ForTools   string `json:"chat_template_tool_use"`
 	}
 	e.ask(ctx, "/v1/models", &told)
 	e.model = p.version.Model
@@ -216,6 +220,9 @@ func (e *process) introduce(ctx context.Context, p *plan) {
 		e.ask(ctx, "/server_info", &told)
 	}
 	e.slots = max(told.TotalSlots, told.Running)
+	if p.Engine == llamaCpp {
+		e.templates = told.Template + told.ForTools
+	}
 }
 
 // usable reports whether the engine runs, and is to go on.

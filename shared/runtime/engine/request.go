@@ -2,9 +2,14 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"maps"
+	"strings"
 	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
@@ -124,16 +129,44 @@ func (r *rows) request(row int, s *settings) (*request, error) {
 	if prompt && q.fields["max_tokens"] == nil {
 		q.fields["max_tokens"] = raw(promptTokens)
 	}
-	if !q.passes && q.isSet("n", "1") {
-		return nil, invalid("%q is one text, so n must be 1; send several rows, or use OpenAI's route", spec.EngineText)
-	}
-	if err := s.guard(q.fields); err != nil {
+	if err := cmp.Or(q.check(s), s.guard(q.fields)); err != nil {
 		return nil, err
 	}
 	if s.Engine == transformers {
 		return q, q.suitTransformers()
 	}
 	return q, nil
+}
+
+// check refuses what would get a plausible answer to another question.
+func (q *request) check(s *settings) error {
+	switch {
+	case !q.passes && q.isSet("n", "1"):
+		return invalid("%q is one text, so n must be 1; send several rows, or use OpenAI's route", spec.EngineText)
+	case gjson.GetBytes(q.fields[spec.EngineMessages], "#").Raw == "0":
+		return invalid("%q is empty; give at least one", spec.EngineMessages)
+	case s.noTools && q.isSet("tools", "[]") && string(raw(q.fields["tool_choice"])) != `"none"`:
+		return invalid(`the model's chat template has no place for "tools", so it would answer without seeing them; leave them out, or give the engine another template in `+"`%s`", argsKey)
+	}
+	return nil
+}
+
+// checkDimensions notices an engine that has disregarded the length of the embeddings that was asked for, as llama.cpp does.
+func (q *request) checkDimensions(answer []byte) error {
+	asked := gjson.ParseBytes(q.fields["dimensions"]).Int()
+	if q.route != openai.Embeddings || asked == 0 {
+		return nil
+	}
+	vector := gjson.GetBytes(answer, "data.0.embedding")
+	length := vector.Get("#").Int()
+	if vector.Type == gjson.String {
+		const float32Size = 4
+		length = int64(base64.RawStdEncoding.DecodedLen(len(strings.TrimRight(vector.Str, "="))) / float32Size)
+	}
+	if length > asked {
+		return invalid(`"dimensions" is %d, but the engine gives %d and cannot shorten them; leave it out`, asked, length)
+	}
+	return nil
 }
 
 func passedThrough(values fields) (q *request, err error) {

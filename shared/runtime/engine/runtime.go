@@ -50,10 +50,12 @@ type settings struct {
 	Weights     string `json:"weights,omitempty"`
 	Projector   string `json:"projector,omitempty"`
 	WeightBytes int64  `json:"weight_bytes,omitempty"`
-	// TextOnly is set where the engine would drop a message's images without a word.
+	// TextOnly is set where the engine would drop a message's images without a word, or fail on them as if that were its own fault.
 	TextOnly  bool `json:"text_only,omitempty"`
 	FetchURLs bool `json:"fetch_urls,omitempty"`
 	Trusted   bool `json:"trust_remote_code,omitempty"`
+	// noTools is found when the engine starts.
+	noTools bool
 }
 
 // Traits implements load.Runtime.

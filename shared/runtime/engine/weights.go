@@ -182,6 +182,8 @@ func (s *settings) chooseGGUF(b *modeldir.Builder) error {
 		s.Projector = projectors[max(slices.IndexFunc(projectors, func(name string) bool { return contains(name, "f16") && !contains(name, "bf16") }), 0)]
 		files = append(files, s.Projector)
 	}
+	_, named := findFlag(s.Args, "-mm", "--mmproj", "-mmu", "--mmproj-url")
+	s.TextOnly = s.Projector == "" && !named
 	for _, name := range files {
 		if !b.Dir.Has(name) {
 			return fmt.Errorf("%s is split into parts, and %s is missing", s.Weights, name)
