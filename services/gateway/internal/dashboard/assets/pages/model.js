@@ -58,7 +58,7 @@ export function modelPage({ mesh, item: name, draw, width }) {
 
 function traits({ platform, batch, streaming, sequence, gpu, scale }) {
   return [
-    platform, batch && 'batches', streaming && 'streams', sequence && 'keeps sequences', gpu && 'uses a GPU',
+    platform, batch && 'batches', streaming && 'streams', sequence && 'keeps sequences', gpu && (gpu.optional ? 'may use a GPU' : 'needs a GPU'),
     scale && `scales from ${scale.min ?? 0} to ${scale.max}`,
   ].filter(Boolean).join(' · ');
 }
