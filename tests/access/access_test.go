@@ -80,8 +80,9 @@ func (m guardedMesh) get(name, path string) mesh.Answer {
 
 func (m guardedMesh) guardsRoutes(t *testing.T) {
 	open := []string{"/v2/health/live", "/v2/health/ready", "/openapi.json", "/", "/assets/{file}"}
-	forOperators := regexp.MustCompile(`^/metrics|/stats$|^/api/(queues|replicas|gpus|history)`)
-	fill := strings.NewReplacer("{name}", "double", "{version}", "1", "{id}", "none", "{file}", "main.js")
+	forOperators := regexp.MustCompile(`^/metrics|/(stats|shadow|load|unload)$|^/api/(queues|replicas|gpus|history)`)
+	// The other tests need their models to stay loaded.
+	fill := strings.NewReplacer("{name}/unload", "none/unload", "{name}", "double", "{version}", "1", "{id}", "none", "{file}", "main.js")
 	paths := mesh.Decode[struct{ Paths map[string]map[string]any }](t, m.Get("/openapi.json")).Paths
 	require.Greater(t, len(paths), 30)
 	for _, path := range open {
