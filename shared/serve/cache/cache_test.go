@@ -269,6 +269,25 @@ func TestEachWaiterKeepsItsPriorityAndDeadline(t *testing.T) {
 	})
 }
 
+func TestASharedFlightPutsNoKeyBehindAnothersFlood(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.version.Cache.Shared = true
+		r.ask("idle", infer.HeaderOwner, "shop")
+		r.ask("idle", infer.HeaderOwner, "lab")
+		require.Len(r.t, r.sent, 1)
+		r.last().succeed("y")
+
+		r.gauges.InFlight.Store(500)
+		flooder := r.ask("busy", infer.HeaderOwner, "shop")
+		r.ask("busy", infer.HeaderOwner, "lab")
+		r.ask("busy", infer.HeaderOwner, "lab")
+		require.Len(r.t, r.sent, 3)
+		require.Equal(r.t, "lab", r.last().Share().Key)
+		r.last().succeed("y")
+		require.True(r.t, r.sent[1].withdrawn && flooder.got().Cached())
+	})
+}
+
 func TestCacheControl(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.ask("i")

@@ -11,11 +11,14 @@ import (
 	"github.com/jetinfer/jetinfer/shared/serve/transport"
 )
 
+// fewCalls is how many other calls of a model may be out before a run counts as waiting behind them.
+const fewCalls = 3
+
 // flight is identical requests that wait for one answer.
 //
 // What goes to the model is a run, which belongs to none of them. It has all the time that the model's queue allows, so each
 // waiter keeps its own deadline, and it is withdrawn when the last has left. A waiter starts a second run only if those that are out
-// would serve it worse than its own would, as one of lower priority does. The first answer ends them all.
+// would serve it worse than its own would, as one of lower priority does, or one in another key's backlog. The first answer ends them all.
 type flight struct {
 	cache *Cache
 	key   key
@@ -43,6 +46,8 @@ type run struct {
 	starter  *waiter
 	request  *transport.Request
 	delivery transport.Delivery
+	// behind is set if it may wait behind other calls of its key.
+	behind bool
 	// expiry is needed because a replica drops without a word what has passed its deadline.
 	expiry *time.Timer
 }
@@ -68,7 +73,8 @@ func (f *flight) join(request *transport.Request, to transport.Receiver) transpo
 // serves reports whether a run is out that is at least as urgent and as patient as the waiter. f.mu is held.
 func (f *flight) serves(w *waiter) bool {
 	return slices.ContainsFunc(f.runs, func(r *run) bool {
-		return r.request.Priority() >= w.Priority() && (r.request.WaitForRoom || !w.WaitForRoom)
+		inOthersLine := r.behind && r.request.Share().Key != w.Share().Key
+		return r.request.Priority() >= w.Priority() && (r.request.WaitForRoom || !w.WaitForRoom) && !inOthersLine
 	})
 }
 
@@ -82,7 +88,7 @@ func (f *flight) start(w *waiter) {
 	if f.refreshes {
 		request.Headers[infer.HeaderCache] = string(infer.NoCache)
 	}
-	r := &run{flight: f, starter: w, request: &request}
+	r := &run{flight: f, starter: w, request: &request, behind: w.Gauges.InFlight.Load() > int64(len(f.waiters)+fewCalls)}
 	r.expiry = time.AfterFunc(limit, func() { r.fail(nil, false) })
 	r.delivery = f.cache.next.Send(&request, r)
 	f.runs = append(f.runs, r)
