@@ -34,9 +34,11 @@ class Model:
 
 func TestShadow(t *testing.T) {
 	t.Parallel()
+	double := mesh.Read(t, "tests/testdata/models/double/model.onnx")
 	dir := mesh.Folder(t, map[string]string{
 		"pets/1/model.py": servedSource, "pets/2/model.py": candidateSource, "pets/model.yaml": "shadow: {version: 2, share: 1}",
-		"chain/model.yaml": chainTo("pets", ""),
+		"chain/model.yaml": chainTo("pets", ""), "asker/model.py": strings.Replace(askingSource, "leaf", "pets", 1),
+		"double/1/model.onnx": double, "double/2/model.onnx": double, "double/model.yaml": "shadow: {version: 2, share: 1}",
 	})
 	m := mesh.Up(t, dir)
 	first := *m
@@ -99,6 +101,13 @@ func TestShadow(t *testing.T) {
 	push(map[string]string{"pets/2/model.py": candidateSource + "# mended\n"})
 	served(m.Predict("pets", body("same")))
 	require.EqualValues(t, 1, await(1).Agreed)
+	require.Contains(t, m.Predict("asker", body("same")).Body, "cat")
+	require.EqualValues(t, 2, await(2).Agreed, "a call from code is copied")
+	for _, name := range mesh.APINames() {
+		_, err := m.API(name).Call(t.Context(), "double", make([]byte, 16))
+		require.NoError(t, err, name)
+	}
+	mesh.Until(t, "the call of each API is copied", func() bool { return m.Queues("double").Shadow.Agreed == 3 })
 
 	push(map[string]string{"pets/model.yaml": "traffic: {1: 1, 2: 1}"})
 	mesh.Until(t, "the canary answers", func() bool { return strings.Contains(m.Predict("pets", body("differs")).Body, "0.75") })

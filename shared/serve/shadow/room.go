@@ -49,10 +49,10 @@ func (r *room) take(c *claim, queue spec.Queue, served time.Duration) bool {
 	return true
 }
 
-// give ends a claim. took is 0 for a copy that was not answered.
-func (r *room) give(c claim, took time.Duration) {
-	if took > 0 {
-		r.pace[c.model] = took / time.Duration(c.others+1)
+// give ends a claim. A copy that was not answered shows only how slow the shadow is at least.
+func (r *room) give(c claim, took time.Duration, answered bool) {
+	if pace := took / time.Duration(c.others+1); answered || pace > r.pace[c.model] {
+		r.pace[c.model] = pace
 	}
 	r.out[c.model]--
 	r.bytes -= c.inputs + c.outputs

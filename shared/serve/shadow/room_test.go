@@ -27,11 +27,22 @@ func TestRoom(t *testing.T) {
 	} {
 		r, first := newRoom(), claim{model: "m"}
 		require.True(t, r.take(&first, c.queue, c.served))
-		r.give(first, c.shadow)
+		r.give(first, c.shadow, true)
 		taken := 0
 		for r.take(&claim{model: "m", inputs: c.size}, c.queue, c.served) {
 			taken++
 		}
 		require.Equal(t, c.want, taken, name)
 	}
+}
+
+func TestAShadowThatHangsGetsOneCopyAtATime(t *testing.T) {
+	r, c := newRoom(), claim{model: "m"}
+	take := func() bool { return r.take(&c, spec.Queue{MaxRequests: 10_000, MaxBytes: 1 << 30}, time.Millisecond) }
+	for _, unanswered := range []time.Duration{time.Minute, time.Millisecond} {
+		require.True(t, take())
+		r.give(c, unanswered, false)
+	}
+	require.True(t, take())
+	require.False(t, take())
 }

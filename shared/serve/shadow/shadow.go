@@ -146,9 +146,10 @@ func (t *Transport) begin(p *tap) bool {
 		return false
 	}
 	t.copying.Go(func() {
+		began := time.Now()
 		comparison := p.copy(c.others == 0)
 		t.mu.Lock()
-		t.room.give(c, comparison.Shadow)
+		t.room.give(c, time.Since(began), comparison.Shadow > 0)
 		t.mu.Unlock()
 		p.count(comparison)
 	})
