@@ -24,6 +24,9 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 		Name: v.Model, Platform: Platform(v), Backend: cmp.Or(backend(v), shippedBackend(v)),
 		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: v.CanStream()},
 	}
+	if v.Cache != nil {
+		config.ResponseCache = &inference.ModelResponseCache{Enable: true}
+	}
 	rows, skipped := i.maxRows(ctx, i.mesh.Reports(), v), 0
 	if rows > 0 && hasBatchDimension(v) {
 		config.MaxBatchSize, skipped = int32(min(rows, math.MaxInt32)), 1
@@ -47,6 +50,7 @@ func (i Inventory) Config(ctx context.Context, name, version string) (*inference
 	case config.MaxBatchSize > 0 && v.Batch != nil && (!v.TakesLists() || v.Triton.Merges):
 		config.SchedulingChoice = &inference.ModelConfig_DynamicBatching{DynamicBatching: &inference.ModelDynamicBatching{
 			MaxQueueDelayMicroseconds: uint64(v.Batch.MaxWait.Microseconds()), PreserveOrdering: v.Ordered,
+			PriorityLevels: uint64(v.Levels().Count), DefaultPriorityLevel: uint64(v.Levels().Default),
 		}}
 	}
 	return config, nil
