@@ -38,7 +38,7 @@ const askingSource = `class Model:
 
     def predict(self, text: str) -> str:
         try:
-            return str(self.model("leaf").predict(text=text))
+            return str(self.model("lookup" if text == "task" else "leaf").predict(text=text))
         except Exception as error:
             return f"fell back: {error}"
 `
@@ -107,6 +107,22 @@ func TestCache(t *testing.T) {
 		expect(t, ask("shop", "outer", "a"), "hit", "second run 1")
 	})
 
+	t.Run("a task's calls keep to its Cache-Control", func(t *testing.T) {
+		submit := func(headers ...string) string {
+			task := m.Post("/api/models/asker/tasks", `{"text": "task"}`, append(fixture.Bearer("shop"), headers...)...)
+			id := mesh.Decode[struct{ ID string }](t, task).ID
+			return m.Do(http.MethodGet, "/api/tasks/"+id+"/result?wait=30s", "", fixture.Bearer("shop")...).Body
+		}
+		require.Contains(t, submit(), "first run 7")
+		require.Contains(t, submit(), "first run 7")
+		require.Contains(t, submit("Cache-Control", "no-cache"), "first run 8")
+	})
+
+	t.Run("Triton's configuration", func(t *testing.T) {
+		config := m.Do(http.MethodGet, "/v2/models/double/config", "", fixture.Bearer("shop")...).Body
+		require.Contains(t, config, `"response_cache":{"enable":true}`)
+	})
+
 	t.Run("gRPC and NATS", func(t *testing.T) {
 		conn, err := grpc.NewClient(m.GRPC, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 		require.NoError(t, err)
@@ -126,6 +142,6 @@ func TestCache(t *testing.T) {
 
 	mesh.Until(t, "the step's hits are counted", func() bool {
 		return strings.Contains(m.Do(http.MethodGet, "/metrics", "", fixture.Bearer("admin")...).Body,
-			`jetinfer_cache_requests_total{model="lookup",result="hit",version="1"} 2`)
+			`jetinfer_cache_requests_total{model="lookup",result="hit",version="1"} 3`)
 	})
 }

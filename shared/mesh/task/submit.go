@@ -96,7 +96,7 @@ func (sub *Submission) entry() (*document, error) {
 func storedHeaders(request *infer.Request) map[string]string {
 	headers := map[string]string{}
 	maps.Copy(headers, telemetry.Context(request.Headers))
-	for _, name := range []string{infer.HeaderPins, infer.HeaderPriority, infer.HeaderOwner} {
+	for _, name := range []string{infer.HeaderPins, infer.HeaderPriority, infer.HeaderOwner, infer.HeaderCache} {
 		if value := request.Headers[name]; value != "" {
 			headers[name] = value
 		}
