@@ -15,8 +15,8 @@ const (
 	bodiesPerBudget = 4
 	// RequestOverhead is what a request costs besides its body, so that a budget bounds their number too.
 	RequestOverhead = 16 << 10
-	// takenPerFree is how many bytes a model may take for each that it leaves to the others. So
-	// the first busy model gets three quarters, the next as much of the rest, and so on.
+	// takenPerFree is how many bytes an account may take for each that it leaves to the others. So
+	// the first busy one gets three quarters, the next as much of the rest, and so on.
 	takenPerFree = 3
 )
 
@@ -25,12 +25,15 @@ type Budget struct {
 	maxRequestSize int64
 	limit          int64
 
-	mu     sync.Mutex // guards the rest, and the reservations
-	used   int64
-	models map[string]int64
+	mu       sync.Mutex // guards the rest, and the reservations
+	used     int64
+	accounts map[account]int64
 	// borrower is the one reservation that is beyond the limit, if any.
 	borrower *Reservation
 }
+
+// account is one key's part of a model's requests, so that a flood crowds out neither other models nor other keys.
+type account struct{ model, key string }
 
 // NewBudget makes a budget of memory bytes, or four bodies of maxRequestSize if that is more. 0 stands for the defaults.
 func NewBudget(maxRequestSize, memory int64) *Budget {
@@ -40,7 +43,7 @@ func NewBudget(maxRequestSize, memory int64) *Budget {
 	if memory == 0 {
 		memory = DefaultRequestMemory
 	}
-	return &Budget{maxRequestSize: maxRequestSize, limit: max(memory, bodiesPerBudget*maxRequestSize), models: map[string]int64{}}
+	return &Budget{maxRequestSize: maxRequestSize, limit: max(memory, bodiesPerBudget*maxRequestSize), accounts: map[account]int64{}}
 }
 
 // Limit is the number of bytes that the budget holds.
@@ -57,13 +60,28 @@ func (b *Budget) CheckSize(size int64) error {
 // Reservation is one request's part of a budget. Any goroutine may use it.
 type Reservation struct {
 	budget          *Budget
-	model           string
+	account         account
 	taken, borrowed int64
 	released        bool
 }
 
-// Reserve opens a reservation that is still empty. model is empty for a request that is no known model's.
-func (b *Budget) Reserve(model string) *Reservation { return &Reservation{budget: b, model: model} }
+// Reserve opens a reservation that is still empty. model is empty for a request that is no known model's, and key where there are none.
+func (b *Budget) Reserve(model, key string) *Reservation {
+	return &Reservation{budget: b, account: account{model, key}}
+}
+
+// assign moves a reservation that has no model yet, as when the body names it. Only the goroutine that opened it may call this.
+func (r *Reservation) assign(model string) error {
+	if r == nil || r.account.model != "" {
+		return nil
+	}
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	taken := r.taken
+	r.add(-taken)
+	r.account.model = model
+	return r.take(taken)
+}
 
 // Take reserves bytes, or refuses at once.
 func (r *Reservation) Take(bytes int64) error {
@@ -92,10 +110,10 @@ func (r *Reservation) take(bytes int64) error {
 	if r.released || bytes <= 0 {
 		return nil
 	}
-	if b.models[r.model]+bytes > takenPerFree*(b.limit-b.used-bytes) {
+	if b.accounts[r.account]+bytes > takenPerFree*(b.limit-b.used-bytes) {
 		return infer.Errorf(infer.QueueFull,
-			"this jetinfer process has no room for another %d bytes: requests and answers take %d of its %d (--request-memory), and this model's %d of them",
-			bytes, b.used, b.limit, b.models[r.model])
+			"this jetinfer process has no room for another %d bytes: requests and answers take %d of its %d (--request-memory), and this caller's for this model %d of them",
+			bytes, b.used, b.limit, b.accounts[r.account])
 	}
 	r.add(bytes)
 	return nil
@@ -105,9 +123,9 @@ func (r *Reservation) add(bytes int64) {
 	b := r.budget
 	r.taken += bytes
 	b.used += bytes
-	b.models[r.model] += bytes
-	if b.models[r.model] == 0 {
-		delete(b.models, r.model)
+	b.accounts[r.account] += bytes
+	if b.accounts[r.account] == 0 {
+		delete(b.accounts, r.account)
 	}
 }
 

@@ -86,6 +86,9 @@ func (in *Ingress) Build(ctx context.Context, incoming Incoming, decode Decoder)
 }
 
 func (r *Request) fill(decode Decoder, incoming Incoming, allowance infer.Allowance) error {
+	if err := r.Reservation.assign(r.Version.Model); err != nil {
+		return err
+	}
 	decoded, err := decode(r.Version)
 	if err != nil {
 		return err
@@ -141,10 +144,10 @@ func (r Request) Submission(key string, delay time.Duration) task.Submission {
 	return task.Submission{Version: r.Version, Pinned: r.Pinned, Request: r.Request, Single: r.Body.Single, Key: key, Delay: delay}
 }
 
-// Reserve opens a request's reservation. Names that are no model's share one part of the budget, or each would get a part of its own.
-func (in *Ingress) Reserve(model string) *Reservation {
+// Reserve opens a reservation for the holder of a key. Names that are no model's share one part of the budget, or each would get a part of its own.
+func (in *Ingress) Reserve(model, key string) *Reservation {
 	if records, _ := in.Catalog.Records(); records[model].Active == nil {
 		model = ""
 	}
-	return in.Budget.Reserve(model)
+	return in.Budget.Reserve(model, key)
 }

@@ -35,7 +35,7 @@ type exchange struct {
 func (s *Server) newExchange(msg *nats.Msg, model string) *exchange {
 	// The library's message links to those that waited behind it, and would keep them all in memory.
 	alone := &nats.Msg{Subject: msg.Subject, Reply: msg.Reply, Header: msg.Header, Data: msg.Data}
-	return &exchange{server: s, msg: alone, reservation: s.node.Ingress.Reserve(model)}
+	return &exchange{server: s, msg: alone, reservation: s.node.Ingress.Reserve(model, wire.ClientOf(msg.Reply))}
 }
 
 // cost counts headers twice, since the library parses a copy of them.

@@ -25,7 +25,7 @@ func (s *Server) runIntake(ctx context.Context, model string) error {
 		Source: queue.IntakeSource(model), Parallel: intakeParallel,
 		Repair: func() { _ = s.node.Catalog.RestoreQueues(model) }, // The next pull asks again.
 		Handle: func(ctx context.Context, message *queue.Delivery) time.Duration {
-			reservation := s.enqueued.Reserve(model)
+			reservation := s.enqueued.Reserve(model, "")
 			defer reservation.Release()
 			// Headers are at most 64 KiB in a stream, so any one message fits an empty budget.
 			if err := reservation.Take(cost(message.Msg)); err != nil {

@@ -96,7 +96,7 @@ func TestRequestsDoNotAccumulateBehindRefusals(t *testing.T) {
 	s.mu.Unlock()
 	require.NoError(t, err)
 	require.NoError(t, s.node.Conn.NATS.Flush())
-	require.NoError(t, s.node.Ingress.Reserve("ordered").Take(testBudget*3/4))
+	require.NoError(t, s.node.Ingress.Reserve("ordered", "").Take(testBudget*3/4))
 
 	for range 2 * patience / askTimeout {
 		require.NoError(t, caller.NATS.PublishRequest(wire.InferPrefix+"ordered", "nobody", nil))
@@ -107,10 +107,10 @@ func TestRequestsDoNotAccumulateBehindRefusals(t *testing.T) {
 
 func TestEnqueuedMessagesStayInTheirStreamWithoutRoom(t *testing.T) {
 	s, caller := openServer(t)
-	others := s.enqueued.Reserve("others")
+	others := s.enqueued.Reserve("others", "")
 	defer others.Release()
 	require.NoError(t, others.Take(intakeMemory*3/4))
-	ours := s.enqueued.Reserve("plain")
+	ours := s.enqueued.Reserve("plain", "")
 	require.NoError(t, ours.Take(intakeMemory*3/16))
 	tasks := func() int {
 		page, _ := s.node.Tasks.List(t.Context(), task.Query{State: task.Queued})

@@ -33,7 +33,7 @@ func (s *Server) ModelInfer(ctx context.Context, message *inference.ModelInferRe
 	if err != nil {
 		return nil, err
 	}
-	reservation := mesh.Ingress.Reserve(message.ModelName)
+	reservation := mesh.Ingress.Reserve(message.ModelName, auth.FromContext(ctx).Holder())
 	defer reservation.Release()
 	in, err := mesh.build(ctx, message, cost(message), ingress.Incoming{Reservation: reservation})
 	if err != nil {

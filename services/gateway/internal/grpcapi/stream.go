@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/jetinfer/jetinfer/services/gateway/internal/inference"
+	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/serve/call"
 	"github.com/jetinfer/jetinfer/shared/serve/ingress"
@@ -99,7 +100,7 @@ func (s *inferStream) admit(message *inference.ModelInferRequest) error {
 		return err
 	}
 	request := &streamed{emptyFinal: message.Parameters["triton_enable_empty_final_response"].GetBoolParam()}
-	reservation := s.mesh.Ingress.Reserve(message.ModelName)
+	reservation := s.mesh.Ingress.Reserve(message.ModelName, auth.FromContext(s.ctx).Holder())
 	ctx, refusal := s.server.spendOnStream(s.ctx)
 	request.id, request.refusal = message.Id, refusal
 	if request.refusal == nil {

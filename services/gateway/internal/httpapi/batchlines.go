@@ -57,7 +57,7 @@ func (l batchLines) Submit(ctx context.Context, order batches.Order, target stri
 	if err != nil {
 		return err
 	}
-	reservation := l.Ingress.Reserve(target)
+	reservation := l.Ingress.Reserve(target, order.Owner)
 	defer reservation.Release()
 	incoming := ingress.Incoming{Model: target, Task: true, Reservation: reservation}
 	in, err := l.Ingress.Build(infer.WithAllowance(ctx, order.Allowance), incoming, func(v *spec.Version) (ingress.Decoded, error) {
@@ -81,7 +81,7 @@ func (l batchLines) Answer(ctx context.Context, order batches.Order, body []byte
 		return nil, err
 	}
 	v, _ := model.Version(finished.Version) // A push may have dropped it since.
-	reservation := l.Ingress.Reserve(finished.Model)
+	reservation := l.Ingress.Reserve(finished.Model, order.Owner)
 	defer reservation.Release()
 	if _, err := l.fit(request, cmp.Or(v, defaultVersion(model)), reservation); err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/codec"
@@ -45,13 +46,18 @@ func (a *api) withBody(next func(http.ResponseWriter, *http.Request, *buffer) er
 		if !pooled {
 			b = &buffer{bytes: make([]byte, 0, firstBuffer)}
 		}
-		b.reservation = a.Ingress.Reserve(chi.URLParam(r, "name"))
+		b.reservation = a.reserve(r, chi.URLParam(r, "name"))
 		defer a.release(b)
 		if err := a.readBody(w, r, b); err != nil {
 			return err
 		}
 		return next(w, r, b)
 	}
+}
+
+// reserve opens a reservation for the request's key.
+func (a *api) reserve(r *http.Request, model string) *ingress.Reservation {
+	return a.Ingress.Reserve(model, auth.FromContext(r.Context()).Holder())
 }
 
 // readBody reads and decompresses the whole body, reserving memory as it really arrives.

@@ -53,7 +53,7 @@ func viewer(r *http.Request) batches.Viewer {
 // transferring bounds the uploads and downloads that run at once, by the gateway's memory for requests.
 func (a *api) transferring(next handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		reservation := a.Ingress.Reserve("")
+		reservation := a.reserve(r, "")
 		defer reservation.Release()
 		if err := reservation.Take(transferMemory); err != nil {
 			return err

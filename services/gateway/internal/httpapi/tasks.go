@@ -86,7 +86,7 @@ func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (a *api) writeResult(w http.ResponseWriter, r *http.Request, found task.Task) error {
 	query := r.URL.Query()
-	reservation := a.Ingress.Reserve(found.Model)
+	reservation := a.reserve(r, found.Model)
 	defer reservation.Release()
 	if err := reservation.Borrow(found.ResultSize()); err != nil {
 		return err
@@ -127,7 +127,7 @@ func (a *api) awaitTask(r *http.Request) (task.Task, error) {
 	if err != nil {
 		return task.Task{}, err
 	}
-	reservation := a.Ingress.Reserve("")
+	reservation := a.reserve(r, "")
 	defer reservation.Release()
 	if err := reservation.Take(ingress.RequestOverhead); err != nil {
 		return task.Task{}, err

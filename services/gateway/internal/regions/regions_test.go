@@ -28,7 +28,7 @@ func newTable(t *testing.T) (table *Table, object string) {
 
 func request(table *Table, holder string) codec.Regions {
 	budget := ingress.NewBudget(10, 0)
-	return table.For(holder, budget, budget.Reserve(""))
+	return table.For(holder, budget, budget.Reserve("", holder))
 }
 
 func requireRefusal(t *testing.T, err error, code infer.Code, text string) {
