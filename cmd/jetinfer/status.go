@@ -34,7 +34,7 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what the mesh serves, and what holds it up",
-		Long: "Show each model's backlog, rate and latency, each ensemble's bottleneck, the replicas with their load errors, and the GPUs.\n" +
+		Long: "Show each model's backlog, rate and latency, what is slow or broken, each ensemble's bottleneck, the replicas and the GPUs.\n" +
 			"It watches for a second to tell the rates. This needs the broker, but no gateway.",
 		Example: "  jetinfer status --watch\n  jetinfer status --json | jq '.queues[] | select(.replicas == 0) | .model'",
 		Args:    exactly(0),
@@ -54,8 +54,7 @@ func (v *statusView) run(cmd *cobra.Command, n *node.Node, _ []string) error {
 		return err
 	}
 	look := func() picture.Mesh {
-		queues, current := m.Queues()
-		return picture.Mesh{Time: time.Now(), Current: current, Queues: queues, Replicas: m.Reports(), GPUs: m.GPUs(), Models: n.Catalog.Models()}
+		return picture.Mesh{Time: time.Now(), Survey: m.Survey(), Replicas: m.Reports(), GPUs: m.GPUs(), Models: n.Catalog.Models()}
 	}
 	if v.watch {
 		return v.follow(ctx, out, m, look)

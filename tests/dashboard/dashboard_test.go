@@ -58,6 +58,8 @@ func TestDashboard(t *testing.T) {
 		"chat":       dashboard.holdsAConversation,
 		"versions":   dashboard.comparesVersions,
 		"prefix":     dashboard.worksBelowAPrefix,
+		"verdicts":   dashboard.tellsWhatIsWrong,
+		"frozen":     dashboard.noticesAFreeze,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

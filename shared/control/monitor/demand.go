@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -27,8 +28,9 @@ const (
 // demand weighs the work that a model is given against its replicas.
 type demand struct {
 	status.Queues
-	model  *spec.Model
-	recent recent
+	model *spec.Model
+	// counted is all that the model has done lately, and recent the part that replicas are kept for.
+	counted, recent recent
 	// backlog leaves out postponed tasks, on which no replica could work, and the copies for shadows.
 	backlog int64
 	// places is how much the serving replicas can work on at once.
@@ -36,8 +38,8 @@ type demand struct {
 }
 
 func newDemand(model *spec.Model, reports []status.Report, depths map[string]queue.Depth, r recent) *demand {
-	d := &demand{Queues: status.Summarize(model, reports, depths), model: model, recent: r.forScaling(model)}
-	d.Load, d.Versions = r.load(), r.versionLoads(model)
+	d := &demand{Queues: status.Summarize(model, reports, depths), model: model, counted: r, recent: r.forScaling(model)}
+	d.Load, d.Errors, d.Versions = r.load(), r.Failures(), r.versionLoads(model)
 	d.backlog = max(d.Lanes[infer.Live].Waiting-d.Copies, 0) + d.Pending +
 		depths[wire.StreamName(infer.Tasks, model.Name)].Undelivered + depths[wire.IntakeName(model.Name)].Undelivered
 	for _, report := range reports {
@@ -122,22 +124,37 @@ func (d *demand) unbounded(all map[string]*demand) int {
 	return max(min(d.replicasFor(keepShare), d.Replicas), 1)
 }
 
+// inUse lists the versions that take calls by default, and those that callers have named lately.
+func (d *demand) inUse() []*spec.Version {
+	return slices.DeleteFunc(slices.Clone(d.model.Versions), func(v *spec.Version) bool {
+		return !slices.Contains(d.model.Defaults(), v) && d.counted.versions[v.Number].Arrived == 0
+	})
+}
+
 // bottleneck is nil except for an ensemble with work.
 func (d *demand) bottleneck(all map[string]*demand) *status.Bottleneck {
+	return d.bottleneckOf(all, d.inUse()...)
+}
+
+func (d *demand) bottleneckOf(all map[string]*demand, versions ...*spec.Version) *status.Bottleneck {
 	if d.Service != spec.ServiceEnsemble || d.idle() {
 		return nil
 	}
 	var worst *status.Bottleneck
 	var worstPressure float64
-	d.eachStep(all, "", map[string]bool{d.Model: true}, func(name string, step *demand) {
-		found, pressure := &status.Bottleneck{Step: name, Model: step.Model, Saturated: step.saturated()}, step.pressure()
+	weigh := func(v *spec.Version, name string, step *demand) {
+		found, pressure := &status.Bottleneck{Version: v.Number, Step: name, Model: step.Model, Saturated: step.saturated()}, step.pressure()
 		if step.Service == spec.ServiceEnsemble && step.Replicas > 0 {
 			return // Its own steps speak for it.
 		}
 		if worst == nil || found.Saturated && !worst.Saturated || found.Saturated == worst.Saturated && pressure > worstPressure {
 			worst, worstPressure = found, pressure
 		}
-	})
+	}
+	visited := map[string]bool{d.Model: true}
+	for _, v := range versions {
+		eachStep(v, all, "", visited, func(name string, step *demand) { weigh(v, name, step) })
+	}
 	if (worst == nil || !worst.Saturated) && d.saturated() {
 		return &status.Bottleneck{Model: d.Model, Saturated: true}
 	}
@@ -155,14 +172,18 @@ func (d *demand) pressure() float64 {
 	return d.recent.busy() + float64(d.backlog)*d.serviceTime()/float64(d.places)
 }
 
-// eachStep visits every model that the ensemble calls once, those of nested ensembles too.
-func (d *demand) eachStep(all map[string]*demand, prefix string, visited map[string]bool, visit func(name string, step *demand)) {
-	for _, v := range d.model.Defaults() {
-		for _, step := range v.ModelSteps() {
-			if called := all[step.Model]; called != nil && !visited[step.Model] {
-				visited[step.Model] = true
-				visit(prefix+step.Name, called)
-				called.eachStep(all, prefix+step.Name+"/", visited, visit)
+// eachStep visits every model that a version of an ensemble calls once, those of nested ensembles too.
+func eachStep(v *spec.Version, all map[string]*demand, prefix string, visited map[string]bool, visit func(name string, step *demand)) {
+	for _, step := range v.ModelSteps() {
+		called := all[step.Model]
+		if called == nil || visited[step.Model] {
+			continue
+		}
+		visited[step.Model] = true
+		visit(prefix+step.Name, called)
+		if members, err := called.model.Addressed(step.Version); err == nil {
+			for _, member := range members {
+				eachStep(member, all, prefix+step.Name+"/", visited, visit)
 			}
 		}
 	}

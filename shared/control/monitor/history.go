@@ -68,11 +68,7 @@ func (m *Monitor) remember(at time.Time, queues []status.Queues) {
 		if len(h.Time) > 0 && h.Time[len(h.Time)-1] >= now || len(q.Lanes) == 0 { // An unknown backlog is not 0.
 			continue
 		}
-		var waiting int64
-		for _, lane := range q.Lanes {
-			waiting += lane.Waiting
-		}
-		point := []float64{now, q.Rate, q.ErrorRate, q.LatencyP50MS, q.LatencyP99MS, float64(waiting), float64(q.Replicas), q.Busy}
+		point := []float64{now, q.Rate, q.ErrorRate, q.LatencyP50MS, q.LatencyP99MS, float64(q.Waiting), float64(q.Replicas), q.Busy}
 		for i, series := range h.series() {
 			*series = append((*series)[max(len(*series)-historyPoints+1, 0):], point[i])
 		}
@@ -118,7 +114,7 @@ func StatisticsOf(v *spec.Version, t status.Tally) Statistics {
 	succeeded := t.Live[status.OK]
 	return Statistics{
 		Model: v.Model, Version: v.Number, Last: t.Last, Runs: t.BatchRows.Count, Rows: int64(t.BatchRows.Sum), CacheHits: t.CacheHits, CacheMisses: t.CacheMisses,
-		Succeeded: timed(succeeded, t.Request.Sum-t.FailedTime), Failed: timed(t.Request.Count-succeeded, t.FailedTime),
+		Succeeded: timed(succeeded, t.Request.Sum-t.Failed.Sum), Failed: timed(t.Request.Count-succeeded, t.Failed.Sum),
 		Queue: timed(t.QueueWait.Count, t.QueueWait.Sum), Compute: timed(t.Handled, t.HandledTime),
 	}
 }

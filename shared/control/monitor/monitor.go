@@ -13,6 +13,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
@@ -40,6 +41,8 @@ type Monitor struct {
 	// ever is each model's counts so far, as of the latest sample.
 	ever    map[string]status.Tally
 	history map[string]*History
+	// failedPushes are as of the latest sample that could read them.
+	failedPushes []registry.FailedPush
 }
 
 // New starts listening to reports. The picture of queues and rates is as new as the last Sample.
@@ -79,41 +82,45 @@ func (m *Monitor) Sample(ctx context.Context) {
 	if err != nil {
 		m.node.Log.Debug("cannot read the queues", "error", err)
 	}
+	failedPushes, err := m.node.Catalog.FailedPushes(ctx)
 	latest := newSample(m.node.Catalog.Models(), m.observer.Seen(), depths)
 	ever := ByModel(m.observer.Totals())
 	m.mu.Lock()
+	if err == nil {
+		m.failedPushes = failedPushes
+	}
 	m.depths, m.samples, m.ever = depths, append(m.samples, latest), ever
 	for len(m.samples) > 2 && latest.at.Sub(m.samples[1].at) >= window-Interval/2 {
 		m.samples = slices.Delete(m.samples, 0, 1)
 	}
 	m.recent = latest.since(m.samples[0])
 	m.mu.Unlock()
-	queues, _ := m.Queues()
-	m.remember(latest.at, queues)
+	if s := m.look(); !s.silent() {
+		m.remember(latest.at, s.queues())
+	}
 }
 
-// Queues describes every model, by name. current is false if JetStream's state could not be read.
+// Queues is the figures of a Survey, for those who need no verdicts.
 func (m *Monitor) Queues() (queues []status.Queues, current bool) {
+	s := m.look()
+	return s.queues(), s.current
+}
+
+func (m *Monitor) look() *scene {
 	m.mu.Lock()
-	depths, recent, ever := m.depths, m.recent, m.ever
+	depths, recent, ever, failedPushes := m.depths, m.recent, m.ever, m.failedPushes
 	m.mu.Unlock()
-	models, reports := m.node.Catalog.Models(), m.observer.Reports()
-	demands := make(map[string]*demand, len(models))
-	for _, model := range models {
-		demands[model.Name] = newDemand(model, reports, depths, recent[model.Name])
+	s := &scene{
+		models: m.node.Catalog.Models(), demands: map[string]*demand{}, reports: m.observer.Reports(), reception: m.observer.Reception(),
+		unloaded: m.node.Catalog.Unloaded(), failedPushes: failedPushes, current: depths != nil,
 	}
-	queues = make([]status.Queues, len(models))
-	for i, model := range models {
-		d := demands[model.Name]
-		queues[i] = d.Queues
-		queues[i].Tokens = recent[model.Name].tokenLoad(ever[model.Name].Tokens)
-		queues[i].Shadow = m.shadow(model.Name)
-		queues[i].DesiredReplicas, queues[i].Bottleneck = d.desiredReplicas(demands), d.bottleneck(demands)
-		if m.node.Catalog.Unloaded()[model.Name] {
-			queues[i].Obstacle, queues[i].DesiredReplicas = status.Unloaded, 0
-		}
+	for _, model := range s.models {
+		d := newDemand(model, s.reports, depths, recent[model.Name])
+		d.Tokens, d.Shadow = d.counted.tokenLoad(ever[model.Name].Tokens), m.shadow(model.Name)
+		s.demands[model.Name] = d
 	}
-	return queues, depths != nil
+	s.weigh()
+	return s
 }
 
 // Reports lists the services' processes that are present.

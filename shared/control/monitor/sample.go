@@ -80,9 +80,10 @@ func (s sample) since(earlier sample) map[string]recent {
 
 func (r recent) load() status.Load {
 	ended, failed := r.Ended()
+	served := r.Served()
 	return status.Load{
 		ArrivalRate: round(r.perSecond(r.Arrived)), Rate: round(r.perSecond(ended)), ErrorRate: round(r.perSecond(failed)),
-		LatencyP50MS: round(1000 * r.Request.Quantile(status.Seconds, 0.5)), LatencyP99MS: round(1000 * r.Request.Quantile(status.Seconds, 0.99)),
+		LatencyP50MS: round(1000 * served.Quantile(status.Seconds, 0.5)), LatencyP99MS: round(1000 * served.Quantile(status.Seconds, 0.99)),
 		QueueWaitMS: round(1000 * r.QueueWait.Mean()), ComputeMS: round(1000 * r.Compute.Mean()),
 		BatchRows: round(r.BatchRows.Mean()), Busy: round(r.busy()),
 	}

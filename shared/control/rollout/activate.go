@@ -199,6 +199,7 @@ func (p *push) awaitLoadable(ctx context.Context, observer *status.Observer) ([]
 			return versions, nil
 		}
 		reasons := p.unloadable(observer.Reports())
+		p.noteUnloadable(reasons)
 		if ctx.Err() != nil || len(reasons) == 0 || len(reasons) == len(p.changes) ||
 			slices.ContainsFunc(p.changes, func(c *change) bool { return reasons[c] != nil && !c.Triton }) {
 			return nil, err

@@ -93,6 +93,8 @@ type push struct {
 	records  map[string]registry.Record
 	// changes has steps before their ensembles.
 	changes []*change
+	// broken has the models that could not be read or loaded, with the reasons.
+	broken map[string]error
 }
 
 // Push makes the mesh serve the models in dir. Other models stay as they are.
@@ -115,7 +117,7 @@ func Push(ctx context.Context, conn *broker.Conn, dir string, options Options) (
 }
 
 func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Options) ([]Outcome, error) {
-	p := &push{Options: options, conn: conn}
+	p := &push{Options: options, conn: conn, broken: map[string]error{}}
 	err := registry.Found(ctx, conn, options.Copies)
 	if err == nil {
 		err = broker.SetCopies(ctx, conn.JS, options.Copies)
@@ -127,6 +129,14 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	if err != nil {
 		return nil, err
 	}
+	outcomes, err := p.run(ctx, dir)
+	if ctx.Err() == nil && (err == nil || len(p.broken) > 0) {
+		p.publishBroken(ctx, dir, outcomes)
+	}
+	return outcomes, err
+}
+
+func (p *push) run(ctx context.Context, dir string) (_ []Outcome, err error) {
 	p.records, err = p.registry.All(ctx)
 	if err != nil {
 		return nil, err
@@ -144,7 +154,7 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 	sources := hub.NewClient(p.Log)
 	defer sources.Close()
 	folders, err := modeldir.Load(ctx, dir, runtimes.Readers(), active(p.records), modeldir.Options{
-		Hub: sources, Log: p.Log, Refuse: p.warnLeftOut, FollowLinks: p.FollowLinks, Only: only, Beside: p.Beside,
+		Hub: sources, Log: p.Log, Refuse: p.warnLeftOut, Broken: p.noteBroken, FollowLinks: p.FollowLinks, Only: only, Beside: p.Beside,
 	})
 	if err != nil {
 		return nil, err
@@ -155,14 +165,14 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 		outcomes[i] = Outcome{Model: c.Model, Changed: c.differs(), Unloaded: c.record.Unloaded && !c.differs()}
 		if outcomes[i].Changed {
 			p.changes = append(p.changes, c)
-		} else if err := queue.Provision(ctx, conn.JS, c.Model); err != nil {
+		} else if err := queue.Provision(ctx, p.conn.JS, c.Model); err != nil {
 			return nil, err
 		}
 	}
 	if len(p.changes) == 0 {
 		return outcomes, nil
 	}
-	if conn.DiskFull() {
+	if p.conn.DiskFull() {
 		return nil, broker.ErrDiskFull
 	}
 	if len(p.changes) > broker.MaxAtomic {

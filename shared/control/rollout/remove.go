@@ -32,7 +32,13 @@ func Remove(ctx context.Context, conn *broker.Conn, name string, force bool) err
 	}
 	names := slices.Sorted(maps.Keys(records))
 	record, exists := records[name]
+	forgetPush := func() (bool, error) {
+		return store.NotePushes(ctx, func(push registry.FailedPush) bool { return push.Model == name })
+	}
 	if !exists {
+		if forgotten, err := forgetPush(); forgotten || err != nil { // Its first push failed, and the notice is all there is of it.
+			return err
+		}
 		return fmt.Errorf("there is no model %q; %s", name, suggest.Hint(name, names))
 	}
 	for _, other := range names {
@@ -64,7 +70,8 @@ func Remove(ctx context.Context, conn *broker.Conn, name string, force bool) err
 	if err := queue.Remove(ctx, conn.JS, model); err != nil {
 		return err
 	}
-	return eraseFiles(ctx, store, name)
+	_, err = forgetPush()
+	return errors.Join(err, eraseFiles(ctx, store, name))
 }
 
 // eraseFiles follows the removal of a model's record. It deletes every stored file that nothing needs,

@@ -32,6 +32,8 @@ type Options struct {
 	// Refuse is told of each model of a Triton repository that cannot be served, which is
 	// then left out. If it is nil, or no model is left, such a model is broken like any other.
 	Refuse func(model string, reason error)
+	// Broken, unless it is nil, is told of each model that has a mistake of its own, whether or not that stops the others.
+	Broken func(model string, reason error)
 	// NoCode forbids running the folder's code. A version that cannot be read without that is marked in Folder.Unchecked.
 	NoCode bool
 	// Only, unless it is nil, names the models to read. The others count as not being in the folder.
@@ -82,6 +84,11 @@ func Load(ctx context.Context, dir string, readers Readers, existing func(name s
 	drafts = finish(drafts, existing)
 	if opts.Log != nil {
 		warnOfIgnored(drafts, opts.Log)
+	}
+	for _, d := range drafts {
+		if _, ofStep := errors.AsType[*brokenStepError](d.err); d.err != nil && !ofStep && opts.Broken != nil {
+			opts.Broken(d.name, d.err)
+		}
 	}
 	return settle(drafts, opts.Refuse)
 }

@@ -26,13 +26,13 @@ func (t Tally) plausible() bool {
 			return false
 		}
 	}
-	for _, h := range []Histogram{t.Request, t.QueueWait, t.Compute, t.BatchRows, t.Tokens.First, t.Tokens.Gap} {
+	for _, h := range []Histogram{t.Request, t.Failed, t.QueueWait, t.Compute, t.BatchRows, t.Tokens.First, t.Tokens.Gap} {
 		if !allTallied(h.Buckets) || !tallied(float64(h.Count), h.Sum) {
 			return false
 		}
 	}
 	return t.Tokens.plausible() && tallied(float64(t.CacheHits), float64(t.CacheMisses), float64(t.Copies)) &&
-		tallied(float64(t.Arrived), float64(t.Handled), t.FailedTime, t.HandledTime, t.BusyTime, t.OpenTime) && writable(t.Last)
+		tallied(float64(t.Arrived), float64(t.Handled), t.HandledTime, t.BusyTime, t.OpenTime) && writable(t.Last)
 }
 
 func tallied(figures ...float64) bool {

@@ -27,7 +27,7 @@ func (m *Meter) Answered(version int, failure *infer.Error, arrived time.Time) {
 		t.Live, t.Last = increase(t.Live, outcome(failure), 1), now
 		t.Request.observe(Seconds, took)
 		if failure != nil {
-			t.FailedTime += took
+			t.Failed.observe(Seconds, took)
 		}
 	})
 }

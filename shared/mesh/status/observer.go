@@ -19,6 +19,8 @@ import (
 const (
 	// reportLife is how long a silent process still counts as present.
 	reportLife = 4 * reportInterval
+	// silenceTime without any report means that none get through. It ends before the first of them has reached reportLife.
+	silenceTime = 5 * reportInterval / 2
 	// RollCallTime is how long a new observer should wait before it trusts that it has heard from everyone.
 	RollCallTime = 300 * time.Millisecond
 )
@@ -34,6 +36,34 @@ type Observer struct {
 	reports map[string]heard
 	ledger  *ledger
 	changed chan struct{}
+	// latest is when a report last came, and resumed when one last ended a silence.
+	latest, resumed time.Time
+}
+
+// Reception says whether a process that has no report is really gone.
+type Reception int
+
+// The kinds of reception.
+const (
+	// Clear means that it is.
+	Clear Reception = iota
+	// Silent means that no reports come, not even the observer's own process's, so the broker is away or frozen.
+	Silent
+	// Resuming means that a silence has only just ended, and some processes may not have reconnected yet.
+	Resuming
+)
+
+// Reception is for an observer whose own process reports.
+func (o *Observer) Reception() Reception {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case time.Since(o.latest) > silenceTime:
+		return Silent
+	case time.Since(o.resumed) < silenceTime:
+		return Resuming
+	}
+	return Clear
 }
 
 type heard struct {
@@ -43,7 +73,7 @@ type heard struct {
 
 // Observe starts listening, and asks everyone to report at once.
 func Observe(conn *broker.Conn) (*Observer, error) {
-	o := &Observer{conn: conn, ledger: newLedger(), reports: map[string]heard{}, changed: make(chan struct{})}
+	o := &Observer{conn: conn, ledger: newLedger(), reports: map[string]heard{}, changed: make(chan struct{}), latest: time.Now()}
 	var err error
 	o.sub, err = conn.NATS.Subscribe(wire.ReportSubject, func(msg *nats.Msg) { o.receive(msg) })
 	if err != nil {
@@ -151,7 +181,11 @@ func (o *Observer) receive(msg *nats.Msg) string {
 	if !o.ledger.enter(m) {
 		return m.ID
 	}
-	o.reports[m.ID] = heard{m.Report, time.Now()}
+	now := time.Now()
+	if now.Sub(o.latest) > silenceTime {
+		o.resumed = now
+	}
+	o.reports[m.ID], o.latest = heard{m.Report, now}, now
 	if m.Gone {
 		delete(o.reports, m.ID)
 	}

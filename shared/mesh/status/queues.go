@@ -16,6 +16,10 @@ type Queues struct {
 	Model    string       `json:"model"`
 	Service  spec.Service `json:"service"`
 	Replicas int          `json:"replicas"`
+	// State is set by a survey.
+	State Condition `json:"state,omitempty"`
+	// Waiting is all that has not begun: in the lanes, Pending and BatchWaiting. It lacks the first while Lanes is empty.
+	Waiting int64 `json:"waiting"`
 	// Lanes is empty while JetStream's state cannot be read.
 	Lanes            map[infer.Lane]Lane `json:"lanes"`
 	Pending          int64               `json:"pending"`
@@ -24,7 +28,9 @@ type Queues struct {
 	CallbacksWaiting int64               `json:"callbacks_waiting"`
 	InFlight         int64               `json:"in_flight"`
 	Load
-	DesiredReplicas int `json:"desired_replicas"`
+	// Errors counts the failures of the last seconds by their codes.
+	Errors          map[infer.Code]int64 `json:"errors,omitempty"`
+	DesiredReplicas int                  `json:"desired_replicas"`
 	// Obstacle is that of the first version that has one, among those that take calls by default.
 	Obstacle Obstacle `json:"obstacle,omitempty"`
 	// Calls are the models that the model's own code has been seen to call, sorted.
@@ -57,6 +63,10 @@ type VersionLoad struct {
 	ComputeMS    float64 `json:"compute_ms"`
 	// CacheHits is the share of live requests that the cache has answered, from 0 to 1. It is nil for a version without one.
 	CacheHits *float64 `json:"cache_hits,omitempty"`
+	// State is set by a survey, for a version that takes no calls.
+	State Condition `json:"state,omitempty"`
+	// Bottleneck is the limit among this version's own steps.
+	Bottleneck *Bottleneck `json:"bottleneck,omitempty"`
 }
 
 // Load is how a model has fared in the last seconds. Times are 0 where nothing was measured.
@@ -65,7 +75,7 @@ type Load struct {
 	ArrivalRate float64 `json:"arrival_rate"`
 	Rate        float64 `json:"rate"`
 	ErrorRate   float64 `json:"error_rate"`
-	// The latencies are of live requests, from accepted to answered.
+	// The latencies are of live requests that succeeded, from accepted to answered.
 	LatencyP50MS float64 `json:"latency_p50_ms"`
 	LatencyP99MS float64 `json:"latency_p99_ms"`
 	// QueueWaitMS, ComputeMS and BatchRows are means.
@@ -78,6 +88,8 @@ type Load struct {
 
 // Bottleneck is the step that limits an ensemble.
 type Bottleneck struct {
+	// Version is the ensemble's version that has the step.
+	Version int `json:"version,omitempty"`
 	// Step is "outer/inner" for a step of a nested ensemble, and empty if the ensemble's own replicas are the limit.
 	Step  string `json:"step"`
 	Model string `json:"model"`
@@ -107,7 +119,7 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 	}
 	queues := Queues{
 		Model: model.Name, Service: model.Service(), Replicas: replicas, Lanes: map[infer.Lane]Lane{},
-		Pending: counts.Pending, BatchWaiting: counts.BatchWaiting, Running: counts.Running,
+		Waiting: counts.Pending + counts.BatchWaiting, Pending: counts.Pending, BatchWaiting: counts.BatchWaiting, Running: counts.Running,
 		CallbacksWaiting: counts.CallbacksWaiting, InFlight: counts.InFlight, Copies: counts.Copies, CacheBytes: counts.CacheBytes,
 	}
 	for _, report := range reports {
@@ -133,6 +145,7 @@ func Summarize(model *spec.Model, reports []Report, depths map[string]queue.Dept
 			lane.OldestAgeSeconds = max(time.Since(depth.Oldest).Seconds(), 0)
 		}
 		queues.Lanes[name] = lane
+		queues.Waiting += lane.Waiting
 	}
 	return queues
 }

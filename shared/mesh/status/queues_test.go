@@ -22,7 +22,7 @@ func TestSummarizeAddsUpTheMesh(t *testing.T) {
 	reports := []status.Report{{Models: models}, {Models: models, Draining: true}, {}}
 	require.Equal(t, status.Queues{
 		Model: "m", Service: spec.ServiceEnsemble, Replicas: 1, Lanes: map[infer.Lane]status.Lane{},
-		Pending: 2, BatchWaiting: 4, Running: 6, CallbacksWaiting: 8, InFlight: 10,
+		Waiting: 6, Pending: 2, BatchWaiting: 4, Running: 6, CallbacksWaiting: 8, InFlight: 10,
 	}, status.Summarize(model, reports, nil))
 
 	// Unsettled messages beyond the six that are held were handed back, and so wait too.

@@ -18,10 +18,10 @@ type Key struct {
 // Tally counts what has happened so far, in one process or summed over many. Times are in seconds.
 type Tally struct {
 	// Callers count live requests: how many came, how each ended, and how long all and the failed ones took.
-	Arrived    int64                `json:"arrived,omitempty"`
-	Live       map[infer.Code]int64 `json:"live,omitempty"`
-	Request    Histogram            `json:"request,omitzero"`
-	FailedTime float64              `json:"failed_time,omitempty"`
+	Arrived int64                `json:"arrived,omitempty"`
+	Live    map[infer.Code]int64 `json:"live,omitempty"`
+	Request Histogram            `json:"request,omitzero"`
+	Failed  Histogram            `json:"failed,omitzero"`
 	// CacheHits and CacheMisses are among those that came. Copies, which came for a shadow's sake, are not.
 	CacheHits   int64 `json:"cache_hits,omitempty"`
 	CacheMisses int64 `json:"cache_misses,omitempty"`
@@ -67,11 +67,11 @@ func (t *Tally) add(other Tally, sign int64) {
 	t.Copies += sign * other.Copies
 	t.Handled += sign * other.Handled
 	t.Request.add(other.Request, sign)
+	t.Failed.add(other.Failed, sign)
 	t.QueueWait.add(other.QueueWait, sign)
 	t.Compute.add(other.Compute, sign)
 	t.BatchRows.add(other.BatchRows, sign)
 	t.Tokens.add(other.Tokens, sign)
-	t.FailedTime += float64(sign) * other.FailedTime
 	t.HandledTime += float64(sign) * other.HandledTime
 	t.BusyTime += float64(sign) * other.BusyTime
 	t.OpenTime += float64(sign) * other.OpenTime
@@ -88,16 +88,34 @@ func (t Tally) Outcomes(lane infer.Lane) map[infer.Code]int64 {
 	return t.Live
 }
 
-// Ended counts the live requests and the attempts at tasks that have ended, and those of them that failed.
-// A caller who left is no failure.
+// Served is the part of Request that succeeded. A refusal takes no time, so it would make an overloaded model look fast.
+func (t Tally) Served() (served Histogram) {
+	served.add(t.Request, 1)
+	served.add(t.Failed, -1)
+	return served
+}
+
+// Ended counts the live requests and the attempts at tasks that have ended, and those of them that are Failures.
 func (t Tally) Ended() (all, failed int64) {
 	for _, outcomes := range []map[infer.Code]int64{t.Live, t.Tasks} {
-		for code, count := range outcomes {
+		for _, count := range outcomes {
 			all += count
-			if code != OK && code != infer.Cancelled {
-				failed += count
+		}
+	}
+	for _, count := range t.Failures() {
+		failed += count
+	}
+	return all, failed
+}
+
+// Failures counts those of both lanes by their codes. A caller who left is no failure.
+func (t Tally) Failures() (failures map[infer.Code]int64) {
+	for _, outcomes := range []map[infer.Code]int64{t.Live, t.Tasks} {
+		for code, count := range outcomes {
+			if code != OK && code != infer.Cancelled && count > 0 {
+				failures = increase(failures, code, count)
 			}
 		}
 	}
-	return all, failed
+	return failures
 }

@@ -13,20 +13,16 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/safe"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 )
 
-// errorLines is how much of a load error is shown. A traceback ends with its cause.
-const errorLines = 6
-
 // Mesh is the state at one time. Its JSON form is public.
 type Mesh struct {
 	Time time.Time `json:"time"`
-	// Current is false while the broker does not report on its queues.
-	Current  bool            `json:"current"`
-	Queues   []status.Queues `json:"queues"`
+	monitor.Survey
 	Replicas []status.Report `json:"replicas"`
 	GPUs     []status.GPU    `json:"gpus"`
 	// Models has the ensembles' steps.
@@ -35,16 +31,13 @@ type Mesh struct {
 
 // String gives tables in which no text from the mesh can steer a terminal.
 func (m Mesh) String() string {
-	if !m.Current && len(m.Replicas) == 0 {
+	if m.BrokerSilent {
 		return "The broker does not answer.\n"
 	}
-	parts := []string{m.models()}
-	if !m.Current {
-		parts = slices.Insert(parts, 0, "The broker does not report on its queues, so this may be out of date.\n")
-	}
+	parts := []string{m.models(), m.findings()}
 	for _, model := range m.Models {
-		if model.Service() == spec.ServiceEnsemble {
-			parts = append(parts, m.ensemble(model))
+		for _, v := range model.Versions {
+			parts = append(parts, m.ensemble(model, v))
 		}
 		parts = append(parts, m.versions(model), shadow(m.queues(model.Name).Shadow))
 	}
@@ -78,8 +71,8 @@ func (m Mesh) models() string {
 	t := table{{"MODEL", "REPLICAS/DESIRED", "LIVE", "TASKS", "RUNNING", "RATE/S", "ERRORS/S", "P50", "P99", "BUSY", ""}}
 	for _, q := range m.Queues {
 		t = append(t, []string{
-			q.Model, replicas(q), waiting(q, infer.Live), waiting(q, infer.Tasks), strconv.FormatInt(q.Running, 10),
-			number(q.Rate), number(q.ErrorRate), milliseconds(q.LatencyP50MS), milliseconds(q.LatencyP99MS), busy(q), m.remark(q),
+			q.Model, replicas(q), waiting(q, q.Waiting-q.Lanes[infer.Tasks].Waiting), waiting(q, q.Lanes[infer.Tasks].Waiting),
+			strconv.FormatInt(q.Running, 10), number(q.Rate), number(q.ErrorRate), milliseconds(q.LatencyP50MS), milliseconds(q.LatencyP99MS), busy(q), remark(q),
 		})
 	}
 	return t.String()
@@ -95,44 +88,11 @@ func busy(q status.Queues) string {
 }
 
 // waiting is unknown, not 0, while JetStream's state cannot be read.
-func waiting(q status.Queues, lanes ...infer.Lane) string {
+func waiting(q status.Queues, count int64) string {
 	if len(q.Lanes) == 0 {
 		return "?"
 	}
-	var sum int64
-	for _, lane := range lanes {
-		sum += q.Lanes[lane].Waiting
-	}
-	return strconv.FormatInt(sum, 10)
-}
-
-// remark says why a model's work does not move.
-func (m Mesh) remark(q status.Queues) string {
-	if q.Obstacle == status.Unloaded {
-		return "unloaded"
-	}
-	if q.Obstacle == status.HeldByTasks {
-		return "long tasks hold every instance"
-	}
-	if q.Replicas > 0 {
-		if oldest := max(q.Lanes[infer.Live].OldestAgeSeconds, q.Lanes[infer.Tasks].OldestAgeSeconds); oldest >= 1 {
-			return "oldest " + age(time.Duration(oldest*float64(time.Second)))
-		}
-		return ""
-	}
-	remark := fmt.Sprintf("no replica: jetinfer %s %s", q.Service, q.Model)
-	if slices.ContainsFunc(m.Replicas, func(report status.Report) bool { return report.Scales(q.Model) }) {
-		remark = "no replica: an agent starts one for work"
-	}
-	for _, report := range m.Replicas {
-		for _, revision := range report.Models[q.Model].Revisions {
-			if revision.State == status.Failed {
-				return "failed to load"
-			}
-			remark = cmp.Or(state(revision), remark)
-		}
-	}
-	return remark
+	return strconv.FormatInt(count, 10)
 }
 
 // state is empty for a revision that is at work.
@@ -154,12 +114,22 @@ func (m Mesh) queues(model string) status.Queues {
 	return status.Queues{}
 }
 
-func (m Mesh) ensemble(model *spec.Model) string {
-	v := model.Latest()
-	if v.Ensemble == nil {
+// ensemble is empty for a version that neither takes calls by default nor has had any lately.
+func (m Mesh) ensemble(model *spec.Model, v *spec.Version) string {
+	var bottleneck *status.Bottleneck
+	for _, load := range m.queues(model.Name).Versions {
+		if load.Version == v.Number {
+			bottleneck = load.Bottleneck
+		}
+	}
+	if v.Ensemble == nil || bottleneck == nil && !slices.Contains(model.Defaults(), v) {
 		return ""
 	}
-	t := table{{"STEP OF " + model.Name, "MODEL", "REPLICAS/DESIRED", "WAITING", "RATE/S", "QUEUED", "RAN", "BUSY", ""}}
+	title := "STEP OF " + model.Name
+	if len(model.Versions) > 1 {
+		title += fmt.Sprintf(" version %d", v.Number)
+	}
+	t := table{{title, "MODEL", "REPLICAS/DESIRED", "WAITING", "RATE/S", "QUEUED", "RAN", "BUSY", ""}}
 	for _, step := range v.Ensemble.Steps {
 		if step.Model == "" {
 			t = append(t, []string{step.Name, "(" + string(step.Combine) + ")", "", "", "", "", "", "", ""})
@@ -167,8 +137,8 @@ func (m Mesh) ensemble(model *spec.Model) string {
 		}
 		q := m.queues(step.Model)
 		t = append(t, []string{
-			step.Name, step.Model, replicas(q), waiting(q, infer.Live, infer.Tasks), number(q.Rate),
-			milliseconds(q.QueueWaitMS), milliseconds(q.ComputeMS), busy(q), mark(step, m.queues(model.Name).Bottleneck),
+			step.Name, step.Model, replicas(q), waiting(q, q.Waiting), number(q.Rate),
+			milliseconds(q.QueueWaitMS), milliseconds(q.ComputeMS), busy(q), mark(step, bottleneck),
 		})
 	}
 	return t.String()
@@ -235,19 +205,14 @@ func revisions(report status.Report) iter.Seq2[string, status.Revision] {
 }
 
 func (m Mesh) loadErrors() string {
-	const indent = "  "
 	var text strings.Builder
 	for _, report := range m.Replicas {
 		for name, revision := range revisions(report) {
 			if revision.Error == "" {
 				continue
 			}
-			lines := strings.Split(strings.TrimRight(revision.Error, "\n"), "\n")
-			if cut := len(lines) - errorLines; cut > 1 {
-				lines = append([]string{lines[0], "... (--json has all of it)"}, lines[cut+1:]...)
-			}
 			title := fmt.Sprintf("%s version %d is not loaded on %s (%s):", name, revision.Version, shortID(report.ID), report.Host)
-			fmt.Fprintf(&text, "%s\n%s%s\n", safe.Line(title), indent, safe.Lines(strings.Join(lines, "\n"), indent))
+			text.WriteString(paragraph(title, revision.Error))
 		}
 	}
 	return text.String()

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/picture"
+	"github.com/jetinfer/jetinfer/shared/control/monitor"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
@@ -19,17 +20,23 @@ func busyMesh() picture.Mesh {
 	now, idle := time.Now(), map[infer.Lane]status.Lane{infer.Live: {}}
 	steps := []spec.Step{{Name: "look", Model: "net"}, {Name: "name", Model: "label"}, {Name: "both", Combine: spec.CombineMean}}
 	return picture.Mesh{
-		Time: now, Current: true,
+		Time:   now,
 		Models: []*spec.Model{{Name: "photos", Versions: []*spec.Version{{Service: spec.ServiceEnsemble, Ensemble: &spec.Ensemble{Steps: steps}}}}},
-		Queues: []status.Queues{
-			{Model: "label", Service: spec.ServiceModel, Lanes: idle, DesiredReplicas: 1},
+		Survey: monitor.Survey{Current: true, Findings: []monitor.Finding{
+			{Kind: "load_failed", Severity: monitor.Error, Title: "label version 2 failed to load on box", Detail: "KeyError"},
+			{Severity: monitor.Warning, Title: "net is holding up photos", Detail: "98% busy.", Command: "jetinfer model net"},
+		}, Queues: []status.Queues{
+			{Model: "label", Service: spec.ServiceModel, Lanes: idle, DesiredReplicas: 1, State: status.ConditionLoadFailed},
 			{
-				Model: "net", Replicas: 1, DesiredReplicas: 3, Running: 8,
+				Model: "net", Replicas: 1, DesiredReplicas: 3, Running: 8, Waiting: 42, State: status.ConditionSaturated,
 				Lanes: map[infer.Lane]status.Lane{infer.Live: {Waiting: 40, OldestAgeSeconds: 2.5}, infer.Tasks: {Waiting: 2}},
 				Load:  status.Load{Rate: 123.4, ErrorRate: 0.1, LatencyP50MS: 9.5, LatencyP99MS: 2500, QueueWaitMS: 300, ComputeMS: 0.25, Busy: 0.98},
 			},
-			{Model: "photos", Service: spec.ServiceEnsemble, Lanes: idle, Bottleneck: &status.Bottleneck{Step: "look", Model: "net", Saturated: true}},
-		},
+			{
+				Model: "photos", Service: spec.ServiceEnsemble, Lanes: idle, State: status.ConditionNoReplica,
+				Versions: []status.VersionLoad{{Bottleneck: &status.Bottleneck{Step: "look", Model: "net", Saturated: true}}},
+			},
+		}},
 		Replicas: []status.Report{{
 			ID: "0123456789abcdef", Service: spec.ServiceModel, Host: "box", PID: 7, Started: now.Add(-3 * time.Hour),
 			Models: map[string]status.ModelReport{
@@ -47,8 +54,13 @@ func busyMesh() picture.Mesh {
 func TestPicture(t *testing.T) {
 	require.Equal(t, `MODEL   REPLICAS/DESIRED  LIVE  TASKS  RUNNING  RATE/S  ERRORS/S  P50     P99    BUSY
 label   0/1               0     0      0        0       0         -       -      -     failed to load
-net     1/3               40    2      8        123     0.10      9.5 ms  2.5 s  98%   oldest 2 s
+net     1/3               40    2      8        123     0.10      9.5 ms  2.5 s  98%   saturated, oldest 2 s
 photos  0/0               0     0      0        0       0         -       -      -     no replica: jetinfer ensemble photos
+
+error: label version 2 failed to load on box
+warning: net is holding up photos
+  98% busy.
+  Add a replica: jetinfer model net
 
 STEP OF photos  MODEL   REPLICAS/DESIRED  WAITING  RATE/S  QUEUED  RAN      BUSY
 look            net     1/3               42       123     300 ms  0.25 ms  98%   <- BOTTLENECK
@@ -77,6 +89,7 @@ func TestTextFromTheMeshStaysText(t *testing.T) {
 	m := busyMesh()
 	m.Replicas[0].Host, m.Replicas[0].ID, m.GPUs[0].Name, m.Queues[0].Model, m.Models[0].Name = odd+"\n", odd, odd, odd, odd
 	m.Replicas[0].Models[odd] = status.ModelReport{Revisions: []status.Revision{{State: odd, Error: odd, Device: odd}}}
+	m.Findings[1] = monitor.Finding{Title: odd + "\n", Detail: odd, Command: odd}
 	require.False(t, strings.ContainsAny(m.String(), "\x1b\t\r\u009b"), "%q", m.String())
 	require.Contains(t, m.String(), `\x1b[2J\t\r\u009b`)
 }
@@ -84,7 +97,7 @@ func TestTextFromTheMeshStaysText(t *testing.T) {
 func TestUnknownIsNotShownAsZero(t *testing.T) {
 	m := busyMesh()
 	m.Current, m.Queues[1].Lanes = false, nil
-	require.Regexp(t, `(?s)^The broker does not report.*\nnet +1/3 +\? +\? `, m.String())
-	require.Equal(t, "The broker does not answer.\n", picture.Mesh{}.String())
-	require.Equal(t, "No models. `jetinfer push DIR` adds some.\n\nNo replica or gateway runs.\n", picture.Mesh{Current: true}.String())
+	require.Regexp(t, `\nnet +1/3 +\? +\? `, m.String())
+	require.Equal(t, "The broker does not answer.\n", picture.Mesh{Survey: monitor.Survey{BrokerSilent: true}}.String())
+	require.Equal(t, "No models. `jetinfer push DIR` adds some.\n\nNo replica or gateway runs.\n", picture.Mesh{}.String())
 }

@@ -19,14 +19,14 @@ func (m Mesh) versions(model *spec.Model) string {
 	if len(q.Versions) < 2 && !q.HasCache() {
 		return ""
 	}
-	t := table{{"VERSION OF " + model.Name, "TRAFFIC", "RATE/S", "ERRORS/S", "P50", "P99", "RAN", "CACHED"}}
+	t := table{{"VERSION OF " + model.Name, "TRAFFIC", "RATE/S", "ERRORS/S", "P50", "P99", "RAN", "CACHED", ""}}
 	for _, v := range q.Versions {
 		if v.Rate == 0 {
 			v.CacheHits = nil
 		}
 		t = append(t, []string{
 			strconv.Itoa(v.Version), traffic(model, v.Version), number(v.Rate), number(v.ErrorRate),
-			milliseconds(v.LatencyP50MS), milliseconds(v.LatencyP99MS), milliseconds(v.ComputeMS), reading(v.CacheHits, percent),
+			milliseconds(v.LatencyP50MS), milliseconds(v.LatencyP99MS), milliseconds(v.ComputeMS), reading(v.CacheHits, percent), words[v.State],
 		})
 	}
 	return t.String()

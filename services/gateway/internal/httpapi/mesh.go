@@ -26,6 +26,15 @@ type modelListing struct {
 	Chat      string            `json:"chat,omitempty"`
 	Steps     []stepListing     `json:"steps,omitempty"`
 	From      map[string]string `json:"from,omitempty"`
+	// Graphs has every version of an ensemble that has several.
+	Graphs []graphListing `json:"graphs,omitempty"`
+}
+
+type graphListing struct {
+	Version int               `json:"version"`
+	Inputs  []string          `json:"inputs"`
+	Steps   []stepListing     `json:"steps"`
+	From    map[string]string `json:"from"`
 }
 
 type stepListing struct {
@@ -50,21 +59,38 @@ func (a *api) models(w http.ResponseWriter, r *http.Request) error {
 			Typed: v.Typed != nil, Chat: openai.ChatInput(v),
 		}
 		if v.Ensemble != nil {
-			listing.From = v.Ensemble.From
-			for _, s := range v.Ensemble.Steps {
-				listing.Steps = append(listing.Steps, stepListing{
-					Name: s.Name, Model: s.Model, Version: s.Version, Inputs: s.Inputs, Combine: s.Combine, Of: s.Of, When: s.When, Quorum: s.Quorum,
-				})
-			}
+			listing.Steps, listing.From, listing.Graphs = listSteps(v.Ensemble), v.Ensemble.From, listGraphs(model)
 		}
 		models = append(models, listing)
 	}
 	return writeJSON(w, http.StatusOK, map[string]any{"models": models})
 }
 
+func listSteps(ensemble *spec.Ensemble) (steps []stepListing) {
+	for _, s := range ensemble.Steps {
+		steps = append(steps, stepListing{
+			Name: s.Name, Model: s.Model, Version: s.Version, Inputs: s.Inputs, Combine: s.Combine, Of: s.Of, When: s.When, Quorum: s.Quorum,
+		})
+	}
+	return steps
+}
+
+func listGraphs(model *spec.Model) (graphs []graphListing) {
+	for _, v := range model.Versions {
+		if v.Ensemble == nil || len(model.Versions) == 1 {
+			continue
+		}
+		graph := graphListing{Version: v.Number, Inputs: []string{}, Steps: listSteps(v.Ensemble), From: v.Ensemble.From}
+		for _, input := range v.Inputs {
+			graph.Inputs = append(graph.Inputs, input.Name)
+		}
+		graphs = append(graphs, graph)
+	}
+	return graphs
+}
+
 func (a *api) queues(w http.ResponseWriter, _ *http.Request) error {
-	queues, _ := a.mesh.Queues()
-	return writeJSON(w, http.StatusOK, map[string]any{"queues": queues})
+	return writeJSON(w, http.StatusOK, a.mesh.Survey())
 }
 
 func (a *api) replicas(w http.ResponseWriter, _ *http.Request) error {

@@ -139,7 +139,7 @@ func reflectedSchemas() object {
 		"Batch":         schemaOf(reflect.TypeFor[batchObject]()),
 		"BatchPage":     schemaOf(reflect.TypeFor[listPage[batchObject]]()),
 		"Models":        under("models", []modelListing{}),
-		"Queues":        under("queues", []status.Queues{}),
+		"Queues":        schemaOf(reflect.TypeFor[monitor.Survey]()),
 		"Replicas":      under("replicas", []status.Report{}),
 		"Shadow":        schemaOf(reflect.TypeFor[status.ShadowReport]()),
 		"GPUs":          under("gpus", []status.GPU{}),

@@ -18,6 +18,7 @@ import { frame, restoreTheme } from './parts/frame.js';
 import { empty } from './parts/widgets.js';
 
 const POLL_MS = 2000;
+const LATE_MS = 1500;
 
 const operatorSections = [
   { path: '', label: 'Overview', page: overviewPage },
@@ -55,7 +56,7 @@ function draw() {
 
 // New figures would change or move the text that someone is selecting, so they wait. News of the connection does not.
 function drawUpdate() {
-  if (!hasSelection() || mesh.error || document.querySelector('.outage')) draw();
+  if (!hasSelection() || mesh.error || mesh.late || document.querySelector('.outage, .stale')) draw();
 }
 
 function open() {
@@ -68,11 +69,17 @@ function open() {
   draw();
 }
 
+// A frozen gateway refuses nothing, so the page would go on saying Live until its request timed out.
+async function sayingIfLate(reading) {
+  const timer = setTimeout(() => { mesh.late = true; drawUpdate(); }, LATE_MS);
+  await reading.finally(() => { clearTimeout(timer); mesh.late = false; });
+}
+
 async function poll() {
   if (!document.hidden) {
     // What a page reads may depend on the models, so the first time it waits for them.
     const first = !mesh.updated;
-    await Promise.all([mesh.refresh(), !first && !mesh.needsKey && opened.page.refresh?.()]);
+    await sayingIfLate(Promise.all([mesh.refresh(), !first && !mesh.needsKey && opened.page.refresh?.()]));
     const reopened = opened.sections !== sections();
     if (reopened) open();
     if (reopened || (first && !mesh.needsKey)) await opened.page.refresh?.();

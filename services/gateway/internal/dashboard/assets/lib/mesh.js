@@ -1,7 +1,6 @@
 // The state of the mesh, as the gateway last told it.
 
-import { get } from './api.js';
-import { sum } from './format.js';
+import { ApiError, get } from './api.js';
 
 export const HISTORY_SECONDS = 300;
 
@@ -10,6 +9,9 @@ export class Mesh {
   models = new Map();
   replicas = [];
   gpus = [];
+  findings = [];
+  /** Whether the reading that is under way should have ended by now. */
+  late = false;
   /** When the figures were last read. It is 0 until then. */
   updated = 0;
   /** Why the last reading failed. The figures are then those of the one before. */
@@ -29,10 +31,12 @@ export class Mesh {
       await get('v2/health/ready');
       this.caller ??= await get('api/me');
       const forOperator = (...request) => (this.caller.role === 'operator' ? get(...request) : {});
-      const [{ models }, { queues }, { replicas }, { gpus }, history] = await Promise.all([
+      const [{ models }, { queues, findings, broker_silent: brokerSilent }, { replicas }, { gpus }, history] = await Promise.all([
         get('api/models'), forOperator('api/queues'), forOperator('api/replicas'), forOperator('api/gpus'),
         forOperator('api/history', { since: this.#latest }),
       ]);
+      if (brokerSilent) throw new ApiError('The broker does not answer.', 503);
+      this.findings = findings ?? [];
       this.replicas = replicas ?? [];
       this.gpus = gpus ?? [];
       this.#join(models, queues ?? []);
@@ -49,8 +53,11 @@ export class Mesh {
 
   /** A model's points of the last minutes, oldest first, and the time at which its charts end. */
   history(name) {
-    const points = this.#history.get(name) ?? [];
-    return { points, end: points.at(-1)?.time ?? 0 };
+    const kept = this.#history.get(name) ?? [];
+    const end = kept.at(-1)?.time ?? 0;
+    // The last point is up to two seconds older than the figures beside the charts, so they take its place.
+    const { load, backlog: waiting } = this.models.get(name) ?? {};
+    return { points: kept.length > 0 && waiting !== undefined ? kept.with(-1, { ...load, time: end }) : kept, end };
   }
 
   #join(models, queues) {
@@ -84,7 +91,4 @@ export function revisionsOf(replica) {
 }
 
 // The requests and tasks that have not begun. It is unknown while the queues cannot be read.
-function backlog(load) {
-  const lanes = Object.values(load.lanes ?? {});
-  return lanes.length === 0 ? undefined : sum(lanes, (lane) => lane.waiting) + load.pending + load.batch_waiting;
-}
+const backlog = (load) => (Object.keys(load.lanes ?? {}).length > 0 ? load.waiting : undefined);

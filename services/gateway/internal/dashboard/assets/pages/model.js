@@ -5,7 +5,7 @@ import { findings, health } from '../lib/findings.js';
 import { count, duration, percent, rate, shape } from '../lib/format.js';
 import { link } from '../lib/links.js';
 import { chart } from '../parts/chart.js';
-import { ensembleCard, hasGraph } from '../parts/graph.js';
+import { graphCards, hasGraph } from '../parts/graph.js';
 import { deviceName, drainingBadge, revisionState } from '../parts/revision.js';
 import { shadowCard, versionsCard } from '../parts/versions.js';
 import { tokenFigures, tokensByKey } from '../parts/tokens.js';
@@ -17,15 +17,17 @@ const CHARTS = [
     lines: [{ key: 'rate', label: 'All', tone: 'active' }, { key: 'error_rate', label: 'Failed', tone: 'bad', sparse: true }],
   },
   {
-    title: 'Latency', format: duration,
+    title: 'Latency of served requests', format: duration,
     lines: [{ key: 'latency_p50_ms', label: 'p50', tone: 'active', sparse: true }, { key: 'latency_p99_ms', label: 'p99', tone: 'warn', sparse: true }],
   },
   { title: 'Backlog', format: count, lines: [{ key: 'waiting', label: 'Waiting', tone: 'active' }] },
 ];
 const BUSY_CHART = { title: 'Busy', format: percent, ceiling: 1, lines: [{ key: 'busy', label: 'Instances', tone: 'active' }] };
 const REPLICAS_CHART = { title: 'Replicas', format: count, lines: [{ key: 'replicas', label: 'Serving', tone: 'active' }] };
+const WHY_NO_REPLICA = { scaled_to_zero: ['An agent starts one when there is work.'], unloaded: ['An operator has unloaded it.'] };
 
 export function modelPage({ mesh, item: name, draw, width }) {
+  const graphCard = graphCards(mesh, draw, width);
   let pointed = null;
 
   function point(secondsBack) {
@@ -35,15 +37,16 @@ export function modelPage({ mesh, item: name, draw, width }) {
 
   function render() {
     const model = mesh.models.get(name);
-    if (!model) return empty(`There is no model “${name}”`, h('a', { href: link('models') }, 'See all models'));
+    const notices = h('div.findings', findings(mesh).filter(({ models }) => models.includes(name)).map(findingNotice));
+    if (!model) return [notices, empty(`There is no model “${name}”`, h('a', { href: link('models') }, 'See all models'))];
     const charts = [...CHARTS, !model.steps && BUSY_CHART, (model.steps || model.scale) && REPLICAS_CHART].filter(Boolean);
     return [
       heading([name, badge(...health(model))], traits(model),
         h('a.button', { href: link('tasks', '', { model: name }) }, 'Tasks'), h('a.button.primary', { href: link('try', name) }, 'Try it')),
-      h('div.findings', findings(mesh).filter(({ models }) => models.includes(name)).map(findingNotice)),
+      notices,
       figures(model),
       model.load.tokens && tokenFigures(model.load.tokens),
-      hasGraph(model) && ensembleCard(model, mesh, width()),
+      hasGraph(model) && graphCard(model),
       h('div.columns', charts.map((kind) => chart(kind, mesh.history(name), pointed, point))),
       versionsCard(model),
       shadowCard(model),
@@ -85,7 +88,7 @@ function signature({ inputs, outputs }) {
 }
 
 function replicas(model, mesh) {
-  if (model.revisions.length === 0) return empty('No replica holds this model', 'Start one with ', h('code', `jetinfer ${model.service} ${model.name}`), '.');
+  if (model.revisions.length === 0) return empty('No replica holds this model', ...(WHY_NO_REPLICA[model.load.state] ?? []));
   return table([
     { title: 'Host', class: 'lead', cell: ({ replica, error }) => [h('span.name', replica.host), h('span.aside', `pid ${replica.pid}`), error && h('p.error-text', error)] },
     { title: 'Version', cell: ({ version }) => `v${version}` },

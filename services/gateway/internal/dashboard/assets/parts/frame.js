@@ -25,7 +25,7 @@ export function frame({ mesh, sections, opened, draw, useKey }) {
     h('main', { tabindex: -1 }, mesh.needsKey ? signIn(useKey) : [
       mesh.error && outage(mesh),
       mesh.updated > 0
-        ? h('div.page', { key: opened.key, class: mesh.error && 'stale' }, opened.page.render())
+        ? h('div.page', { key: opened.key, class: (mesh.error || mesh.late) && 'stale' }, opened.page.render())
         : !mesh.error && empty('Reading the mesh…')]),
   ];
 }
@@ -34,6 +34,7 @@ function connection(mesh) {
   if (mesh.needsKey) return h('span.connection.quiet', 'Signed out');
   if (mesh.error) return h('span.connection.bad', 'Disconnected');
   if (!mesh.updated) return h('span.connection.quiet', 'Connecting');
+  if (mesh.late) return h('span.connection.warn', 'No answer');
   return h('span.connection.good', h('span.when-live', 'Live'), h('span.when-paused', 'Paused while text is selected'));
 }
 

@@ -1,6 +1,7 @@
 // A model's versions side by side, and what its shadow has shown.
 
 import { h } from '../lib/dom.js';
+import { stateLabel, versionLoad } from '../lib/findings.js';
 import { count, duration, percent, rate, sum, UNKNOWN } from '../lib/format.js';
 import { link } from '../lib/links.js';
 import { badge, card, empty, facts, gauge, table } from './widgets.js';
@@ -8,12 +9,12 @@ import { badge, card, empty, facts, gauge, table } from './widgets.js';
 export function versionsCard(model) {
   const weights = model.traffic ?? { [model.version]: 1 };
   const total = sum(Object.values(weights), Number);
-  const loads = new Map((model.load.versions ?? []).map((load) => [load.version, load]));
-  const rows = model.versions.map(Number).toReversed().map((version) => ({ ...loads.get(version), version }));
+  const rows = model.versions.map(Number).toReversed().map((version) => ({ ...versionLoad(model, version), version }));
   const serving = ({ version }) => model.revisions.filter((revision) => revision.version === version && revision.state === 'serving');
   const traffic = ({ version }) => (model.load.shadow?.version === version ? badge('Shadow', 'quiet') : gauge((weights[version] ?? 0) / total, 'active'));
+  const tryLink = ({ version }) => h('a.name', { href: link('try', model.name, { version }), title: 'Try this version' }, `v${version}`);
   return card('Versions', table([
-    { title: 'Version', class: 'lead', cell: ({ version }) => h('a.name', { href: link('try', model.name, { version }), title: 'Try this version' }, `v${version}`) },
+    { title: 'Version', class: 'lead', cell: (row) => [tryLink(row), row.state && h('span.aside', badge(...stateLabel(row.state)))] },
     { title: 'Default traffic', class: 'number double', cell: traffic },
     { title: 'Rate', class: 'number', cell: (row) => rate(row.rate) },
     { title: 'Errors', class: 'number', cell: (row) => rate(row.error_rate) },

@@ -1,0 +1,47 @@
+package rollout
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+)
+
+// noteBroken remembers a model that could not be read or loaded.
+func (p *push) noteBroken(model string, reason error) { p.broken[model] = reason }
+
+// noteUnloadable leaves out the ensembles that only need another of them.
+func (p *push) noteUnloadable(reasons map[*change]error) {
+	for c, reason := range reasons {
+		if !slices.ContainsFunc(p.changes, func(step *change) bool { return reasons[step] != nil && c.Model.Calls(step.Model.Name) }) {
+			p.noteBroken(c.Model.Name, reason)
+		}
+	}
+}
+
+// publishBroken tells those who watch the mesh which models the push found broken. That replaces what was
+// known of its models and of its folder, in which a broken model may since have been reverted or deleted.
+func (p *push) publishBroken(ctx context.Context, dir string, outcomes []Outcome) {
+	host, _ := os.Hostname()
+	path, _ := filepath.Abs(dir)
+	origin := host + ":" + path
+	var fresh []registry.FailedPush
+	for _, model := range slices.Sorted(maps.Keys(p.broken)) {
+		reason := infer.AsError(p.broken[model]).Shortened().Message
+		fresh = append(fresh, registry.FailedPush{Model: model, Origin: origin, Time: time.Now().UTC(), Error: reason})
+	}
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	_, err := p.registry.NotePushes(ctx, func(old registry.FailedPush) bool {
+		return old.Origin == origin || p.broken[old.Model] != nil ||
+			slices.ContainsFunc(outcomes, func(outcome Outcome) bool { return outcome.Model.Name == old.Model })
+	}, fresh...)
+	if err != nil {
+		p.Log.Warn("the dashboard and `jetinfer status` will not show how this push ended", "error", err)
+	}
+}
