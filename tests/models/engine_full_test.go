@@ -54,7 +54,9 @@ func convertSmol(t *testing.T) string {
 func TestLlamaCpp(t *testing.T) {
 	t.Setenv(engine.LlamaVariable, cmp.Or(os.Getenv(engine.LlamaVariable), mesh.Path("bin/llama/bin/llama-server")))
 	t.Setenv("LLAMA_ARG_THREADS", "1") // Its threads spin, which on a busy machine is far slower.
-	m, model := mesh.Up(t, convertSmol(t)), "smol-f16"
+	weights := convertSmol(t)
+	t.Run("tools and embeddings", func(t *testing.T) { llamaCallsToolsAndEmbeds(t, weights) })
+	m, model := mesh.Up(t, weights), "smol-f16"
 	m.Broker.Await(`engine=llama.cpp concurrency=4`)
 	requireRealEngine(t, m, model, 4)
 	require.Contains(t, pyclient.Run(t, mesh.Path("tests/testdata/clients/openai_llama.py"), m.HTTP, model), "passed")
@@ -67,6 +69,33 @@ func TestLlamaCpp(t *testing.T) {
 	mesh.RequireError(t, m.Predict(model, `{"openai_route": "embeddings", "openai_body": {"input": "a"}}`), http.StatusBadRequest, "invalid_input", "answered 501")
 	mesh.RequireError(t, m.Predict(model, `{"openai_route": "chat/completions", "openai_body": {`+capital+`, "tools": [{}]}}`), http.StatusBadRequest, "invalid_input", "no place for")
 	requireEnginesEnd(t, m)
+}
+
+func llamaCallsToolsAndEmbeds(t *testing.T, weights string) {
+	dir := mesh.Folder(t, map[string]string{
+		"agent/model.yaml": `args: [--chat-template-file, "{dir}/tools.jinja"]`, "agent/tools.jinja": mesh.Read(t, "tests/testdata/engines/tools.jinja"),
+		"embed/model.yaml": "args: [--embeddings, --pooling, mean, --ctx-size, '512']",
+	})
+	for _, model := range []string{"agent", "embed"} {
+		require.NoError(t, os.Link(weights, filepath.Join(dir, model, "smol.gguf")))
+	}
+	m := mesh.Up(t, dir)
+	// So small a model calls a tool only after examples.
+	const (
+		question = `{"role": "user", "content": "Weather?"}`
+		call     = `{"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": {"name": "weather", "arguments": "{\"city\": \"Paris\"}"}}]}`
+		tool     = `{"type": "function", "function": {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string", "enum": ["Paris"]}}, "required": ["city"]}}}`
+		image    = `{"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]}`
+	)
+	answer := passThrough(t, m, "agent", "chat/completions",
+		`{"messages": [`+strings.Repeat(question+","+call+",", 3)+question+`], "tools": [`+tool+`], "tool_choice": "required", "temperature": 0, "max_tokens": 60}`)
+	require.Equal(t, "weather", answer.Get("choices.0.message.tool_calls.0.function.name").Str, answer.Raw)
+	require.JSONEq(t, `{"city": "Paris"}`, answer.Get("choices.0.message.tool_calls.0.function.arguments").Str)
+	mesh.RequireError(t, m.Predict("agent", image), http.StatusBadRequest, "invalid_input", "reads only text")
+
+	require.Equal(t, "[576,576]", passThrough(t, m, "embed", "embeddings", `{"input": ["a cat", "a dog"]}`).Get("[data.0.embedding.#,data.1.embedding.#]").Raw)
+	shortened := m.Predict("embed", `{"openai_route": "embeddings", "openai_body": {"input": "a cat", "dimensions": 8}}`)
+	mesh.RequireError(t, shortened, http.StatusBadRequest, "invalid_input", "cannot shorten")
 }
 
 func TestTransformersEngine(t *testing.T) {
