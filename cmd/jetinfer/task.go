@@ -210,10 +210,14 @@ func (a *app) taskRetryCommand() *cobra.Command {
 		if len(ids) > 0 {
 			return s.forEach(ids, "could not be retried", func(id string) (task.Status, error) { return s.store.Retry(ctx, id) })
 		}
-		retried, err := s.store.RetryFailed(ctx, model)
-		if err == nil {
-			_, err = fmt.Fprintln(s.out, retried, "retried")
+		retries, err := s.store.RetryFailed(ctx, model)
+		if err != nil {
+			return err
 		}
+		for _, left := range retries.PassedOver {
+			fmt.Fprintf(cmd.ErrOrStderr(), "%d left: %s\n", left.Tasks, left.Reason)
+		}
+		_, err = fmt.Fprintln(s.out, retries.Retried, "retried")
 		return err
 	})
 }

@@ -73,7 +73,7 @@ func TestEnsembleTasks(t *testing.T) {
 		id := reachSecond(t, "fail second")
 		require.Contains(t, fixture.TaskEnds(t, m, id, task.Failed, 1).Error, `step "second"`)
 		second.Release(t, "fail second")
-		require.JSONEq(t, `{"retried": 1}`, m.Post("/api/tasks/retry", "").Body)
+		require.Equal(t, 1, mesh.Decode[task.Retries](t, m.Post("/api/tasks/retry", "")).Retried)
 		fixture.TaskRequireEcho(t, m, id, "fail second")
 		require.Equal(t, 1, first.Count(t, "fail second"))
 	})

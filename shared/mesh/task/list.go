@@ -257,32 +257,3 @@ func (l *listing) consider(ctx context.Context, from partition, msg *jetstream.R
 	}
 	return nil
 }
-
-// RetryFailed retries every failed task of a model, or of all models, and returns how many it
-// queued. It passes over the steps of ensembles, the lines of batches, and tasks that cannot run again.
-func (s *Store) RetryFailed(ctx context.Context, model string) (retried int, err error) {
-	return s.retryAll(ctx, Query{Model: model, State: Failed})
-}
-
-func (s *Store) retryAll(ctx context.Context, query Query) (retried int, err error) {
-	for began := now(); ; {
-		page, err := s.List(ctx, query)
-		if err != nil {
-			return retried, err
-		}
-		for _, status := range page.Tasks {
-			if status.part() || status.FinishedAt.After(began) {
-				continue
-			}
-			if _, err := s.Retry(ctx, status.ID); err == nil {
-				retried++
-			} else if !infer.HasCode(err, infer.Conflict) && !infer.HasCode(err, infer.NotFound) && !infer.HasCode(err, infer.Forbidden) {
-				return retried, fmt.Errorf("after retrying %d tasks: %w", retried, err)
-			}
-		}
-		query.Cursor = page.Next
-		if page.Next == "" {
-			return retried, nil
-		}
-	}
-}

@@ -93,7 +93,7 @@ func (s Scope) List(ctx context.Context, query Query) (Page, error) {
 }
 
 // RetryFailed is Store.RetryFailed.
-func (s Scope) RetryFailed(ctx context.Context, model string) (retried int, err error) {
+func (s Scope) RetryFailed(ctx context.Context, model string) (Retries, error) {
 	return s.store.retryAll(ctx, Query{Model: model, State: Failed, client: s.client})
 }
 

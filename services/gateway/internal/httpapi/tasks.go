@@ -147,11 +147,11 @@ func (a *api) changeTask(change func(task.Scope, context.Context, string) (task.
 }
 
 func (a *api) retryFailedTasks(w http.ResponseWriter, r *http.Request) error {
-	retried, err := a.tasks(r).RetryFailed(r.Context(), r.URL.Query().Get("model"))
+	retries, err := a.tasks(r).RetryFailed(r.Context(), r.URL.Query().Get("model"))
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusAccepted, map[string]int{"retried": retried})
+	return writeJSON(w, http.StatusAccepted, retries)
 }
 
 func (a *api) listTasks(w http.ResponseWriter, r *http.Request) error {
