@@ -91,7 +91,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	// Serving starts first, so that probes are answered while the gateway waits for the broker.
 	routes := httpapi.NewRoutes(httpapi.Options{
-		Keys: keys, Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done(),
+		Keys: keys, Broker: config.Broker, Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done(),
 		Regions: shared, TritonMetrics: config.TritonMetrics, Locked: config.locked(),
 	})
 	server := newServer(routes, config.Log)

@@ -3,6 +3,9 @@
 package access
 
 import (
+	"maps"
+	"net/http"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,14 +19,14 @@ import (
 
 func TestDashboardAsksForAKey(t *testing.T) {
 	t.Parallel()
-	m := mesh.Up(t, fixture.DoubleModel(t, "batch: false"), "--sync=interval", "--keys", fixture.KeysFile(t, fixture.UsualKeys()))
+	m := mesh.Up(t, fixture.DoubleModel(t, "batch: false"), "--sync=interval", "--keys", fixture.KeysFile(t, fixture.UsualKeys()+fixture.KeyEntry("thrifty", "operator", ", rate: 2")))
 	submit := func(name string) string {
 		return mesh.Decode[client.Task](t, m.Post("/api/models/double/tasks", fixture.FourOnes, fixture.Bearer(name)...)).ID
 	}
 	shops, labs := submit("shop"), submit("lab")
 	page := browser.Start(t).OpenExpectingFailures(t, m.HTTP+"/")
 	signIn := func(name string) {
-		page.AwaitCount("#key", 1)
+		page.Await(`document.activeElement.id === 'key'`)
 		page.Paste("#key", fixture.KeyOf(name))
 		page.Click("#sign-in")
 	}
@@ -41,6 +44,19 @@ func TestDashboardAsksForAKey(t *testing.T) {
 	page.Reload()
 	page.AwaitText("main", shops[len(shops)-6:])
 	assert.NotContains(t, page.Text("main"), labs[len(labs)-6:])
+
+	forClients := mesh.Decode[map[string]any](t, m.Do(http.MethodGet, "/api/dashboard", "", fixture.Bearer("shop")...))
+	assert.ElementsMatch(t, []string{"caller", "models"}, slices.Collect(maps.Keys(forClients)))
+	assert.NotRegexp(t, fixture.Canary+"|jk_", m.Do(http.MethodGet, "/api/dashboard", "", fixture.Bearer("admin")...).Body)
+	page.Visit("#/replicas")
+	page.AwaitText(".empty", "Replicas needs an operator’s key")
+	page.Click("#other-key")
+	signIn("thrifty")
+	page.AwaitText("tbody", "gateway")
+	page.Visit("#/tasks?model=none")
+	page.Choose("#task-model", "")
+	page.AwaitText("main", labs[len(labs)-6:])
+	assert.Empty(t, page.Texts(".outage, .failure"))
 
 	page.Click("#sign-out")
 	page.AwaitCount("#key", 1)

@@ -17,7 +17,7 @@ func (d dashboard) holdsAConversation(t *testing.T) {
 	page := d.open(t, "try/parrot")
 	say := func(text, want string) {
 		t.Helper()
-		page.AwaitText("#chat-send", "Send")
+		page.AwaitText("#chat-send:not([aria-disabled])", "Send")
 		page.Paste("#chat-message", text)
 		page.Press(kb.Enter)
 		page.AwaitText(answer, want)
@@ -31,6 +31,11 @@ func (d dashboard) holdsAConversation(t *testing.T) {
 	say("refuse", "the parrot will not say that")
 	say("one", "1 token")
 	say("two", "one one two")
+
+	page.Choose("#try-version", "1")
+	page.Visit("#/tasks")
+	page.Back()
+	page.AwaitText(answer, "one one two")
 
 	page.Click(".segments [data-value=form]")
 	page.AwaitText("form .doc", "Repeats the words")

@@ -38,6 +38,7 @@ func TestDashboard(t *testing.T) {
 	chromium := browser.Start(t)
 	m := mesh.Up(t, "examples/digits")
 	m.Push("tests/testdata/dashboard")
+	m.Push("tests/testdata/pages")
 	for name, test := range map[string]func(dashboard, *testing.T){
 		"bottleneck": dashboard.marksTheBottleneck,
 		"keyboard":   dashboard.worksByKeyboard,
@@ -57,6 +58,16 @@ func TestDashboard(t *testing.T) {
 		"typed":      dashboard.triesTypedModels,
 		"chat":       dashboard.holdsAConversation,
 		"versions":   dashboard.comparesVersions,
+		"aim":        dashboard.actsOnTheTaskAimedAt,
+		"retry all":  dashboard.saysWhyNothingWasRetried,
+		"submit":     dashboard.submitsOneTask,
+		"copy":       dashboard.copiesACommandThatRuns,
+		"result":     dashboard.offersAWholeResult,
+		"old result": dashboard.describesAResultByItsOwnVersion,
+		"tokens":     dashboard.keepsAWholeStream,
+		"draft":      dashboard.keepsWhatWasEntered,
+		"many rows":  dashboard.givesACommandForManyRows,
+		"sort":       dashboard.sortsModels,
 		"prefix":     dashboard.worksBelowAPrefix,
 		"verdicts":   dashboard.tellsWhatIsWrong,
 		"frozen":     dashboard.noticesAFreeze,
@@ -141,7 +152,7 @@ func (d dashboard) pollsWithoutDisturbing(t *testing.T) {
 	page.AwaitText("tbody", "gateway")
 	selected := browser.Eval[string](page, `polls = 0, getSelection().selectAllChildren(document.querySelector('tbody')), String(getSelection())`)
 	page.Await(`polls >= 2`)
-	assert.Equal(t, selected, browser.Eval[string](page, `String(getSelection())`))
+	assert.Equal(t, strings.TrimSpace(selected), browser.Eval[string](page, `String(getSelection()).trim()`))
 	assert.Contains(t, browser.Eval[string](page, `document.querySelector('.connection').innerText`), "Paused")
 
 	// Timers fire in order, so the page's own would have come before this one.

@@ -31,6 +31,11 @@ func (d dashboard) isHonestAboutOutages(t *testing.T) {
 		"broken/model.py":   "raise RuntimeError('''" + hostileMarkup + "''')\n",
 	}))
 	page.AwaitText(".finding", "broken has no replica")
+	assert.Equal(t, "jetinfer model broken --nats "+m.NATS, page.Text(".finding .command code"))
+	page.Click(".finding .command code")
+	page.Click(".finding .copy")
+	page.AwaitText(".finding .copy", "Copied")
+	assert.Empty(t, page.Texts(".paused"))
 	replica := m.Start("model", "broken")
 	page.AwaitText(".finding", "broken version 1 failed to load")
 	page.AwaitText(".finding", hostileMarkup)

@@ -86,7 +86,10 @@ func (d dashboard) keepsTheRowsOfATable(t *testing.T) {
 		{"1\t2\n3\n4\t5\t6", "[-1, 2]", "Row 2 has 1 cell, but row 1 has 2."},
 		{"1\t2\n3\t4", "[-1]", "Row 1 has 2 cells and the table 2 rows, but shape [-1] takes one row or one column."},
 		{"1\t2\n3\t4", "[1, 2]", "The table has 2 rows, but shape [1, 2] takes 1."},
-		{"a\tb\n1\t2", "[-1, 2]", "Row 1, cell 1: “a” is not a number."},
+		{"a\tb\n1\t2", "[-1, 2]", "Row 1, cell 1: “a” is not a number. If row 1 is a header, leave it out."},
+		{"\nlength,width\n1,2", "[1, 2]", "Row 2, cell 1: “length” is not a number. If row 2 is a header"},
+		{"sepal length sepal width\n1 2", "[-1, 2]", "Row 1, cell 1: “sepal” is not a number. If row 1 is a header"},
+		{"NaN\tinf\n1\tx", "[-1, 2]", "Row 2, cell 2: “x” is not a number."},
 		{",", "[-1]", "Enter some numbers."},
 	} {
 		got := pasted(page, c[0], "FP32", c[1])

@@ -46,6 +46,7 @@ func (d dashboard) triesAnImage(t *testing.T) {
 
 	page.Drop(".drop", filepath.Join(samples, "3.png"), filepath.Join(samples, "0.png"))
 	page.AwaitCount(".drop img", 2)
+	assert.Equal(t, "Out of date", page.Text(".answer .badge"))
 	page.Click("#run")
 	page.AwaitText("[data-output=digit] .value", `["3", "0"]`)
 }

@@ -6,10 +6,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
+	cdpbrowser "github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
@@ -125,6 +129,59 @@ func (p *Page) Click(selector string) {
 	p.do(chromedp.MouseClickXY(p.middle(selector)))
 }
 
+// Hover moves the mouse onto an element.
+func (p *Page) Hover(selector string) {
+	p.t.Helper()
+	x, y := p.middle(selector)
+	_, err := chromedp.Call(p.ctx, input.DispatchMouseEvent, input.DispatchMouseEventParams{Type: "mouseMoved", X: x, Y: y})
+	require.NoError(p.t, err)
+}
+
+// Aim finds where an element is now. The function that it returns clicks there, whatever is there by then.
+func (p *Page) Aim(selector string) (click func()) {
+	p.t.Helper()
+	p.Hover(selector)
+	x, y := p.middle(selector)
+	return func() {
+		p.t.Helper()
+		p.do(chromedp.MouseClickXY(x, y))
+	}
+}
+
+// Back goes to the page before.
+func (p *Page) Back() {
+	p.t.Helper()
+	Eval[bool](p, `new Promise((resolve) => {
+		addEventListener('hashchange', () => resolve(true), {once: true});
+		history.back();
+	})`)
+}
+
+// Save clicks an element, and returns the name and content of the download that this begins.
+func (p *Page) Save(selector string) (name, content string) {
+	p.t.Helper()
+	dir := p.t.TempDir()
+	saving.Lock()
+	defer saving.Unlock()
+	_, err := chromedp.Call(p.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir})
+	require.NoError(p.t, err)
+	p.Click(selector)
+	mesh.Until(p.t, "the download of "+selector, func() bool {
+		files, _ := os.ReadDir(dir)
+		if len(files) != 1 {
+			return false
+		}
+		name = files[0].Name()
+		return !strings.HasSuffix(name, ".crdownload") && !strings.HasPrefix(name, ".")
+	})
+	saved, err := os.ReadFile(filepath.Join(dir, name))
+	require.NoError(p.t, err)
+	return name, string(saved)
+}
+
+// saving is held while a page downloads, since a browser has one folder for that.
+var saving sync.Mutex
+
 // Press sends keys, which are characters or constants of chromedp's package kb, to the element that has the focus.
 func (p *Page) Press(keys string) {
 	p.t.Helper()
@@ -137,6 +194,13 @@ func (p *Page) Paste(selector, text string) {
 	p.Click(selector)
 	Eval[bool](p, `document.activeElement.select(), true`)
 	_, err := chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: text})
+	require.NoError(p.t, err)
+}
+
+// PasteClipboard pastes what was last copied into the element that has the focus.
+func (p *Page) PasteClipboard() {
+	p.t.Helper()
+	_, err := chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Commands: []string{"paste"}})
 	require.NoError(p.t, err)
 }
 

@@ -2,7 +2,9 @@ package httpapi
 
 import (
 	"cmp"
+	"context"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -49,8 +51,12 @@ type stepListing struct {
 }
 
 func (a *api) models(w http.ResponseWriter, r *http.Request) error {
+	return writeJSON(w, http.StatusOK, map[string]any{"models": a.listModels(r.Context())})
+}
+
+func (a *api) listModels(ctx context.Context) []modelListing {
 	models := []modelListing{}
-	for _, model := range a.Catalog.Visible(r.Context()) {
+	for _, model := range a.Catalog.Visible(ctx) {
 		defaults := model.Defaults()
 		v := defaults[len(defaults)-1]
 		listing := modelListing{
@@ -63,7 +69,7 @@ func (a *api) models(w http.ResponseWriter, r *http.Request) error {
 		}
 		models = append(models, listing)
 	}
-	return writeJSON(w, http.StatusOK, map[string]any{"models": models})
+	return models
 }
 
 func listSteps(ensemble *spec.Ensemble) (steps []stepListing) {
@@ -103,9 +109,9 @@ func (a *api) gpus(w http.ResponseWriter, _ *http.Request) error {
 
 func (a *api) history(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
-	since, err := strconv.ParseFloat(cmp.Or(query.Get("since"), "0"), 64)
+	since, err := parseSince(query)
 	if err != nil {
-		return infer.Errorf(infer.InvalidInput, "since is %.40q; give a time in Unix seconds", query.Get("since"))
+		return err
 	}
 	model := query.Get("model")
 	if model != "" {
@@ -114,4 +120,12 @@ func (a *api) history(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	return writeJSON(w, http.StatusOK, map[string]any{"models": a.mesh.History(model, since)})
+}
+
+func parseSince(query url.Values) (float64, error) {
+	since, err := strconv.ParseFloat(cmp.Or(query.Get("since"), "0"), 64)
+	if err != nil {
+		return 0, infer.Errorf(infer.InvalidInput, "since is %.40q; give a time in Unix seconds", query.Get("since"))
+	}
+	return since, nil
 }

@@ -131,6 +131,8 @@ func reflectedSchemas() object {
 		"Timing":        schemaOf(reflect.TypeFor[infer.Timing]()),
 		"Task":          schemaOf(reflect.TypeFor[task.Status]()),
 		"TaskPage":      schemaOf(reflect.TypeFor[task.Page]()),
+		"Retries":       schemaOf(reflect.TypeFor[task.Retries]()),
+		"Dashboard":     schemaOf(reflect.TypeFor[polled]()),
 		"ModelMetadata": schemaOf(reflect.TypeFor[modelMetadata]()),
 		"OpenAIModel":   schemaOf(reflect.TypeFor[openAIModel]()),
 		"V1Model":       schemaOf(reflect.TypeFor[v1Model]()),

@@ -105,8 +105,8 @@ paths:
       parameters: [*model]
       responses:
         "202":
-          description: How many there were.
-          content: {application/json: {schema: {type: object, required: [retried], properties: {retried: {type: integer}}}}}
+          description: How many were queued, and why others were not.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Retries"}}}
   /api/tasks/{id}:
     get:
       operationId: taskStatus
@@ -590,6 +590,16 @@ paths:
         - {name: since, in: query, description: Only points after this time in Unix seconds., schema: {type: number}}
       responses:
         "200": {description: Series of equal length by model., content: {application/json: {schema: {$ref: "#/components/schemas/History"}}}}
+  /api/dashboard:
+    get:
+      operationId: dashboardPoll
+      tags: [mesh]
+      summary: Get all that the dashboard polls, in one request
+      description: Its form follows the dashboard's needs. Programs should use the routes above.
+      parameters:
+        - {name: since, in: query, description: As for the history., schema: {type: number}}
+      responses:
+        "200": {description: A client gets no state., content: {application/json: {schema: {$ref: "#/components/schemas/Dashboard"}}}}
   /metrics:
     get:
       operationId: metrics

@@ -25,6 +25,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/format/codec"
 	"github.com/jetinfer/jetinfer/shared/format/openai"
 	"github.com/jetinfer/jetinfer/shared/mesh/batches"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/serve/node"
 )
@@ -39,6 +40,8 @@ const (
 type Options struct {
 	// Keys is nil for a gateway that asks for none.
 	Keys *auth.Keyring
+	// Broker is how the gateway reaches its broker, which the dashboard puts into the commands that it suggests.
+	Broker broker.Address
 	// Local means that the gateway listens on loopback only.
 	Local        bool
 	AllowedHosts []string
@@ -169,6 +172,7 @@ func (a *api) routes(scrape http.Handler) []route {
 		{"GET /v1/batches/{id}", auth.Client, a.oneBatch((*batches.Store).Batch), nil},
 		{"POST /v1/batches/{id}/cancel", auth.Client, a.oneBatch((*batches.Store).Cancel), nil},
 		{"GET /api/me", auth.Client, me, nil},
+		{"GET /api/dashboard", auth.Client, a.poll, []string{"since"}},
 		{"GET /api/models", auth.Client, a.models, nil},
 		{"POST /api/models/{name}/predict", auth.Client, a.infer(decodePredict, asAccepted), []string{"version", "timeout", "priority", "output", "timings", "exact", anyParameter}},
 		{"POST /api/models/{name}/tasks", auth.Client, a.withBody(a.submitTask), []string{"version", "priority", "delay", "webhook", anyParameter}},

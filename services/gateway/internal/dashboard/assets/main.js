@@ -4,7 +4,7 @@
 
 import { patch } from './lib/dom.js';
 import { setKey } from './lib/key.js';
-import { here } from './lib/links.js';
+import { here, keep, kept } from './lib/links.js';
 import { Mesh } from './lib/mesh.js';
 import { gpusPage } from './pages/gpus.js';
 import { modelPage } from './pages/model.js';
@@ -15,6 +15,7 @@ import { taskPage } from './pages/task.js';
 import { tasksPage } from './pages/tasks.js';
 import { tryPage } from './pages/try.js';
 import { frame, restoreTheme } from './parts/frame.js';
+import { forOperators } from './parts/sign-in.js';
 import { empty } from './parts/widgets.js';
 
 const POLL_MS = 2000;
@@ -41,7 +42,11 @@ let opened;
 
 const sections = () => (mesh.caller?.role === 'client' ? clientSections : operatorSections);
 
-const missingPage = () => ({ title: 'Not found', render: () => empty('There is no such page', 'Pick one from the bar above.') });
+function missingPage() {
+  const closed = !here().item && operatorSections.find(({ path }) => path === here().section);
+  if (closed) return { title: closed.label, render: () => forOperators(closed.label, mesh.caller ?? {}, useKey) };
+  return { title: 'Not found', render: () => empty('There is no such page', 'Pick one from the bar above.') };
+}
 
 const content = () => document.querySelector('main');
 
@@ -51,7 +56,9 @@ function hasSelection() {
 
 function draw() {
   document.title = `${opened.page.title} · jetinfer`;
+  const asked = document.getElementById('key');
   patch(root, [frame({ mesh, sections: sections(), opened, draw, useKey })]);
+  if (!asked) document.getElementById('key')?.focus();
 }
 
 // New figures would change or move the text that someone is selecting, so they wait. News of the connection does not.
@@ -107,9 +114,13 @@ addEventListener('hashchange', async () => {
   open();
   scrollTo(0, 0);
   content().focus({ preventScroll: true });
-  await opened.page.refresh?.();
+  const { page } = opened;
+  await page.refresh?.();
   drawUpdate();
+  // Back returns to the place that was left, which exists only now.
+  if (page === opened.page && kept().scroll) scrollTo(0, kept().scroll);
 });
+addEventListener('click', ({ target }) => target.closest('a[href^="#"]') && keep({ scroll: scrollY }));
 addEventListener('resize', draw);
 document.addEventListener('selectionchange', () => root.classList.toggle('paused', hasSelection()));
 

@@ -3,6 +3,8 @@
 import { keyHeaders } from './key.js';
 
 const READ_TIMEOUT_MS = 10_000;
+/** A request beyond the key's rate is sent again this often, if the gateway asks for no longer a pause than this. */
+const RATE_LIMITED = { repeats: 3, seconds: 3 };
 
 /** An answer other than success. status is 0 if the gateway did not answer. */
 export class ApiError extends Error {
@@ -73,10 +75,15 @@ function refusal(failure, status) {
   return new ApiError(message ?? `The server answered with status ${status}.`, status, code);
 }
 
-async function send(url, options) {
+async function send(url, options, repeats = RATE_LIMITED.repeats) {
   const response = await fetch(url, { ...options, headers: { ...options.headers, ...keyHeaders() }, cache: 'no-store' }).catch(unanswered);
   if (response.ok) return response;
-  throw refusal(await response.json().catch(() => null), response.status);
+  const error = refusal(await response.json().catch(() => null), response.status);
+  // The page's own polls may have used up the rate. A request that is refused for it has done nothing.
+  const seconds = Number(response.headers.get('Retry-After'));
+  if (response.status !== 429 || repeats === 0 || !(seconds > 0 && seconds <= RATE_LIMITED.seconds)) throw error;
+  await new Promise((resolve) => { setTimeout(resolve, seconds * 1000); });
+  return send(url, options, repeats - 1);
 }
 
 async function read(response) {

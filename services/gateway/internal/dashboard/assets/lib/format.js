@@ -42,4 +42,7 @@ export function bytes(n) {
 
 export const shape = (tensor) => (tensor.any_rank ? 'any shape' : `[${(tensor.shape ?? []).join(', ')}]`);
 
+/** Compares names so that rank-2 comes before rank-10. */
+export const naturally = new Intl.Collator('en', { numeric: true }).compare;
+
 export const sum = (items, figure) => items.reduce((total, item) => total + figure(item), 0);

@@ -19,5 +19,12 @@ export function here() {
 
 /** Makes a page's choices part of its address, without opening it anew. */
 export function remember(...target) {
-  history.replaceState(null, '', link(...target));
+  history.replaceState(history.state, '', link(...target));
 }
+
+/** Keeps what is not for sharing with this visit to the page, for Back and a reload. */
+export function keep(state) {
+  history.replaceState({ ...kept(), ...state }, '');
+}
+
+export const kept = () => history.state ?? {};

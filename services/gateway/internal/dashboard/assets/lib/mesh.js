@@ -1,6 +1,8 @@
 // The state of the mesh, as the gateway last told it.
 
 import { ApiError, get } from './api.js';
+import { naturally } from './format.js';
+import { setBroker } from './shell.js';
 
 export const HISTORY_SECONDS = 300;
 
@@ -27,20 +29,18 @@ export class Mesh {
 
   async refresh() {
     try {
-      // A gateway that has lost the broker still answers the other routes, with what it last knew.
+      // A gateway that has lost the broker still answers with what it last knew. The probe needs no key, so it costs none its rate.
       await get('v2/health/ready');
-      this.caller ??= await get('api/me');
-      const forOperator = (...request) => (this.caller.role === 'operator' ? get(...request) : {});
-      const [{ models }, { queues, findings, broker_silent: brokerSilent }, { replicas }, { gpus }, history] = await Promise.all([
-        get('api/models'), forOperator('api/queues'), forOperator('api/replicas'), forOperator('api/gpus'),
-        forOperator('api/history', { since: this.#latest }),
-      ]);
-      if (brokerSilent) throw new ApiError('The broker does not answer.', 503);
-      this.findings = findings ?? [];
+      const { caller, models, state = {} } = await get('api/dashboard', { since: this.#latest });
+      const { survey = {}, replicas, gpus, history, broker } = state;
+      this.caller = caller;
+      if (survey.broker_silent) throw new ApiError('The broker does not answer.', 503);
+      this.findings = survey.findings ?? [];
       this.replicas = replicas ?? [];
       this.gpus = gpus ?? [];
-      this.#join(models, queues ?? []);
-      this.#extendHistory(history.models ?? {});
+      this.#join(models.sort((a, b) => naturally(a.name, b.name)), survey.queues ?? []);
+      this.#extendHistory(history ?? {});
+      setBroker(broker);
       this.updated = Date.now();
       this.error = null;
     } catch (error) {

@@ -1,7 +1,7 @@
 // Every process of the mesh, by host.
 
 import { h } from '../lib/dom.js';
-import { count, plural, since, sum, UNKNOWN } from '../lib/format.js';
+import { count, naturally, plural, since, sum, UNKNOWN } from '../lib/format.js';
 import { link } from '../lib/links.js';
 import { revisionsOf } from '../lib/mesh.js';
 import { deviceName, drainingBadge, revisionState } from '../parts/revision.js';
@@ -34,7 +34,7 @@ export function replicasPage({ mesh, draw }) {
   ];
 
   function render() {
-    const hosts = Map.groupBy(mesh.replicas.toSorted((a, b) => order(a).localeCompare(order(b))), ({ host }) => host);
+    const hosts = Map.groupBy(mesh.replicas.toSorted((a, b) => naturally(order(a), order(b))), ({ host }) => host);
     return [
       heading('Replicas', `${plural(mesh.replicas.length, 'service')} on ${plural(hosts.size, 'host')}`),
       hosts.size === 0 && empty('No process has reported yet'),

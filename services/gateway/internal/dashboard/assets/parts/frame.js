@@ -27,6 +27,7 @@ export function frame({ mesh, sections, opened, draw, useKey }) {
       mesh.updated > 0
         ? h('div.page', { key: opened.key, class: (mesh.error || mesh.late) && 'stale' }, opened.page.render())
         : !mesh.error && empty('Reading the mesh…')]),
+    h('div.floating.pause', h('p.pill', 'Updates wait while text is selected.', h('button', { onclick: () => { getSelection().removeAllRanges(); draw(); } }, 'Resume'))),
   ];
 }
 

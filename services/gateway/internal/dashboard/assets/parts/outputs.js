@@ -1,60 +1,95 @@
 // A model's outputs: text, numbers, scores, JSON, pictures and other files.
 
+import { bytesOf, dataURL, isFile, joinedText, mediaType, sizeOf, suffix, typeOf } from '../lib/bytes.js';
 import { h } from '../lib/dom.js';
-import { bytes, count } from '../lib/format.js';
+import { bytes } from '../lib/format.js';
+import { saveButton } from './command.js';
 
 const MOST_VALUES = 2000;
 const MOST_CHARACTERS = 50_000;
-const MOST_FILES = 12;
 const MOST_SCORES = 20;
-/** How the base64 of PNG, JPEG, GIF and WebP files begins. No other type is shown as a picture. */
-const PICTURES = [[/^iVBORw0KGgo/, 'png'], [/^\/9j\//, 'jpeg'], [/^R0lGOD/, 'gif'], [/^UklGR.{7}RUJQ/, 'webp']];
-
-/** values are an answer's outputs by name, and model is like an entry of /api/models. */
-export function outputs(values, model) {
-  const entries = Object.entries(values ?? {});
-  if (entries.length === 0) return h('p.card-body.muted', 'No outputs.');
-  return h('div.outputs', entries.map(([name, value]) => {
-    const datatype = model?.outputs?.find((tensor) => tensor.name === name)?.datatype ?? '';
-    return h('div.output', { key: name, 'data-output': name },
-      h('p.tensor', h('strong', name), !model?.typed && h('span.muted.mono', `${datatype} [${shapeOf(value).join(', ')}]`)),
-      content(name, value, datatype, model?.typed));
-  }));
-}
+/** How many files are shown at first, and how many more each time that is asked for. */
+const FILES = { first: 12, more: 200 };
 
 /** A value as JSON on one line. Unlike JSON.stringify, it takes BigInts. */
 export const spelled = (value) => JSON.stringify(value, (_, item) => (typeof item === 'bigint' ? JSON.rawJSON(String(item)) : item));
 
-const isContainer = (value) => value !== null && typeof value === 'object';
+/** The type that a model declares for an output. A typed model's files say their own. */
+export const declaredType = (model, name) => (model?.typed ? '' : mediaType(tensorOf(model, name)?.content_type));
 
-const isFile = (value) => typeof value?.b64 === 'string' && Object.keys(value).every((key) => key === 'b64' || key === 'content_type');
+const tensorOf = (model, name) => model?.outputs?.find((tensor) => tensor.name === name);
+
+/**
+ * Returns a function of an answer's outputs by name and of a model, which is like an entry of /api/models. It gives the
+ * same view until either is replaced. The names of saved files begin with stem.
+ */
+export function outputsView(stem, draw) {
+  const filesShown = new Map();
+  let last = null;
+
+  function one(name, value, model) {
+    const { datatype = '' } = tensorOf(model, name) ?? {};
+    const most = filesShown.get(name) ?? FILES.first;
+    const more = () => {
+      filesShown.set(name, most + FILES.more);
+      last = null;
+      draw();
+    };
+    const output = { name, datatype, type: declaredType(model, name), typed: model?.typed, stem: `${stem}-${name}`, most, more };
+    return h('div.output', { key: name, 'data-output': name },
+      h('p.tensor', h('strong', name), !output.typed && h('span.muted.mono', `${datatype} [${shapeOf(value).join(', ')}]`)),
+      content(value, output));
+  }
+
+  return (values, model) => {
+    if (!last || last.values !== values || last.model !== model) {
+      const shown = Object.entries(values ?? {}).map(([name, value]) => one(name, value, model));
+      last = { values, model, view: shown.length > 0 ? h('div.outputs', shown) : h('p.card-body.muted', 'No outputs.') };
+    }
+    return last.view;
+  };
+}
+
+const isContainer = (value) => value !== null && typeof value === 'object';
 
 const leaves = (value) => (isContainer(value) && !isFile(value) ? Object.values(value).flatMap(leaves) : [value]);
 
 const shapeOf = (value) => (Array.isArray(value) ? [value.length, ...shapeOf(value[0])] : []);
 
-function content(name, value, datatype, typed) {
+const asText = (value) => (Array.isArray(value) ? value.map(asText) : new TextDecoder().decode(bytesOf(value)));
+
+function content(value, output) {
+  const { typed, type } = output;
   const elements = [value].flat(Infinity);
-  if (elements.length > 0 && (typed ? elements.every(isFile) : elements.some(isFile))) return files(name, elements);
+  // An SVG arrives as text.
+  if (elements.length > 0 && (type.startsWith('image/') || (typed && elements.every(isFile)))) return files(elements, output);
+  if (!typed && elements.some(isFile)) return joinedText(elements, type) ? content(asText(value), output) : files(elements, output);
+  const documents = type && type !== 'text/plain' && files(elements, output);
   // A tensor of one element stands for it, but a typed model's list of one item is still a list.
-  if (elements.length === 1 && !isContainer(typed ? value : elements[0])) return text(String(elements[0]));
-  if (elements.length > 1 && areScores(value, elements, datatype)) return scores(elements);
+  if (elements.length === 1 && !isContainer(typed ? value : elements[0])) return [text(String(elements[0]), output), documents];
+  if (elements.length > 1 && areScores(value, elements, output.datatype)) return scores(elements);
   const all = elements.some(isContainer) ? leaves(value) : elements;
   const inside = all.filter(isFile);
+  const listed = list(value, { left: MOST_VALUES, files: 0 }, '');
+  const cut = listed.length > MOST_CHARACTERS ? `${exactly(MOST_CHARACTERS)} characters` : all.length > MOST_VALUES && exactly(MOST_VALUES);
   return [
-    h('pre.value', { tabindex: 0 }, list(value, { left: MOST_VALUES, files: 0 }, '').slice(0, MOST_CHARACTERS)),
-    omitted(all.length, MOST_VALUES, 'values'), inside.length > 0 && files(name, inside),
+    h('pre.value', { tabindex: 0 }, listed.slice(0, MOST_CHARACTERS)),
+    cut && omission(`The first ${cut} of ${exactly(all.length)} values.`, `${output.stem}.json`, () => spelled(value)),
+    inside.length > 0 ? files(inside, output) : documents,
   ];
 }
 
-const files = (name, elements) =>
-  [h('div.files', elements.slice(0, MOST_FILES).map((element) => file(name, element))), omitted(elements.length, MOST_FILES, 'files')];
-
-function text(value) {
-  return [h('p.value', { class: value.length <= 32 && 'single' }, value.slice(0, MOST_CHARACTERS)), omitted(value.length, MOST_CHARACTERS, 'characters')];
+function text(value, { stem, type }) {
+  return [
+    h('p.value', { class: value.length <= 32 && 'single' }, value.slice(0, MOST_CHARACTERS)),
+    value.length > MOST_CHARACTERS
+      && omission(`The first ${exactly(MOST_CHARACTERS)} of ${exactly(value.length)} characters.`, `${stem}.${suffix(type || 'text/plain')}`, () => value),
+  ];
 }
 
-const omitted = (total, most, noun) => total > most && h('p.muted', `The first ${count(most)} of ${count(total)} ${noun}.`);
+const exactly = (n) => n.toLocaleString('en');
+
+const omission = (note, fileName, whole) => h('p.omission', note, saveButton('Save all', fileName, whole));
 
 // One row or record a line. Files are numbered in the order in which they are shown.
 function list(value, budget, indent) {
@@ -81,19 +116,31 @@ function areScores(value, elements, datatype) {
 function scores(elements) {
   const best = Math.max(...elements);
   return h('ol.scores', elements.map((score, index) => h('li', { class: score === best && 'best', title: String(score) },
-    h('span.score-bar', h('span', { style: { height: `${(score / best) * 100}%` } })), h('span', score.toFixed(2)), h('span.muted', index))));
+    h('span.score-bar', h('span', { style: { height: `${(score / best) * 100}%` } })), h('span.score', rounded(score)), h('span.muted', index))));
 }
 
-function file(name, element) {
-  if (!isFile(element)) return text(String(element));
-  const [, type] = PICTURES.find(([start]) => start.test(element.b64)) ?? [];
-  const href = `data:${type ? `image/${type}` : 'application/octet-stream'};base64,${element.b64}`;
-  const size = Math.floor((element.b64.replace(/=+$/, '').length * 3) / 4);
-  return h('a.file', { href, download: `${name}.${type ?? suffix(element.content_type)}` }, type && h('img', { src: href, alt: `Output ${name}` }), `Save ${bytes(size)}`,
-    element.content_type && h('span.muted', String(element.content_type)));
+// Only 0 reads as 0, and only 1 as 1.
+function rounded(score) {
+  if (score >= 0.9995 && score < 1) return '>0.999';
+  return score > 0 && score < 0.001 ? score.toExponential(0) : String(Number(score.toPrecision(score < 0.1 ? 2 : 3)));
 }
 
-function suffix(contentType) {
-  const [, subtype] = /^\w+\/(?:x-)?([a-z\d]{2,5})(?:;|$)/.exec(contentType) ?? [];
-  return contentType === 'audio/mpeg' ? 'mp3' : subtype?.replace('plain', 'txt') ?? 'bin';
+function files(elements, output) {
+  const { stem, most, more } = output;
+  const left = elements.length - most;
+  const numbered = (index) => (elements.length > 1 ? `-${String(index + 1).padStart(String(elements.length).length, '0')}` : '');
+  return [
+    h('div.files', elements.slice(0, most).map((element, index) => file(element, `${stem}${numbered(index)}`, output))),
+    left > 0 && h('p.omission', `The first ${exactly(most)} of ${exactly(elements.length)} files.`,
+      h('button.button.small', { type: 'button', onclick: more }, left > FILES.more ? `Show ${FILES.more} more` : 'Show all')),
+  ];
+}
+
+// No script in an SVG can run: an img ignores them, the styles keep that img from being opened, and the link has no type to open.
+function file(element, stem, output) {
+  const type = typeOf(element, output.type);
+  const fileName = `${stem}.${suffix(type)}`;
+  return h('a.file', { href: dataURL(element, 'application/octet-stream'), download: fileName, title: [fileName, type].filter(Boolean).join(', ') },
+    /^image\/(png|jpeg|gif|webp|bmp|avif|svg\+xml)$/.test(type) && h('img', { src: dataURL(element, type), alt: `Output ${output.name}` }),
+    `Save ${fileName.slice(output.stem.length - output.name.length)}`, h('span.muted', bytes(sizeOf(element))));
 }

@@ -13,6 +13,9 @@ export const TASK_STATES = new Map([
   ['cancelled', { label: 'Cancelled', tone: 'quiet', action: 'Retry' }],
 ]);
 
+/** The ids of the tasks whose action has yet to be answered. */
+const acting = new Set();
+
 export function taskBadge({ state }) {
   const { label = state, tone = 'quiet' } = TASK_STATES.get(state) ?? {};
   return badge(label, tone);
@@ -25,14 +28,22 @@ export function runTime({ state, started_at: started, finished_at: finished }) {
   return started && state === 'running' ? since(started) : UNKNOWN;
 }
 
-/** Cancel or Retry, whichever the task allows. done gets null, or the failure's title and error. */
-export function taskButton(task, done) {
-  const { action } = TASK_STATES.get(task.state) ?? {};
-  const act = async (event) => {
-    // The second click of a double click would undo the first.
-    if (event.detail > 1) return;
+/**
+ * Cancel or Retry, whichever the task allows. Each has its own place and element, so a second click or Enter cannot undo the first.
+ * done gets the task's new status, or else null and the failure's title and error.
+ */
+export function taskButtons({ id, state }, draw, done) {
+  const { action } = TASK_STATES.get(state) ?? {};
+  async function onclick({ detail: clicks }) {
+    if (clicks > 1 || acting.has(id)) return;
     const verb = action.toLowerCase();
-    done(await post(route`api/tasks/${task.id}/${verb}`).then(() => null, (error) => [`Could not ${verb} ${task.id}`, error]));
-  };
-  return action && h('button.button.small', { 'aria-label': `${action} ${task.id}`, 'data-action': action, onclick: act }, action);
+    acting.add(id);
+    draw();
+    const outcome = await post(route`api/tasks/${id}/${verb}`).then((status) => [status], (error) => [null, [`Could not ${verb} ${id}`, error]]);
+    acting.delete(id);
+    done(...outcome);
+  }
+  return h('span.task-buttons', action && h('button.button.small', {
+    key: action, 'aria-label': `${action} ${id}`, 'aria-disabled': acting.has(id) && 'true', 'data-action': action, onclick,
+  }, action));
 }

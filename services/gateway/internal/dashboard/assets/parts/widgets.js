@@ -3,6 +3,7 @@
 import { h } from '../lib/dom.js';
 import { percent, UNKNOWN } from '../lib/format.js';
 import { link } from '../lib/links.js';
+import { command } from './command.js';
 import { icon } from './icons.js';
 
 export const heading = (title, subtitle, ...actions) =>
@@ -17,7 +18,7 @@ export const modelLink = (name) => h('a.name', { href: link('models', name) }, n
 export const empty = (title, ...explanation) => h('div.empty', h('p.empty-title', title), explanation.length > 0 && h('p.muted', explanation));
 
 export const noModels = () => h('section.card', empty('No models yet',
-  'Write one with ', h('code', 'jetinfer init my-model'), ' and serve it with ', h('code', 'jetinfer push my-model'), '. It appears here by itself.'));
+  'Write one with ', command('jetinfer init my-model', { local: true }), ' and serve it with ', command('jetinfer push my-model'), ' It appears here by itself.'));
 
 export const notice = (tone, title, detail, aside) =>
   h('div.notice', { class: tone }, icon(tone), h('div.notice-text', h('p.notice-title', title), detail && h('p.notice-detail', detail)), aside);
@@ -26,9 +27,9 @@ export const notice = (tone, title, detail, aside) =>
 export const failure = (title, { message, error, code }) =>
   h('div.failure', { role: 'alert' }, notice('bad', title, message ?? error, code && h('code', code)));
 
-export function findingNotice({ key, tone, models, title, detail, command }) {
+export function findingNotice({ key, tone, models, title, detail, command: remedy }) {
   return h('div.finding', { key }, notice(tone, h('a', { href: link('models', models[0]) }, title), detail,
-    command && h('span.remedy', 'Add a replica', h('code', command))));
+    remedy && h('span.remedy', 'Add a replica', command(remedy))));
 }
 
 export const meter = (share, tone) => h('span.meter', { class: tone, 'aria-hidden': 'true' }, h('span', { style: { width: percent(Math.min(share ?? 0, 1)) } }));

@@ -5,8 +5,9 @@ import { h } from '../lib/dom.js';
 import { count, duration, plural } from '../lib/format.js';
 import { empty, failure } from '../parts/widgets.js';
 
-/** version is empty for the default. A model that keeps no history gets only the last message. */
-export function chatBox({ name, chat }, version, draw) {
+/** A conversation goes on with whichever version it was last drawn for. A model that keeps no history gets only the last message. */
+export function chatBox(draw) {
+  let [name, chat, version] = [];
   /** Each has a role and content. An answer may also have reasoning, a summary and an error. */
   let turns = [];
   let system = '';
@@ -83,8 +84,10 @@ export function chatBox({ name, chat }, version, draw) {
     if (event.key === 'Enter' && !event.shiftKey && !event.isComposing) send(event);
   }
 
-  return {
-    render: () => h('form.card.chat', { key: `${name} ${version}`, onsubmit: send },
+  // Send and Stop each keep their place, so a second click on one does not reach the other.
+  function render(model, chosenVersion) {
+    [name, chat, version] = [model.name, model.chat, chosenVersion];
+    return h('form.card.chat', { key: name, onsubmit: send },
       h('div.card-head', h('h2', 'Chat'), turns.length > 0 && h('button.button.small.push', { id: 'chat-clear', type: 'button', onclick: clear }, 'New chat')),
       turns.length > 0
         ? h('ol.turns', { id: 'chat-log', role: 'log', tabindex: 0 }, turns.map(turn))
@@ -96,9 +99,10 @@ export function chatBox({ name, chat }, version, draw) {
           id: 'chat-message', rows: 2, value: draft, 'aria-label': 'Message', placeholder: 'Enter sends, and Shift+Enter begins a new line',
           onkeydown, oninput: (event) => { draft = event.target.value; draw(); },
         }),
-        h('div.actions', running
-          ? h('button.button', { key: 'stop', id: 'chat-stop', type: 'button', onclick: () => running?.abort() }, 'Stop')
-          : h('button.button.primary', { key: 'send', id: 'chat-send' }, 'Send')))),
-    close: () => running?.abort(),
-  };
+        h('div.actions',
+          h('button.button.primary', { id: 'chat-send', 'aria-disabled': running && 'true' }, 'Send'),
+          running && h('button.button.push', { id: 'chat-stop', type: 'button', onclick: () => running?.abort() }, 'Stop'))));
+  }
+
+  return { render, stop: () => running?.abort() };
 }

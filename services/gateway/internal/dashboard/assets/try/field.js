@@ -7,14 +7,20 @@ import { Picker } from './picker.js';
 import { tensorJSON, zeros } from './table.js';
 
 export class Field {
-  #text = '';
+  #text;
   #picker;
 
-  /** changed is called whenever the user has changed something. */
-  constructor(tensor, id, changed) {
-    Object.assign(this, { tensor, id, changed });
-    this.mode = tensor.datatype === 'BYTES' ? likelyMode(tensor) : 'numbers';
-    this.#picker = new Picker('Several files are rows.', () => { this.mode = 'file'; }, changed);
+  /** changed is called with the field whenever the user has changed something. entry is that of an earlier field of this name. */
+  constructor(tensor, id, changed, { text = '', files, mode } = {}) {
+    Object.assign(this, { tensor, name: tensor.name, id, changed: () => changed(this) });
+    this.mode = tensor.datatype === 'BYTES' ? ['text', 'file'].find((each) => each === mode) ?? likelyMode(tensor) : 'numbers';
+    this.#text = text;
+    this.#picker = new Picker('Several files are rows.', () => { this.mode = 'file'; }, this.changed, files);
+  }
+
+  /** What the user has entered. */
+  entry() {
+    return { text: this.#text, files: this.#picker.files, mode: this.mode };
   }
 
   /** {name} with one of `files`, `text` and `json`, or null for an optional input that is left out. It throws if the input is unusable. */

@@ -3,24 +3,28 @@
 import { address, post, route } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { link } from '../lib/links.js';
-import { card, empty, failure } from '../parts/widgets.js';
+import { copyButton, saveButton } from '../parts/command.js';
+import { card, empty, failure, notice } from '../parts/widgets.js';
 import { Field } from './field.js';
-import { body, curl, parameterQuery } from './request.js';
+import { body, curl, parameterQuery, sameRequest } from './request.js';
 import { Run } from './run.js';
 import { TypedField } from './typed-field.js';
 
-/** signature is from signatureOf, or an untyped model's entry in /api/models. version is empty for the default. */
-export function tryForm(signature, version, draw) {
-  const fields = signature.typed
-    ? signature.fields.map((field, index) => new TypedField(field, `input-${index}`, changed))
-    : (signature.inputs ?? []).map((tensor, index) => new Field(tensor, `input-${index}`, changed));
+/**
+ * signature is from signatureOf, or an untyped model's entry in /api/models. version is empty for the default.
+ * draft has what was entered into the model's earlier forms: `entries` by input, and `parameters`. The form keeps it current.
+ */
+export function tryForm(signature, version, draft, draw) {
+  const fields = (signature.typed ? signature.fields : signature.inputs ?? []).map((input, index) =>
+    new (signature.typed ? TypedField : Field)(input, `input-${index}`, changed, draft.entries.get(input.name)));
   const predict = route`api/models/${signature.name}/predict`;
-  let parameters = signature.sequence ? 'sequence_id=try-it\nsequence_start=true' : '';
+  let parameters = draft.parameters || (signature.sequence ? 'sequence_id=try-it\nsequence_start=true' : '');
   let request = read();
   let attempted = false;
-  let copyLabel = 'Copy';
-  let taskError = null;
+  /** The latest task: its `request` and idempotency `key`, and then its `id` or an `error`. */
+  let submission = null;
   let run = null;
+  let runFor = null;
 
   // Problems are by the id of their control.
   function read() {
@@ -35,54 +39,61 @@ export function tryForm(signature, version, draw) {
     };
     const values = fields.map((field) => attempt(field.id, () => field.value())).filter(Boolean);
     const query = { version, ...attempt('parameters', () => parameterQuery(parameters)) };
-    return { values, query, problems, command: problems.size === 0 && curl(address(predict, query), values, signature.streaming || signature.generator) };
+    return { values, query, problems, curl: problems.size === 0 && curl(address(predict, query), values, signature.streaming || signature.generator) };
   }
 
-  function changed() {
-    request = read();
-    copyLabel = 'Copy';
+  function changed(field) {
+    if (field) draft.entries.set(field.name, field.entry());
+    else draft.parameters = parameters;
+    const next = read();
+    if (!sameRequest(next, request)) request = next;
     draw();
   }
 
   // Shows what is wrong with the form, if anything.
   function ready() {
     attempted = true;
-    taskError = null;
     draw();
     const [control] = request.problems.keys();
     if (control) document.getElementById(control).focus();
     return !control;
   }
 
+  const isRunning = () => Boolean(run?.running) && sameRequest(runFor, request);
+
+  const isSubmitting = () => Boolean(submission) && !submission.id && !submission.error;
+
   function submit(event) {
     event.preventDefault();
-    if (!ready()) return;
+    if (isRunning() || !ready()) return;
     run?.stop();
-    run = new Run(signature, draw);
+    [run, runFor] = [new Run(signature, draw), request];
     run.start(predict, request.query, body(request.values));
     draw();
   }
 
-  async function submitTask(event) {
-    if (event.detail > 1 || !ready()) return;
+  async function submitTask({ currentTarget: button, detail: clicks }) {
+    if (clicks > 1 || isSubmitting() || !ready()) return;
+    // A submission whose answer was lost may have made a task, which its key finds again.
+    const repeats = submission?.error && sameRequest(submission.request, request);
+    const mine = { request, key: repeats ? submission.key : `try-it-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}` };
+    submission = mine;
+    draw();
     try {
-      location.hash = link('tasks', (await post(route`api/models/${signature.name}/tasks`, request.query, { body: await body(request.values) })).id);
+      const options = { body: await body(mine.request.values), headers: { 'Idempotency-Key': mine.key } };
+      mine.id = (await post(route`api/models/${signature.name}/tasks`, mine.request.query, options)).id;
     } catch (error) {
-      taskError = error;
-      draw();
+      mine.error = error;
     }
+    // Whoever has gone on to another page or request stays there, and finds the task in the form.
+    if (mine.id && button.isConnected && mine.request === request) location.hash = link('tasks', mine.id);
+    else draw();
   }
 
-  // Only pages from loopback or HTTPS have the clipboard.
-  async function copy() {
-    try {
-      await navigator.clipboard.writeText(request.command);
-      copyLabel = 'Copied';
-    } catch {
-      getSelection().selectAllChildren(document.getElementById('curl'));
-      copyLabel = document.execCommand('copy') ? 'Copied' : 'Selected';
-    }
-    draw();
+  function submitted() {
+    const { id, error } = submission ?? {};
+    if (error) return failure(error.status === 0 ? 'The task may not have arrived. Submitting it again makes no second one.' : 'The task was not accepted', error);
+    return id && h('div', { role: 'status' }, notice('good', 'Submitted', h('a.mono', { href: link('tasks', id) }, id)));
   }
 
   function form() {
@@ -92,30 +103,36 @@ export function tryForm(signature, version, draw) {
       h('div.card-body',
         signature.doc && h('p.doc', signature.doc),
         fields.map((field) => field.render(problem(field.id))),
-        h('details.field', { open: Boolean(signature.sequence || problem('parameters')) || null },
+        h('details.field', { open: Boolean(signature.sequence || draft.parameters !== undefined) || null },
           h('summary', 'Parameters'),
           h('textarea.mono', {
             id: 'parameters', rows: 2, spellcheck: 'false', value: parameters, 'aria-label': 'Parameters', placeholder: 'NAME=VALUE, one a line',
             oninput: (event) => { parameters = event.target.value; changed(); },
           }),
           problem('parameters') && h('p.error-text', { role: 'alert' }, problem('parameters'))),
-        taskError && failure('The task was not accepted', taskError),
         h('div.actions',
-          h('button.button.primary', { id: 'run', title: 'Ctrl+Enter' }, 'Run'),
-          !signature.streaming && !signature.sequence && h('button.button', { id: 'submit-task', type: 'button', onclick: submitTask }, 'Submit as a task'),
-          run?.running && h('button.button', { id: 'stop', type: 'button', onclick: () => run.stop() }, 'Stop'))));
+          h('button.button.primary', { id: 'run', title: 'Ctrl+Enter', 'aria-disabled': isRunning() && 'true' }, 'Run'),
+          !signature.streaming && !signature.sequence && h('button.button', {
+            id: 'submit-task', type: 'button', 'aria-disabled': isSubmitting() && 'true', onclick: submitTask,
+          }, isSubmitting() ? 'Submitting…' : 'Submit as a task'),
+          run?.running && h('button.button.push', { id: 'stop', type: 'button', onclick: () => run.stop() }, 'Stop')),
+        submitted()));
   }
 
   function command() {
+    const { line, attachments = [] } = request.curl || {};
     return h('section.card',
-      h('div.card-head', h('h2', 'The same call with curl'), request.command && h('button.button.small.push', { id: 'copy', onclick: copy }, copyLabel)),
-      h('div.card-body', request.command ? h('pre', { id: 'curl', tabindex: 0 }, request.command) : h('p.muted', 'It appears once the request is complete.')));
+      h('div.card-head', h('h2', 'The same call with curl'), line && copyButton(line, { id: 'copy', class: 'push' })),
+      h('div.card-body', line ? h('pre', { id: 'curl', tabindex: 0 }, line) : h('p.muted', 'It appears once the request is complete.'),
+        attachments.length > 0 && h('p.omission', 'Long values are read from files. Run it in their folder.',
+          attachments.map(({ name, text }) => saveButton(`Save ${name}`, name, () => text)))));
   }
 
   return {
     render: () => h('div.columns.bench', { key: `${signature.name} ${version}` },
       h('div.stack', form(), command()),
-      h('div.stack', run?.render() ?? card('Answer', empty('Nothing sent yet', 'Run the request to see its outputs and timings.')))),
+      h('div.stack', run?.render(!sameRequest(runFor, request)) ?? card('Answer', empty('Nothing sent yet', 'Run the request to see its outputs and timings.')))),
+    stop: () => run?.stop(),
     close() {
       run?.stop();
       for (const field of fields) field.close();

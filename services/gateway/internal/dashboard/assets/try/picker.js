@@ -12,8 +12,9 @@ export class Picker {
   #dragging = false;
 
   /** several says what more than one file means, and is empty if only one is taken. picked is called with new files, and changed after any change. */
-  constructor(several, picked, changed) {
+  constructor(several, picked, changed, files = []) {
     Object.assign(this, { several, picked, changed });
+    this.#hold(files);
   }
 
   close() {
@@ -43,10 +44,14 @@ export class Picker {
     return { ondragover: drag(true), ondragleave: drag(false), ondrop: drag(false) };
   }
 
-  #take(files) {
+  #hold(files) {
     this.close();
-    this.files = [...files];
+    this.files = files;
     this.#previews = this.files.slice(0, MOST_PREVIEWS).map((file) => /^image\/(png|jpeg|gif|webp|bmp)$/.test(file.type) && URL.createObjectURL(file));
+  }
+
+  #take(files) {
+    this.#hold([...files]);
     this.picked();
     this.changed();
   }

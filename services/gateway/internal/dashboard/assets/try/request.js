@@ -1,6 +1,16 @@
 // One call, as the browser sends it and as a curl command. values are those of Field and TypedField.
 
 import { hasKey } from '../lib/key.js';
+import { quote } from '../lib/shell.js';
+
+/** A longer value is read from a file, since systems limit the length of a command and of each of its words. */
+const LONGEST_INLINE = 4000;
+
+/** Whether two readings of a form, each with `values`, `query` and `problems`, send the same. Files are the same only if they were picked together. */
+export function sameRequest(a, b) {
+  const plain = ({ values, query, problems }) => JSON.stringify([values, query, [...problems]]);
+  return a === b || (plain(a) === plain(b) && a.values.every(({ files }, index) => files === b.values[index].files));
+}
 
 /** The query for lines of NAME=VALUE. It throws if a line is something else. */
 export function parameterQuery(text) {
@@ -43,34 +53,54 @@ export async function body(values) {
   return form;
 }
 
-/** A command for a POSIX shell, to be run in the folder of the files. It takes the key from $KEY. */
+/**
+ * A `line` for a POSIX shell, and the `attachments` that it reads, each with a name and a text.
+ * It is to be run in the folder of those and of the picked files, and takes the key from $KEY.
+ */
 export function curl(url, values, streaming) {
+  const attachments = [];
+  const attach = (text, suffix) => {
+    if (text.length <= LONGEST_INLINE) return null;
+    attachments.push({ name: `request-${checksum(text)}.${suffix}`, text });
+    return attachments.at(-1).name;
+  };
   const piped = hasFiles(values) && !isForm(values);
-  const data = isForm(values) ? values.flatMap(formOptions) : [piped ? '-d @-' : `-d ${quote(jsonPieces(values).join(''))}`];
+  const data = isForm(values) ? values.flatMap((value) => formOptions(value, attach)) : [piped ? '-d @-' : jsonOption(jsonPieces(values).join(''), attach)];
   const headers = [hasKey() && '-H "Authorization: Bearer $KEY"', streaming && "-N -H 'Accept: text/event-stream'"].filter(Boolean);
   const command = [`curl ${url.href.includes('[') ? '-g ' : ''}${quote(url.href)}`, ...headers, ...data].join(' \\\n  ');
-  return piped ? `${printed(jsonPieces(values))} |\n${command}` : command;
+  return { line: piped ? `${printed(jsonPieces(values), attach)} |\n${command}` : command, attachments };
+}
+
+// A name follows from the content, so a command never reads a file that was saved for an earlier one.
+function checksum(text) {
+  let sum = 0x811c9dc5;
+  for (let i = 0; i < text.length; i++) sum = Math.imul(sum ^ text.charCodeAt(i), 0x01000193);
+  return (sum >>> 0).toString(16).padStart(8, '0');
+}
+
+function jsonOption(json, attach) {
+  const attached = attach(json, 'json');
+  return `-d ${attached ? `@${attached}` : quote(json)}`;
 }
 
 // curl -d drops the line breaks that base64 adds.
-function printed(pieces) {
-  const format = pieces.map((piece) => (piece instanceof File ? '%s' : piece.replace(/[%\\]/g, '$&$&'))).join('');
-  const files = pieces.filter((piece) => piece instanceof File).map((file) => `"$(base64 < ${quote(`./${file.name}`)})"`);
-  return ['printf', quote(format), ...files].join(' ');
+function printed(pieces, attach) {
+  const readers = pieces.map((piece) => {
+    const attached = typeof piece === 'string' && attach(piece, 'json');
+    return piece instanceof File ? `"$(base64 < ${quote(`./${piece.name}`)})"` : attached && `"$(cat ${attached})"`;
+  });
+  const format = pieces.map((piece, index) => (readers[index] ? '%s' : piece.replace(/[%\\]/g, '$&$&'))).join('');
+  return ['printf', quote(format), ...readers.filter(Boolean)].join(' ');
 }
 
 // -F would read a file for a text that starts with @ or <, and gives ; and , in a file's name a meaning.
-function formOptions({ name, files, text, json }) {
-  if (!files) return [`--form-string ${quote(`${name}=${text ?? json}`)}`];
+function formOptions({ name, files, text, json }, attach) {
+  if (!files) {
+    const attached = attach(text ?? json, 'txt');
+    return [attached ? `-F ${quote(`${name}=<${attached}`)}` : `--form-string ${quote(`${name}=${text ?? json}`)}`];
+  }
   return files.map((file) => {
     const path = /^\w[\w.-]*$/.test(file.name) ? file.name : `"./${file.name.replace(/["\\]/g, '\\$&')}"`;
     return `-F ${quote(`${name}=@${path}`)}`;
   });
-}
-
-// A terminal would act on a pasted control character, even between quotes.
-function quote(word) {
-  if (/^[\w@=:/.-]+$/.test(word)) return word;
-  const spelled = (control) => `'"$(printf '\\${control.charCodeAt(0).toString(8).padStart(3, '0')}')"'`;
-  return `'${word.replaceAll("'", "'\\''").replace(/[\x01-\x09\x0b-\x1f\x7f]/g, spelled)}'`;
 }

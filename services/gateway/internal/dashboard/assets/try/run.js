@@ -1,22 +1,27 @@
 // One call of a model, from sending it to showing what came back.
 
 import { post, stream } from '../lib/api.js';
+import { joinedText } from '../lib/bytes.js';
 import { h } from '../lib/dom.js';
 import { duration, plural } from '../lib/format.js';
-import { outputs } from '../parts/outputs.js';
+import { saveButton } from '../parts/command.js';
+import { declaredType, outputsView, spelled } from '../parts/outputs.js';
 import { badge, empty, failure } from '../parts/widgets.js';
 import { waterfall } from './waterfall.js';
 
-/** What is kept of a stream's output: its last characters if it is text, and otherwise its last responses. */
-const KEPT = { characters: 50_000, responses: 200 };
+/** How much of a stream is kept, in characters of JSON. Later responses are only counted. */
+const MOST_KEPT = 32 << 20;
 
 export class Run {
   running = true;
   #abort = new AbortController();
-  #answer = null;
-  #shown = null;
-  #streamed = new Map();
-  #responses = 0;
+  /** The one response, or those of a stream. */
+  #responses = [];
+  #received = 0;
+  #kept = 0;
+  #timings = null;
+  #outputs = null;
+  #view;
   #error = null;
   #elapsed = 0;
   #frame = 0;
@@ -24,6 +29,7 @@ export class Run {
   /** signature is that of tryForm. changed is called when there is something new to show. */
   constructor(signature, changed) {
     Object.assign(this, { signature, changed, streams: Boolean(signature.streaming || signature.generator) });
+    this.#view = outputsView(signature.name, changed);
   }
 
   /** body is a promise. */
@@ -31,8 +37,7 @@ export class Run {
     const began = performance.now();
     try {
       const call = [path, { ...query, timings: 'true' }, { body: await body, signal: this.#abort.signal }];
-      if (this.streams) for await (const response of stream(...call)) this.#append(response);
-      else this.#answer = await post(...call);
+      for await (const response of this.streams ? stream(...call) : [await post(...call)]) this.#append(response);
     } catch (error) {
       this.#error = error;
     }
@@ -42,22 +47,31 @@ export class Run {
   }
 
   stop() {
-    this.#abort.abort();
+    if (this.running) this.#abort.abort();
   }
 
-  #append(response) {
-    this.#responses++;
-    for (const [name, value] of Object.entries(response.outputs ?? {})) {
-      const elements = this.signature.typed ? [value] : [value].flat(Infinity);
-      const before = this.#streamed.get(name);
-      this.#streamed.set(name, elements.length === 1 && typeof elements[0] === 'string' && !Array.isArray(before)
-        ? `${before ?? ''}${elements[0]}`.slice(-KEPT.characters)
-        : [].concat(before ?? [], [value]).slice(-KEPT.responses));
+  #append({ timings, ...response }) {
+    this.#received++;
+    this.#timings = timings ?? this.#timings;
+    if (this.#kept < MOST_KEPT) {
+      this.#kept += this.streams ? spelled(response).length : 0;
+      this.#responses.push(response);
+      this.#outputs = null;
     }
-    this.#answer = { ...this.#answer, ...response, outputs: Object.fromEntries(this.#streamed) };
-    this.#shown = null;
     cancelAnimationFrame(this.#frame);
     this.#frame = requestAnimationFrame(this.changed);
+  }
+
+  // Each output of a stream, as one text if its pieces are that, and otherwise as their list.
+  #gathered() {
+    const { signature } = this;
+    const byName = Map.groupBy(this.#responses.flatMap(({ outputs }) => Object.entries(outputs ?? {})), ([name]) => name);
+    return Object.fromEntries([...byName].map(([name, entries]) => {
+      const pieces = entries.map(([, value]) => value);
+      const elements = signature.typed ? pieces : pieces.flat(Infinity);
+      const type = signature.typed ? 'application/octet-stream' : declaredType(signature, name);
+      return [name, (elements.length === pieces.length && !type.startsWith('image/') ? joinedText(elements, type) : null) ?? pieces];
+    }));
   }
 
   #state() {
@@ -66,17 +80,24 @@ export class Run {
     return this.#abort.signal.aborted ? ['Stopped', 'quiet'] : ['Failed', 'bad'];
   }
 
-  render() {
-    const answer = this.#answer;
+  /** outdated means that the form no longer holds the request that was sent. */
+  render(outdated) {
+    const responses = this.#responses;
+    const [first] = responses;
     const [state, tone] = this.#state();
-    const summary = [answer && `v${answer.version}`, this.streams && plural(this.#responses, 'response'), !this.running && duration(this.#elapsed)];
-    this.#shown ??= answer && outputs(answer.outputs, this.signature);
+    const summary = [first && `v${first.version}`, this.streams && plural(this.#received, 'response'), !this.running && duration(this.#elapsed)];
+    this.#outputs ??= this.streams ? this.#gathered() : first?.outputs;
     return [
-      h('section.card.answer',
-        h('div.card-head', h('h2', 'Answer'), h('span', { role: 'status' }, badge(state, tone)), h('span.muted.push', summary.filter(Boolean).join(' · '))),
-        this.#shown,
-        state === 'Failed' ? h('div.card-body', failure('The call failed', this.#error)) : !answer && empty(this.running ? 'Waiting for the answer…' : 'No response')),
-      answer?.timings && waterfall(answer.timings),
+      h('section.card.answer', { class: outdated && 'outdated' },
+        h('div.card-head', h('h2', 'Answer'),
+          h('span', { role: 'status' }, outdated && !this.running ? badge('Out of date', 'warn') : badge(state, tone)),
+          h('span.muted.push', summary.filter(Boolean).join(' · ')),
+          first && !this.running && saveButton('Save as JSON', `${this.signature.name}.json${this.streams ? 'l' : ''}`, () => `${responses.map(spelled).join('\n')}\n`)),
+        outdated && h('p.answer-note', 'This answers an earlier request. Run the new one to see its answer.'),
+        this.#received > responses.length && h('p.answer-note', `Only the first ${responses.length.toLocaleString('en')} responses are kept. The curl command gives them all.`),
+        first && this.#view(this.#outputs, this.signature),
+        state === 'Failed' ? h('div.card-body', failure('The call failed', this.#error)) : !first && empty(this.running ? 'Waiting for the answer…' : 'No response')),
+      this.#timings && !outdated && waterfall(this.#timings),
     ];
   }
 }

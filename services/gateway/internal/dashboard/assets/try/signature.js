@@ -1,16 +1,23 @@
 // What the form needs to know of one version of a model.
 
 import { get, route } from '../lib/api.js';
+import { spelled } from '../parts/outputs.js';
 
-/** It is like an entry of /api/models, and for a typed model also has `doc` and `fields`. version is empty for the default. */
-export async function signatureOf(name, version) {
+/**
+ * It is like an entry of /api/models, and for a typed model also has `doc` and `fields`. version is empty for the default.
+ * known is an earlier result. Finding that it still holds takes one request, which matters to a key with a rate.
+ */
+export async function signatureOf(name, version, known) {
+  const api = await get('openapi.json', { model: name, version });
+  const source = spelled(api);
+  if (source === known?.source) return known;
   const path = version ? route`v2/models/${name}/versions/${version}` : route`v2/models/${name}`;
-  const [metadata, config, api] = await Promise.all([get(path), get(`${path}/config`), get('openapi.json', { model: name, version })]);
+  const [metadata, config] = await Promise.all([get(path), get(`${path}/config`)]);
   const predict = api.paths[`/api/models/${name}/predict`].post;
   const answers = predict.responses[200].content;
   const streaming = !answers['application/json'];
   return {
-    ...metadata, streaming, generator: !streaming && 'text/event-stream' in answers, sequence: Boolean(config.sequence_batching),
+    ...metadata, source, streaming, generator: !streaming && 'text/event-stream' in answers, sequence: Boolean(config.sequence_batching),
     ...(predict['x-typed'] && { typed: true, doc: predict.description, fields: fieldsOf(metadata, predict, api.components.schemas) }),
   };
 }

@@ -21,8 +21,17 @@ export function tensorJSON(text, tensor) {
   const [{ json, error, rows }, ...rivals] = possible.length > 0 ? possible : [closest(readings)];
   const rival = rivals.find((reading) => reading.error || reading.json !== json);
   if (rival) throw rivalry(rows, rival.rows);
-  if (error) throw error;
+  if (error) throw headerError(rows) ?? error;
   return json;
+}
+
+// A header also throws out the count of cells or rows, and that is not what to mend. Leaving it out unasked would hide the order of the columns.
+function headerError([first, second]) {
+  const isName = ({ text }) => /^\p{L}/u.test(text) && !/^(nan|inf|infinity|true|false|yes|no)$/i.test(text);
+  const name = first?.cells.find(isName);
+  return name && second && !second.cells.some(isName) && first.cells.every((cell) => !/^[-+.]?\d/.test(cell.text))
+    ? new Error(`${place(name)}: ${quoted(name.text)} is not a number. If row ${first.row} is a header, leave it out.`)
+    : null;
 }
 
 /** One row of zeros, or null if that would be unwieldy. */

@@ -8,22 +8,29 @@ import { Picker } from './picker.js';
 const JSON_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
 
 export class TypedField {
-  #text = '';
+  #text;
   /** An index into choices. */
   #chosen;
   #picker;
 
-  /** schema describes the input in JSON, and part in a multipart form. changed is called whenever the user has changed something. */
-  constructor({ name, schema, part, required, example }, id, changed) {
-    Object.assign(this, { name, schema, required, id, changed, example: example ?? schema.example });
+  /** schema describes the input in JSON, and part in a multipart form. changed and entry are as for Field. */
+  constructor({ name, schema, part, required, example }, id, changed, entry = {}) {
+    Object.assign(this, { name, schema, required, id, changed: () => changed(this), example: example ?? schema.example });
     this.kind = kindOf(schema, part);
     this.choices = (schema.enum ?? [false, true]).filter((choice) => choice !== null);
     /** What is sent: the control's `value`, `null`, or for `default` nothing. An empty text is none of the others. */
-    this.mode = required ? 'value' : 'default';
-    this.#chosen = this.choices.indexOf(schema.default);
+    this.modes = [!required && ['default', 'Default'], ['value', 'Value'], schema.nullable && ['null', 'Null']].filter(Boolean);
+    [this.mode] = this.modes.find(([mode]) => mode === entry.mode) ?? this.modes[0];
+    this.#text = entry.text ?? '';
+    this.#chosen = this.choices.indexOf(entry.choice ?? schema.default);
     if (this.kind === 'file' || this.kind === 'files') {
-      this.#picker = new Picker(this.kind === 'files' ? 'It takes several.' : '', () => { this.mode = 'value'; }, changed);
+      this.#picker = new Picker(this.kind === 'files' ? 'It takes several.' : '', () => { this.mode = 'value'; }, this.changed, entry.files);
     }
+  }
+
+  /** As Field's. */
+  entry() {
+    return { text: this.#text, files: this.#picker?.files, choice: this.choices[this.#chosen], mode: this.mode };
   }
 
   /** As Field's. `list` marks files that are a list, and `noForm` a value that only JSON can say. */
@@ -55,8 +62,7 @@ export class TypedField {
   }
 
   render(problem) {
-    const { name, id, schema } = this;
-    const modes = [!this.required && ['default', 'Default'], ['value', 'Value'], schema.nullable && ['null', 'Null']].filter(Boolean);
+    const { name, id, schema, modes } = this;
     return h('div.field', { key: id, 'data-input': name, class: this.mode !== 'value' && 'unsent', ...this.#picker?.dropTarget() },
       h('div.tensor',
         h('label', { for: id }, name),
@@ -114,7 +120,10 @@ function checkedJSON(text) {
   try {
     JSON.parse(text);
   } catch (error) {
-    throw new Error(text ? `This is not valid JSON: ${error.message}` : 'Enter some JSON.');
+    if (!text) throw new Error('Enter some JSON.');
+    // The browser's message has no line for a text that is wrong from its start, as a table with a header is.
+    const cause = /^[[{"]/.test(text) ? error.message : `line 1 is “${text.split('\n')[0].slice(0, 40)}”, but a list begins with [ and a record with {.`;
+    throw new Error(`This is not valid JSON: ${cause}`);
   }
   return text;
 }

@@ -1,0 +1,48 @@
+// What the BYTES of an answer hold. An element is text, or a file: {b64, content_type?}.
+
+/** How the base64 of PNG, JPEG, GIF and WebP files begins. */
+const PICTURES = [[/^iVBORw0KGgo/, 'image/png'], [/^\/9j\//, 'image/jpeg'], [/^R0lGOD/, 'image/gif'], [/^UklGR.{7}RUJQ/, 'image/webp']];
+/** Subtypes that are not the usual ending of their files. */
+const SUFFIXES = new Map([
+  ['jpeg', 'jpg'], ['plain', 'txt'], ['markdown', 'md'], ['tab-separated-values', 'tsv'], ['quicktime', 'mov'], ['matroska', 'mkv'], ['wave', 'wav'],
+  ['gzip', 'gz'], ['ndjson', 'jsonl'], ['dicom', 'dcm'], ['gltf-binary', 'glb'], ['subrip', 'srt'], ['vnd.apache.parquet', 'parquet'],
+  ['vnd.openxmlformats-officedocument.spreadsheetml.sheet', 'xlsx'], ['vnd.openxmlformats-officedocument.wordprocessingml.document', 'docx'],
+]);
+
+export const isFile = (value) => typeof value?.b64 === 'string' && Object.keys(value).every((key) => key === 'b64' || key === 'content_type');
+
+/** A content type without its parameters, or empty. */
+export const mediaType = (contentType) => String(contentType ?? '').split(';')[0].trim().toLowerCase();
+
+/** The type of an element of an output that declares a type, or ''. A picture's first bytes outrank what is said of it. */
+export const typeOf = (element, declared) => PICTURES.find(([start]) => start.test(element.b64 ?? ''))?.[1] ?? (mediaType(element.content_type) || declared);
+
+export function suffix(type) {
+  if (type === 'audio/mpeg') return 'mp3';
+  if (type === 'image/svg+xml') return 'svg';
+  const subtype = type.replace(/^.*[/+](x-)?/, '');
+  return SUFFIXES.get(subtype) ?? (/^[a-z\d]{2,5}$/.test(subtype) ? subtype : 'bin');
+}
+
+export const bytesOf = (element) => (isFile(element) ? Uint8Array.from(atob(element.b64), (byte) => byte.charCodeAt(0)) : new TextEncoder().encode(element));
+
+export const sizeOf = (element) => (isFile(element) ? Math.floor((element.b64.replace(/=+$/, '').length * 3) / 4) : bytesOf(element).length);
+
+export const dataURL = (element, type) => `data:${type}${isFile(element) ? `;base64,${element.b64}` : `,${encodeURIComponent(element)}`}`;
+
+/**
+ * The elements as one text, or null if they are not text. The gateway gives an element that is not UTF-8 as a file,
+ * and so it does a token that holds half a character. Only the tokens together tell which it is.
+ */
+export function joinedText(elements, declared) {
+  if (elements.every((element) => typeof element === 'string')) return elements.join('');
+  const certain = /^text\/|[/+](json|xml)$/.test(declared);
+  if ((declared && !certain) || !elements.every((element) => typeof element === 'string' || isFile(element))) return null;
+  const decoder = new TextDecoder('utf-8', { fatal: !certain, ignoreBOM: true });
+  try {
+    // A character whose end has yet to come is left out.
+    return elements.map((element) => decoder.decode(bytesOf(element), { stream: true })).join('');
+  } catch {
+    return null;
+  }
+}

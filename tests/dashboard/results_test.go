@@ -1,0 +1,148 @@
+//go:build browser
+
+package dashboard
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jetinfer/jetinfer/client"
+	"github.com/jetinfer/jetinfer/tests/internal/browser"
+	"github.com/jetinfer/jetinfer/tests/internal/mesh"
+)
+
+func (d dashboard) offersAWholeResult(t *testing.T) {
+	id := mesh.Decode[client.Task](t, d.Post("/api/models/gallery/tasks", `{"n": [14]}`)).ID
+	result := d.Get("/api/tasks/" + id + "/result?wait=30s")
+	page := d.open(t, "tasks/"+id)
+	assert.Equal(t, "FP32 [3]", page.Text("[data-output=scores] .mono"))
+	assert.Equal(t, []string{"0.008", "3e-5", "0.992"}, page.Texts(".score"))
+	page.AwaitText("[data-output=lines] .omission", "The first 50,000 characters of 14 values.")
+
+	page.AwaitText("[data-output=scans] .omission", "The first 12 of 14 files.")
+	page.Click("[data-output=scans] .omission button")
+	page.AwaitCount("[data-output=scans] .file", 14)
+	name, content := page.Save("[data-output=scans] .file:last-child")
+	assert.Equal(t, []string{id + "-scans-14.tiff", "II*\x00scan 14"}, []string{name, content})
+
+	// The drawing's script would write to the console.
+	page.Await(`document.querySelector('[data-output=drawing] img').naturalWidth > 0`)
+	name, content = page.Save("[data-output=drawing] .file")
+	assert.Equal(t, []string{id + "-drawing.svg", mesh.Output[[]string](t, result, "drawing")[0]}, []string{name, content})
+	assert.True(t, browser.Eval[bool](page, `document.querySelector('[data-output=drawing] a').href.startsWith('data:application/octet-stream')`))
+
+	_, content = page.Save(`[data-saves="` + id + `.json"]`)
+	assert.JSONEq(t, result.Body, content)
+}
+
+// The default version of words has other outputs than the one that runs this task.
+func (d dashboard) describesAResultByItsOwnVersion(t *testing.T) {
+	id := mesh.Decode[client.Task](t, d.Post("/api/models/words/tasks?version=1", `{"sentence": "a b"}`)).ID
+	require.EqualValues(t, "succeeded", d.task(t, id+"?wait=30s").State)
+	assert.Equal(t, "BYTES [2]", d.open(t, "tasks/"+id).Text("[data-output=words] .mono"))
+}
+
+func (d dashboard) keepsAWholeStream(t *testing.T) {
+	text := strings.Repeat("é😀 ", 30)
+	page := d.open(t, "try/tokens")
+	page.Paste("#input-0", text)
+	page.Click("#run")
+	page.AwaitText(".answer", "Done")
+	assert.Equal(t, text, page.Text("[data-output=token] .value"))
+	assert.Regexp(t, `(?s)^\[\[0\],.* \[209\]\]$`, page.Text("[data-output=index] .value"))
+	assert.Empty(t, page.Texts(".answer .file"))
+	name, content := page.Save(".answer [data-saves]")
+	assert.Equal(t, "tokens.jsonl", name)
+	assert.Equal(t, 210, strings.Count(content, "\n"))
+}
+
+func (d dashboard) keepsWhatWasEntered(t *testing.T) {
+	const entered = `[document.querySelector('#input-0')?.value, document.querySelector('#parameters')?.value, document.querySelector('.drop img')?.naturalWidth > 0].join() === 'kept,note=too,true'`
+	page := d.open(t, "try/echo")
+	page.Paste("#input-0", "kept")
+	page.Drop(".drop", mesh.Path("examples", "digits", "samples", "7.png"))
+	page.Click("summary")
+	page.Paste("#parameters", "note=too")
+	page.Choose("#try-version", "1")
+	page.AwaitText("#curl", "version=1")
+	page.Await(entered)
+	page.Click("#run")
+	page.AwaitText(".answer", "Done")
+
+	page.Visit("#/tasks")
+	page.Back()
+	page.Await(entered)
+	page.AwaitText("[data-output=note]", "too")
+	page.Choose("#try-model", "double")
+	page.Choose("#try-model", "echo")
+	page.Await(entered)
+}
+
+func (d dashboard) givesACommandForManyRows(t *testing.T) {
+	rows := strings.Repeat("1000000000000000001\t2000000000000000002\n", 3000)
+	dir := mesh.Folder(t, map[string]string{"7.png": mesh.Read(t, "examples/digits/samples/7.png")})
+	page := d.open(t, "try/echo")
+	run := func() {
+		t.Helper()
+		name, content := page.Save(".omission [data-saves]")
+		mesh.Write(t, dir, map[string]string{name: content})
+		pairs := mesh.Output[[][2]int64](t, runShownCurl(t, page, dir), "pairs")
+		require.Len(t, pairs, 3000)
+		assert.Equal(t, [2]int64{1000000000000000001, 2000000000000000002}, pairs[2999])
+	}
+	page.AwaitText("#input-2", "")
+	// Chromium takes seconds to type this many lines.
+	browser.Eval[bool](page, `Object.assign(document.querySelector('#input-2'), {value: %s}).dispatchEvent(new Event('input'))`, rows)
+	page.Paste("#input-0", "many")
+	run()
+	page.Drop(".drop", filepath.Join(dir, "7.png"))
+	page.AwaitText("#curl", "files=@7.png")
+	run()
+}
+
+func (d dashboard) sortsModels(t *testing.T) {
+	page := d.open(t, "models?filter=rank")
+	awaitOrder := func(want string) {
+		t.Helper()
+		page.Await(`[...document.querySelectorAll('tbody tr')].map((row) => row.dataset.row).join() === %s`, want)
+	}
+	awaitOrder("rank-2,rank-10")
+	page.Click("[data-sort=Model]")
+	awaitOrder("rank-10,rank-2")
+	page.Resize(400, 700)
+	page.Click("[data-value=ascending]")
+	awaitOrder("rank-2,rank-10")
+	page.Choose("#model-sort", "State")
+	page.Await(`document.querySelector('#model-sort').checkVisibility() && location.hash.includes('sort=State')`)
+
+	// The page gets these states, since other tests change the real ones.
+	browser.Eval[bool](page, `{
+		const send = fetch;
+		window.fetch = async (url, options) => {
+			if (!url.pathname.endsWith('/dashboard')) return send(url, options);
+			const answer = await (await send(url, options)).json();
+			const load = (name) => answer.state.survey.queues.find(({ model }) => model === name);
+			Object.assign(load('rank-2'), {state: 'idle'});
+			Object.assign(load('rank-10'), {state: 'no_replica'});
+			Object.assign(load('double'), {rate: 1234, latency_p50_ms: 261, waiting: 1234, replicas: 12});
+			return Response.json(answer);
+		};
+		true
+	}`)
+	pollNow(page)
+	page.AwaitText("[data-row=rank-10]", "No replica")
+	awaitOrder("rank-10,rank-2")
+	page.Choose("#model-state", "Idle")
+	awaitOrder("rank-2")
+
+	page.Visit("#/models/rank-10")
+	for _, width := range []int64{1280, 1310} {
+		page.Resize(width, 900)
+		page.AwaitText(".step-figures", "p50 261 ms")
+		page.Await(`[...document.querySelectorAll('.step, .step-figures > *')].every((part) => part.scrollWidth <= part.clientWidth && part.scrollHeight <= part.clientHeight)`)
+	}
+}
