@@ -62,6 +62,13 @@ func (d dashboard) saysWhyNothingWasRetried(t *testing.T) {
 	require.EqualValues(t, "failed", d.task(t, id+"?wait=30s").State)
 	page := d.open(t, "tasks?model=errand&state=failed")
 	page.AwaitText("tbody", "no errands today")
+	for _, width := range []int64{380, 1280} {
+		page.Resize(width, 900)
+		click := page.Aim("#retry-failed")
+		click()
+		click()
+		assert.Empty(t, page.Texts(".outcome, #confirm-retry"), "a second click confirms at %d px", width)
+	}
 	page.Click("#retry-failed")
 	page.Click("#confirm-retry")
 	page.AwaitText(".outcome .warn", "No task was queuedLeft 1 task: a step runs again when its ensemble's task is retried.")

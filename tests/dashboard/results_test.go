@@ -129,6 +129,7 @@ func (d dashboard) sortsModels(t *testing.T) {
 			Object.assign(load('rank-2'), {state: 'idle'});
 			Object.assign(load('rank-10'), {state: 'no_replica'});
 			Object.assign(load('double'), {rate: 1234, latency_p50_ms: 261, waiting: 1234, replicas: 12});
+			for (const version of load('double').versions ?? []) Object.assign(version, {rate: 1234, latency_p50_ms: 261});
 			return Response.json(answer);
 		};
 		true
@@ -140,9 +141,9 @@ func (d dashboard) sortsModels(t *testing.T) {
 	awaitOrder("rank-2")
 
 	page.Visit("#/models/rank-10")
-	for _, width := range []int64{1280, 1310} {
-		page.Resize(width, 900)
-		page.AwaitText(".step-figures", "p50 261 ms")
-		page.Await(`[...document.querySelectorAll('.step, .step-figures > *')].every((part) => part.scrollWidth <= part.clientWidth && part.scrollHeight <= part.clientHeight)`)
-	}
+	page.Resize(1280, 900)
+	page.AwaitText(".step-figures", "p50 261 ms")
+	page.Await(`document.querySelector('.step').offsetWidth < 180`)
+	assert.True(t, browser.Eval[bool](page, `[...document.querySelectorAll('.step-figures')].every((figures) =>
+		figures.offsetHeight < 40 && [figures, ...figures.children].every((part) => part.scrollWidth <= part.clientWidth))`), "a figure is cut off")
 }

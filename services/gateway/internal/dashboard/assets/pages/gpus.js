@@ -13,7 +13,7 @@ export function gpusPage({ mesh }) {
     return [
       heading('GPUs', plural(mesh.gpus.length, 'device')),
       mesh.gpus.length === 0
-        ? h('section.card', empty('No GPUs', 'No process of this mesh reports an NVIDIA device. ', command('jetinfer doctor', { local: true }), ' says what a host lacks.'))
+        ? h('section.card', empty('No GPUs', 'No process of this mesh reports an NVIDIA device. This says what a host lacks:', command('jetinfer doctor', { local: true })))
         : h('div.columns', mesh.gpus.map((gpu) => device(gpu, mesh))),
       waiting.length > 0 && card('Awaiting a turn', h('div.card-body',
         h('p.muted', 'These have given up their GPU, and get one back when they have work.'), h('div.chips', waiting.map(({ name }) => h('span.chip.quiet', modelLink(name)))))),

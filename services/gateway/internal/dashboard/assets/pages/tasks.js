@@ -60,9 +60,9 @@ export function tasksPage({ mesh, query, draw }) {
   }
 
   // The button that confirms appears beside the one that asks, where a second click or Enter does not reach it.
-  const retryButtons = () => h('span.actions.push',
-    confirming && h('button.button.primary', { id: 'confirm-retry', onclick: retryFailed }, `Yes, retry those of ${filter.model || 'every model'}`),
-    h('button.button', { id: 'retry-failed', 'aria-expanded': String(confirming), onclick: () => { confirming = !confirming; draw(); } }, 'Retry all failed'));
+  const retryButtons = () => h('span.actions.retry-all',
+    h('button.button', { id: 'retry-failed', 'aria-expanded': String(confirming), onclick: () => { confirming = !confirming; draw(); } }, 'Retry all failed'),
+    confirming && h('button.button.primary', { id: 'confirm-retry', onclick: retryFailed }, `Yes, retry those of ${filter.model || 'every model'}`));
 
   const columns = [
     { title: 'Task', class: 'lead', cell: summary },
@@ -91,7 +91,7 @@ export function tasksPage({ mesh, query, draw }) {
     if (!listing?.tasks) return !listing && empty('Reading the tasks…');
     if (listing.next) return empty('None so far', 'There are more tasks to look through on the next page.');
     if (filter.state || filter.model || cursors.length > 1) return empty(`No ${cursors.length > 1 ? 'more ' : ''}${filter.state} tasks${filter.model && ` of ${filter.model}`}`);
-    return empty('No tasks', 'Submit one from ', h('a', { href: link('try') }, 'Try it'), mesh.caller?.role === 'operator' ? [', or with ', command('jetinfer task submit MODEL')] : '.');
+    return empty('No tasks', 'Submit one from ', h('a', { href: link('try') }, 'Try it'), mesh.caller?.role === 'operator' ? [', or with this:', command('jetinfer task submit MODEL')] : '.');
   }
 
   function pager() {

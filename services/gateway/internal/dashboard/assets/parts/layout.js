@@ -3,7 +3,7 @@
 import { sum } from '../lib/format.js';
 
 const HEIGHTS = { model: 98, combine: 52, inputs: 60, outputs: 60, passage: 4 };
-const STEP_WIDTH = { least: 176, most: 204 };
+const STEP_WIDTH = { least: 168, most: 204 };
 const SMALL_WIDTH = { least: 76, most: 116 };
 const COLUMN_GAP = { least: 24, most: 72 };
 const ROW_GAP = 16;

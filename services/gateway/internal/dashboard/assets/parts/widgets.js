@@ -18,7 +18,7 @@ export const modelLink = (name) => h('a.name', { href: link('models', name) }, n
 export const empty = (title, ...explanation) => h('div.empty', h('p.empty-title', title), explanation.length > 0 && h('p.muted', explanation));
 
 export const noModels = () => h('section.card', empty('No models yet',
-  'Write one with ', command('jetinfer init my-model', { local: true }), ' and serve it with ', command('jetinfer push my-model'), ' It appears here by itself.'));
+  'Write one and push it, and it appears here by itself.', command('jetinfer init my-model', { local: true }), command('jetinfer push my-model')));
 
 export const notice = (tone, title, detail, aside) =>
   h('div.notice', { class: tone }, icon(tone), h('div.notice-text', h('p.notice-title', title), detail && h('p.notice-detail', detail)), aside);

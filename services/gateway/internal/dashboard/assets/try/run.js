@@ -63,11 +63,13 @@ export class Run {
   }
 
   // Each output of a stream, as one text if its pieces are that, and otherwise as their list.
+  // One that comes only once and late, such as a count of tokens, is no list.
   #gathered() {
     const { signature } = this;
     const byName = Map.groupBy(this.#responses.flatMap(({ outputs }) => Object.entries(outputs ?? {})), ([name]) => name);
     return Object.fromEntries([...byName].map(([name, entries]) => {
       const pieces = entries.map(([, value]) => value);
+      if (pieces.length === 1 && this.#responses.length > 1 && !(name in (this.#responses[0].outputs ?? {}))) return [name, pieces[0]];
       const elements = signature.typed ? pieces : pieces.flat(Infinity);
       const type = signature.typed ? 'application/octet-stream' : declaredType(signature, name);
       return [name, (elements.length === pieces.length && !type.startsWith('image/') ? joinedText(elements, type) : null) ?? pieces];
