@@ -42,5 +42,5 @@ refused(openai.BadRequestError, "token ids", create, model="letters", input=[[1,
 refused(openai.BadRequestError, "have 3", create, model="letters", input="a", dimensions=2)
 refused(openai.BadRequestError, "gives no embeddings", create, model="mirror", input="a")
 refused(openai.NotFoundError, 'did you mean "letters"', create, model="leters", input="a")
-refused(openai.NotFoundError, "no route", client.completions.create, model="letters", prompt="a")
+refused(openai.BadRequestError, "no chat model", client.completions.create, model="letters", prompt="a")
 print("passed")
