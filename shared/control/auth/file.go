@@ -39,6 +39,7 @@ type entry struct {
 	Burst    *int     `yaml:"burst"`
 	Priority string   `yaml:"priority"`
 	Models   []string `yaml:"models"`
+	Unload   bool     `yaml:"unload"`
 }
 
 // Entry is the text for a keys file. It holds the key's digest, and not the key.
@@ -112,7 +113,7 @@ func decodeNext(decoder *yaml.Decoder, into any) (err error) {
 
 // withoutSecrets drops the lines of the file that the parser's errors show.
 func withoutSecrets(err error) error {
-	const form = "the file is a list of entries with name, role, key or sha256, and optionally rate, burst, priority and a list of models"
+	const form = "the file is a list of entries with name, role, key or sha256, and optionally rate, burst, priority, unload and a list of models"
 	located, ok := errors.AsType[yaml.Error](err)
 	if !ok || located.GetToken() == nil {
 		return errors.New(form)
@@ -128,8 +129,10 @@ func (e entry) key() (*Key, error) {
 	if err := CheckHolder(e.Name, e.Role); err != nil {
 		return nil, err
 	}
-	key := &Key{Name: e.Name, Role: e.Role, digest: Digest(e.Key)}
+	key := &Key{Name: e.Name, Role: e.Role, unloads: e.Unload, digest: Digest(e.Key)}
 	switch digest, err := hex.DecodeString(e.SHA256); {
+	case e.Unload && e.Role != Operator:
+		return nil, errors.New("unload is for an operator's key")
 	case (e.Key == "") == (e.SHA256 == ""):
 		return nil, errors.New("give either key or sha256")
 	case e.Key == "" && (err != nil || len(digest) != sha256.Size):

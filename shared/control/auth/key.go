@@ -57,7 +57,8 @@ type Key struct {
 	// Allowance has its models sorted.
 	Allowance infer.Allowance
 
-	digest [sha256.Size]byte
+	unloads bool
+	digest  [sha256.Size]byte
 	// limiter is nil for a key without a rate.
 	limiter *rate.Limiter
 }
@@ -68,6 +69,14 @@ func (k *Key) Permit(needed Role, what string) error {
 		return nil
 	}
 	return infer.Errorf(infer.Forbidden, "%s needs an operator's key, and that of %q is a client's", what, k.Name)
+}
+
+// PermitUnload gives Forbidden unless the key may load and unload models, or is nil. The role is not enough, since scrapers have it too.
+func (k *Key) PermitUnload() error {
+	if k == nil || k.unloads {
+		return nil
+	}
+	return infer.Errorf(infer.Forbidden, "the key of %q may not load or unload models; give its entry in the keys file `unload: true`", k.Name)
 }
 
 // Spend counts one request against the key's rate. A refusal costs nothing, and says how many seconds to wait.

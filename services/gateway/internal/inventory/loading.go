@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jetinfer/jetinfer/shared/control/auth"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
@@ -28,6 +29,9 @@ var ErrLocked = infer.Errorf(infer.Forbidden, "this gateway is open to anyone, s
 // Load brings back a model that was unloaded, with its steps, and returns once all its versions are ready.
 // It gives up when stopping closes, though the replicas go on.
 func (i Inventory) Load(ctx context.Context, name string, parameters map[string]any, stopping <-chan struct{}) error {
+	if err := auth.FromContext(ctx).PermitUnload(); err != nil {
+		return err
+	}
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
 		if key == "config" || strings.HasPrefix(key, "file:") {
 			return infer.Errorf(infer.Unsupported,
@@ -83,6 +87,9 @@ func (i Inventory) isLoading(model *spec.Model) bool {
 
 // Unload returns once new calls are refused. As on Triton, replicas free the model afterwards, and the index shows when they have.
 func (i Inventory) Unload(ctx context.Context, name string, parameters map[string]any) error {
+	if err := auth.FromContext(ctx).PermitUnload(); err != nil {
+		return err
+	}
 	const key = "unload_dependents"
 	dependents, isBool := parameters[key].(bool)
 	if parameters[key] != nil && !isBool {
