@@ -107,7 +107,7 @@ func (t *target) requestRows() int {
 	for _, v := range t.parts {
 		switch {
 		case v.Ensemble != nil:
-		case v.Batch == nil || v.BatchNeedsProof() && !t.probed(v):
+		case v.Batch == nil || v.TakesLists() || v.BatchNeedsProof() && !t.probed(v): // Nothing ties the outputs of a list's request to its rows.
 			return 1
 		default:
 			rows = min(rows, v.Batch.MaxRows)
