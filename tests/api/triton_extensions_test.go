@@ -17,9 +17,10 @@ import (
 
 func TestTritonClientsLoadAndShareMemory(t *testing.T) {
 	t.Parallel()
-	m := mesh.Up(t, fixture.DoubleModel(t, ""), "--shared-memory", "--triton-metrics", "--keys", fixture.KeysFile(t, fixture.UsualKeys()))
+	m := mesh.Up(t, fixture.DoubleModel(t, ""), "--shared-memory", "--triton-metrics", "--keys",
+		fixture.KeysFile(t, fixture.UsualKeys()+fixture.KeyEntry("scraper", "operator", "")))
 	require.Contains(t, pyclient.Run(t, clientScript("triton_extensions.py"),
-		strings.TrimPrefix(m.HTTP, "http://"), m.GRPC, fixture.KeyOf("admin"), fixture.KeyOf("shop")), "passed")
+		strings.TrimPrefix(m.HTTP, "http://"), m.GRPC, fixture.KeyOf("admin"), fixture.KeyOf("shop"), fixture.KeyOf("scraper")), "passed")
 
 	// Asking for statistics makes every process report.
 	statistics := mesh.Decode[struct {
@@ -86,4 +87,30 @@ func TestUnloadingFreesAModelAndLosesNoTask(t *testing.T) {
 	fixture.AddErrand(t, dir, "errand", "instances: 1") // Its notes are elsewhere, so it is a change.
 	require.Contains(t, m.Push(dir), "errand (version 1): pushed; serving on 1 replica")
 	require.Equal(t, http.StatusOK, m.Predict("chain", fixture.ErrandBody("live")).Status)
+}
+
+func TestAnUnloadSparesThoseWhoCallTheModel(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	first, second := fixture.AddErrand(t, dir, "first", "instances: 1"), fixture.AddErrand(t, dir, "second", "instances: 1")
+	fixture.AddErrandChain(t, dir, "chain", first, second)
+	mesh.Write(t, dir, map[string]string{
+		"asker/model.yaml": "inputs: [{name: text, datatype: BYTES, shape: [-1]}]\noutputs: [{name: echo, datatype: BYTES, shape: [-1]}]\ninstances: 1\ntasks: {attempts: 1}",
+		"asker/model.py": "class Model:\n    def load(self, context): self.chain = context.model('chain')\n" +
+			"    def predict(self, inputs): return {'echo': self.chain.predict(text=inputs['text'])['echo']}\n",
+	})
+	m := mesh.Up(t, dir)
+	live := make(chan mesh.Answer, 1)
+	go func() { live <- m.Predict("chain", fixture.ErrandBody("hold")) }()
+	first.Await(t, "hold", 1)
+	require.Equal(t, http.StatusOK, m.Post("/v2/repository/models/second/unload", "").Status)
+
+	waiting := fixture.TaskSubmit(t, m, "asker", "asked")
+	first.Release(t, "hold")
+	second.Release(t, "hold")
+	answer := <-live
+	require.Equal(t, http.StatusOK, answer.Status, answer.Body)
+	mesh.Until(t, "the task has met the unloaded model", func() bool { return strings.Contains(m.Get("/api/tasks/"+waiting).Body, "unavailable") })
+	require.Equal(t, http.StatusOK, m.Post("/v2/repository/models/second/load", "").Status)
+	fixture.TaskEnds(t, m, waiting, task.Succeeded, 1)
 }

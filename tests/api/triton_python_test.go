@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -54,6 +55,14 @@ func TestTritonPython(t *testing.T) {
 		})
 	})
 
+	t.Run("a model's iterator ends at an error, where Triton's hangs", func(t *testing.T) {
+		require.Equal(t, []string{`[{"i": "[0]"}, "an error"]`}, mesh.Output[[]string](t, m.Predict("caller", `{"text": ["broken"]}`), "upper"))
+	})
+
+	t.Run("awaiting an iterator does not block the loop", func(t *testing.T) {
+		require.Contains(t, mesh.Output[[]string](t, m.Predict("caller", `{"text": ["patience"]}`), "upper")[0], `[false, {"upper"`)
+	})
+
 	t.Run("a task", func(t *testing.T) {
 		task := mesh.Decode[struct{ ID string }](t, m.Post("/api/models/echo/tasks", `{"text": ["a"]}`))
 		require.Equal(t, []string{"Aé!"}, mesh.Output[[]string](t, m.Get("/api/tasks/"+task.ID+"/result?wait=30s"), "upper"))
@@ -78,6 +87,30 @@ func TestTritonPython(t *testing.T) {
 		}))
 		require.Equal(t, 1, exitCode)
 		require.Contains(t, output, "No module named 'absent_library'; list its package in a requirements.txt")
+	})
+
+	fixture.ShareMesh(t, m, "an ensemble checks all outputs but a Triton Python model's", func(t *testing.T, m *mesh.Mesh) {
+		tensors := func(in, out int) string {
+			return fmt.Sprintf(`input {name: "x" data_type: TYPE_FP32 dims: %d} output {name: "y" data_type: TYPE_FP32 dims: %d} `, in, out)
+		}
+		step := func(model, from, to string) string {
+			return fmt.Sprintf(`step {model_name: %q input_map {key: "x" value: %q} output_map {key: "y" value: %q}} `, model, from, to)
+		}
+		ensemble := func(steps string) string {
+			return `platform: "ensemble" ` + tensors(-1, 2) + "ensemble_scheduling {" + steps + "}"
+		}
+		m.Push(mesh.Folder(t, map[string]string{
+			"loose/config.pbtxt": `backend: "python" ` + tensors(-1, 2),
+			"loose/1/model.py": "import triton_python_backend_utils as pb\nclass TritonPythonModel:\n    def execute(self, requests):\n" +
+				"        return [pb.InferenceResponse([pb.Tensor('y', requests[0].inputs()[0].as_numpy())], parameters={'n': 1})]\n",
+			"free/config.pbtxt": tensors(-1, -1), "free/model.yaml": "extends: config.pbtxt\nruntime: python",
+			"free/1/model.py":      "class Model:\n    def predict(self, inputs):\n        return {'y': inputs['x']}\n",
+			"passing/config.pbtxt": ensemble(step("loose", "x", "y")), "checking/config.pbtxt": ensemble(step("free", "x", "y")),
+		}))
+		three := func(model string) mesh.Answer { return inferOne(m, model, "x", "FP32", "[3]", "[1, 2, 3]") }
+		require.Contains(t, three("loose").Body, `"parameters":{"n":1}`)
+		require.Equal(t, []repositoryTensor{{"y", []int{3}, []float64{1, 2, 3}}}, repositoryOutputs(t, three("passing")))
+		mesh.RequireError(t, three("checking"), 500, "model_failed", `output "y"`)
 	})
 
 	fixture.ShareMesh(t, m, "a class Model has reshape too", func(t *testing.T, m *mesh.Mesh) {

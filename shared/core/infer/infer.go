@@ -93,7 +93,10 @@ type Job struct {
 	// Backlog is set, before the final Emit, by a handler that called other models for the job and found
 	// requests waiting for one of them. The job's caller then knows of a backlog that is in no queue of its own.
 	Backlog bool
-	// Calls has the timings, the usage and the sources of the calls that a model's own code has made for the job.
+	// MetUnloaded is set once a call that the model's code made for the job has failed while a model that it needs was unloaded.
+	MetUnloaded bool
+	// Calls has the timings, the usage and the sources of the calls that a model's own code has made for the job,
+	// and what that code has said of its latest response.
 	Calls Report
 	// Emit sends a reply frame. It may be called from any goroutine, but not
 	// concurrently, and exactly one call must carry Final. The others block while
@@ -104,7 +107,7 @@ type Job struct {
 // Succeed ends the job with its outputs.
 func (j *Job) Succeed(outputs []tensor.Tensor) {
 	reply := Reply{Outputs: outputs, Final: true}
-	if len(j.Calls.Timings) > 0 || j.Calls.Usage != (Usage{}) || !j.Calls.Sources.IsZero() {
+	if len(j.Calls.Timings) > 0 || j.Calls.Usage != (Usage{}) || !j.Calls.Sources.IsZero() || j.Calls.Parameters != "" {
 		calls := j.Calls
 		reply.Report = &calls
 	}

@@ -1,9 +1,27 @@
 package infer
 
-import "github.com/jetinfer/jetinfer/shared/core/tensor"
+import (
+	"strconv"
+	"time"
 
-// HeaderCallerID is the key in a request's Headers that has the caller's own id, for a model that may read it.
-const HeaderCallerID = "Jetinfer-Caller-Id"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
+)
+
+// The keys in a request's Headers that have the caller's own id, and its timeout in microseconds, for a model that may read them.
+const (
+	HeaderCallerID      = "Jetinfer-Caller-Id"
+	HeaderCallerTimeout = "Jetinfer-Caller-Timeout"
+)
+
+// DescribeCaller sets those of the two that are not zero.
+func DescribeCaller(headers map[string]string, id string, timeout time.Duration) {
+	if id != "" {
+		headers[HeaderCallerID] = id
+	}
+	if timeout > 0 {
+		headers[HeaderCallerTimeout] = strconv.FormatInt(timeout.Microseconds(), 10)
+	}
+}
 
 // Item is one request of a run that takes them side by side. Run sets its Outputs or its Err.
 type Item struct {

@@ -22,6 +22,10 @@ type Report struct {
 	Usage Usage `json:"usage,omitzero"`
 	// Sources is set if the request asked for it with HeaderSources.
 	Sources Sources `json:"sources,omitzero"`
+	// Parameters are those that a Triton Python model has given its response. Their values are scalars.
+	Parameters Parameters `json:"parameters,omitempty"`
+	// Last marks a streamed response with which such a model has sent the final flag. The final frame still follows.
+	Last bool `json:"last,omitempty"`
 	// Cached means that the caller's own cache gave the answer.
 	Cached bool `json:"-"`
 }

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 
@@ -23,20 +24,20 @@ func appendPredictReport(buf []byte, report *infer.Report) []byte {
 
 // appendV2Report writes JSON text in strings, since the protocol's parameters are scalars.
 func appendV2Report(buf []byte, report *infer.Report) []byte {
-	if report == nil || len(report.Members)+len(report.Timings) == 0 {
+	if report == nil || len(report.Members)+len(report.Timings)+len(report.Parameters) == 0 {
 		return buf
 	}
 	buf = append(buf, `,"parameters":{`...)
+	if own := report.Parameters; len(own) > len("{}") {
+		buf = append(append(buf, own[1:len(own)-1]...), ',')
+	}
 	if len(report.Members) > 0 {
-		buf = appendString(append(buf, `"members":`...), appendMembers(make([]byte, 0, 256), report.Members))
+		buf = append(appendString(append(buf, `"members":`...), appendMembers(make([]byte, 0, 256), report.Members)), ',')
 	}
 	if len(report.Timings) > 0 {
-		if len(report.Members) > 0 {
-			buf = append(buf, ',')
-		}
 		buf = appendString(append(buf, `"timings":`...), timingsText(report.Timings))
 	}
-	return append(buf, '}')
+	return append(bytes.TrimSuffix(buf, []byte(",")), '}')
 }
 
 // appendMembers avoids reflection, since every answer that involves a combine has members.

@@ -25,13 +25,15 @@ type Retention struct {
 	mu sync.Mutex // guards the rest
 	// retained counts this process's users of each set of pins.
 	retained map[infer.Pins]int
+	// underway counts those of them that also outlast an unload.
+	underway map[infer.Pins]int
 	// heard is when any process last asked for a revision.
 	heard map[string]time.Time
 }
 
 // NewRetention does nothing until Run is called.
 func NewRetention(catalog *Catalog) *Retention {
-	return &Retention{catalog: catalog, retained: map[infer.Pins]int{}, heard: map[string]time.Time{}}
+	return &Retention{catalog: catalog, retained: map[infer.Pins]int{}, underway: map[infer.Pins]int{}, heard: map[string]time.Time{}}
 }
 
 // Retain asks replicas to keep the pinned revisions loaded until a matching Release.
@@ -51,7 +53,34 @@ func (r *Retention) Release(pins infer.Pins) {
 	}
 }
 
-// Wanted reports whether a process has lately asked for a revision that is no longer active.
+// Begin asks replicas to serve the pinned revisions until a matching End, even if an operator unloads them meanwhile.
+// It reports false, and asks nothing, if one is unloaded already.
+func (r *Retention) Begin(pins infer.Pins) bool {
+	if len(r.catalog.Unloaded()) > 0 && slices.ContainsFunc(slices.Collect(pins.Revisions()), r.isUnloaded) {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.underway[pins]++
+	return true
+}
+
+// End follows a Begin that has reported true.
+func (r *Retention) End(pins infer.Pins) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.underway[pins]--
+	if r.underway[pins] == 0 {
+		delete(r.underway, pins)
+	}
+}
+
+func (r *Retention) isUnloaded(revision string) bool {
+	v := r.catalog.Revision(revision)
+	return v != nil && r.catalog.Unloaded()[v.Model]
+}
+
+// Wanted reports whether a process has lately asked for a revision that is no longer active, or is unloaded.
 func (r *Retention) Wanted(revision string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -96,7 +125,7 @@ func (r *Retention) forgetSilent() {
 	maps.DeleteFunc(r.heard, func(_ string, last time.Time) bool { return time.Since(last) > wire.MaxSilence })
 }
 
-// replaced lists the retained revisions that are no longer active.
+// replaced lists the retained revisions that are no longer active, and those under way that are unloaded.
 func (r *Retention) replaced() infer.Pins {
 	state := r.catalog.State()
 	r.mu.Lock()
@@ -105,6 +134,13 @@ func (r *Retention) replaced() infer.Pins {
 	for pins := range r.retained {
 		for revision := range pins.Revisions() {
 			if !state.Has(revision) && !slices.Contains(revisions, revision) {
+				revisions = append(revisions, revision)
+			}
+		}
+	}
+	for pins := range r.underway {
+		for revision := range pins.Revisions() {
+			if r.isUnloaded(revision) && !slices.Contains(revisions, revision) {
 				revisions = append(revisions, revision)
 			}
 		}

@@ -20,6 +20,8 @@ import (
 const (
 	// progressInterval bounds how often progress is written, since each write is synced to disk.
 	progressInterval = 250 * time.Millisecond
+	// maxUnloadedPause bounds how long after a load a task that needs it runs again.
+	maxUnloadedPause = time.Minute
 	// HeaderSubmitted tells a task from an earlier task that had the same key and so the same id.
 	HeaderSubmitted = "Jetinfer-Submitted"
 )
@@ -36,6 +38,8 @@ type Attempt struct {
 	Context context.Context
 	// Outage may be set before Fail, if the replica fails whatever it runs, to when it last did not.
 	Outage time.Time
+	// MetUnloaded may be set before Fail, as in infer.Job. The task then waits for the load, and gets its attempt back.
+	MetUnloaded bool
 
 	interrupt context.CancelCauseFunc
 	claimer   *Claimer
@@ -195,10 +199,14 @@ func (a *Attempt) Fail(ctx context.Context, failure *infer.Error) Verdict {
 		}
 		inOutage := !a.Outage.IsZero() && !a.Outage.After(a.record.FirstFailure)
 		pause, again := budget{a.version}.retry(a.record, failure, inOutage)
-		if !again {
+		if !again && !a.MetUnloaded {
 			return a.record.finished(Failed, failure, a.version.Tasks.Keep)
 		}
 		record := a.record.next(Queued)
+		if a.MetUnloaded {
+			record.Attempts--
+			pause = min(firstBackOff+now().Sub(a.record.FirstFailure), maxUnloadedPause)
+		}
 		record.setError(failure)
 		record.DueAt, record.Progress = now().Add(pause), 0
 		return record

@@ -213,7 +213,7 @@ func (f Frame) Size() int {
 // reportSize allows for JSON's keys and numbers, and for names in which every byte is escaped.
 func reportSize(report *infer.Report) int {
 	const perEntry, perByte = 192, 6
-	size := perEntry
+	size := perEntry + perByte*len(report.Parameters)
 	for step, members := range report.Members {
 		size += perEntry + perByte*len(step)
 		for _, member := range members {

@@ -54,7 +54,12 @@ func (h *Handler) stream(m member) error {
 		if err != nil {
 			return err
 		}
-		m.Emit(infer.Reply{Outputs: m.keepWanted(outputs)})
+		reply := infer.Reply{Outputs: m.keepWanted(outputs)}
+		if said := &m.Calls; said.Last || said.Parameters != "" {
+			reply.Report = &infer.Report{Last: said.Last, Parameters: said.Parameters}
+			said.Last, said.Parameters = false, ""
+		}
+		m.Emit(reply)
 		return context.Cause(m.Context)
 	}
 	if _, err := h.runGuarded(m.Context, batch); err != nil {

@@ -150,7 +150,7 @@ func TestADecoupledModelWithDynamicBatchingGetsLists(t *testing.T) {
 	b, second := job(t, "b")
 	batch.NewPool(v, nil, runner, log).Handle([]*infer.Job{a, b})
 	for j, replies := range map[*infer.Job]<-chan infer.Reply{a: first, b: second} {
-		require.Equal(t, []tensor.Tensor{j.Inputs[0].Renamed("y")}, (<-replies).Outputs)
+		require.Equal(t, infer.Reply{Outputs: []tensor.Tensor{j.Inputs[0].Renamed("y")}, Report: &infer.Report{Last: true}}, <-replies)
 		require.Equal(t, infer.Reply{Final: true}, <-replies)
 	}
 }
@@ -192,4 +192,24 @@ func TestPackagesComeFromTheNearestList(t *testing.T) {
 		got[v.Model] = string(list)
 	}
 	require.Equal(t, want, got)
+}
+
+func TestEachRequestOfAListKeepsItsOwnResponse(t *testing.T) {
+	t.Parallel()
+	v, runner, log := start(t, "max_batch_size: 2 dynamic_batching {}", `
+    import numpy as np
+    reused, responses = np.empty(1, object), []
+    for request in requests:
+      reused[0] = request.request_id()
+      responses.append(pb.InferenceResponse([pb.Tensor("y", reused)], parameters={"timeout": request.timeout()}))
+    return responses`)
+	a, first := job(t, "a")
+	b, second := job(t, "b")
+	infer.DescribeCaller(b.Headers, "", time.Second)
+	batch.New(v, v.Batch, runner, log).Handle([]*infer.Job{a, b})
+	want := func(id string, parameters infer.Parameters) infer.Reply {
+		return infer.Reply{Outputs: []tensor.Tensor{tensor.NewBytes("y", tensor.Shape{1}, []string{id})}, Final: true, Report: &infer.Report{Parameters: parameters}}
+	}
+	require.Equal(t, want("a", `{"timeout":0}`), <-first)
+	require.Equal(t, want("b", `{"timeout":1000000}`), <-second)
 }

@@ -202,7 +202,7 @@ func countUse(request *transport.Request, result infer.CacheResult) {
 func asHit(request *transport.Request, frame wire.Frame) wire.Frame {
 	report := &infer.Report{Version: request.Version.Number, Cached: true}
 	if frame.Report != nil {
-		report.Members, report.Sources = frame.Report.Members, frame.Report.Sources
+		report.Members, report.Sources, report.Parameters = frame.Report.Members, frame.Report.Sources, frame.Report.Parameters
 	}
 	frame.Report, frame.Outputs = report, slices.Clone(frame.Outputs)
 	return frame

@@ -42,12 +42,12 @@ func newEntry(f *flight, request *transport.Request, reply infer.Reply) *entry {
 	for _, members := range reply.Report.Members {
 		parts += 1 + len(members)
 	}
-	limits, size := request.Version.Cache, int64(entrySize+parts*partSize+tensor.DataSize(reply.Outputs))
+	limits, size := request.Version.Cache, int64(entrySize+parts*partSize+tensor.DataSize(reply.Outputs)+len(reply.Report.Parameters))
 	if size > limits.MaxBytes/largestPart {
 		return nil
 	}
 	e := &entry{key: f.key, basis: b, expires: time.Now().Add(limits.TTL), size: size}
-	e.frame.Final, e.frame.Report = true, &infer.Report{Members: reply.Report.Members, Sources: reply.Report.Sources}
+	e.frame.Final, e.frame.Report = true, &infer.Report{Members: reply.Report.Members, Sources: reply.Report.Sources, Parameters: reply.Report.Parameters}
 	// An output is often a few rows of a batch or a part of a message, all of which it would keep in memory.
 	e.frame.Outputs = make([]tensor.Tensor, len(reply.Outputs))
 	for i, output := range reply.Outputs {

@@ -6,7 +6,6 @@
 package call
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -113,8 +112,11 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 	if err == nil && v.Sequence != nil {
 		sequence, err = request.Sequence()
 	}
+	if err == nil && request.Headers[HeaderUnderway] == "" {
+		err = c.checkUnloaded(v)
+	}
 	if err == nil {
-		err = cmp.Or(c.checkUnloaded(v), c.checkLoads(v))
+		err = c.checkLoads(v)
 	}
 	now, gauges := time.Now(), c.Announcer.Gauges(v.Model)
 	if request.IsCopy() {

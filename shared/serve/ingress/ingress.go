@@ -110,12 +110,7 @@ func (r *Request) fill(decode Decoder, incoming Incoming, allowance infer.Allowa
 	}
 	r.Body = decoded.Body
 	r.Request, err = decoded.Options.Request(decoded.Body)
-	if id := decoded.Body.ID; id != "" && r.Version.Triton != nil && (r.Version.TakesLists() || r.Version.Ensemble != nil) {
-		if r.Headers == nil {
-			r.Headers = map[string]string{}
-		}
-		r.Headers[infer.HeaderCallerID] = id
-	}
+	r.describeCaller()
 	r.Stream = !incoming.Task && r.Version.Streams(&infer.Request{Stream: incoming.Stream})
 	if r.Stream && len(r.Body.Placed) > 0 {
 		return infer.Errorf(infer.Unsupported, "the outputs of a stream cannot go to shared memory, since each response would overwrite the last")
@@ -127,6 +122,17 @@ func (r *Request) fill(decode Decoder, incoming Incoming, allowance infer.Allowa
 		r.Body.Typed = &spec.Typed{Outputs: typed.Yields}
 	}
 	return err
+}
+
+// describeCaller passes on what a Triton Python model may ask of its request.
+func (r *Request) describeCaller() {
+	if v := r.Version; r.Body.ID == "" && r.Timeout == 0 || v.Triton == nil || !v.TakesLists() && v.Ensemble == nil {
+		return
+	}
+	if r.Headers == nil {
+		r.Headers = map[string]string{}
+	}
+	infer.DescribeCaller(r.Headers, r.Body.ID, r.Timeout)
 }
 
 // Serve queues a live request. Its responses are charged to its reservation, and the API must close the stream.

@@ -218,12 +218,12 @@ func (h *host) hasMoved(v *spec.Version) bool {
 
 // hasWorkLeft reports whether a version that is on its way out must still be served.
 func (h *host) hasWorkLeft(ctx context.Context, v *spec.Version) bool {
+	if h.replica.Retention.Wanted(v.Revision) {
+		return true
+	}
 	if h.record.Unloaded {
 		backlog, err := queue.Backlog(ctx, h.replica.Conn.JS, infer.Live, v)
 		return backlog > 0 || err != nil
-	}
-	if h.replica.Retention.Wanted(v.Revision) {
-		return true
 	}
 	backlog, err := queue.TotalBacklog(ctx, h.replica.Conn.JS, v)
 	return backlog > 0 || err != nil

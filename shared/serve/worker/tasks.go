@@ -120,7 +120,7 @@ func (m *taskMessage) deliver(j *job, reply infer.Reply) {
 	}
 	interrupted := j.Context.Err() != nil
 	if reply.Err != nil && j.target != nil {
-		m.attempt.Outage = j.target.breaker.outage()
+		m.attempt.Outage, m.attempt.MetUnloaded = j.target.breaker.outage(), j.MetUnloaded
 	}
 	m.worker.finishing.Add(1)
 	if j.alone {

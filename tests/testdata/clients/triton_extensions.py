@@ -1,4 +1,4 @@
-"""Loads, unloads and uses shared memory through tritonclient. argv has the HTTP and gRPC addresses, and two keys."""
+"""Loads, unloads and uses shared memory through tritonclient. argv has the HTTP and gRPC addresses, and three keys."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ import tritonclient.grpc as grpc
 import tritonclient.http as http
 from tritonclient.utils import InferenceServerException, shared_memory
 
-OPERATOR, CLIENT = ({"authorization": f"Bearer {key}"} for key in sys.argv[3:5])
+OPERATOR, CLIENT, SCRAPER = ({"authorization": f"Bearer {key}"} for key in sys.argv[3:6])
 X = np.arange(8, dtype=np.float32).reshape(2, 4)
 
 
@@ -31,6 +31,9 @@ def check_loading(api: ModuleType, client: Any) -> None:
     x = api.InferInput("x", X.shape, "FP32").set_data_from_numpy(X)
     with fails("403 PERMISSION_DENIED", "operator"):
         client.unload_model("double", headers=CLIENT)
+    for change in (client.load_model, client.unload_model):
+        with fails("403 PERMISSION_DENIED", "unload: true"):
+            change("double", headers=SCRAPER)
     with fails("404 NOT_FOUND", 'did you mean "double"'):
         client.load_model("doubel", headers=OPERATOR)
     with fails("501 UNIMPLEMENTED", '"config"'):

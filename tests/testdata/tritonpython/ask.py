@@ -85,6 +85,14 @@ def streams(*counts):
     return {n: values if len(values) < 10 else values == list(range(int(n))) for n, values in seen.items()}
 
 
+def final_flags(empty_final):
+    flags = []
+    client.start_stream(lambda result, error: flags.append(result.get_response().parameters["triton_final_response"]))
+    client.async_stream_infer("counter", tensor("n", numbers([1])), enable_empty_final_response=empty_final)
+    client.stop_stream()
+    return [flag.bool_param for flag in flags]
+
+
 def step(sequence, x, start=False, end=False):
     place = {"sequence_id": sequence, "sequence_start": start, "sequence_end": end}
     return post("summer", {"x": numbers([[x]])}, parameters=place)
@@ -113,6 +121,8 @@ results = {
     "wrong datatype": post("echo", {"text": numbers([1])}),
     "request": post("echo", {"text": texts("request")}, id="mine", parameters={"a": 1, "b": "x", "c": True}),
     **{verb: post("echo", {"text": texts(verb)}) for verb in ["arguments", "nothing", "unicode", "stray", "send"]},
+    "reused arrays": post("echo", {"text": texts("reuse")}),
+    "timeout": post("echo", {"text": texts("timeout")}, parameters={"timeout": 60_000_000}),
     **{f"raise {kind}": post("echo", {"text": texts(f"raise {kind}")}) for kind in ["value", "triton"]},
     **{code: [post("echo", {"text": texts(f"error {code}")}), grpc_status(f"error {code}")] for code in CODES},
     "cancellation": [grpc_status("wait", client_timeout=1), post("echo", {"text": texts("cancellations")})],
@@ -124,6 +134,7 @@ results = {
         for how in ["config", "sync", "async", "failing", "stream", "sequence"]
     },
     "streams": streams(1000, 0, 3, -2),
+    "final flag on a response": [final_flags(False), final_flags(True)],
     "decoupled over HTTP": post("counter", {"n": numbers([1])}),
     "sequences": [step(1, 1, True), step(2, 10, True), step(2, 20), step(1, 2, end=True), step(2, 30, end=True)],
     "no sequence": post("summer", {"x": numbers([[1]])}),

@@ -151,8 +151,8 @@ class _StandIns:
     def call(self, request: InferenceRequest) -> InferenceResponse:
         return next(self.stream(request))
 
-    def call_soon(self, request: InferenceRequest, answer: "asyncio.Future[Any]") -> None:
-        answer.set_result(self.call(request))
+    def call_soon(self, request: InferenceRequest, answer: "asyncio.Future[Any]", decoupled: bool) -> None:
+        answer.set_result(self.stream(request) if decoupled else self.call(request))
 
 
 def _read_config(folder: Path) -> dict[str, Any]:

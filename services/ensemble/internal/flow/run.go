@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -11,10 +12,12 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/services/ensemble/internal/engine"
+	"github.com/jetinfer/jetinfer/shared/core/graph"
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
+	"github.com/jetinfer/jetinfer/shared/serve/call"
 )
 
 // run is one request on one plan. It is the engine.Models of its evaluation.
@@ -25,6 +28,8 @@ type run struct {
 	parameters infer.Parameters
 	// source is set if a step streams.
 	source *source
+	// underway is set for a live run that began with all its steps loaded. They stay for it, and take its calls.
+	underway bool
 	// backlog is set once a step has left others waiting in its queue.
 	backlog atomic.Bool
 
@@ -73,8 +78,7 @@ func (r *run) answer(result engine.Result) (infer.Reply, error) {
 	}
 	for _, output := range result.Outputs {
 		info, _ := tensor.FindInfo(r.version.Outputs, output.Name)
-		// Triton passes on whatever its Python models give.
-		if err := info.Check(output); err != nil && !r.version.Ensemble.FitRows {
+		if err := info.Check(output); err != nil && !r.passesOn(output.Name) {
 			return infer.Reply{}, infer.Errorf(infer.ModelFailed, "ensemble %q: output %v", r.version.Model, err)
 		}
 	}
@@ -92,6 +96,17 @@ func (r *run) answer(result engine.Result) (infer.Reply, error) {
 	return reply, nil
 }
 
+// passesOn reports whether an output goes out as it is. Triton's ensembles do that with what Python models give, and their clients rely on it.
+func (r *run) passesOn(output string) bool {
+	return r.version.Ensemble.FitRows && slices.ContainsFunc(r.graph.Outputs, func(o graph.Output) bool {
+		if o.Info.Name != output || o.Source.Step == graph.EnsembleInput {
+			return false
+		}
+		from := r.steps[o.Source.Step].version
+		return from != nil && (from.TakesLists() || from.Ensemble != nil && from.Ensemble.FitRows)
+	})
+}
+
 func (r *run) end(reply infer.Reply, err error) {
 	r.mu.Lock()
 	if r.unwatch != nil {
@@ -100,6 +115,9 @@ func (r *run) end(reply infer.Reply, err error) {
 	r.mu.Unlock()
 	if r.job.Lane == infer.Live {
 		r.node.Retention.Release(r.pins)
+	}
+	if r.underway {
+		r.node.Retention.End(r.pins)
 	}
 	if infer.HasCode(err, infer.Superseded) && r.startsOver() {
 		r.runLatest()
@@ -126,6 +144,10 @@ func (r *run) Call(step int, inputs []tensor.Tensor, done func([]tensor.Tensor, 
 	s := &r.steps[step]
 	node, v := s.node, s.version
 	request := infer.Request{Deadline: r.stepDeadline(), Parameters: r.parameters, Headers: s.headers(r.job.Headers), Inputs: inputs, Outputs: node.Outputs}
+	if r.underway && len(r.node.Catalog.Unloaded()) > 0 {
+		request.Headers = maps.Clone(request.Headers)
+		request.Headers[call.HeaderUnderway] = "true"
+	}
 	began := time.Since(r.started)
 	callback := func(reply infer.Reply) {
 		r.pool.Run(v, r.gauges, func() {

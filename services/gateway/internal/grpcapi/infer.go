@@ -2,7 +2,6 @@ package grpcapi
 
 import (
 	"context"
-	"encoding/json"
 	"strconv"
 
 	"google.golang.org/grpc"
@@ -111,9 +110,8 @@ func header(ctx context.Context, key string) string {
 func (in *decoded) response(reply infer.Reply) (response *inference.ModelInferResponse, err error) {
 	response = in.emptyResponse()
 	response.ModelVersion = strconv.Itoa(in.AnsweredBy(reply))
-	if report := reply.Report; report != nil && len(report.Members) > 0 {
-		members, _ := json.Marshal(report.Members) // Lists of strings always encode.
-		response.Parameters["members"] = textParameter(string(members))
+	if reply.Report != nil {
+		addReport(response.Parameters, reply.Report)
 	}
 	if result := in.CacheResult(reply.Cached()); result != "" {
 		response.Parameters["jetinfer_cache"] = textParameter(string(result)) // A stream's messages have no headers.

@@ -2,6 +2,7 @@ package grpcapi
 
 import (
 	"encoding/json"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -41,6 +42,35 @@ func parameterValue(parameter *inference.InferParameter) any {
 		return choice.StringParam
 	default:
 		return nil
+	}
+}
+
+// addReport gives a response its model's own parameters, and the members of its combines.
+func addReport(to parameters, report *infer.Report) {
+	if report.Parameters != "" {
+		values, _ := report.Parameters.Map() // The replica has checked them.
+		for name, value := range values {
+			to[name] = scalarParameter(value)
+		}
+	}
+	if len(report.Members) > 0 {
+		members, _ := json.Marshal(report.Members) // Lists of strings always encode.
+		to["members"] = textParameter(string(members))
+	}
+}
+
+func scalarParameter(value any) *inference.InferParameter {
+	switch value := value.(type) {
+	case bool:
+		return boolParameter(value)
+	case json.Number:
+		if whole, err := value.Int64(); err == nil {
+			return &inference.InferParameter{ParameterChoice: &inference.InferParameter_Int64Param{Int64Param: whole}}
+		}
+		number, _ := value.Float64() // One that is out of range becomes an infinity.
+		return &inference.InferParameter{ParameterChoice: &inference.InferParameter_DoubleParam{DoubleParam: number}}
+	default:
+		return textParameter(fmt.Sprint(value))
 	}
 }
 

@@ -169,8 +169,13 @@ func (s *inferStream) answer(request *streamed) error {
 		if err != nil {
 			return s.sendFailure(request, err)
 		}
-		if err := s.send(response, !streams, ""); err != nil {
+		last := reply.Report != nil && reply.Report.Last
+		if err := s.send(response, last || !streams, ""); err != nil {
 			return err
+		}
+		if last {
+			_, _ = request.replies.Next(s.ctx) // The stream's end has no news, but closing before it would count as a cancellation.
+			return nil
 		}
 	}
 }

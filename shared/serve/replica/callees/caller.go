@@ -58,6 +58,8 @@ type caller struct {
 	// sources are those of the calls that have succeeded, and unanswered counts the others.
 	sources    infer.Sources
 	unanswered int
+	// metUnloaded is as in infer.Job.
+	metUnloaded bool
 }
 
 // Begin implements load.Mesh.
@@ -103,6 +105,7 @@ func inherit(jobs []*infer.Job) map[string]string {
 	// These describe one message, and a run may make many calls.
 	delete(headers, infer.HeaderAdmission)
 	delete(headers, infer.HeaderCallerID)
+	delete(headers, infer.HeaderCallerTimeout)
 	delete(headers, task.HeaderSubmitted)
 	return headers
 }
@@ -115,6 +118,7 @@ func (c *caller) End() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, j := range c.jobs {
+		j.MetUnloaded = j.MetUnloaded || c.metUnloaded
 		if j.Headers[infer.HeaderTimings] != "" {
 			j.Calls.Timings = append(j.Calls.Timings, c.timings[:min(len(c.timings), infer.MaxTimings-len(j.Calls.Timings))]...)
 		}
@@ -160,18 +164,27 @@ func (c *caller) Call(ctx context.Context, what load.Call) error {
 			}
 		}
 		if err != nil {
+			c.noteUnloaded(v)
 			return infer.AsError(err)
 		}
 		return nil
 	}
 }
 
+// noteUnloaded follows a call that has failed. The model that is missing may lie further down, and whatever is between may have changed the error.
+func (c *caller) noteUnloaded(callee *spec.Version) {
+	unloaded := c.node.Catalog.Unloaded()
+	if len(unloaded) > 0 && slices.ContainsFunc(c.graph().Reached(callee.Model), func(model string) bool { return unloaded[model] }) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.metUnloaded = true
+	}
+}
+
 // address finds a call's version, and completes its headers.
 func (c *caller) address(ctx context.Context, what load.Call) (*spec.Version, map[string]string, error) {
 	headers := maps.Clone(c.headers)
-	if what.ID != "" {
-		headers[infer.HeaderCallerID] = what.ID
-	}
+	infer.DescribeCaller(headers, what.ID, what.Timeout)
 	c.mu.Lock()
 	v, pins, err := c.view.pin(what.Model, what.Version)
 	headers[infer.HeaderPush], headers[infer.HeaderPins] = c.view.state.ID(), string(pins)

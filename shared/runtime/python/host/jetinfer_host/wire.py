@@ -110,9 +110,12 @@ class Channel:
 
     def receive_all(self) -> list[tuple[int, int, bytearray]]:
         """Is receive for a parent that sends at any time. It waits for one frame, and completes all that have begun."""
+        have = self._socket.recv_into(self._scratch)
+        kind, call, size = HEADER.unpack_from(self._scratch)
+        if have == HEADER.size + size and kind != SHARED:
+            return [(kind, call, self._scratch[:have])]
         frames: list[tuple[int, int, bytearray]] = []
         scratch, at = memoryview(self._scratch), 0
-        have = self._socket.recv_into(scratch)
         while at < have or not frames:
             header = bytearray(HEADER.size)
             at += self._complete(header, 0, scratch[at:have])

@@ -43,15 +43,24 @@ class Calls:
     def stream(self, request: InferenceRequest) -> "Responses":
         return Responses(self.link(), wire.STREAM, request)
 
-    def call_soon(self, request: InferenceRequest, answer: "asyncio.Future[Any]") -> None:
-        def arrive() -> None:
-            if not answer.done():
-                answer.set_result(next(responses))
+    def call_soon(self, request: InferenceRequest, answer: "asyncio.Future[Any]", decoupled: bool) -> None:
+        """An iterator is given once it has a response, since reading it blocks the loop."""
+        # The link keeps notify, which must not keep the iterator from being dropped.
+        pending: list[tuple[asyncio.Future[Any], Responses]] = []
+        loop, notified = answer.get_loop(), threading.Lock()
 
-        responses = Responses(
-            self.link(), wire.PREDICT, request, lambda: answer.get_loop().call_soon_threadsafe(arrive)
-        )
-        answer.add_done_callback(lambda _: responses.cancel())
+        def arrive() -> None:
+            answer, responses = pending.pop()
+            if not answer.done():
+                answer.set_result(responses if decoupled else next(responses))
+
+        def notify() -> None:
+            if notified.acquire(blocking=False):
+                loop.call_soon_threadsafe(arrive)
+
+        responses = Responses(self.link(), wire.STREAM if decoupled else wire.PREDICT, request, notify)
+        pending.append((answer, responses))
+        answer.add_done_callback(lambda done: responses.cancel() if done.cancelled() else None)
 
 
 class Responses:

@@ -160,9 +160,9 @@ class Model:
                 raise TritonModelException(
                     f"execute returned {type(response).__name__} in place of an InferenceResponse"
                 )
-        for request, response in zip(requests, returned, strict=True):
+        for place, response in enumerate(returned):
             if response is not None:
-                request.get_response_sender().settle(response, True)
+                requests[place].get_response_sender().settle(response, True)
 
     def unload(self) -> None:
         if hasattr(self.instance, "finalize"):

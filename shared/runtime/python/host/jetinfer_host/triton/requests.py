@@ -23,7 +23,7 @@ class Mesh(Protocol):
 
     def stream(self, request: "InferenceRequest") -> Iterator[InferenceResponse]: ...
 
-    def call_soon(self, request: "InferenceRequest", answer: "asyncio.Future[Any]") -> None: ...
+    def call_soon(self, request: "InferenceRequest", answer: "asyncio.Future[Any]", decoupled: bool) -> None: ...
 
 
 class PreferredMemory:
@@ -45,7 +45,7 @@ class InferenceRequest:
     mesh: ClassVar[Mesh | None] = None
 
     # The defaults of a request that execute is given.
-    model_name, model_version, _timeout, _flags = "", -1, 0, 0
+    model_name, model_version, _flags = "", -1, 0
     _correlation_id: int | str = 0
     _sender: ResponseSender | None = None
 
@@ -126,10 +126,7 @@ class InferenceRequest:
         import asyncio
 
         answer = asyncio.get_running_loop().create_future()
-        if decoupled:
-            answer.set_result(_mesh().stream(self))
-        else:
-            _mesh().call_soon(self, answer)
+        _mesh().call_soon(self, answer, decoupled)
         return answer
 
 
@@ -140,12 +137,12 @@ def _mesh() -> Mesh:
 
 
 def incoming(
-    inputs: list[Tensor], sender: ResponseSender, request_id: str, parameters: dict[str, Any]
+    inputs: list[Tensor], sender: ResponseSender, request_id: str, parameters: dict[str, Any], timeout: int = 0
 ) -> InferenceRequest:
     """Makes a request for execute. It takes the parameters of a sequence out of those given."""
     request = object.__new__(InferenceRequest)
     request._inputs, request._outputs, request._sender = inputs, sender.wanted, sender
-    request._id, request._parameters = request_id, parameters
+    request._id, request._parameters, request._timeout = request_id, parameters, timeout
     if parameters:
         request._correlation_id = parameters.pop("sequence_id", 0)
         request._flags = START * bool(parameters.pop("sequence_start", 0)) | END * bool(

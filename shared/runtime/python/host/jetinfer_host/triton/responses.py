@@ -5,10 +5,15 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
+import numpy as np
+
 from .errors import TritonError, TritonModelException
 from .tensors import Tensor, copied
 
 FINAL = 1
+MAX_PARAMETERS = 64 << 10
+# The name of a last tensor that has the response's parameters, and says whether it ends a stream. See runner.go.
+NOTE = "\0"
 
 
 class InferenceResponse:
@@ -20,7 +25,8 @@ class InferenceResponse:
         error: TritonError | None = None,
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
-        self._tensors, self._error, self._parameters = list(output_tensors), error, parameters
+        self._tensors, self._error = list(output_tensors), error
+        self._parameters = _parameters_text(parameters) if parameters else "{}"
         for tensor in self._tensors:
             if not isinstance(tensor, Tensor):
                 raise TypeError(f"output_tensors must be a list of Tensor, but has {type(tensor).__name__}")
@@ -40,7 +46,16 @@ class InferenceResponse:
         return self._error
 
     def parameters(self) -> str:
-        return json.dumps(self._parameters or {})
+        return self._parameters
+
+
+def _parameters_text(parameters: Mapping[str, Any]) -> str:
+    if not all(isinstance(key, str) and isinstance(value, str | int | float) for key, value in parameters.items()):
+        raise TritonModelException("a response's parameters must have text as keys, and text, numbers or booleans")
+    text = json.dumps(dict(parameters), separators=(",", ":"), allow_nan=False)
+    if len(text) > MAX_PARAMETERS:
+        raise TritonModelException(f"a response's parameters take {len(text)} bytes; the limit is {MAX_PARAMETERS}")
+    return text
 
 
 # What is left of a response for its caller. None stands for the final flag alone.
@@ -87,8 +102,13 @@ class ResponseSender:
             if response is not None and outcome is None:
                 if self.keep is not None:
                     self.keep(response._tensors)
-                wanted = self.wanted
-                outcome = [copied(each) if copy else each for each in response._tensors if each._name in wanted]
+                outcome = []
+                for each in response._tensors:
+                    if each._name in self.wanted:
+                        outcome.append(copied(each) if copy else each)
+                if (last := final and self._decoupled) or response._parameters != "{}":
+                    note = f'{{"parameters":{response._parameters},"last":{json.dumps(last)}}}'
+                    outcome.append(Tensor(NOTE, np.frombuffer(note.encode(), np.uint8)))
             self._outlet.deliver(self._place, outcome, final)
 
 
@@ -103,7 +123,7 @@ class Collector:
         if isinstance(outcome, TritonError):
             self.responses.append(InferenceResponse(error=outcome))
         elif outcome is not None:
-            self.responses.append(InferenceResponse(map(copied, outcome)))
+            self.responses.append(InferenceResponse(copied(each) for each in outcome if each._name != NOTE))
         if final or isinstance(outcome, TritonError):
             self.ended.set()
 

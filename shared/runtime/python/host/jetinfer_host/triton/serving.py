@@ -10,6 +10,7 @@ import select
 import struct
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -59,17 +60,26 @@ class Server(Line):
         """Returns the number of the call that asks for the unload."""
         if self.model.decoupled:
             threading.Thread(target=self._read_on, name="requests", daemon=True).start()
+            self._serve_decoupled()
         while not self._unload:
-            if self._waiting:
-                self._execute(self._gather() if self._gathers else [self._waiting.popleft()])
-            elif self.model.decoupled:
-                with self._arrived:
-                    self._arrived.wait_for(lambda: self._waiting or self._unload)
-            else:
+            if not self._waiting:
                 with self._reading:
                     if not self._waiting and not self._unload:
                         self._read()
+            elif (call := self._waiting.popleft()).begin():
+                self._execute(call.number, call.requests, call.fail)
+                call.returned()
         return self._unload
+
+    def _serve_decoupled(self) -> None:
+        while True:
+            with self._arrived:
+                self._arrived.wait_for(lambda: self._waiting or self._unload)
+            if self._unload:
+                return
+            calls = self._gather() if self._gathers else [self._waiting.popleft()]
+            if begun := [call for call in calls if call.begin()]:
+                self._begin_streams(begun)
 
     def look(self) -> None:
         if not self.model.decoupled and self._reading.acquire(blocking=False):
@@ -112,12 +122,15 @@ class Server(Line):
 
     def _open(self, kind: int, number: int, frame: bytearray) -> None:
         end = PARAMETERS_AT + wire.UINT32.unpack_from(frame, wire.HEADER.size)[0]
-        listed, inputs, model = _parse(frame[PARAMETERS_AT:end].decode())[0], tensors.read(frame, end), self.model
-        call = self.open[number] = Stream(self, number) if kind == wire.STREAM else Answer(self, number, len(listed))
-        start = 0
-        for place, (count, request_id, parameters, outputs) in enumerate(listed):
-            sender = ResponseSender(call, place, frozenset(outputs) or model.outputs, model.decoupled)
-            call.requests.append(incoming(inputs[start : start + count], sender, request_id, parameters))
+        inputs, model = tensors.read(frame, end), self.model
+        listed = _parse(frame[PARAMETERS_AT:end].decode())[0] if end > PARAMETERS_AT else ()
+        call = Stream(self, number) if kind == wire.STREAM else Answer(self, number, len(listed) or 1)
+        self.open[number], start = call, 0
+        if not listed:
+            call.requests = [incoming(inputs, ResponseSender(call, 0, model.outputs, model.decoupled), "", {})]
+        for count, request_id, parameters, outputs, timeout in listed:
+            sender = ResponseSender(call, len(call.requests), frozenset(outputs) or model.outputs, model.decoupled)
+            call.requests.append(incoming(inputs[start : start + count], sender, request_id, parameters, timeout))
             start += count
         if self._sequences is not None:
             handle, new = wire.STATE.unpack_from(frame, len(frame) - wire.STATE.size)
@@ -153,25 +166,25 @@ class Server(Line):
         shapes = [(each.name(), each.shape()) for each in call.requests[0].inputs()]
         return shapes[0][1][0] if shapes else 1, [(name, name in ragged or shape[1:]) for name, shape in shapes]
 
-    def _execute(self, calls: list[Call]) -> None:
-        calls = [call for call in calls if call.begin()]
-        if not calls:
-            return
+    def _execute(self, number: int, requests: list[InferenceRequest], fail: Callable[[BaseException], None]) -> None:
+        """number is that of the call to which the model's own calls belong."""
+        CALL.set(number)
+        self._running = number if self._alone else 0
+        self.model.execute(requests, fail)
+        self._running = 0
 
+    def _begin_streams(self, calls: list[Call]) -> None:
         def fail(error: BaseException) -> None:
             for call in calls:
                 call.fail(error)
 
         # No call of another model may end with one stream, if it is made for several.
         number = calls[0].number if len(calls) == 1 else 0
-        CALL.set(number)
-        self._running = number if self._alone else 0
-        self.model.execute([request for call in calls for request in call.requests], fail)
-        self._running = 0
+        self._execute(number, [request for call in calls for request in call.requests], fail)
         for call in calls:
-            if self.model.decoupled and call.number in self.open:
+            if call.number in self.open:
                 self.channel.send(wire.HEADER.pack(wire.PROGRESS, call.number, len(RETURNED)) + RETURNED)
-            if self.model.decoupled and self.model.loop is not None:
+            if self.model.loop is not None:
                 self.model.loop.call_soon_threadsafe(call.returned)
             else:
                 call.returned()

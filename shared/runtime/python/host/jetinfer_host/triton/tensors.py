@@ -1,5 +1,6 @@
 """Triton's Tensor, and lists of them in frames."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +17,7 @@ BY_NAME = {"TYPE_STRING" if number == BYTES else f"TYPE_{name}": number for numb
 
 
 class Tensor:
-    """A named array in main memory. One of BF16 holds the bits of its elements."""
+    """A named, contiguous array in main memory. One of BF16 holds the bits of its elements."""
 
     __slots__ = ("_array", "_datatype", "_name")
 
@@ -31,6 +32,9 @@ class Tensor:
             raise TritonModelException(f'tensor "{name}" has the dtype {array.dtype}, which is not supported{hint}')
         if not name or array.ndim > MAX_RANK:
             raise TritonModelException(f"a tensor needs a name, and at most {MAX_RANK} dimensions")
+        # Triton copies these now, so a model may fill the same array again for the next request of its list.
+        if datatype == BYTES or not array.flags.c_contiguous:
+            array = array.copy()
         self._name, self._array, self._datatype = name, array, datatype
 
     def __repr__(self) -> str:
@@ -128,26 +132,26 @@ def read(frame: bytearray, at: int) -> list[Tensor]:
     return tensors
 
 
+@functools.lru_cache(256)
+def _describe(name: str, datatype: int, shape: tuple[int, ...], length: int, at: int) -> bytes:
+    """Returns what comes before a tensor's data. It starts so far past a multiple of 8, and ends at one."""
+    text, layout = name.encode(), LAYOUTS[len(shape)]
+    start = UINT32.pack(len(text)) + text + bytes((datatype, len(shape)))
+    padding = -(at + len(start) + layout.size) & 7
+    return start + layout.pack(*shape, length, padding) + bytes(padding)
+
+
 def write(kind: int, call: int, tensors: list[Tensor], head: bytes = b"") -> Frame:
     """Returns a frame whose body is head and the tensors. A large one is in pieces that share their memory."""
     parts: list[Any] = [b"", head, UINT32.pack(len(tensors))]
     size = len(head) + 4
     for tensor in tensors:
-        array, name = tensor._array, tensor._name.encode()
-        data: Any = join_elements(array) if tensor._datatype == BYTES else np.ascontiguousarray(array)
+        array = tensor._array
+        data: Any = join_elements(array) if tensor._datatype == BYTES else array
         length = len(data) if tensor._datatype == BYTES else array.nbytes
-        layout = LAYOUTS[array.ndim]
-        size += 6 + len(name) + layout.size
-        padding = -size & 7
-        size += padding + length
-        parts += (
-            UINT32.pack(len(name)),
-            name,
-            bytes((tensor._datatype, array.ndim)),
-            layout.pack(*array.shape, length, padding),
-            bytes(padding),
-            data if length else b"",
-        )
+        described = _describe(tensor._name, tensor._datatype, array.shape, length, size & 7)
+        size += len(described) + length
+        parts += (described, data if length else b"")
     parts[0] = HEADER.pack(kind, call, size)
     return b"".join(parts) if size < MIN_SIZE else [as_bytes(part) for part in parts]
 

@@ -57,6 +57,14 @@ class TritonPythonModel:
         second = await numbered("counter", "n", [2], ["i"]).async_exec(decoupled=True)
         return [told(each) for each in [*first, *second, *second] if each.has_error() or each.output_tensors()]
 
+    async def by_patience(self):
+        """The call is still unanswered, so the loop gets a turn."""
+        pending = asyncio.ensure_future(to_echo("a").async_exec(decoupled=True))
+        return [pending.done(), told(next(await pending))]
+
+    async def by_broken(self):
+        return [told(each) for each in numbered("counter", "n", [-1], ["i"]).exec(decoupled=True)]
+
     async def by_sequence(self):
         flags = [pb.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START, pb.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END]
         return [told(numbered("summer", "x", [[5]], ["sum"], correlation_id=9, flags=each).exec()) for each in flags]

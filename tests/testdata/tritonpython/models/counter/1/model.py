@@ -1,4 +1,7 @@
-"""Counts to n from a thread, and fails at the end if n is negative. 1000 waits for the next request."""
+"""Counts to n from a thread, and fails at the end if n is negative.
+
+1000 waits for the next request, and 1 sends the final flag with its response.
+"""
 
 import threading
 
@@ -21,6 +24,9 @@ class TritonPythonModel:
 
     def count(self, sender, n, another):
         reused = np.zeros(1, np.int32)
+        if n == 1:
+            sender.send(pb.InferenceResponse([pb.Tensor("i", reused)]), FINAL)
+            return
         for i in range(abs(n)):
             reused[0] = i
             sender.send(pb.InferenceResponse([pb.Tensor("i", reused)]))

@@ -53,6 +53,15 @@ class TritonPythonModel:
         names = sorted(request.requested_output_names())
         return [say([request.request_id(), json.loads(request.parameters()), names, request.flags()])]
 
+    def do_timeout(self, request):
+        return [say(request.timeout())]
+
+    def do_reuse(self, _request):
+        texts, numbers = np.array(["first"], dtype=object), np.ones((2, 2), np.float32)
+        response = pb.InferenceResponse([pb.Tensor("upper", texts), pb.Tensor("doubled", numbers.T)])
+        texts[0], numbers[0] = "second", 2
+        return [response]
+
     def do_error(self, _request, code):
         return [pb.InferenceResponse(error=pb.TritonError("as asked", getattr(pb.TritonError, code)))]
 
