@@ -42,4 +42,5 @@ func (d dashboard) holdsAConversation(t *testing.T) {
 	page.Visit("#/models/parrot")
 	page.AwaitText(`[data-row="key "]`, "No key66")
 	page.AwaitText(".tokens", "First token, p50")
+	page.AwaitText(`[data-row="Input messages"] [data-label=Type]`, "list of")
 }

@@ -1,12 +1,14 @@
 // One model: its charts, versions, signature and replicas.
 
+import { get } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { findings, health } from '../lib/findings.js';
-import { count, duration, percent, rate, shape } from '../lib/format.js';
+import { count, duration, percent, rate, sum } from '../lib/format.js';
 import { link } from '../lib/links.js';
 import { chart } from '../parts/chart.js';
 import { graphCards, hasGraph } from '../parts/graph.js';
 import { deviceName, drainingBadge, revisionState } from '../parts/revision.js';
+import { signatureCard } from '../parts/signature.js';
 import { shadowCard, versionsCard } from '../parts/versions.js';
 import { tokenFigures, tokensByKey } from '../parts/tokens.js';
 import { badge, card, empty, facts, findingNotice, heading, table } from '../parts/widgets.js';
@@ -29,6 +31,12 @@ const WHY_NO_REPLICA = { scaled_to_zero: ['An agent starts one when there is wor
 export function modelPage({ mesh, item: name, draw, width }) {
   const graphCard = graphCards(mesh, draw, width);
   let pointed = null;
+  let schemas = null;
+
+  // An outage has its own notice, and the signature does without them meanwhile.
+  async function refresh() {
+    schemas = mesh.models.get(name)?.typed && await get('openapi.json', { model: name }).then((api) => api.components.schemas, () => schemas);
+  }
 
   function point(secondsBack) {
     pointed = secondsBack;
@@ -45,25 +53,31 @@ export function modelPage({ mesh, item: name, draw, width }) {
         h('a.button', { href: link('tasks', '', { model: name }) }, 'Tasks'), h('a.button.primary', { href: link('try', name) }, 'Try it')),
       notices,
       figures(model),
-      model.load.tokens && tokenFigures(model.load.tokens),
+      model.load.tokens && tokenFigures(model.load),
       hasGraph(model) && graphCard(model),
       h('div.columns', charts.map((kind) => chart(kind, mesh.history(name), pointed, point))),
       versionsCard(model),
       shadowCard(model),
-      card(`Signature of version ${model.version}`, signature(model)),
       model.load.tokens && tokensByKey(model.load.tokens),
       card('Replicas', replicas(model, mesh)),
+      signatureCard(model, schemas),
     ];
   }
 
-  return { title: name, render };
+  return { title: name, render, refresh };
 }
 
-function traits({ platform, batch, streaming, sequence, gpu, scale }) {
+function traits({ platform, typed, chat, load, batch, streaming, sequence, gpu, scale }) {
   return [
-    platform, batch && 'batches', streaming && 'streams', sequence && 'keeps sequences', gpu && (gpu.optional ? 'may use a GPU' : 'needs a GPU'),
+    platform, chat ? 'chats' : typed && 'typed', batch && 'batches', streaming && 'streams', sequence && 'keeps sequences', gpu && (gpu.optional ? 'may use a GPU' : 'needs a GPU'),
+    load.versions?.some((version) => version.cache_hits !== undefined) && 'caches', load.shadow && 'has a shadow',
     scale && `scales from ${scale.min ?? 0} to ${scale.max}`,
   ].filter(Boolean).join(' · ');
+}
+
+function priorities({ lanes = {} }) {
+  const [high, low] = ['waiting_high', 'waiting_low'].map((key) => sum(Object.values(lanes), (lane) => lane[key]));
+  return (high > 0 || low > 0) && ['Waiting, high / low priority', `${count(high)} / ${count(low)}`];
 }
 
 function figures({ load, steps }) {
@@ -73,18 +87,9 @@ function figures({ load, steps }) {
     ['Compute', duration(load.compute_ms)],
     steps ? ['In flight', count(load.in_flight)] : ['Rows per batch', count(load.batch_rows || undefined)],
     ['Tasks waiting', count(load.lanes?.tasks?.waiting)],
+    priorities(load),
     ['Replicas', [count(load.replicas), load.desired_replicas > load.replicas && h('span.aside', `needs ${load.desired_replicas}`)]],
   ]);
-}
-
-function signature({ inputs, outputs }) {
-  const tensors = [...(inputs ?? []).map((tensor) => ({ ...tensor, role: 'Input' })), ...outputs.map((tensor) => ({ ...tensor, role: 'Output' }))];
-  return table([
-    { title: 'Tensor', class: 'lead', cell: (tensor) => [h('span.name', tensor.name), h('span.aside', [tensor.content_type, tensor.optional && 'optional'].filter(Boolean).join(' · '))] },
-    { title: 'Role', cell: (tensor) => tensor.role },
-    { title: 'Type', cell: (tensor) => tensor.datatype },
-    { title: 'Shape', class: 'double', cell: (tensor) => h('span.mono', shape(tensor)) },
-  ], tensors, ({ role, name }) => `${role} ${name}`);
 }
 
 function replicas(model, mesh) {

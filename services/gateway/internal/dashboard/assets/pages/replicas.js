@@ -38,7 +38,7 @@ export function replicasPage({ mesh, draw }) {
     return [
       heading('Replicas', `${plural(mesh.replicas.length, 'service')} on ${plural(hosts.size, 'host')}`),
       hosts.size === 0 && empty('No process has reported yet'),
-      [...hosts].map(([host, replicas]) => h('div', { key: host }, card(host, table(columns, replicas, ({ id }) => id)))),
+      [...hosts].map(([host, replicas]) => h('div.host', { key: host }, card(host, table(columns, replicas, ({ id }) => id)))),
     ];
   }
 

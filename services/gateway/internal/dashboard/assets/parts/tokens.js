@@ -1,9 +1,10 @@
-// What a model has read and written. tokens is that of its entry in /api/queues.
+// What a model has read and written. The figures are those of its entry in /api/queues.
 
 import { count, duration, rate } from '../lib/format.js';
 import { card, facts, table } from './widgets.js';
 
-export const tokenFigures = (tokens) => facts('card tiles tokens', [
+export const tokenFigures = ({ tokens, running }) => facts('card tiles tokens', [
+  ['Running', count(running)],
   ['Tokens in', rate(tokens.input_rate)],
   ['Tokens out', rate(tokens.output_rate)],
   ['Tokens out, one stream', rate(tokens.stream_rate || undefined)],

@@ -11,13 +11,16 @@ export function versionsCard(model) {
   const total = sum(Object.values(weights), Number);
   const rows = model.versions.map(Number).toReversed().map((version) => ({ ...versionLoad(model, version), version }));
   const serving = ({ version }) => model.revisions.filter((revision) => revision.version === version && revision.state === 'serving');
-  const traffic = ({ version }) => (model.load.shadow?.version === version ? badge('Shadow', 'quiet') : gauge((weights[version] ?? 0) / total, 'active'));
+  const isShadow = (version) => model.load.shadow?.version === version;
+  // A shadow's copies are counted in its own card.
+  const calls = (row, figure) => (isShadow(row.version) && !row.rate ? UNKNOWN : rate(figure));
+  const traffic = ({ version }) => (isShadow(version) ? badge('Shadow', 'quiet') : gauge((weights[version] ?? 0) / total, 'active'));
   const tryLink = ({ version }) => h('a.name', { href: link('try', model.name, { version }), title: 'Try this version' }, `v${version}`);
   return card('Versions', table([
     { title: 'Version', class: 'lead', cell: (row) => [tryLink(row), row.state && h('span.aside', badge(...stateLabel(row.state)))] },
     { title: 'Default traffic', class: 'number double', cell: traffic },
-    { title: 'Rate', class: 'number', cell: (row) => rate(row.rate) },
-    { title: 'Errors', class: 'number', cell: (row) => rate(row.error_rate) },
+    { title: 'Rate', class: 'number', cell: (row) => calls(row, row.rate) },
+    { title: 'Errors', class: 'number', cell: (row) => calls(row, row.error_rate) },
     { title: 'p50', class: 'number', cell: (row) => duration(row.latency_p50_ms) },
     { title: 'p99', class: 'number', cell: (row) => duration(row.latency_p99_ms) },
     { title: 'Compute', class: 'number', cell: (row) => duration(row.compute_ms) },

@@ -36,8 +36,6 @@ export const meter = (share, tone) => h('span.meter', { class: tone, 'aria-hidde
 
 export const gauge = (share, tone) => (share === undefined ? UNKNOWN : h('span.gauge', meter(share, tone), h('span', percent(share))));
 
-export const busyTone = (busy) => (busy >= 0.9 ? 'warn' : 'active');
-
 /** Pairs of a label and a value. A pair that is false is left out. */
 export const facts = (kind, pairs) => h('dl', { class: kind }, pairs.map((pair) => pair && h('div', h('dt', pair[0]), h('dd', pair[1]))));
 
