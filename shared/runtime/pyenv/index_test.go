@@ -130,6 +130,27 @@ func TestAnOfflineListWithHashesHoldsForWhatIsAdded(t *testing.T) {
 	})
 }
 
+func TestAListsSourcesHoldWhereItIsNotInstalled(t *testing.T) {
+	useInstaller(t, "uv")
+	t.Setenv("PIP_INDEX_URL", serveIndex(t, packages(t, "numpy 2.0", "added 2.0")))
+	offline := func(name, text string) string {
+		files := texts(map[string]string{name: text})
+		for name, file := range packages(t, "own 1.0", "numpy 1.0", "added 1.0") {
+			files["wheels/"+name] = file
+		}
+		return folder(t, files)
+	}
+	dir := offline("requirements.txt", "--no-index\n--find-links wheels\nown\n")
+	project := offline("pyproject.toml", "[project]\nname = 'm'\nversion = '1'\ndependencies = ['own']\n[tool.uv]\nno-index = true\nfind-links = ['wheels']\n")
+	for _, dir := range []string{dir, project} {
+		_, installed := build(t, pyenv.Requirements{Dir: dir, SourcesOnly: true, Packages: []string{"added"}})
+		require.Equal(t, "added-1.0 numpy-1.0", installed)
+	}
+	including := folder(t, texts(map[string]string{"requirements.txt": "-r " + filepath.Join(dir, "requirements.txt")}))
+	_, installed := build(t, pyenv.Requirements{Dir: including, Packages: []string{"added"}})
+	require.Equal(t, "added-1.0 numpy-1.0 own-1.0", installed, "a list elsewhere on the host")
+}
+
 func TestNumpyGivesWayToTheModelsPackages(t *testing.T) {
 	useInstaller(t, "uv")
 	t.Setenv("PIP_INDEX_URL", serveIndex(t, packages(t, "numpy 1.0", "numpy 2.0",

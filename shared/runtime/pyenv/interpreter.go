@@ -22,6 +22,8 @@ type Requirements struct {
 	Dir string
 	// Folder stands in for Dir where the files are not in one place, as at a push.
 	Folder Folder
+	// SourcesOnly takes from the folder only where packages come from, and installs none of those that it asks for.
+	SourcesOnly bool
 	// Packages are further requirements, such as "tokenizers==0.23.3". A clash with the folder's is an error.
 	Packages []string
 	// Defaults are like Packages, but each gives way if the folder names the same package.

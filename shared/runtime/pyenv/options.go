@@ -2,6 +2,7 @@ package pyenv
 
 import (
 	"maps"
+	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -32,6 +33,32 @@ func (m *manifest) takeOptions(list, line string) string {
 	}
 }
 
+// takeHostOptions records the options of a list that is on the host and outside the folder. The installer
+// reads such a list itself, and reports one that it cannot, but does not have it for the packages that jetinfer adds.
+func (m *manifest) takeHostOptions(list string) {
+	if !path.IsAbs(list) {
+		return
+	}
+	text, _ := readText(os.DirFS(path.Dir(list)), path.Base(list))
+	for _, line := range logicalLines(text) {
+		m.takeOptions(list, line)
+	}
+}
+
+// dropRequirements leaves only what says where packages come from.
+func (m *manifest) dropRequirements() {
+	maps.DeleteFunc(m.lists, func(name, _ string) bool { return m.uv.reason == "" || name != projectFile && name != uvFile })
+	m.names, m.constraints, m.installsSelf, m.apart, m.uv.sync = map[string]bool{}, nil, false, false, false
+	if m.uv.reason == "" {
+		clear(m.files)
+	}
+	for _, o := range m.options {
+		if o.name == "--find-links" && !external(o.value) {
+			m.addFiles(path.Clean(o.value))
+		}
+	}
+}
+
 // addLinked adds a folder of packages, and returns its path from the top. Like pip, it looks beside the list first.
 func (m *manifest) addLinked(list, target string) string {
 	if external(target) {
@@ -39,6 +66,9 @@ func (m *manifest) addLinked(list, target string) string {
 	}
 	target = strings.TrimPrefix(target, "file:")
 	beside := path.Join(path.Dir(list), target)
+	if path.IsAbs(beside) && exists(beside) {
+		return beside
+	}
 	found := m.addFiles(beside)
 	if found {
 		return beside

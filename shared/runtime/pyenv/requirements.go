@@ -82,6 +82,9 @@ func readManifest(requirements Requirements) (*manifest, error) {
 	if err != nil {
 		return nil, err
 	}
+	if requirements.SourcesOnly {
+		m.dropRequirements()
+	}
 	added := slices.DeleteFunc(slices.Clone(requirements.Defaults), func(line string) bool { return m.names[nameOf(line)] })
 	added = append(added, requirements.Packages...)
 	if m.apart || m.uv.sync {
@@ -131,8 +134,8 @@ func (m *manifest) addList(name string) error {
 func (m *manifest) addLines(name, text string) error {
 	m.lists[name] += "" // From here on it counts as seen.
 	var kept strings.Builder
-	for line := range strings.Lines(strings.NewReplacer("\\\r\n", "", "\\\n", "").Replace(text)) {
-		line = m.takeOptions(name, strings.TrimSpace(commentPattern.ReplaceAllString(line, "")))
+	for _, line := range logicalLines(text) {
+		line = m.takeOptions(name, line)
 		if line == "" {
 			continue
 		}
@@ -143,6 +146,14 @@ func (m *manifest) addLines(name, text string) error {
 	}
 	m.lists[name] += kept.String()
 	return nil
+}
+
+// logicalLines joins the lines of a list that end in a backslash, and removes comments.
+func logicalLines(text string) (lines []string) {
+	for line := range strings.Lines(strings.NewReplacer("\\\r\n", "", "\\\n", "").Replace(text)) {
+		lines = append(lines, strings.TrimSpace(commentPattern.ReplaceAllString(line, "")))
+	}
+	return lines
 }
 
 // follow notes what one line of a list asks for, and adds what it refers to inside the folder.
@@ -175,6 +186,7 @@ func (m *manifest) include(list, target string, constrains bool) error {
 			m.constraints = append(m.constraints, "-c "+target)
 		}
 		m.apart = m.apart || !constrains
+		m.takeHostOptions(target)
 		return nil
 	}
 	target = path.Join(path.Dir(list), target)

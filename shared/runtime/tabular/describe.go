@@ -156,7 +156,7 @@ func (s *source) survey(ctx context.Context, b *modeldir.Builder) (found origin,
 		}
 		question = map[string]string{"file": s.code, "format": formatPickle}
 	}
-	bare := pyenv.Requirements{Python: b.Python}
+	bare := pyenv.Requirements{Folder: b.Dir, SourcesOnly: true, Python: b.Python}
 	if s.lz4 {
 		bare.Packages = []string{"lz4"}
 	}
