@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
@@ -130,7 +131,10 @@ func scan(ctx context.Context, js jetstream.JetStream, stream, filter string, ta
 				return err
 			}
 		}
-		if err := batch.Error(); err != nil {
+		if err = batch.Error(); errors.Is(err, nats.ErrNoResponders) {
+			err = broker.Sleep(ctx, retryPause) // In a cluster, this server may not have heard of the new consumer yet.
+		}
+		if err != nil {
 			return err
 		}
 		if received-before == scanBatch {
