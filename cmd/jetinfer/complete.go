@@ -107,7 +107,10 @@ func pushedModels(cmd *cobra.Command) []*spec.Model {
 		value, _ := cmd.Flags().GetString(name)
 		return value
 	}
-	address := broker.Address{URL: flag("nats"), CredsFile: flag("nats-creds"), CAFile: flag("nats-ca"), CertFile: flag("nats-cert"), KeyFile: flag("nats-key")}
+	address := broker.Address{
+		URL: flag("nats"), Domain: flag("nats-domain"),
+		CredsFile: flag("nats-creds"), CAFile: flag("nats-ca"), CertFile: flag("nats-cert"), KeyFile: flag("nats-key"),
+	}
 	if address.URL == "" {
 		return nil
 	}

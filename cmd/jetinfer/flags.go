@@ -25,6 +25,7 @@ func addNATSFlag(flags *pflag.FlagSet, address *broker.Address) {
 }
 
 func addNATSIdentityFlags(flags *pflag.FlagSet, address *broker.Address) {
+	flags.StringVar(&address.Domain, "nats-domain", "", "JetStream `domain` that holds the mesh; needed behind a leaf node")
 	flags.StringVar(&address.CredsFile, "nats-creds", "", "`file` with a NATS user's JWT and seed")
 	flags.StringVar(&address.CAFile, "nats-ca", "", "PEM `file` with the authorities to trust for the broker's certificate")
 	flags.StringVar(&address.CertFile, "nats-cert", "", "PEM `file` with a certificate, for a broker that asks for one")

@@ -143,7 +143,7 @@ func (a *agent) followCatalog() {
 // seesMesh is false while missing reports would be taken for missing replicas.
 func (a *agent) seesMesh(reports []status.Report) bool {
 	own := slices.IndexFunc(reports, func(r status.Report) bool { return r.ID == a.Announcer.ID() })
-	if own < 0 || !a.Conn.NATS.IsConnected() || a.Conn.Epoch() > 0 && a.Conn.Age() < 3*monitor.Interval {
+	if own < 0 || !a.Conn.Connected() || a.Conn.Epoch() > 0 && a.Conn.Age() < 3*monitor.Interval {
 		return false
 	}
 	missing := func(service spec.Service) bool {

@@ -58,8 +58,8 @@ func TestDoctorChecksTheBroker(t *testing.T) {
 	t.Parallel()
 	const users = "no_auth_user: u\naccounts {A {users: [{user: u, password: p}]\n"
 	for config, want := range map[string]struct{ check, finding string }{
-		"jetstream {max_memory_store: 32MB}":    {"jetstream", `^fail: .*80MiB of memory.*; raise max_memory_store`},
-		"jetstream {max_file_store: 64MB}":      {"jetstream", `^fail: .*128MiB of disk.*; raise max_file_store`},
+		"jetstream {max_memory_store: 32MB}":    {"jetstream", `^fail: .*80 MiB of memory.*; raise max_memory_store`},
+		"jetstream {max_file_store: 64MB}":      {"jetstream", `^fail: .*128 MiB of disk.*; raise max_file_store`},
 		users + "jetstream {max_streams: 2}}}":  {"jetstream", `^fail: .*allows 2.*; raise the account's max_streams`},
 		users + "}}":                            {"jetstream", `^fail: .*no JetStream`},
 		"authorization {user: u, password: pw}": {"broker", `^fail: .*refuses these credentials`},

@@ -2,15 +2,21 @@ package batches
 
 import (
 	"context"
+	"errors"
+	"math"
 	"strconv"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 // Files take from the same storage as tasks and models, and nothing is set aside for them. They keep to these rules:
 //
 //   - Together they have at most a quarter of the broker's limit, and never its last tenth, which is for pushes.
+//     If their stream has a size of its own, they keep to nine tenths of that too.
 //   - A key may upload while as much of that stays free as it holds. Alone it thus gets half, the next key a quarter, and so on.
 //   - Its batches begin new lines while an eighth as much stays free as it holds, so outputs fit where uploads no longer do.
 //     The answers of lines that have begun are always stored.
@@ -30,26 +36,37 @@ func (s *Store) measure(ctx context.Context) (room, error) {
 	if s.conn.DiskFull() {
 		return room{}, infer.Errorf(infer.QueueFull, "%v", broker.ErrDiskFull)
 	}
-	state, err := s.state(ctx, "")
-	if err != nil {
-		return room{}, err
-	}
-	r := room{taken: int64(state.Bytes)}
-	err = s.exchange(ctx, func(ctx context.Context) error {
-		limit, known, err := s.conn.StorageLimit(ctx)
-		if err != nil || !known {
-			r.free = assumedLimit/filesShare - r.taken
+	var r room
+	err := s.exchange(ctx, func(ctx context.Context) error {
+		r = room{free: math.MaxInt64}
+		stream, err := s.conn.JS.Stream(ctx, wire.BatchesStream)
+		if err == nil {
+			r.taken = int64(stream.CachedInfo().State.Bytes)
+			if own := stream.CachedInfo().Config.MaxBytes; own > 0 {
+				r.free = own - own/pushShare - r.taken
+			}
+		} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
 			return err
 		}
-		account, err := s.conn.JS.AccountInfo(ctx)
-		if err != nil {
-			return err
-		}
-		copies, err := broker.Copies(ctx, s.conn.JS)
-		r.free = min(limit/filesShare-r.taken, limit-limit/pushShare-int64(account.Store)/int64(max(copies, 1)))
+		free, err := s.brokerRoom(ctx, r.taken)
+		r.free = min(r.free, free)
 		return err
 	})
 	return r, explain(err)
+}
+
+// brokerRoom is how many more bytes the broker's limit leaves for files.
+func (s *Store) brokerRoom(ctx context.Context, taken int64) (int64, error) {
+	limit, known, err := s.conn.StorageLimit(ctx)
+	if err != nil || !known {
+		return assumedLimit/filesShare - taken, err
+	}
+	copies, err := broker.Copies(ctx, s.conn.JS)
+	if err != nil {
+		return 0, err
+	}
+	account, err := broker.ReadAccount(ctx, s.conn.JS, copies)
+	return min(limit/filesShare-taken, limit-limit/pushShare-int64(account.Store)/int64(max(copies, 1))), err
 }
 
 // checkRoom gives QueueFull unless a key may hold more bytes. stored are in the stream already, but are no file's yet.

@@ -18,6 +18,8 @@ import (
 type Address struct {
 	// URL may list several servers, separated by commas. Each may have a token, or a user and password.
 	URL string
+	// Domain, if set, is that of the JetStream which holds the mesh. It is needed behind a leaf node.
+	Domain string
 	// CredsFile holds a user's JWT and seed.
 	CredsFile string
 	// CAFile replaces the system's authorities. CertFile and KeyFile are for a broker that asks for a certificate.
@@ -56,6 +58,9 @@ func (a Address) dialing() (string, []nats.Option, error) {
 		if parsed, err := url.Parse(text); err != nil || strings.Contains(parsed.Path+parsed.RawQuery+parsed.Fragment, "@") {
 			return "", nil, fmt.Errorf("the broker's URL cannot be read; use the form %s, and percent-encode any password", DefaultURL)
 		}
+	}
+	if strings.ContainsAny(a.Domain, ".*> \t\r\n") {
+		return "", nil, fmt.Errorf("--nats-domain is %q; give the one word that is the domain in the broker's jetstream block", a.Domain)
 	}
 	if (a.CertFile == "") != (a.KeyFile == "") {
 		return "", nil, errors.New("--nats-cert and --nats-key go together")

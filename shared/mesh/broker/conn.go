@@ -2,7 +2,6 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,11 +45,15 @@ type Conn struct {
 	// Bulk is a second connection, so that files and large payloads never delay small messages.
 	Bulk jetstream.JetStream
 
-	clustered bool
-	cut       atomic.Bool
-	exchanges exchanges
-	storage   storageReports
-	spares    sync.Pool
+	domain string
+	// clustered is also set behind a leaf node, where leaf is.
+	clustered, leaf bool
+	// cut is about this connection, and adrift about the link from a leaf node to JetStream.
+	cut, adrift  atomic.Bool
+	stopWatching context.CancelFunc
+	exchanges    exchanges
+	storage      storageReports
+	spares       sync.Pool
 	// confirmations has the writes of Confirm that are on their way, by stream.
 	confirmations singleflight.Group
 	log           *slog.Logger
@@ -62,7 +65,7 @@ type Conn struct {
 
 // Reasons why Connect gives up on a broker that answers.
 var (
-	ErrNoJetStream = errors.New("JetStream is not enabled for this account")
+	ErrNoJetStream = errors.New("JetStream is not enabled for this account; behind a leaf node, set --nats-domain")
 	ErrNotOperator = errors.New("jetinfer's commands and services need an operator's rights, and this connection has none. " +
 		"On a broker without keys, only the user who started it and root have them: run this as that user, " +
 		"or start the broker with --keys. On any other, put an operator's key in --nats")
@@ -70,7 +73,7 @@ var (
 
 // Connect waits until the broker can be reached or ctx ends, and refuses one that is too old. name appears in the broker's monitoring.
 func Connect(ctx context.Context, address Address, name string, log *slog.Logger) (*Conn, error) {
-	c := &Conn{log: log, reconnected: make(chan struct{})}
+	c := &Conn{log: log, domain: address.Domain, reconnected: make(chan struct{})}
 	var err error
 	c.JS, err = dial(ctx, address, log, append(c.linkHandlers(log), nats.Name(name))...)
 	if err != nil {
@@ -83,9 +86,13 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 	c.mu.Lock()
 	c.since = time.Now()
 	c.mu.Unlock()
-	c.clustered = c.NATS.ConnectedClusterName() != ""
+	c.leaf = behindLeaf(c.JS)
+	c.clustered = c.leaf || c.NATS.ConnectedClusterName() != ""
 	if c.clustered {
-		err = cmp.Or(c.followElections(), checkCluster(ctx, c.NATS))
+		err = c.followElections()
+	}
+	if err == nil && c.clustered && !c.leaf {
+		err = checkCluster(ctx, c.NATS)
 	}
 	if err == nil {
 		err = c.followStorage()
@@ -98,6 +105,10 @@ func Connect(ctx context.Context, address Address, name string, log *slog.Logger
 	if err != nil {
 		c.NATS.Close()
 		return nil, err
+	}
+	ctx, c.stopWatching = context.WithCancel(context.WithoutCancel(ctx))
+	if c.leaf {
+		go c.watchUplink(ctx)
 	}
 	return c, nil
 }
@@ -141,8 +152,9 @@ func dial(ctx context.Context, address Address, log *slog.Logger, options ...nat
 		return nil, err
 	}
 	options = append(options, identity...)
+	var last error
 	for attempt := 0; ; attempt++ {
-		js, err := dialOnce(ctx, url, options)
+		js, err := dialOnce(ctx, url, address.Domain, options)
 		if err == nil {
 			dialer.connected.Store(true)
 			return js, nil
@@ -153,28 +165,43 @@ func dial(ctx context.Context, address Address, log *slog.Logger, options ...nat
 		if !Transient(err) {
 			return nil, fmt.Errorf("connecting to the broker at %v: %w", address, err)
 		}
-		if attempt == 0 {
+		// A try that ctx has cut short says less than the one before.
+		if ctx.Err() == nil || !errors.Is(last, ErrNoDomain) {
+			last = err
+		}
+		if attempt == 0 && errors.Is(last, ErrNoDomain) {
+			log.Info("waiting for JetStream; check --nats-domain, and the leaf node's link", "domain", address.Domain)
+		} else if attempt == 0 {
 			log.Info("waiting for the broker; `jetinfer broker` starts one", "url", address.String())
 		}
 		if Sleep(ctx, retryInterval) != nil {
-			return nil, fmt.Errorf("no broker at %v (%w); start one with `jetinfer broker`, or set --nats: %w", address, err, context.Cause(ctx))
+			return nil, fmt.Errorf("%w: %w", explainAbsence(address, last), context.Cause(ctx))
 		}
 	}
 }
 
-func dialOnce(ctx context.Context, url string, options []nats.Option) (jetstream.JetStream, error) {
+func explainAbsence(address Address, err error) error {
+	if errors.Is(err, ErrNoDomain) {
+		return fmt.Errorf("%w %q through %v; check --nats-domain, and the leaf node's link", err, address.Domain, address)
+	}
+	return fmt.Errorf("no broker at %v (%w); start one with `jetinfer broker`, or set --nats", address, err)
+}
+
+func dialOnce(ctx context.Context, url, domain string, options []nats.Option) (jetstream.JetStream, error) {
 	conn, err := nats.Connect(url, options...)
 	if err != nil {
 		return nil, err
 	}
-	js, err := jetstream.New(conn)
+	js, err := openJetStream(conn, domain)
 	if version := conn.ConnectedServerVersion(); err == nil && version != "" { // It is empty if the link has been cut already.
 		err = checkRelease("it", version)
 	}
 	if err == nil {
 		err = tryJetStream(ctx, js)
 	}
-	if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount) {
+	if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled) && domain != "" {
+		err = ErrNoDomain
+	} else if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount) {
 		err = ErrNoJetStream // Later these mean a broker that is stopping. Here no waiting would help.
 	}
 	if err != nil {
@@ -200,8 +227,11 @@ func tryJetStream(ctx context.Context, js jetstream.JetStream) error {
 			usual(conn, sub, err)
 		}
 	})
-	_, err := js.AccountInfo(ctx)
-	return err
+	account, err := js.AccountInfo(ctx)
+	if err != nil {
+		return err
+	}
+	return checkLeaf(js, account)
 }
 
 // Reconnected returns a channel that closes at the next reconnection.
@@ -211,11 +241,11 @@ func (c *Conn) Reconnected() <-chan struct{} {
 	return c.reconnected
 }
 
-// Clustered reports whether the broker is one of several. Those lose messages without cutting the link.
+// Clustered reports whether the broker is one of several, or is behind a leaf node. Those lose messages without cutting the link.
 func (c *Conn) Clustered() bool { return c.clustered }
 
 // Cut reports whether the link is known to be down. Unlike the methods of NATS, it does not wait for a try to reconnect.
-func (c *Conn) Cut() bool { return c.cut.Load() }
+func (c *Conn) Cut() bool { return c.cut.Load() || c.adrift.Load() }
 
 // MaySync is false if the broker is known not to sync each write to disk.
 func (c *Conn) MaySync() bool {
@@ -247,6 +277,7 @@ func (c *Conn) Drain(sub *nats.Subscription) {
 
 // Close sends what is still buffered and disconnects.
 func (c *Conn) Close() {
+	c.stopWatching()
 	if c.NATS.IsConnected() {
 		_ = c.NATS.FlushTimeout(partingTimeout)
 	}

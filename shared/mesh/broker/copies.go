@@ -46,6 +46,11 @@ func (c *Conn) OpenModels(ctx context.Context, copies int) (jetstream.KeyValue, 
 	}
 	config.Replicas = clusterCopies
 	bucket, err := OpenKeyValue(ctx, c.JS, config)
+	// A single server behind a leaf node, and an account that may keep only one copy, look like any cluster until now.
+	if _, never := errors.AsType[copiesError](err); never {
+		config.Replicas = 1
+		return OpenKeyValue(ctx, c.JS, config)
+	}
 	// A server that has never joined is unknown to the others. If the user has named it, it is only late.
 	if !hasCode(err, codeNoPeers) || Full(err) || ctx.Err() != nil || knownServers(c.NATS) >= clusterCopies {
 		return bucket, err
@@ -61,11 +66,7 @@ func OpenKeyValue(ctx context.Context, js jetstream.JetStream, config jetstream.
 	if !errors.Is(err, jetstream.ErrBucketNotFound) {
 		return bucket, err
 	}
-	err = createBucket(ctx, js, "KV_"+config.Bucket, &config.Replicas, func() error {
-		_, err := js.CreateKeyValue(ctx, config)
-		return err
-	})
-	if err != nil {
+	if err := createBucket(ctx, js, wire.KeyValueStream(config)); err != nil {
 		return nil, err
 	}
 	// In a cluster, a server that has not heard of the new bucket yet may be the first to answer.
@@ -77,29 +78,36 @@ func OpenKeyValue(ctx context.Context, js jetstream.JetStream, config jetstream.
 	}
 }
 
-// CreateObjectStore gives the bucket the mesh's number of copies. One that exists is no error.
+// CreateObjectStore gives the bucket the mesh's number of copies, and less than its MaxBytes
+// if the broker cannot reserve them all. One that exists is no error.
 func CreateObjectStore(ctx context.Context, js jetstream.JetStream, config jetstream.ObjectStoreConfig) error {
-	return createBucket(ctx, js, "OBJ_"+config.Bucket, &config.Replicas, func() error {
-		_, err := js.CreateObjectStore(ctx, config)
-		return err
-	})
+	return createBucket(ctx, js, wire.ObjectStream(config))
 }
 
-func createBucket(ctx context.Context, js jetstream.JetStream, stream string, copies *int, create func() error) (err error) {
-	if *copies == 0 {
-		*copies, err = Copies(ctx, js)
+func createBucket(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (err error) {
+	if config.Replicas == 0 {
+		config.Replicas, err = Copies(ctx, js)
 		if err != nil {
 			return err
 		}
 	}
-	switch err := place(ctx, *copies, create); {
-	case errors.Is(err, jetstream.ErrBucketExists):
-		return nil
-	case err != nil || *copies == 1:
+	account, err := ReadAccount(ctx, js, config.Replicas)
+	if err != nil {
 		return err
-	default:
-		return copyStream(ctx, js, stream, *copies)
 	}
+	config.MaxBytes = account.Size(config)
+	var stream jetstream.Stream
+	err = place(ctx, config.Replicas, func() (err error) {
+		stream, err = createSized(ctx, js, config)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return nil // Another process has made it, and a server that has not heard of that has answered.
+		}
+		return err
+	})
+	if err != nil || stream == nil || config.Replicas == 1 || stream.CachedInfo().Config.Replicas != config.Replicas {
+		return err
+	}
+	return copyStream(ctx, js, config.Name, config.Replicas)
 }
 
 // SetCopies gives all of the mesh's streams n copies, and waits until the new ones have caught up.
@@ -184,12 +192,17 @@ func copyStream(ctx context.Context, js jetstream.JetStream, name string, n int)
 	return nil
 }
 
+// copiesError means that no waiting would bring that number of copies.
+type copiesError struct{ error }
+
 // place runs a request that needs a server for each of n copies, and explains a lack of them.
 func place(ctx context.Context, n int, request func() error) error {
 	for giveUp := time.Now().Add(peersPatience); ; {
 		switch err := request(); {
 		case hasCode(err, codeNotClustered):
-			return fmt.Errorf("--replicas is %d, but the broker is a single server; set up a cluster of %d, or leave the flag out", n, n)
+			return copiesError{fmt.Errorf("--replicas is %d, but the broker is a single server; set up a cluster of %d, or leave the flag out", n, n)}
+		case hasCode(err, codeNoTier):
+			return copiesError{fmt.Errorf("the account has no tier for %d copies of a stream; set --replicas to a number that it has one for", n)}
 		case !hasCode(err, codeNoPeers) || Full(err):
 			return err
 		case time.Now().After(giveUp) || Sleep(ctx, time.Second) != nil:

@@ -27,8 +27,11 @@ const (
 	codeInvalidStream        jetstream.ErrorCode = 10052
 	codeNotClustered         jetstream.ErrorCode = 10074
 	codeStoreFailed          jetstream.ErrorCode = 10077
+	codeMaxBytesRequired     jetstream.ErrorCode = 10113
 	codeStreamOffline        jetstream.ErrorCode = 10118
 	codeConsumerOffline      jetstream.ErrorCode = 10119
+	codeNoTier               jetstream.ErrorCode = 10120
+	codeStreamTooLarge       jetstream.ErrorCode = 10122
 	codeDuplicateInFlight    jetstream.ErrorCode = 10158
 	codeLastSequenceNotReady jetstream.ErrorCode = 10163
 	codeSubjectInFlight      jetstream.ErrorCode = 10164
@@ -50,6 +53,11 @@ func Full(err error) bool {
 	default:
 		return hasCode(err, codeAccountResources, codeNoResources, codeNoMemory, codeNoStorage, codeInboundFull)
 	}
+}
+
+// StreamFull is Full for a stream that has reached its own MaxBytes, where room elsewhere would not help.
+func StreamFull(err error) bool {
+	return hasCode(err, codeStoreFailed) && strings.Contains(err.Error(), "maximum bytes")
 }
 
 // Outdated reports whether a write was refused because its subject's last sequence is not the expected one.
@@ -74,7 +82,7 @@ func Transient(err error) bool {
 	return slices.ContainsFunc([]error{
 		nats.ErrNoServers, nats.ErrReconnectBufExceeded, nats.ErrConnectionReconnecting, nats.ErrDisconnected,
 		nats.ErrTimeout, nats.ErrNoResponders, jetstream.ErrNoStreamResponse, context.DeadlineExceeded, io.EOF,
-		nats.ErrStaleConnection, jetstream.ErrAsyncPublishTimeout, errInterrupted, errBatchIgnored,
+		nats.ErrStaleConnection, jetstream.ErrAsyncPublishTimeout, errInterrupted, errBatchIgnored, ErrNoDomain,
 	}, func(target error) bool { return errors.Is(err, target) })
 }
 

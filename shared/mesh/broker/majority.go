@@ -29,7 +29,7 @@ const (
 
 // StayWithMajority moves to another server of a cluster whenever this one cannot write, until ctx ends.
 func (c *Conn) StayWithMajority(ctx context.Context, log *slog.Logger) {
-	if !c.clustered {
+	if !c.clustered || c.leaf { // Where a leaf node connects is not for its clients to choose.
 		return
 	}
 	var both sync.WaitGroup

@@ -95,7 +95,11 @@ func (c *Conn) DiskFull() bool {
 // StorageLimit is how many bytes one copy of all streams on disk can have together. It is
 // not known for a cluster of other NATS servers, unless the account has a limit.
 func (c *Conn) StorageLimit(ctx context.Context) (limit int64, known bool, err error) {
-	account, err := c.JS.AccountInfo(ctx)
+	copies, err := Copies(ctx, c.JS)
+	if err != nil {
+		return 0, false, err
+	}
+	account, err := ReadAccount(ctx, c.JS, copies)
 	if err != nil {
 		return 0, false, err
 	}
@@ -104,14 +108,10 @@ func (c *Conn) StorageLimit(ctx context.Context) (limit int64, known bool, err e
 	if !known && !c.clustered {
 		limit, known = c.probeLimit(ctx, int64(account.ReservedStore))
 	}
-	if account.Limits.MaxStore <= 0 {
-		return limit, known, nil
+	if allowed := account.Limits.MaxStore; allowed > 0 && (!known || allowed < limit) {
+		return allowed, true, nil
 	}
-	copies, err := Copies(ctx, c.JS)
-	if allowed := account.Limits.MaxStore / int64(max(copies, 1)); !known || allowed < limit {
-		limit = allowed
-	}
-	return limit, err == nil, err
+	return limit, known, nil
 }
 
 // probeLimit finds the limit of a single server that sends no reports. The server refuses a stream that would reserve more

@@ -14,9 +14,6 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
-// minBucketSize is the least that a bucket shrinks to on a broker with little room.
-const minBucketSize = 32 << 20
-
 // store is an open object store together with the stream beneath it.
 type store struct {
 	jetstream.ObjectStore
@@ -45,7 +42,7 @@ func openStore(ctx context.Context, js jetstream.JetStream, config jetstream.Obj
 
 // outdated reports whether the bucket has been given copies since it was opened, and so refuses this handle's direct reads.
 func (s *store) outdated(ctx context.Context) bool {
-	if !s.stream.CachedInfo().Config.AllowDirect || s.js.Conn().ConnectedClusterName() == "" {
+	if !s.stream.CachedInfo().Config.AllowDirect || s.js.Conn().ConnectedClusterName() == "" && s.js.Options().Domain == "" {
 		return false
 	}
 	stream, err := s.js.Stream(ctx, s.streamName)
@@ -53,16 +50,10 @@ func (s *store) outdated(ctx context.Context) bool {
 }
 
 func createStore(ctx context.Context, js jetstream.JetStream, config jetstream.ObjectStoreConfig) (jetstream.ObjectStore, error) {
-	// The broker reserves MaxBytes at once, and may have less.
-	for ; ; config.MaxBytes /= 2 {
-		err := broker.CreateObjectStore(ctx, js, config)
-		if err == nil {
-			return js.ObjectStore(ctx, config.Bucket)
-		}
-		if !broker.Full(err) || config.MaxBytes <= minBucketSize {
-			return nil, err
-		}
+	if err := broker.CreateObjectStore(ctx, js, config); err != nil {
+		return nil, err
 	}
+	return js.ObjectStore(ctx, config.Bucket)
 }
 
 // read fetches a part chunk by chunk, and checks its digest. The library's Get cannot be
@@ -117,7 +108,7 @@ func metaSubject(object *jetstream.ObjectInfo) string {
 
 func (s *store) checkSize(size int64) error {
 	if s.maxBytes > 0 && size > s.maxBytes {
-		return infer.Errorf(infer.TooLarge, "the bucket holds %d bytes at most", s.maxBytes)
+		return infer.Errorf(infer.TooLarge, "the bucket holds %d bytes at most, which is max_bytes of stream %s", s.maxBytes, s.streamName)
 	}
 	return nil
 }

@@ -87,7 +87,7 @@ type Puller struct {
 // for each pull, on another goroutine, with what arrived, and must not block. repair is
 // called before that if the consumer seems to be missing.
 func NewPuller(conn *broker.Conn, source Source, ended func([]*Delivery), repair func()) (*Puller, error) {
-	p := &Puller{conn: conn, source: source, subject: wire.PullSubject(source.Stream, source.Consumer), ended: ended, repair: repair}
+	p := &Puller{conn: conn, source: source, subject: conn.InDomain(wire.PullSubject(source.Stream, source.Consumer)), ended: ended, repair: repair}
 	prefix := conn.NATS.NewInbox() + "."
 	for i := range p.inboxes {
 		p.inboxes[i] = prefix + strconv.Itoa(i)
@@ -244,7 +244,7 @@ func (p *Puller) expire() {
 	p.idle = false
 	got := p.finish()
 	p.mu.Unlock()
-	if len(got) == 0 && p.conn.NATS.IsConnected() {
+	if len(got) == 0 && p.conn.Connected() {
 		p.repair()
 	}
 	p.ended(got)

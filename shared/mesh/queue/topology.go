@@ -90,21 +90,21 @@ func withCopies(js jetstream.JetStream, makeStream streamMaker) streamMaker {
 		if err != nil {
 			return nil, err
 		}
-		return makeStream(ctx, config)
+		return broker.MakeStream(ctx, js, config, makeStream)
 	}
 }
 
 type (
-	streamMaker   func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)
+	streamMaker   = broker.StreamMaker
 	consumerMaker func(context.Context, string, jetstream.ConsumerConfig) (jetstream.Consumer, error)
 )
 
 func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeStream streamMaker, makeConsumer consumerMaker) error {
 	for _, config := range wire.Streams(model) {
 		_, err := makeStream(ctx, config)
-		if broker.Full(err) {
+		if broker.Full(err) && config.MaxBytes > 0 {
 			return fmt.Errorf("the broker has no room for stream %s, which reserves %d bytes; lower queue.max_bytes or tasks.max_enqueued_bytes, or give the broker more: %w",
-				config.Name, max(config.MaxBytes, 0), err)
+				config.Name, config.MaxBytes, err)
 		}
 		if err != nil {
 			return fmt.Errorf("creating stream %s: %w", config.Name, err)

@@ -32,7 +32,7 @@ func (r *Registry) PutAll(ctx context.Context, records map[string]Record) error 
 		if err != nil {
 			return fmt.Errorf("storing model %q: %w", name, err)
 		}
-		messages[i] = nats.NewMsg(wire.ModelSubject(name))
+		messages[i] = nats.NewMsg(r.conn.InDomain(wire.ModelSubject(name)))
 		messages[i].Data = value
 		messages[i].Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(records[name].sequence, 10))
 	}

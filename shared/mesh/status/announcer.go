@@ -200,7 +200,7 @@ func (a *Announcer) current() message {
 // publish drops a report that cannot be sent; the next one replaces it.
 func (a *Announcer) publish(subject string, m message) {
 	body, err := json.Marshal(m)
-	if err == nil && int64(len(body)) > a.conn.NATS.MaxPayload() {
+	if err == nil && int64(len(body)) > a.conn.MaxPayload() {
 		m.Tallies, m.Trials, m.Custom = nil, nil, nil // With thousands of versions, being seen at all matters more.
 		body, err = json.Marshal(m)
 	}

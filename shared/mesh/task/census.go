@@ -15,6 +15,9 @@ import (
 // resultSuffix ends the name of a payload that is a result. Those of earlier releases count as inputs.
 const resultSuffix = "-result"
 
+// noLimit stands in for the broker's limit where only its streams have one.
+const noLimit = 1 << 50
+
 // usage is what one model's tasks take of the broker's storage, or a change in that.
 type usage struct {
 	// queued counts unfinished tasks, and inputs has their bytes.
@@ -43,21 +46,29 @@ type census struct {
 	// used includes what belongs to no model's tasks.
 	limit, used int64
 	models      map[string]usage
+	// bounds has the streams of tasks that have a size of their own, by name.
+	bounds map[string]bound
 }
 
 // takeCensus lists the broker's streams, and the large payloads if there are any.
 func (s *Store) takeCensus(ctx context.Context) (census, error) {
-	states, c := map[string]jetstream.StreamState{}, census{models: map[string]usage{}}
+	states, c := map[string]jetstream.StreamState{}, census{models: map[string]usage{}, bounds: map[string]bound{}}
 	streams := s.conn.JS.ListStreams(ctx)
 	for info := range streams.Info() {
 		if info.Config.Storage == jetstream.FileStorage {
 			states[info.Config.Name] = info.State
 			c.used += int64(info.State.Bytes)
 		}
+		if name := info.Config.Name; info.Config.MaxBytes > 0 && (name == payloadsStream() || strings.HasPrefix(name, wire.RecordsName(""))) {
+			c.bounds[name] = boundOf(info)
+		}
 	}
 	err := streams.Err()
 	if err == nil {
 		c.limit, c.known, err = s.conn.StorageLimit(ctx)
+	}
+	if !c.known && len(c.bounds) > 0 {
+		c.limit, c.known = noLimit, true
 	}
 	if err != nil || !c.known {
 		return census{}, err
@@ -73,7 +84,7 @@ func (s *Store) takeCensus(ctx context.Context) (census, error) {
 			declared: declaredResult(record.Active.Latest()),
 		}
 	}
-	if states["OBJ_"+wire.TaskPayloadsBucket().Bucket].Bytes == 0 {
+	if states[payloadsStream()].Bytes == 0 {
 		return c, nil
 	}
 	return c, s.countPayloads(ctx, c.models)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
 const (
@@ -81,6 +82,10 @@ func (c *census) add(model string, change usage) {
 		c.used += change.bytes()
 		c.models[model] = c.models[model].plus(change)
 	}
+	if b, bounded := c.bounds[payloadsStream()]; bounded && change.bytes() >= wire.MaxMessageSize {
+		b.used += change.bytes()
+		c.bounds[payloadsStream()] = b
+	}
 }
 
 func (l *ledger) refresh() {
@@ -124,7 +129,9 @@ func (l *ledger) renew() {
 		fresh.add(model, change)
 	}
 	trust := longestTrust
-	if fresh.known {
+	if len(fresh.bounds) > 0 {
+		trust = shortestTrust // Such streams are small beside the whole.
+	} else if fresh.known {
 		trust = min(time.Duration(fresh.free()/(fillRate/1000))*time.Millisecond, longestTrust)
 	}
 	l.current, l.expires = fresh, time.Now().Add(max(trust, shortestTrust, min(censusShare*time.Since(began), 2*longestTrust)))

@@ -41,6 +41,9 @@ func (c census) checkTask(model string, size int64) error {
 	if !c.known {
 		return nil
 	}
+	if err := c.checkBounds(model, size); err != nil {
+		return err
+	}
 	before := c.models[model]
 	after := before.plus(usage{queued: 1, inputs: size})
 	left := c.free() - size - after.owed()
@@ -73,7 +76,7 @@ func (c census) crowded() bool {
 	for _, own := range c.models {
 		taken += own.owed()
 	}
-	return c.known && taken > c.limit/crowdedShare
+	return c.known && taken > c.limit/crowdedShare || c.boundsCrowded()
 }
 
 func (c census) refusal(model string) error {

@@ -205,7 +205,7 @@ func (s *Store) publish(ctx context.Context, stream, model string, msg *nats.Msg
 func (s *Store) advance(ctx context.Context, stream, model string, msg *nats.Msg) (uint64, error) {
 	for {
 		sequence, err := s.publish(ctx, stream, model, msg)
-		if !broker.Full(err) || !s.reserve.spend(ctx) {
+		if !broker.Full(err) || broker.StreamFull(err) || !s.reserve.spend(ctx) {
 			return sequence, err
 		}
 	}

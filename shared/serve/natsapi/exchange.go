@@ -100,13 +100,13 @@ func (x *exchange) send(msg *nats.Msg) error {
 		}
 		defer x.reservation.Return(size)
 	}
-	conn := x.server.node.Conn.NATS
+	conn, limit := x.server.node.Conn.NATS, x.server.node.Conn.MaxPayload()
 	msg.Subject = x.msg.Reply
-	if int64(len(msg.Data))+headerRoom <= conn.MaxPayload() {
+	if int64(len(msg.Data))+headerRoom <= limit {
 		return conn.PublishMsg(msg)
 	}
 	if !x.mayUseBucket() {
-		return infer.Errorf(infer.TooLarge, "the answer has %d bytes, and the broker's limit for a message is %d; ask a gateway", len(msg.Data), conn.MaxPayload())
+		return infer.Errorf(infer.TooLarge, "the answer has %d bytes, and the broker's limit for a message is %d; ask a gateway", len(msg.Data), limit)
 	}
 	name := "reply-" + nuid.Next()
 	if err := x.server.objects.PutWhole(x.server.ctx, name, msg.Data); err != nil {

@@ -50,7 +50,7 @@ func (h *Health) Watch(n *Node, check func() error) {
 		switch {
 		case n.Announcer.Report().Draining:
 			return errors.New("draining")
-		case !n.Conn.NATS.IsConnected():
+		case !n.Conn.Connected():
 			return errors.New("the broker is away")
 		case n.Conn.DiskFull():
 			return broker.ErrDiskFull

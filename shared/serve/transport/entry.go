@@ -269,7 +269,7 @@ func (e *entry) deleteQueued(acknowledgement []byte) {
 	var ack pubAck
 	conn := e.queue.conn
 	if !conn.Cut() && e.epoch == conn.Epoch() && json.Unmarshal(acknowledgement, &ack) == nil {
-		_ = conn.NATS.PublishRequest(wire.DeleteSubject(infer.Live, e.Version.Model), e.queue.inboxPrefix+"_withdrawn",
+		_ = conn.NATS.PublishRequest(conn.InDomain(wire.DeleteSubject(infer.Live, e.Version.Model)), e.queue.inboxPrefix+"_withdrawn",
 			fmt.Appendf(nil, `{"seq":%d,"no_erase":true}`, ack.Sequence))
 	}
 }

@@ -126,7 +126,7 @@ func (t *target) probed(v *spec.Version) bool {
 
 // obstacle says what keeps every row from being answered, or nothing.
 func (t *target) obstacle() string {
-	if !t.node.Conn.NATS.IsConnected() {
+	if !t.node.Conn.Connected() {
 		return "the broker cannot be reached"
 	}
 	reports := t.observer.Reports()

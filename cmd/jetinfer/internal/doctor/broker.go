@@ -6,25 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
-	"github.com/nats-io/nuid"
 
-	"github.com/jetinfer/jetinfer/cmd/jetinfer/internal/picture"
-	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 )
 
 const (
 	connectWait = 2 * time.Second
 	requestWait = 15 * time.Second
-
-	// A model that takes files reserves this much by default, and adds this many streams.
-	modelMemory  = 80 * spec.MiB
-	modelDisk    = 128 * spec.MiB
-	modelStreams = 4
 )
 
 // Broker checks the broker, its room and its syncing. One that is not required may be absent, as before `jetinfer up`.
@@ -39,7 +31,12 @@ func Broker(ctx context.Context, address broker.Address, required bool) []Findin
 	ctx, cancel = context.WithTimeout(ctx, requestWait)
 	defer cancel()
 	reached := Finding{Check: "broker", Verdict: OK, Detail: fmt.Sprintf("NATS %s at %v", conn.NATS.ConnectedServerVersion(), address)}
-	return []Finding{reached, room(ctx, conn.JS), syncing(conn)}
+	if conn.BehindLeaf() {
+		reached.Detail += fmt.Sprintf(", a leaf node that reaches the JetStream of domain %q", address.Domain)
+	} else if domain := conn.NATS.ConnectedDomain(); domain != "" {
+		reached.Detail += fmt.Sprintf(", with the JetStream of domain %q", domain)
+	}
+	return slices.Concat([]Finding{reached}, room(ctx, conn.JS), []Finding{syncing(conn)})
 }
 
 func unreachable(address broker.Address, required bool, err error) Finding {
@@ -52,9 +49,14 @@ func unreachable(address broker.Address, required bool, err error) Finding {
 		return Finding{check, Fail, err.Error(), "upgrade every server, or run `jetinfer broker` instead"}
 	case errors.Is(err, broker.ErrNotOperator):
 		return Finding{check, Fail, err.Error(), "run this as the user who started the broker, or put an operator's key in --nats"}
+	case errors.Is(err, broker.ErrNoDomain):
+		return Finding{"jetstream", Fail, fmt.Sprintf("no JetStream of domain %q answers through %v", address.Domain, address),
+			"set --nats-domain to the domain in the broker's jetstream block, and look at the leaf node's log"}
+	case errors.Is(err, broker.ErrSmallLeaf):
+		return Finding{check, Fail, err.Error(), "add that line, and restart the leaf node"}
 	case errors.Is(err, broker.ErrNoJetStream):
 		return Finding{"jetstream", Fail, fmt.Sprintf("the broker at %v has no JetStream for this account", address),
-			"start nats-server with -js, or add `jetstream {}` to its configuration and `jetstream: enabled` to the account"}
+			"start nats-server with -js, or add `jetstream {}` to its configuration and `jetstream: enabled` to the account; behind a leaf node, set --nats-domain"}
 	case errors.Is(err, nats.ErrAuthorization):
 		return Finding{check, Fail, fmt.Sprintf("the broker at %v refuses these credentials", address),
 			"put a user and password, or a token, in --nats: nats://USER:PASSWORD@HOST:PORT"}
@@ -66,52 +68,6 @@ func unreachable(address broker.Address, required bool, err error) Finding {
 		return Finding{check, Note, fmt.Sprintf("none runs at %v, so JetStream's limits and syncing were not checked", address),
 			"`jetinfer up` and `jetinfer broker` start one; --nats names another"}
 	}
-}
-
-func room(ctx context.Context, js jetstream.JetStream) Finding {
-	const check = "jetstream"
-	account, err := js.AccountInfo(ctx)
-	if err != nil {
-		return Finding{check, Fail, "its state cannot be read: " + err.Error(), "look at the broker's log"}
-	}
-	usage := fmt.Sprintf("%d streams reserve %s of memory and %s of disk", account.Streams,
-		picture.Bytes(int64(account.ReservedMemory)), picture.Bytes(int64(account.ReservedStore)))
-	// A mesh with streams may be serving all that it is meant to.
-	full := Warn
-	if account.Streams == 0 {
-		full = Fail
-	}
-	if most := account.Limits.MaxStreams; most > 0 && account.Streams+modelStreams > most {
-		return Finding{check, full, fmt.Sprintf("%s; the account allows %d, and a model needs %d more", usage, most, modelStreams), "raise the account's max_streams"}
-	}
-	for _, need := range []struct {
-		storage            jetstream.StorageType
-		size               spec.Size
-		of, setting, model string
-	}{
-		{jetstream.MemoryStorage, modelMemory, "memory", "max_memory_store", "queue.max_bytes"},
-		{jetstream.FileStorage, modelDisk, "disk", "max_file_store", "tasks.max_enqueued_bytes"},
-	} {
-		if err := reserveBriefly(ctx, js, need.storage, need.size); broker.Full(err) {
-			return Finding{check, full, fmt.Sprintf("%s; there is no room for the %v of %s that a model may reserve", usage, need.size, need.of),
-				fmt.Sprintf("raise %s in the broker's jetstream block, and the account's limit if it has one, or lower %s in model.yaml", need.setting, need.model)}
-		} else if err != nil {
-			return Finding{check, Fail, fmt.Sprintf("a stream on %s cannot be made: %v", need.of, err), "let this user create and delete streams, and look at the broker's log"}
-		}
-	}
-	return Finding{Check: check, Verdict: OK, Detail: usage + "; there is room for another model"}
-}
-
-// reserveBriefly makes an empty stream and deletes it, since NATS tells clients nothing of its server-wide limits.
-func reserveBriefly(ctx context.Context, js jetstream.JetStream, storage jetstream.StorageType, size spec.Size) error {
-	// An interrupt must not leave the stream behind.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestWait)
-	defer cancel()
-	name := "jetinfer-doctor-" + nuid.Next()
-	if _, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Storage: storage, MaxBytes: int64(size)}); err != nil {
-		return err
-	}
-	return js.DeleteStream(ctx, name)
 }
 
 func syncing(conn *broker.Conn) Finding {

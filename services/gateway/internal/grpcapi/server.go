@@ -132,7 +132,7 @@ func (s *Server) ready() bool {
 		return false
 	default:
 		mesh := s.mesh.Load()
-		return mesh != nil && mesh.Conn.NATS.IsConnected() && !mesh.Conn.DiskFull()
+		return mesh != nil && mesh.Conn.Connected() && !mesh.Conn.DiskFull()
 	}
 }
 

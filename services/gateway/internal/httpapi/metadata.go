@@ -45,7 +45,7 @@ func serverLive(w http.ResponseWriter, _ *http.Request) error {
 
 // serverReady leaves the models out of it: one that has no replica must not take the gateway out of service.
 func (a *api) serverReady(w http.ResponseWriter, _ *http.Request) error {
-	if !a.Conn.NATS.IsConnected() {
+	if !a.Conn.Connected() {
 		return infer.Errorf(infer.Unavailable, "the gateway has lost the broker")
 	}
 	if a.Conn.DiskFull() {
