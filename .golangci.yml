@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [full, bench, gpu, browser, deploy, chaos, userns]
+  build-tags: [full, bench, gpu, browser, deploy, chaos, userns, netns]
 
 linters:
   default: standard

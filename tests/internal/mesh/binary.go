@@ -31,6 +31,9 @@ const parallelTests = "6"
 // Main builds the binary, with the race detector if the tests have it, and runs the tests.
 func Main(m *testing.M) int {
 	_ = flag.Set("test.parallel", parallelTests) // The command line is parsed later, and wins.
+	if os.Getenv(isolatedVariable) != "" {
+		return m.Run() // The process that has started this one has built it.
+	}
 	dir, err := os.MkdirTemp("", "jetinfer-test-")
 	if err == nil {
 		defer os.RemoveAll(dir)

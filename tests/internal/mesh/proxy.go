@@ -1,14 +1,17 @@
 package mesh
 
 import (
+	"io"
 	"net"
+	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
 
-// Proxy passes loopback connections on to one address, and can be made to fail as a network does.
+// Proxy passes connections on to one address, and can be made to fail as a network does.
 type Proxy struct {
 	listener net.Listener
 	target   string
@@ -23,7 +26,13 @@ type Proxy struct {
 // NewProxy listens until the test ends.
 func NewProxy(t testing.TB, target string) *Proxy {
 	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", anyPort)
+	return NewSlowProxy(t, anyPort, target, 0)
+}
+
+// NewSlowProxy is NewProxy at an address, with a delay each way that does not limit how much is on its way.
+func NewSlowProxy(t testing.TB, listen, target string, delay time.Duration) *Proxy {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", listen)
 	require.NoError(t, err)
 	p := &Proxy{listener: listener, target: target, links: map[net.Conn]bool{}, flowing: make(chan struct{})}
 	close(p.flowing)
@@ -40,8 +49,8 @@ func NewProxy(t testing.TB, target string) *Proxy {
 					from.Close()
 					return
 				}
-				go p.pass(from, to)
-				p.pass(to, from)
+				go p.pass(from, delayed(to, delay))
+				p.pass(to, delayed(from, delay))
 			}()
 		}
 	}()
@@ -84,7 +93,7 @@ func (p *Proxy) Mend() {
 	}
 }
 
-func (p *Proxy) pass(from, to net.Conn) {
+func (p *Proxy) pass(from net.Conn, to io.WriteCloser) {
 	defer to.Close()
 	p.mu.Lock()
 	p.links[from] = true
@@ -107,4 +116,40 @@ func (p *Proxy) pass(from, to net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.links, from)
+}
+
+// delayLine takes writes, each of which is passed on once it is due.
+type delayLine struct {
+	delay   time.Duration
+	packets chan packet
+}
+
+type packet struct {
+	data []byte
+	due  time.Time
+}
+
+func delayed(to net.Conn, delay time.Duration) io.WriteCloser {
+	if delay == 0 {
+		return to
+	}
+	line := delayLine{delay, make(chan packet, 1024)}
+	go func() {
+		defer to.Close()
+		for p := range line.packets {
+			time.Sleep(time.Until(p.due))
+			_, _ = to.Write(p.data) // The other direction notices a broken connection.
+		}
+	}()
+	return line
+}
+
+func (l delayLine) Write(data []byte) (int, error) {
+	l.packets <- packet{slices.Clone(data), time.Now().Add(l.delay)}
+	return len(data), nil
+}
+
+func (l delayLine) Close() error {
+	close(l.packets)
+	return nil
 }
