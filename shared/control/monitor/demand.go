@@ -78,7 +78,7 @@ func (d *demand) saturated() bool {
 	if batch := d.model.Latest().Batch; batch != nil {
 		expected = transport.Seconds() + wait + batch.MaxWait.Seconds()
 	}
-	waits := d.recent.QueueWait.Mean() > expected || d.backlog > d.recent.Handled/10
+	waits := d.recent.QueueWait.Mean() > expected || float64(d.backlog) > d.recent.perSecond(d.recent.Handled)
 	if d.recent.Handled <= int64(d.places) { // So few waits say little: a long task may have waited for a replica to start.
 		waits = d.backlog > 0
 	}

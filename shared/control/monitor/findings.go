@@ -110,10 +110,10 @@ func (s *scene) failedLoad(d *demand) (found *Finding) {
 }
 
 func (s *scene) unserved(d *demand) *Finding {
-	if d.State == status.ConditionUnloaded && d.backlog > 0 {
+	if d.State == status.ConditionUnloaded && (d.backlog > 0 || len(d.Errors) > 0) {
 		return &Finding{
 			Kind: "unloaded", Severity: Warning, Title: d.Model + " is unloaded",
-			Detail: fmt.Sprintf("%d waiting until POST /v2/repository/models/%s/load loads it.", d.backlog, d.Model),
+			Detail: fmt.Sprintf("%d waiting, and calls are refused, until POST /v2/repository/models/%s/load loads it.", d.Waiting, d.Model),
 		}
 	}
 	if d.State != status.ConditionNoReplica {
@@ -154,7 +154,7 @@ func (s *scene) waitsForReplica(d *demand) *Finding {
 }
 
 func (s *scene) failing(d *demand) *Finding {
-	if len(d.Errors) == 0 {
+	if len(d.Errors) == 0 || d.State == status.ConditionUnloaded {
 		return nil
 	}
 	codes := slices.SortedFunc(maps.Keys(d.Errors), func(a, b infer.Code) int { return cmp.Or(cmp.Compare(d.Errors[b], d.Errors[a]), cmp.Compare(a, b)) })

@@ -96,6 +96,13 @@ func TestVerdicts(t *testing.T) {
 			w.models[0].Latest().Batch = &spec.Batch{MaxRows: 64}
 			w.work("m", stage{replicas: 1, arrivals: 30, rows: 4.5, run: 150 * time.Millisecond, wait: 75 * time.Millisecond, backlog: 3})
 		}, "serving", nil},
+		"the same, in the one second that status watches": {func(w *world) {
+			w.models[0].Latest().Batch = &spec.Batch{MaxRows: 64}
+			w.work("m", stage{replicas: 1, arrivals: 3, rows: 4.5, run: 150 * time.Millisecond, wait: 75 * time.Millisecond, backlog: 4})
+			second := w.recent["m"]
+			second.seconds, second.OpenTime = 1, 1
+			w.recent["m"] = second
+		}, "serving", nil},
 		"requests wait, but one replica is enough": {func(w *world) {
 			w.work("m", stage{replicas: 1, arrivals: 37, run: 20 * time.Millisecond, wait: 30 * time.Millisecond})
 		}, "saturated", []string{`^note: m is nearly full: .* compute. $`}},
@@ -123,6 +130,10 @@ func TestVerdicts(t *testing.T) {
 		"unloaded with tasks": {func(w *world) {
 			w.reports, w.unloaded, w.depths[tasks] = nil, map[string]bool{"m": true}, queue.Depth{Undelivered: 3}
 		}, "unloaded", []string{"^warning: m is unloaded: 3 waiting"}},
+		"unloaded and called": {func(w *world) {
+			w.reports, w.unloaded = nil, map[string]bool{"m": true}
+			w.answer(map[infer.Code]int64{infer.NotFound: 3})
+		}, "unloaded", []string{"^warning: m is unloaded: .* calls are refused"}},
 		"bad input": {func(w *world) {
 			w.answer(map[infer.Code]int64{status.OK: 5, infer.InvalidInput: 4, infer.Cancelled: 1})
 		},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/openai"
 )
 
@@ -35,6 +36,7 @@ type modelListing struct {
 type graphListing struct {
 	Version int               `json:"version"`
 	Inputs  []string          `json:"inputs"`
+	Outputs []string          `json:"outputs"`
 	Steps   []stepListing     `json:"steps"`
 	From    map[string]string `json:"from"`
 }
@@ -86,13 +88,19 @@ func listGraphs(model *spec.Model) (graphs []graphListing) {
 		if v.Ensemble == nil || len(model.Versions) == 1 {
 			continue
 		}
-		graph := graphListing{Version: v.Number, Inputs: []string{}, Steps: listSteps(v.Ensemble), From: v.Ensemble.From}
-		for _, input := range v.Inputs {
-			graph.Inputs = append(graph.Inputs, input.Name)
-		}
-		graphs = append(graphs, graph)
+		graphs = append(graphs, graphListing{
+			Version: v.Number, Inputs: tensorNames(v.Inputs), Outputs: tensorNames(v.Outputs), Steps: listSteps(v.Ensemble), From: v.Ensemble.From,
+		})
 	}
 	return graphs
+}
+
+func tensorNames(tensors []tensor.Info) []string {
+	names := make([]string, len(tensors))
+	for i, info := range tensors {
+		names[i] = info.Name
+	}
+	return names
 }
 
 func (a *api) queues(w http.ResponseWriter, _ *http.Request) error {

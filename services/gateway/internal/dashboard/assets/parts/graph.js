@@ -24,7 +24,7 @@ function withSteps(model) {
 function asVersion(model, version) {
   const graph = model.graphs?.find((each) => each.version === version);
   const named = (names) => names.map((name) => ({ name }));
-  return graph ? { ...model, ...graph, inputs: named(graph.inputs), outputs: named(Object.keys(graph.from)) } : model;
+  return graph ? { ...model, ...graph, inputs: named(graph.inputs), outputs: named(graph.outputs) } : model;
 }
 
 // The one that is held up, or else the one that takes the most calls.
