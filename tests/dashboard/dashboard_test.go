@@ -100,7 +100,7 @@ func (d dashboard) marksTheBottleneck(t *testing.T) {
 	page.AwaitText("h1", "slow")
 	page.Await(`document.querySelectorAll('.chart').length === 4 &&
 		[...document.querySelectorAll('.chart')].every((chart) => chart.querySelector('.line').getBBox().width > 0 && chart.querySelector('.line').getBBox().y < 100)`)
-	page.AwaitText(`[data-row="1"]`, "v1100%1")
+	page.AwaitText(`[data-row="1"] [data-label="Default traffic"]`, "100%")
 	assert.Empty(t, traffic.Stop())
 	page.AwaitCount(".finding", 0)
 }
