@@ -25,10 +25,11 @@ RUN /build/install-libraries /build/cuda.txt /opt/onnxruntime
 
 FROM python AS base
 # tini reaps what the processes of Python models leave behind. Many wheels need libgomp, and uv installs them faster.
+# torch.compile and vLLM call a compiler while they run, and git+https requirements need git.
 # Debian withdraws old versions, so they cannot be pinned.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libgomp1 tini \
+    && apt-get install --yes --no-install-recommends g++ git libgomp1 tini \
     && rm -rf /var/lib/apt/lists/* \
     && pip install --no-cache-dir uv==0.13.15 \
     && groupadd --gid 10001 jetinfer \

@@ -105,10 +105,20 @@ func TestChartPutsOnlyGPUModelsOnGPUNodes(t *testing.T) {
 				pod.Get("affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms").Raw)
 			continue
 		}
-		require.JSONEq(t, `["jetinfer:cuda", {"nvidia.com/gpu": 1}, {"nvidia.com/gpu.present": "true", "pool": "large"}, ["nvidia.com/gpu"], "nvidia"]`,
+		require.JSONEq(t, `["jetinfer:cuda", {"nvidia.com/gpu": 1}, {"pool": "large"}, ["nvidia.com/gpu"], "nvidia"]`,
 			pod.Get("[containers.0.image,containers.0.resources.limits,nodeSelector,tolerations.#.key,runtimeClassName]").Raw)
 		require.False(t, pod.Get("affinity").Exists())
 	}
+}
+
+func TestChartSelectsGPUNodesOnlyByTheUsersLabels(t *testing.T) {
+	t.Parallel()
+	const label = "cloud.google.com/gke-accelerator"
+	pods := render(t, "--values", file(t, "values.yaml", `{gpu: {nodeSelector: {`+label+`: nvidia-l4}}, models: {a: {gpus: 1}, b: {}}}`)).deployments()
+	require.JSONEq(t, `{"`+label+`": "nvidia-l4"}`, pods["a"].Get("spec.template.spec.nodeSelector").Raw)
+	require.JSONEq(t, `[{"matchExpressions": [{"key": "`+label+`", "operator": "NotIn", "values": ["nvidia-l4"]}]}]`,
+		pods["b"].Get("spec.template.spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms").Raw)
+	require.False(t, render(t, "--set", "models.a.gpus=1").deployments()["a"].Get("spec.template.spec.nodeSelector").Exists())
 }
 
 func TestChartSelectsAndDrainsEachWorkloadAlone(t *testing.T) {

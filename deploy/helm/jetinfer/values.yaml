@@ -43,10 +43,12 @@ modelDefaults:
 
 gpu:
   resource: nvidia.com/gpu
-  nodeSelector: {nvidia.com/gpu.present: "true"}
+  # The resource alone leads a pod to a node with a GPU. Labels pick a kind, as in {cloud.google.com/gke-accelerator: nvidia-l4}.
+  nodeSelector: {}
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
   runtimeClassName: ""
-  # Keeps all other pods off the nodes that nodeSelector picks, tainted or not. Turn it off if every node has a GPU.
+  # Keeps all other pods off the nodes that nodeSelector picks, or without one, off those that NVIDIA's operator has
+  # labelled, tainted or not. Turn it off if every node has a GPU.
   dedicatedNodes: true
 
 gateway:

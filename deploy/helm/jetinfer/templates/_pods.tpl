@@ -24,12 +24,13 @@ imagePullSecrets: {{ toJson . }}
 {{- with $gpu.runtimeClassName }}
 runtimeClassName: {{ quote . }}
 {{- end }}
-{{- else if and $gpu.dedicatedNodes $gpu.nodeSelector }}
+{{- else if $gpu.dedicatedNodes }}
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
-        {{- range $key, $value := $gpu.nodeSelector }}
+        {{- /* This is no default in values.yaml, since Helm would add it to the user's own labels. */}}
+        {{- range $key, $value := $gpu.nodeSelector | default (dict "nvidia.com/gpu.present" "true") }}
         - matchExpressions: [{key: {{ quote $key }}, operator: NotIn, values: [{{ quote $value }}]}]
         {{- end }}
 {{- end }}
