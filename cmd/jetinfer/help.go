@@ -15,7 +15,7 @@ func addHelp(root *cobra.Command) {
 		title    string
 		commands []string
 	}{
-		{"Serve models:", []string{"init", "check", "up", "push", "remove"}},
+		{"Serve models:", []string{"init", "check", "up", "push", "remove", "export"}},
 		{"Call models:", []string{"infer", "batch", "task"}},
 		{"Run the parts of a mesh:", []string{"broker", "gateway", "model", "preprocess", "ensemble", "agent", "key"}},
 		{"Look around:", []string{"status", "doctor", "cache", "version", "completion", "help"}},

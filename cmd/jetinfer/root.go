@@ -45,7 +45,7 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(a.upCommand(), a.brokerCommand(), a.gatewayCommand(), a.pushCommand(), a.removeCommand(), a.checkCommand())
 	root.AddCommand(a.replicaCommands()...)
-	root.AddCommand(a.taskCommand(), a.batchCommand(), a.agentCommand(), a.runnerCommand())
+	root.AddCommand(a.taskCommand(), a.batchCommand(), a.agentCommand(), a.runnerCommand(), a.exportCommand(), a.preloadCommand())
 	root.AddCommand(initCommand(), keyCommand(), a.inferCommand(), a.statusCommand(), a.doctorCommand(), cacheCommand(), versionCommand())
 	addHelp(root)
 	visit(root, addUsageErrors)

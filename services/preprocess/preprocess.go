@@ -17,6 +17,16 @@ type Config = replica.Config
 
 // Run serves until ctx ends, and then drains.
 func Run(ctx context.Context, config Config) error {
-	all := append(load.List{ops.Runtime{}}, runtimes.All()...)
-	return replica.Run(ctx, config, spec.ServicePreprocess, replica.Batching(all, load.Device{}))
+	return replica.Run(ctx, config, spec.ServicePreprocess, replica.Batching(Runtimes(), load.Device{}))
+}
+
+// Runtimes is runtimes.All, with operations that can be loaded.
+func Runtimes() load.List {
+	all := runtimes.All()
+	for i, each := range all {
+		if each.Traits().Name == spec.RuntimePreprocess {
+			all[i] = ops.Runtime{}
+		}
+	}
+	return all
 }

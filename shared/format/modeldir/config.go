@@ -40,6 +40,8 @@ type config struct {
 
 	GPU   *gpuConfig   `json:"gpu"`
 	Scale *scaleConfig `json:"scale"`
+
+	SystemPackages texts `json:"system_packages"`
 }
 
 func (c *config) wantsBatch() bool { return c.Batch != nil && c.Batch.enabled }

@@ -52,6 +52,9 @@ type Folder struct {
 	Triton bool
 	// Unchecked says, by version, why its signature is not known. It is empty unless NoCode was set.
 	Unchecked map[int]string
+	// Originals and SystemPackages are what an export needs besides. The latter are Debian's names, for all versions.
+	Originals      []Original
+	SystemPackages []string
 }
 
 // Load reads and checks every model under dir, which is one model's folder or a
@@ -126,6 +129,7 @@ func settle(drafts []*draft, refuse func(model string, reason error)) ([]Folder,
 	var errs []error
 	for _, d := range drafts {
 		if d.err == nil {
+			d.Originals = d.originals()
 			folders = append(folders, d.Folder)
 		} else if step, ok := errors.AsType[*brokenStepError](d.err); !ok || step.model.Triton {
 			// After a mistake in a step's own model.yaml, its ensembles' errors are noise.

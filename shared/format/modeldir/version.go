@@ -43,6 +43,7 @@ func (b *Builder) build(ctx context.Context) error {
 		func() error { return b.draft.readers.decodeConfig(b.doc.root, &b.config) },
 		func() error { return b.Dir.addSources(b.config.Source, b.config.Include, b.ownSource) },
 		b.Dir.checkFolders,
+		b.addSystemPackages,
 		b.setRuntime,
 		b.refuseForeignKeys,
 		b.setDelivery,

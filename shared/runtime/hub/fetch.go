@@ -32,6 +32,9 @@ var errWrongContent = errors.New("the download is not the file that was pinned")
 //
 // A file with a URL is the blob of its digest, which may be evicted unless the caller uses it (cache.Use) or has resolved it.
 func (c *Client) Fetch(ctx context.Context, file spec.HubFile) (string, error) {
+	if path := bundledFile(file); path != "" {
+		return path, nil
+	}
 	if file.URL != "" {
 		path, err := c.fetchURL(ctx, file)
 		if err != nil {

@@ -41,6 +41,9 @@ func (c *Client) Resolve(ctx context.Context, source string, include []string) (
 }
 
 func (c *Client) resolve(ctx context.Context, source string, include []string) ([]spec.HubFile, error) {
+	if files, err := bundledPins(source, include); files != nil || err != nil {
+		return files, err
+	}
 	if strings.Contains(source, "://") && !strings.HasPrefix(source, "hf://") {
 		return c.resolveURL(ctx, source, include)
 	}

@@ -82,9 +82,13 @@ func findLibrary(ctx context.Context, log *slog.Logger) (string, error) {
 
 // cached returns the path of a package's library, in a folder of the cache that install fills on first need.
 func cached(ctx context.Context, name string, install func(dir string) error) (string, error) {
+	entry := filepath.Join(name, libraryVersion+"-"+runtime.GOOS+"-"+runtime.GOARCH)
+	if dir := cache.Bundled(entry); cache.IsBuilt(dir) {
+		return filepath.Join(dir, libraryName()), nil
+	}
 	dir, err := cache.Dir()
 	if err == nil {
-		dir = filepath.Join(dir, name, libraryVersion+"-"+runtime.GOOS+"-"+runtime.GOARCH)
+		dir = filepath.Join(dir, entry)
 		err = cache.Build(ctx, dir, func() error { return install(dir) })
 	}
 	if ctx.Err() != nil {

@@ -56,6 +56,13 @@ func Interpreter(ctx context.Context, requirements Requirements, log *slog.Logge
 	if err != nil {
 		return "", err
 	}
+	if python, err := wanted.fromBundle(ctx, log); python != "" || err != nil {
+		return python, err
+	}
+	return fromCache(ctx, requirements, wanted, log)
+}
+
+func fromCache(ctx context.Context, requirements Requirements, wanted *manifest, log *slog.Logger) (string, error) {
 	first, err := wanted.python.first(ctx)
 	if err != nil {
 		return "", err
@@ -151,7 +158,7 @@ func useEnvironment(ctx context.Context, base basePython, dir string, requiremen
 	if err != nil {
 		return "", err
 	}
-	return pythonIn(dir), nil
+	return pythonIn(dir), wanted.recordLock(ctx, base, dir)
 }
 
 // addOwners ties an environment to its revision. One that has nothing of a model's own suits any other, so it does not go with that model.
