@@ -38,8 +38,8 @@ tasks:
     cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/runtimes ./tests/models
 
   test:deploy:
-    desc: Check deploy/; docs/operate/deploy.md lists the tools that it needs
-    cmd: go test -tags deploy -timeout 30m ./tests/deploy
+    desc: Check deploy/ and exported images, as root; docs/operate/deploy.md lists the tools that it needs
+    cmd: go test -tags deploy -timeout 30m ./tests/deploy ./tests/image
 
   chaos:
     desc: Break a cluster at least 200 times under 100,000 tasks (JETINFER_TEST_SEED, JETINFER_CHAOS_FAULTS, JETINFER_CHAOS_TASKS)
