@@ -104,10 +104,9 @@ func (r root) inside(words ...string) string {
 // connected lends the root this host's way to the network: its name server, its certificates and its installers' variables.
 func (r root) connected() root {
 	r.mounts, r.env = slices.Clone(r.mounts), slices.Clone(r.env)
-	const certificates = "/run/host-certificates.crt"
-	r.mounts = append(r.mounts, []string{"--bind", "-r", "/etc/resolv.conf", "/etc/resolv.conf"},
-		[]string{"--bind", "-r", "/etc/ssl/certs/ca-certificates.crt", certificates})
-	r.env = append(r.env, "SSL_CERT_FILE="+certificates, "PIP_CERT="+certificates, "REQUESTS_CA_BUNDLE="+certificates)
+	const certificates = "/etc/ssl/certs/ca-certificates.crt"
+	r.mounts = append(r.mounts, []string{"--bind", "-r", "/etc/resolv.conf", "/etc/resolv.conf"}, []string{"--bind", "-r", certificates, certificates})
+	r.env = append(r.env, "SSL_CERT_FILE="+certificates, "PIP_CERT="+certificates)
 	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy", "PIP_INDEX_URL", "GOPROXY"} {
 		if value := os.Getenv(name); value != "" {
 			r.env = append(r.env, name+"="+value)

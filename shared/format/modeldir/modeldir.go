@@ -129,7 +129,6 @@ func settle(drafts []*draft, refuse func(model string, reason error)) ([]Folder,
 	var errs []error
 	for _, d := range drafts {
 		if d.err == nil {
-			d.Originals = d.originals()
 			folders = append(folders, d.Folder)
 		} else if step, ok := errors.AsType[*brokenStepError](d.err); !ok || step.model.Triton {
 			// After a mistake in a step's own model.yaml, its ensembles' errors are noise.
@@ -212,6 +211,7 @@ func (d *draft) open(pushed *root) (err error) {
 		d.Triton = exists(d.path, tritonName) && !exists(d.path, configName)
 		return err
 	}
+	d.Originals = d.originals() // Reading a Triton model rearranges its layout.
 	d.top, d.topConfig, err = readDocument(d.layout.top, d.readers)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package pyenv
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -104,7 +105,7 @@ func fromCache(ctx context.Context, requirements Requirements, wanted *manifest,
 			}
 		}
 	}
-	if failure != nil && ctx.Err() == nil {
+	if failure != nil && ctx.Err() == nil && !errors.Is(failure, errOnlyHere) {
 		failure = wanted.python.explain(failure, tried)
 	}
 	return python, failure

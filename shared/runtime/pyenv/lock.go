@@ -3,6 +3,7 @@ package pyenv
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -27,6 +28,8 @@ const (
 
 // localVersionPattern finds the part of a version that names a build, such as PyTorch's +cpu.
 var localVersionPattern = regexp.MustCompile(`\+[\w.]+`)
+
+var errOnlyHere = errors.New("which an image does not have; move that into the model's folder")
 
 // Lock is the exact packages that some Requirements have led to on this host.
 type Lock struct {
@@ -92,7 +95,7 @@ func lockLines(environment string) ([]string, error) {
 		_ = json.Unmarshal(text, &origin)
 		from, err := url.Parse(origin.URL)
 		if err == nil && from.Scheme == "file" && !strings.HasPrefix(from.Path, environment+"/") && !strings.HasPrefix(from.Path, resolved+"/") {
-			return nil, fmt.Errorf("%s comes from %s, which an image does not have; move that into the model's folder", nameOf(pin), from.Path)
+			return nil, fmt.Errorf("%s comes from %s, %w", nameOf(pin), from.Path, errOnlyHere)
 		}
 		_, version, _ := strings.Cut(pin, "==")
 		line := nameOf(pin) + "==" + version

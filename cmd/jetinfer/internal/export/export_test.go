@@ -56,6 +56,15 @@ func TestContextHasOnlyWhatAPushReads(t *testing.T) {
 	require.ErrorContains(t, checkTarget(to+"/models", to+"/models/a/image"), "is inside")
 }
 
+func TestContextKeepsATritonRepositoryAsItIs(t *testing.T) {
+	const config = `platform: "ensemble" input [{name: "x" data_type: TYPE_FP32 dims: [-1, 2]}] output [{name: "y" data_type: TYPE_STRING dims: [-1]}]
+		ensemble_scheduling {step [{model_name: "a" model_version: -1 input_map {key: "scores" value: "x"} output_map {key: "label" value: "y"}}]}`
+	to, err := write(t, map[string]string{"a/model.yaml": operation, "chain/config.pbtxt": config, "chain/3/.keep": ""})
+	require.NoError(t, err)
+	require.FileExists(t, to+"/models/chain/config.pbtxt")
+	require.DirExists(t, to+"/models/chain/3")
+}
+
 func TestSystemPackagesAreOnlyNames(t *testing.T) {
 	for _, name := range []string{`"git curl"`, `"a'; b"`, `"git\nRUN x"`, `"git\n"`, `"$HOME"`, `"--force-yes"`, `"tini-"`, `"./x.deb"`, `""`} {
 		_, err := write(t, map[string]string{"a/model.yaml": operation + "system_packages: [" + name + "]"})
