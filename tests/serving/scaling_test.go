@@ -56,7 +56,7 @@ func TestOnlyTheSlowStageScales(t *testing.T) {
 	step := mesh.StartTraffic(t, 3, call)
 	mesh.Until(t, "the slow step shows as the bottleneck", func() bool {
 		found := m.Queues("pipeline").Bottleneck
-		return found != nil && *found == status.Bottleneck{Step: "slow1", Model: "slow", Saturated: true}
+		return found != nil && *found == status.Bottleneck{Version: 1, Step: "slow1", Model: "slow", Saturated: true}
 	})
 	mesh.Until(t, "more replicas have cleared the backlog", func() bool {
 		q := m.Queues("slow")
