@@ -15,8 +15,8 @@ import (
 const (
 	// MaxCopies is the most that JetStream keeps of a stream.
 	MaxCopies = 5
-	// clusterCopies is the fewest that outlast the loss of a server.
-	clusterCopies = 3
+	// ClusterCopies is the fewest that outlast the loss of a server.
+	ClusterCopies = 3
 	// peersPatience is how long servers that are needed for more copies may take to join their cluster.
 	peersPatience = 10 * time.Second
 	// copyPatience bounds the wait for new copies to catch up. They go on without anyone waiting.
@@ -44,7 +44,7 @@ func (c *Conn) OpenModels(ctx context.Context, copies int) (jetstream.KeyValue, 
 	if copies != 0 || !c.clustered {
 		return OpenKeyValue(ctx, c.JS, config)
 	}
-	config.Replicas = clusterCopies
+	config.Replicas = ClusterCopies
 	bucket, err := OpenKeyValue(ctx, c.JS, config)
 	// A single server behind a leaf node, and an account that may keep only one copy, look like any cluster until now.
 	if _, never := errors.AsType[copiesError](err); never {
@@ -52,7 +52,7 @@ func (c *Conn) OpenModels(ctx context.Context, copies int) (jetstream.KeyValue, 
 		return OpenKeyValue(ctx, c.JS, config)
 	}
 	// A server that has never joined is unknown to the others. If the user has named it, it is only late.
-	if !hasCode(err, codeNoPeers) || Full(err) || ctx.Err() != nil || knownServers(c.NATS) >= clusterCopies {
+	if !hasCode(err, codeNoPeers) || Full(err) || ctx.Err() != nil || knownServers(c.NATS) >= ClusterCopies {
 		return bucket, err
 	}
 	c.log.Warn("the cluster has fewer than three servers, so the mesh keeps one copy; once it has three, push with --replicas 3")

@@ -36,7 +36,7 @@ func Broker(ctx context.Context, address broker.Address, required bool) []Findin
 	} else if domain := conn.NATS.ConnectedDomain(); domain != "" {
 		reached.Detail += fmt.Sprintf(", with the JetStream of domain %q", domain)
 	}
-	return slices.Concat([]Finding{reached}, room(ctx, conn.JS), []Finding{syncing(conn)})
+	return slices.Concat([]Finding{reached}, room(ctx, conn), []Finding{syncing(conn)})
 }
 
 func unreachable(address broker.Address, required bool, err error) Finding {

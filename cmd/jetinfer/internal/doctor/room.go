@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -30,8 +31,19 @@ type demand struct {
 	model, shared []jetstream.StreamConfig
 }
 
-func readDemand(ctx context.Context, js jetstream.JetStream) (d demand, err error) {
-	d.copies, err = broker.Copies(ctx, js)
+// expectedCopies is the mesh's number of copies, or what a mesh would get that began now.
+func expectedCopies(ctx context.Context, conn *broker.Conn) (int, error) {
+	if _, err := conn.JS.Stream(ctx, wire.ModelsStream); conn.Clustered() && errors.Is(err, jetstream.ErrStreamNotFound) {
+		if _, err := reserveBriefly(ctx, conn.JS, jetstream.StreamConfig{MaxBytes: wire.MaxMessageSize, Replicas: broker.ClusterCopies}); err == nil {
+			return broker.ClusterCopies, nil
+		}
+	}
+	return broker.Copies(ctx, conn.JS)
+}
+
+func readDemand(ctx context.Context, conn *broker.Conn) (d demand, err error) {
+	js := conn.JS
+	d.copies, err = expectedCopies(ctx, conn)
 	if err != nil {
 		return d, err
 	}
@@ -73,9 +85,9 @@ type resource struct {
 	of, server, stream, inModel string
 }
 
-func room(ctx context.Context, js jetstream.JetStream) []Finding {
+func room(ctx context.Context, conn *broker.Conn) []Finding {
 	const check = "jetstream"
-	d, err := readDemand(ctx, js)
+	d, err := readDemand(ctx, conn)
 	if err != nil {
 		return []Finding{{check, Fail, "its state cannot be read: " + err.Error(), "look at the broker's log"}}
 	}
@@ -103,7 +115,7 @@ func room(ctx context.Context, js jetstream.JetStream) []Finding {
 		} else if each <= 0 {
 			each = need
 		}
-		window, err = reserveBriefly(ctx, js, jetstream.StreamConfig{Storage: r.storage, MaxBytes: min(need, each), Replicas: d.copies})
+		window, err = reserveBriefly(ctx, conn.JS, jetstream.StreamConfig{Storage: r.storage, MaxBytes: min(need, each), Replicas: d.copies})
 		if broker.Full(err) || total > 0 && reserved+need > total {
 			return []Finding{{check, full, fmt.Sprintf("%s; there is no room for the %s of %s that the mesh may reserve with another model", usage, picture.Bytes(need), r.of),
 				fmt.Sprintf("raise %s in the broker's jetstream block, and the account's limit if it has one, or lower %s in model.yaml", r.server, r.inModel)}}
