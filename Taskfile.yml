@@ -33,6 +33,10 @@ tasks:
     desc: Test a full disk; needs Linux that allows `unshare --map-root-user --mount`
     cmd: go test -tags userns -run '^TestAFullDisk' ./tests/tasks
 
+  test:hosts:
+    desc: Test a mesh on several hosts, with latency and cut links; needs Linux with iproute2 that allows `unshare --map-root-user --net --mount`
+    cmd: go test -tags netns -count 1 -run '^TestSeveralHosts$' ./tests/cluster
+
   test:gpu:
     desc: Test on real GPUs, which must be free
     cmd: go test -tags gpu -p 1 -timeout 60m -run GPU ./shared/runtime/runtimes ./tests/models
