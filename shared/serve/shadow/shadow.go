@@ -19,6 +19,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
@@ -45,9 +46,10 @@ type Config struct {
 // Transport wraps another.
 type Transport struct {
 	Config
-	ctx     context.Context
-	stop    context.CancelFunc
-	copying sync.WaitGroup
+	ctx       context.Context
+	stop      context.CancelFunc
+	copying   sync.WaitGroup
+	listening sync.Once
 
 	mu   sync.Mutex // guards the rest, and orders copying's Go before its Wait
 	room room
@@ -146,6 +148,7 @@ func (t *Transport) begin(p *tap) bool {
 		return false
 	}
 	t.copying.Go(func() {
+		t.listening.Do(t.awaitReports)
 		began := time.Now()
 		comparison := p.copy(c.others == 0)
 		t.mu.Lock()
@@ -154,6 +157,13 @@ func (t *Transport) begin(p *tap) bool {
 		p.count(comparison)
 	})
 	return true
+}
+
+// awaitReports precedes the first copy. A replica only begins to listen to reports when it is asked for them, and would find no shadow ready.
+func (t *Transport) awaitReports() {
+	if len(t.Reports()) == 0 {
+		_ = broker.Sleep(t.ctx, status.RollCallTime) // The copy ends by itself if the transport has closed.
+	}
 }
 
 // copy calls the shadow version. A timeout is the version's failure only if the copy was alone, and not behind others.
