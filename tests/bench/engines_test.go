@@ -236,7 +236,8 @@ func (s chatServer) chat(ctx context.Context, body []byte, tokens int, onFirst f
 			continue
 		}
 		events++
-		beforeLast, last = last, append(beforeLast[:0], bytes.TrimPrefix(lines.Bytes(), []byte("data: "))...)
+		beforeLast, last = last, beforeLast
+		last = append(last[:0], bytes.TrimPrefix(lines.Bytes(), []byte("data: "))...)
 		if !begun && gjson.GetBytes(last, "choices.0.delta.content").Str != "" {
 			begun = true
 			onFirst()

@@ -68,7 +68,7 @@ func TestAFaultIsReportedWithItsLine(t *testing.T) {
 		changed("POST", "GET"):                 `invalid_method: line 3: "method" is "GET"`,
 		changed("embeddings", "completions"):   `invalid_url: line 3: "url" is "/v1/completions"`,
 		`{"custom_id": "b", "body": null}`:     `missing_required_parameter: line 3: "body" must be`,
-		changed(`"model"`, `"modle"`):          `missing_required_parameter: line 3: "body" must name`,
+		changed(`"model"`, `"engine"`):         `missing_required_parameter: line 3: "body" must name`,
 		changed(`"m"`, `"unknown"`):            "model_not_found: line 3: there is no such model",
 		changed(`"m"`, `"other"`):              "mismatched_model: line 3",
 		line(strings.Repeat("b", 16<<20+1000)): "line_too_long: line 3",

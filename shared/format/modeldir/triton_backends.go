@@ -183,7 +183,8 @@ func (s *scanner) addRequirements() error {
 	}
 	_, configured := s.tritonFile()
 	isPython := slices.ContainsFunc(s.versions, func(version layer) bool { return has(version, tritonPythonEntry) })
-	if has(s.top, requirementsName, "pyproject.toml") || !(configured && isPython && !s.hasYAML()) && !s.isTritonPython() {
+	ofTriton := configured && isPython && !s.hasYAML() || s.isTritonPython()
+	if has(s.top, requirementsName, "pyproject.toml") || !ofTriton {
 		return nil
 	}
 	around := s.surroundings()

@@ -15,11 +15,15 @@ import (
 const (
 	// MaxFileSize bounds an upload.
 	MaxFileSize = 200 << 20
-	// A file is kept for LongestLife, unless its owner asks for less. So is a batch, once it has ended.
-	ShortestLife, LongestLife = time.Hour, 30 * 24 * time.Hour
+	// LongestLife is how long a file is kept, unless its owner asks for less. So is a batch, once it has ended.
+	LongestLife = 30 * 24 * time.Hour
+	// ShortestLife is the least that an owner may ask for.
+	ShortestLife = time.Hour
 
-	// PurposeInput is that of every upload, and PurposeOutput that of a batch's output and error files.
-	PurposeInput, PurposeOutput = "batch", "batch_output"
+	// PurposeInput is that of every upload.
+	PurposeInput = "batch"
+	// PurposeOutput is that of a batch's output and error files.
+	PurposeOutput = "batch_output"
 
 	filePrefix = "file-"
 	// roomStep is how much of an upload is stored between two looks at the storage.

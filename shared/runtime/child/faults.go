@@ -33,7 +33,7 @@ var (
 		`on a CUDA device but torch\.cuda\.is_available\(\) is False`)
 )
 
-// CannotComputeOn, before a device's UUID, is how a host of jetinfer's own says what UnusableGPU looks for.
+// CannotComputeOn is what a host of jetinfer's own puts before a device's UUID, for UnusableGPU to find.
 const CannotComputeOn = "cannot compute on"
 
 // UnusableGPU reports whether the message of a failed load says that its library cannot use the device at all.

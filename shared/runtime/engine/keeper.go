@@ -71,7 +71,7 @@ func Keep(arguments []string) (status int) {
 func awaitChild(pid int) (ending syscall.WaitStatus) {
 	for {
 		ended, err := syscall.Wait4(-1, &ending, 0, nil)
-		if ended == pid || err != nil && err != syscall.EINTR { //nolint:errorlint // It is a bare number.
+		if ended == pid || err != nil && err != syscall.EINTR {
 			return ending
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"maps"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -196,12 +197,7 @@ func (q *request) isSet(name string, neutral ...string) bool {
 		return false
 	}
 	value := string(raw(q.fields[name]))
-	for _, other := range neutral {
-		if value == other {
-			return false
-		}
-	}
-	return value != "null"
+	return value != "null" && !slices.Contains(neutral, value)
 }
 
 // suitTransformers refuses what that engine would ignore, which would give an answer that looks right and is not what was asked for.

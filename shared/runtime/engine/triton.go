@@ -107,7 +107,7 @@ func translate(batch *infer.Batch) (call tritonCall, err error) {
 			call.flags[input.Name] = cell.Data[0] != 0
 		case slices.Contains([]string{spec.EnginePrompt, spec.EngineMessages, spec.EngineBody}, input.Name):
 			return call, invalid("%q cannot be given with the inputs of Triton's vllm backend, such as %q", input.Name, textInput)
-		case input.Name == "stop" && !(json.Valid(cell.Data) && strings.ContainsRune(`["`, rune(cell.Data[0]))):
+		case input.Name == "stop" && (!json.Valid(cell.Data) || !strings.ContainsRune(`["`, rune(cell.Data[0]))):
 			// The route generate passes a parameter of that name as the bare text.
 			inputs = append(inputs, tensor.NewBytes(input.Name, tensor.Shape{1}, [][]byte{raw(string(cell.Data))}))
 		default:

@@ -17,13 +17,13 @@ func TestAKeysPriorityIsItsDefaultAndItsCeiling(t *testing.T) {
 		if parsed, err := infer.ParsePriority(ofKey); err == nil {
 			limit = &parsed
 		}
-		got := ""
+		var got []byte
 		for _, asked := range []string{"", "0", "High", "normal", "low", "1"} {
 			priority, err := choosePriority(asked, spec.Levels{}, limit)
 			require.NoError(t, err)
-			got += priority.String()[:1]
+			got = append(got, priority.String()[0])
 		}
-		require.Equal(t, want, got, "a key with the priority %q", ofKey)
+		require.Equal(t, want, string(got), "a key with the priority %q", ofKey)
 	}
 	for _, bad := range []string{"urgent", "-1", "1.5", "true"} {
 		require.ErrorContains(t, CheckPriority(bad), "give high, normal or low")
@@ -36,12 +36,12 @@ func TestTritonsLevelsMapToPriorities(t *testing.T) {
 		{}: "nhnllll", {Count: 1, Default: 1}: "nnnnnnn", {Count: 2, Default: 1}: "nnlnnnn", {Count: 2, Default: 2}: "nhnnnnn",
 		{Count: 3, Default: 1}: "hhnlhhh", {Count: 3, Default: 3}: "lhnllll", {Count: 5, Default: 3}: "nhhnlln",
 	} {
-		got := ""
+		var got []byte
 		for number := range 7 {
 			priority, err := choosePriority(strconv.Itoa(number), levels, nil)
 			require.NoError(t, err)
-			got += priority.String()[:1]
+			got = append(got, priority.String()[0])
 		}
-		require.Equal(t, want, got, "%+v", levels)
+		require.Equal(t, want, string(got), "%+v", levels)
 	}
 }

@@ -1,6 +1,7 @@
 package worker_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,10 +15,7 @@ import (
 
 // sendTurn sends the turn that has so many answers before it.
 func (l *lane) sendTurn(name string, answers int) {
-	messages := `[{"role":"user","content":"a"}`
-	for range answers {
-		messages += `,{"role":"assistant","content":"b"},{"role":"user","content":"a"}`
-	}
+	messages := `[{"role":"user","content":"a"}` + strings.Repeat(`,{"role":"assistant","content":"b"},{"role":"user","content":"a"}`, answers)
 	l.sendStream(name, func(r *transport.Request) {
 		inputs := r.Inputs
 		r.Inputs = []tensor.Tensor{tensor.NewBytes(spec.EngineMessages, tensor.Shape{1}, []string{messages + "]"})}

@@ -200,7 +200,9 @@ func (l *load) runTask(op *operation, r request, keyed bool) {
 		headers = []string{wire.HeaderKey, strconv.FormatInt(r.serial, 10)}
 	}
 	for began := time.Now(); time.Since(began) < mesh.Patience; {
-		answer, harmed := l.send(op, r.gateway, func(m *mesh.Mesh) mesh.Answer { return m.Post("/api/models/"+r.model+"/tasks"+r.query(), r.body(), headers...) })
+		answer, harmed := l.send(op, r.gateway, func(m *mesh.Mesh) mesh.Answer {
+			return m.Post("/api/models/"+r.model+"/tasks"+r.query(), r.body(), headers...)
+		})
 		var status task.Status
 		if answer.Status == http.StatusAccepted && json.Unmarshal([]byte(answer.Body), &status) == nil {
 			l.awaitResult(op, r, status.ID)
