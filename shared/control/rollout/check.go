@@ -22,7 +22,10 @@ func (p *push) check(ctx context.Context) error {
 			continue
 		}
 		for _, old := range c.record.Active.Versions {
-			problems = append(problems, p.checkVersion(ctx, old, c.Model))
+			if err := p.checkVersion(ctx, old, c.Model); err != nil {
+				problems = append(problems, err)
+				p.noteBroken(c.Model.Name, err)
+			}
 		}
 	}
 	broken := p.checkEnsembles()
@@ -78,7 +81,9 @@ func (p *push) checkEnsembles() error {
 		}
 		for _, v := range model.Versions {
 			if err := graph.Recheck(v, active(after)); err != nil {
-				problems = append(problems, fmt.Errorf("this push breaks ensemble %q version %d: %w", name, v.Number, err))
+				err = fmt.Errorf("this push breaks ensemble %q version %d: %w", name, v.Number, err)
+				problems = append(problems, err)
+				p.noteBreaking(model, err)
 			}
 		}
 	}

@@ -9,11 +9,21 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 )
 
-// noteBroken remembers a model that could not be read or loaded.
+// noteBroken remembers a model that could not be read or loaded, or that the push's checks refuse.
 func (p *push) noteBroken(model string, reason error) { p.broken[model] = reason }
+
+// noteBreaking blames the changed steps of an ensemble that the push would break, since mending those ends the notice.
+func (p *push) noteBreaking(ensemble *spec.Model, reason error) {
+	for _, c := range p.changes {
+		if !p.Force && ensemble.Calls(c.Model.Name) {
+			p.noteBroken(c.Model.Name, reason)
+		}
+	}
+}
 
 // noteUnloadable leaves out the ensembles that only need another of them.
 func (p *push) noteUnloadable(reasons map[*change]error) {

@@ -93,7 +93,7 @@ type push struct {
 	records  map[string]registry.Record
 	// changes has steps before their ensembles.
 	changes []*change
-	// broken has the models that could not be read or loaded, with the reasons.
+	// broken has the models that could not be read or loaded, or that were refused, with the reasons.
 	broken map[string]error
 }
 
