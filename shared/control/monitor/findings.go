@@ -76,7 +76,9 @@ func brokerSilent() Finding {
 
 func (s *scene) failedPush(push registry.FailedPush) Finding {
 	outcome := "What was serving still serves."
-	if s.demands[push.Model] == nil {
+	if spec.CheckName(push.Model) != nil { // It is a folder's name, which a shell might act on.
+		outcome = "The model is not in the mesh; `jetinfer remove` with that name ends this notice."
+	} else if s.demands[push.Model] == nil {
 		outcome = fmt.Sprintf("The model is not in the mesh; `jetinfer remove %s` ends this notice.", push.Model)
 	}
 	return Finding{

@@ -154,6 +154,9 @@ func TestVerdicts(t *testing.T) {
 			w.failedPushes = []registry.FailedPush{{Model: "m", Error: "KeyError"}, {Model: "new"}}
 		},
 			"idle", []string{"jetinfer remove new", "(?s)^error: The last push of m failed: .*still serves.\nKeyError"}},
+		"a folder's name is no model's": {func(w *world) {
+			w.failedPushes = []registry.FailedPush{{Model: "a; b"}}
+		}, "idle", []string{"`jetinfer remove` with that name"}},
 		"the queues cannot be read": {func(w *world) { w.current, w.depths = false, nil }, "idle", []string{"^warning: The queues cannot be read"}},
 		"the broker is frozen":      {func(w *world) { w.reports, w.reception = nil, status.Silent }, "unknown", []string{"^error: The broker does not answer"}},
 		"its replica is not back":   {func(w *world) { w.reports, w.reception = nil, status.Resuming }, "unknown", []string{"The broker does not answer"}},
