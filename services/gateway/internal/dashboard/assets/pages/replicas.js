@@ -34,6 +34,7 @@ export function replicasPage({ mesh, draw }) {
   ];
 
   function render() {
+    for (const known of lists.keys()) if (!mesh.replicas.some(({ id }) => id === known)) lists.delete(known);
     const hosts = Map.groupBy(mesh.replicas.toSorted((a, b) => naturally(order(a), order(b))), ({ host }) => host);
     return [
       heading('Replicas', `${plural(mesh.replicas.length, 'service')} on ${plural(hosts.size, 'host')}`),
