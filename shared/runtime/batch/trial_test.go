@@ -46,3 +46,18 @@ func TestOnlyACertainFailureFailsALoad(t *testing.T) {
 		require.Equal(t, c.warns, bytes.Contains(log.Bytes(), []byte("`warmup`")), name)
 	}
 }
+
+func TestAModelThatNeedsSeveralRowsLoads(t *testing.T) {
+	g, dir := onnxtest.New(), t.TempDir()
+	file, err := onnxfile.Read(g.Output("y", g.Op("Reshape", g.Input("x", tensor.FP32, "n", 4), []int{3, 4}), tensor.FP32).Save(t, dir))
+	require.NoError(t, err)
+	v := &spec.Version{Runtime: spec.RuntimeONNX, Entry: "model.onnx", Inputs: file.Inputs, Outputs: file.Outputs}
+	onlyThree := runner(func(_ context.Context, b infer.Batch) ([]tensor.Tensor, error) {
+		if b.Inputs[0].Shape[0] != 3 {
+			return nil, infer.Errorf(infer.InvalidInput, "no")
+		}
+		return []tensor.Tensor{tensor.New("y", tensor.Shape{3, 4}, make([]float32, 12))}, nil
+	})
+	log := slog.New(slog.DiscardHandler)
+	require.NoError(t, batch.Try(t.Context(), v, dir, &spec.Batch{MaxRows: 8}, onlyThree, log))
+}
