@@ -71,6 +71,9 @@ var (
 		"or start the broker with --keys. On any other, put an operator's key in --nats")
 )
 
+// ErrNotReady wraps the Transient error of a broker that answers while its JetStream does not.
+var ErrNotReady = errors.New("its JetStream is not ready, as in a cluster that has no leader")
+
 // Connect waits until the broker can be reached or ctx ends, and refuses one that is too old. name appears in the broker's monitoring.
 func Connect(ctx context.Context, address Address, name string, log *slog.Logger) (*Conn, error) {
 	c := &Conn{log: log, domain: address.Domain, reconnected: make(chan struct{})}
@@ -184,6 +187,9 @@ func explainAbsence(address Address, err error) error {
 	if errors.Is(err, ErrNoDomain) {
 		return fmt.Errorf("%w %q through %v; check --nats-domain, and the leaf node's link", err, address.Domain, address)
 	}
+	if errors.Is(err, ErrNotReady) {
+		return fmt.Errorf("the broker at %v answers, but %w", address, err)
+	}
 	return fmt.Errorf("no broker at %v (%w); start one with `jetinfer broker`, or set --nats", address, err)
 }
 
@@ -203,6 +209,8 @@ func dialOnce(ctx context.Context, url, domain string, options []nats.Option) (j
 		err = ErrNoDomain
 	} else if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount) {
 		err = ErrNoJetStream // Later these mean a broker that is stopping. Here no waiting would help.
+	} else if Transient(err) && conn.IsConnected() {
+		err = fmt.Errorf("%w: %w", ErrNotReady, err)
 	}
 	if err != nil {
 		if errors.Is(conn.LastError(), nats.ErrPermissionViolation) {

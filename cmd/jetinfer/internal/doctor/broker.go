@@ -52,6 +52,9 @@ func unreachable(address broker.Address, required bool, err error) Finding {
 	case errors.Is(err, broker.ErrNoDomain):
 		return Finding{"jetstream", Fail, fmt.Sprintf("no JetStream of domain %q answers through %v", address.Domain, address),
 			"set --nats-domain to the domain in the broker's jetstream block, and look at the leaf node's log"}
+	case errors.Is(err, broker.ErrNotReady):
+		return Finding{"jetstream", Fail, fmt.Sprintf("the broker at %v answers, but %v", address, broker.ErrNotReady),
+			"see that most of the cluster's servers run and reach each other, and that any leaf node has its link; if they have just started, try again"}
 	case errors.Is(err, broker.ErrSmallLeaf):
 		return Finding{check, Fail, err.Error(), "add that line, and restart the leaf node"}
 	case errors.Is(err, broker.ErrNoJetStream):
