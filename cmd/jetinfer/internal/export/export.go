@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	folderMode, fileMode = 0o755, 0o644
+	folderMode, programMode, fileMode = 0o755, 0o755, 0o644
 	// The context's parts, as the Dockerfile names them.
 	modelsFolder, bundleFolder, binaryFile = "models", "bundle", "jetinfer"
 )
@@ -69,7 +69,8 @@ func Write(ctx context.Context, m Models, binary, to string) (Result, error) {
 	}
 	err = errors.Join(e.sources.write(filepath.Join(e.dir, bundleFolder)), e.writeLocks(), copyFile(binary, filepath.Join(e.dir, binaryFile)))
 	if err == nil {
-		err = e.image.write(filepath.Join(e.dir, "Dockerfile"))
+		// The image's copy is root's and keeps this mode, so a strict umask would keep the image's user from running it.
+		err = errors.Join(os.Chmod(filepath.Join(e.dir, binaryFile), programMode), e.image.write(filepath.Join(e.dir, "Dockerfile")))
 	}
 	if err != nil {
 		return Result{}, err

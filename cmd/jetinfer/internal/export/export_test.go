@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -54,6 +55,15 @@ func TestContextHasOnlyWhatAPushReads(t *testing.T) {
 	require.NoError(t, Preload(t.Context(), Models{Dir: to + "/models", Runtimes: preprocess.Runtimes(), Log: slog.New(slog.DiscardHandler)}))
 	require.ErrorContains(t, checkTarget(to+"/models", to), "is in the way")
 	require.ErrorContains(t, checkTarget(to+"/models", to+"/models/a/image"), "is inside")
+}
+
+func TestAnyUserMayRunTheProgramWhateverTheUmask(t *testing.T) {
+	defer syscall.Umask(syscall.Umask(0o077))
+	to, err := write(t, map[string]string{"a/model.yaml": operation})
+	require.NoError(t, err)
+	info, err := os.Stat(filepath.Join(to, binaryFile))
+	require.NoError(t, err)
+	require.EqualValues(t, 0o755, info.Mode().Perm())
 }
 
 func TestContextKeepsATritonRepositoryAsItIs(t *testing.T) {
