@@ -122,6 +122,11 @@ def _load_onnx(saved: Saved, wanted: tuple[str, ...]) -> Network:
         _prove_onnx(providers)
     name = saved.settings["weights"]
     session = onnxruntime.InferenceSession(str(saved.root / name), options, providers)
+    # After an error on the device, such as a lack of memory, ONNX Runtime would move to the CPU by itself.
+    session.disable_fallback()
+    if saved.device != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
+        cause = RuntimeError(f"its CUDA provider does not load {name}, perhaps for lack of `gpu.memory`")
+        raise _cannot_compute(f"ONNX Runtime {onnxruntime.__version__}", cause)
     # The push has made sure of these names.
     output = next(each.name for each in session.get_outputs() if each.name in wanted)
     types = {each.name: ONNX_TYPES[each.type.removeprefix("tensor(")[:-1]] for each in session.get_inputs()}
