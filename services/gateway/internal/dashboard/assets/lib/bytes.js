@@ -33,15 +33,15 @@ export const dataURL = (element, type) => `data:${type}${isFile(element) ? `;bas
 /**
  * The elements as one text, or null if they are not text. The gateway gives an element that is not UTF-8 as a file,
  * and so it does a token that holds half a character. Only the tokens together tell which it is.
+ * Unless they are whole, a character whose end has yet to come is left out.
  */
-export function joinedText(elements, declared) {
+export function joinedText(elements, declared, whole) {
   if (elements.every((element) => typeof element === 'string')) return elements.join('');
   const certain = /^text\/|[/+](json|xml)$/.test(declared);
   if ((declared && !certain) || !elements.every((element) => typeof element === 'string' || isFile(element))) return null;
   const decoder = new TextDecoder('utf-8', { fatal: !certain, ignoreBOM: true });
   try {
-    // A character whose end has yet to come is left out.
-    return elements.map((element) => decoder.decode(bytesOf(element), { stream: true })).join('');
+    return elements.map((element) => decoder.decode(bytesOf(element), { stream: true })).join('') + (whole ? decoder.decode() : '');
   } catch {
     return null;
   }

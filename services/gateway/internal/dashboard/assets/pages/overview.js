@@ -44,5 +44,6 @@ function census({ models, replicas, gpus }) {
 
 function allClear(models) {
   if (models.some((model) => urgency(model) > 0 || model.load.rate > 0)) return notice('good', 'Everything is keeping up', 'No model is saturated or failing.');
+  if (models.every((model) => model.load.state === 'unloaded')) return notice('quiet', 'Every model is unloaded', 'Calls are refused until one is loaded.');
   return notice('good', 'Ready, and idle', ['No requests in the last seconds. ', h('a', { href: link('try') }, 'Try a model'), '.']);
 }

@@ -63,7 +63,7 @@ function content(value, output) {
   const elements = [value].flat(Infinity);
   // An SVG arrives as text.
   if (elements.length > 0 && (type.startsWith('image/') || (typed && elements.every(isFile)))) return files(elements, output);
-  if (!typed && elements.some(isFile)) return joinedText(elements, type) ? content(asText(value), output) : files(elements, output);
+  if (!typed && elements.some(isFile)) return joinedText(elements, type, true) ? content(asText(value), output) : files(elements, output);
   const documents = type && type !== 'text/plain' && files(elements, output);
   // A tensor of one element stands for it, but a typed model's list of one item is still a list.
   if (elements.length === 1 && !isContainer(typed ? value : elements[0])) return [text(String(elements[0]), output), documents];

@@ -13,6 +13,7 @@ import { TypedField } from './typed-field.js';
 /**
  * signature is from signatureOf, or an untyped model's entry in /api/models. version is empty for the default.
  * draft has what was entered into the model's earlier forms: `entries` by input, and `parameters`. The form keeps it current.
+ * Its `submission` is the latest task: the `request` and idempotency `key`, and then an `id` or an `error`.
  */
 export function tryForm(signature, version, draft, draw) {
   const fields = (signature.typed ? signature.fields : signature.inputs ?? []).map((input, index) =>
@@ -21,8 +22,6 @@ export function tryForm(signature, version, draft, draw) {
   let parameters = draft.parameters || (signature.sequence ? 'sequence_id=try-it\nsequence_start=true' : '');
   let request = read();
   let attempted = false;
-  /** The latest task: its `request` and idempotency `key`, and then its `id` or an `error`. */
-  let submission = null;
   let run = null;
   let runFor = null;
 
@@ -61,7 +60,7 @@ export function tryForm(signature, version, draft, draw) {
 
   const isRunning = () => Boolean(run?.running) && sameRequest(runFor, request);
 
-  const isSubmitting = () => Boolean(submission) && !submission.id && !submission.error;
+  const isSubmitting = () => Boolean(draft.submission) && !draft.submission.id && !draft.submission.error;
 
   function submit(event) {
     event.preventDefault();
@@ -75,9 +74,10 @@ export function tryForm(signature, version, draft, draw) {
   async function submitTask({ currentTarget: button, detail: clicks }) {
     if (clicks > 1 || isSubmitting() || !ready()) return;
     // A submission whose answer was lost may have made a task, which its key finds again.
+    const { submission } = draft;
     const repeats = submission?.error && sameRequest(submission.request, request);
     const mine = { request, key: repeats ? submission.key : `try-it-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}` };
-    submission = mine;
+    draft.submission = mine;
     draw();
     try {
       const options = { body: await body(mine.request.values), headers: { 'Idempotency-Key': mine.key } };
@@ -91,7 +91,7 @@ export function tryForm(signature, version, draft, draw) {
   }
 
   function submitted() {
-    const { id, error } = submission ?? {};
+    const { id, error } = draft.submission ?? {};
     if (error) return failure(error.status === 0 ? 'The task may not have arrived. Submitting it again makes no second one.' : 'The task was not accepted', error);
     return id && h('div', { role: 'status' }, notice('good', 'Submitted', h('a.mono', { href: link('tasks', id) }, id)));
   }
