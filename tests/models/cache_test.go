@@ -68,7 +68,7 @@ func TestFailedPushesDoNotAccumulate(t *testing.T) {
 	broken := func(mark string) string {
 		dir := t.TempDir()
 		mesh.AddSleeper(t, dir, "sleeper", 0)
-		mesh.Write(t, dir, map[string]string{"sleeper/model.py": "import missing_module # " + mark})
+		mesh.Write(t, dir, map[string]string{"sleeper/model.py": "import missing_module\n# " + mark})
 		return dir
 	}
 	dir := t.TempDir()
