@@ -91,7 +91,12 @@ func TestAnAccountThatRequiresSizes(t *testing.T) {
 	mesh.Write(t, dir, map[string]string{"double/model.yaml": "tasks: {keep: 2h}"})
 	m.Push(dir)
 	require.Equal(t, larger.MaxBytes, records().MaxBytes, "a push keeps the operator's size")
-	requireDoubled(t, m, submitDoubles(t, m, 1))
+	var answer mesh.Answer
+	mesh.Until(t, "the gateway has seen the new size", func() bool {
+		answer = postDouble(m, "", 1, 1)
+		return answer.Status != http.StatusServiceUnavailable
+	})
+	requireDoubled(t, m, []doubling{{mesh.Decode[task.Status](t, answer).ID, 1, 1}})
 }
 
 func TestDoctorAndPushAgreeOnAnAccountThatIsTooSmall(t *testing.T) {

@@ -209,12 +209,14 @@ func TestPythonSickReplicaBacksOff(t *testing.T) {
 		if answer := m.Predict("m", fixture.PuppetCommand("answer")); answer.Status == http.StatusOK {
 			answered++
 		} else {
-			failed++
+			if strings.Contains(sick.Output(), "fails every request") {
+				failed++
+			}
 			mesh.RequireError(t, answer, 500, "model_failed", "the device is gone")
 		}
 	}
-	// Four failures come before the first pause, a few may while it asks for a stand-in, and each later one starts another.
-	require.LessOrEqual(t, failed, strings.Count(sick.Output(), "fails every request")+10)
+	// How many fail before the first pause depends on how soon the other replica offers to stand in. Each later one starts another pause.
+	require.LessOrEqual(t, failed, strings.Count(sick.Output(), "fails every request")+3)
 
 	cure()
 	healthy.Stop()
