@@ -33,20 +33,8 @@ func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 
 	for path, item := range document.Paths.Map() {
 		for method, operation := range item.Operations() {
-			if success := operation.Responses.Status(200); success != nil && success.Value.Content["application/json"] == nil {
+			if !isCalledHere(path, operation) {
 				continue
-			}
-			if strings.HasPrefix(operation.Tags[0], "model ") {
-				continue // One of these is called below, and TestTypedPython calls more.
-			}
-			if operation.OperationID == "uploadFile" {
-				continue // Its answer is getFile's.
-			}
-			if operation.OperationID == "transcribe" || slices.Contains(operation.Tags, "tei") || slices.Contains(operation.Tags, "cohere") {
-				continue // TestForeignRoutes has models for these.
-			}
-			if strings.HasPrefix(path, "/v2/repository/models/") || strings.Contains(path, "sharedmemory/") {
-				continue // TestTritonClientsLoadAndShareMemory has a mesh of its own for these.
 			}
 			body := bodies[strings.TrimSuffix(operation.OperationID, "OfVersion")]
 			if operation.RequestBody != nil {
@@ -74,6 +62,21 @@ func testAnswersFitOpenAPI(t *testing.T, m *mesh.Mesh) {
 	require.NoError(t, err)
 	requireFits(t, letters.Responses.Status(200).Value.Content, m.Predict("letters", string(example)).Body, "a model's own example")
 	requireFits(t, document.Paths.Find("/v1/embeddings").Post.Responses.Default().Value.Content, m.Post("/v1/embeddings", "").Body, "an error")
+}
+
+func isCalledHere(path string, operation *openapi3.Operation) bool {
+	switch success := operation.Responses.Status(200); {
+	case success != nil && success.Value.Content["application/json"] == nil:
+	case strings.HasPrefix(operation.Tags[0], "model "): // One of these is called apart, and TestTypedPython calls more.
+	case operation.OperationID == "uploadFile": // Its answer is getFile's.
+	case operation.OperationID == "transcribe" || slices.Contains(operation.Tags, "tei") || slices.Contains(operation.Tags, "cohere"):
+		// TestForeignRoutes has models for these.
+	case strings.HasPrefix(path, "/v2/repository/models/") || strings.Contains(path, "sharedmemory/"):
+		// TestTritonClientsLoadAndShareMemory has a mesh of its own for these.
+	default:
+		return true
+	}
+	return false
 }
 
 // uploadLine stores the input of a batch, and returns its id.

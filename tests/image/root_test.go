@@ -1,6 +1,5 @@
 //go:build deploy
 
-// Package image runs the steps of Dockerfiles, and then their images, in a Debian root and with no container engine. It needs to be root.
 package image
 
 import (
@@ -17,8 +16,6 @@ import (
 
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
-
-func TestMain(m *testing.M) { os.Exit(mesh.Main(m)) }
 
 // kept gives a folder that outlives the tests. It holds plain files, and nothing is ever mounted below it.
 func kept(name ...string) string { return mesh.Path("bin", "roots", filepath.Join(name...)) }

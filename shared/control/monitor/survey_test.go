@@ -39,10 +39,11 @@ func (w *world) add(name string, steps ...string) *spec.Model {
 	return model
 }
 
-func (w *world) set(name string, version int, state status.State) {
+// set gives version 2 of the model m a state.
+func (w *world) set(state status.State) {
 	for _, report := range w.reports {
-		if held, ok := report.Models[name]; ok {
-			held.Revisions[version-1].State, held.Revisions[version-1].Error = state, "KeyError"
+		if held, ok := report.Models["m"]; ok {
+			held.Revisions[1].State, held.Revisions[1].Error = state, "KeyError"
 		}
 	}
 }
@@ -114,13 +115,13 @@ func TestVerdicts(t *testing.T) {
 			w.scaleToZero()
 			w.recent["m"] = recent{seconds: 10, Tally: status.Tally{Arrived: 900, CacheHits: 900, Live: map[infer.Code]int64{status.OK: 900}}}
 		}, "scaled_to_zero", nil},
-		"loading": {func(w *world) { w.set("m", 2, status.Loading) }, "loading", []string{"^note: m is still loading"}},
-		"loading with a backlog": {func(w *world) { w.set("m", 2, status.Loading); w.depths[tasks] = queue.Depth{Undelivered: 59} },
+		"loading": {func(w *world) { w.set(status.Loading) }, "loading", []string{"^note: m is still loading"}},
+		"loading with a backlog": {func(w *world) { w.set(status.Loading); w.depths[tasks] = queue.Depth{Undelivered: 59} },
 			"loading", []string{"^warning: m is still loading: 59 waiting"}},
-		"the default version failed": {func(w *world) { w.set("m", 2, status.Failed) }, "load_failed", []string{"^error: m version 2 failed to load on box: KeyError"}},
+		"the default version failed": {func(w *world) { w.set(status.Failed) }, "load_failed", []string{"^error: m version 2 failed to load on box: KeyError"}},
 		"the shadow failed": {func(w *world) {
 			w.models[0].Traffic, w.models[0].Shadow = map[int]int{1: 1}, spec.Shadow{Version: 2, Share: 1}
-			w.set("m", 2, status.Failed)
+			w.set(status.Failed)
 		}, "idle", []string{"^warning: m version 2 failed to load"}},
 		"no replica":             {func(w *world) { w.reports = nil }, "no_replica", []string{"^error: m has no replica: .* jetinfer model m$"}},
 		"a task that is not due": {func(w *world) { w.scaleToZero(); w.depths[tasks] = queue.Depth{Unsettled: 1} }, "scaled_to_zero", nil},
@@ -142,9 +143,9 @@ func TestVerdicts(t *testing.T) {
 			w.answer(map[infer.Code]int64{infer.InvalidInput: 1, infer.ModelFailed: 2, infer.QueueFull: 0})
 		},
 			"failing", []string{"^error: m is answering with errors: .*: 2 model_failed, 1 invalid_input. $"}},
-		"a step failed": {func(w *world) { w.add("inner", "m"); w.add("outer", "inner"); w.set("m", 2, status.Failed) }, "cannot_run", []string{
+		"a step failed": {func(w *world) { w.add("inner", "m"); w.add("outer", "inner"); w.set(status.Failed) }, "cannot_run", []string{
 			"m version 2 failed", "^error: inner cannot run its step look: It calls m version 2, which failed to load", "outer cannot run"}},
-		"a step names a version that works": {func(w *world) { w.add("e", "m").Latest().Ensemble.Steps[0].Version = 1; w.set("m", 2, status.Failed) },
+		"a step names a version that works": {func(w *world) { w.add("e", "m").Latest().Ensemble.Steps[0].Version = 1; w.set(status.Failed) },
 			"idle", []string{"m version 2 failed"}},
 		"a step is unloaded":       {func(w *world) { w.add("e", "m"); w.unloaded = map[string]bool{"m": true} }, "cannot_run", []string{"which is unloaded"}},
 		"a step is scaled to zero": {func(w *world) { w.add("e", "m"); w.scaleToZero() }, "idle", nil},

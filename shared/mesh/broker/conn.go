@@ -205,11 +205,12 @@ func dialOnce(ctx context.Context, url, domain string, options []nats.Option) (j
 	if err == nil {
 		err = tryJetStream(ctx, js)
 	}
-	if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled) && domain != "" {
+	switch {
+	case hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled) && domain != "":
 		err = ErrNoDomain
-	} else if hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount) {
+	case hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
 		err = ErrNoJetStream // Later these mean a broker that is stopping. Here no waiting would help.
-	} else if Transient(err) && conn.IsConnected() {
+	case Transient(err) && conn.IsConnected():
 		err = fmt.Errorf("%w: %w", ErrNotReady, err)
 	}
 	if err != nil {
