@@ -57,15 +57,17 @@ func hangRequest(s *stage, _ role) func() {
 }
 
 func stopDependency(s *stage, _ role) func() {
-	restart, due := s.raise("outage"), time.After(outageTime)
+	// The outage ends by itself, since mending the round's other faults can outlast a task's attempts.
+	s.raise("outage")
+	restarted := make(chan error, 1)
+	time.AfterFunc(outageTime, func() { restarted <- os.Remove(filepath.Join(s.control, "outage")) })
 	var ids []string
 	for range outageTasks {
 		answer := s.client().Post("/api/models/"+echo+"/tasks", bodyOf(needsService))
 		ids = append(ids, mesh.Decode[task.Status](s.t, answer).ID)
 	}
 	return func() {
-		<-due
-		restart()
+		require.NoError(s.t, <-restarted)
 		for _, id := range ids {
 			answer := s.client().Get("/api/tasks/" + id + "/result?wait=80s")
 			require.Equal(s.t, http.StatusOK, answer.Status, answer.Body)
