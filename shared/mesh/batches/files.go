@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/queue"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
@@ -78,7 +79,7 @@ func (s *Store) Upload(ctx context.Context, owner string, source io.Reader, expe
 	}
 	err := s.exchange(ctx, func(ctx context.Context) error { return queue.EnsureStream(ctx, s.conn.JS, wire.BatchesStreamConfig()) })
 	if err != nil {
-		return nil, explain(err)
+		return nil, broker.Explain(err)
 	}
 	u := &Upload{store: s, owner: owner, content: Content{Name: newToken(time.Now())}}
 	if err := u.fill(ctx, source); err != nil {

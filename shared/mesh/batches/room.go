@@ -52,7 +52,7 @@ func (s *Store) measure(ctx context.Context) (room, error) {
 		r.free = min(r.free, free)
 		return err
 	})
-	return r, explain(err)
+	return r, broker.Explain(err)
 }
 
 // brokerRoom is how many more bytes the broker's limit leaves for files.

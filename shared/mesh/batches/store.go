@@ -127,7 +127,7 @@ func (s *Store) withStream(ctx context.Context, request func(context.Context, je
 	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrMsgNotFound) {
 		return nil
 	}
-	return explain(err)
+	return broker.Explain(err)
 }
 
 // read gives nil if no message has the subject, which may have wildcards.
@@ -153,7 +153,7 @@ func (s *Store) readSurely(ctx context.Context, subject string) (*jetstream.RawS
 
 // confirm makes sure that the reads which follow see all that was stored before. It costs a single server nothing.
 func (s *Store) confirm(ctx context.Context) error {
-	return explain(s.exchange(ctx, func(ctx context.Context) error { return s.conn.Confirm(ctx, wire.BatchesStream) }))
+	return broker.Explain(s.exchange(ctx, func(ctx context.Context) error { return s.conn.Confirm(ctx, wire.BatchesStream) }))
 }
 
 func (s *Store) purge(ctx context.Context, subject string) error {
@@ -181,7 +181,7 @@ func (s *Store) state(ctx context.Context, filter string) (state jetstream.Strea
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return state, nil
 	}
-	return state, explain(err)
+	return state, broker.Explain(err)
 }
 
 // list gives the tokens of each subject that matches, sorted.
@@ -209,7 +209,7 @@ func (s *Store) write(ctx context.Context, subject string, body []byte, conditio
 		}
 		return err
 	})
-	return sequence, explain(err)
+	return sequence, broker.Explain(err)
 }
 
 // stamp begins each description and record.
@@ -241,18 +241,6 @@ func decode(msg *jetstream.RawStreamMsg, into any) error {
 // announce has the gateways look at the stream now. Otherwise they do so within SweepInterval.
 func (s *Store) announce(batchID string) {
 	_ = s.conn.NATS.Publish(wire.BatchesChangedSubject, []byte(batchID))
-}
-
-// explain gives the broker's errors the codes that callers know.
-func explain(err error) error {
-	switch {
-	case broker.Full(err):
-		return infer.Errorf(infer.QueueFull, "the broker's storage is full%s", infer.Details(err))
-	case broker.Transient(err):
-		return infer.Errorf(infer.Unavailable, "the broker cannot be reached%s", infer.Details(err))
-	default:
-		return err
-	}
 }
 
 // Query asks for a page of a list.

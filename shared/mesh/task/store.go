@@ -264,17 +264,10 @@ func awayOrFull(err error) bool {
 	return broker.Transient(err) || broker.Full(err) || infer.HasCode(err, infer.QueueFull) || infer.HasCode(err, infer.Unavailable)
 }
 
-// explain gives the broker's errors the codes that callers know.
+// explain is broker.Explain for an error that may have its code already.
 func explain(err error) error {
 	if _, coded := errors.AsType[*infer.Error](err); coded || err == nil {
 		return err
 	}
-	switch {
-	case broker.Full(err):
-		return infer.Errorf(infer.QueueFull, "the broker's storage is full%s", infer.Details(err))
-	case broker.Transient(err):
-		return infer.Errorf(infer.Unavailable, "the broker cannot be reached%s", infer.Details(err))
-	default:
-		return err
-	}
+	return broker.Explain(err)
 }
