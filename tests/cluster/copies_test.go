@@ -1,12 +1,16 @@
 package cluster
 
 import (
+	"context"
+	"sync"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
+	"github.com/jetinfer/jetinfer/tests/internal/fixture"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
 
@@ -36,4 +40,39 @@ func TestANewMeshOnTwoServersKeepsOneCopy(t *testing.T) {
 	m := mesh.At(t, "nats://"+addresses[0])
 	require.Contains(t, m.Push("tests/testdata/models/double"), "fewer than three servers")
 	require.Equal(t, 1, copiesOf(t, m)[wire.ModelsStream])
+}
+
+func TestANewStreamWaitsForAServerThatIsLate(t *testing.T) {
+	t.Parallel()
+	c := mesh.NewCluster(t)
+	c.AwaitHealthy()
+	// After a restart the cluster knows of its third server, and has not heard from it.
+	for _, b := range c.Brokers {
+		b.Kill()
+	}
+	early, late := c.Brokers[:2], c.Brokers[2]
+	for _, b := range early {
+		b.Start()
+	}
+	for _, b := range early {
+		mesh.Until(t, b.Name+" is healthy", b.Healthy)
+	}
+	js := fixture.JetStreamOf(t, mesh.At(t, "nats://"+early[0].Address))
+	config := jetstream.StreamConfig{Name: "new", Replicas: broker.ClusterCopies}
+
+	impatient, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	_, err := broker.MakeStream(impatient, js, config, func(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+		defer giveUp()
+		return js.CreateStream(ctx, config)
+	})
+	require.ErrorContains(t, err, "the cluster does not have 3 servers online")
+
+	arrive := sync.OnceFunc(late.Start)
+	stream, err := broker.MakeStream(t.Context(), js, config, func(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+		defer arrive()
+		return js.CreateStream(ctx, config)
+	})
+	require.NoError(t, err)
+	require.Equal(t, broker.ClusterCopies, stream.CachedInfo().Config.Replicas)
 }

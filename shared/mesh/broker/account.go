@@ -71,8 +71,17 @@ func (a Account) Size(config jetstream.StreamConfig) int64 {
 // StreamMaker creates a stream, or also updates one.
 type StreamMaker func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)
 
-// MakeStream gives a stream without MaxBytes a size if the account requires one. A stream that has been given one keeps it.
-func MakeStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig, makeStream StreamMaker) (jetstream.Stream, error) {
+// MakeStream waits for servers that are briefly offline, and gives a stream without MaxBytes a size if the account requires one.
+func MakeStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig, makeStream StreamMaker) (stream jetstream.Stream, err error) {
+	err = place(ctx, config.Replicas, func() (err error) {
+		stream, err = makeSized(ctx, js, config, makeStream)
+		return err
+	})
+	return stream, err
+}
+
+// makeSized lets a stream that has been given a size keep it.
+func makeSized(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig, makeStream StreamMaker) (jetstream.Stream, error) {
 	stream, err := makeStream(ctx, config)
 	switch {
 	case hasCode(err, codeStreamTooLarge):

@@ -17,8 +17,6 @@ const (
 	MaxCopies = 5
 	// ClusterCopies is the fewest that outlast the loss of a server.
 	ClusterCopies = 3
-	// peersPatience is how long servers that are needed for more copies may take to join their cluster.
-	peersPatience = 10 * time.Second
 	// copyPatience bounds the wait for new copies to catch up. They go on without anyone waiting.
 	copyPatience = 10 * time.Minute
 )
@@ -181,32 +179,10 @@ func copyStream(ctx context.Context, js jetstream.JetStream, name string, n int)
 	if err == nil && !hasCopies(stream.CachedInfo().Config, n) {
 		config := stream.CachedInfo().Config
 		config.Replicas, config.AllowDirect = n, config.AllowDirect && n == 1
-		err = place(ctx, n, func() error {
-			_, err := js.UpdateStream(ctx, config)
-			return err
-		})
+		err = UpdateStream(ctx, js, config)
 	}
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return fmt.Errorf("setting the copies of stream %s: %w", name, err)
 	}
 	return nil
-}
-
-// copiesError means that no waiting would bring that number of copies.
-type copiesError struct{ error }
-
-// place runs a request that needs a server for each of n copies, and explains a lack of them.
-func place(ctx context.Context, n int, request func() error) error {
-	for giveUp := time.Now().Add(peersPatience); ; {
-		switch err := request(); {
-		case hasCode(err, codeNotClustered):
-			return copiesError{fmt.Errorf("--replicas is %d, but the broker is a single server; set up a cluster of %d, or leave the flag out", n, n)}
-		case hasCode(err, codeNoTier):
-			return copiesError{fmt.Errorf("the account has no tier for %d copies of a stream; set --replicas to a number that it has one for", n)}
-		case !hasCode(err, codeNoPeers) || Full(err):
-			return err
-		case time.Now().After(giveUp) || Sleep(ctx, time.Second) != nil:
-			return fmt.Errorf("the cluster does not have %d servers for %d copies; start more of them, or lower --replicas: %w", n, n, err)
-		}
-	}
 }

@@ -39,7 +39,7 @@ func (a Address) Source() Source {
 
 // Open makes the subqueue's consumer if it is missing, and returns its state.
 func (a Address) Open(ctx context.Context, js jetstream.JetStream) (*jetstream.ConsumerInfo, error) {
-	consumer, err := consumerIfMissing(js)(ctx, a.Source().Stream, a.Consumer(a.Lane, a.Model))
+	consumer, err := consumerIfMissing(ctx, js, a.Source().Stream, a.Consumer(a.Lane, a.Model))
 	if err != nil {
 		return nil, fmt.Errorf("opening consumer %s of stream %s: %w", a.ConsumerName(), a.Source().Stream, err)
 	}

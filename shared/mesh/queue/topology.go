@@ -39,13 +39,13 @@ func FollowUpSource(kind wire.FollowUp) Source {
 
 // Provision creates a model's streams and consumers, or brings them up to date.
 func Provision(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
-	return build(ctx, js, model, withCopies(js, js.CreateOrUpdateStream), js.CreateOrUpdateConsumer)
+	return build(ctx, js, model, withCopies(js, js.CreateOrUpdateStream), broker.MakeConsumer)
 }
 
 // Restore creates whatever of a model's streams and consumers is missing, as
 // those in memory are after a broker restart. It leaves existing bounds alone.
 func Restore(ctx context.Context, js jetstream.JetStream, model *spec.Model) error {
-	return build(ctx, js, model, ifMissing(js), consumerIfMissing(js))
+	return build(ctx, js, model, ifMissing(js), consumerIfMissing)
 }
 
 // EnsureShared creates the streams that all models share. It leaves existing ones as their operator set them.
@@ -56,7 +56,7 @@ func EnsureShared(ctx context.Context, js jetstream.JetStream) error {
 		}
 	}
 	for _, kind := range []wire.FollowUp{wire.FollowUpRelease, wire.FollowUpWebhook} {
-		if _, err := consumerIfMissing(js)(ctx, wire.FollowUpsStream, kind.Consumer()); err != nil {
+		if _, err := consumerIfMissing(ctx, js, wire.FollowUpsStream, kind.Consumer()); err != nil {
 			return fmt.Errorf("creating the consumer of %s follow-ups: %w", kind, err)
 		}
 	}
@@ -74,14 +74,12 @@ func ifMissing(js jetstream.JetStream) streamMaker {
 }
 
 // consumerIfMissing spares a cluster a write from every process each time that a consumer is between leaders.
-func consumerIfMissing(js jetstream.JetStream) consumerMaker {
-	return func(ctx context.Context, stream string, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
-		consumer, err := js.Consumer(ctx, stream, config.Durable)
-		if errors.Is(err, jetstream.ErrConsumerNotFound) {
-			return js.CreateOrUpdateConsumer(ctx, stream, config)
-		}
-		return consumer, err
+func consumerIfMissing(ctx context.Context, js jetstream.JetStream, stream string, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	consumer, err := js.Consumer(ctx, stream, config.Durable)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return broker.MakeConsumer(ctx, js, stream, config)
 	}
+	return consumer, err
 }
 
 func withCopies(js jetstream.JetStream, makeStream streamMaker) streamMaker {
@@ -96,7 +94,7 @@ func withCopies(js jetstream.JetStream, makeStream streamMaker) streamMaker {
 
 type (
 	streamMaker   = broker.StreamMaker
-	consumerMaker func(context.Context, string, jetstream.ConsumerConfig) (jetstream.Consumer, error)
+	consumerMaker func(context.Context, jetstream.JetStream, string, jetstream.ConsumerConfig) (jetstream.Consumer, error)
 )
 
 func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeStream streamMaker, makeConsumer consumerMaker) error {
@@ -112,12 +110,12 @@ func build(ctx context.Context, js jetstream.JetStream, model *spec.Model, makeS
 	}
 	for _, lane := range Lanes() {
 		for _, v := range model.Versions {
-			if _, err := makeConsumer(ctx, wire.StreamName(lane, model.Name), wire.Consumer(lane, v)); err != nil {
+			if _, err := makeConsumer(ctx, js, wire.StreamName(lane, model.Name), wire.Consumer(lane, v)); err != nil {
 				return fmt.Errorf("creating the %s consumer of %v: %w", lane, v, err)
 			}
 		}
 	}
-	if _, err := makeConsumer(ctx, wire.IntakeName(model.Name), wire.IntakeConsumer()); err != nil {
+	if _, err := makeConsumer(ctx, js, wire.IntakeName(model.Name), wire.IntakeConsumer()); err != nil {
 		return fmt.Errorf("creating the intake consumer of model %q: %w", model.Name, err)
 	}
 	return EnsureShared(ctx, js)
@@ -201,7 +199,7 @@ func changeSizeLimit(ctx context.Context, js jetstream.JetStream, model string, 
 			config := stream.CachedInfo().Config
 			if limit := change(config.MaxMsgSize); limit != config.MaxMsgSize {
 				config.MaxMsgSize = limit
-				_, err = js.UpdateStream(ctx, config)
+				err = broker.UpdateStream(ctx, js, config)
 			}
 		}
 		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {

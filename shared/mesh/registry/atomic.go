@@ -59,8 +59,7 @@ func (r *Registry) allowAtomic(ctx context.Context) error {
 	}
 	config := stream.CachedInfo().Config
 	config.AllowAtomicPublish = true
-	_, err = r.conn.JS.UpdateStream(ctx, config)
-	return err
+	return broker.UpdateStream(ctx, r.conn.JS, config)
 }
 
 // explainRefusal names the record that was changed meanwhile, which the broker does not.

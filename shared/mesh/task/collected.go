@@ -109,7 +109,7 @@ func Uncollected(ctx context.Context, js jetstream.JetStream, model string) (cou
 
 // scan passes every matching message of a stream to take, or fails. A stream that does not exist has none.
 func scan(ctx context.Context, js jetstream.JetStream, stream, filter string, take func(jetstream.Msg) error) error {
-	consumer, err := js.CreateConsumer(ctx, stream, jetstream.ConsumerConfig{
+	consumer, err := broker.MakeConsumer(ctx, js, stream, jetstream.ConsumerConfig{
 		FilterSubject: filter, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, InactiveThreshold: time.Minute,
 	})
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
