@@ -14,6 +14,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/runtime/hub"
 	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 	"github.com/jetinfer/jetinfer/shared/runtime/tritonpython"
@@ -57,7 +58,7 @@ func printOutcome(out io.Writer, outcome rollout.Outcome) {
 	case outcome.Replicas == 0 && model.Scaled():
 		result = "pushed; no replica has loaded it yet (`jetinfer agent` and `jetinfer up` start them as needed)"
 	case outcome.Replicas == 0:
-		result = fmt.Sprintf("pushed; no replica has loaded it yet (`jetinfer %s %s` starts one)", model.Service(), model.Name)
+		result = fmt.Sprintf("pushed; no replica has loaded it yet (`%s` starts one)", status.StartCommand(model.Service(), model.Name))
 	case outcome.Replicas == 1:
 		result = "pushed; serving on 1 replica"
 	default:

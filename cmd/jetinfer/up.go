@@ -235,7 +235,10 @@ func (u *up) awaitModels(ctx context.Context, conn *broker.Conn, models []*spec.
 func (u *up) pushChanges(ctx context.Context, pushed string) {
 	for seen := pushed; broker.Sleep(ctx, watchInterval) == nil; {
 		current, err := modeldir.Fingerprint(u.dir, runtimes.Readers())
-		if settled := current == seen; err != nil || !settled || current == pushed {
+		if err != nil {
+			current = err.Error() // The push fails too, and says why.
+		}
+		if settled := current == seen; !settled || current == pushed {
 			seen = current
 			continue
 		}

@@ -72,6 +72,14 @@ func (d dashboard) saysWhyNothingWasRetried(t *testing.T) {
 	page.Click("#retry-failed")
 	page.Click("#confirm-retry")
 	page.AwaitText(".outcome .warn", "No task was queuedLeft 1 task: a step runs again when its ensemble's task is retried.")
+
+	assert.Empty(t, page.Texts("tbody [data-action]"))
+	page.Click("#dismiss")
+	page.Click("tbody a")
+	page.AwaitText(".details", "A step runs again when")
+	assert.Empty(t, page.Texts("[data-action]"))
+	page.Visit("#/tasks/" + id)
+	page.AwaitText("[data-action]", "Retry")
 }
 
 func (d dashboard) submitsOneTask(t *testing.T) {
@@ -100,6 +108,9 @@ func (d dashboard) submitsOneTask(t *testing.T) {
 
 	page.Click("#submit-task")
 	page.Await(`answers.length === 1`)
+	page.Choose("#try-version", "1")
+	page.AwaitText("#curl", "version=1")
+	assert.Equal(t, "Submitting…", page.Text("#submit-task"))
 	page.Visit("#/gpus")
 	assert.Equal(t, "#/gpus", browser.Eval[string](page, `answers[0].arrive(), new Promise((resolve) => setTimeout(() => resolve(location.hash), 100))`))
 	page.Back()
@@ -115,6 +126,11 @@ func (d dashboard) copiesACommandThatRuns(t *testing.T) {
 			setBroker({url: 'tls://0.0.0.0:4222,b:1', needs_key: true, flags: {'nats-ca': 'my ca.pem'}});
 			return aimed('jetinfer status');
 		})`))
+
+	assert.Equal(t, `jetinfer model --nats b:1 -- -x`, browser.Eval[string](page, `import('./assets/lib/shell.js').then(({ setBroker, aimed }) => {
+		setBroker({url: 'b:1'});
+		return aimed('jetinfer model -- -x');
+	})`))
 
 	page.Visit("#/try/double")
 	page.Paste("#input-0", "1")

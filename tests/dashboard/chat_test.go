@@ -8,8 +8,50 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 
+	"github.com/jetinfer/jetinfer/tests/internal/browser"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
 )
+
+func (d dashboard) boundsAChat(t *testing.T) {
+	d.Push(mesh.Folder(t, map[string]string{"talker/model.py": `import time
+from collections.abc import Iterator
+from typing import TypedDict
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+class Model:
+    def predict(self, messages: list[Message]) -> Iterator[str]:
+        while messages[-1]["content"] == "forever":
+            time.sleep(0.01)
+            yield "and on " * 10_000
+        yield f"{len(messages)} from {messages[0]['content']}"
+`}))
+	page := d.open(t, "try/talker")
+	page.Paste("#chat-message", "forever")
+	page.Press(kb.Enter)
+	page.AwaitText(".turn .aside", "Stopped at 250,000 characters")
+	assert.Len(t, page.Text(".turn:last-child .said"), 250_000)
+	mesh.Until(t, "the model has stopped", func() bool { return d.Queues("talker").Running == 0 })
+
+	page.Click("#chat-clear")
+	browser.Eval[bool](page, `(async () => {
+		for (let i = 1; i <= 101; i++) {
+			const box = Object.assign(document.querySelector('#chat-message'), {value: 'q' + i});
+			box.dispatchEvent(new Event('input'));
+			box.form.requestSubmit();
+			do await new Promise((resolve) => setTimeout(resolve, 5));
+			while (document.querySelector('#chat-stop'));
+		}
+		return true;
+	})()`)
+	page.AwaitText(".turn:last-child", "199 from q2")
+	assert.Len(t, page.Texts(".turn"), 200)
+	page.AwaitText(".chat .answer-note", "The first 2 messages")
+}
 
 func (d dashboard) holdsAConversation(t *testing.T) {
 	const answer = ".turn:last-child"

@@ -70,6 +70,10 @@ func TestDashboard(t *testing.T) {
 		"sort":       dashboard.sortsModels,
 		"prefix":     dashboard.worksBelowAPrefix,
 		"verdicts":   dashboard.tellsWhatIsWrong,
+		"all clear":  dashboard.givesTheServersAllClear,
+		"bytes":      dashboard.savesUntypedBytes,
+		"long":       dashboard.drawsALongStreamOnce,
+		"long chat":  dashboard.boundsAChat,
 		"frozen":     dashboard.noticesAFreeze,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -60,6 +60,59 @@ func (d dashboard) keepsAWholeStream(t *testing.T) {
 	assert.Equal(t, 210, strings.Count(content, "\n"))
 }
 
+func (d dashboard) savesUntypedBytes(t *testing.T) {
+	const signature = "inputs: [{name: text, datatype: BYTES, shape: [1]}]\n"
+	d.Push(mesh.Folder(t, map[string]string{
+		"raw/model.yaml": signature + "outputs: [{name: valid, datatype: BYTES, shape: [1]}, {name: cut, datatype: BYTES, shape: [1]}, {name: split, datatype: BYTES, shape: [2]}]",
+		"raw/model.py": `class Model:
+    def predict(self, inputs):
+        return {"valid": [b"a\0\r\n"], "cut": [b"ab\xc3"], "split": [b"a\xc3", b"\xa9"]}
+`,
+		"drip/model.yaml": signature + "streaming: true\noutputs: [{name: token, datatype: BYTES, shape: [1]}]",
+		"drip/model.py": `class Model:
+    def predict(self, inputs):
+        yield from ({"token": [token]} for token in (b"a\xc3", b"\xa9", b"b\xc3"))
+`,
+	}))
+	page := d.open(t, "try/raw")
+	run := func() {
+		page.Paste("#input-0", "go")
+		page.Click("#run")
+		page.AwaitText(".answer", "Done")
+	}
+	saved := func(selector string) string {
+		_, content := page.Save(selector)
+		return content
+	}
+	run()
+	assert.Equal(t, "a\x00\r\n", saved("[data-output=valid] [data-saves]"))
+	assert.Empty(t, page.Texts("[data-output=cut] .value"))
+	assert.Equal(t, "ab\xc3", saved("[data-output=cut] .file"))
+	assert.Equal(t, "a\xc3", saved("[data-output=split] .file"))
+
+	page.Visit("#/try/drip")
+	page.AwaitText("#curl", "drip")
+	run()
+	assert.Equal(t, "aéb", page.Text("[data-output=token] .value"))
+	assert.Equal(t, "aéb\xc3", saved("[data-output=token] [data-saves]"))
+}
+
+// Once a stream has more than the page shows, further responses leave the view as it is until the end.
+func (d dashboard) drawsALongStreamOnce(t *testing.T) {
+	page := d.open(t, "try")
+	page.AwaitText("h1", "")
+	assert.Equal(t, []int{2001, 1_800_000, 60_000}, browser.Eval[[]int](page, `import('./assets/try/gathering.js').then(({ Gathering }) => {
+		const stream = new Gathering({outputs: []});
+		let [views, last] = [0, null];
+		for (let i = 0; i < 60_000; i++) {
+			stream.add({text: [String(i).padEnd(30)], index: [i]});
+			[views, last] = [views + (stream.values !== last), stream.values];
+		}
+		stream.end();
+		return [views, stream.values.text.length, stream.values.index.length];
+	})`))
+}
+
 func (d dashboard) keepsWhatWasEntered(t *testing.T) {
 	const entered = `[document.querySelector('#input-0')?.value, document.querySelector('#parameters')?.value, document.querySelector('.drop img')?.naturalWidth > 0].join() === 'kept,note=too,true'`
 	page := d.open(t, "try/echo")

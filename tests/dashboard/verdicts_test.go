@@ -5,6 +5,7 @@ package dashboard
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"sync"
 	"syscall"
 	"testing"
@@ -156,6 +157,36 @@ func (m troubled) keepsAFailedPush(t *testing.T) {
 	mesh.Write(t, folder, map[string]string{"picky/model.py": picky})
 	m.Push(folder)
 	m.page.Await(`!document.querySelector('main').textContent.includes('The last push')`)
+}
+
+func (d dashboard) givesTheServersAllClear(t *testing.T) {
+	folder := mesh.Folder(t, map[string]string{"-picky/model.yaml": rowsSignature, "-picky/model.py": picky})
+	m := mesh.Up(t, folder, "--watch")
+	page := d.browser.Open(t, m.HTTP+"/")
+	bothSay := func(text string) (printed string) {
+		t.Helper()
+		page.AwaitText(".findings", text)
+		printed, _ = m.Run("status")
+		assert.Contains(t, printed, text)
+		return printed
+	}
+	bothSay("Ready, and idle")
+
+	mesh.RequireError(t, m.Predict("-picky", `{"x": [[0]]}`), http.StatusInternalServerError, "model_failed", "division")
+	page.AwaitText(".finding", "1 model_failed")
+	mesh.Until(t, "the error is no longer recent", func() bool { return len(m.Queues("-picky").Errors) == 0 })
+	assert.Regexp(t, `\n-picky .* errors\n`, bothSay("Its only run failed, with model_failed"))
+	page.AwaitText(`[data-row="-picky"]`, "Errors")
+	require.Equal(t, http.StatusOK, m.Predict("-picky", oneRow).Status)
+	page.AwaitText(".findings", "Everything is keeping up")
+
+	require.NoError(t, os.Rename(folder, folder+"-moved"))
+	assert.Contains(t, bothSay("The last push failed"), "no such file")
+	require.NoError(t, os.Rename(folder+"-moved", folder))
+	page.AwaitCount(".finding", 0)
+
+	require.Equal(t, http.StatusOK, m.Post("/v2/repository/models/-picky/unload", "{}").Status)
+	bothSay("Every model is unloaded")
 }
 
 func (d dashboard) noticesAFreeze(t *testing.T) {

@@ -42,6 +42,8 @@ func TestAFullDiskIsNamedAndHealsByItself(t *testing.T) {
 			output, exitCode := m.Run("push", dir)
 			require.NotZero(t, exitCode)
 			require.Contains(t, output, "disk is full")
+			output, _ = m.Run("status")
+			require.Contains(t, output, "error: The broker's disk is full")
 
 			disk.Free()
 			for _, probe := range probes {

@@ -35,6 +35,8 @@ type demand struct {
 	backlog int64
 	// places is how much the serving replicas can work on at once.
 	places int
+	// lastEnded is when a request last ended, even if that was before the monitor began to watch.
+	lastEnded time.Time
 }
 
 func newDemand(model *spec.Model, reports []status.Report, depths map[string]queue.Depth, r recent) *demand {

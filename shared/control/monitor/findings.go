@@ -32,7 +32,7 @@ type Finding struct {
 	// Kind and the first of Models identify it.
 	Kind     string   `json:"kind"`
 	Severity Severity `json:"severity"`
-	// Models has the model at fault, and then the ensembles that it holds up. A finding about the broker has none.
+	// Models has the model at fault, and then the ensembles that it holds up. A finding about the broker or a folder has none.
 	Models []string `json:"models"`
 	Title  string   `json:"title"`
 	Detail string   `json:"detail"`
@@ -46,6 +46,12 @@ func (s *scene) findings() []Finding {
 		found = append(found, Finding{
 			Kind: "queues_unknown", Severity: Warning, Models: []string{},
 			Title: "The queues cannot be read", Detail: "The broker does not say what is waiting, so backlogs are unknown.",
+		})
+	}
+	if s.diskFull { // The broker cannot store the notice of a push that fails for this.
+		found = append(found, Finding{
+			Kind: "disk_full", Severity: Error, Models: []string{},
+			Title: "The broker's disk is full", Detail: "Pushes and tasks are refused until space is freed.",
 		})
 	}
 	for _, push := range slices.Backward(s.failedPushes) {
@@ -75,16 +81,19 @@ func brokerSilent() Finding {
 }
 
 func (s *scene) failedPush(push registry.FailedPush) Finding {
+	found := Finding{Kind: "push_failed", Severity: Error, Models: []string{push.Model}, Title: "The last push of " + push.Model + " failed"}
 	outcome := "What was serving still serves."
-	if spec.CheckName(push.Model) != nil { // It is a folder's name, which a shell might act on.
+	switch {
+	case push.Model == "":
+		found.Models, found.Title = []string{}, "The last push failed"
+		outcome += " Any good push ends this notice."
+	case spec.CheckName(push.Model) != nil: // It is a folder's name, which a shell might act on.
 		outcome = "The model is not in the mesh; `jetinfer remove` with that name ends this notice."
-	} else if s.demands[push.Model] == nil {
-		outcome = fmt.Sprintf("The model is not in the mesh; `jetinfer remove %s` ends this notice.", push.Model)
+	case s.demands[push.Model] == nil:
+		outcome = fmt.Sprintf("The model is not in the mesh; `%s` ends this notice.", status.CommandFor("remove", push.Model))
 	}
-	return Finding{
-		Kind: "push_failed", Severity: Error, Models: []string{push.Model}, Title: "The last push of " + push.Model + " failed",
-		Detail: fmt.Sprintf("Pushed from %s at %s UTC. %s\n%s", push.Origin, push.Time.UTC().Format(time.DateTime), outcome, push.Error),
-	}
+	found.Detail = fmt.Sprintf("Pushed from %s at %s UTC. %s\n%s", push.Origin, push.Time.UTC().Format(time.DateTime), outcome, push.Error)
+	return found
 }
 
 // failedLoad is only a warning while the calls that name no version still find a replica.
@@ -155,8 +164,35 @@ func (s *scene) waitsForReplica(d *demand) *Finding {
 	return found
 }
 
+// failing is only a warning for a version that takes no calls by default and has had none lately.
 func (s *scene) failing(d *demand) *Finding {
-	if len(d.Errors) == 0 || d.State == status.ConditionUnloaded {
+	if d.State == status.ConditionUnloaded {
+		return nil
+	}
+	lately := d.recentErrors()
+	v, host, streak := s.streak(slices.Concat(d.model.Defaults(), d.model.Versions))
+	if v == nil {
+		return lately
+	}
+	found := &Finding{
+		Kind: "errors", Severity: Warning, Title: fmt.Sprintf("%s fails every run on %s", d.describe(v), host),
+		Detail: fmt.Sprintf("Its last %d runs failed, the latest with %s.", streak.Runs, streak.Code),
+	}
+	if streak.Runs == 1 {
+		found.Detail = fmt.Sprintf("Its only run failed, with %s.", streak.Code)
+	}
+	found.Detail += " A run that succeeds ends this notice."
+	if lately != nil {
+		found.Detail += " " + lately.Detail
+	}
+	if slices.Contains(d.model.Defaults(), v) || lately != nil && lately.Severity == Error {
+		found.Severity = Error
+	}
+	return found
+}
+
+func (d *demand) recentErrors() *Finding {
+	if len(d.Errors) == 0 {
 		return nil
 	}
 	codes := slices.SortedFunc(maps.Keys(d.Errors), func(a, b infer.Code) int { return cmp.Or(cmp.Compare(d.Errors[b], d.Errors[a]), cmp.Compare(a, b)) })
@@ -220,7 +256,7 @@ func (d *demand) command() string {
 	if d.model.Scaled() {
 		return ""
 	}
-	return fmt.Sprintf("jetinfer %s %s", d.Service, d.Model)
+	return status.StartCommand(d.Service, d.Model)
 }
 
 // describe names the version only if there are others.

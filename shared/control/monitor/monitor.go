@@ -112,11 +112,12 @@ func (m *Monitor) look() *scene {
 	m.mu.Unlock()
 	s := &scene{
 		models: m.node.Catalog.Models(), demands: map[string]*demand{}, reports: m.observer.Reports(), reception: m.observer.Reception(),
-		unloaded: m.node.Catalog.Unloaded(), failedPushes: failedPushes, current: depths != nil,
+		unloaded: m.node.Catalog.Unloaded(), failedPushes: failedPushes, current: depths != nil, diskFull: m.node.Conn.DiskFull(),
 	}
 	for _, model := range s.models {
 		d := newDemand(model, s.reports, depths, recent[model.Name])
 		d.Tokens, d.Shadow = d.counted.tokenLoad(ever[model.Name].Tokens), m.shadow(model.Name)
+		d.lastEnded = ever[model.Name].Last
 		s.demands[model.Name] = d
 	}
 	s.weigh()

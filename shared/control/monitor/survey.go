@@ -19,6 +19,8 @@ type Survey struct {
 	Queues       []status.Queues `json:"queues"`
 	// Findings has the worst first.
 	Findings []Finding `json:"findings"`
+	// AllClear is set if there are models and no findings.
+	AllClear *AllClear `json:"all_clear,omitempty"`
 }
 
 // Survey judges the mesh as of the latest sample.
@@ -33,6 +35,7 @@ type scene struct {
 	unloaded     map[string]bool
 	failedPushes []registry.FailedPush
 	current      bool
+	diskFull     bool
 	reception    status.Reception
 	// judged spares an ensemble that is a step of many from being judged for each.
 	judged map[*spec.Version]status.Condition
@@ -78,7 +81,11 @@ func (s *scene) survey() Survey {
 	if silent {
 		return Survey{BrokerSilent: true, Queues: s.queues(), Findings: []Finding{brokerSilent()}}
 	}
-	return Survey{Current: s.current, Queues: s.queues(), Findings: s.findings()}
+	survey := Survey{Current: s.current, Queues: s.queues(), Findings: s.findings()}
+	if len(survey.Findings) == 0 {
+		survey.AllClear = s.allClear()
+	}
+	return survey
 }
 
 // silent also covers the moments after a silence, in which a replica that seems to be missing may not have reconnected yet.
@@ -103,8 +110,9 @@ func (s *scene) condition(d *demand) status.Condition {
 			return condition
 		}
 	}
+	_, _, streak := s.streak(d.model.Defaults())
 	switch limit := d.Bottleneck; {
-	case slices.ContainsFunc(slices.Collect(maps.Keys(d.Errors)), isFault):
+	case streak.Runs > 0 || slices.ContainsFunc(slices.Collect(maps.Keys(d.Errors)), isFault):
 		return status.ConditionFailing
 	case limit != nil && limit.Saturated && limit.Model != d.Model:
 		return status.ConditionHeldUp
@@ -169,6 +177,18 @@ func (s *scene) stuckStep(v *spec.Version) (step, why string) {
 		}
 	}
 	return "", ""
+}
+
+// streak finds a replica on which one of the versions fails its runs, however long ago it was last called. found is zero if there is none.
+func (s *scene) streak(versions []*spec.Version) (v *spec.Version, host string, found status.Streak) {
+	for _, v := range versions {
+		for _, report := range s.reports {
+			if revision, _ := report.Revision(v); revision.Failing.Runs > 0 && !report.Draining {
+				return v, report.Host, revision.Failing
+			}
+		}
+	}
+	return nil, "", status.Streak{}
 }
 
 // awaitsGPU reports whether the model is in line for a device on every replica that holds it.

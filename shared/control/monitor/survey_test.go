@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"fmt"
+	"strconv"
 	"testing"
 	"time"
 
@@ -46,6 +47,15 @@ func (w *world) set(state status.State) {
 			held.Revisions[1].State, held.Revisions[1].Error = state, "KeyError"
 		}
 	}
+}
+
+// fail makes the runs of a version of m fail.
+func (w *world) fail(version, runs int) {
+	for i, v := range w.models[0].Versions {
+		v.Revision = strconv.Itoa(v.Number)
+		w.reports[0].Models["m"].Revisions[i].Revision = v.Revision
+	}
+	w.reports[0].Models["m"].Revisions[version-1].Failing = status.Streak{Runs: runs, Code: infer.ModelFailed}
 }
 
 func (w *world) work(name string, s stage) {
@@ -143,6 +153,18 @@ func TestVerdicts(t *testing.T) {
 			w.answer(map[infer.Code]int64{infer.InvalidInput: 1, infer.ModelFailed: 2, infer.QueueFull: 0})
 		},
 			"failing", []string{"^error: m is answering with errors: .*: 2 model_failed, 1 invalid_input. $"}},
+		"its runs failed long ago": {func(w *world) { w.fail(2, 7) }, "failing", []string{
+			"^error: m version 2 fails every run on box: Its last 7 runs failed, the latest with model_failed"}},
+		"its runs fail now": {func(w *world) { w.fail(2, 1); w.answer(map[infer.Code]int64{infer.ModelFailed: 1}) }, "failing", []string{
+			"^error: .* Its only run failed, with model_failed.* in the last 10 s: 1 model_failed"}},
+		"an old version's runs failed": {func(w *world) { w.fail(1, 7) }, "idle", []string{"^warning: m version 1 fails every run"}},
+		"a name like a flag": {func(w *world) {
+			w.add("-x", "")
+			w.reports, w.failedPushes = w.reports[:1], []registry.FailedPush{{Model: "-y"}}
+		}, "no_replica", []string{"`jetinfer remove -- -y`", " jetinfer model -- -x$"}},
+		"a folder has no model": {func(w *world) { w.failedPushes = []registry.FailedPush{{Error: "holds no model"}} }, "idle", []string{
+			"(?s)^error: The last push failed: .*holds no model"}},
+		"the disk is full": {func(w *world) { w.diskFull = true }, "idle", []string{"^error: The broker's disk is full"}},
 		"a step failed": {func(w *world) { w.add("inner", "m"); w.add("outer", "inner"); w.set(status.Failed) }, "cannot_run", []string{
 			"m version 2 failed", "^error: inner cannot run its step look: It calls m version 2, which failed to load", "outer cannot run"}},
 		"a step names a version that works": {func(w *world) { w.add("e", "m").Latest().Ensemble.Steps[0].Version = 1; w.set(status.Failed) },
@@ -165,12 +187,25 @@ func TestVerdicts(t *testing.T) {
 	} {
 		survey := surveyOf(c.change)
 		assert.Equal(t, c.state, survey.Queues[len(survey.Queues)-1].State, name)
+		assert.Equal(t, len(c.findings) == 0, survey.AllClear != nil, name)
 		if assert.Len(t, survey.Findings, len(c.findings), name) {
 			for i, f := range survey.Findings {
 				assert.Regexp(t, c.findings[i], fmt.Sprintf("%s: %s: %s %s", f.Severity, f.Title, f.Detail, f.Command), name)
 			}
 		}
 	}
+}
+
+func TestAllClear(t *testing.T) {
+	unload := func(w *world) { w.unloaded = map[string]bool{"m": true} }
+	require.Equal(t, "idle", surveyOf(func(*world) {}).AllClear.Kind)
+	require.Equal(t, "keeping_up", surveyOf(func(w *world) { w.work("m", light) }).AllClear.Kind)
+	require.Equal(t, "unloaded", surveyOf(unload).AllClear.Kind)
+	require.Contains(t, surveyOf(func(w *world) { unload(w); w.add("other", "") }).AllClear.Detail, "Unloaded: 1 of 2 models")
+	require.Nil(t, surveyOf(func(w *world) { w.models = nil }).AllClear)
+
+	justCalled := scene{demands: map[string]*demand{"m": {lastEnded: time.Now()}}}
+	require.Equal(t, "keeping_up", justCalled.allClear().Kind, "the call came before the watch began")
 }
 
 func TestEachVersionHasItsOwnBottleneck(t *testing.T) {

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
+	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
 )
 
@@ -34,9 +36,18 @@ func (p *push) noteUnloadable(reasons map[*change]error) {
 	}
 }
 
-// publishBroken tells those who watch the mesh which models the push found broken. That replaces what was
-// known of its models and of its folder, in which a broken model may since have been reverted or deleted.
-func (p *push) publishBroken(ctx context.Context, dir string, outcomes []Outcome) {
+// publishEnd tells those who watch the mesh which models the push found broken. That replaces what was known of its models
+// and of its folder, in which a broken model may since have been reverted or deleted. A failure that belongs to no model
+// replaces only the last of its kind. Any good push ends that one, since its folder may be one that never existed.
+func (p *push) publishEnd(ctx context.Context, dir string, outcomes []Outcome, failure error) {
+	unowned := failure != nil && len(p.broken) == 0
+	if unowned {
+		// An overtaken push is not the last. A broker that is away or full cannot take a notice, and has a finding of its own.
+		if errors.Is(failure, registry.ErrChanged) || broker.Transient(failure) || p.conn.DiskFull() {
+			return
+		}
+		p.noteBroken("", failure)
+	}
 	host, _ := os.Hostname()
 	path, _ := filepath.Abs(dir)
 	origin := host + ":" + path
@@ -48,7 +59,10 @@ func (p *push) publishBroken(ctx context.Context, dir string, outcomes []Outcome
 	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 	defer cancel()
 	_, err := p.registry.NotePushes(ctx, func(old registry.FailedPush) bool {
-		return old.Origin == origin || p.broken[old.Model] != nil ||
+		if unowned {
+			return old.Model == ""
+		}
+		return old.Model == "" && failure == nil || old.Origin == origin || p.broken[old.Model] != nil ||
 			slices.ContainsFunc(outcomes, func(outcome Outcome) bool { return outcome.Model.Name == old.Model })
 	}, fresh...)
 	if err != nil {

@@ -1,6 +1,7 @@
 package rollout_test
 
 import (
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -52,6 +53,27 @@ func TestAFailedPushIsKeptUntilItIsMended(t *testing.T) {
 	require.Contains(t, m.failures()["a"], "no module named torch")
 	m.mustPush(m.folder().model("a", "1"))
 	require.Empty(t, m.failures(), "a good push from another folder")
+}
+
+func TestAFailureOfNoModelLeavesANotice(t *testing.T) {
+	m := newMesh(t)
+	watched := m.folder().model("a", "1").write("a/model.yaml", "colour: red")
+	sync := rollout.NewSync(m.conn, watched.dir)
+	failingSave := func() {
+		_, err := sync.Push(m.ctx, rollout.Options{NewBroker: true, Log: quiet})
+		require.Error(t, err)
+	}
+	failingSave()
+	require.NoError(t, os.RemoveAll(watched.dir))
+	failingSave()
+	require.Contains(t, m.failures()[""], "no such file")
+	require.Contains(t, m.failures(), "a", "nothing has mended it")
+
+	_, err := m.push(m.folder(), false)
+	require.Error(t, err)
+	require.Contains(t, m.failures()[""], "holds no model")
+	m.mustPush(m.folder().model("b", "1"))
+	require.NotContains(t, m.failures(), "")
 }
 
 func TestARefusedPushLeavesANotice(t *testing.T) {

@@ -130,8 +130,8 @@ func pushOnce(ctx context.Context, conn *broker.Conn, dir string, options Option
 		return nil, err
 	}
 	outcomes, err := p.run(ctx, dir)
-	if ctx.Err() == nil && (err == nil || len(p.broken) > 0) {
-		p.publishBroken(ctx, dir, outcomes)
+	if ctx.Err() == nil {
+		p.publishEnd(ctx, dir, outcomes, err)
 	}
 	return outcomes, err
 }

@@ -19,6 +19,7 @@ const maxFailedPushes = 32
 
 // FailedPush is why the latest push of a model changed nothing. The mesh need not have the model. Its JSON form is stored data.
 type FailedPush struct {
+	// Model is empty for a failure that belongs to none, of which only the latest is kept.
 	Model string `json:"model"`
 	// Origin is the host and the folder that were pushed from.
 	Origin string    `json:"origin"`

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -183,11 +184,17 @@ func (a *Announcer) current() message {
 	m := message{Report: a.report, Serial: a.serial}
 	m.Models, m.Custom = map[string]ModelReport{}, a.Custom.read()
 	for model, revisions := range a.revisions {
+		revisions = slices.Clone(revisions)
+		for i, revision := range revisions {
+			if revision.Runs != nil {
+				revisions[i].Failing = revision.Runs.Failing()
+			}
+		}
 		m.Models[model] = ModelReport{Revisions: revisions}
 	}
 	for key, value := range a.gauges.Range {
 		name, gauges := key.(string), value.(*Gauges)
-		model := ModelReport{Revisions: a.revisions[name], Counts: gauges.read(), CallsReport: gauges.Calls.read()}
+		model := ModelReport{Revisions: m.Models[name].Revisions, Counts: gauges.read(), CallsReport: gauges.Calls.read()}
 		m.Tallies, model.Places = gauges.appendTallies(m.Tallies, name)
 		m.Tallies, m.Trials = gauges.addApart(&model.Counts, m.Tallies, name), gauges.Trials.appendReport(m.Trials, name)
 		if model.Counts != (Counts{}) || model.Places > 0 || len(model.Calls) > 0 {

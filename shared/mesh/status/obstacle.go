@@ -77,7 +77,7 @@ func (o Obstacle) Explain(v *spec.Version) string {
 	case HeldByTasks:
 		return fmt.Sprintf("every instance of %v is busy with a long task; more `instances` or replicas leave room for live calls", v)
 	default:
-		return fmt.Sprintf("%v has no replica that is ready; `jetinfer %s %s` starts one", v, v.Service, v.Model)
+		return fmt.Sprintf("%v has no replica that is ready; `%s` starts one", v, StartCommand(v.Service, v.Model))
 	}
 }
 

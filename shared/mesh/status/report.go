@@ -113,6 +113,22 @@ type Revision struct {
 	Device string `json:"device,omitempty"`
 	// AwaitsGPU means that it has given up its device to another model, and gets a turn when it has work.
 	AwaitsGPU bool `json:"awaits_gpu,omitempty"`
+	// Failing is set while the revision has loaded and its runs do not succeed. An announcer takes it from Runs for each report.
+	Failing Streak     `json:"failing,omitzero"`
+	Runs    RunWatcher `json:"-"`
+}
+
+// Streak is the runs that have failed since one last succeeded. Callers' mistakes are not among them.
+type Streak struct {
+	Runs int `json:"runs"`
+	// Code is that of the latest.
+	Code infer.Code `json:"code"`
+}
+
+// RunWatcher knows how a revision's runs end.
+type RunWatcher interface {
+	// Failing is zero unless no run has ever succeeded, or many have failed in a row.
+	Failing() Streak
 }
 
 // Gauges count where one process holds one model's requests. Counts explains each.

@@ -234,6 +234,9 @@ func (h *host) announce() {
 	for _, r := range h.revisions {
 		state := status.Revision{Version: r.Version.Number, Revision: r.Version.Revision, State: status.Loading}
 		state.Batches, state.Device, state.AwaitsGPU = r.state.Batches, r.state.Device, r.state.AwaitsGPU
+		if r.state.Target != nil {
+			state.Runs = r.state.Target
+		}
 		switch {
 		case r.state.Err != nil:
 			state.State, state.Error = status.Failed, r.state.Err.Error()

@@ -10,6 +10,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/mesh/payload"
 	"github.com/jetinfer/jetinfer/shared/mesh/registry"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/shared/serve/natsapi"
@@ -112,7 +113,7 @@ func (r *replica) checkNames(ctx context.Context) error {
 		if model, err := r.Catalog.Model(ctx, name); err != nil {
 			r.Log.Warn("waiting for the model to be pushed", "model", name, "reason", err)
 		} else if model.Service() != r.service {
-			return fmt.Errorf("model %q belongs to another service; start it with `jetinfer %s %s`", name, model.Service(), name)
+			return fmt.Errorf("model %q belongs to another service; start it with `%s`", name, status.StartCommand(model.Service(), name))
 		}
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
+	"github.com/jetinfer/jetinfer/shared/mesh/status"
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
@@ -41,6 +42,7 @@ type breaker struct {
 	mu          sync.Mutex // guards the rest
 	failures    int
 	lastSuccess time.Time
+	lastFailure infer.Code
 	// cause is the code of a failure that no rest has followed yet, if there is one.
 	cause  infer.Code
 	rest   time.Duration
@@ -68,7 +70,7 @@ func (b *breaker) record(failure *infer.Error, log *slog.Logger) {
 		b.failures, b.lastSuccess, b.cause, b.rest, b.until = 0, time.Now(), "", 0, time.Time{}
 		return
 	}
-	b.failures++
+	b.failures, b.lastFailure = b.failures+1, failure.Code
 	if b.failures == tripAfter {
 		log.Warn("the model has failed several requests in a row", "failures", b.failures, "code", failure.Code) // The message may quote an input.
 	}
@@ -81,6 +83,17 @@ func (b *breaker) tripped() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.failures >= tripAfter
+}
+
+// Failing implements status.RunWatcher. Loading cannot show that a model works, since no valid input may be known.
+func (t *Target) Failing() status.Streak {
+	b := &t.breaker
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failures < tripAfter && !b.lastSuccess.IsZero() {
+		return status.Streak{}
+	}
+	return status.Streak{Runs: b.failures, Code: b.lastFailure}
 }
 
 // outage returns the time of the last success if very many failures have followed it, and otherwise zero.

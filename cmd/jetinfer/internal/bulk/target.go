@@ -132,7 +132,7 @@ func (t *target) obstacle() string {
 	reports := t.observer.Reports()
 	for _, v := range t.parts {
 		if !slices.ContainsFunc(reports, func(report status.Report) bool { return report.Serves(v.Model, v.Number) }) {
-			return fmt.Sprintf("%v has no replica that is ready; `jetinfer %s %s` starts one", v, v.Service, v.Model)
+			return fmt.Sprintf("%v has no replica that is ready; `%s` starts one", v, status.StartCommand(v.Service, v.Model))
 		}
 	}
 	return ""

@@ -84,6 +84,12 @@ GPU-8f6c1a2b  H100  box   6.5 GiB  80 GiB  -     net version 1 (6 GiB)
 `, busyMesh().String())
 }
 
+func TestTheAllClearIsTheSurveys(t *testing.T) {
+	m := busyMesh()
+	m.Findings, m.AllClear = nil, &monitor.AllClear{Title: "Ready, and idle", Detail: "No requests."}
+	require.Contains(t, m.String(), "\n\nReady, and idle\n  No requests.\n\n")
+}
+
 func TestTextFromTheMeshStaysText(t *testing.T) {
 	const odd = "\x1b[2J\t\r\u009b\xff"
 	m := busyMesh()

@@ -29,7 +29,7 @@ func remark(q status.Queues) string {
 	case q.Obstacle == status.HeldByTasks:
 		return "long tasks hold every instance"
 	case q.State == status.ConditionNoReplica:
-		return fmt.Sprintf("%s: jetinfer %s %s", said, q.Service, q.Model)
+		return said + ": " + status.StartCommand(q.Service, q.Model)
 	case q.Replicas > 0 && oldest >= 1:
 		return strings.TrimPrefix(said+", oldest "+age(time.Duration(oldest*float64(time.Second))), ", ")
 	}
@@ -37,6 +37,9 @@ func remark(q status.Queues) string {
 }
 
 func (m Mesh) findings() string {
+	if m.AllClear != nil {
+		return paragraph(m.AllClear.Title, m.AllClear.Detail)
+	}
 	var text strings.Builder
 	for _, finding := range m.Findings {
 		detail := finding.Detail

@@ -61,6 +61,10 @@ async function* events(path, query, options) {
   for (let rest = ''; ;) {
     const { value } = await reader.read().catch(() => ({}));
     if (value === undefined) throw new ApiError('The connection was lost before the stream ended.', 0);
+    if (!value.includes('\n')) { // A long event is not searched anew for each of its parts.
+      rest += value;
+      continue;
+    }
     const whole = (rest + value).split('\n\n');
     rest = whole.pop();
     yield* whole.filter((event) => !event.startsWith(':'));

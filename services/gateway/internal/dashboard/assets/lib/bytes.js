@@ -31,18 +31,25 @@ export const sizeOf = (element) => (isFile(element) ? Math.floor((element.b64.re
 export const dataURL = (element, type) => `data:${type}${isFile(element) ? `;base64,${element.b64}` : `,${encodeURIComponent(element)}`}`;
 
 /**
- * The elements as one text, or null if they are not text. The gateway gives an element that is not UTF-8 as a file,
- * and so it does a token that holds half a character. Only the tokens together tell which it is.
- * Unless they are whole, a character whose end has yet to come is left out.
+ * Returns a function that takes an output's elements in turn. It gives the text that each adds, or null if they are not text.
+ * The gateway gives an element that is not UTF-8 as a file, and so it does a token that holds half a character. Only the tokens
+ * together tell which it is. A character waits for its end, unless the element is the last.
  */
-export function joinedText(elements, declared, whole) {
-  if (elements.every((element) => typeof element === 'string')) return elements.join('');
+export function textJoiner(declared) {
   const certain = /^text\/|[/+](json|xml)$/.test(declared);
-  if ((declared && !certain) || !elements.every((element) => typeof element === 'string' || isFile(element))) return null;
   const decoder = new TextDecoder('utf-8', { fatal: !certain, ignoreBOM: true });
-  try {
-    return elements.map((element) => decoder.decode(bytesOf(element), { stream: true })).join('') + (whole ? decoder.decode() : '');
-  } catch {
-    return null;
-  }
+  return (element, last = false) => {
+    if (typeof element !== 'string' && (!isFile(element) || (declared && !certain))) return null;
+    try {
+      return decoder.decode(bytesOf(element), { stream: !last });
+    } catch {
+      return null;
+    }
+  };
+}
+
+/** Whether all elements of an output are one text together. */
+export function areText(elements, declared) {
+  const join = textJoiner(declared);
+  return elements.every((element, index) => join(element, index === elements.length - 1) !== null);
 }

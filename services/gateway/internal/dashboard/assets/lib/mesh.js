@@ -12,6 +12,8 @@ export class Mesh {
   replicas = [];
   gpus = [];
   findings = [];
+  /** What the server says in place of findings, if it has none. */
+  allClear = null;
   /** Whether the reading that is under way should have ended by now. */
   late = false;
   /** When the figures were last read. It is 0 until then. */
@@ -36,6 +38,7 @@ export class Mesh {
       this.caller = caller;
       if (survey.broker_silent) throw new ApiError('The broker does not answer.', 503);
       this.findings = survey.findings ?? [];
+      this.allClear = survey.all_clear ?? null;
       this.replicas = replicas ?? [];
       this.gpus = gpus ?? [];
       this.#join(models.sort((a, b) => naturally(a.name, b.name)), survey.queues ?? []);

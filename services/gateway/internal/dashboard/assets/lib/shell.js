@@ -13,9 +13,11 @@ export function aimed(command) {
   // A broker that listens on every address shares the gateway's host.
   const url = broker.url.replace(/\/\/(0\.0\.0\.0|\[::\])(?=:)/, `//${location.hostname}`);
   const flags = Object.entries(broker.flags ?? {}).map(([flag, value]) => ` --${flag} ${quote(value)}`).join('');
-  if (!broker.needs_key) return `${command} --nats ${quote(url)}${flags}`;
+  // What follows `--` is never a flag.
+  const adding = (more) => command.replace(/ -- |$/, (end) => more + end);
+  if (!broker.needs_key) return adding(` --nats ${quote(url)}${flags}`);
   const signed = url.split(',').map((server) => server.match(/^(\w+:\/\/)?(.*)$/)).map(([, scheme = 'nats://', host]) => `${quote(scheme)}"$KEY"@${quote(host)}`);
-  return `JETINFER_NATS=${signed.join(',')} ${command}${flags}`;
+  return `JETINFER_NATS=${signed.join(',')} ${adding(flags)}`;
 }
 
 /** A terminal would act on a pasted control character, even between quotes, so those are spelled out. */

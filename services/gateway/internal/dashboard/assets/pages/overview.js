@@ -23,7 +23,7 @@ export function overviewPage({ mesh, draw, width }) {
     const ranked = models.toSorted((a, b) => urgency(b) - urgency(a));
     return [
       heading('Overview', census(mesh)),
-      h('div.findings', found.length > 0 ? notices : !mesh.error && allClear(models)),
+      h('div.findings', found.length > 0 ? notices : !mesh.error && mesh.allClear && allClear(mesh.allClear)),
       someEnsembles(ranked.filter(hasGraph), (shown) => shown.map(graphCard)),
       h('section.card',
         h('div.card-head', h('h2', 'Models'), models.length > BUSIEST && h('a.push', { href: link('models') }, `All ${models.length} models`)),
@@ -42,8 +42,6 @@ function census({ models, replicas, gpus }) {
   return [plural(models.size, 'model'), plural(hosts.size, 'host'), gpus.length > 0 && plural(gpus.length, 'GPU')].filter(Boolean).join(' · ');
 }
 
-function allClear(models) {
-  if (models.some((model) => urgency(model) > 0 || model.load.rate > 0)) return notice('good', 'Everything is keeping up', 'No model is saturated or failing.');
-  if (models.every((model) => model.load.state === 'unloaded')) return notice('quiet', 'Every model is unloaded', 'Calls are refused until one is loaded.');
-  return notice('good', 'Ready, and idle', ['No requests in the last seconds. ', h('a', { href: link('try') }, 'Try a model'), '.']);
+function allClear({ kind, title, detail }) {
+  return notice(kind === 'unloaded' ? 'quiet' : 'good', title, [detail, kind === 'idle' && [' ', h('a', { href: link('try') }, 'Try a model'), '.']]);
 }

@@ -6,7 +6,7 @@ import { count } from '../lib/format.js';
 import { link } from '../lib/links.js';
 import { saveButton } from '../parts/command.js';
 import { outputsView, spelled } from '../parts/outputs.js';
-import { runTime, taskBadge, taskButtons, taskProgress } from '../parts/task-parts.js';
+import { runTime, taskBadge, taskButtons, taskProgress, whyNoRetry } from '../parts/task-parts.js';
 import { empty, facts, failure, heading, modelLink, notice } from '../parts/widgets.js';
 import { signatureOf } from '../try/signature.js';
 
@@ -63,6 +63,7 @@ export function taskPage({ mesh, item: id, draw }) {
         task.key && ['Idempotency key', task.key],
         task.parent && ['Step of', h('a.mono', { href: link('tasks', task.parent) }, task.parent)],
         task.batch && ['Line of the batch', h('span.mono', task.batch)],
+        whyNoRetry(task) && ['Retry', whyNoRetry(task)],
       ]),
       signature && h('section.card',
         h('div.card-head', h('h2', 'Result'), h('span.push', saveButton('Save as JSON', `${id}.json`, () => `${spelled(result)}\n`))),

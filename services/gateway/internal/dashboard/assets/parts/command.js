@@ -39,7 +39,7 @@ async function copy(text) {
   }
 }
 
-/** Saves the text that content returns, which may be too long to make before it is wanted. */
+/** Saves the text or Blob that content returns, which may be too long to make before it is wanted. */
 export function saveButton(label, fileName, content) {
   function onclick() {
     const href = URL.createObjectURL(new Blob([content()], { type: 'application/octet-stream' }));

@@ -1,6 +1,6 @@
 // A model's outputs: text, numbers, scores, JSON, pictures and other files.
 
-import { bytesOf, dataURL, isFile, joinedText, mediaType, sizeOf, suffix, typeOf } from '../lib/bytes.js';
+import { areText, bytesOf, dataURL, isFile, mediaType, sizeOf, suffix, typeOf } from '../lib/bytes.js';
 import { h } from '../lib/dom.js';
 import { bytes } from '../lib/format.js';
 import { saveButton } from './command.js';
@@ -10,6 +10,9 @@ const MOST_CHARACTERS = 50_000;
 const MOST_SCORES = 20;
 /** How many files are shown at first, and how many more each time that is asked for. */
 const FILES = { first: 12, more: 200 };
+
+/** Whether an output of this size is more than is shown. */
+export const overflows = ({ values = 0, characters }) => values > MOST_VALUES || characters > MOST_CHARACTERS;
 
 /** A value as JSON on one line. Unlike JSON.stringify, it takes BigInts. */
 export const spelled = (value) => JSON.stringify(value, (_, item) => (typeof item === 'bigint' ? JSON.rawJSON(String(item)) : item));
@@ -21,13 +24,13 @@ const tensorOf = (model, name) => model?.outputs?.find((tensor) => tensor.name =
 
 /**
  * Returns a function of an answer's outputs by name and of a model, which is like an entry of /api/models. It gives the
- * same view until either is replaced. The names of saved files begin with stem.
+ * same view until either is replaced. The names of saved files begin with stem. A stream also gives its Gathering.
  */
 export function outputsView(stem, draw) {
   const filesShown = new Map();
   let last = null;
 
-  function one(name, value, model) {
+  function one(name, value, model, stream) {
     const { datatype = '' } = tensorOf(model, name) ?? {};
     const most = filesShown.get(name) ?? FILES.first;
     const more = () => {
@@ -35,15 +38,18 @@ export function outputsView(stem, draw) {
       last = null;
       draw();
     };
-    const output = { name, datatype, type: declaredType(model, name), typed: model?.typed, stem: `${stem}-${name}`, most, more };
+    const output = {
+      name, datatype, type: declaredType(model, name), typed: model?.typed, stem: `${stem}-${name}`, most, more,
+      growing: stream?.ended === false, sources: stream?.sources.get(name),
+    };
     return h('div.output', { key: name, 'data-output': name },
       h('p.tensor', h('strong', name), !output.typed && h('span.muted.mono', `${datatype} [${shapeOf(value).join(', ')}]`)),
       content(value, output));
   }
 
-  return (values, model) => {
+  return (values, model, stream) => {
     if (!last || last.values !== values || last.model !== model) {
-      const shown = Object.entries(values ?? {}).map(([name, value]) => one(name, value, model));
+      const shown = Object.entries(values ?? {}).map(([name, value]) => one(name, value, model, stream));
       last = { values, model, view: shown.length > 0 ? h('div.outputs', shown) : h('p.card-body.muted', 'No outputs.') };
     }
     return last.view;
@@ -52,7 +58,8 @@ export function outputsView(stem, draw) {
 
 const isContainer = (value) => value !== null && typeof value === 'object';
 
-const leaves = (value) => (isContainer(value) && !isFile(value) ? Object.values(value).flatMap(leaves) : [value]);
+/** The single values and files within a value. */
+export const leaves = (value) => (isContainer(value) && !isFile(value) ? Object.values(value).flatMap(leaves) : [value]);
 
 const shapeOf = (value) => (Array.isArray(value) ? [value.length, ...shapeOf(value[0])] : []);
 
@@ -63,33 +70,44 @@ function content(value, output) {
   const elements = [value].flat(Infinity);
   // An SVG arrives as text.
   if (elements.length > 0 && (type.startsWith('image/') || (typed && elements.every(isFile)))) return files(elements, output);
-  if (!typed && elements.some(isFile)) return joinedText(elements, type, true) ? content(asText(value), output) : files(elements, output);
+  // The text is only a reading of such bytes, so the files stay.
+  if (!typed && elements.some(isFile)) return [areText(elements, type) && listing(asText(value), output), files(elements, output)];
   const documents = type && type !== 'text/plain' && files(elements, output);
   // A tensor of one element stands for it, but a typed model's list of one item is still a list.
-  if (elements.length === 1 && !isContainer(typed ? value : elements[0])) return [text(String(elements[0]), output), documents];
+  if (elements.length === 1 && !isContainer(typed ? value : elements[0])) {
+    return [text(String(elements[0]), output), documents || (!typed && !type && typeof elements[0] === 'string' && exactBytes(elements, output))];
+  }
   if (elements.length > 1 && areScores(value, elements, output.datatype)) return scores(elements);
   const all = elements.some(isContainer) ? leaves(value) : elements;
   const inside = all.filter(isFile);
+  return [listing(value, output, all.length), inside.length > 0 ? files(inside, output) : documents];
+}
+
+function listing(value, output, values = leaves(value).length) {
   const listed = list(value, { left: MOST_VALUES, files: 0 }, '');
-  const cut = listed.length > MOST_CHARACTERS ? `${exactly(MOST_CHARACTERS)} characters` : all.length > MOST_VALUES && exactly(MOST_VALUES);
+  const cut = listed.length > MOST_CHARACTERS ? `${exactly(MOST_CHARACTERS)} characters` : values > MOST_VALUES && exactly(MOST_VALUES);
   return [
     h('pre.value', { tabindex: 0 }, listed.slice(0, MOST_CHARACTERS)),
-    cut && omission(`The first ${cut} of ${exactly(all.length)} values.`, `${output.stem}.json`, () => spelled(value)),
-    inside.length > 0 ? files(inside, output) : documents,
+    cut && omission(output, `The first ${cut} of ${exactly(values)} values.`, 'json', () => spelled(value)),
   ];
 }
 
-function text(value, { stem, type }) {
+function text(value, output) {
   return [
     h('p.value', { class: value.length <= 32 && 'single' }, value.slice(0, MOST_CHARACTERS)),
     value.length > MOST_CHARACTERS
-      && omission(`The first ${exactly(MOST_CHARACTERS)} of ${exactly(value.length)} characters.`, `${stem}.${suffix(type || 'text/plain')}`, () => value),
+      && omission(output, `The first ${exactly(MOST_CHARACTERS)} of ${exactly(value.length)} characters.`, suffix(output.type || 'text/plain'), () => value),
   ];
 }
 
+// Bytes without a type only look like text. A page hides control characters, and a stream may end within a character.
+const exactBytes = (elements, { stem, growing, sources = elements }) =>
+  !growing && h('p.exact', saveButton('Save the bytes', `${stem}.bin`, () => new Blob(sources.flat(Infinity).map(bytesOf))));
+
 const exactly = (n) => n.toLocaleString('en');
 
-const omission = (note, fileName, whole) => h('p.omission', note, saveButton('Save all', fileName, whole));
+const omission = ({ stem, growing }, note, ending, whole) =>
+  h('p.omission', growing ? 'Only the beginning is shown. All can be saved when the stream ends.' : [note, saveButton('Save all', `${stem}.${ending}`, whole)]);
 
 // One row or record a line. Files are numbered in the order in which they are shown.
 function list(value, budget, indent) {

@@ -28,12 +28,20 @@ export function runTime({ state, started_at: started, finished_at: finished }) {
   return started && state === 'running' ? since(started) : UNKNOWN;
 }
 
+/** Why a task that has failed or been cancelled cannot be retried by itself, if that is so. */
+export function whyNoRetry({ state, parent, batch }) {
+  if (TASK_STATES.get(state)?.action !== 'Retry') return null;
+  if (parent) return 'A step runs again when its ensemble\'s task is retried.';
+  return batch ? 'A line of a batch runs again only in a new batch.' : null;
+}
+
 /**
  * Cancel or Retry, whichever the task allows. Each has its own place and element, so a second click or Enter cannot undo the first.
  * done gets the task's new status, or else null and the failure's title and error.
  */
-export function taskButtons({ id, state }, draw, done) {
-  const { action } = TASK_STATES.get(state) ?? {};
+export function taskButtons(task, draw, done) {
+  const { id, state } = task;
+  const action = !whyNoRetry(task) && TASK_STATES.get(state)?.action;
   async function onclick({ detail: clicks }) {
     if (clicks > 1 || acting.has(id)) return;
     const verb = action.toLowerCase();

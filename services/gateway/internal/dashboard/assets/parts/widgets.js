@@ -28,7 +28,7 @@ export const failure = (title, { message, error, code }) =>
   h('div.failure', { role: 'alert' }, notice('bad', title, message ?? error, code && h('code', code)));
 
 export function findingNotice({ key, tone, models, title, detail, command: remedy }) {
-  return h('div.finding', { key }, notice(tone, h('a', { href: link('models', models[0]) }, title), detail,
+  return h('div.finding', { key }, notice(tone, models.length > 0 ? h('a', { href: link('models', models[0]) }, title) : title, detail,
     remedy && h('span.remedy', 'Add a replica', command(remedy))));
 }
 

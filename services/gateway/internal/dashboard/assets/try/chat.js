@@ -5,11 +5,17 @@ import { h } from '../lib/dom.js';
 import { count, duration, plural } from '../lib/format.js';
 import { empty, failure } from '../parts/widgets.js';
 
+/** Older turns are dropped, a question with its answer. */
+const MOST_TURNS = 200;
+/** An answer is stopped at this many characters, with those of its reasoning. */
+const MOST_CHARACTERS = 250_000;
+
 /** A conversation goes on with whichever version it was last drawn for. A model that keeps no history gets only the last message. */
 export function chatBox(draw) {
   let [name, chat, version] = [];
   /** Each has a role and content. An answer may also have reasoning, a summary and an error. */
   let turns = [];
+  let dropped = 0;
   let system = '';
   let draft = '';
   let running = null;
@@ -33,18 +39,21 @@ export function chatBox(draw) {
   async function send(event) {
     event.preventDefault();
     if (running || !draft.trim()) return;
+    if (turns.length >= MOST_TURNS) dropped += turns.splice(0, 2).length;
     turns.push({ role: 'user', content: draft });
     const body = JSON.stringify({ model: name, messages: messages(), stream: true, stream_options: { include_usage: true } });
     const answer = { role: 'assistant', content: '', reasoning: '' };
     turns.push(answer);
     [draft, running] = ['', new AbortController()];
-    const { signal } = running;
+    const mine = running;
+    const { signal } = mine;
     redraw();
     try {
       answer.summary = await receive(answer, chatStream('v1/chat/completions', { version }, { body, signal }));
     } catch (error) {
       Object.assign(answer, signal.aborted ? { summary: 'Stopped' } : { error });
     }
+    mine.abort(); // It ends the request of an answer that was cut.
     running = null;
     redraw();
   }
@@ -54,8 +63,11 @@ export function chatBox(draw) {
     let [first, tokens, reason] = [0, 0, ''];
     for await (const { choices, usage } of chunks) {
       const { delta, finish_reason: finish } = choices?.[0] ?? {};
-      answer.content += delta?.content ?? '';
-      answer.reasoning += delta?.reasoning_content ?? delta?.reasoning ?? '';
+      const [said, thought] = [delta?.content ?? '', delta?.reasoning_content ?? delta?.reasoning ?? ''];
+      const room = MOST_CHARACTERS - answer.content.length - answer.reasoning.length;
+      answer.reasoning += thought.slice(0, room);
+      answer.content += said.slice(0, Math.max(room - thought.length, 0));
+      if (said.length + thought.length > room) return `Stopped at ${MOST_CHARACTERS.toLocaleString('en')} characters, the most that this page keeps`;
       if (answer.content || answer.reasoning) first ||= performance.now();
       [tokens, reason] = [usage?.completion_tokens ?? tokens, finish ?? reason];
       cancelAnimationFrame(frame);
@@ -70,7 +82,7 @@ export function chatBox(draw) {
 
   function clear() {
     running?.abort();
-    turns = [];
+    [turns, dropped] = [[], 0];
     draw();
   }
 
@@ -89,6 +101,7 @@ export function chatBox(draw) {
     [name, chat, version] = [model.name, model.chat, chosenVersion];
     return h('form.card.chat', { key: name, onsubmit: send },
       h('div.card-head', h('h2', 'Chat'), turns.length > 0 && h('button.button.small.push', { id: 'chat-clear', type: 'button', onclick: clear }, 'New chat')),
+      dropped > 0 && h('p.answer-note', `The first ${plural(dropped, 'message')} of this chat are no longer kept or sent.`),
       turns.length > 0
         ? h('ol.turns', { id: 'chat-log', role: 'log', tabindex: 0 }, turns.map(turn))
         : empty('No messages yet', chat === 'messages' ? 'The conversation stays in this page.' : 'This model takes one prompt, so it sees only your last message.'),

@@ -1,12 +1,12 @@
 // One call of a model, from sending it to showing what came back.
 
 import { post, stream } from '../lib/api.js';
-import { joinedText } from '../lib/bytes.js';
 import { h } from '../lib/dom.js';
 import { duration, plural } from '../lib/format.js';
 import { saveButton } from '../parts/command.js';
-import { declaredType, outputsView, spelled } from '../parts/outputs.js';
+import { outputsView, spelled } from '../parts/outputs.js';
 import { badge, empty, failure } from '../parts/widgets.js';
+import { Gathering } from './gathering.js';
 import { waterfall } from './waterfall.js';
 
 /** How much of a stream is kept, in characters of JSON. Later responses are only counted. */
@@ -20,7 +20,7 @@ export class Run {
   #received = 0;
   #kept = 0;
   #timings = null;
-  #outputs = null;
+  #gathering = null;
   #view;
   #error = null;
   #elapsed = 0;
@@ -30,6 +30,7 @@ export class Run {
   constructor(signature, changed) {
     Object.assign(this, { signature, changed, streams: Boolean(signature.streaming || signature.generator) });
     this.#view = outputsView(signature.name, changed);
+    if (this.streams) this.#gathering = new Gathering(signature);
   }
 
   /** body is a promise. */
@@ -43,6 +44,7 @@ export class Run {
     }
     this.#elapsed = performance.now() - began;
     this.running = false;
+    this.#gathering?.end();
     this.changed();
   }
 
@@ -56,24 +58,10 @@ export class Run {
     if (this.#kept < MOST_KEPT) {
       this.#kept += this.streams ? spelled(response).length : 0;
       this.#responses.push(response);
-      this.#outputs = null;
+      this.#gathering?.add(response.outputs);
     }
     cancelAnimationFrame(this.#frame);
     this.#frame = requestAnimationFrame(this.changed);
-  }
-
-  // Each output of a stream, as one text if its pieces are that, and otherwise as their list.
-  // One that comes only once and late, such as a count of tokens, is no list.
-  #gathered() {
-    const { signature } = this;
-    const byName = Map.groupBy(this.#responses.flatMap(({ outputs }) => Object.entries(outputs ?? {})), ([name]) => name);
-    return Object.fromEntries([...byName].map(([name, entries]) => {
-      const pieces = entries.map(([, value]) => value);
-      if (pieces.length === 1 && this.#responses.length > 1 && !(name in (this.#responses[0].outputs ?? {}))) return [name, pieces[0]];
-      const elements = signature.typed ? pieces : pieces.flat(Infinity);
-      const type = signature.typed ? 'application/octet-stream' : declaredType(signature, name);
-      return [name, (elements.length === pieces.length && !type.startsWith('image/') ? joinedText(elements, type) : null) ?? pieces];
-    }));
   }
 
   #state() {
@@ -88,7 +76,6 @@ export class Run {
     const [first] = responses;
     const [state, tone] = this.#state();
     const summary = [first && `v${first.version}`, this.streams && plural(this.#received, 'response'), !this.running && duration(this.#elapsed)];
-    this.#outputs ??= this.streams ? this.#gathered() : first?.outputs;
     return [
       h('section.card.answer', { class: outdated && 'outdated' },
         h('div.card-head', h('h2', 'Answer'),
@@ -97,7 +84,7 @@ export class Run {
           first && !this.running && saveButton('Save as JSON', `${this.signature.name}.json${this.streams ? 'l' : ''}`, () => `${responses.map(spelled).join('\n')}\n`)),
         outdated && h('p.answer-note', 'This answers an earlier request. Run the new one to see its answer.'),
         this.#received > responses.length && h('p.answer-note', `Only the first ${responses.length.toLocaleString('en')} responses are kept. The curl command gives them all.`),
-        first && this.#view(this.#outputs, this.signature),
+        first && this.#view(this.#gathering?.values ?? first.outputs, this.signature, this.#gathering),
         state === 'Failed' ? h('div.card-body', failure('The call failed', this.#error)) : !first && empty(this.running ? 'Waiting for the answer…' : 'No response')),
       this.#timings && !outdated && waterfall(this.#timings),
     ];
