@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -13,27 +12,13 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir/foldertest"
 	"github.com/jetinfer/jetinfer/shared/runtime/engine"
 	"github.com/jetinfer/jetinfer/shared/runtime/pretrained"
 	"github.com/jetinfer/jetinfer/shared/runtime/python"
 )
 
-type files map[string]string
-
-func (f files) with(more files) files {
-	all := maps.Clone(f)
-	maps.Copy(all, more)
-	return all
-}
-
-func (f files) write(t *testing.T) string {
-	dir := filepath.Join(t.TempDir(), "llm")
-	require.NoError(t, os.Mkdir(dir, 0o755))
-	for name, content := range f {
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
-	}
-	return dir
-}
+type files = foldertest.Files
 
 // repository is a Hub with the files of one folder.
 type repository struct {
@@ -54,7 +39,7 @@ func (r repository) Fetch(_ context.Context, file spec.HubFile) (string, error) 
 
 func describe(t *testing.T, local, remote files) (*spec.Version, error) {
 	readers := modeldir.Readers{python.Runtime{}, pretrained.Runtime{}, engine.Runtime{}}
-	folders, err := modeldir.Load(t.Context(), local.write(t), readers, nil, modeldir.Options{Hub: repository{remote, remote.write(t)}, NoCode: true})
+	folders, err := modeldir.Load(t.Context(), local.Write(t, "llm"), readers, nil, modeldir.Options{Hub: repository{remote, remote.Write(t, "llm")}, NoCode: true})
 	if err != nil {
 		return nil, err
 	}
@@ -83,12 +68,12 @@ func TestWhatAFolderBecomes(t *testing.T) {
 			engine: "llama.cpp", weights: "a-Q4_K_M.gguf", kept: []string{"a-Q4_K_M.gguf"},
 		},
 		"one of its files": {
-			local: files{"model.yaml": "source: hf://a/b\nruntime: engine\nweights: a-Q8_0.gguf\n"}, remote: saved.with(files{"a-Q4_K_M.gguf": "", "a-Q8_0.gguf": ""}),
+			local: files{"model.yaml": "source: hf://a/b\nruntime: engine\nweights: a-Q8_0.gguf\n"}, remote: saved.With(files{"a-Q4_K_M.gguf": "", "a-Q8_0.gguf": ""}),
 			engine: "llama.cpp", weights: "a-Q8_0.gguf", kept: []string{"a-Q8_0.gguf"},
 		},
-		"a saved folder": {local: saved.with(files{"model.yaml": "concurrency: 2"}), engine: "transformers", weights: ".", kept: []string{"config.json", "model.safetensors", "tokenizer.json"}},
+		"a saved folder": {local: saved.With(files{"model.yaml": "concurrency: 2"}), engine: "transformers", weights: ".", kept: []string{"config.json", "model.safetensors", "tokenizer.json"}},
 		"a Hub id": {
-			local: byID, remote: saved.with(files{"model.py": "", "requirements.txt": "", "a.gguf": "", "model.onnx": "", "pytorch_model.bin": ""}),
+			local: byID, remote: saved.With(files{"model.py": "", "requirements.txt": "", "a.gguf": "", "model.onnx": "", "pytorch_model.bin": ""}),
 			engine: "transformers", weights: ".", kept: []string{"config.json", "model.safetensors", "tokenizer.json"},
 		},
 	} {
@@ -107,7 +92,7 @@ func TestWhatAFolderBecomes(t *testing.T) {
 		require.True(t, v.GPU.Optional, name)
 	}
 
-	v, err := describe(t, saved.with(files{"model.yaml": "engine: vllm"}), nil)
+	v, err := describe(t, saved.With(files{"model.yaml": "engine: vllm"}), nil)
 	require.NoError(t, err)
 	require.Equal(t, &spec.GPU{Exclusive: true}, v.GPU)
 	v, err = describe(t, files{"a.gguf": gguf, "model.py": "", "model.yaml": "gpu: {memory: 1GiB, count: 2}"}, nil)
@@ -130,7 +115,7 @@ func TestMistakesSayWhatToDo(t *testing.T) {
 		`where to listen`:                       yaml("command: [server]"),
 		`batch cannot be declared`:              yaml("batch: true"),
 		`gpu.count is 0`:                        yaml("gpu: {exclusive: true, count: 0}"),
-		"`trust_remote_code: true`":             saved.with(files{"tokenizer_config.json": `{"auto_map": {}}`}),
+		"`trust_remote_code: true`":             saved.With(files{"tokenizer_config.json": `{"auto_map": {}}`}),
 	} {
 		_, err := describe(t, folder, nil)
 		require.Error(t, err, want)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,27 +16,11 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/spec"
 	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/format/modeldir"
+	"github.com/jetinfer/jetinfer/shared/format/modeldir/foldertest"
 	"github.com/jetinfer/jetinfer/shared/runtime/runtimes"
 )
 
-// files is a folder. In with, an empty content removes a file.
-type files map[string]string
-
-func (f files) with(more files) files {
-	all := maps.Clone(f)
-	maps.Copy(all, more)
-	maps.DeleteFunc(all, func(_, content string) bool { return content == "" })
-	return all
-}
-
-func (f files) write(t *testing.T) string {
-	dir := filepath.Join(t.TempDir(), "saved")
-	for name, content := range f {
-		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
-	}
-	return dir
-}
+type files = foldertest.Files
 
 const header = `{"w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}, "__metadata__": {"format": "pt"}}`
 
@@ -61,7 +44,7 @@ func modules(classes ...string) string {
 
 var (
 	classifier = saved("BertForSequenceClassification", "")
-	embedder   = saved("BertModel", "").with(files{
+	embedder   = saved("BertModel", "").With(files{
 		"modules.json": modules("Pooling", "Normalize"), "sentence_bert_config.json": `{"max_seq_length": 256}`,
 		"Pooling/config.json": `{"word_embedding_dimension": 8, "pooling_mode_mean_tokens": true, "pooling_mode_cls_token": true}`,
 	})
@@ -88,7 +71,7 @@ func (r *repository) Fetch(_ context.Context, file spec.HubFile) (string, error)
 }
 
 func read(t *testing.T, folder files, hub modeldir.Hub) (*spec.Version, error) {
-	folders, err := modeldir.Load(t.Context(), folder.write(t), runtimes.Readers(), nil, modeldir.Options{Hub: hub, NoCode: true})
+	folders, err := modeldir.Load(t.Context(), folder.Write(t, "saved"), runtimes.Readers(), nil, modeldir.Options{Hub: hub, NoCode: true})
 	if err != nil {
 		return nil, err
 	}
@@ -124,11 +107,11 @@ func TestEachKindIsRecognised(t *testing.T) {
 		{saved("BertForSequenceClassification", one+`, "problem_type": "regression"`), "text", "label", "Identity"},
 		{saved("BertForSequenceClassification", one), "query document", "score", "Sigmoid"},
 		{saved("BertForSequenceClassification", one+`, "sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"`), "query document", "score", "Identity"},
-		{saved("BertForSequenceClassification", one).with(files{"model.yaml": "kind: text-classification\nactivation: tanh"}), "text", "label", "Tanh"},
+		{saved("BertForSequenceClassification", one).With(files{"model.yaml": "kind: text-classification\nactivation: tanh"}), "text", "label", "Tanh"},
 		{saved("BertForTokenClassification", ""), "text", "entities", ""},
-		{saved("ViTForImageClassification", "").with(processor), "image", "label", "Softmax"},
-		{saved("DetrForObjectDetection", "").with(processor), "image", "objects", ""},
-		{saved("Wav2Vec2ForCTC", "").with(processor), "audio", "text", ""},
+		{saved("ViTForImageClassification", "").With(processor), "image", "label", "Softmax"},
+		{saved("DetrForObjectDetection", "").With(processor), "image", "objects", ""},
+		{saved("Wav2Vec2ForCTC", "").With(processor), "audio", "text", ""},
 	} {
 		v, settings := mustRead(t, c.folder, nil)
 		require.Equal(t, []any{c.inputs, c.first, c.how}, []any{strings.Join(tensor.NameList(v.Inputs), " "), v.Outputs[0].Name, settings["activation"]})
@@ -142,15 +125,15 @@ func TestTheRepositoryGivesDefaultsAndModelYAMLOverridesThem(t *testing.T) {
 	require.Equal(t, tensor.Shape{-1, 16}, v.Outputs[0].Shape)
 	require.JSONEq(t, `{"max_length": 256, "normalize": true, "truncate": true, "prompt": "", "prompt_name": "", "dimensions": 16}`, string(v.Parameters))
 
-	v, settings = mustRead(t, embedder.with(files{"model.yaml": "pooling: max\nparameters: {max_length: 64, normalize: false, prompt: 'q: '}\n" +
+	v, settings = mustRead(t, embedder.With(files{"model.yaml": "pooling: max\nparameters: {max_length: 64, normalize: false, prompt: 'q: '}\n" +
 		"batch: {max_rows: 4}\ngpu: {memory: 1GiB}\nqueue: {timeout: 5s}"}), nil)
 	require.Equal(t, []any{"max"}, settings["pooling"])
 	require.JSONEq(t, `{"max_length": 64, "normalize": false, "truncate": true, "prompt": "q: ", "prompt_name": "", "dimensions": 8}`, string(v.Parameters))
 	require.Equal(t, []any{4, spec.GPU{Memory: 1 << 30}, 5 * time.Second}, []any{v.Batch.MaxRows, *v.GPU, v.Timeout})
 
-	v, _ = mustRead(t, embedder.with(files{"model.yaml": "parameters: {dimensions: 4}"}), nil)
+	v, _ = mustRead(t, embedder.With(files{"model.yaml": "parameters: {dimensions: 4}"}), nil)
 	require.Equal(t, tensor.Shape{-1, 4}, v.Outputs[0].Shape)
-	_, err := read(t, embedder.with(files{"model.yaml": "parameters: {dimensions: 17}"}), nil)
+	_, err := read(t, embedder.With(files{"model.yaml": "parameters: {dimensions: 17}"}), nil)
 	require.ErrorContains(t, err, "from 1 to 16")
 
 	v, _ = mustRead(t, saved("RobertaForSequenceClassification", `, "model_type": "roberta", "max_position_embeddings": 514`), nil)
@@ -158,10 +141,10 @@ func TestTheRepositoryGivesDefaultsAndModelYAMLOverridesThem(t *testing.T) {
 }
 
 func TestOnlyWhatIsNeededIsTakenFromARepository(t *testing.T) {
-	hub := &repository{files: embedder.with(files{
+	hub := &repository{files: embedder.With(files{
 		"pytorch_model.bin": "x", "tf_model.h5": "x", "openvino/openvino_model.xml": "x", "train.py": "x", "requirements.txt": "x",
 	})}
-	hub.dir = hub.files.write(t)
+	hub.dir = hub.files.Write(t, "saved")
 	pinned := func(config string) (names []string) {
 		v, _ := mustRead(t, files{"model.yaml": "source: hf://o/r\n" + config}, hub)
 		for _, file := range v.HubFiles {
@@ -182,29 +165,29 @@ func TestOnlyWhatIsNeededIsTakenFromARepository(t *testing.T) {
 
 func TestAnExportIsPreferredButOtherCluesWin(t *testing.T) {
 	export, other := readFile(t, "testdata/encoder.onnx"), readFile(t, "../onnx/testdata/add.onnx")
-	exported := embedder.with(files{"onnx/model.onnx": export, "onnx/model_O4.onnx": export, "checkpoint-5/state.json": "{}"})
+	exported := embedder.With(files{"onnx/model.onnx": export, "onnx/model_O4.onnx": export, "checkpoint-5/state.json": "{}"})
 	v, settings := mustRead(t, exported, nil)
 	require.Equal(t, "onnx/model.onnx", settings["weights"])
 	for _, file := range v.Files {
 		require.NotContains(t, []string{"model.safetensors", "onnx/model_O4.onnx", "checkpoint-5/state.json"}, file.Path)
 	}
 	for want, folder := range map[string]files{
-		"model.safetensors":  embedder.with(files{"onnx/model.onnx": other}),
-		"onnx/model_O4.onnx": exported.with(files{"model.yaml": "weights: onnx/model_O4.onnx"}),
-		"onnx/model.onnx":    exported.with(files{"model.yaml": "instances: 2"}),
+		"model.safetensors":  embedder.With(files{"onnx/model.onnx": other}),
+		"onnx/model_O4.onnx": exported.With(files{"model.yaml": "weights: onnx/model_O4.onnx"}),
+		"onnx/model.onnx":    exported.With(files{"model.yaml": "instances: 2"}),
 	} {
 		_, settings = mustRead(t, folder, nil)
 		require.Equal(t, want, settings["weights"])
 	}
 
-	hub := &repository{files: exported, dir: exported.write(t)}
+	hub := &repository{files: exported, dir: exported.Write(t, "saved")}
 	for i, c := range []struct {
 		folder files
 		want   spec.Runtime
 	}{
-		{embedder.with(files{"model.py": "#"}), spec.RuntimePython},
-		{embedder.with(files{"model.onnx": export}), spec.RuntimeONNX},
-		{exported.with(files{"model.yaml": "batch: {pad: {input_ids: 0}}"}), spec.RuntimeONNX},
+		{embedder.With(files{"model.py": "#"}), spec.RuntimePython},
+		{embedder.With(files{"model.onnx": export}), spec.RuntimeONNX},
+		{exported.With(files{"model.yaml": "batch: {pad: {input_ids: 0}}"}), spec.RuntimeONNX},
 		{files{"model.yaml": "source: hf://o/r"}, spec.RuntimeONNX},
 		{files{"model.yaml": "source: hf://o/r\nruntime: transformers"}, "transformers"},
 	} {
@@ -214,35 +197,35 @@ func TestAnExportIsPreferredButOtherCluesWin(t *testing.T) {
 }
 
 func TestRefusalsSayWhatToDo(t *testing.T) {
-	yaml := func(text string) files { return embedder.with(files{"model.yaml": text}) }
+	yaml := func(text string) files { return embedder.With(files{"model.yaml": text}) }
 	for want, folder := range map[string]files{
 		`text-generation \(T5For.*write a model.py`:            saved("T5ForConditionalGeneration", ""),
 		`zero-shot-classification.*write a model.py`:           saved("BartForSequenceClassification", `, "id2label": {"0": "neutral", "1": "ENTAILMENT"}`),
-		`zero-shot-classification \(Bert`:                      classifier.with(files{"README.md": "---\r\npipeline_tag: zero-shot-classification\r\n---"}),
+		`zero-shot-classification \(Bert`:                      classifier.With(files{"README.md": "---\r\npipeline_tag: zero-shot-classification\r\n---"}),
 		`zero-shot-object-detection`:                           saved("OwlViTForObjectDetection", ""),
-		`SparseEncoder`:                                        embedder.with(files{"config_sentence_transformers.json": `{"model_type": "SparseEncoder"}`}),
+		`SparseEncoder`:                                        embedder.With(files{"config_sentence_transformers.json": `{"model_type": "SparseEncoder"}`}),
 		"`pooling: mean`":                                      saved("BertModel", ""),
-		`module sentence_transformers.models.CNN`:              embedder.with(files{"modules.json": modules("Pooling", "CNN")}),
-		`sets config_args.is_causal`:                           embedder.with(files{"sentence_bert_config.json": `{"config_args": {"is_causal": false}}`}),
+		`module sentence_transformers.models.CNN`:              embedder.With(files{"modules.json": modules("Pooling", "CNN")}),
+		`sets config_args.is_causal`:                           embedder.With(files{"sentence_bert_config.json": `{"config_args": {"is_causal": false}}`}),
 		"`trust_remote_code: true`":                            saved("BertForTokenClassification", `, "auto_map": {"AutoModel": "own.Model"}`),
 		`activation "os.system"`:                               saved("BertForSequenceClassification", `, "id2label": {"0": "a"}, "sbert_ce_default_activation_function": "os.system"`),
-		`model.safetensors is damaged or cut short.*again`:     embedder.with(files{"model.safetensors": safetensors[:len(safetensors)-1]}),
-		`model.safetensors.*no whole header`:                   embedder.with(files{"model.safetensors": safetensors[:20]}),
-		`pytorch_model.bin is damaged or cut short`:            embedder.with(files{"model.safetensors": "", "pytorch_model.bin": "PK\x03\x04"}),
-		`model.onnx.*save it again`:                            embedder.with(files{"onnx/model.onnx": readFile(t, "testdata/encoder.onnx")[:60]}),
-		`git lfs pull`:                                         embedder.with(files{"model.safetensors": "version https://git-lfs.github.com/spec/v1\n"}),
-		`tokenizer.json is damaged or cut short`:               embedder.with(files{"tokenizer.json": `{"model": `}),
-		`config.json is damaged or cut short`:                  classifier.with(files{"config.json": `{"architectures": [`}),
-		`needs b.safetensors, which is missing`:                embedder.with(files{"model.safetensors": "", "model.safetensors.index.json": `{"weight_map": {"w": "b.safetensors"}}`}),
-		`Pooling/config.json, which is missing`:                embedder.with(files{"Pooling/config.json": ""}),
-		`no tokenizer`:                                         classifier.with(files{"tokenizer.json": ""}),
+		`model.safetensors is damaged or cut short.*again`:     embedder.With(files{"model.safetensors": safetensors[:len(safetensors)-1]}),
+		`model.safetensors.*no whole header`:                   embedder.With(files{"model.safetensors": safetensors[:20]}),
+		`pytorch_model.bin is damaged or cut short`:            embedder.Without("model.safetensors").With(files{"pytorch_model.bin": "PK\x03\x04"}),
+		`model.onnx.*save it again`:                            embedder.With(files{"onnx/model.onnx": readFile(t, "testdata/encoder.onnx")[:60]}),
+		`git lfs pull`:                                         embedder.With(files{"model.safetensors": "version https://git-lfs.github.com/spec/v1\n"}),
+		`tokenizer.json is damaged or cut short`:               embedder.With(files{"tokenizer.json": `{"model": `}),
+		`config.json is damaged or cut short`:                  classifier.With(files{"config.json": `{"architectures": [`}),
+		`needs b.safetensors, which is missing`:                embedder.Without("model.safetensors").With(files{"model.safetensors.index.json": `{"weight_map": {"w": "b.safetensors"}}`}),
+		`Pooling/config.json, which is missing`:                embedder.Without("Pooling/config.json"),
+		`no tokenizer`:                                         classifier.Without("tokenizer.json"),
 		`no preprocessor_config.json`:                          saved("ViTForImageClassification", ""),
 		`model.yaml:1: pooling is "maen"; did you mean "mean"`: yaml("pooling: maen"),
 		`did you mean "embeddings"`:                            yaml("kind: embedding"),
 		`did you mean "max_length"`:                            yaml("parameters: {maxlength: 5}"),
 		`from 1 to 512`:                                        yaml("parameters: {max_length: 513}"),
 		`must be true or false`:                                yaml("parameters: {normalize: 1}"),
-		`has 3 names, but the model has 2`:                     classifier.with(files{"model.yaml": "labels: [a, b, c]"}),
+		`has 3 names, but the model has 2`:                     classifier.With(files{"model.yaml": "labels: [a, b, c]"}),
 	} {
 		_, err := read(t, folder, nil)
 		require.Error(t, err, want)
