@@ -63,6 +63,12 @@ func TestTritonPython(t *testing.T) {
 		require.Contains(t, mesh.Output[[]string](t, m.Predict("caller", `{"text": ["patience"]}`), "upper")[0], `[false, {"upper"`)
 	})
 
+	t.Run("a response's parameters reach the model that called", func(t *testing.T) {
+		const echoed = `{"n": 7, "text": "<zwölf>", "flag": true}, `
+		require.JSONEq(t, "["+echoed+echoed+`{}, {"left": 3}, {"left": 2}, {"left": 1}, {"left": 0}]`,
+			mesh.Output[[]string](t, m.Predict("caller", `{"text": ["parameters"]}`), "upper")[0])
+	})
+
 	t.Run("a task", func(t *testing.T) {
 		task := mesh.Decode[struct{ ID string }](t, m.Post("/api/models/echo/tasks", `{"text": ["a"]}`))
 		require.Equal(t, []string{"Aé!"}, mesh.Output[[]string](t, m.Get("/api/tasks/"+task.ID+"/result?wait=30s"), "upper"))

@@ -12,7 +12,7 @@ import (
 )
 
 func FuzzCutValues(f *testing.F) {
-	pieces := valuePieces(1, codec.Values{JSON: []byte("{}"), Tensors: []tensor.Tensor{tensor.New("x", tensor.Shape{1}, []float32{1})}})
+	pieces := valuePieces(description{Version: 1}, codec.Values{JSON: []byte("{}"), Tensors: []tensor.Tensor{tensor.New("x", tensor.Shape{1}, []float32{1})}})
 	f.Add(bytes.Join(pieces, nil)[headerSize:])
 	f.Fuzz(func(t *testing.T, body []byte) {
 		_, values, err := cutValues(body)

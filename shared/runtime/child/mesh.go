@@ -43,5 +43,5 @@ type Call struct {
 	// Inputs is called again if a push makes the call go to another revision.
 	Inputs func(v *spec.Version) ([]tensor.Tensor, error)
 	// Respond takes the answer, or each response of a stream, which waits for it. Its error ends the call.
-	Respond func(v *spec.Version, outputs []tensor.Tensor) error
+	Respond func(v *spec.Version, reply infer.Reply) error
 }

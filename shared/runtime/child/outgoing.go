@@ -27,7 +27,7 @@ import (
 // maxOutgoing bounds the open calls of one process. Their inputs together may have MaxReply bytes.
 const maxOutgoing = 10_000
 
-// description is the first part of a call's frames.
+// description is the first part of a call's frames. In a response, Parameters are those that the callee has given it.
 type description struct {
 	Model      string          `json:"model,omitempty"`
 	Version    int             `json:"version,omitempty"`
@@ -236,8 +236,12 @@ func (o *outgoing) perform(ctx context.Context, caller Caller, f frame, about de
 		return form.Inputs, err
 	}
 	last := [][]byte{make([]byte, headerSize)}
-	call.Respond = func(v *spec.Version, outputs []tensor.Tensor) error {
-		message := valuePieces(v.Number, codec.EncodeValues(form, outputs))
+	call.Respond = func(v *spec.Version, reply infer.Reply) error {
+		answer := description{Version: v.Number}
+		if reply.Report != nil {
+			answer.Parameters = json.RawMessage(reply.Report.Parameters)
+		}
+		message := valuePieces(answer, codec.EncodeValues(form, reply.Outputs))
 		if !call.Stream {
 			last = message
 			return nil
@@ -267,8 +271,9 @@ func (o *outgoing) send(kind frameKind, number uint32, pieces net.Buffers) {
 	_, _ = pieces.WriteTo(o.conn)
 }
 
-func valuePieces(version int, values codec.Values) [][]byte {
-	about, _ := json.Marshal(description{Version: version, Files: values.Files}) // Strings and numbers always encode.
+func valuePieces(answer description, values codec.Values) [][]byte {
+	answer.Files = values.Files
+	about, _ := json.Marshal(answer) // Parameters are valid JSON, and the rest always encodes.
 	return tensor.BinaryPieces(tensor.AppendElement(tensor.AppendElement(make([]byte, headerSize), string(about)), string(values.JSON)), values.Tensors)
 }
 

@@ -13,7 +13,6 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/spec"
-	"github.com/jetinfer/jetinfer/shared/core/tensor"
 	"github.com/jetinfer/jetinfer/shared/mesh/broker"
 	"github.com/jetinfer/jetinfer/shared/mesh/task"
 	"github.com/jetinfer/jetinfer/shared/mesh/telemetry"
@@ -138,9 +137,9 @@ func (c *caller) Call(ctx context.Context, what load.Call) error {
 		deadline = infer.Earlier(deadline, time.Now().Add(what.Timeout))
 	}
 	respond, responded := what.Respond, false
-	what.Respond = func(v *spec.Version, outputs []tensor.Tensor) error {
+	what.Respond = func(v *spec.Version, reply infer.Reply) error {
 		responded = true
-		return respond(v, outputs)
+		return respond(v, reply)
 	}
 	for first := time.Now(); ; {
 		v, headers, err := c.address(ctx, what)
@@ -255,7 +254,7 @@ func (c *caller) try(ctx context.Context, v *spec.Version, request infer.Request
 	first := reply.Report
 	for ; err == nil; reply, err = stream.Next(ctx) {
 		c.record(v.Model, pins, began, reply.Report)
-		if err := what.Respond(v, reply.Outputs); err != nil {
+		if err := what.Respond(v, reply); err != nil {
 			return err
 		}
 	}

@@ -148,7 +148,9 @@ def _write(kind: int, call: int, about: dict[str, Any], inputs: list[tensors.Ten
 
 
 def _read(frame: bytearray) -> InferenceResponse:
-    at = wire.HEADER.size
-    for _ in range(2):
-        at += 4 + wire.UINT32.unpack_from(frame, at)[0]
-    return InferenceResponse(tensors.read(frame, at))
+    start = wire.HEADER.size + 4
+    end = start + wire.UINT32.unpack_from(frame, wire.HEADER.size)[0]
+    # Most responses have none, and need no parsing.
+    parameters = json.loads(frame[start:end]).get("parameters") if frame.find(b'"parameters"', start, end) > 0 else None
+    outputs = tensors.read(frame, end + 4 + wire.UINT32.unpack_from(frame, end)[0])
+    return InferenceResponse(outputs, parameters=parameters)

@@ -57,6 +57,11 @@ class TritonPythonModel:
         second = await numbered("counter", "n", [2], ["i"]).async_exec(decoupled=True)
         return [told(each) for each in [*first, *second, *second] if each.has_error() or each.output_tensors()]
 
+    async def by_parameters(self):
+        request, stream = to_echo("parameters"), numbered("counter", "n", [4], ["i"]).exec(decoupled=True)
+        responses = [request.exec(), await request.async_exec(), to_echo("a").exec(), *stream]
+        return [json.loads(each.parameters()) for each in responses]
+
     async def by_patience(self):
         """The call is still unanswered, so the loop gets a turn."""
         pending = asyncio.ensure_future(to_echo("a").async_exec(decoupled=True))

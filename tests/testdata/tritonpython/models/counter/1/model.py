@@ -1,6 +1,6 @@
 """Counts to n from a thread, and fails at the end if n is negative.
 
-1000 waits for the next request, and 1 sends the final flag with its response.
+1000 waits for the next request, 1 sends the final flag with its response, and 4 gives each response parameters.
 """
 
 import threading
@@ -29,7 +29,8 @@ class TritonPythonModel:
             return
         for i in range(abs(n)):
             reused[0] = i
-            sender.send(pb.InferenceResponse([pb.Tensor("i", reused)]))
+            more = {"parameters": {"left": n - i - 1}} if n == 4 else {}
+            sender.send(pb.InferenceResponse([pb.Tensor("i", reused)], **more))
             if n == 1000:
                 another.wait()
         sender.send(pb.InferenceResponse(error=pb.TritonError("as asked")) if n < 0 else None, FINAL)

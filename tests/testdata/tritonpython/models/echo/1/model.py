@@ -53,6 +53,9 @@ class TritonPythonModel:
         names = sorted(request.requested_output_names())
         return [say([request.request_id(), json.loads(request.parameters()), names, request.flags()])]
 
+    def do_parameters(self, _request):
+        return [pb.InferenceResponse(say(0).output_tensors(), parameters={"n": 7, "text": "<zwölf>", "flag": True})]
+
     def do_timeout(self, request):
         return [say(request.timeout())]
 
