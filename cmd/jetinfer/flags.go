@@ -81,6 +81,7 @@ func addGatewayFlags(flags *pflag.FlagSet, config *gateway.Config) {
 	flags.StringSliceVar(&config.AllowedHosts, "allow-host", nil, "further host `names` to answer to, as behind a proxy")
 	flags.BoolVar(&config.AllowUnload, "allow-unload", false, "let anyone load and unload models, though there is --insecure or --allow-host and no --keys")
 	flags.BoolVar(&config.SharedMemory, "shared-memory", false, "let callers keep tensors in /dev/shm, where each can then read and write all that the gateway can")
+	flags.StringVar(&config.ServerName, "server-name", gateway.DefaultServerName, "the name in the server's metadata, for clients that insist on another, such as triton")
 	flags.BoolVar(&config.TritonMetrics, "triton-metrics", false, "add Triton's nv_inference_* and nv_gpu_* names to /metrics")
 	flags.StringSliceVar(&config.WebhookHosts, "webhook-host", nil, "`hosts`, with their ports if any, that tasks' webhooks may go to")
 	flags.StringVar(&config.WebhookSecret, "webhook-secret", "", "`key` that signs webhooks; better given as JETINFER_WEBHOOK_SECRET")

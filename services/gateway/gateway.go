@@ -26,6 +26,9 @@ const (
 	DefaultGRPC = "127.0.0.1:8001"
 )
 
+// DefaultServerName is what the V2 protocol's clients are told that the server is.
+const DefaultServerName = "jetinfer"
+
 // Config sets up one gateway.
 type Config struct {
 	node.Config
@@ -44,6 +47,8 @@ type Config struct {
 	WebhookSecret string
 	// SharedMemory lets callers on this host keep their tensors in shared memory. TritonMetrics adds Triton's names to the metrics.
 	SharedMemory, TritonMetrics bool
+	// ServerName is the name in the server's metadata. Empty means DefaultServerName.
+	ServerName string
 	// AllowUnload lets anyone load and unload models through a gateway that has no keys, even if other hosts may reach it.
 	AllowUnload bool
 	// Ready, if set, gets the base URL once requests are answered.
@@ -85,6 +90,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	name := cmp.Or(config.ServerName, DefaultServerName)
 	var shared *regions.Table
 	if config.SharedMemory {
 		shared = regions.NewTable(regions.SystemDir)
@@ -92,14 +98,15 @@ func Run(ctx context.Context, config Config) error {
 	// Serving starts first, so that probes are answered while the gateway waits for the broker.
 	routes := httpapi.NewRoutes(httpapi.Options{
 		Keys: keys, Broker: config.Broker, Local: local, AllowedHosts: config.AllowedHosts, Webhooks: webhooks, Stopping: ctx.Done(),
-		Regions: shared, TritonMetrics: config.TritonMetrics, Locked: config.locked(),
+		Regions: shared, TritonMetrics: config.TritonMetrics, ServerName: name, Locked: config.locked(),
 	})
 	server := newServer(routes, config.Log)
 	defer server.Close()
 	served := make(chan error, 2)
 	go func() { served <- server.Serve(listener) }()
 	grpcServer := grpcapi.NewServer(grpcapi.Options{
-		MaxRequestSize: cmp.Or(config.MaxRequestSize, ingress.DefaultMaxRequestSize), Keys: keys, TLS: certified, Regions: shared, Locked: config.locked(), Log: config.Log,
+		MaxRequestSize: cmp.Or(config.MaxRequestSize, ingress.DefaultMaxRequestSize), Keys: keys, TLS: certified, Regions: shared, Locked: config.locked(),
+		ServerName: name, Log: config.Log,
 	})
 	defer grpcServer.Close()
 	if grpcListener != nil {

@@ -17,7 +17,7 @@ import (
 
 func TestTritonClientsLoadAndShareMemory(t *testing.T) {
 	t.Parallel()
-	m := mesh.Up(t, fixture.DoubleModel(t, ""), "--shared-memory", "--triton-metrics", "--keys",
+	m := mesh.Up(t, fixture.DoubleModel(t, ""), "--shared-memory", "--triton-metrics", "--server-name", "triton", "--keys",
 		fixture.KeysFile(t, fixture.UsualKeys()+fixture.KeyEntry("scraper", "operator", "")))
 	require.Contains(t, pyclient.Run(t, clientScript("triton_extensions.py"),
 		strings.TrimPrefix(m.HTTP, "http://"), m.GRPC, fixture.KeyOf("admin"), fixture.KeyOf("shop"), fixture.KeyOf("scraper")), "passed")

@@ -28,6 +28,8 @@ def fails(status: str, text: str) -> Iterator[None]:
 
 
 def check_loading(api: ModuleType, client: Any) -> None:
+    about = client.get_server_metadata(headers=CLIENT)
+    assert (about["name"] if api is http else about.name) == "triton"
     x = api.InferInput("x", X.shape, "FP32").set_data_from_numpy(X)
     with fails("403 PERMISSION_DENIED", "operator"):
         client.unload_model("double", headers=CLIENT)

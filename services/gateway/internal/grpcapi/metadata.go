@@ -24,7 +24,7 @@ func (s *Server) ServerReady(context.Context, *inference.ServerReadyRequest) (*i
 
 // ServerMetadata names the release and the extensions.
 func (s *Server) ServerMetadata(context.Context, *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
-	return &inference.ServerMetadataResponse{Name: "jetinfer", Version: wire.Release, Extensions: codec.Extensions(s.regions != nil)}, nil
+	return &inference.ServerMetadataResponse{Name: s.name, Version: wire.Release, Extensions: codec.Extensions(s.regions != nil)}, nil
 }
 
 // ModelReady is false for an unknown model, and no error, since clients poll it while a model is on its way.

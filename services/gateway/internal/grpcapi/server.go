@@ -46,6 +46,8 @@ type Options struct {
 	// Keys is nil for a gateway that asks for none, and TLS for one without it.
 	Keys *auth.Keyring
 	TLS  *tls.Config
+	// ServerName is the name in the server's metadata.
+	ServerName string
 	// Regions is nil unless callers may use shared memory.
 	Regions *regions.Table
 	// Locked refuses loads and unloads.
@@ -59,6 +61,7 @@ type Server struct {
 	grpc    *grpc.Server
 	keys    *auth.Keyring
 	regions *regions.Table
+	name    string
 	locked  bool
 	log     *slog.Logger
 	mesh    atomic.Pointer[joined]
@@ -76,7 +79,7 @@ type joined struct {
 
 // NewServer does not need the broker yet.
 func NewServer(options Options) *Server {
-	s := &Server{keys: options.Keys, regions: options.Regions, locked: options.Locked, log: options.Log, stopping: make(chan struct{})}
+	s := &Server{name: options.ServerName, keys: options.Keys, regions: options.Regions, locked: options.Locked, log: options.Log, stopping: make(chan struct{})}
 	s.grpc = grpc.NewServer(append(accessOptions(options),
 		grpc.MaxRecvMsgSize(int(min(options.MaxRequestSize, math.MaxInt32))),
 		grpc.ForceServerCodecV2(newCodec(options.MaxRequestSize)),

@@ -36,7 +36,7 @@ func describeV2(model *spec.Model, versions []*spec.Version) modelMetadata {
 }
 
 func (a *api) serverMetadata(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, map[string]any{"name": "jetinfer", "version": wire.Release, "extensions": codec.Extensions(a.options.Regions != nil)})
+	return writeJSON(w, http.StatusOK, map[string]any{"name": a.options.ServerName, "version": wire.Release, "extensions": codec.Extensions(a.options.Regions != nil)})
 }
 
 func serverLive(w http.ResponseWriter, _ *http.Request) error {

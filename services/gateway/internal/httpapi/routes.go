@@ -46,6 +46,8 @@ type Options struct {
 	Local        bool
 	AllowedHosts []string
 	Webhooks     *webhook.Sender
+	// ServerName is the name in the server's metadata.
+	ServerName string
 	// Regions is nil unless callers may use shared memory.
 	Regions *regions.Table
 	// Locked refuses loads and unloads.
