@@ -185,7 +185,7 @@ type draft struct {
 
 func (d *draft) ignore(what string) { d.ignored[what] = true }
 
-// openDrafts decides which models are Triton's. Beside one that is, so are those with no config of either kind.
+// openDrafts decides which models are Triton's. Beside one that is, so are those with no config of either kind, unless they have a class Model.
 func openDrafts(pushed *root, dirs []modelDir) []*draft {
 	drafts := make([]*draft, len(dirs))
 	for i, found := range dirs {
@@ -200,7 +200,7 @@ func openDrafts(pushed *root, dirs []modelDir) []*draft {
 		return slices.DeleteFunc(drafts, func(d *draft) bool { return d.foreign })
 	}
 	for _, d := range drafts {
-		d.Triton = d.Triton || !d.layout.hasYAML() && pushed.holdsTritonModel(d.path) && !exists(d.path, configName)
+		d.Triton = d.Triton || !d.layout.hasYAML() && pushed.holdsTritonModel(d.path) && !exists(d.path, configName) && !d.layout.isOwnPython()
 	}
 	return drafts
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,6 +36,8 @@ const (
 	tritonPythonEntry = "model.py"
 	requirementsName  = "requirements.txt"
 )
+
+var ownClass = regexp.MustCompile(`\bclass\s+Model\b`)
 
 // Ignore adds a setting that has no effect to the push's one warning.
 func (b *Builder) Ignore(what string) { b.draft.ignore(what) }
@@ -164,13 +167,30 @@ func (t *tritonModel) keepLayout(b *Builder, folder layer) (prefix string) {
 
 // isTritonPython reports whether some version's model.py was written for Triton.
 func (l layout) isTritonPython() bool {
+	return l.hasCode(func(source []byte) bool {
+		return bytes.Contains(source, []byte("class TritonPythonModel")) && !bytes.Contains(source, []byte("class Model"))
+	})
+}
+
+// isOwnPython reports whether some version's model.py has a class Model that predicts, and no model.onnx is there for Triton to serve.
+func (l layout) isOwnPython() bool {
+	hasONNX := slices.ContainsFunc(l.versions, func(version layer) bool {
+		return slices.ContainsFunc(version.files, func(file entry) bool { return strings.HasPrefix(file.name, onnxEntry) })
+	})
+	return !hasONNX && l.hasCode(func(source []byte) bool {
+		return ownClass.Match(source) && bytes.Contains(source, []byte("def predict"))
+	})
+}
+
+// hasCode reports whether some version's model.py matches.
+func (l layout) hasCode(matches func(source []byte) bool) bool {
 	return slices.ContainsFunc(append([]layer{l.top}, l.versions...), func(folder layer) bool {
 		return slices.ContainsFunc(folder.files, func(file entry) bool {
 			if file.name != tritonPythonEntry {
 				return false
 			}
 			source, _ := os.ReadFile(file.path) // Whoever stores the file reports why it cannot be read.
-			return bytes.Contains(source, []byte("class TritonPythonModel")) && !bytes.Contains(source, []byte("class Model"))
+			return matches(source)
 		})
 	})
 }

@@ -154,6 +154,19 @@ func TestOwnModelsStayAllOrNothing(t *testing.T) {
 	require.Contains(t, failure(t, triton("backend: 'dali'").write(t), options), "dali")
 }
 
+func TestAClassModelBesideTritonsModels(t *testing.T) {
+	const class = "class Model:\n    def predict(self, x: int) -> int: ...\n"
+	options := modeldir.Options{NoCode: true, Refuse: func(_ string, reason error) { t.Error(reason) }}
+	files := triton("").with(tree{"ranker/1/model.py": class, "exported/1/model.py": class, "exported/1/model.onnx": dynamicONNX()})
+	folders, err := modeldir.Load(t.Context(), files.write(t), readers, nil, options)
+	require.NoError(t, err)
+	ofTriton := map[string]bool{}
+	for _, folder := range folders {
+		ofTriton[folder.Model.Name] = folder.Triton
+	}
+	require.Equal(t, map[string]bool{"m": true, "exported": true, "ranker": false}, ofTriton)
+}
+
 func TestModelYAMLBesideConfig(t *testing.T) {
 	files := triton("max_batch_size: 8 instance_group {count: 3}")
 	v := files.with(tree{"m/model.yaml": "extends: config.pbtxt\ngpu: {memory: 6GiB}\ntasks: {attempts: 9}"}).version(t)
