@@ -92,6 +92,8 @@ func TestTritonRepository(t *testing.T) {
 		mesh.RequireError(t, m.Post("/v2/models/classifier/versions/1/infer", "{}"), 404, "not_found", "Request for unknown model")
 	})
 
+	fixture.ShareMesh(t, m, "ONNX models with control inputs and state", testONNXSequences)
+
 	fixture.ShareMesh(t, m, "a push leaves out what a replica cannot load", func(t *testing.T, m *mesh.Mesh) {
 		good, bad := mesh.Read(t, "tests/testdata/models/double/model.onnx"), mesh.Read(t, "shared/runtime/onnx/testdata/unknown_op.onnx")
 		files := map[string]string{"good/config.pbtxt": "", "good/1/model.onnx": good, "bad/1/model.onnx": bad,

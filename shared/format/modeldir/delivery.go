@@ -42,12 +42,14 @@ func (b *Builder) setDelivery() error {
 		}
 	}
 	switch {
+	case b.onnxSequence != nil && b.Sequence == nil:
+		return failf(at("sequence"), "cannot be turned off, since %s has control inputs or state", tritonName)
 	case !b.RunsOnce():
 		return nil
 	case b.Runtime == spec.RuntimeEnsemble:
 		return failf(at(deliveryKey(b.Version)), "is not declared for an ensemble, which takes it from its steps' models")
 	}
-	if err := b.requireTrait(deliveryKey(b.Version), func(t Traits) bool { return t.Sessions }); err != nil {
+	if err := b.requireTrait(deliveryKey(b.Version), func(t Traits) bool { return t.Sessions }); err != nil && (b.onnxSequence == nil || b.Streaming) {
 		return err
 	}
 	switch {

@@ -71,12 +71,13 @@ func (ONNX) Describe(_ context.Context, b *Builder) error {
 	if err != nil {
 		return err
 	}
-	b.Inputs, err = b.narrowInputs(model.InputsWith(func(name string) bool { return slices.Contains(tensor.NameList(b.Inputs), name) }))
+	inputs := model.InputsWith(func(name string) bool { return slices.Contains(tensor.NameList(b.Inputs), name) })
+	b.Inputs, err = b.narrowInputs(b.onnxSequence.forCallers(inputs))
 	if err != nil {
 		return err
 	}
 	b.Outputs, err = b.narrowOutputs(model.Outputs)
-	if err != nil {
+	if err != nil || b.Sequence != nil {
 		return err
 	}
 	// The probe has to make up inputs, which it cannot do without their shapes.
@@ -181,9 +182,10 @@ func (b *Builder) narrowOutputs(actual []tensor.Info) ([]tensor.Info, error) {
 	return b.rowByRow(outputs), nil
 }
 
-// rowByRow opens a dimension 0 that is fixed at 1, if max_rows: 1 ensures that the model never sees another.
+// rowByRow opens a dimension 0 that is fixed at 1, if max_rows: 1 or a sequence ensures that the model never sees another.
 func (b *Builder) rowByRow(infos []tensor.Info) []tensor.Info {
-	if batch := b.config.Batch; batch == nil || batch.MaxRows == nil || *batch.MaxRows != 1 {
+	batch, sequence := b.config.Batch, b.onnxSequence
+	if oneRow := batch != nil && batch.MaxRows != nil && *batch.MaxRows == 1 || sequence != nil && sequence.Rows; !oneRow {
 		return infos
 	}
 	infos = slices.Clone(infos)

@@ -87,7 +87,7 @@ func ReadONNXOptions(v *spec.Version) (o ONNXOptions, err error) {
 
 // setONNXOptions leaves With empty for a model that has none, which so keeps its revision.
 func (b *Builder) setONNXOptions() (err error) {
-	if !b.Declares(onnxKey) {
+	if !b.Declares(onnxKey) && b.onnxSequence == nil {
 		return nil
 	}
 	var o ONNXOptions
@@ -104,7 +104,7 @@ func (b *Builder) setONNXOptions() (err error) {
 	if err := o.check(); err != nil {
 		return err
 	}
-	b.With, err = json.Marshal(o)
+	b.With, err = json.Marshal(storedONNX{o, b.onnxSequence})
 	return err
 }
 

@@ -118,10 +118,13 @@ func (t *tritonModel) extend(ctx context.Context, b *Builder, folder layer) erro
 		t, keys, err = t.backendKeys(ctx, b, reader, folder)
 	case chosen.value != nil && chosen.value.text != string(spec.RuntimeONNX):
 		keys = t.modelKeys(t.Inputs, t.Outputs, t.MaxBatchSize > 0)
+		if t.Sequences != nil {
+			err = t.at(t.Line("sequence_batching")).errorf("%s", triton.StatefulElsewhere)
+		}
 	default:
 		b.Entry, err = t.findEntry(b, folder)
 		if err == nil {
-			keys, err = t.onnxKeys(b.Dir.byName[b.Entry].local)
+			keys, err = t.onnxKeys(b)
 		}
 		_, decided := b.doc.root.find("gpu")
 		b.guessGPU = t.GPU && !decided

@@ -34,16 +34,19 @@ func (p position) shape(shape tensor.Shape) *node {
 }
 
 // onnxKeys completes the config from the model's file, as Triton does.
-func (t *tritonModel) onnxKeys(file string) ([]pair, error) {
-	model, err := onnxfile.Read(file)
+func (t *tritonModel) onnxKeys(b *Builder) ([]pair, error) {
+	model, err := onnxfile.Read(b.Dir.byName[b.Entry].local)
+	if err == nil {
+		b.onnxSequence, err = t.onnxSequence(b, model)
+	}
 	if err != nil {
 		return nil, err
 	}
-	model.Inputs = model.InputsWith(func(name string) bool {
+	model.Inputs = b.onnxSequence.forCallers(model.InputsWith(func(name string) bool {
 		return slices.ContainsFunc(t.Inputs, func(given triton.Tensor) bool { return given.Name == name })
-	})
+	}))
 	batched := t.MaxBatchSize > 0
-	if !batched && (len(t.Inputs) == 0 || len(t.Outputs) == 0) {
+	if !batched && t.Sequences == nil && (len(t.Inputs) == 0 || len(t.Outputs) == 0) {
 		batched = leavesRows(t.Inputs, model.Inputs) && leavesRows(t.Outputs, model.Outputs)
 	}
 	inputs, outputs := slices.Clone(t.Inputs), slices.Clone(t.Outputs)
@@ -60,7 +63,7 @@ func (t *tritonModel) onnxKeys(file string) ([]pair, error) {
 	if err := cmp.Or(t.complete("input", inputs, model.Inputs, batched), t.complete("output", outputs, model.Outputs, batched)); err != nil {
 		return nil, err
 	}
-	return t.modelKeys(inputs, outputs, batched), nil
+	return t.sessionKeys(t.modelKeys(inputs, outputs, batched)), nil
 }
 
 // leavesRows reports whether every tensor of the file has a dynamic dimension 0 that the config does not count among its dims.

@@ -35,6 +35,8 @@ type Builder struct {
 	guessGPU bool
 	// modelFiles are an ONNX model's entry and the files with its weights.
 	modelFiles []string
+	// onnxSequence is set if config.pbtxt gives an ONNX model control inputs or state.
+	onnxSequence *ONNXSequence
 }
 
 func (b *Builder) build(ctx context.Context) error {

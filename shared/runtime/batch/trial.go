@@ -22,7 +22,7 @@ const maxTrialRows, maxTrialElements = 1024, 1 << 27
 // the signature leaves no size open but rows that can all be tried, and the graph shows that values make no difference.
 func Try(ctx context.Context, v *spec.Version, dir string, merge *spec.Batch, runner infer.Runner, log *slog.Logger) error {
 	probed := merge != nil && merge.Probe
-	if v.Runtime != spec.RuntimeONNX || v.Warmup != "" || probed {
+	if v.Runtime != spec.RuntimeONNX || v.Warmup != "" || probed || v.Sequence != nil {
 		return nil
 	}
 	inputs, elements, ok := plainInputs(v.Inputs, 1)

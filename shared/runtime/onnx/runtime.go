@@ -22,6 +22,9 @@ func (Runtime) Prepare(ctx context.Context, r load.Request) error {
 
 // Load keeps instances for the CPU in this process. Those on a GPU are child processes, whose end frees all of their memory.
 func (Runtime) Load(ctx context.Context, r load.Request) ([]infer.Runner, error) {
+	if r.Version.Sequence != nil {
+		return loadSequences(ctx, r)
+	}
 	if r.Device.UUID != "" {
 		return r.Each(func(share load.Device) (infer.Runner, error) { return LoadOn(ctx, r.Version, r.Dir, share, r.Log) })
 	}

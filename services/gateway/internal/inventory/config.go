@@ -95,6 +95,9 @@ func (i Inventory) maxRows(ctx context.Context, reports []status.Report, v *spec
 	if v.TakesLists() {
 		return v.ListRows()
 	}
+	if v.Runtime == spec.RuntimeONNX && v.Sequence != nil && v.Triton != nil {
+		return v.Triton.MaxBatchSize // It has no batches, but clients learn from this that they must send a row.
+	}
 	if v.Ensemble == nil {
 		if v.Batch == nil || v.Batch.Probe && failedProbe(reports, v) {
 			return 0

@@ -53,6 +53,19 @@ GRAPHS = [
         given = OptionalHasElement(x)
         y = Identity(x)
     }""",
+    """running (float[n, 1] x, int32[n, 1] start, bool[n, 1] end, float[n, 1] ready, int64[n, 1] id, float[n, k] past)
+        => (float[n, 1] y, float[n, 3] flags, int64[n, 1] who, float[n, j] history) <int64[1] axes = {1}> {
+        history = Concat<axis = 1>(past, x)
+        sum = ReduceSum(history, axes)
+        y = Tanh(sum)
+        started = Cast<to = 1>(start)
+        ended = Cast<to = 1>(end)
+        flags = Concat<axis = 1>(started, ended, ready)
+        who = Identity(id)
+    }""",
+    """words (string[1, 1] word, string[1, 1] id, string[1, k] past) => (string[1, j] all) {
+        all = Concat<axis = 1>(past, id, word)
+    }""",
     "unknown_op (float[n] x) => (float[n] y) { y = NoSuchOperator(x) }",
     """count (int64 steps) => (float y) <float zero = {0}, float one = {1}, bool always = {1}> {
         y = Loop(steps, always, zero) <body = step (int64 i, bool go, float sum) => (bool again, float next) {

@@ -37,7 +37,7 @@ type Config struct {
 	// Decoupled is read for a backend that streams, and Parameters for all but ONNX.
 	Decoupled  bool
 	Parameters map[string]string
-	// Sequences, and the names of the inputs that are Ragged, are read for Python.
+	// Sequences is read for Python and for ONNX with state, and the names of the inputs that are Ragged for Python.
 	Sequences *Sequences
 	Ragged    []string
 	// Cache is response_cache.enable.
@@ -163,14 +163,8 @@ func (r *reader) refuseFeatures(root *field, served Backend) {
 			}
 		}
 	}
-	const stateful, ragged = "keep a sequence's state in a Python model with `sequence`", "ragged batches are not formed; use `batch.pad`"
-	sequences := r.one(root, "sequence_batching")
-	refuse(sequences, "iterative_sequence", "requests are not rescheduled; send all responses from a loop in a decoupled Python model")
-	if sequences != nil && served.Name != Python {
-		refuse(sequences, "state", stateful)
-		refuse(sequences, "control_input", stateful)
-		sequences.used = false // What is left of it only routes requests, which a model without state cannot notice.
-	}
+	const ragged = "ragged batches are not formed; use `batch.pad`"
+	refuse(r.one(root, "sequence_batching"), "iterative_sequence", "requests are not rescheduled; send all responses from a loop in a decoupled Python model")
 	refuse(root, "batch_input", ragged)
 	refuse(root, "batch_output", ragged)
 	for _, input := range r.all(root, "input") {

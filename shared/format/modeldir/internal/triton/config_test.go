@@ -65,7 +65,7 @@ var mistakes = map[string]string{
 	"version_policy {all {} latest {}}":              "has both latest and all",
 	"version_policy {specific {}}":                   "names no version",
 	"platform: 'ensemble'":                           "at least one step",
-	"sequence_batching {\nstate [{input_name: ''}]}": "line 2: state is not supported",
+	"sequence_batching {\nstate [{input_name: ''}]}": "line 2: a state needs an input_name",
 	"input {name: 'x' allow_ragged_batch: true}":     "allow_ragged_batch is not supported",
 	"model_transaction_policy {decoupled: true}":     "decoupled is not supported",
 	strings.Repeat("a {", 100):                       "nest more than 32 deep",
@@ -85,6 +85,8 @@ func FuzzParse(f *testing.F) {
 	for text := range mistakes {
 		f.Add(text)
 	}
+	f.Add(`sequence_batching { control_input {name: "s" control {kind: 2 bool_false_true: [false, true]}}
+		state {input_name: "a" output_name: "b" data_type: 8 dims: -1 initial_state {data_type: 8 dims: 2 zero_data: true}} }`)
 	f.Add(`ensemble_scheduling { step [{model_name: "a" model_version: -1 input_map {key: "x" value: "y"}}] }`)
 	f.Fuzz(func(t *testing.T, text string) {
 		c, err := parse(text)
