@@ -58,21 +58,25 @@ func TestANewStreamWaitsForAServerThatIsLate(t *testing.T) {
 		mesh.Until(t, b.Name+" is healthy", b.Healthy)
 	}
 	js := fixture.JetStreamOf(t, mesh.At(t, "nats://"+early[0].Address))
+	// create repeats only a request that an election has swallowed, and then tells that the cluster has answered.
+	create := func(answered func()) broker.StreamMaker {
+		return func(ctx context.Context, config jetstream.StreamConfig) (stream jetstream.Stream, err error) {
+			defer answered()
+			mesh.Until(t, "the cluster answers", func() bool {
+				stream, err = js.CreateStream(ctx, config)
+				return !broker.Transient(err)
+			})
+			return stream, err
+		}
+	}
 	config := jetstream.StreamConfig{Name: "new", Replicas: broker.ClusterCopies}
 
 	impatient, giveUp := context.WithCancel(t.Context())
 	defer giveUp()
-	_, err := broker.MakeStream(impatient, js, config, func(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
-		defer giveUp()
-		return js.CreateStream(ctx, config)
-	})
+	_, err := broker.MakeStream(impatient, js, config, create(giveUp))
 	require.ErrorContains(t, err, "the cluster does not have 3 servers online")
 
-	arrive := sync.OnceFunc(late.Start)
-	stream, err := broker.MakeStream(t.Context(), js, config, func(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
-		defer arrive()
-		return js.CreateStream(ctx, config)
-	})
+	stream, err := broker.MakeStream(t.Context(), js, config, create(sync.OnceFunc(late.Start)))
 	require.NoError(t, err)
 	require.Equal(t, broker.ClusterCopies, stream.CachedInfo().Config.Replicas)
 }

@@ -46,11 +46,16 @@ func (f fixture) await(holds func() bool) {
 	require.Eventually(f.t, holds, time.Minute, 2*time.Millisecond)
 }
 
+// awaitBacklog also asks the consumer, which hears of a message after the stream has it. A poll finds nothing until then.
 func (f fixture) awaitBacklog(n int64) {
 	f.t.Helper()
 	f.await(func() bool {
-		backlog, err := queue.Backlog(f.t.Context(), f.Conn.JS, infer.Live, f.model.Versions[0])
-		return err == nil && backlog == n
+		stored, err := queue.Backlog(f.t.Context(), f.Conn.JS, infer.Live, f.model.Versions[0])
+		if err != nil || stored != n {
+			return false
+		}
+		counted, err := queue.SourceBacklog(f.t.Context(), f.Conn.JS, queue.LaneSource(infer.Live, f.model.Versions[0]))
+		return err == nil && counted == n
 	})
 }
 
