@@ -52,6 +52,9 @@ func hangRequest(s *stage, _ role) func() {
 	answer := s.client().Send(echo, bodyOf(hangs))
 	return func() {
 		release()
+		// A request that has held up others runs last. Without a lull, that is after a quarter of its four minutes.
+		s.lull.Lock()
+		defer s.lull.Unlock()
 		require.Equal(s.t, http.StatusOK, (<-answer).Status, "the request that hung")
 	}
 }

@@ -68,7 +68,9 @@ func startLoad(s *stage, config Config) *load {
 }
 
 func (l *load) track(run func(*operation)) {
+	l.lull.RLock()
 	op := &operation{began: time.Now()}
+	l.lull.RUnlock()
 	l.mu.Lock()
 	l.open[op] = true
 	l.mu.Unlock()

@@ -39,6 +39,8 @@ type stage struct {
 	control string
 	// leader is the broker that this round's fault hits.
 	leader *mesh.Member
+	// lull keeps callers from beginning more while it is locked.
+	lull sync.RWMutex
 }
 
 // service is the place of one process, which outlives it. Each has links of its own to the brokers.
