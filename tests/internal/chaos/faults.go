@@ -2,8 +2,11 @@ package chaos
 
 import (
 	"math/rand/v2"
+	"os"
 	"syscall"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 	"github.com/jetinfer/jetinfer/tests/internal/mesh"
@@ -27,9 +30,10 @@ const (
 	freezeTime = wire.AckWait + 2*time.Second
 	// cutTime is how long a service is cut off. Its links are silent for the first half, and closed for the second.
 	cutTime = 3 * time.Second
-	// rejoinTime is how long the run waits for a broker that was cut off. Its copy of a live queue
-	// can stay behind for two minutes, while the other two serve. A restart ends that.
-	rejoinTime = 8 * time.Second
+	// A broker that was cut off can stay behind for minutes, as docs/operate/cluster.md explains. After rejoinTime the run
+	// restarts it, which ends that for the queues in memory. After restartTime it applies the remedy for those on disk.
+	rejoinTime  = 8 * time.Second
+	restartTime = 45 * time.Second
 )
 
 type fault struct {
@@ -117,15 +121,38 @@ func isolateLeader(s *stage, _ role) func() {
 	each(routes, (*mesh.Proxy).Cut)
 	return func() {
 		each(routes, (*mesh.Proxy).Mend)
-		for mended := time.Now(); !victim.Healthy(); time.Sleep(errorPause) {
-			if time.Since(mended) > rejoinTime {
-				s.t.Logf("%s has not caught up; restarting it", victim.Name)
-				victim.Kill()
-				victim.Start()
-				return
-			}
+		if catchesUp(victim, rejoinTime) {
+			return
+		}
+		s.t.Logf("%s has not caught up; restarting it", victim.Name)
+		victim.Kill()
+		victim.Start()
+		if !catchesUp(victim, restartTime) {
+			s.t.Logf("%s has still not caught up; starting it with an empty folder", victim.Name)
+			s.startEmpty(victim)
 		}
 	}
+}
+
+func catchesUp(b *mesh.Member, within time.Duration) bool {
+	for began := time.Now(); !b.Healthy(); time.Sleep(errorPause) {
+		if time.Since(began) > within {
+			return false
+		}
+	}
+	return true
+}
+
+// startEmpty has a broker take all of its copies anew from the other two.
+func (s *stage) startEmpty(victim *mesh.Member) {
+	for _, b := range s.Brokers {
+		if b != victim {
+			mesh.Until(s.t, b.Name+" is healthy", b.Healthy)
+		}
+	}
+	victim.Kill()
+	require.NoError(s.t, os.RemoveAll(victim.DataDir))
+	victim.Start()
 }
 
 func restartCluster(s *stage, _ role) func() {
