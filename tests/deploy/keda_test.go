@@ -110,6 +110,8 @@ func TestScaledPodsKeepTheDirectLaneIfKEDACanAskAGateway(t *testing.T) {
 		deployment := all.deployments()[gpuModel]
 		require.Equal(t, !asks, slices.Contains(texts(deployment.Get("spec.template.spec.containers.0.args")), "--direct"), values)
 		require.Equal(t, asks, all.named(t, "ScaledObject", nameOf(deployment)).Get(`spec.triggers.#(name=="in-flight")`).Exists(), values)
+		require.Equal(t, !asks, all.named(t, "ScaledObject", nameOf(deployment)).Get(`spec.triggers.#(name=="all-live")`).Exists(),
+			"%s: the stream's length includes the copies for shadows, so it is only for want of a gateway", values)
 	}
 }
 
@@ -157,10 +159,10 @@ func TestChartServesAndShowsKEDATheLagWithNoReplica(t *testing.T) {
 	answers := make(chan mesh.Answer, len(versions))
 	for _, version := range versions {
 		go func() {
-			answers <- gateway.Post("/api/models/"+gpuModel+"/predict?version="+version, body, bearer(key)...)
+			answers <- gateway.Post("/api/models/"+gpuModel+"/predict?priority=low&version="+version, body, bearer(key)...)
 		}()
 	}
-	r.awaitLags(brokers, gpuModel, map[string]int64{"all-live": 3, "all-tasks": 7, "tasks-v2": 4})
+	r.awaitLags(brokers, gpuModel, map[string]int64{"all-tasks": 7, "tasks-v2": 4})
 	r.awaitInFlight(gateway, gpuModel, 3)
 
 	deployments := r.all.deployments()

@@ -91,6 +91,10 @@ func TestShadow(t *testing.T) {
 	}
 	mesh.Until(t, "copies are dropped", func() bool { return report(m).Dropped >= 24 })
 	require.LessOrEqual(t, m.Queues("pets").DesiredReplicas, 1)
+	mesh.Until(t, "in_flight, which KEDA reads, leaves out the copies that wait", func() bool {
+		q := m.Queues("pets")
+		return q.Copies > 0 && q.InFlight == 0
+	})
 	require.NoError(t, os.WriteFile(gate, nil, 0o600))
 	await(44)
 

@@ -47,7 +47,12 @@ spec:
         lagThreshold: {{ index . 2 | int | quote }}
     {{- end }}
     {{- /* Keys and priorities have consumers that come and go, so the streams are counted whole. A server without the stream says 0. */}}
-    {{- range $lane, $each := dict "live" $scale.livePerReplica "tasks" $scale.tasksPerReplica }}
+    {{- $whole := dict "tasks" $scale.tasksPerReplica }}
+    {{- /* The live stream also has the copies for shadows. A gateway counts the real requests alone, so it is asked instead if it can be. */}}
+    {{- if not (include "jetinfer.kedaGateway" .root) }}
+    {{- $_ := set $whole "live" $scale.livePerReplica }}
+    {{- end }}
+    {{- range $lane, $each := $whole }}
     - type: metrics-api
       name: all-{{ $lane }}
       metadata:
@@ -56,7 +61,7 @@ spec:
         targetValue: {{ int $each | quote }}
     {{- end }}
     {{- with include "jetinfer.kedaGateway" .root }}
-    {{- /* A request on the direct lane is in no stream. */}}
+    {{- /* This has all priorities and keys, and the direct lane, which is in no stream. */}}
     - type: metrics-api
       name: in-flight
       authenticationRef: {name: {{ include "jetinfer.name" $.root }}}
