@@ -53,9 +53,11 @@ func (m *Monitor) History(model string, after float64) map[string]History {
 	return all
 }
 
+func pointTime(at time.Time) float64 { return float64(at.Unix() / historyStep * historyStep) }
+
 // remember adds a point for each model, and forgets those that are gone.
 func (m *Monitor) remember(at time.Time, queues []status.Queues) {
-	now := float64(at.Unix() / historyStep * historyStep)
+	now := pointTime(at)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	next := make(map[string]*History, len(queues))
@@ -74,6 +76,9 @@ func (m *Monitor) remember(at time.Time, queues []status.Queues) {
 		}
 	}
 	m.history = next
+	if m.depths != nil {
+		m.remembered = now
+	}
 }
 
 // Statistics is what the whole mesh has done for one version. No figure ever falls while the gateway runs.

@@ -37,10 +37,13 @@ type Monitor struct {
 	samples []sample
 	// depths is nil if the latest sample could not read them.
 	depths map[string]queue.Depth
-	recent map[string]recent
-	// ever is each model's counts so far, as of the latest sample.
-	ever    map[string]status.Tally
+	// recent works out the window's counts when they are first wanted.
+	recent func() map[string]recent
+	// ever is each model's past, as of the latest sample.
+	ever    map[string]status.Past
 	history map[string]*History
+	// remembered is the time of the latest point that all models were given.
+	remembered float64
 	// failedPushes are as of the latest sample that could read them.
 	failedPushes []registry.FailedPush
 }
@@ -51,7 +54,7 @@ func New(n *node.Node) (*Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Monitor{observer: observer, node: n, history: map[string]*History{}}, nil
+	return &Monitor{observer: observer, node: n, recent: func() map[string]recent { return nil }, history: map[string]*History{}}, nil
 }
 
 // Run samples until ctx ends.
@@ -84,7 +87,7 @@ func (m *Monitor) Sample(ctx context.Context) {
 	}
 	failedPushes, err := m.node.Catalog.FailedPushes(ctx)
 	latest := newSample(m.node.Catalog.Models(), m.observer.Seen(), depths)
-	ever := ByModel(m.observer.Totals())
+	ever := m.observer.Pasts()
 	m.mu.Lock()
 	if err == nil {
 		m.failedPushes = failedPushes
@@ -93,8 +96,13 @@ func (m *Monitor) Sample(ctx context.Context) {
 	for len(m.samples) > 2 && latest.at.Sub(m.samples[1].at) >= window-Interval/2 {
 		m.samples = slices.Delete(m.samples, 0, 1)
 	}
-	m.recent = latest.since(m.samples[0])
+	oldest := m.samples[0]
+	m.recent = sync.OnceValue(func() map[string]recent { return latest.since(oldest) })
+	due := pointTime(latest.at) != m.remembered
 	m.mu.Unlock()
+	if !due {
+		return
+	}
 	if s := m.look(); !s.silent() {
 		m.remember(latest.at, s.queues())
 	}
@@ -115,7 +123,7 @@ func (m *Monitor) look() *scene {
 		unloaded: m.node.Catalog.Unloaded(), failedPushes: failedPushes, current: depths != nil, diskFull: m.node.Conn.DiskFull(),
 	}
 	for _, model := range s.models {
-		d := newDemand(model, s.reports, depths, recent[model.Name])
+		d := newDemand(model, s.reports, depths, recent()[model.Name])
 		d.Tokens, d.Shadow = d.counted.tokenLoad(ever[model.Name].Tokens), m.shadow(model.Name)
 		d.lastEnded = ever[model.Name].Last
 		s.demands[model.Name] = d

@@ -14,24 +14,17 @@ import (
 	"github.com/jetinfer/jetinfer/shared/mesh/wire"
 )
 
-// sample is every model's counts at one time, with its versions together.
+// sample is every version's counts at one time.
 type sample struct {
 	at      time.Time
-	tallies map[string]status.Tally
-	// versions has the same counts apart.
-	versions map[status.Key]status.Tally
+	tallies map[status.Key]*status.Tally
 	// submitted counts the tasks that each queue has ever taken. It is empty if that could not be read.
 	submitted map[string]uint64
 }
 
-func newSample(models []*spec.Model, tallies map[status.Key]status.Tally, depths map[string]queue.Depth) sample {
-	s := sample{at: time.Now(), tallies: ByModel(tallies), submitted: map[string]uint64{}}
-	s.versions = map[status.Key]status.Tally{}
+func newSample(models []*spec.Model, tallies map[status.Key]*status.Tally, depths map[string]queue.Depth) sample {
+	s := sample{at: time.Now(), tallies: tallies, submitted: make(map[string]uint64, len(models))}
 	for _, model := range models {
-		for _, v := range model.Versions {
-			key := status.Key{Model: v.Model, Version: v.Number}
-			s.versions[key] = tallies[key]
-		}
 		if depth, ok := depths[wire.StreamName(infer.Tasks, model.Name)]; ok {
 			s.submitted[model.Name] = depth.Received
 		}
@@ -59,14 +52,25 @@ type recent struct {
 
 func (s sample) since(earlier sample) map[string]recent {
 	seconds := s.at.Sub(earlier.at).Seconds()
-	changes := map[string]recent{}
-	for model, tally := range s.tallies {
-		changes[model] = recent{tally.Since(earlier.tallies[model]), seconds, map[int]status.Tally{}}
-	}
-	for key, tally := range s.versions {
-		if change, counted := changes[key.Model]; counted {
-			change.versions[key.Version] = tally.Since(earlier.versions[key])
+	changes := make(map[string]recent, len(s.submitted))
+	for key, tally := range s.tallies {
+		before := earlier.tallies[key]
+		if before == tally {
+			continue
 		}
+		counted, change := *tally, changes[key.Model]
+		if before != nil {
+			counted = tally.Since(*before)
+		}
+		change.Add(counted)
+		if key.Version != 0 {
+			if change.versions == nil {
+				change.versions = map[int]status.Tally{}
+			}
+			change.versions[key.Version] = counted
+		}
+		change.seconds = seconds
+		changes[key.Model] = change
 	}
 	for model, submitted := range s.submitted {
 		if before, ok := earlier.submitted[model]; ok && submitted > before {

@@ -182,7 +182,7 @@ func (a *Announcer) current() message {
 	defer a.mu.Unlock()
 	a.serial++
 	m := message{Report: a.report, Serial: a.serial}
-	m.Models, m.Custom = map[string]ModelReport{}, a.Custom.read()
+	m.Models, m.Custom = make(map[string]ModelReport, len(a.revisions)), a.Custom.read()
 	for model, revisions := range a.revisions {
 		revisions = slices.Clone(revisions)
 		for i, revision := range revisions {

@@ -22,11 +22,11 @@ func (g *Gauges) ForCopies() *Gauges { return g.copies.get() }
 func (g *Gauges) Aside() *Gauges { return g.aside.get() }
 
 // addApart adds those two to a model's part of a report.
-func (g *Gauges) addApart(counts *Counts, tallies []keyedTally, model string) []keyedTally {
+func (g *Gauges) addApart(counts *Counts, tallies []*keyedTally, model string) []*keyedTally {
 	merge := func(key Key, tally Tally) {
-		i := slices.IndexFunc(tallies, func(t keyedTally) bool { return t.Key == key })
+		i := slices.IndexFunc(tallies, func(t *keyedTally) bool { return t.Key == key })
 		if i < 0 {
-			i, tallies = len(tallies), append(tallies, keyedTally{Key: key})
+			i, tallies = len(tallies), append(tallies, &keyedTally{Key: key})
 		}
 		tallies[i].Add(tally)
 	}

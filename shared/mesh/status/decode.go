@@ -2,8 +2,12 @@ package status
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 )
@@ -11,13 +15,62 @@ import (
 // maxTallied is beyond any count or sum of seconds that a process reaches, and far from overflow when many are added.
 const maxTallied = 1e15
 
-// decodeMessage refuses what no process reports. Totals never fall, so one absurd figure would spoil them for good.
-func decodeMessage(body []byte) (m message, ok bool) {
-	if json.Unmarshal(body, &m) != nil || m.ID == "" || m.Service == "" || !writable(m.Started) {
+// decoder reads reports. It is for one goroutine at a time, and its zero value is ready for use.
+type decoder struct {
+	models  memo[ModelReport]
+	tallies memo[keyedTally]
+}
+
+// decode refuses what no process reports. Totals never fall, so one absurd figure would spoil them for good.
+func (d *decoder) decode(body []byte) (m message, ok bool) {
+	if !gjson.ValidBytes(body) {
 		return message{}, false
 	}
-	return m, !slices.ContainsFunc(m.Tallies, func(t keyedTally) bool { return !t.plausible() }) &&
-		!slices.ContainsFunc(m.Trials, func(t trialReport) bool { return !t.plausible() })
+	// Two members grow with the number of models. They are taken apart here, and the rest is decoded as a whole.
+	whole, rest := gjson.ParseBytes(body), []byte("{")
+	ok = whole.IsObject()
+	whole.ForEach(func(name, value gjson.Result) bool {
+		switch {
+		case name.Str == "models" && value.IsObject():
+			ok = ok && d.readModels(value, &m)
+		case name.Str == "tallies" && value.IsArray():
+			ok = ok && d.readTallies(value, &m)
+		default:
+			rest = fmt.Appendf(rest, "%s:%s,", name.Raw, value.Raw)
+		}
+		return ok
+	})
+	rest[len(rest)-1] = '}'
+	tallies := m.Tallies
+	m.Tallies = nil
+	if !ok || json.Unmarshal(rest, &m) != nil || m.ID == "" || m.Service == "" || !writable(m.Started) {
+		return message{}, false
+	}
+	m.Tallies = tallies // Only these have been checked.
+	return m, !slices.ContainsFunc(m.Trials, func(t trialReport) bool { return !t.plausible() })
+}
+
+func (d *decoder) readModels(models gjson.Result, into *message) bool {
+	ok := true
+	into.Models = map[string]ModelReport{}
+	models.ForEach(func(name, value gjson.Result) bool {
+		model := d.models.decode(value.Raw, func(*ModelReport) bool { return true })
+		if ok = model != nil; ok {
+			into.Models[strings.Clone(name.Str)] = *model
+		}
+		return ok
+	})
+	return ok
+}
+
+func (d *decoder) readTallies(tallies gjson.Result, into *message) bool {
+	ok := true
+	tallies.ForEach(func(_, value gjson.Result) bool {
+		tally := d.tallies.decode(value.Raw, (*keyedTally).plausible)
+		ok, into.Tallies = tally != nil, append(into.Tallies, tally)
+		return ok
+	})
+	return ok
 }
 
 func (t Tally) plausible() bool {

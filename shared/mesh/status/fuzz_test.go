@@ -13,12 +13,12 @@ func FuzzReport(f *testing.F) {
 		`"serial": 1, "models": {"m": {"places": 2, "running": 1, "revisions": [{"state": "serving"}]}}, "gpus": [{"utilization": 0.5}]`,
 		`"tallies": [{"model": "m", "arrived": 2, "live": {"ok": 2}, "request": {"b": {"3": 1, "999": 1}, "n": 2, "s": 0.5}}]`,
 		`"tallies": [{"model": "m", "compute": {"n": 1, "s": 1e308}}]`, `"tallies": [{"model": "m", "live": {"ok": -1}}]`,
-		`"started": "2026-01-02T03:04:05+24:00"`, `"gone": true`,
+		`"started": "2026-01-02T03:04:05+24:00"`, `"gone": true`, `"tallies": [null], "Tallies": [null], "models": {"m": null}`,
 	} {
 		f.Add([]byte(`{"id": "a", "service": "model", ` + members + `}`))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		m, ok := decodeMessage(body)
+		m, ok := new(decoder).decode(body)
 		if !ok {
 			return
 		}

@@ -13,13 +13,14 @@ const accountLife = time.Hour
 type ledger struct {
 	opened time.Time
 	// earlier is what processes had counted before the ledger opened, and seen what they have since.
+	// A tally in them is replaced and never changed, so readers can keep it.
 	earlier, seen map[Key]*Tally
 	accounts      map[string]account
 	trials        trialBook
 }
 
 type account struct {
-	tallies map[Key]Tally
+	tallies map[Key]*Tally
 	serial  uint64
 	heard   time.Time
 }
@@ -43,14 +44,12 @@ func (l *ledger) enter(m message) bool {
 	}
 	tallies := previous.tallies
 	if tallies == nil {
-		tallies = map[Key]Tally{}
+		tallies = map[Key]*Tally{}
 	}
 	for _, t := range m.Tallies {
-		if totals[t.Key] == nil {
-			totals[t.Key] = &Tally{}
+		if before := tallies[t.Key]; before != &t.Tally { // The decoder gives the same one for the same text.
+			totals[t.Key], tallies[t.Key] = advance(totals[t.Key], before, &t.Tally), &t.Tally
 		}
-		totals[t.Key].Add(t.Since(tallies[t.Key]))
-		tallies[t.Key] = t.Tally
 	}
 	for _, trial := range m.Trials {
 		l.trials.enter(m.ID, trial)
@@ -60,6 +59,19 @@ func (l *ledger) enter(m message) bool {
 	}
 	l.accounts[m.ID] = account{tallies: tallies, serial: m.Serial, heard: time.Now()}
 	return true
+}
+
+// advance returns a new total, with what a process has counted from before until now. The first two may be nil.
+func advance(total, before, now *Tally) *Tally {
+	next := &Tally{}
+	next.Add(*now)
+	if before != nil {
+		next.add(*before, -1)
+	}
+	if total != nil {
+		next.Add(*total)
+	}
+	return next
 }
 
 func sum(parts ...map[Key]*Tally) map[Key]Tally {

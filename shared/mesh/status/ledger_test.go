@@ -10,7 +10,7 @@ import (
 func TestTotalsNeverFallOrCountTwice(t *testing.T) {
 	l, key := newLedger(), Key{Model: "m", Version: 1}
 	enter := func(id string, started time.Time, serial uint64, arrived int64, gone bool) {
-		l.enter(message{Report: Report{ID: id, Started: started, Gone: gone}, Serial: serial, Tallies: []keyedTally{{key, Tally{Arrived: arrived}}}})
+		l.enter(message{Report: Report{ID: id, Started: started, Gone: gone}, Serial: serial, Tallies: []*keyedTally{{key, Tally{Arrived: arrived}}}})
 	}
 	before, after := l.opened.Add(-time.Hour), l.opened.Add(time.Second)
 	enter("old", before, 50, 1000, false)

@@ -111,12 +111,12 @@ func (m *Meter) tally(version int) *Tally {
 	return m.versions[version]
 }
 
-func (m *Meter) appendTallies(tallies []keyedTally, model string) (_ []keyedTally, places int) {
+func (m *Meter) appendTallies(tallies []*keyedTally, model string) (_ []*keyedTally, places int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.accrue()
 	for version, tally := range m.versions {
-		copied := keyedTally{Key: Key{Model: model, Version: version}}
+		copied := &keyedTally{Key: Key{Model: model, Version: version}}
 		copied.Add(*tally)
 		tallies = append(tallies, copied)
 	}

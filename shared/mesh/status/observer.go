@@ -32,6 +32,9 @@ type Observer struct {
 	// refreshes lets those who ask at the same time share a roll call.
 	refreshes singleflight.Group
 
+	decoding sync.Mutex // guards decoder
+	decoder  decoder
+
 	mu      sync.Mutex // guards the rest
 	reports map[string]heard
 	ledger  *ledger
@@ -126,11 +129,36 @@ func (o *Observer) Totals() map[Key]Tally {
 	return sum(o.ledger.earlier, o.ledger.seen)
 }
 
-// Seen is the part of Totals that was counted while the observer listened.
-func (o *Observer) Seen() map[Key]Tally {
+// Seen is the part of Totals that was counted while the observer listened. The tallies must
+// not be changed. Where two readings have the same one, nothing was counted between them.
+func (o *Observer) Seen() map[Key]*Tally {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return sum(o.ledger.seen)
+	return maps.Clone(o.ledger.seen)
+}
+
+// Past is the part of a model's Totals that is wanted every second.
+type Past struct {
+	Tokens Tokens
+	Last   time.Time
+}
+
+// Pasts has each model's, and costs far less than Totals.
+func (o *Observer) Pasts() map[string]Past {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	pasts := map[string]Past{}
+	for _, part := range []map[Key]*Tally{o.ledger.earlier, o.ledger.seen} {
+		for key, tally := range part {
+			past := pasts[key.Model]
+			past.Tokens.add(tally.Tokens, 1)
+			if tally.Last.After(past.Last) {
+				past.Last = tally.Last
+			}
+			pasts[key.Model] = past
+		}
+	}
+	return pasts
 }
 
 // Refresh returns once every process has reported anew, or has had RollCallTime to do so.
@@ -172,7 +200,9 @@ func (o *Observer) rollCall() time.Time {
 
 // receive returns the sender's ID.
 func (o *Observer) receive(msg *nats.Msg) string {
-	m, ok := decodeMessage(msg.Data)
+	o.decoding.Lock()
+	m, ok := o.decoder.decode(msg.Data)
+	o.decoding.Unlock()
 	if !ok {
 		return ""
 	}

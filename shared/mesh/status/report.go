@@ -48,7 +48,7 @@ type message struct {
 	Report
 	// Serial orders one process's messages, which come by two ways.
 	Serial  uint64        `json:"serial"`
-	Tallies []keyedTally  `json:"tallies,omitempty"`
+	Tallies []*keyedTally `json:"tallies,omitempty"`
 	Trials  []trialReport `json:"trials,omitempty"`
 }
 
