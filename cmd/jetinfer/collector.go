@@ -16,6 +16,8 @@ const (
 	defaultGCPercent = 100
 	// leanGCPercent is for a large heap that is nearly all tensors.
 	leanGCPercent = 5
+	// startEnds is how long the first pause between cycles must be to count as the end of the start.
+	startEnds = 2 * calmCycle
 )
 
 // paceCollector sets the room for garbage, unless GOGC is set. By Go's default that is as large as the live heap.
@@ -25,21 +27,32 @@ const (
 //
 // The broker needs that bound most. The buffers of its files pass through a pool, and so count as live for some
 // cycles after their use. If the room were as large as the live heap, both would grow with every model that is pushed.
+//
+// A start is busy too, and an idle process would keep its garbage for minutes. So that is given back once.
 func paceCollector() {
 	if os.Getenv("GOGC") == "" {
-		(&pacer{room: minRoom, percent: defaultGCPercent, last: time.Now()}).awaitCycle()
+		p := &pacer{room: minRoom, percent: defaultGCPercent, last: time.Now()}
+		p.tidy = time.AfterFunc(startEnds, debug.FreeOSMemory)
+		p.awaitCycle()
 	}
 }
 
 type pacer struct {
 	room, percent int
 	last          time.Time
+	// tidy is put off by each cycle until it has run, and is nil from then on.
+	tidy *time.Timer
 }
 
 func (p *pacer) awaitCycle() { runtime.AddCleanup(new(*int), (*pacer).adjust, p) }
 
 func (p *pacer) adjust() {
 	defer p.awaitCycle()
+	if p.tidy != nil && p.tidy.Stop() {
+		p.tidy.Reset(startEnds)
+	} else {
+		p.tidy = nil
+	}
 	scanned := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/heap:bytes"}}
 	metrics.Read(scanned)
 	now := time.Now()
