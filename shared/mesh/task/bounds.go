@@ -37,13 +37,13 @@ func (c census) expected(model string, more int64) (bytes, limit int64) {
 	return b.used + (own.queued+more)*(each+taskOverhead), b.limit
 }
 
-// checkBounds is checkTask for the streams that have a size of their own.
-func (c census) checkBounds(model string, size int64) error {
-	if bytes, limit := c.expected(model, 1); limit > 0 && bytes > limit-limit/4 {
+// checkBounds is checkTask for the streams that have a size of their own. It allows so many tenths of their room.
+func (c census) checkBounds(model string, size, tenths int64) error {
+	if bytes, limit := c.expected(model, 1); limit > 0 && bytes*keyPart > (limit-limit/4)*tenths {
 		return boundRefusal(model, wire.RecordsName(model), limit)
 	}
 	b := c.bounds[payloadsStream()]
-	if b.limit > 0 && b.used > 0 && size >= wire.MaxMessageSize && b.used+size > b.limit/2 {
+	if b.limit > 0 && b.used > 0 && size >= wire.MaxMessageSize && (b.used+size)*keyPart > b.limit/2*tenths {
 		return boundRefusal(model, payloadsStream(), b.limit)
 	}
 	return nil

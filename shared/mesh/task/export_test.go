@@ -40,3 +40,9 @@ func (c *Claimer) Freeze() (thaw func()) {
 		}
 	}
 }
+
+// LimitStorage has the store take the broker for an empty one of that size, and count only its own writes from then on.
+func (s *Store) LimitStorage(limit int64) {
+	s.ledger.current = census{known: true, limit: limit, models: map[string]usage{}}
+	s.ledger.expires = time.Now().Add(time.Hour)
+}

@@ -148,7 +148,7 @@ func (s *Store) admit(ctx context.Context, entry *document, size int64) (done fu
 	if entry.Parent != "" {
 		return s.ledger.book(entry.Model, change, func(census) error { return nil })
 	}
-	done, err = s.ledger.book(entry.Model, change, func(c census) error { return c.checkTask(entry.Model, size) })
+	done, err = s.bookTask(ctx, entry, change)
 	if err != nil {
 		return nil, err
 	}
@@ -161,6 +161,37 @@ func (s *Store) admit(ctx context.Context, entry *document, size int64) (done fu
 		return nil, err
 	}
 	return done, nil
+}
+
+var errNearlyFull = errors.New("the model's share is nearly full")
+
+// bookTask books nothing for a key that it refuses, since that would count against the others until the next census.
+func (s *Store) bookTask(ctx context.Context, entry *document, change usage) (done func(), err error) {
+	check := func(c census) error { return c.checkTask(entry.Model, change.inputs) }
+	a := entry.address()
+	if a.Key == "" || entry.tried {
+		return s.ledger.book(entry.Model, change, check)
+	}
+	underway, end := s.subqueues.begin(a)
+	booked, err := s.ledger.book(entry.Model, change, func(c census) error {
+		if err := check(c); err != nil || !c.nearlyFull(entry.Model, change.inputs) {
+			return err
+		}
+		return errNearlyFull
+	})
+	if errors.Is(err, errNearlyFull) {
+		if err = s.checkKeysPart(ctx, a, underway); err == nil {
+			booked, err = s.ledger.book(entry.Model, change, check)
+		}
+	}
+	if err != nil {
+		end()
+		return nil, err
+	}
+	return func() {
+		booked()
+		end()
+	}, nil
 }
 
 // explainWrite is explain for a write, to which a broker with a full disk gives no answer.

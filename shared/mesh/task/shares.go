@@ -21,6 +21,7 @@ import (
 //     thus gets two thirds of the rest. The next model gets two thirds of what that leaves, and so on.
 //   - Results can be larger than expected. One that makes its task grow waits unless an eighth as much stays free as
 //     its model holds. That is further than the model could go with new tasks, and still leaves room for other models.
+//   - The last tenth of what a model may take is closed to a key that has a tenth of its unfinished tasks.
 //
 // A result that is no larger than its input never waits, since it frees as much as it takes.
 const (
@@ -41,23 +42,39 @@ func (c census) checkTask(model string, size int64) error {
 	if !c.known {
 		return nil
 	}
-	if err := c.checkBounds(model, size); err != nil {
+	if err := c.checkBounds(model, size, keyPart); err != nil {
 		return err
 	}
+	held, left := c.with(model, size)
 	before := c.models[model]
-	after := before.plus(usage{queued: 1, inputs: size})
-	left := c.free() - size - after.owed()
+	alone := before.queued == 0 && before.bytes() < size
+	if left >= held/taskSpare || alone && left >= 0 {
+		return nil
+	}
+	return c.refusal(model)
+}
+
+// with returns what a model will hold once its tasks and one more have finished, and what is then left for others.
+func (c census) with(model string, size int64) (held, left int64) {
+	after := c.models[model].plus(usage{queued: 1, inputs: size})
+	left = c.free() - size - after.owed()
 	for name, other := range c.models {
 		if name != model {
 			// Whatever another model is owed, its results stop where checkGrowth says.
 			left -= min(other.owed(), max(resultSpare*c.free()-other.bytes(), 0)/(resultSpare+1))
 		}
 	}
-	alone := before.queued == 0 && before.bytes() < size
-	if left >= (after.bytes()+after.owed())/taskSpare || alone && left >= 0 {
-		return nil
+	return after.bytes() + after.owed(), left
+}
+
+// nearlyFull reports whether one more task would reach into the last tenth of what checkTask allows a model.
+func (c census) nearlyFull(model string, size int64) bool {
+	if !c.known {
+		return false
 	}
-	return c.refusal(model)
+	held, left := c.with(model, size)
+	tenth := held / (keyPart - 1)
+	return left-tenth < (held+tenth)/taskSpare || c.checkBounds(model, size, keyPart-1) != nil
 }
 
 // checkGrowth says whether a model's accepted tasks may take that many more bytes.

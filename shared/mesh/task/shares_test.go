@@ -70,3 +70,13 @@ func TestANewCensusKeepsTheWritesThatAreUnderWay(t *testing.T) {
 	done()
 	require.Zero(t, usedAfterCensus())
 }
+
+func TestTheLastTenthOfAShareIsNearlyFull(t *testing.T) {
+	c := emptyCensus()
+	for !c.nearlyFull("a", mib) {
+		c.add("a", usage{queued: 1, inputs: mib})
+	}
+	require.Equal(t, 60, fillWithTasks(&c, "a", mib), "of 600")
+	require.False(t, c.nearlyFull("b", mib))
+	require.False(t, census{}.nearlyFull("a", mib))
+}
