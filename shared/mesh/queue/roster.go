@@ -27,6 +27,8 @@ const (
 	// surveyInterval bounds the harm of a lost bell, and surveyPause follows a failure.
 	surveyInterval, surveyPause = time.Minute, time.Second
 	rosterTimeout               = 5 * time.Second
+	// surveyStep gathers the surveys of many models, since waking for each would cost more than the survey.
+	surveyStep = 5 * time.Second
 	// maxUnused is how long an empty consumer is kept, since a cluster needs an election to make one.
 	maxUnused = 10 * time.Minute
 	// MinUnused takes its place for a stream with manyConsumers, which is half of what a broker allows by default.
@@ -113,7 +115,8 @@ func (r *Roster) Run(ctx context.Context) {
 
 // round surveys the streams, and then follows the bells until the next survey is due.
 func (r *Roster) round(ctx context.Context) {
-	nextSurvey := time.NewTimer(surveyInterval/2 + rand.N(surveyInterval/2))
+	const steps = int64(surveyInterval / surveyStep)
+	nextSurvey := time.NewTimer(time.Duration(steps/2+rand.N(steps/2))*surveyStep + UntilMultiple(surveyStep))
 	defer nextSurvey.Stop()
 	failed := false
 	check := func(err error) {
@@ -238,6 +241,9 @@ func (r *Roster) survey(ctx context.Context, lane infer.Lane) error {
 		return err
 	}
 	state := stream.CachedInfo().State
+	if state.Msgs == 0 && state.Consumers <= 1 { // That is the plain one.
+		return nil
+	}
 	consumers, err := consumersOf(ctx, stream)
 	var counted int64
 	for _, consumer := range consumers {
