@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/jetinfer/jetinfer/shared/core/socket"
 )
 
 // A client must take each step of an answer within writeStepTime, or what is left of it would hold memory.
@@ -30,11 +32,12 @@ func (l pacedListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &pacedConn{Conn: conn}, nil
+	return &pacedConn{Conn: socket.Quick(conn), tcp: conn.(*net.TCPConn)}, nil
 }
 
 type pacedConn struct {
 	net.Conn
+	tcp *net.TCPConn
 	// deadline is the one that the server has set for writes, in Unix nanoseconds, and 0 for none.
 	deadline atomic.Int64
 }
@@ -79,4 +82,4 @@ func (c *pacedConn) SetDeadline(deadline time.Time) error {
 }
 
 // CloseWrite lets net/http deliver a refusal to a client that is still sending.
-func (c *pacedConn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
+func (c *pacedConn) CloseWrite() error { return c.tcp.CloseWrite() }

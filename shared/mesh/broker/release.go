@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/jetinfer/jetinfer/shared/core/socket"
 )
 
 // OldestRelease is the first NATS whose atomic batches are all or nothing. Up to 2.11 a server ignores their
@@ -111,6 +113,7 @@ func (d *redialer) Dial(network, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	conn = socket.Quick(conn)
 	if d.owner != nil {
 		conn = &ownedConn{Conn: conn, dialer: d}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
 	"github.com/jetinfer/jetinfer/shared/core/shm"
+	"github.com/jetinfer/jetinfer/shared/core/socket"
 )
 
 const (
@@ -46,7 +47,9 @@ type child struct {
 	*process
 	program Program
 	conn    *net.UnixConn
-	reader  *inlet
+	// quick is conn, for what is not written in pieces.
+	quick  net.Conn
+	reader *inlet
 	// window is nil where processes cannot share memory.
 	window *shm.Window
 	// cancels is the pipe that names each call that is cancelled.
@@ -101,7 +104,8 @@ func startChild(program Program, host, guard *exec.Cmd, calls *atomic.Bool, log 
 		<-p.exited
 		_, _ = conn.CloseRead(), conn.CloseWrite()
 	}()
-	c := &child{process: p, program: program, conn: conn, reader: newInlet(conn, window), window: window, cancels: cancels}
+	quick := socket.Quick(conn)
+	c := &child{process: p, program: program, conn: conn, quick: quick, reader: newInlet(quick, window), window: window, cancels: cancels}
 	if callsConn != nil {
 		c.outgoing = serveOutgoing(program.Mesh, callsConn, calls, func() { p.killFor("sent a broken call of another model") })
 	}
@@ -251,7 +255,7 @@ func (c *child) converse(ctx context.Context, r request, call posted, own *place
 
 func (c *child) send(r request) (err error) {
 	if r.rest == nil {
-		_, err = c.conn.Write(r.message)
+		_, err = c.quick.Write(r.message)
 		return err
 	}
 	pieces := net.Buffers(share(c.window, append([][]byte{r.message}, r.rest...)...))
@@ -296,7 +300,7 @@ func (c *child) passOn(ctx context.Context, r request, number uint32, body []byt
 	message := make([]byte, headerSize)
 	putHeader(message, verdict, number)
 	// If the child has died, the next read says so.
-	_, _ = c.conn.Write(message)
+	_, _ = c.quick.Write(message)
 	if verdict == kindNext {
 		r.respond(body)
 		c.renewDeadline(ctx, r)

@@ -1,0 +1,8 @@
+//go:build !linux || race
+
+package socket
+
+import "net"
+
+// The race detector learns from package net's own calls that a write comes before the read of its bytes.
+func quicken(conn net.Conn) net.Conn { return conn }
