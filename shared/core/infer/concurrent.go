@@ -34,6 +34,18 @@ func Overlaps(runner Runner) bool {
 	return ok && overlapper.Overlaps()
 }
 
+// Gatherer is a Runner that copies its inputs in any case. The large rows of a merged batch are not joined for it first.
+type Gatherer interface {
+	// Gathers reports whether Run takes Batch.Pieces. It never changes.
+	Gathers() bool
+}
+
+// Gathers reports whether a runner takes Batch.Pieces.
+func Gathers(runner Runner) bool {
+	gatherer, ok := runner.(Gatherer)
+	return ok && gatherer.Gathers()
+}
+
 // CallerWatcher is a Runner that may have a use for Job.Wanted, which costs a little for each job.
 type CallerWatcher interface {
 	// WatchesCallers is asked for each live job, from any goroutine.

@@ -139,6 +139,8 @@ type Deferrer interface {
 type Batch struct {
 	// Inputs are in the order of the signature, without optional inputs that were left out.
 	Inputs []tensor.Tensor
+	// Pieces, unless nil, has the data of each input in pieces, and Inputs then have none. Only a Gatherer gets it.
+	Pieces [][][]byte
 	// Parameters are the model's, overlaid with the request's.
 	Parameters Parameters
 	// Items stands in for those two where several requests share a run of a version that takes lists. It has one for each job.

@@ -32,18 +32,28 @@ func BinarySize(tensors []Tensor) int {
 func AppendBinary(buf []byte, tensors []Tensor) []byte {
 	buf = binary.LittleEndian.AppendUint32(buf, uint32(len(tensors)))
 	for _, t := range tensors {
-		buf = append(appendDescription(buf, 0, t), t.Data...)
+		buf = append(appendDescription(buf, 0, t, len(t.Data)), t.Data...)
 	}
 	return buf
 }
 
 // BinaryPieces is AppendBinary without a copy of the data. The result is the pieces in a row, of which the first extends buf.
-func BinaryPieces(buf []byte, tensors []Tensor) [][]byte {
+func BinaryPieces(buf []byte, tensors []Tensor) [][]byte { return GatherBinary(buf, tensors, nil) }
+
+// GatherBinary is BinaryPieces for tensors whose data is itself in pieces. Unless data is nil, it stands in for their own.
+func GatherBinary(buf []byte, tensors []Tensor, data [][][]byte) [][]byte {
 	pieces, offset := make([][]byte, 0, 2*len(tensors)+1), 0
 	buf = binary.LittleEndian.AppendUint32(buf, uint32(len(tensors)))
-	for _, t := range tensors {
-		buf = appendDescription(buf, offset, t)
-		pieces, offset, buf = append(pieces, buf, t.Data), offset+len(buf)+len(t.Data), nil
+	for i, t := range tensors {
+		own, size := [][]byte{t.Data}, 0
+		if data != nil {
+			own = data[i]
+		}
+		for _, piece := range own {
+			size += len(piece)
+		}
+		buf = appendDescription(buf, offset, t, size)
+		pieces, offset, buf = append(append(pieces, buf), own...), offset+len(buf)+size, nil
 	}
 	if buf != nil {
 		pieces = append(pieces, buf)
@@ -51,14 +61,14 @@ func BinaryPieces(buf []byte, tensors []Tensor) [][]byte {
 	return pieces
 }
 
-// appendDescription adds all that precedes a tensor's data. offset is the number of bytes before buf.
-func appendDescription(buf []byte, offset int, t Tensor) []byte {
+// appendDescription adds all that precedes a tensor's data of the given size. offset is the number of bytes before buf.
+func appendDescription(buf []byte, offset int, t Tensor, size int) []byte {
 	buf = AppendElement(buf, t.Name)
 	buf = append(buf, byte(t.Datatype), byte(len(t.Shape)))
 	for _, dim := range t.Shape {
 		buf = binary.LittleEndian.AppendUint64(buf, uint64(dim))
 	}
-	buf = binary.LittleEndian.AppendUint64(buf, uint64(len(t.Data)))
+	buf = binary.LittleEndian.AppendUint64(buf, uint64(size))
 	padding := -(offset + len(buf) + 1) & (alignment - 1)
 	buf = append(buf, byte(padding))
 	return append(buf, make([]byte, padding)...)

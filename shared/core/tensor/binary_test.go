@@ -23,3 +23,10 @@ func TestPiecesAreTheBinaryFormWithoutACopy(t *testing.T) {
 	}
 	require.Same(t, &tensors[0].Data[0], &tensor.BinaryPieces(nil, tensors)[1][0])
 }
+
+func TestDataInPiecesHasTheSameBinaryForm(t *testing.T) {
+	x, y := tensor.New("x", tensor.Shape{3}, []uint8{1, 2, 3}), tensor.New("y", tensor.Shape{2}, []float64{1, 2})
+	want, data := tensor.AppendBinary(nil, []tensor.Tensor{x, y}), [][][]byte{{x.Data[:1], nil, x.Data[1:]}, {y.Data[:8], y.Data[8:]}}
+	x.Data, y.Data = nil, nil
+	require.Equal(t, want, bytes.Join(tensor.GatherBinary(nil, []tensor.Tensor{x, y}, data), nil))
+}

@@ -90,6 +90,9 @@ func (h *Handler) answerMerged(members []member) error {
 
 func (h *Handler) computeMerged(ctx context.Context, members []member) ([]tensor.Tensor, error) {
 	shortest, longest := members[0], members[len(members)-1]
+	if shortest.length == longest.length && tensor.DataSize(shortest.Inputs) >= minPiece && infer.Gathers(h.runner) {
+		return h.compute(ctx, inPieces(members), totalRows(members))
+	}
 	inputs := make([]tensor.Tensor, len(shortest.Inputs))
 	defer func() { clear(h.parts) }()
 	for i, input := range shortest.Inputs {
@@ -109,6 +112,24 @@ func (h *Handler) computeMerged(ctx context.Context, members []member) ([]tensor
 	}
 	batch := infer.Batch{Inputs: inputs, Parameters: shortest.parameters, Timeout: shortest.RunTimeout}
 	return h.compute(ctx, batch, inputs[0].Rows())
+}
+
+// minPiece is the size from which a request is not copied into its batch, if the runner can do without.
+const minPiece = 16 << 10
+
+// inPieces is the batch of members whose rows stack, for an infer.Gatherer.
+func inPieces(members []member) infer.Batch {
+	first, rows := members[0], totalRows(members)
+	batch := infer.Batch{Parameters: first.parameters, Timeout: first.RunTimeout}
+	for i, input := range first.Inputs {
+		pieces := make([][]byte, len(members))
+		for k, m := range members {
+			pieces[k] = m.Inputs[i].Data
+		}
+		input.Shape, input.Data = input.Shape.WithRows(rows), nil
+		batch.Inputs, batch.Pieces = append(batch.Inputs, input), append(batch.Pieces, pieces)
+	}
+	return batch
 }
 
 // blame ends the members of a run that gave err, if that is not nil. Its own error is as for settle.

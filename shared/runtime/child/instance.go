@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,7 @@ var (
 	_ infer.Forgetter  = (*Instance)(nil)
 	_ infer.Concurrent = (*Instance)(nil)
 	_ infer.Overlapper = (*Instance)(nil)
+	_ infer.Gatherer   = (*Instance)(nil)
 )
 
 // TakesProgress reports whether predict takes progress. Such models never merge requests.
@@ -50,6 +52,9 @@ func (i *Instance) Concurrency() int { return max(i.traits.Concurrency, 1) }
 func (i *Instance) Overlaps() bool {
 	return i.traits.Concurrency == 0 && i.states == nil && !i.traits.Listens
 }
+
+// Gathers is true, since the inputs are copied to the process.
+func (*Instance) Gathers() bool { return true }
 
 // Stalled reports whether the process is being replaced, or its event loop is blocked.
 func (i *Instance) Stalled() bool {
@@ -187,9 +192,12 @@ func (i *Instance) fatalError(answer frame) error {
 
 func (i *Instance) encode(batch infer.Batch) (message []byte, rest [][]byte) {
 	size := headerSize + 4 + len(batch.Parameters) + tensor.BinarySize(batch.Inputs) + stateSize
-	if size >= shm.MinSize {
+	for _, piece := range slices.Concat(batch.Pieces...) {
+		size += len(piece)
+	}
+	if size >= shm.MinSize || batch.Pieces != nil {
 		tensor.MakeRoom(size)
-		pieces := tensor.BinaryPieces(tensor.AppendElement(make([]byte, headerSize), string(batch.Parameters)), batch.Inputs)
+		pieces := tensor.GatherBinary(tensor.AppendElement(make([]byte, headerSize), string(batch.Parameters)), batch.Inputs, batch.Pieces)
 		if i.states != nil {
 			pieces = append(pieces, appendState(nil, batch.State))
 		}

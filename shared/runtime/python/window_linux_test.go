@@ -113,3 +113,15 @@ except PermissionError:
 		f.fails(t, code(`import struct; os.write(3, struct.pack("<IIQ", 1 << 31, `+place+`))`), infer.ModelCrashed, "broken reply")
 	}
 }
+
+func TestInputsInPiecesArriveWhole(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "class Model:\n    def predict(self, inputs):\n        return {'y': inputs['x'] + 1}\n", anyBytes).load(t)
+	for _, size := range []int{1, imageSize, shm.WindowHalf} {
+		batch := bytesOf(0, 2*size)
+		batch.Inputs[0].Data, batch.Pieces = nil, [][][]byte{{bytes.Repeat([]byte{1}, size), bytes.Repeat([]byte{2}, size)}}
+		outputs, err := f.Run(t.Context(), batch)
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(append(bytes.Repeat([]byte{2}, size), bytes.Repeat([]byte{3}, size)...), outputs[0].Data), "size %d", size)
+	}
+}
