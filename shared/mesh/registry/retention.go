@@ -24,54 +24,48 @@ type Retention struct {
 
 	mu sync.Mutex // guards the rest
 	// retained counts this process's users of each set of pins.
-	retained map[infer.Pins]int
-	// underway counts those of them that also outlast an unload.
-	underway map[infer.Pins]int
+	retained map[infer.Pins]pinUsers
 	// heard is when any process last asked for a revision.
 	heard map[string]time.Time
 }
 
+// pinUsers counts all users, and those of them that also outlast an unload.
+type pinUsers struct{ all, underway int }
+
 // NewRetention does nothing until Run is called.
 func NewRetention(catalog *Catalog) *Retention {
-	return &Retention{catalog: catalog, retained: map[infer.Pins]int{}, underway: map[infer.Pins]int{}, heard: map[string]time.Time{}}
+	return &Retention{catalog: catalog, retained: map[infer.Pins]pinUsers{}, heard: map[string]time.Time{}}
 }
 
 // Retain asks replicas to keep the pinned revisions loaded until a matching Release.
-func (r *Retention) Retain(pins infer.Pins) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.retained[pins]++
-}
+func (r *Retention) Retain(pins infer.Pins) { r.count(pins, 1, false) }
 
 // Release ends one Retain.
-func (r *Retention) Release(pins infer.Pins) {
+func (r *Retention) Release(pins infer.Pins) { r.count(pins, -1, false) }
+
+// Begin is Retain for a live run. Unless one of the revisions is unloaded already, the run is underway:
+// replicas serve them until a matching End, even if an operator unloads them meanwhile.
+func (r *Retention) Begin(pins infer.Pins) (underway bool) {
+	underway = len(r.catalog.Unloaded()) == 0 || !slices.ContainsFunc(slices.Collect(pins.Revisions()), r.isUnloaded)
+	r.count(pins, 1, underway)
+	return underway
+}
+
+// End takes what its Begin has reported.
+func (r *Retention) End(pins infer.Pins, underway bool) { r.count(pins, -1, underway) }
+
+func (r *Retention) count(pins infer.Pins, change int, underway bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.retained[pins]--
-	if r.retained[pins] == 0 {
+	users := r.retained[pins]
+	users.all += change
+	if underway {
+		users.underway += change
+	}
+	if users.all == 0 {
 		delete(r.retained, pins)
-	}
-}
-
-// Begin asks replicas to serve the pinned revisions until a matching End, even if an operator unloads them meanwhile.
-// It reports false, and asks nothing, if one is unloaded already.
-func (r *Retention) Begin(pins infer.Pins) bool {
-	if len(r.catalog.Unloaded()) > 0 && slices.ContainsFunc(slices.Collect(pins.Revisions()), r.isUnloaded) {
-		return false
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.underway[pins]++
-	return true
-}
-
-// End follows a Begin that has reported true.
-func (r *Retention) End(pins infer.Pins) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.underway[pins]--
-	if r.underway[pins] == 0 {
-		delete(r.underway, pins)
+	} else {
+		r.retained[pins] = users
 	}
 }
 
@@ -131,16 +125,10 @@ func (r *Retention) replaced() infer.Pins {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var revisions []string
-	for pins := range r.retained {
+	for pins, users := range r.retained {
 		for revision := range pins.Revisions() {
-			if !state.Has(revision) && !slices.Contains(revisions, revision) {
-				revisions = append(revisions, revision)
-			}
-		}
-	}
-	for pins := range r.underway {
-		for revision := range pins.Revisions() {
-			if r.isUnloaded(revision) && !slices.Contains(revisions, revision) {
+			gone := !state.Has(revision) || users.underway > 0 && r.isUnloaded(revision)
+			if gone && !slices.Contains(revisions, revision) {
 				revisions = append(revisions, revision)
 			}
 		}

@@ -13,15 +13,16 @@ type Meter struct {
 	versions map[int]*Tally
 	// taken of the places have been in use since the time in accrued.
 	places, taken int
-	accrued       time.Time
+	accrued       time.Duration
 }
+
+var processStart = time.Now()
 
 // Arrived counts a live request that a caller has.
 func (m *Meter) Arrived(version int) { m.count(version, func(t *Tally) { t.Arrived++ }) }
 
 // Answered counts the end of a live request, where failure is nil for a success.
-func (m *Meter) Answered(version int, failure *infer.Error, arrived time.Time) {
-	now := time.Now()
+func (m *Meter) Answered(version int, failure *infer.Error, arrived, now time.Time) {
 	took := now.Sub(arrived).Seconds()
 	m.count(version, func(t *Tally) {
 		t.Live, t.Last = increase(t.Live, outcome(failure), 1), now
@@ -49,8 +50,7 @@ func (m *Meter) Waited(version int, wait time.Duration) {
 }
 
 // Handled counts a job that its handler has ended.
-func (m *Meter) Handled(version int, lane infer.Lane, failure *infer.Error, began time.Time) {
-	now := time.Now()
+func (m *Meter) Handled(version int, lane infer.Lane, failure *infer.Error, began, now time.Time) {
 	m.count(version, func(t *Tally) {
 		t.Handled++
 		t.HandledTime += now.Sub(began).Seconds()
@@ -86,9 +86,9 @@ func (m *Meter) Occupy(count int) {
 
 // accrue brings the times up to date, so that work which takes hours shows while it runs.
 func (m *Meter) accrue() {
-	now := time.Now()
+	now := time.Since(processStart) // It reads one clock, where time.Now reads two.
 	if m.places > 0 {
-		t, elapsed := m.tally(0), now.Sub(m.accrued).Seconds()
+		t, elapsed := m.tally(0), (now - m.accrued).Seconds()
 		t.BusyTime += elapsed * float64(min(m.taken, m.places))
 		t.OpenTime += elapsed * float64(m.places)
 	}
@@ -102,13 +102,15 @@ func (m *Meter) count(version int, change func(*Tally)) {
 }
 
 func (m *Meter) tally(version int) *Tally {
-	if m.versions[version] == nil {
+	t := m.versions[version]
+	if t == nil {
 		if m.versions == nil {
 			m.versions = map[int]*Tally{}
 		}
-		m.versions[version] = &Tally{}
+		t = &Tally{}
+		m.versions[version] = t
 	}
-	return m.versions[version]
+	return t
 }
 
 func (m *Meter) appendTallies(tallies []*keyedTally, model string) (_ []*keyedTally, places int) {

@@ -39,7 +39,9 @@ type backlog struct {
 
 // share is the part of a backlog that has one priority and key. One key's impatient callers say nothing about another's.
 type share struct {
-	out int
+	owner infer.Share
+	of    *backlog
+	out   int
 	// patience is how long callers have turned out to wait before they leave, and 0 if they stay.
 	patience time.Duration
 	// leavers have left since the last answer, after longest at most.
@@ -56,7 +58,7 @@ type share struct {
 // ticket is a call's entry in its backlog.
 type ticket struct {
 	began time.Time
-	share infer.Share
+	share *share
 	// place is how many of this process's calls were ahead when this one was accepted, counting itself. It is recorded
 	// only while calls are being refused, since only then does the length of the queue come from this rule. Otherwise it is 0.
 	place int
@@ -81,7 +83,7 @@ func (all backlogs) enter(v *spec.Version, own infer.Share, refusable bool, time
 	}
 	s := b.shares[own]
 	if s == nil {
-		s = &share{}
+		s = &share{owner: own, of: b}
 	}
 	ahead := b.ahead(own, s.out)
 	if expected, allowed := b.judge(s, ahead, timeout, now); refusable && ahead > 0 && expected > max(allowed, 0) {
@@ -90,8 +92,10 @@ func (all backlogs) enter(v *spec.Version, own infer.Share, refusable bool, time
 			v, ahead, expected.Round(time.Millisecond), allowed.Round(time.Millisecond))
 	}
 	s.out++
-	b.shares[own] = s
-	t := ticket{began: now, share: own}
+	if s.out == 1 {
+		b.shares[own] = s
+	}
+	t := ticket{began: now, share: s}
 	if now.Sub(b.refused) < timeout {
 		t.place = ahead + 1
 	}
@@ -134,18 +138,22 @@ func (b *backlog) judge(s *share, ahead int, timeout time.Duration, now time.Tim
 	return time.Duration(ahead+1) * max(time.Duration(seconds/answers*float64(time.Second)), s.perPlace), allowed
 }
 
-// leave counts a call out, and learns from how it ended. backlogged says whether its answer told of a backlog.
-func (all backlogs) leave(v *spec.Version, failure *infer.Error, backlogged bool, t ticket, now time.Time) {
-	b := all[v.Key()]
-	s := b.shares[t.share]
+// leave counts a call out.
+func (all backlogs) leave(v *spec.Version, t ticket) {
+	s := t.share
 	s.out--
-	if s.out == 0 {
-		delete(b.shares, t.share)
-	}
-	if len(b.shares) == 0 {
-		delete(all, v.Key())
+	if s.out > 0 {
 		return
 	}
+	delete(s.of.shares, s.owner)
+	if len(s.of.shares) == 0 {
+		delete(all, v.Key())
+	}
+}
+
+// learn takes how a call has ended. backlogged says whether its answer told of a backlog.
+func (t ticket) learn(failure *infer.Error, backlogged bool, now time.Time) {
+	s, b := t.share, t.share.of
 	switch took := now.Sub(t.began); {
 	case failure == nil || failure.Code == infer.ModelFailed || failure.Code == infer.InvalidInput:
 		s.leavers, s.longest, s.perPlace = 0, 0, 0

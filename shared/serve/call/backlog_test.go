@@ -40,9 +40,9 @@ var simulated = &spec.Version{Model: "m", Number: 1}
 func (s simulation) ended(p *played, a arrival, now time.Time) bool {
 	switch {
 	case s.patience > 0 && now.Sub(a.began) >= s.patience:
-		a.caller.leave(simulated, infer.ErrCallerLeft, false, a.ticket, now)
+		end(a.caller, a.ticket, infer.ErrCallerLeft, false, now)
 	case now.Sub(a.began) >= s.timeout:
-		a.caller.leave(simulated, &infer.Error{Code: infer.DeadlineExceeded}, false, a.ticket, now)
+		end(a.caller, a.ticket, &infer.Error{Code: infer.DeadlineExceeded}, false, now)
 		p.late++
 	default:
 		return false
@@ -80,7 +80,7 @@ func (s simulation) play(length time.Duration) (p played) {
 			continue
 		}
 		if running.caller != nil {
-			running.caller.leave(simulated, nil, followed, running.ticket, now)
+			end(running.caller, running.ticket, nil, followed, now)
 			if running = (arrival{}); elapsed >= length/2 {
 				p.useful += float64(s.run) / float64(length/2)
 			}
@@ -141,7 +141,7 @@ func TestAFloodGetsOnlyItselfAndLowerPrioritiesRefused(t *testing.T) {
 	}
 	for range 100 { // Answers at 50 a second show the pace.
 		now = now.Add(20 * time.Millisecond)
-		all.leave(simulated, nil, true, first, now)
+		end(all, first, nil, true, now)
 	}
 	accepted := func(share infer.Share) (count int) {
 		for ; ; count++ {
@@ -154,4 +154,9 @@ func TestAFloodGetsOnlyItselfAndLowerPrioritiesRefused(t *testing.T) {
 	require.InDelta(t, 4, accepted(infer.Share{Priority: infer.Low}), 1)
 	require.InDelta(t, 20, accepted(infer.Share{Key: "other"}), 1)
 	require.InDelta(t, 40, accepted(infer.Share{Priority: infer.High}), 1)
+}
+
+func end(all backlogs, t ticket, failure *infer.Error, backlogged bool, now time.Time) {
+	t.learn(failure, backlogged, now)
+	all.leave(simulated, t)
 }

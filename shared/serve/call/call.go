@@ -19,7 +19,8 @@ type Call struct {
 	done    func(infer.Reply)
 	// reservation is charged with the replies as they arrive. It is nil unless the caller is an outside one.
 	reservation Reservation
-	// orphaned means that an earlier call of its sequence broke that. Caller.mu guards it.
+	// index is its place in Caller.calls, and orphaned means that an earlier call of its sequence broke that. Caller.mu guards both.
+	index    int
 	orphaned bool
 	// frames holds the unread responses of a stream, and is nil for any other request.
 	frames chan transport.Frame
@@ -86,9 +87,6 @@ func (c *Call) Backlog() bool { return c.backlog }
 // Cached reports whether the answer that Next has given is an infer.Hit.
 func (s *Stream) Cached() bool { return s.call.cached }
 
-// errUntimed is the outcome of a call that never came near its model's queue. It says nothing about the backlog, and no caller sees it.
-var errUntimed = infer.Errorf(infer.Internal, "the cache has answered")
-
 // finish ends the call, unless it has ended. answered says whether the frame is a replica's.
 func (c *Call) finish(frame wire.Frame, answered bool) {
 	c.mu.Lock()
@@ -107,8 +105,6 @@ func (c *Call) finish(frame wire.Frame, answered bool) {
 	outcome := reply.Err
 	if outcome != nil && outcome.Code == infer.Cancelled && !c.moved.IsZero() {
 		outcome, c.backlog = nil, c.session.behind
-	} else if c.cached && !c.backlog {
-		outcome = errUntimed
 	}
 	if c.delivery != nil {
 		c.delivery.Close(answered) // Under the lock, so that no Cancel returns while the transport may still publish the inputs.
@@ -120,10 +116,11 @@ func (c *Call) finish(frame wire.Frame, answered bool) {
 	if reply.Report != nil && request.Headers[infer.HeaderTimings] != "" {
 		c.addTiming(reply.Report)
 	}
+	now := time.Now()
 	request.Gauges.InFlight.Add(-1)
-	request.Gauges.Answered(request.Version.Number, reply.Err, request.Began)
+	request.Gauges.Answered(request.Version.Number, reply.Err, request.Began, now)
 	c.span.End(reply.Err)
-	next := c.caller.leave(c, outcome, breaksSequence)
+	next := c.caller.leave(c, outcome, breaksSequence, now)
 	if next != nil {
 		next.proceed()
 	}

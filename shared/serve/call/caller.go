@@ -7,7 +7,6 @@ package call
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -61,7 +60,7 @@ type Caller struct {
 	watching sync.WaitGroup
 
 	mu        sync.Mutex // guards the rest
-	calls     map[*Call]struct{}
+	calls     []*Call
 	backlogs  backlogs
 	sequences sequences
 }
@@ -69,7 +68,7 @@ type Caller struct {
 // NewCaller returns a caller that must be closed before its transport is.
 func NewCaller(config Config) *Caller {
 	ctx, stop := context.WithCancel(context.Background())
-	c := &Caller{Config: config, stop: stop, calls: map[*Call]struct{}{}, backlogs: backlogs{}, sequences: sequences{}}
+	c := &Caller{Config: config, stop: stop, backlogs: backlogs{}, sequences: sequences{}}
 	c.watching.Go(func() { c.watchObstacles(ctx) })
 	return c
 }
@@ -101,9 +100,14 @@ func (c *Caller) Start(v *spec.Version, request infer.Request, whenFull WhenFull
 // Refuse counts a live request for v that is too faulty to be queued, and returns err. v is nil if none was found.
 func (c *Caller) Refuse(v *spec.Version, err error) error {
 	if v != nil {
-		c.Announcer.Gauges(v.Model).Answered(v.Number, infer.AsError(err), time.Now())
+		countRefusal(c.Announcer.Gauges(v.Model), v, err)
 	}
 	return err
+}
+
+func countRefusal(gauges *status.Gauges, v *spec.Version, err error) {
+	now := time.Now()
+	gauges.Answered(v.Number, infer.AsError(err), now, now)
 }
 
 func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull, reservation Reservation, done func(infer.Reply)) (*Call, error) {
@@ -123,7 +127,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 		gauges = gauges.ForCopies()
 	}
 	if err != nil {
-		gauges.Answered(v.Number, infer.AsError(err), now)
+		countRefusal(gauges, v, err)
 		return nil, err
 	}
 	setLimits(v, &request, now)
@@ -141,7 +145,7 @@ func (c *Caller) start(v *spec.Version, request infer.Request, whenFull WhenFull
 		first, err = c.enter(call, false)
 	}
 	if err != nil {
-		gauges.Answered(v.Number, infer.AsError(err), now)
+		countRefusal(gauges, v, err)
 		return nil, err
 	}
 	gauges.InFlight.Add(1)
@@ -171,22 +175,26 @@ func (c *Caller) enter(call *Call, refusable bool) (first bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	c.calls[call] = struct{}{}
+	call.index, c.calls = len(c.calls), append(c.calls, call)
 	return c.sequences.join(call), nil
 }
 
 // leave undoes enter, and returns the call that was waiting for this one, if any.
-func (c *Caller) leave(call *Call, failure *infer.Error, breaksSequence bool) (next *Call) {
-	now := time.Now()
+func (c *Caller) leave(call *Call, failure *infer.Error, breaksSequence bool, now time.Time) (next *Call) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.backlogs.leave(call.request.Version, failure, call.backlog, call.ticket, now)
-	delete(c.calls, call)
+	if !call.cached || call.backlog { // One that never came near its model's queue says nothing about that.
+		call.ticket.learn(failure, call.backlog, now)
+	}
+	c.backlogs.leave(call.request.Version, call.ticket)
+	last := len(c.calls) - 1
+	c.calls[call.index], c.calls[last].index = c.calls[last], call.index
+	c.calls = slices.Delete(c.calls, last, last+1)
 	return c.sequences.leave(call, breaksSequence)
 }
 
 func (c *Caller) open() []*Call {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Collect(maps.Keys(c.calls))
+	return slices.Clone(c.calls)
 }

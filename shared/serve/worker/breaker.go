@@ -57,7 +57,7 @@ type offer struct {
 	expires time.Time
 }
 
-func (b *breaker) record(failure *infer.Error, log *slog.Logger) {
+func (b *breaker) record(failure *infer.Error, now time.Time, log *slog.Logger) {
 	if failure != nil && (failure.Code.BadRequest() || failure.Code == infer.DeadlineExceeded || failure.Code == infer.Cancelled || failure.Code == infer.SequenceLost) {
 		return
 	}
@@ -67,14 +67,14 @@ func (b *breaker) record(failure *infer.Error, log *slog.Logger) {
 		if b.rest > 0 {
 			log.Info("the model works again")
 		}
-		b.failures, b.lastSuccess, b.cause, b.rest, b.until = 0, time.Now(), "", 0, time.Time{}
+		b.failures, b.lastSuccess, b.cause, b.rest, b.until = 0, now, "", 0, time.Time{}
 		return
 	}
 	b.failures, b.lastFailure = b.failures+1, failure.Code
 	if b.failures == tripAfter {
 		log.Warn("the model has failed several requests in a row", "failures", b.failures, "code", failure.Code) // The message may quote an input.
 	}
-	if b.failures >= tripAfter && !time.Now().Before(b.until) {
+	if b.failures >= tripAfter && !now.Before(b.until) {
 		b.cause = failure.Code
 	}
 }

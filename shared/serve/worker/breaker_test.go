@@ -18,7 +18,7 @@ var (
 
 func recordFailures(b *breaker, n int, code infer.Code) {
 	for range n {
-		b.record(infer.Errorf(code, "failed"), unlogged)
+		b.record(infer.Errorf(code, "failed"), time.Now(), unlogged)
 	}
 }
 
@@ -47,7 +47,7 @@ func TestBreakerRestsLongerUntilARequestSucceeds(t *testing.T) {
 				recordFailures(b, 32, infer.ModelCrashed) // A whole batch counts once.
 				require.Equal(t, rest*time.Millisecond, restOf(b, bothLanes))
 			}
-			b.record(nil, unlogged)
+			b.record(nil, time.Now(), unlogged)
 			require.Zero(t, restOf(b, bothLanes))
 		}
 	})
@@ -87,13 +87,13 @@ func TestBreakerRestsOnlyWhileAnotherStandsIn(t *testing.T) {
 func TestAnOutageDatesFromTheLastSuccess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, worked := &breaker{}, time.Now()
-		b.record(nil, unlogged)
+		b.record(nil, time.Now(), unlogged)
 		time.Sleep(time.Second)
 		recordFailures(b, outageAfter-1, infer.ModelFailed)
 		require.Zero(t, b.outage())
 		recordFailures(b, 1, infer.ModelFailed)
 		require.Equal(t, worked, b.outage())
-		b.record(nil, unlogged)
+		b.record(nil, time.Now(), unlogged)
 		require.Zero(t, b.outage())
 	})
 }

@@ -147,7 +147,7 @@ func (j *job) emit(reply infer.Reply) {
 		}
 		return
 	}
-	took := j.ownTime()
+	took, now := j.ownTime()
 	alreadyEnded := j.ended.Swap(true)
 	if alreadyEnded {
 		return
@@ -157,13 +157,13 @@ func (j *job) emit(reply infer.Reply) {
 	}
 	w := j.slot.worker
 	if !j.target.Delegates && j.Context.Err() == nil {
-		j.target.breaker.record(reply.Err, w.Log)
+		j.target.breaker.record(reply.Err, now, w.Log)
 	}
 	if reply.Err == nil && !j.Stream { // A stream lasts as long as its reader likes.
 		j.target.stats(j.Lane).recordRun(took, j.company)
 	}
 	w.Gauges.Running.Add(-1)
-	j.measureEnd(reply.Err)
+	j.measureEnd(reply.Err, now)
 	j.slot.away.Store(false) // The reply may bring the caller's next request before the slot is back.
 	j.origin.deliver(j, reply)
 	j.target.users.Done()
@@ -191,15 +191,15 @@ func (j *job) measureStart(now time.Time, batch int) {
 	}
 }
 
-func (j *job) measureEnd(failure *infer.Error) {
+func (j *job) measureEnd(failure *infer.Error, now time.Time) {
 	gauges, version := j.slot.worker.Gauges, j.target.Version.Number
 	if failure != nil && j.Context.Err() != nil {
 		failure = infer.Errorf(infer.Cancelled, "the work was interrupted") // It is not wanted, or will run again.
 	}
-	gauges.Handled(version, j.Lane, failure, j.began)
+	gauges.Handled(version, j.Lane, failure, j.began, now)
 	if j.target.countsJobs() {
 		gauges.Occupy(-1)
-		gauges.Ran(version, countRows([]*job{j}), time.Since(j.began))
+		gauges.Ran(version, countRows([]*job{j}), now.Sub(j.began))
 	}
 	j.span.End(failure)
 }

@@ -120,8 +120,8 @@ func (s *slot) awaitLap(target *Target, l, next *lap) {
 	s.keepDeferred(target, l.handler)
 }
 
-// ownTime waits until the jobs of the lap before have ended, and returns how long the instance has had for this one.
-func (j *job) ownTime() time.Duration {
+// ownTime waits until the jobs of the lap before have ended, and returns how long the instance has had for this one by now.
+func (j *job) ownTime() (took time.Duration, now time.Time) {
 	began := j.began
 	if j.before != nil {
 		<-j.before.ended
@@ -129,11 +129,11 @@ func (j *job) ownTime() time.Duration {
 			began = j.before.answered
 		}
 	}
-	now := time.Now()
+	now = time.Now()
 	if j.lap != nil {
 		j.lap.noteAnswer.Do(func() { j.lap.answered = now })
 	}
-	return now.Sub(began)
+	return now.Sub(began), now
 }
 
 // giveBack ends a live job without an answer, so that it returns to the queue. Its handler's answer is dropped.
@@ -144,7 +144,7 @@ func (j *job) giveBack() {
 	}
 	w, m := j.slot.worker, j.origin.(*liveMessage)
 	w.Gauges.Running.Add(-1)
-	j.measureEnd(infer.Errorf(infer.Cancelled, "the request was left to another replica"))
+	j.measureEnd(infer.Errorf(infer.Cancelled, "the request was left to another replica"), time.Now())
 	m.unanswered.Store(true)
 	w.unwatch(j)
 	m.end()

@@ -182,6 +182,7 @@ func (e *Evaluation) change(apply func(after *effects)) {
 func (e *Evaluation) report(i int, o outcome) {
 	e.change(func(after *effects) {
 		if s := &e.steps[i]; s.phase == running {
+			s.cancel = nil // Its call has ended.
 			if o.phase == failed {
 				o.has = s.has
 			}
@@ -214,7 +215,7 @@ func (e *Evaluation) settle(i int, o outcome, after *effects) {
 	}
 }
 
-// stop withdraws whatever an unsettled step has out. For one whose call has ended, that does nothing.
+// stop withdraws whatever an unsettled step has out.
 func (e *Evaluation) stop(s *step, cause error, after *effects) {
 	if s.grace != nil {
 		s.grace.Stop()

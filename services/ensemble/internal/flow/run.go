@@ -114,10 +114,7 @@ func (r *run) end(reply infer.Reply, err error) {
 	}
 	r.mu.Unlock()
 	if r.job.Lane == infer.Live {
-		r.node.Retention.Release(r.pins)
-	}
-	if r.underway {
-		r.node.Retention.End(r.pins)
+		r.node.Retention.End(r.pins, r.underway)
 	}
 	if infer.HasCode(err, infer.Superseded) && r.startsOver() {
 		r.runLatest()

@@ -110,7 +110,6 @@ func (q *request) run(p *plan, choice choice, err error) {
 	}
 	// A task may wait for days, which is too long to keep two revisions loaded. It starts over instead.
 	if q.job.Lane == infer.Live {
-		q.node.Retention.Retain(p.pins)
 		r.underway = q.node.Retention.Begin(p.pins)
 	}
 	work := engine.Request{
