@@ -58,7 +58,7 @@ type modelDir struct {
 	foreign bool
 }
 
-// holdsTritonModel reports whether dir has a config.pbtxt, or a version with a file or folder that Triton looks for.
+// holdsTritonModel reports whether dir has a config.pbtxt, even in a version, or a version with a file or folder that Triton looks for.
 func (r *root) holdsTritonModel(dir string) bool {
 	entries, _ := r.list(dir) // holdsModel has read it.
 	return slices.ContainsFunc(entries, func(e entry) bool {
@@ -66,7 +66,9 @@ func (r *root) holdsTritonModel(dir string) bool {
 			return e.name == tritonName
 		}
 		files, _ := r.list(e.path)
-		return slices.ContainsFunc(files, func(file entry) bool { return file.name == onnxEntry || backendOf(file.name) != "" })
+		return slices.ContainsFunc(files, func(file entry) bool {
+			return file.name == tritonName || file.name == onnxEntry || backendOf(file.name) != ""
+		})
 	})
 }
 

@@ -51,6 +51,8 @@ func (d *draft) readTriton() (*tritonModel, error) {
 		}
 	} else if d.topConfig.Extends != "" {
 		return nil, d.top.locate(failf(at("extends"), "names %s, which is not in the model's folder", tritonName))
+	} else if err := d.reportMisplacedConfig(); err != nil {
+		return nil, err
 	}
 	t.Config, err = triton.Parse(unixLines(charset.Convert(data)), d.resolveBackend)
 	if err != nil {
@@ -65,6 +67,22 @@ func (d *draft) readTriton() (*tritonModel, error) {
 	d.layout.top.files = slices.DeleteFunc(d.layout.top.files, func(e entry) bool { return e.name == tritonName })
 	d.layout.versions, err = t.served(d.layout)
 	return t, err
+}
+
+// reportMisplacedConfig names a config.pbtxt in a version's folder, where Triton does not read it either.
+// A version that has other files may still be served from those.
+func (d *draft) reportMisplacedConfig() error {
+	for _, version := range d.layout.versions {
+		i := slices.IndexFunc(version.files, func(e entry) bool { return e.name == tritonName })
+		if i < 0 {
+			continue
+		}
+		if len(version.files) == 1 {
+			return fmt.Errorf("%s is not read there; move it up into %s", version.files[i].path, d.layout.top.dir)
+		}
+		d.ignore(fmt.Sprintf("%d/%s (to use it, move it up into the model's folder)", version.number, tritonName))
+	}
+	return nil
 }
 
 // served applies the version policy.

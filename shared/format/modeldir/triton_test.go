@@ -148,6 +148,17 @@ func TestTritonEnsembles(t *testing.T) {
 	require.Contains(t, log, "(the folder's name is served) in twice")
 }
 
+func TestAConfigInAVersionFolderIsNamed(t *testing.T) {
+	folders, refused, log := triton("").with(tree{
+		"chain/1/config.pbtxt": tritonEnsemble(tritonStep("m", "IN", "OUT")),
+		"bare/1/config.pbtxt":  "max_batch_size: 8",
+		"bare/1/model.onnx":    dynamicONNX(),
+	}).loadRepository(t)
+	require.Equal(t, []string{"bare", "m"}, modelNames(folders))
+	require.Equal(t, map[string]string{"chain": "chain/1/config.pbtxt is not read there; move it up into chain"}, refused)
+	require.Contains(t, log, "1/config.pbtxt (to use it, move it up into the model's folder)")
+}
+
 func TestOwnModelsStayAllOrNothing(t *testing.T) {
 	options := modeldir.Options{Refuse: func(string, error) { t.Error("a model was left out") }}
 	require.Contains(t, failure(t, triton("").with(tree{"own/model.yaml": "bach: true"}).write(t), options), "unknown key")
