@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"runtime"
 	"time"
 
 	"github.com/jetinfer/jetinfer/shared/core/infer"
@@ -61,12 +62,34 @@ func (d *directSource) decline() {}
 
 func (d *directSource) admit(target *Target) []*job {
 	d.admitted = d.queue.admitted
+	d.gather(target)
 	messages := d.line.take(d.slot.room(target, infer.Live), false)
 	if len(messages) > 0 {
 		d.priority = messages[0].turn.Priority
 	}
 	d.queue.count(d.queue.feeds, d.priority, infer.Live, false)
 	return d.jobs(target, messages)
+}
+
+// gather lets callers that are ready to run add to the line, while that brings it nearer to a full batch. A slot that has been woken
+// runs ahead of them, and would otherwise pay a run's fixed cost for a few rows. No timer is involved, and neither a lone caller
+// nor a model whose runs dwarf that cost is held up.
+func (d *directSource) gather(target *Target) {
+	const maxYields, cheapRun = 4, time.Millisecond
+	if !target.live.batches() || !target.countsJobs() && target.live.usualRun() >= cheapRun {
+		return
+	}
+	room := int64(d.slot.room(target, infer.Live))
+	for range maxYields {
+		before := d.line.rows.Load()
+		if before >= room {
+			return
+		}
+		runtime.Gosched()
+		if d.line.rows.Load() == before {
+			return
+		}
+	}
 }
 
 func (d *directSource) more(target *Target, _ []*job, rows int, wait time.Duration) ([]*job, bool) {

@@ -83,6 +83,9 @@ func (t *Target) stats(lane infer.Lane) *laneStats {
 
 func (s *laneStats) usualRun() time.Duration { return time.Duration(s.meanRun.Load()) }
 
+// batches reports whether runs have lately had more than one job.
+func (s *laneStats) batches() bool { return s.meanJobs.Load() > oneJob*5/4 }
+
 // quick reports whether a run is known to be short, even after so long a wait for its batch.
 func (s *laneStats) quick(wait time.Duration) bool {
 	usual := s.usualRun()
