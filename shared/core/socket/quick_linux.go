@@ -9,11 +9,19 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 )
 
 // maxQuick keeps each call short, since the garbage collector cannot stop a goroutine during one.
 const maxQuick = 64 << 10
+
+const (
+	// maxPolling is about what it costs to sleep and be woken. Twice as much lowers the rate of a busy host.
+	maxPolling = 50 * time.Microsecond
+	// promptWait is longer, since a wait that did not poll includes that cost.
+	promptWait = 2 * maxPolling
+)
 
 type quickConn struct {
 	net.Conn
@@ -30,9 +38,13 @@ type transfer struct {
 	data  []byte
 	moved int
 	errno syscall.Errno
+	// waitingSince is when an eager read first found nothing.
+	waitingSince time.Time
+	// prompt means that the last wait was short.
+	prompt bool
 }
 
-func quicken(conn net.Conn) net.Conn {
+func quicken(conn net.Conn, eager bool) net.Conn {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return conn
@@ -43,6 +55,9 @@ func quicken(conn net.Conn) net.Conn {
 	}
 	c := &quickConn{Conn: conn, raw: raw}
 	c.in.try, c.out.try = c.in.receive, c.out.send
+	if eager {
+		c.in.try = c.in.receiveEagerly
+	}
 	return c
 }
 
@@ -80,7 +95,7 @@ func (c *quickConn) describe(operation string, err error) error {
 func (t *transfer) run(data []byte, whenReady func(func(uintptr) bool) error) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.data, t.moved, t.errno = data, 0, 0
+	t.data, t.moved, t.errno, t.waitingSince = data, 0, 0, time.Time{}
 	err := whenReady(t.try)
 	t.data = nil
 	if err == nil && t.errno != 0 {
@@ -92,6 +107,21 @@ func (t *transfer) run(data []byte, whenReady func(func(uintptr) bool) error) (i
 func (t *transfer) receive(descriptor uintptr) bool {
 	t.call(syscall.SYS_RECVFROM, descriptor, 0)
 	return t.errno != syscall.EAGAIN
+}
+
+func (t *transfer) receiveEagerly(descriptor uintptr) bool {
+	done := t.receive(descriptor)
+	if !done && t.waitingSince.IsZero() {
+		t.waitingSince = time.Now()
+		for t.prompt && !done && time.Since(t.waitingSince) < maxPolling {
+			_, _, _ = syscall.RawSyscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) // The writer may need this core.
+			done = t.receive(descriptor)
+		}
+	}
+	if done && !t.waitingSince.IsZero() {
+		t.prompt = time.Since(t.waitingSince) < promptWait
+	}
+	return done
 }
 
 func (t *transfer) send(descriptor uintptr) bool {

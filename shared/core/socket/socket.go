@@ -10,4 +10,8 @@ import "net"
 
 // Quick returns a stream connection that behaves as conn does, and costs less where the system allows.
 // It has only the methods of net.Conn, so net.Buffers are better written to conn itself. The two may be used side by side.
-func Quick(conn net.Conn) net.Conn { return quicken(conn) }
+func Quick(conn net.Conn) net.Conn { return quicken(conn, false) }
+
+// Eager is Quick for a process of this host that may answer sooner than a thread can go to sleep and wake.
+// While its answers come that soon, a read polls for a moment before it waits. Slower ones cost no polling.
+func Eager(conn net.Conn) net.Conn { return quicken(conn, true) }

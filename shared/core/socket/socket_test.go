@@ -17,7 +17,7 @@ import (
 	"github.com/jetinfer/jetinfer/shared/core/socket"
 )
 
-func connect(network, address string) (near, far net.Conn, stop func(), err error) {
+func connect(wrap func(net.Conn) net.Conn, network, address string) (near, far net.Conn, stop func(), err error) {
 	listener, err := net.Listen(network, address)
 	if err != nil {
 		return nil, nil, nil, err
@@ -29,18 +29,22 @@ func connect(network, address string) (near, far net.Conn, stop func(), err erro
 	if far, err = listener.Accept(); err != nil {
 		return nil, nil, nil, err
 	}
-	return socket.Quick(near), socket.Quick(far), func() { _, _ = near.Close(), far.Close() }, nil
+	return wrap(near), wrap(far), func() { _, _ = near.Close(), far.Close() }, nil
 }
 
 func pair(t *testing.T) (near, far net.Conn) {
-	near, far, stop, err := connect("unix", filepath.Join(t.TempDir(), "s"))
+	near, far, stop, err := connect(socket.Eager, "unix", filepath.Join(t.TempDir(), "s"))
 	require.NoError(t, err)
 	t.Cleanup(stop)
 	return near, far
 }
 
 func TestItKeepsTheContractOfAConn(t *testing.T) {
-	nettest.TestConn(t, func() (near, far net.Conn, stop func(), err error) { return connect("tcp", "127.0.0.1:0") })
+	for name, wrap := range map[string]func(net.Conn) net.Conn{"quick": socket.Quick, "eager": socket.Eager} {
+		t.Run(name, func(t *testing.T) {
+			nettest.TestConn(t, func() (near, far net.Conn, stop func(), err error) { return connect(wrap, "tcp", "127.0.0.1:0") })
+		})
+	}
 }
 
 // The sizes are on both sides of what is moved quickly, and together far more than the socket holds.

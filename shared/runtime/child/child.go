@@ -104,7 +104,7 @@ func startChild(program Program, host, guard *exec.Cmd, calls *atomic.Bool, log 
 		<-p.exited
 		_, _ = conn.CloseRead(), conn.CloseWrite()
 	}()
-	quick := socket.Quick(conn)
+	quick := socket.Eager(conn)
 	c := &child{process: p, program: program, conn: conn, quick: quick, reader: newInlet(quick, window), window: window, cancels: cancels}
 	if callsConn != nil {
 		c.outgoing = serveOutgoing(program.Mesh, callsConn, calls, func() { p.killFor("sent a broken call of another model") })
