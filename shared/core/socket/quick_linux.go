@@ -33,6 +33,8 @@ type quickConn struct {
 type transfer struct {
 	// try returns false to wait until the socket is ready.
 	try func(descriptor uintptr) (done bool)
+	// idle is Eager's.
+	idle func() bool
 
 	mu    sync.Mutex // guards the rest, and is held for the whole transfer
 	data  []byte
@@ -44,7 +46,7 @@ type transfer struct {
 	prompt bool
 }
 
-func quicken(conn net.Conn, eager bool) net.Conn {
+func quicken(conn net.Conn, idle func() bool) net.Conn {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return conn
@@ -55,8 +57,8 @@ func quicken(conn net.Conn, eager bool) net.Conn {
 	}
 	c := &quickConn{Conn: conn, raw: raw}
 	c.in.try, c.out.try = c.in.receive, c.out.send
-	if eager {
-		c.in.try = c.in.receiveEagerly
+	if idle != nil {
+		c.in.try, c.in.idle = c.in.receiveEagerly, idle
 	}
 	return c
 }
@@ -111,7 +113,7 @@ func (t *transfer) receive(descriptor uintptr) bool {
 
 func (t *transfer) receiveEagerly(descriptor uintptr) bool {
 	done := t.receive(descriptor)
-	if !done && t.waitingSince.IsZero() {
+	if !done && t.waitingSince.IsZero() && t.idle() {
 		t.waitingSince = time.Now()
 		for t.prompt && !done && time.Since(t.waitingSince) < maxPolling {
 			_, _, _ = syscall.RawSyscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) // The writer may need this core.

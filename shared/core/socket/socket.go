@@ -10,8 +10,9 @@ import "net"
 
 // Quick returns a stream connection that behaves as conn does, and costs less where the system allows.
 // It has only the methods of net.Conn, so net.Buffers are better written to conn itself. The two may be used side by side.
-func Quick(conn net.Conn) net.Conn { return quicken(conn, false) }
+func Quick(conn net.Conn) net.Conn { return quicken(conn, nil) }
 
 // Eager is Quick for a process of this host that may answer sooner than a thread can go to sleep and wake.
 // While its answers come that soon, a read polls for a moment before it waits. Slower ones cost no polling.
-func Eager(conn net.Conn) net.Conn { return quicken(conn, true) }
+// It polls only if idle reports true, since under load that would take a core from other work.
+func Eager(conn net.Conn, idle func() bool) net.Conn { return quicken(conn, idle) }

@@ -32,15 +32,17 @@ func connect(wrap func(net.Conn) net.Conn, network, address string) (near, far n
 	return wrap(near), wrap(far), func() { _, _ = near.Close(), far.Close() }, nil
 }
 
+func eager(conn net.Conn) net.Conn { return socket.Eager(conn, func() bool { return true }) }
+
 func pair(t *testing.T) (near, far net.Conn) {
-	near, far, stop, err := connect(socket.Eager, "unix", filepath.Join(t.TempDir(), "s"))
+	near, far, stop, err := connect(eager, "unix", filepath.Join(t.TempDir(), "s"))
 	require.NoError(t, err)
 	t.Cleanup(stop)
 	return near, far
 }
 
 func TestItKeepsTheContractOfAConn(t *testing.T) {
-	for name, wrap := range map[string]func(net.Conn) net.Conn{"quick": socket.Quick, "eager": socket.Eager} {
+	for name, wrap := range map[string]func(net.Conn) net.Conn{"quick": socket.Quick, "eager": eager} {
 		t.Run(name, func(t *testing.T) {
 			nettest.TestConn(t, func() (near, far net.Conn, stop func(), err error) { return connect(wrap, "tcp", "127.0.0.1:0") })
 		})

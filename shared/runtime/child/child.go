@@ -50,6 +50,8 @@ type child struct {
 	// quick is conn, for what is not written in pieces.
 	quick  net.Conn
 	reader *inlet
+	// lone is set while the run that is awaited has no others pressing behind it.
+	lone atomic.Bool
 	// window is nil where processes cannot share memory.
 	window *shm.Window
 	// cancels is the pipe that names each call that is cancelled.
@@ -104,8 +106,9 @@ func startChild(program Program, host, guard *exec.Cmd, calls *atomic.Bool, log 
 		<-p.exited
 		_, _ = conn.CloseRead(), conn.CloseWrite()
 	}()
-	quick := socket.Eager(conn)
-	c := &child{process: p, program: program, conn: conn, quick: quick, reader: newInlet(quick, window), window: window, cancels: cancels}
+	c := &child{process: p, program: program, conn: conn, window: window, cancels: cancels}
+	c.quick = socket.Eager(conn, c.lone.Load)
+	c.reader = newInlet(c.quick, window)
 	if callsConn != nil {
 		c.outgoing = serveOutgoing(program.Mesh, callsConn, calls, func() { p.killFor("sent a broken call of another model") })
 	}
@@ -157,6 +160,9 @@ type request struct {
 }
 
 func (r request) predicts() bool { return r.kind == kindPredict || r.kind == kindStream }
+
+// overlaps reports whether the slot means to send another run during this one.
+func (r request) overlaps() bool { return len(r.jobs) > 0 && r.jobs[0].Begun != nil }
 
 // deadline is when the child counts as hung, if it starts now.
 func (r request) deadline() time.Time {
@@ -244,6 +250,7 @@ func (c *child) converse(ctx context.Context, r request, call posted, own *place
 	if own != nil && call.err == nil {
 		own.begun(c, r)
 	}
+	c.lone.Store(own != nil && !c.listens && !r.overlaps()) // The runs of a host that listens never overlap, whatever the load.
 	answer, err = c.await(ctx, r, call, own)
 	if err != nil {
 		c.broken.Store(true)
