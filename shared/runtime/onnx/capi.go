@@ -46,6 +46,9 @@ func openAPI(path string) (*capi, error) {
 	if err := errors.Join(a.defineNormalizer(), a.defineIndexCheck()); err != nil {
 		return nil, err
 	}
+	if err := a.registerDomains(); err != nil {
+		return nil, err
+	}
 	return a, nil
 }
 

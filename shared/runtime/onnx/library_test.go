@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 )
@@ -48,4 +49,30 @@ func TestFindingTheLibrary(t *testing.T) {
 		require.Len(t, run(t, load(t, "fixed"), matrix("x", 1, 4)), 1)
 		require.Equal(t, "1", os.Getenv("ORT_DISABLE_TELEMETRY"))
 	})
+}
+
+// Only the first sessions of a process can collide, and they do not always, so this takes many processes.
+func TestTheFirstModelsOfAProcessLoadAtOnce(t *testing.T) {
+	const mark = "ONNX_TEST_NEW_PROCESS"
+	if os.Getenv(mark) == "" {
+		for range 15 {
+			cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+			cmd.Env = append(os.Environ(), mark+"=1")
+			output, err := cmd.CombinedOutput()
+			require.NoError(t, err, string(output))
+		}
+		return
+	}
+	var loads errgroup.Group
+	v := version(t, "fixed")
+	for range 8 {
+		loads.Go(func() error {
+			runners, err := onnx.Load(t.Context(), v, "testdata", 1, logger(t))
+			if err != nil {
+				return err
+			}
+			return runners[0].Close()
+		})
+	}
+	require.NoError(t, loads.Wait())
 }

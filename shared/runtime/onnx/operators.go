@@ -20,6 +20,16 @@ func (a *capi) addDomain(name string, operator unsafe.Pointer) error {
 	return a.check(made.status)
 }
 
+// registerDomains opens a first session by itself. ONNX Runtime adds a session's domains to a map of the process if they
+// are not in it, and holds no lock between the two. So of two first sessions at once, one could fail to load.
+func (a *capi) registerDomains() error {
+	session, err := a.openBytes(proofModel, setup{threads: 1})
+	if err == nil {
+		a.releaseSession(session)
+	}
+	return err
+}
+
 // readSettings decodes a node's attribute that holds JSON.
 func (a *capi) readSettings(info unsafe.Pointer, attribute string, into any) error {
 	name := C.CString(attribute)
