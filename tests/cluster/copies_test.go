@@ -42,10 +42,28 @@ func TestANewMeshOnTwoServersKeepsOneCopy(t *testing.T) {
 	require.Equal(t, 1, copiesOf(t, m)[wire.ModelsStream])
 }
 
+// fillLogs returns when every broker has stored a change of the cluster. A healthy one may have stored none yet,
+// and NATS counts the vote of an empty log only if all servers vote, so two brokers could not elect a leader.
+func fillLogs(t *testing.T, c *mesh.Cluster) {
+	t.Helper()
+	js := fixture.JetStreamOf(t, c.Mesh)
+	config := jetstream.StreamConfig{Name: "first", Replicas: broker.ClusterCopies}
+	mesh.Until(t, "every broker has a stream", func() bool {
+		stream, err := js.CreateStream(t.Context(), config)
+		if err != nil {
+			return false
+		}
+		followers := stream.CachedInfo().Cluster.Replicas
+		return len(followers) == broker.ClusterCopies-1 && followers[0].Current && followers[1].Current
+	})
+	require.NoError(t, js.DeleteStream(t.Context(), config.Name))
+}
+
 func TestANewStreamWaitsForAServerThatIsLate(t *testing.T) {
 	t.Parallel()
 	c := mesh.NewCluster(t)
 	c.AwaitHealthy()
+	fillLogs(t, c)
 	// After a restart the cluster knows of its third server, and has not heard from it.
 	for _, b := range c.Brokers {
 		b.Kill()
