@@ -220,7 +220,7 @@ func (d *draft) open(pushed *root) (err error) {
 		return d.top.locate(failf(at("extends"), "can only be %s, not %q", tritonName, extends))
 	}
 	// Folders with both files were served by model.yaml alone before config.pbtxt was read, and must stay the same.
-	_, configured := d.layout.tritonFile()
+	_, configured := d.layout.top.tritonFile()
 	d.Triton = d.topConfig.Extends != "" || !d.layout.hasYAML() && (configured || d.layout.isTritonPython())
 	if configured && !d.Triton {
 		d.ignore(fmt.Sprintf("%s (to use it, add `extends: %[1]s` to the top %s)", tritonName, configName))

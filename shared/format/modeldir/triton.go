@@ -26,10 +26,10 @@ type tritonModel struct {
 
 func (t *tritonModel) at(line int) position { return position{t.file, line} }
 
-// tritonFile returns the config.pbtxt at the top of the model's folder.
-func (l layout) tritonFile() (entry, bool) {
-	if i := slices.IndexFunc(l.top.files, func(e entry) bool { return e.name == tritonName }); i >= 0 {
-		return l.top.files[i], true
+// tritonFile returns the config.pbtxt that lies directly in the layer's folder.
+func (l layer) tritonFile() (entry, bool) {
+	if i := slices.IndexFunc(l.files, func(e entry) bool { return e.name == tritonName }); i >= 0 {
+		return l.files[i], true
 	}
 	return entry{}, false
 }
@@ -43,7 +43,7 @@ func (d *draft) readTriton() (*tritonModel, error) {
 	t := &tritonModel{file: d.layout.top.dir, ignore: d.ignore}
 	var data []byte
 	var err error
-	if file, ok := d.layout.tritonFile(); ok {
+	if file, ok := d.layout.top.tritonFile(); ok {
 		t.file = file.path
 		data, err = readConfigFile(file.path)
 		if err != nil {
@@ -73,12 +73,12 @@ func (d *draft) readTriton() (*tritonModel, error) {
 // A version that has other files may still be served from those.
 func (d *draft) reportMisplacedConfig() error {
 	for _, version := range d.layout.versions {
-		i := slices.IndexFunc(version.files, func(e entry) bool { return e.name == tritonName })
-		if i < 0 {
+		file, found := version.tritonFile()
+		if !found {
 			continue
 		}
 		if len(version.files) == 1 {
-			return fmt.Errorf("%s is not read there; move it up into %s", version.files[i].path, d.layout.top.dir)
+			return fmt.Errorf("%s is not read there; move it up into %s", file.path, d.layout.top.dir)
 		}
 		d.ignore(fmt.Sprintf("%d/%s (to use it, move it up into the model's folder)", version.number, tritonName))
 	}

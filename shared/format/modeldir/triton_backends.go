@@ -201,7 +201,7 @@ func (s *scanner) addRequirements() error {
 	has := func(folder layer, names ...string) bool {
 		return slices.ContainsFunc(folder.files, func(e entry) bool { return slices.Contains(names, e.name) })
 	}
-	_, configured := s.tritonFile()
+	_, configured := s.top.tritonFile()
 	isPython := slices.ContainsFunc(s.versions, func(version layer) bool { return has(version, tritonPythonEntry) })
 	ofTriton := configured && isPython && !s.hasYAML() || s.isTritonPython()
 	if has(s.top, requirementsName, "pyproject.toml") || !ofTriton {

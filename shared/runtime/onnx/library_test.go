@@ -12,15 +12,22 @@ import (
 	"github.com/jetinfer/jetinfer/shared/runtime/onnx"
 )
 
+const newProcessVariable = "ONNX_TEST_NEW_PROCESS"
+
+// runInNewProcess requires that the test passes in a process that has not loaded the library, and returns its output.
+func runInNewProcess(t *testing.T) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), newProcessVariable+"=1", "ORT_DISABLE_TELEMETRY=")
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, string(output))
+	return string(output)
+}
+
 // A process loads the library once, so this test runs itself in a new one.
 func TestFindingTheLibrary(t *testing.T) {
-	const mark = "ONNX_TEST_NEW_PROCESS"
-	if os.Getenv(mark) == "" {
-		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), mark+"=1", "ORT_DISABLE_TELEMETRY=")
-		output, err := cmd.CombinedOutput()
-		require.NoError(t, err, string(output))
-		require.Contains(t, string(output), "--- PASS: "+t.Name()+"/works_after_those_failures")
+	if os.Getenv(newProcessVariable) == "" {
+		require.Contains(t, runInNewProcess(t), "--- PASS: "+t.Name()+"/works_after_those_failures")
 		return
 	}
 	fails := func(name string, environment map[string]string, want ...string) {
@@ -53,13 +60,9 @@ func TestFindingTheLibrary(t *testing.T) {
 
 // Only the first sessions of a process can collide, and they do not always, so this takes many processes.
 func TestTheFirstModelsOfAProcessLoadAtOnce(t *testing.T) {
-	const mark = "ONNX_TEST_NEW_PROCESS"
-	if os.Getenv(mark) == "" {
+	if os.Getenv(newProcessVariable) == "" {
 		for range 15 {
-			cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-			cmd.Env = append(os.Environ(), mark+"=1")
-			output, err := cmd.CombinedOutput()
-			require.NoError(t, err, string(output))
+			runInNewProcess(t)
 		}
 		return
 	}
