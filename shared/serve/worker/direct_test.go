@@ -80,7 +80,8 @@ func (l *lane) dropFrames() {
 	}
 }
 
-// queued counts the live requests that the queue has ever taken.
+// queued counts the live requests that the queue has ever taken. The broker stores a message in the background,
+// so the count is certain to include a request only once a replica has it.
 func (l *lane) queued() uint64 {
 	require.NoError(l.t, l.conn.NATS.Flush())
 	depths, err := queue.Depths(l.t.Context(), l.conn.JS)
@@ -343,8 +344,8 @@ func TestARequestThatItsReplicaWillNotAnswerIsQueued(t *testing.T) {
 	const token = "faulty"
 	type faulty struct {
 		*lane
-		queries, requests *nats.Subscription
-		inbox             string
+		queries *nats.Subscription
+		inbox   string
 	}
 	for name, fail := range map[string]func(faulty) error{
 		"it falls silent":     func(f faulty) error { return f.queries.Unsubscribe() },
@@ -355,8 +356,8 @@ func TestARequestThatItsReplicaWillNotAnswerIsQueued(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := faulty{lane: newLane(t, false)}
-			var err error
-			f.requests, err = f.conn.NATS.SubscribeSync(wire.DirectSubject(token, 1))
+			requests := make(chan *nats.Msg, 100)
+			_, err := f.conn.NATS.ChanSubscribe(wire.DirectSubject(token, 1), requests)
 			require.NoError(t, err)
 			f.queries, err = f.conn.NATS.Subscribe(wire.RoomSubject(model), func(msg *nats.Msg) {
 				query, _ := wire.DecodeRoomQuery(msg.Data) // The test misses what cannot be read.
@@ -371,18 +372,18 @@ func TestARequestThatItsReplicaWillNotAnswerIsQueued(t *testing.T) {
 			target, h := f.target(1)
 			f.start(patience, target)
 			for f.inbox == "" {
-				before := f.queued()
 				f.send("lost")
-				if f.queued() > before {
-					h.run("lost")
+				select {
+				case jobs := <-h.handed: // The caller had no grant yet, and used the queue.
+					jobs[0].echo()
 					f.requireEchoes("lost")
-					continue
+				case msg := <-requests:
+					swallowed, err := wire.DecodeEnvelope(msg.Data)
+					require.NoError(t, err)
+					f.inbox = swallowed.Inbox
+				case <-time.After(patience):
+					require.FailNow(t, "the request took neither way")
 				}
-				msg, err := f.requests.NextMsg(patience)
-				require.NoError(t, err)
-				swallowed, err := wire.DecodeEnvelope(msg.Data)
-				require.NoError(t, err)
-				f.inbox = swallowed.Inbox
 			}
 			require.NoError(t, fail(f))
 			h.run("lost")
