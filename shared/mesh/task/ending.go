@@ -61,11 +61,19 @@ func (s *Store) writeFinal(ctx context.Context, final *document, expected uint64
 // in that one's place. A write whose answer was lost is refused in the same way, and keeps its ending.
 func (s *Store) retractEnding(ctx context.Context, final *document) {
 	stored, err := s.confirmedRecord(ctx, final.id)
-	if err != nil || stored == nil || stored.FinishedAt.Equal(final.FinishedAt) && stored.State == final.State {
+	if err != nil || final.mayBe(stored) {
 		return
 	}
 	_ = s.deleteMessage(ctx, wire.EndingsStream, final.ending) // Or it goes with the entry.
 	final.ending = 0
+}
+
+// mayBe reports whether a final record can be the one that is stored. If none is, a record has expired, which is another's unless this one's time is up too.
+func (d *document) mayBe(stored *document) bool {
+	if stored == nil {
+		return !time.Now().Before(d.ExpiresAt)
+	}
+	return stored.FinishedAt.Equal(d.FinishedAt) && stored.State == d.State
 }
 
 // recordOf returns an entry's record, or nil if the task has none yet. It gives NotFound if the task has expired.

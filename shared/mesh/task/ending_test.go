@@ -196,13 +196,23 @@ func TestASweepLeavesOnlyTheEndingOfARecordThatIsStillToCome(t *testing.T) {
 }
 
 func TestAnOutcomeThatHasLostIsNotAnnouncedAfterTheExpiry(t *testing.T) {
-	b := newBench(t, 1, time.Second)
-	id, entry := b.submit("in")
-	attempt := b.claim(b.claimer("a"), entry)
-	b.endAndDie(func(ctx context.Context) { _, _ = b.Cancel(ctx, id) })
-	require.False(t, attempt.Succeed(t.Context(), reply("out")).Finished)
-	b.awaitExpiry()
+	for name, late := range map[string]bool{"it follows the winner": false, "it follows the expiry": true} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, 1, time.Second)
+			id, entry := b.submit("in")
+			lasting := *b.version // Only the winner's record would expire within the test, however slow the machine.
+			lasting.Tasks.Keep = time.Hour
+			b.version = &lasting
+			attempt := b.claim(b.claimer("a"), entry)
+			b.endAndDie(func(ctx context.Context) { _, _ = b.Cancel(ctx, id) })
+			if late {
+				b.awaitExpiry()
+			}
+			require.False(t, attempt.Succeed(t.Context(), reply("out")).Finished)
+			b.awaitExpiry()
 
-	require.NoError(t, b.SweepEndings(t.Context()))
-	require.Equal(t, task.Cancelled, b.announced().State)
+			require.NoError(t, b.SweepEndings(t.Context()))
+			require.Equal(t, task.Cancelled, b.announced().State)
+		})
+	}
 }
