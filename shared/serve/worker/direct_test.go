@@ -82,11 +82,13 @@ func (l *lane) dropFrames() {
 
 // queued counts the live requests that the queue has ever taken. The broker stores a message in the background,
 // so the count is certain to include a request only once a replica has it.
-func (l *lane) queued() uint64 {
+func (l *lane) queued() uint64 { return l.depth().Received }
+
+func (l *lane) depth() queue.Depth {
 	require.NoError(l.t, l.conn.NATS.Flush())
 	depths, err := queue.Depths(l.t.Context(), l.conn.JS)
 	require.NoError(l.t, err)
-	return depths[wire.StreamName(infer.Live, model)].Received
+	return depths[wire.StreamName(infer.Live, model)]
 }
 
 // open starts a replica and returns once a request has reached it past the queue, which is empty again.
@@ -187,6 +189,8 @@ func TestABacklogClosesTheLaneAndItsEndOpensIt(t *testing.T) {
 		names = append(names, fmt.Sprint("queued", i))
 	}
 	l.call(names...)
+	// The consumer's count, which deliveries carry, catches up with the stream in the background.
+	l.await(func() bool { return l.depth().Undelivered == int64(len(names)) })
 	target, h := l.target(1)
 	l.startIn(l.own, patience, target)
 	// A pull that was sent ahead is handed back if a run takes long, so the order is not certain.

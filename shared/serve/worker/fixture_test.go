@@ -289,6 +289,9 @@ func (h *handler) Handle(jobs []*infer.Job) {
 		})
 	}
 	h.handed <- batch
+	if begun := jobs[0].Begun; begun != nil { // Any earlier, and the next batch could reach the test first.
+		begun()
+	}
 	if !h.async {
 		running.Wait()
 	}

@@ -25,9 +25,6 @@ func (*brisk) TakeDeferred() []*infer.Job { return nil }
 
 func (b *brisk) Handle(jobs []*infer.Job) {
 	if b.holds.Load() {
-		if jobs[0].Begun != nil {
-			jobs[0].Begun()
-		}
 		b.handler.Handle(jobs)
 		return
 	}
@@ -129,7 +126,9 @@ func TestABatchBehindAHangGoesToAnotherReplica(t *testing.T) {
 	first, second, _ := l.overlapped(l.sendAll)
 	other, h := l.target(1)
 	l.start(patience, other)
-	h.run(namesOf(second)...)
+	for range second { // They come through the queue, in any order.
+		echoAll(receive(t, h.handed))
+	}
 	l.requireEchoes(namesOf(second)...)
 	echoAll(second)
 	echoAll(first)
