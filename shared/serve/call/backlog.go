@@ -13,6 +13,10 @@ const (
 	// paceWindow is the least time over which answers are counted, and paceMemory the weight that the older windows keep.
 	paceWindow = 500 * time.Millisecond
 	paceMemory = 0.75
+	// longWindow is a window that may hold a pause, such as a reload or a wait for a GPU. It counts
+	// only if another has ended within recurrence times its length, as they do for a slow model.
+	longWindow = 4 * paceWindow
+	recurrence = 10
 	// leaversInARow is how many callers must leave, with no answer between them, to show how long callers wait.
 	leaversInARow = 8
 	// minPlace is the least place that tells a pace. With fewer calls out, refusing more would empty the backlog and lose its measurements.
@@ -71,6 +75,8 @@ type pace struct {
 	count         int
 	// seconds and answers are weighted sums over the closed windows.
 	seconds, answers float64
+	// lastLong is when the latest long window closed.
+	lastLong time.Time
 }
 
 // enter counts a call in, unless it may be refused and would not be answered within timeout.
@@ -183,9 +189,17 @@ func (p *pace) answered(now time.Time) {
 		return
 	}
 	p.count++
-	if now.Sub(p.began) >= paceWindow {
-		p.seconds = paceMemory*p.seconds + now.Sub(p.began).Seconds()
-		p.answers = paceMemory*p.answers + float64(p.count)
-		p.began, p.count = now, 0
+	took := now.Sub(p.began)
+	if took < paceWindow {
+		return
 	}
+	pause := false
+	if took >= longWindow {
+		pause, p.lastLong = now.Sub(p.lastLong) > recurrence*took, now
+	}
+	if !pause {
+		p.seconds = paceMemory*p.seconds + took.Seconds()
+		p.answers = paceMemory*p.answers + float64(p.count)
+	}
+	p.began, p.count = now, 0
 }

@@ -2,6 +2,7 @@ package call
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -18,6 +19,9 @@ type simulation struct {
 	patience time.Duration
 	// asleep is how long there is no replica.
 	asleep time.Duration
+	// pause is how long the replica stops, as for a reload, at each of pausesAt.
+	pause    time.Duration
+	pausesAt []time.Duration
 	// callers is how many processes take the arrivals, at random. 0 stands for one.
 	callers int
 }
@@ -76,7 +80,8 @@ func (s simulation) play(length time.Duration) (p played) {
 		if running.caller != nil && s.ended(&p, running, now) {
 			running = arrival{}
 		}
-		if now.Before(done) || elapsed < s.asleep {
+		paused := slices.ContainsFunc(s.pausesAt, func(at time.Duration) bool { return elapsed >= at && elapsed < at+s.pause })
+		if now.Before(done) || elapsed < s.asleep || paused {
 			continue
 		}
 		if running.caller != nil {
@@ -130,6 +135,25 @@ func TestNothingIsRefusedThatWouldBeAnswered(t *testing.T) {
 	} {
 		require.Zero(t, s.play(time.Minute).refused, name)
 	}
+}
+
+func TestAPauseIsNotTakenForTheModelsPace(t *testing.T) {
+	// The replica comes late, so that it has a backlog when it pauses.
+	s := simulation{run: 20 * time.Millisecond, between: 50 * time.Millisecond, timeout: time.Minute, asleep: 5 * time.Second,
+		pause: 30 * time.Second, pausesAt: []time.Duration{6 * time.Second}}
+	p := s.play(2 * time.Minute)
+	require.Zero(t, p.refused)
+	require.Zero(t, p.late)
+}
+
+func TestPausesThatRecurArePartOfThePace(t *testing.T) {
+	s := simulation{run: 20 * time.Millisecond, between: 25 * time.Millisecond, timeout: 30 * time.Second, pause: 5 * time.Second}
+	for at := time.Second; at < 5*time.Minute; at += 6 * time.Second {
+		s.pausesAt = append(s.pausesAt, at)
+	}
+	p, firstHalf := s.play(5*time.Minute), s.play(5*time.Minute/2)
+	require.Positive(t, p.refused)
+	require.Equal(t, firstHalf.late, p.late)
 }
 
 func TestAFloodGetsOnlyItselfAndLowerPrioritiesRefused(t *testing.T) {
