@@ -73,6 +73,8 @@ type Job struct {
 	Occupy func() (vacate func())
 	// Begun, if set, is called by an Overlapper for the first job of a run, when that is the one that its instance works on.
 	Begun func()
+	// Pressed means that more work is likely to follow the job's run at once, so no core is to spare.
+	Pressed bool
 	// Released is set for the job of a Pacer, which may call it more than once and from any goroutine.
 	Released func()
 	// Suspect is set by a Concurrent runner whose instance a run with this job has brought down.

@@ -161,9 +161,6 @@ type request struct {
 
 func (r request) predicts() bool { return r.kind == kindPredict || r.kind == kindStream }
 
-// overlaps reports whether the slot means to send another run during this one.
-func (r request) overlaps() bool { return len(r.jobs) > 0 && r.jobs[0].Begun != nil }
-
 // deadline is when the child counts as hung, if it starts now.
 func (r request) deadline() time.Time {
 	if r.timeout <= 0 {
@@ -250,7 +247,7 @@ func (c *child) converse(ctx context.Context, r request, call posted, own *place
 	if own != nil && call.err == nil {
 		own.begun(c, r)
 	}
-	c.lone.Store(own != nil && !c.listens && !r.overlaps()) // The runs of a host that listens never overlap, whatever the load.
+	c.lone.Store(len(r.jobs) > 0 && !r.jobs[0].Pressed)
 	answer, err = c.await(ctx, r, call, own)
 	if err != nil {
 		c.broken.Store(true)

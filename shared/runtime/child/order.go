@@ -78,7 +78,7 @@ func (p *place) begun(c *child, r request) {
 	if c.answered && r.kind == kindPredict {
 		p.followable.Store(c)
 	}
-	if r.overlaps() {
+	if len(r.jobs) > 0 && r.jobs[0].Begun != nil {
 		r.jobs[0].Begun()
 	}
 }

@@ -57,8 +57,9 @@ func (s *slot) prepare(target *Target, jobs []*job) []*infer.Job {
 	if target.Admits > 0 {
 		company = min(company+int(s.worker.Gauges.Running.Load()), max(target.Admits, company))
 	}
+	pressed := target.isPressed(jobs)
 	for i, j := range jobs {
-		j.slot, j.target, j.company, j.Emit = s, target, company, j.emit
+		j.slot, j.target, j.company, j.Emit, j.Pressed = s, target, company, j.emit, pressed
 		if target.Pooled {
 			j.Occupy = j.occupy
 		}

@@ -41,9 +41,14 @@ func (s *slot) mayOverlap(target *Target, jobs []*job) bool {
 	if len(target.Spares) == 0 || jobs[0].Lane != infer.Live || !target.isBrisk() || !target.takesAll(jobs) {
 		return false
 	}
-	l := target.line.Load()
-	pressed := len(jobs) > 1 || jobs[0].origin.(*liveMessage).backlog || l != nil && l.length.Load() > 0
-	return pressed && (target.Batch == nil || countRows(jobs)+countRows(jobs)/len(jobs) > s.room(target, infer.Live))
+	return target.isPressed(jobs) && (target.Batch == nil || countRows(jobs)+countRows(jobs)/len(jobs) > s.room(target, infer.Live))
+}
+
+// isPressed reports whether more work is likely to follow the jobs at once.
+func (t *Target) isPressed(jobs []*job) bool {
+	m, live := jobs[0].origin.(*liveMessage)
+	l := t.line.Load()
+	return len(jobs) > 1 || live && m.backlog || l != nil && l.length.Load() > 0
 }
 
 func (t *Target) isBrisk() bool {
@@ -89,7 +94,7 @@ func (s *slot) startLap(target *Target, handler infer.Handler, jobs []*job, befo
 	l := &lap{handler: handler, jobs: jobs, begun: make(chan struct{}), ended: make(chan struct{})}
 	handed, begun := s.prepare(target, jobs), sync.OnceFunc(func() { close(l.begun) })
 	for _, j := range jobs {
-		j.lap, j.before, j.Begun = l, before, begun
+		j.lap, j.before, j.Begun, j.Pressed = l, before, begun, true
 	}
 	go func() {
 		defer close(l.ended)

@@ -137,6 +137,25 @@ func TestABatchBehindAHangGoesToAnotherReplica(t *testing.T) {
 	require.Empty(t, l.frames, "the batch that was given back has been answered twice")
 }
 
+func TestAJobIsPressedOnlyIfOthersWaitBehindIt(t *testing.T) {
+	l := newLane(t, true)
+	l.call("first", "second")
+	l.await(func() bool { return l.depth().Undelivered == 2 })
+	target, h := l.target(1)
+	l.startIn(l.own, patience, target)
+	first := h.next("first")[0]
+	require.True(t, first.Pressed)
+	first.echo()
+	h.run("second")
+	l.requireEchoes("first", "second")
+	l.awaitBacklog(0)
+
+	lone, _ := l.hold(h, 0)
+	require.False(t, lone.Pressed)
+	lone.echo()
+	l.requireEchoes("held")
+}
+
 func TestOverlappingRunsStarveNeitherTheQueueNorTasks(t *testing.T) {
 	l := newLane(t, true)
 	first, second, h := l.overlapped(l.sendAll)
